@@ -1,0 +1,1 @@
+"""Algorithms, their networks, and the export of their policies."""

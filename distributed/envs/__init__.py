@@ -1,0 +1,1 @@
+"""Makes, checks and steps environments. Imports no TensorFlow."""

@@ -1,0 +1,70 @@
+"""What a role sees of its environments, wherever they run."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from distributed.envs.spec import Array, EnvSpec, Observation
+
+
+class Ending(NamedTuple):
+    """An episode that ended on this step.
+
+    Attributes:
+        env: The environment's row in the batch.
+        last_observation: The episode's true last observation, with no batch axis.
+        metrics: The values of `Env.info_metrics` that its last info held.
+    """
+
+    env: int
+    last_observation: Observation
+    metrics: Mapping[str, float]
+
+
+class Step(NamedTuple):
+    """One step of a batch. The arrays are valid only until the batch's next call.
+
+    Attributes:
+        observation: What to act on next; after an ending, the new episode's start, unless
+            that environment is idle on the next step.
+        reward: float64.
+        terminated: The episode truly ended.
+        truncated: The episode was cut short.
+        endings: One entry for each row that is terminated or truncated.
+        idle: Rows that only reset on this step, which is no transition. None if there are none.
+        lost: The worker was replaced: this step is no transition, every episode under way is
+            broken, and `observation` starts new ones.
+    """
+
+    observation: Observation
+    reward: Array
+    terminated: Array
+    truncated: Array
+    endings: Sequence[Ending] = ()
+    idle: Array | None = None
+    lost: bool = False
+
+
+class EnvBatch(Protocol):
+    """Environments that step together and reset themselves.
+
+    `send` and `receive` are apart so that one batch can step while another's actions are
+    computed. Every call has the deadline that the `Env` settings give it.
+    """
+
+    spec: EnvSpec
+    size: int
+
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        """Starts a new episode in every environment, with one seed each."""
+
+    def send(self, actions: Array) -> None:
+        """Starts a step. `actions` has the action field's shape and type, after a batch axis."""
+
+    def receive(self) -> Step:
+        """Finishes the step that `send` started."""
+
+    def render(self) -> Array | None:
+        """Returns the first environment's RGB picture, or None if it cannot render."""
+
+    def close(self) -> None:
+        """Frees the environments, and ends any process that runs them."""

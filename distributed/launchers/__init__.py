@@ -1,0 +1,1 @@
+"""Starts and watches roles. Imports no TensorFlow."""

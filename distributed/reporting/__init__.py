@@ -1,0 +1,1 @@
+"""Progress, CSV files, TensorBoard, MLflow, plots and videos. Imports no TensorFlow."""

@@ -1,0 +1,1 @@
+"""The loops of the servers, collector, learner and evaluator, free of algorithm branches."""

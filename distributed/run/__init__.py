@@ -1,0 +1,1 @@
+"""Settings, the run directory, counters and errors. Imports no TensorFlow."""

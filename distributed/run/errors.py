@@ -1,0 +1,51 @@
+"""The faults that Rollcast explains in one message, each with its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RollcastError(Exception):
+    """A fault whose message gives the cause and the fix, so no traceback is shown."""
+
+    exit_status = 1
+
+
+class SettingsError(RollcastError, ValueError):
+    """Bad input or a refused join. Nothing has been changed on disk."""
+
+    exit_status = 2
+
+
+class DeadlineError(RollcastError, TimeoutError):
+    """A wait ran out."""
+
+
+class EnvError(RollcastError):
+    """An environment crashed, hung or broke its own contract during a run."""
+
+
+class NonFiniteError(RollcastError, ArithmeticError):
+    """A NaN or an infinity turned up. It was neither published nor saved."""
+
+
+class Interrupted(RollcastError):
+    """A signal asked the process to leave."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"Stopped by signal {signal_number}.")
+        self.exit_status = 128 + signal_number
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Returns a sentence, with a leading space, that names the nearest of `known`, if any."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def missing_extra(need: str, extra: str) -> SettingsError:
+    """Returns the error for an optional part that is not installed."""
+    return SettingsError(
+        f"{need} needs Rollcast's '{extra}' extra. "
+        f'In the checkout, run: pip install ".[{extra}]"'
+    )

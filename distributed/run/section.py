@@ -1,0 +1,142 @@
+"""The base of every settings dataclass: documented fields, checked once."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.references import Reference
+
+_LARGEST_COUNT = 10**15
+
+
+def setting(
+    default: Any,
+    doc: str,
+    *,
+    least: float | None = None,
+    above: float | None = None,
+    most: float | None = None,
+) -> Any:
+    """Declares a field of a `Section`, with its meaning and its range."""
+    metadata = {"doc": doc, "least": least, "above": above, "most": most}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """Settings that gin binds as `ClassName.field`.
+
+    Making one converts each value to the field's type and checks its range.
+    """
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(
+                self, field.name, self.checked(field.name, getattr(self, field.name))
+            )
+
+    @classmethod
+    def checked(cls, name: str, value: Any) -> Any:
+        """Returns `value` in the type of the field `name`, or raises `SettingsError`."""
+        annotation = typing.get_type_hints(cls)[name]
+        label = f"{cls.__name__}.{name}"
+        try:
+            converted = _convert(value, annotation)
+        except (TypeError, ValueError, OverflowError):
+            hint = did_you_mean(value, _choices(annotation)) if isinstance(value, str) else ""
+            raise SettingsError(
+                f"{label} must be {_describe(annotation)}, not {value!r}.{hint}"
+            ) from None
+        if isinstance(converted, int | float):
+            _check_range(label, converted, cls.__dataclass_fields__[name].metadata)
+        return converted
+
+
+def _check_range(label: str, value: float, limits: Mapping[str, Any]) -> None:
+    least, above, most = limits.get("least"), limits.get("above"), limits.get("most")
+    most = _LARGEST_COUNT if most is None else most
+    if least is not None and value < least:
+        raise SettingsError(f"{label} must be at least {least}, not {value}.")
+    if above is not None and value <= above:
+        raise SettingsError(f"{label} must be above {above}, not {value}.")
+    if value > most:
+        raise SettingsError(f"{label} must be at most {most:,}, not {value:,}.")
+
+
+def _is_union(annotation: Any) -> bool:
+    return typing.get_origin(annotation) in (typing.Union, types.UnionType)
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if _is_union(annotation):
+        for option in arguments:
+            try:
+                return _convert(value, option)
+            except (TypeError, ValueError):
+                continue
+    elif origin is Literal:
+        if value in arguments:
+            return value
+    elif origin is tuple:
+        if isinstance(value, list | tuple):
+            return tuple(_convert(item, arguments[0]) for item in value)
+    elif origin is dict:
+        if isinstance(value, Mapping):
+            return {_convert(k, str): _convert(v, arguments[1]) for k, v in value.items()}
+    elif annotation in (int, float):
+        return _number(value, annotation)
+    elif annotation is Reference:
+        return _reference(value)
+    elif annotation is Any or isinstance(value, annotation):
+        return value
+    raise TypeError
+
+
+def _number(value: Any, kind: type) -> float:
+    # Counts are often typed as 5e6, which Python reads as a float.
+    if isinstance(value, bool) or not math.isfinite(value) or (kind is int and value % 1):
+        raise TypeError
+    number: float = kind(value)
+    return number
+
+
+def _reference(value: Any) -> Reference:
+    if isinstance(value, Reference):
+        return value
+    path, kwargs = (value, {}) if isinstance(value, str) else value
+    if not all(_convert(path, str).partition(":")):
+        raise ValueError
+    return Reference(path, _convert(kwargs, dict[str, Any]))
+
+
+def _choices(annotation: Any) -> list[str]:
+    if typing.get_origin(annotation) is Literal:
+        return list(typing.get_args(annotation))
+    return [choice for option in typing.get_args(annotation) for choice in _choices(option)]
+
+
+def _describe(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if _is_union(annotation):
+        return " or ".join(_describe(option) for option in arguments)
+    if origin is Literal:
+        return "one of " + ", ".join(map(repr, arguments))
+    if origin is tuple:
+        return f"a list (each {_describe(arguments[0])})"
+    if origin is dict:
+        return "a dict"
+    return {
+        int: "a whole number",
+        float: "a finite number",
+        bool: "True or False",
+        str: "text in quotes",
+        types.NoneType: "None",
+        Reference: "'module:name', ('module:name', {keyword arguments}) or a gin @reference",
+    }[annotation]

@@ -1,0 +1,165 @@
+"""The settings that every algorithm shares.
+
+Environment workers import this under other interpreters, so it needs only the standard library.
+"""
+
+import dataclasses
+from typing import Any, Literal
+
+from distributed.run.errors import SettingsError
+from distributed.run.references import Reference
+from distributed.run.section import Section, setting
+
+Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid"]
+Schedule = Literal["constant", "linear", "cosine"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run(Section):
+    """What to run, and for how long."""
+
+    algorithm: str = setting("ppo", "'ppo', 'sac', or your own builder as 'module:Builder'.")
+    total_timesteps: int = setting(1_000_000, "Environment steps in the run's lifetime.", least=1)
+    seed: int = setting(
+        0, "Seeds the weights; environment i gets seed + i.", least=0, most=2**31 - 1
+    )
+    deterministic: bool = setting(False, "Repeat a PPO run bit for bit on the same machine.")
+    save_freq: int = setting(100_000, "Steps between checkpoints; 0 saves none by steps.", least=0)
+    save_interval_s: float = setting(600.0, "Most seconds between checkpoints.", above=0)
+    keep_checkpoints: int = setting(3, "How many of the newest checkpoints are kept.", least=1)
+    log_freq: int | None = setting(
+        None, "Steps between rows of metrics. None: a thousandth of the run.", least=1
+    )
+    learner_threads: int | None = setting(
+        None, "Threads for the update. None: from the usable cores and the network.", least=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Env(Section):
+    """The environment, and where it runs."""
+
+    id: str | None = setting(None, "A Gymnasium id, 'module:Id-v0' or 'module:callable'.")
+    kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment.")
+    wrappers: tuple[Reference, ...] = setting((), "Wrappers to apply, innermost first.")
+    max_episode_steps: int | None = setting(
+        None, "Time limit of an episode. None: the environment's own.", least=1
+    )
+    info_metrics: tuple[str, ...] = setting((), "Numbers to report from an episode's last info.")
+    native_vector: bool = setting(True, "Use the environment's own vector form if it has one.")
+    workers: int = setting(
+        0, "Worker processes per collector; 0 steps in the collector itself.", least=0, most=1024
+    )
+    python: str | None = setting(None, "Run the workers under this Python interpreter.")
+    executable: str | None = setting(None, "A simulator build that speaks the wire protocol.")
+    args: str = setting("", "Its shell-quoted arguments; {worker} becomes the worker's index.")
+    start_timeout_s: float = setting(120.0, "Deadline for making the environment.", above=0)
+    step_timeout_s: float = setting(60.0, "Deadline for one reset or step.", above=0)
+    max_restarts: int = setting(
+        3, "Times in a row that a failed worker is replaced before the run ends.", least=0
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Collection(Section):
+    """The shape of an unroll, and how many collectors make them."""
+
+    collectors: int | None = setting(
+        None, "Collectors that `train` starts. None: 2 for PPO, 1 for SAC.", least=1, most=10_000
+    )
+    envs_per_collector: int | None = setting(
+        None, "Environments in one collector. None: 8 for PPO, 1 for SAC.", least=1, most=65_536
+    )
+    unroll_length: int | None = setting(
+        None, "Steps per environment in one unroll. None: derived.", least=1, most=1_000_000
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy(Section):
+    """The networks. `--policy_kwargs` sets these by key."""
+
+    net_arch: tuple[int, ...] | dict[str, tuple[int, ...]] | None = setting(
+        None, "Hidden layers: a list, or a dict of 'pi' and 'vf' or 'qf'. None: by algorithm."
+    )
+    activation_fn: Activation | None = setting(
+        None, "Activation of the hidden layers. None: 'tanh' for PPO, 'relu' for SAC."
+    )
+    cnn: Literal["nature", "light"] = setting("nature", "The encoder of image observations.")
+    features_dim: int | None = setting(
+        None, "Width of the image encoder's output. None: 512, or 256 for 'light'.", least=1
+    )
+    encoder: Reference | None = setting(
+        None, "Your own encoder: called with the EnvSpec, it returns a Keras layer."
+    )
+    share_features_extractor: bool = setting(True, "PPO's actor and critic share one encoder.")
+    ortho_init: bool | None = setting(None, "Orthogonal initial weights. None: only for PPO.")
+    log_std_init: float = setting(
+        0.0, "PPO's initial log standard deviation of Box actions.", least=-20, most=2
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        by_head = self.net_arch if isinstance(self.net_arch, dict) else {"pi": self.net_arch or ()}
+        for head, widths in by_head.items():
+            if head not in ("pi", "vf", "qf"):
+                raise SettingsError(f"Policy.net_arch has the key {head!r}; use pi, vf or qf.")
+            if not all(1 <= width <= 65_536 for width in widths):
+                raise SettingsError(f"Policy.net_arch needs widths from 1 to 65,536: {widths}.")
+
+    def layers(self, head: str) -> tuple[int, ...]:
+        """Returns the hidden widths of the head 'pi', 'vf' or 'qf'."""
+        if isinstance(self.net_arch, dict):
+            return self.net_arch.get(head, ())
+        return self.net_arch or ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation(Section):
+    """How snapshots and the final policy are scored."""
+
+    freq: int = setting(50_000, "Steps between snapshots; 0 scores only the final policy.", least=0)
+    episodes: int = setting(10, "Episodes in one score.", least=1, most=1_000_000)
+    greedy: bool = setting(True, "Take the likeliest action rather than a sample.")
+    seed: int = setting(10_000, "Episode i of every score is seeded with seed + i.", least=0)
+    episode_cap: int = setting(27_000, "An episode is cut after this many steps.", least=1)
+    video: bool = setting(True, "Record each new best policy, if the environment can render.")
+    video_frames: int = setting(1_000, "Most frames in one video.", least=1)
+    stop_at_return: float | None = setting(None, "End the run once a score reaches this.")
+    patience: int | None = setting(
+        None, "End the run after this many scores in a row without a new best.", least=1
+    )
+    env_id: str | None = setting(None, "Evaluate on this instead of Env.id.")
+    env_kwargs: dict[str, Any] = setting({}, "Merged by key over Env.kwargs.")
+    wrappers: tuple[Reference, ...] | None = setting(None, "Used instead of Env.wrappers.")
+    max_episode_steps: int | None = setting(None, "Used instead of Env.max_episode_steps.", least=1)
+
+    def env(self, training: Env) -> Env:
+        """Returns the settings of the evaluation environment."""
+        inherited = training.kwargs if self.env_id in (None, training.id) else {}
+        return dataclasses.replace(
+            training,
+            id=self.env_id or training.id,
+            kwargs=inherited | self.env_kwargs,
+            wrappers=training.wrappers if self.wrappers is None else self.wrappers,
+            max_episode_steps=self.max_episode_steps or training.max_episode_steps,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Tracking(Section):
+    """Where metrics go besides the CSV files."""
+
+    tensorboard: bool = setting(True, "Write TensorBoard events.")
+    mlflow_uri: str | None = setting(None, "An MLflow tracking server to report to.")
+    mlflow_experiment: str = setting("rollcast", "The MLflow experiment's name.")
+    mlflow_tags: dict[str, str] = setting({}, "Tags of the MLflow run.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Hooks(Section):
+    """Your own code, which `train` runs in its own process."""
+
+    callbacks: tuple[Reference, ...] = setting((), "Callback classes, or functions of an event.")
+    prune_fn: Reference | None = setting(None, "Given the config; if true, nothing is trained.")
+    fitness_fn: Reference | None = setting(None, "Given the result; returns the fitness.")

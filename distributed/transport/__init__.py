@@ -1,0 +1,1 @@
+"""Tables, items and deadlines: the only code that imports Reverb."""
