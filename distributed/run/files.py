@@ -1,0 +1,40 @@
+"""Writes and reads small files so that a reader never sees half of one."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from distributed.run.errors import SettingsError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
+    """Replaces the file at once. With `durable`, the content also survives a power cut."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: Mapping[str, Any], *, durable: bool = False) -> None:
+    write_atomically(path, json.dumps(data, indent=2, allow_nan=False) + "\n", durable=durable)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Returns the JSON object in the file, or raises `SettingsError`."""
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"Cannot read {path}: {error}") from error
+    if not isinstance(data, dict):
+        raise SettingsError(f"{path} is damaged: it holds no JSON object.")
+    return data
