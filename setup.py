@@ -1,0 +1,86 @@
+"""Packages Rollcast. Older interpreters must be able to parse this file, to be turned away."""
+
+import os
+import platform
+import shutil
+import sys
+
+from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+if sys.version_info[:2] != (3, 11) or (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    sys.exit(
+        "Rollcast needs Python 3.11 on Linux x86-64, which is all that Reverb is built for. "
+        f"This is Python {platform.python_version()} on {platform.system()} {platform.machine()}."
+    )
+
+# Not build/, which is the BUILD file on a disk that ignores case.
+BUILD_DIR = ".packaging"
+
+CORE = [
+    # Reverb binds to one TensorFlow release, and that fixes the rest of this group.
+    "dm-reverb==0.14.0",
+    "tensorflow~=2.15.1",
+    "tf-agents==0.19.0",
+    "tensorflow-probability~=0.23.0",
+    "numpy~=1.26.4",
+    "onnx~=1.17.0",
+    "tf2onnx~=1.17.0",
+    "gymnasium~=1.3.0",  # 1.4 needs a newer typing-extensions than TF-Agents allows.
+    "absl-py>=2",
+    "gin-config~=0.5.0",
+    "matplotlib>=3.8",
+    "onnxruntime~=1.32.0",
+    "psutil>=5.9",
+    "rich>=15",
+    "safetensors>=0.8",
+]
+
+# Gymnasium's own extras bring pygame-ce, which collides with the pygame that TF-Agents pins.
+OPENCV = "opencv-python-headless~=4.11.0"
+RETRO = "stable-retro~=1.0.0"
+EXTRAS = {
+    "box2d": ["box2d~=2.3.10"],
+    "mujoco": ["mujoco~=4.2.0", "imageio>=2.34"],
+    "atari": ["ale-py~=0.12.1", OPENCV],
+    "mario": ["gym-super-mario-bros==7.4.0", "nes-py==8.2.1", OPENCV, RETRO],
+    "retro": [RETRO],
+    "mlflow": ["mlflow-skinny~=3.5.1"],
+    "video": ["imageio>=2.34", "imageio-ffmpeg>=0.5"],
+    "sweep": ["optuna~=5.1"],
+    "test": ["hypothesis>=6.100", "pytest>=8", "pytest-timeout>=2.3", "pytest-xdist>=3.5"],
+}
+EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
+EXTRAS["gpu"] = ["tensorflow[and-cuda]~=2.15.1"]
+
+
+class BuildWithPresets(build_py):
+    """Adds gin/ as distributed/presets/. Installed under its own name it would shadow gin."""
+
+    def run(self) -> None:
+        if self.editable_mode:
+            return
+        package = os.path.join(self.build_lib, "distributed")
+        shutil.rmtree(package, ignore_errors=True)  # Or files deleted since the last build ship.
+        super().run()
+        shutil.copytree("gin", os.path.join(package, "presets"))
+
+
+os.makedirs(BUILD_DIR, exist_ok=True)
+setup(
+    name="rollcast",
+    version="0.1.0",
+    description="Distributed actor/learner reinforcement learning on Reverb and TF-Agents",
+    python_requires="==3.11.*",
+    packages=find_packages(include=["distributed", "distributed.*"]),
+    include_package_data=True,
+    install_requires=CORE,
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["rollcast = distributed.binaries.command:main"]},
+    cmdclass={"build_py": BuildWithPresets},
+    options={
+        "build": {"build_base": BUILD_DIR},
+        "egg_info": {"egg_base": BUILD_DIR},
+        "bdist_wheel": {"plat_name": "manylinux2014_x86_64"},
+    },
+)
