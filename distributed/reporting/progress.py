@@ -1,0 +1,83 @@
+"""Shows how a run is going: live on a terminal, and as plain lines anywhere else."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self, TextIO
+
+from distributed.reporting.standing import Standing, printable
+
+if TYPE_CHECKING:
+    from distributed.reporting.board import Board
+
+_LINE_INTERVAL_S = 5.0
+_WRITING = threading.Lock()
+
+
+class Progress:
+    """A context manager that reports on `stream`, by default the `sys.stderr` of the moment."""
+
+    def __init__(self, total_timesteps: int, title: str, stream: TextIO | None = None) -> None:
+        stream = sys.stderr if stream is None else stream
+        # While another run's display is live, rich stands in for sys.stderr.
+        self._stream: TextIO = getattr(stream, "rich_proxied_file", stream)
+        self._standing = Standing(total_timesteps, title)
+        self._board: Board | None = None
+        self._next_line_at = 0.0
+
+    def __enter__(self) -> Self:
+        if _can_animate(self._stream):
+            from distributed.reporting.board import Board
+
+            self._board = Board.join(self._stream, self._standing)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        board, self._board = self._board, None
+        if board is None:
+            self._write(self._line(f"{self._standing.state} after {self._standing.elapsed()}"))
+        else:
+            with contextlib.suppress(OSError):
+                board.leave(self._standing)
+
+    def update(self, summary: Mapping[str, Any]) -> None:
+        """Takes the content of summary.json, of which any value may be None or absent."""
+        self._standing.update(summary)
+        if self._board is None and self._standing.steps and time.monotonic() >= self._next_line_at:
+            self._next_line_at = time.monotonic() + _LINE_INTERVAL_S
+            self._write(self._line())
+
+    def note(self, text: str) -> None:
+        """Prints a message that stays."""
+        if self._board is None:
+            self._write(printable(text))
+        else:
+            with contextlib.suppress(OSError):
+                self._board.note(printable(text))
+
+    def _line(self, *more: str) -> str:
+        standing = self._standing
+        scores = {
+            "return": standing.score("train_return"),
+            "evaluation": standing.score("eval_return", "last_eval_return"),
+            "best": standing.score("best_eval_return"),
+        }
+        known = [f"{label} {score}" for label, score in scores.items() if score]
+        phrases = [f"{int(100 * standing.fraction)}%", *standing.pace(), *known, *more]
+        return f"{standing.title}: " + " | ".join(phrases)
+
+    def _write(self, line: str) -> None:
+        encoding = getattr(self._stream, "encoding", None) or "utf-8"
+        # A reader that went away, such as `head`, is no reason to stop training.
+        with _WRITING, contextlib.suppress(OSError):
+            self._stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+            self._stream.flush()
+
+
+def _can_animate(stream: TextIO) -> bool:
+    encoding = getattr(stream, "encoding", None) or ""
+    capable = os.environ.get("TERM") not in ("dumb", "unknown")
+    return stream.isatty() and capable and encoding.lower().startswith("utf")

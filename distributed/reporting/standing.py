@@ -1,0 +1,84 @@
+"""Where a run stands, and how its numbers are put into words."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+_MOST_RETURNS = 512
+_ENDED = ("finished", "pruned", "failed", "interrupted")
+
+
+class Standing:
+    """The newest summary of a run, and its training returns so far."""
+
+    def __init__(self, total_timesteps: int, title: str) -> None:
+        self.total = total_timesteps
+        self.title = " ".join(printable(title).split())
+        self.returns: list[float] = []
+        self._summary: Mapping[str, Any] = {}
+        self._started = time.monotonic()
+        self._stride, self._seen = 1, 0
+
+    def update(self, summary: Mapping[str, Any]) -> None:
+        before, self._summary = self.steps, dict(summary)
+        train_return = self._number("train_return")
+        if train_return is None or self.steps == before:
+            return
+        if self._seen % self._stride == 0:
+            self.returns = [*self.returns, train_return]
+        self._seen += 1
+        if len(self.returns) >= _MOST_RETURNS:
+            self.returns, self._stride = self.returns[::2], 2 * self._stride
+
+    @property
+    def state(self) -> str:
+        return printable(str(self._summary.get("state") or "starting"))
+
+    @property
+    def steps(self) -> int:
+        return int(self._number("env_steps") or 0)
+
+    @property
+    def fraction(self) -> float:
+        return min(1.0, self.steps / max(1, self.total))
+
+    def pace(self) -> list[str]:
+        """Returns phrases for the steps, the rate and the time, as far as they are known."""
+        phrases = [f"{self.steps:,}/{self.total:,} steps"]
+        rate, updates = self._number("steps_per_s"), self._number("updates")
+        if updates:
+            phrases.append(f"{updates:,.0f} updates")
+        if rate:
+            phrases.append(f"{rate:,.{0 if rate >= 10 else 1}f} steps/s")
+        if rate and self.state not in _ENDED and self.steps < self.total:
+            phrases.append(f"{_duration((self.total - self.steps) / rate)} left")
+        return phrases
+
+    def elapsed(self) -> str:
+        return _duration(time.monotonic() - self._started)
+
+    def score(self, *names: str) -> str | None:
+        """Returns the first of these returns that the summary has."""
+        for value in map(self._number, names):
+            if value is not None:
+                return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+        return None
+
+    def _number(self, name: str) -> float | None:
+        value = self._summary.get(name)
+        return None if value is None or not math.isfinite(value) else float(value)
+
+
+def printable(text: str) -> str:
+    """Returns `text` with the characters that would steer a terminal spelt out."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(math.ceil(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes:02d}m"
+    return f"{minutes}m {seconds:02d}s" if minutes else f"{seconds}s"
