@@ -1,0 +1,39 @@
+"""What the game needs from an emulator."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from distributed.envs.spec import Array
+
+# The bits of the NES controller.
+A, B, SELECT, START, UP, DOWN, LEFT, RIGHT = (1 << bit for bit in range(8))
+
+SCREEN_SHAPE = (224, 240, 3)
+"""The NES picture without the 8 pixels on each side that a television hid."""
+
+
+class Console(Protocol):
+    """One NES with the cartridge in, just switched on.
+
+    Consoles may share an emulator, so everything but `close` must happen inside `in_use`.
+    """
+
+    ram: memoryview
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Gives this console the emulator. Waits while another thread's console has it."""
+
+    def advance(self, buttons: int, *, draw: bool = True) -> None:
+        """Runs one frame. `draw=False` allows the emulator to save the work of drawing it."""
+
+    def screen(self) -> Array:
+        """Returns the last frame as a new RGB array of `SCREEN_SHAPE`."""
+
+    def bookmark(self) -> None:
+        """Remembers the present state."""
+
+    def rewind(self) -> None:
+        """Returns to the bookmark. `screen` is undefined until the next frame."""
+
+    def close(self) -> None:
+        """Frees what this console holds."""

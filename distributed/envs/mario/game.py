@@ -1,0 +1,150 @@
+"""The rules of one stage, read from the game's RAM. They are gym-super-mario-bros's rules."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from distributed.envs.mario.console import START, Console
+from distributed.envs.spec import Array
+from distributed.run.errors import EnvError
+
+# Addresses in RAM.
+PLAYER_STATE = 0x000E
+ENEMY_KINDS = slice(0x0016, 0x001B)
+MOVEMENT = 0x001D
+X_PAGE, X_IN_PAGE = 0x006D, 0x0086
+Y_PAGE = 0x00B5
+PIPE_TIMER = 0x06DE
+STAGE, WORLD, AREA = 0x075C, 0x075F, 0x0760
+GAME_MODE = 0x0770
+TITLE_CARD_TIMER = 0x07A0
+CLOCK_DIGITS = slice(0x07F8, 0x07FB)
+
+# What they hold.
+_DEAD_STATES = frozenset({0x06, 0x0B})
+_CUTSCENE_STATES = frozenset({0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x07})
+_GOAL_KINDS = frozenset({0x2D, 0x31})  # Bowser and the flagpole.
+_CLIMBING = 3
+_VISIBLE_Y_PAGE = 1
+_CASTLE_WON = 2
+
+_WORLDS_WITH_PIPE_SCENE = (1, 2, 4, 7)  # The walk into stage 2 counts as an area of its own.
+_LONGEST_STRIDE = 5
+_DEATH_PENALTY = 25
+_REWARD_LIMIT = 15
+_LONGEST_WAIT_FRAMES = 5_000
+
+Ending = Literal["flag", "death", "time_out"]
+
+
+class Game:
+    """One stage with one life, on a console that it boots and then owns.
+
+    Attributes:
+        ending: How the episode ended; None while it goes on.
+        distance: The furthest x position of the episode.
+        progress: Pixels moved right, less pixels moved left. Unlike x, pipes leave it alone.
+    """
+
+    def __init__(self, console: Console, stage: str) -> None:
+        self.console = console
+        self.stage = stage
+        self._ram = console.ram
+        with console.in_use():
+            self._boot()
+            console.bookmark()
+            self._first_screen = console.screen()
+        self.restart()
+
+    def restart(self) -> Array:
+        """Returns to the stage's first frame, and gives its screen."""
+        with self.console.in_use():
+            self.console.rewind()
+            self._last_x, self._last_clock = self._x(), self._clock()
+        self.ending: Ending | None = None
+        self.distance, self.progress = self._last_x, 0
+        return self._first_screen
+
+    def play(self, buttons: int, frames: int) -> tuple[int, Array]:
+        """Holds `buttons` for `frames` frames or to the end; gives the reward and the screen."""
+        reward = 0
+        with self.console.in_use():
+            for frame in range(1, frames + 1):
+                self.console.advance(buttons, draw=frame == frames)
+                reward += self._score_frame()
+                self.ending = self._ending()
+                if self.ending:
+                    break
+                self._skip_cutscene()
+            return reward, self.console.screen()
+
+    def _x(self) -> int:
+        return self._ram[X_PAGE] << 8 | self._ram[X_IN_PAGE]
+
+    def _clock(self) -> int:
+        hundreds, tens, ones = self._ram[CLOCK_DIGITS]
+        return 100 * hundreds + 10 * tens + ones
+
+    def _is_dead(self) -> bool:
+        return self._ram[PLAYER_STATE] in _DEAD_STATES or self._ram[Y_PAGE] > _VISIBLE_Y_PAGE
+
+    def _score_frame(self) -> int:
+        """Returns the last frame's reward: pixels gained, less clock ticks, less a death."""
+        x, clock = self._x(), self._clock()
+        stride, ticks = x - self._last_x, max(self._last_clock - clock, 0)
+        self._last_x, self._last_clock = x, clock
+        if abs(stride) > _LONGEST_STRIDE:  # A pipe or a maze moved Mario.
+            stride = 0
+        else:
+            self.distance = max(self.distance, x)
+        self.progress += stride
+        return max(stride - ticks - _DEATH_PENALTY * self._is_dead(), -_REWARD_LIMIT)
+
+    def _ending(self) -> Ending | None:
+        ram = self._ram
+        # Vines are climbed too, but never within sight of a goal.
+        on_pole = ram[MOVEMENT] == _CLIMBING and not _GOAL_KINDS.isdisjoint(ram[ENEMY_KINDS])
+        if on_pole or ram[GAME_MODE] == _CASTLE_WON:
+            return "flag"
+        if self._is_dead():
+            return "death" if self._clock() else "time_out"
+        return None
+
+    def _in_cutscene(self) -> bool:
+        return self._ram[PLAYER_STATE] in _CUTSCENE_STATES
+
+    def _skip_cutscene(self) -> None:
+        """Hurries through pipes and the like, where the buttons do nothing."""
+        if 1 < self._ram[PIPE_TIMER] < 255:
+            self._ram[PIPE_TIMER] = 1
+        if self._in_cutscene():
+            for _ in self._while(self._in_cutscene):
+                self._ram[TITLE_CARD_TIMER] = 0
+                self.console.advance(0)
+
+    def _boot(self) -> None:
+        """Goes from power-on to the first tick of the stage's clock."""
+        world, stage = map(int, self.stage.split("-"))
+        area = stage + (stage > 1 and world in _WORLDS_WITH_PIPE_SCENE)
+        console, ram = self.console, self._ram
+        console.advance(START)
+        console.advance(0)
+        for _ in self._while(lambda: self._clock() == 0):
+            console.advance(START)
+            ram[WORLD], ram[STAGE], ram[AREA] = world - 1, stage - 1, area - 1
+            console.advance(0)
+            ram[TITLE_CARD_TIMER] = 0
+        full_clock = self._clock()
+        for _ in self._while(lambda: self._clock() >= full_clock):
+            console.advance(START)
+            console.advance(0)
+
+    def _while(self, condition: Callable[[], bool]) -> Iterator[None]:
+        """Loops while `condition` holds, but not for ever."""
+        for _ in range(_LONGEST_WAIT_FRAMES):
+            if not condition():
+                return
+            yield
+        raise EnvError(
+            f"Stage {self.stage} did not give Mario control within {_LONGEST_WAIT_FRAMES} frames. "
+            "Reinstall gym-super-mario-bros 7.4.0, whose ROM these rules are for."
+        )

@@ -1,0 +1,51 @@
+"""The keyword arguments of `make`."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.section import Section, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class Mario(Section):
+    """What is played, and what the agent sees of it."""
+
+    stages: tuple[str, ...] = setting(("1-1",), "Each episode plays one of these, at random.")
+    actions: Literal["right_only", "simple", "complex"] = setting("simple", "The action set.")
+    frame_skip: int = setting(4, "Frames for which an action is held.", least=1, most=60)
+    size: int = setting(84, "Height and width of an observation.", least=16, most=224)
+    stack: int = setting(4, "Pictures in an observation, oldest first.", least=1, most=32)
+    grey: bool = setting(True, "One channel per picture rather than three.")
+    reward_scale: float = setting(1.0, "Multiplies the game's reward.", above=0)
+    backend: Literal["auto", "retro", "nes_py"] = setting(
+        "auto", "The emulator. 'auto': stable-retro if it is installed."
+    )
+    stall_steps: int | None = setting(
+        None, "End an episode after this many steps without a new furthest point.", least=1
+    )
+    render_mode: Literal["rgb_array", "human"] | None = setting(None, "As in Gymnasium.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.stages:
+            raise SettingsError("Mario.stages is empty. Name at least one stage, such as '1-1'.")
+        for stage in self.stages:
+            if not re.fullmatch("[1-8]-[1-4]", stage):
+                raise SettingsError(
+                    f"Mario.stages has {stage!r}. A stage is a world from 1 to 8, a hyphen and "
+                    "a number from 1 to 4, such as '1-2'."
+                )
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Mario":
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in keywords:
+            if name not in known:
+                raise SettingsError(
+                    f"Mario has no option {name!r}.{did_you_mean(name, known)} "
+                    f"Its options are {', '.join(known)}."
+                )
+        return cls(**keywords)
