@@ -1,0 +1,211 @@
+"""Steps environments one after another in this process.
+
+Workers run this under other interpreters, so it needs only NumPy and the environment's packages.
+"""
+
+import dataclasses
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from distributed.envs.batch import Ending, Step
+from distributed.envs.making import make_env
+from distributed.envs.observations import leaves_of, mask_of
+from distributed.envs.old_gym import layers_of
+from distributed.envs.outcomes import metrics_of, number_of
+from distributed.envs.rendering import picture_of
+from distributed.envs.spaces import spec_of
+from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
+from distributed.envs.tracebacks import own_traceback
+from distributed.run.errors import EnvError, RollcastError
+from distributed.run.settings import Env
+
+
+class LocalBatch:
+    """An `EnvBatch` that resets an environment on the step that ends its episode.
+
+    It keeps no deadlines: its caller's watchdog does. Making it resets the first environment
+    once, because only a reset's info can show that there is an action mask.
+
+    Raises:
+        SettingsError: The environment cannot be made, or has an unsupported space.
+        EnvError: From any call: the environment raised, or gave a value that does not fit.
+    """
+
+    def __init__(self, settings: Env, size: int, render: bool = False) -> None:
+        self.size = size
+        self._settings = settings
+        self._can_render = render
+        self._envs: list[Any] = []
+        try:
+            for row in range(size):
+                self._envs.append(make_env(settings, render=render and row == 0))
+            self._mask_methods = [_mask_method(env) for env in self._envs]
+            self.spec = self._find_spec()
+        except BaseException:
+            self.close()
+            raise
+        self._steps = [env.step for env in self._envs]
+        self._actions: Any = ()
+        self._observation = {
+            field.name: np.zeros((size, *field.shape), field.dtype) for field in self.spec.inputs
+        }
+        self._reward = np.zeros(size, np.float64)
+        self._terminated = np.zeros(size, bool)
+        self._truncated = np.zeros(size, bool)
+        self._choices = self.spec.action.choices if self.spec.masked else ()
+        self._first_flags = np.cumsum((0, *self._choices[:-1]))
+        self._first_field = self.spec.observation[0]
+        self._is_plain = [field.name for field in self.spec.observation] == [PLAIN_OBSERVATION]
+
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        for row, seed in zip(range(self.size), seeds, strict=True):
+            self._start(row, int(seed))
+        self._check_masks()
+        return self._observation
+
+    def send(self, actions: Array) -> None:
+        field = self.spec.action
+        # A fresh array, so that an environment may keep or change its row.
+        own = np.array(actions, field.dtype).reshape(self.size, *field.shape)
+        self._actions = own.tolist() if field.kind == "discrete" else own
+
+    def receive(self) -> Step:
+        # The hot loop: whatever it needs is a local, and the usual case calls only the step.
+        steps, rewards, masked, ndarray = self._steps, self._reward, self.spec.masked, np.ndarray
+        plain = self._observation[self._first_field.name]
+        shape, dtype = self._first_field.shape if self._is_plain else None, plain.dtype
+        self._terminated.fill(False)
+        self._truncated.fill(False)
+        endings = []
+        try:
+            for row, action in enumerate(self._actions):
+                result = steps[row](action)
+                try:
+                    seen, reward, terminated, truncated, info = result
+                    ended = True if terminated or truncated else False  # noqa: SIM210 (no call)
+                except (TypeError, ValueError):
+                    raise _malformed_step(result) from None
+                rewards[row] = reward if type(reward) is float else number_of("reward", reward)
+                if ended:
+                    endings.append(self._end(row, seen, terminated, truncated, info))
+                    continue
+                if type(seen) is ndarray and seen.shape == shape and seen.dtype is dtype:
+                    plain[row] = seen
+                else:
+                    self._store(row, seen)
+                if masked or (info and ACTION_MASK in info):
+                    self._store_mask(row, info)
+        except RollcastError:
+            raise
+        except Exception as error:
+            raise self._crashed("step", error) from error
+        if masked:
+            self._check_masks()
+        return Step(self._observation, rewards, self._terminated, self._truncated, endings)
+
+    def render(self) -> Array | None:
+        picture = picture_of(self._envs[0]) if self._can_render else None
+        self._can_render = picture is not None
+        return picture
+
+    def close(self) -> None:
+        while self._envs:
+            try:
+                self._envs.pop().close()
+            except Exception as error:  # It must hide no earlier fault, nor leave the rest open.
+                logging.warning("%s failed to close: %r", self._settings.id, error)
+
+    def _find_spec(self) -> EnvSpec:
+        env = self._envs[0]
+        spec = spec_of(env.observation_space, env.action_space)
+        if spec.action.kind == "box":
+            return spec
+        masked = self._mask_methods[0] is not None or ACTION_MASK in self._reset(0, seed=0)[1]
+        return dataclasses.replace(spec, masked=masked)
+
+    def _reset(self, row: int, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
+        result = self._call("reset", self._envs[row].reset, seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise EnvError(f"reset() returned {result!r:.80}. It must return (observation, info).")
+        return result
+
+    def _start(self, row: int, seed: int | None) -> None:
+        observation, info = self._reset(row, seed)
+        self._store(row, observation)
+        if self.spec.masked:
+            self._store_mask(row, info)
+
+    def _end(
+        self, row: int, observation: Any, terminated: Any, truncated: Any, info: Any
+    ) -> Ending:
+        self._terminated[row], self._truncated[row] = bool(terminated), bool(truncated)
+        last = leaves_of(self.spec.observation, observation)
+        if self.spec.masked:
+            # Nothing acts on this state, so it need not have a mask or a legal action.
+            mask = None if terminated else self._read_mask(row, info)
+            if mask is None or not self._has_legal_action(mask):
+                mask = np.ones(sum(self._choices), bool)
+            last[ACTION_MASK] = mask
+        ending = Ending(row, last, metrics_of(self._settings.info_metrics, info))
+        self._start(row, None)
+        return ending
+
+    def _store(self, row: int, observation: Any) -> None:
+        for name, leaf in leaves_of(self.spec.observation, observation).items():
+            self._observation[name][row] = leaf
+
+    def _read_mask(self, row: int, info: Any) -> Array | None:
+        method = self._mask_methods[row]
+        mask = self._call("action_masks", method) if method else (info or {}).get(ACTION_MASK)
+        return None if mask is None else mask_of(self._choices, mask)
+
+    def _store_mask(self, row: int, info: Any) -> None:
+        if self.spec.action.kind == "box":
+            return
+        mask = self._read_mask(row, info) if self.spec.masked else None
+        if mask is None:
+            raise EnvError(
+                "The action_mask comes only at times. Give it after every reset() and step()."
+            )
+        self._observation[ACTION_MASK][row] = mask
+
+    def _has_legal_action(self, masks: Array) -> bool:
+        return bool(np.logical_or.reduceat(masks, self._first_flags, axis=-1).all())
+
+    def _check_masks(self) -> None:
+        if self.spec.masked and not self._has_legal_action(self._observation[ACTION_MASK]):
+            raise EnvError(
+                f"The action_mask of {self._settings.id} allows no action, though the episode "
+                "goes on. Allow a choice for each element of the action, or end the episode."
+            )
+
+    def _call(self, name: str, method: Callable[..., Any], **kwargs: Any) -> Any:
+        try:
+            return method(**kwargs)
+        except RollcastError:
+            raise
+        except Exception as error:
+            raise self._crashed(name, error) from error
+
+    def _crashed(self, method: str, error: Exception) -> EnvError:
+        return EnvError(f"{self._settings.id} failed in {method}():\n{own_traceback(error)}")
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    for layer in layers_of(env):
+        # A static look-up, since some wrappers forward attributes and warn about it.
+        defined = inspect.getattr_static(layer, "action_masks", None) is not None
+        if defined and callable(layer.action_masks):
+            return layer.action_masks
+    return None
+
+
+def _malformed_step(result: Any) -> EnvError:
+    return EnvError(
+        f"step() returned {result!r:.200}. It must return (observation, reward, terminated, "
+        "truncated, info), where terminated and truncated are single flags."
+    )

@@ -1,0 +1,103 @@
+"""Picks, checks and casts the arrays that an environment gives. Needs only NumPy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from distributed.envs.spec import PLAIN_OBSERVATION, Array, Field, Observation
+from distributed.run.errors import EnvError
+
+
+class MismatchError(EnvError, ValueError):
+    """A value does not fit its space."""
+
+
+def leaves_of(fields: Sequence[Field], observation: Any) -> Observation:
+    """Returns a copy of each leaf of one observation, in its field's type.
+
+    Raises:
+        MismatchError: A leaf is missing, has the wrong shape or would be changed by the cast.
+    """
+    alone = len(fields) == 1
+    return {field.name: _cast(field, _pick(field.name, observation, alone)) for field in fields}
+
+
+def mask_of(choices: Sequence[int], mask: Any) -> Array:
+    """Returns one action mask as flat flags, given `Field.choices` of the action.
+
+    Raises:
+        MismatchError: It does not hold one flag for each choice.
+    """
+    try:
+        flags = _flatten(mask)
+    except (TypeError, ValueError):
+        flags = np.asarray(None)
+    if flags.dtype.kind not in "biuf":
+        raise MismatchError(f"The action_mask must be an array of flags, not {mask!r:.80}.")
+    if flags.size != sum(choices):
+        raise MismatchError(
+            f"The action_mask has {flags.size} flags, but the action space needs {sum(choices)}: "
+            "one for each choice of each element, which is two for a MultiBinary element."
+        )
+    return flags != 0
+
+
+def _flatten(mask: Any) -> Array:
+    # A MultiDiscrete's mask may come as one part per element, of unequal sizes.
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        return np.concatenate([_flatten(part) for part in mask])
+    return np.asarray(mask).ravel()
+
+
+def _pick(name: str, observation: Any, alone: bool) -> Any:
+    if alone and name == PLAIN_OBSERVATION and not _has_key(observation, name):
+        return observation
+    value = observation
+    for key in name.split("/"):
+        try:
+            value = _child(value, key)
+        except (LookupError, TypeError, ValueError):
+            raise MismatchError(
+                f"The observation has no field '{name}'. "
+                "Make it match observation_space, part for part."
+            ) from None
+    return value
+
+
+def _has_key(value: Any, key: str) -> bool:
+    return isinstance(value, Mapping) and key in value
+
+
+def _child(parent: Any, key: str) -> Any:
+    if not isinstance(parent, Mapping):
+        return parent[int(key)]
+    if key in parent:
+        return parent[key]
+    return {str(other): value for other, value in parent.items()}[key]
+
+
+def _cast(field: Field, value: Any) -> Array:
+    try:
+        given = np.asarray(value)
+    except (TypeError, ValueError):
+        given = np.asarray(None)
+    if given.dtype.kind not in "biuf":
+        raise _mismatch(field, f"is {value!r:.80}, but its space holds numbers")
+    if given.shape != field.shape:
+        raise _mismatch(field, f"has the shape {given.shape}, but its space has {field.shape}")
+    dtype = np.dtype(field.dtype)
+    if dtype.kind == "f" or given.dtype == dtype:
+        return given.astype(dtype, order="C")
+    with np.errstate(invalid="ignore"):
+        cast = given.astype(dtype, order="C")
+    changed = cast != given
+    if changed.any():
+        raise _mismatch(field, f"holds {given[changed][0]}, which its space's {dtype} cannot hold")
+    return cast
+
+
+def _mismatch(field: Field, fault: str) -> MismatchError:
+    return MismatchError(
+        f"The field '{field.name}' {fault}. Correct the observation or observation_space."
+    )

@@ -1,0 +1,136 @@
+"""Gives an environment that was written for the old Gym the Gymnasium API."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from distributed.envs.spaces import space_kind
+
+# A worker's interpreter may have only the old Gym.
+gymnasium: Any = importlib.import_module("gymnasium") if find_spec("gymnasium") else None
+_Base: Any = gymnasium.Env if gymnasium else object
+
+
+def adapted(env: Any) -> Any:
+    """Returns `env` if it is a Gymnasium environment already, else an adapter around it."""
+    current = gymnasium is not None and isinstance(env, gymnasium.Env)
+    if current and {"seed", "options"} <= _parameters(env.unwrapped.reset):
+        return env
+    return _Adapter(env)
+
+
+def is_old_wrapper(wrapper: Any) -> bool:
+    """Tells whether a wrapper must be given an environment that is not adapted."""
+    bases = getattr(wrapper, "__mro__", ())
+    return gymnasium is None or any(base.__module__ == "gym.core" for base in bases)
+
+
+class _Adapter(_Base):
+    """Goes by what each call takes and returns, since Gym changed its API piece by piece."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space = _converted(getattr(env, "observation_space", None))
+        self.action_space = _converted(getattr(env, "action_space", None))
+        metadata = dict(getattr(env, "metadata", None) or {})
+        self.metadata = {
+            "render_modes": metadata.get("render.modes", []),
+            "render_fps": metadata.get("video.frames_per_second", 30),
+            **metadata,
+        }
+        self._render_takes_mode = "mode" in _parameters(getattr(self.unwrapped, "render", None))
+        self.render_mode = (
+            "rgb_array" if self._render_takes_mode else getattr(env, "render_mode", None)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.env, "unwrapped", self.env)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if gymnasium is not None:
+            super().reset(seed=seed)
+        result = self.env.reset() if seed is None else self._seeded_reset(seed)
+        return result if self._has_info(result) else (result, {})
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if not isinstance(result, tuple | list) or len(result) != 4:
+            return result
+        observation, reward, done, info = result
+        info = info or {}
+        truncated = bool(done and info.get("TimeLimit.truncated"))
+        return observation, reward, bool(done) and not truncated, truncated, info
+
+    def render(self) -> Any:
+        return self.env.render(mode="rgb_array") if self._render_takes_mode else self.env.render()
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _seeded_reset(self, seed: int) -> Any:
+        resets = [layer.reset for layer in layers_of(self.env)]
+        passed_down = all(_takes(reset, "seed") for reset in resets)
+        if "seed" not in _parameters(resets[-1]) or not passed_down:
+            getattr(self.env, "seed", lambda _: None)(seed)
+        return self.env.reset(seed=seed) if passed_down else self.env.reset()
+
+    def _has_info(self, result: Any) -> bool:
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            return False
+        # A bare observation of Tuple(anything, Dict) looks like a pair with an info.
+        space: Any = self.observation_space
+        if space_kind(space) != "Tuple" or len(space.spaces) != 2:
+            return True
+        second = space.spaces[1]
+        return space_kind(second) != "Dict" or set(second.spaces) != set(result[1])
+
+
+def layers_of(env: Any) -> list[Any]:
+    """Returns an environment's wrappers, outermost first, and then the environment itself."""
+    layers = [env]
+    while env is not getattr(env, "unwrapped", env) and hasattr(env, "env"):
+        env = env.env
+        layers.append(env)
+    return layers
+
+
+def _parameters(function: Any) -> set[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return set()
+    return {"**" if each.kind is each.VAR_KEYWORD else each.name for each in parameters}
+
+
+def _takes(function: Callable[..., Any], keyword: str) -> bool:
+    return bool({keyword, "**"} & _parameters(function))
+
+
+def _converted(space: Any) -> Any:
+    """Returns Gymnasium's form of a space, which its wrappers insist on."""
+    if gymnasium is None or isinstance(space, gymnasium.Space):
+        return space
+    spaces = gymnasium.spaces
+    match space_kind(space):
+        case "Box":
+            return spaces.Box(space.low, space.high, space.shape, space.dtype)
+        case "Discrete":
+            return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(space.nvec, space.dtype)
+        case "MultiBinary":
+            return spaces.MultiBinary(space.n)
+        case "Tuple":
+            return spaces.Tuple([_converted(part) for part in space.spaces])
+        case "Dict":
+            return spaces.Dict([(key, _converted(part)) for key, part in space.spaces.items()])
+    return space

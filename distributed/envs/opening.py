@@ -1,0 +1,37 @@
+"""Chooses how a role's environments are stepped."""
+
+from distributed.envs.batch import EnvBatch
+from distributed.envs.local_batch import LocalBatch
+from distributed.envs.making import required_id
+from distributed.envs.vector_batch import open_vector
+from distributed.run.settings import Env
+
+
+def uses_workers(settings: Env) -> bool:
+    """Tells whether the environments run in other processes, which keep their own deadlines."""
+    return bool(settings.workers or settings.python or settings.executable)
+
+
+def open_batches(
+    settings: Env, count: int, *, render: bool = False, user_gin: str = ""
+) -> list[EnvBatch]:
+    """Opens `count` environments, as batches whose sizes sum to it.
+
+    Args:
+        settings: What to open, and where.
+        count: How many.
+        render: Make the first environment able to give pictures, if it can be.
+        user_gin: The user's own gin bindings, for workers. This process has applied them already.
+
+    Raises:
+        SettingsError: No environment is set, or it cannot be made.
+    """
+    if not settings.executable:
+        required_id(settings)
+    if uses_workers(settings):
+        from distributed.envs.workers.pool import open_workers
+
+        return list(open_workers(settings, count, render=render, user_gin=user_gin))
+    may_be_vector = settings.native_vector and count > 1 and not (settings.wrappers or render)
+    vector = open_vector(settings, count) if may_be_vector else None
+    return [vector or LocalBatch(settings, count, render)]

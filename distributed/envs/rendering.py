@@ -1,0 +1,80 @@
+"""Gets pictures from environments on machines that may have no display."""
+
+import functools
+import logging
+import os
+import subprocess
+import sys
+from typing import Any
+
+import numpy as np
+
+from distributed.envs.spec import Array
+from distributed.run.errors import Interrupted
+
+_GL_PROBE = """
+import mujoco, mujoco.{backend} as backend
+context = backend.GLContext(16, 16)
+context.make_current()
+mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
+context.free()
+"""
+_GL_PROBE_TIMEOUT_S = 15
+
+
+def prepare_pygame() -> None:
+    """Makes pygame quiet and independent of a display. Call it before pygame is imported."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # Or SDL would swallow SIGTERM.
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+
+def guard_mujoco(env: Any) -> None:
+    """Makes a MuJoCo environment render None, not abort, where OpenGL does not work."""
+    base = env.unwrapped
+    if hasattr(base, "mujoco_renderer"):
+        render = base.render
+        base.render = lambda: render() if _select_gl_backend() else None
+
+
+def picture_of(env: Any) -> Array | None:
+    """Returns a copy of the environment's RGB picture, or None if it gives none."""
+    if env.render_mode is None and "render_mode" in vars(env.unwrapped):
+        return None
+    try:
+        picture = np.array(env.render())
+    except NotImplementedError:
+        return None
+    except Interrupted:
+        raise
+    except Exception as error:  # A lost video is no reason to lose a run.
+        logging.warning("The environment cannot render: %r", error)
+        return None
+    if picture.ndim != 3 or picture.shape[2] not in (3, 4):
+        return None
+    return np.ascontiguousarray(picture[..., :3], np.uint8)
+
+
+@functools.cache
+def _select_gl_backend() -> bool:
+    """Tries each back end in a process of its own, because a broken one may abort."""
+    chosen = os.environ.get("MUJOCO_GL")
+    for backend in ("egl", "osmesa", "glfw"):
+        if chosen and backend != chosen:
+            continue
+        try:
+            subprocess.run(
+                [sys.executable, "-c", _GL_PROBE.format(backend=backend)],
+                env=os.environ | {"MUJOCO_GL": backend},
+                capture_output=True,
+                timeout=_GL_PROBE_TIMEOUT_S,
+                check=True,
+            )
+        except subprocess.SubprocessError:
+            continue
+        os.environ["MUJOCO_GL"] = backend
+        return True
+    logging.warning("MuJoCo cannot render without OpenGL. Install EGL or OSMesa for videos.")
+    return False
