@@ -1,0 +1,1 @@
+"""Measurements of speed and learning. Run them with scripts/benchmark."""

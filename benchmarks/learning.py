@@ -1,0 +1,137 @@
+"""Trains presets and scores their final policies against the return that each must reach."""
+
+import argparse
+import dataclasses
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.processes import RunError, exit_on_sigterm, rollcast, run_to_end
+from benchmarks.report import Report
+
+_FIRST_EPISODE_SEED = 10_000
+_TRAIN_TIMEOUT_S = 24 * 3600
+_PLAY_TIMEOUT_S = 2 * 3600
+
+
+@dataclasses.dataclass(frozen=True)
+class Goal:
+    """What the median score over `seeds` must reach after `steps`."""
+
+    steps: int
+    target: float
+    seeds: tuple[int, ...] = (0, 1, 2)
+    episodes: int = 100
+    gauge: str = "return"
+    greedy: bool = True
+    must_exceed: bool = False
+
+    def is_met(self, score: float) -> bool:
+        return score > self.target if self.must_exceed else score >= self.target
+
+
+GOALS = {
+    "cartpole_ppo": Goal(300_000, 495),
+    "pendulum_ppo": Goal(400_000, -200),
+    "lunar_lander_ppo": Goal(1_500_000, 240),
+    "half_cheetah_ppo": Goal(2_000_000, 3_000),
+    "pendulum_sac": Goal(20_000, -180),
+    "lunar_lander_sac": Goal(200_000, 200),
+    "half_cheetah_sac": Goal(300_000, 5_000, seeds=(0,)),
+    "pong_ppo": Goal(2_000_000, 0, seeds=(0,), episodes=20, must_exceed=True),
+    "mario_ppo": Goal(5_000_000, 0.8, seeds=(0,), gauge="flag_get", greedy=False),
+}
+
+
+def train_and_score(preset: str, seed: int, run: Path) -> dict[str, Any]:
+    """Returns the final policy's `score`, and the wall time of training with its start-up."""
+    goal = GOALS[preset]
+    run.parent.mkdir(parents=True, exist_ok=True)
+    train = rollcast(
+        "train",
+        f"--root_dir={run}",
+        f"--gin_files={preset}.gin",
+        f"--total_timesteps={goal.steps}",
+        f"--seed={seed}",
+    )
+    started = time.monotonic()
+    run_to_end("train", train, run.with_suffix(".train.log"), _TRAIN_TIMEOUT_S)
+    wall_s = time.monotonic() - started
+
+    output = run / "play.json"
+    play = rollcast(
+        "play",
+        f"--root_dir={run}",
+        "--which=final",
+        f"--episodes={goal.episodes}",
+        f"--seed={_FIRST_EPISODE_SEED}",
+        f"--gin_bindings=Evaluation.greedy={goal.greedy}",
+        f"--output={output}",
+    )
+    run_to_end("play", play, run.with_suffix(".play.log"), _PLAY_TIMEOUT_S)
+    score = json.loads(output.read_text())["gauges"][goal.gauge]["mean"]
+    return {"score": score, "wall_s": wall_s, "root_dir": str(run)}
+
+
+def _summarise(goal: Goal, runs: dict[int, dict[str, Any]]) -> dict[str, Any]:
+    """A preset with a failed seed has no median: leaving that seed out would flatter it."""
+    result = {"goal": dataclasses.asdict(goal), "seeds": runs, "met": False}
+    if all("score" in run for run in runs.values()):
+        median = statistics.median(run["score"] for run in runs.values())
+        wall_s = statistics.median(run["wall_s"] for run in runs.values())
+        result |= {"median": median, "median_wall_s": wall_s, "met": goal.is_met(median)}
+    return result
+
+
+def _row(preset: str, result: dict[str, Any]) -> list[str]:
+    goal = GOALS[preset]
+    seeds = "; ".join(f"{seed}: {_show(run.get('score'))}" for seed, run in result["seeds"].items())
+    wall = f"{result['median_wall_s']:,.0f} s" if "median" in result else ""
+    target = f"{goal.gauge} {'>' if goal.must_exceed else '>='} {goal.target:,}"
+    verdict = f"{target}: {'met' if result['met'] else 'MISSED'}"
+    return [preset, f"{goal.steps:,}", seeds, _show(result.get("median")), wall, verdict]
+
+
+def _show(score: float | None) -> str:
+    return "failed" if score is None else f"{score:,.2f}"
+
+
+def _seed_list(text: str) -> list[int]:
+    return list(dict.fromkeys(int(seed) for seed in text.split(",")))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/benchmark learning", description=__doc__)
+    parser.add_argument("presets", nargs="*", help=f"default: {' '.join(GOALS)}")
+    parser.add_argument("--seeds", type=_seed_list, help="such as 0,1,2; default: the preset's")
+    options = parser.parse_args()
+    presets = [name.removesuffix(".gin") for name in options.presets] or list(GOALS)
+    if unknown := [name for name in presets if name not in GOALS]:
+        parser.error(f"there is no preset {unknown[0]}; choose from {', '.join(GOALS)}")
+
+    exit_on_sigterm()
+    report = Report("learning")
+    for preset in presets:
+        runs: dict[int, dict[str, Any]] = {}
+        for seed in options.seeds or GOALS[preset].seeds:
+            try:
+                run = report.folder / report.name / f"{preset}-{seed}"
+                runs[seed] = train_and_score(preset, seed, run)
+            except RunError as error:
+                print(error, file=sys.stderr)
+                runs[seed] = {"error": str(error)}
+            print(f"{preset}, seed {seed}: {_show(runs[seed].get('score'))}", flush=True)
+            report.add(preset, _summarise(GOALS[preset], runs))
+
+    columns = ["Preset", "Steps", "Score by seed", "Median", "Median wall time", "Target"]
+    report.print_table(columns, [_row(*item) for item in report.results.items()])
+    report.print_footer()
+    if failed := [preset for preset, result in report.results.items() if "median" not in result]:
+        sys.exit(f"Runs failed for: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()
