@@ -8,9 +8,6 @@ from distributed.envs.spec import Array
 # The bits of the NES controller.
 A, B, SELECT, START, UP, DOWN, LEFT, RIGHT = (1 << bit for bit in range(8))
 
-SCREEN_SHAPE = (224, 240, 3)
-"""The NES picture without the 8 pixels on each side that a television hid."""
-
 
 class Console(Protocol):
     """One NES with the cartridge in, just switched on.
@@ -27,7 +24,7 @@ class Console(Protocol):
         """Runs one frame. `draw=False` allows the emulator to save the work of drawing it."""
 
     def screen(self) -> Array:
-        """Returns the last frame as a new RGB array of `SCREEN_SHAPE`."""
+        """Returns the last frame as a new RGB array, 224 by 240: 8 pixels off each side."""
 
     def bookmark(self) -> None:
         """Remembers the present state."""

@@ -9,8 +9,6 @@ from distributed.run.errors import EnvError
 
 # Addresses in RAM.
 PLAYER_STATE = 0x000E
-ENEMY_KINDS = slice(0x0016, 0x001B)
-MOVEMENT = 0x001D
 X_PAGE, X_IN_PAGE = 0x006D, 0x0086
 Y_PAGE = 0x00B5
 PIPE_TIMER = 0x06DE
@@ -21,9 +19,8 @@ CLOCK_DIGITS = slice(0x07F8, 0x07FB)
 
 # What they hold.
 _DEAD_STATES = frozenset({0x06, 0x0B})
-_CUTSCENE_STATES = frozenset({0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x07})
-_GOAL_KINDS = frozenset({0x2D, 0x31})  # Bowser and the flagpole.
-_CLIMBING = 3
+_CUTSCENE_STATES = frozenset({0x00, 0x01, 0x02, 0x03, 0x05, 0x07})
+_ON_FLAGPOLE = 0x04
 _VISIBLE_Y_PAGE = 1
 _CASTLE_WON = 2
 
@@ -100,10 +97,7 @@ class Game:
         return max(stride - ticks - _DEATH_PENALTY * self._is_dead(), -_REWARD_LIMIT)
 
     def _ending(self) -> Ending | None:
-        ram = self._ram
-        # Vines are climbed too, but never within sight of a goal.
-        on_pole = ram[MOVEMENT] == _CLIMBING and not _GOAL_KINDS.isdisjoint(ram[ENEMY_KINDS])
-        if on_pole or ram[GAME_MODE] == _CASTLE_WON:
+        if self._ram[PLAYER_STATE] == _ON_FLAGPOLE or self._ram[GAME_MODE] == _CASTLE_WON:
             return "flag"
         if self._is_dead():
             return "death" if self._clock() else "time_out"

@@ -1,0 +1,188 @@
+import concurrent.futures
+import os
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from distributed.envs.mario import make
+from distributed.run.errors import SettingsError
+
+pytest.importorskip("stable_retro")
+pytest.importorskip("nes_py")
+
+NOOP, RUN, LEFT = 0, 3, 6
+
+
+def episode(env, action, seed=None):
+    """Holds one action until the episode ends; returns what each step gave."""
+    env.reset(seed=seed)
+    steps = [env.step(action)]
+    while not any(steps[-1][2:4]):
+        steps.append(env.step(action))
+    return steps
+
+
+def random_play(env, seed):
+    env.reset(seed=seed)
+    for action in np.random.default_rng(seed).integers(5, size=40):
+        observation, reward, terminated, _, _ = env.step(action)
+        yield observation.tobytes(), reward
+        if terminated:
+            env.reset()
+
+
+@pytest.mark.parametrize("backend", ["retro", "nes_py"])
+def test_keeps_the_gymnasium_contract(backend):
+    env = make(backend=backend, render_mode="rgb_array")
+    check_env(env, skip_render_check=True)
+    assert env.observation_space == gymnasium.spaces.Box(0, 255, (84, 84, 4), np.uint8)
+    assert env.render().shape == (224, 240, 3)
+    env.close()
+    env.close()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "shape", "actions"),
+    [
+        ({"size": 64, "stack": 1, "actions": "right_only"}, (64, 64, 1), 5),
+        ({"size": 16, "stack": 2, "grey": False}, (16, 16, 6), 7),
+        ({"size": 224, "actions": "complex"}, (224, 224, 4), 12),
+    ],
+)
+def test_spaces_follow_the_options(keywords, shape, actions):
+    env = make(**keywords)
+    assert env.action_space.n == actions
+    assert env.reset()[0].shape == env.step(actions - 1)[0].shape == shape
+
+
+def test_observations_are_kept_and_slide_oldest_first():
+    observations = np.array([step[0] for step in episode(make(), RUN)])
+    np.testing.assert_array_equal(observations[1:, ..., :-1], observations[:-1, ..., 1:])
+    assert (observations[0] != observations[-1]).any()
+
+
+def test_info_reports_the_unscaled_episode():
+    steps = episode(make(reward_scale=0.25), RUN)
+    _, _, terminated, truncated, info = steps[-1]
+    raw, distance = 4 * sum(step[1] for step in steps), info["distance"]
+    assert (terminated, truncated) == (True, False)
+    assert 250 < distance < 350  # The first enemy.
+    assert info == {
+        "flag": 0,
+        "death": 1,
+        "time_out": 0,
+        "distance": distance,
+        "raw_return": raw,
+        "flag_1-1": 0,
+        "distance_1-1": distance,
+        "return_1-1": raw,
+    }
+
+
+def test_stages_follow_the_seed_and_are_built_on_demand():
+    env = make(stages=["1-1", "1-2", "4-1"])
+
+    def draw(seed):
+        infos = [env.reset(seed=seed)[1], *(env.reset()[1] for _ in range(15))]
+        return [name for info in infos for name in info if name.startswith("return_")]
+
+    env.reset(seed=0)
+    assert len(env._games) == 1
+    assert set(draw(0)) == {"return_1-1", "return_1-2", "return_4-1"}
+    assert draw(0) == draw(0) != draw(1)
+
+
+def test_a_stall_truncates_and_progress_does_not():
+    env = make(stall_steps=5)
+    for action in (NOOP, LEFT):
+        steps = episode(env, action)
+        assert (len(steps), *steps[-1][2:4]) == (5, False, True)
+    assert episode(env, RUN)[-1][2:4] == (True, False)
+
+
+def test_refuses_a_step_out_of_turn_or_out_of_range():
+    env = make(stall_steps=1)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step(NOOP)
+    env.reset()
+    with pytest.raises(ValueError, match="from 0 to 6"):
+        env.step(-1)
+    env.step(NOOP)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step(NOOP)
+
+
+def test_games_that_share_the_emulator_do_not_disturb_each_other():
+    def player(seed):
+        return random_play(make(stages=["1-1", "1-2"], backend="retro"), seed)
+
+    alone = [tuple(player(seed)) for seed in range(3)]
+    in_turns = zip(*map(player, range(3)), strict=True)
+    assert list(zip(*in_turns, strict=True)) == alone
+    with concurrent.futures.ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(lambda seed: tuple(player(seed)), range(3))) == alone
+
+
+def test_is_silent_and_needs_no_display():
+    program = (
+        "from distributed.envs.mario import make\n"
+        "for backend in ('retro', 'nes_py'): env = make(backend=backend); env.reset(); env.step(0)"
+    )
+    environment = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"stage": ["1-1"]}, "Did you mean stages"),
+        ({"stages": "1-1"}, "must be a list"),
+        ({"stages": []}, "is empty"),
+        ({"stages": ["9-1"]}, "world from 1 to 8"),
+        ({"actions": "simpel"}, "Did you mean simple"),
+        ({"backend": "nes-py"}, "Did you mean nes_py"),
+        ({"frame_skip": 0}, "at least 1"),
+        ({"reward_scale": float("nan")}, "finite"),
+        ({"render_mode": "ansi"}, "rgb_array"),
+    ],
+)
+def test_bad_arguments_are_explained(keywords, message):
+    with pytest.raises(SettingsError, match=message):
+        make(**keywords)
+
+
+@pytest.mark.parametrize(
+    ("package", "backend", "extra"),
+    [
+        ("gym_super_mario_bros", "retro", "mario"),
+        ("cv2", "auto", "mario"),
+        ("nes_py", "nes_py", "mario"),
+        ("stable_retro", "retro", "retro"),
+    ],
+)
+def test_names_the_missing_extra(package, backend, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(SettingsError, match=f"'{extra}' extra"):
+        make(backend=backend)
+
+
+def test_auto_prefers_retro_and_falls_back(monkeypatch):
+    def console_name():
+        env = make()
+        env.reset()
+        return type(env.game.console).__name__
+
+    assert console_name() == "RetroConsole"
+    monkeypatch.setitem(sys.modules, "stable_retro", None)
+    assert console_name() == "NesPyConsole"
