@@ -55,6 +55,7 @@ class _Trial:
                 batch.close()
         except SystemExit as error:
             raise EnvError(f"It tried to end the process:\n{own_traceback(error)}") from error
+        self.raise_if_late()  # A batch only logs what interrupts its closing.
         return batch.spec
 
     def raise_if_late(self) -> None:

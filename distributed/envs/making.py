@@ -125,17 +125,11 @@ def _wrap(env: Any, limit: int | None, references: Sequence[Reference]) -> Any:
             lambda each: old_gym.is_old_wrapper(import_object(each.path)), references
         )
     )
-    if old or old_gym.gymnasium is None:
-        env = old_gym.adapted(_apply(old, _limited("gym", env, limit)))
-    else:
-        env = _limited("gymnasium", old_gym.adapted(env), limit)
-    return _apply(references[len(old) :], env)
-
-
-def _limited(library: str, env: Any, limit: int | None) -> Any:
-    if limit is None:
-        return env
-    return importlib.import_module(f"{library}.wrappers").TimeLimit(env, limit)
+    if old:
+        if limit is not None:
+            env = importlib.import_module("gym.wrappers").TimeLimit(env, limit)
+        env, limit = _apply(old, env), None
+    return _apply(references[len(old) :], old_gym.adapted(env, limit))
 
 
 def _apply(references: Sequence[Reference], env: Any) -> Any:
@@ -168,7 +162,7 @@ def _check_arguments(
 
 
 def _checked(name: str, env: Any) -> Any:
-    if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
+    if any(base.__name__ in ("VectorEnv", "VecEnv") for base in type(env).__mro__):
         raise SettingsError(
             f"What {name} returned is a vector environment. Return a single one: "
             "Rollcast makes as many as it needs."

@@ -13,12 +13,15 @@ gymnasium: Any = importlib.import_module("gymnasium") if find_spec("gymnasium") 
 _Base: Any = gymnasium.Env if gymnasium else object
 
 
-def adapted(env: Any) -> Any:
-    """Returns `env` if it is a Gymnasium environment already, else an adapter around it."""
-    current = gymnasium is not None and isinstance(env, gymnasium.Env)
-    if current and {"seed", "options"} <= _parameters(env.unwrapped.reset):
-        return env
-    return _Adapter(env)
+def adapted(env: Any, limit: int | None) -> Any:
+    """Returns `env` with a time limit, and with an adapter if it lacks the Gymnasium API."""
+    if gymnasium is None:
+        return _Adapter(env, limit)
+    if not (
+        _derives_from_gymnasium(env) and {"seed", "options"} <= _parameters(env.unwrapped.reset)
+    ):
+        env = _Adapter(env)
+    return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
 
 def is_old_wrapper(wrapper: Any) -> bool:
@@ -30,8 +33,10 @@ def is_old_wrapper(wrapper: Any) -> bool:
 class _Adapter(_Base):
     """Goes by what each call takes and returns, since Gym changed its API piece by piece."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, limit: int | None = None) -> None:
         self.env = env
+        self._limit, self._steps = limit, 0
+        self.spec = env.spec if _derives_from_gymnasium(env) else None
         self.observation_space = _converted(getattr(env, "observation_space", None))
         self.action_space = _converted(getattr(env, "action_space", None))
         metadata = dict(getattr(env, "metadata", None) or {})
@@ -57,17 +62,26 @@ class _Adapter(_Base):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if gymnasium is not None:
             super().reset(seed=seed)
-        result = self.env.reset() if seed is None else self._seeded_reset(seed)
+        self._steps = 0
+        kwargs = {} if options is None else {"options": options}
+        if seed is not None:
+            kwargs |= self._seed(seed)
+        result = self.env.reset(**kwargs)
         return result if self._has_info(result) else (result, {})
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        if not isinstance(result, tuple | list) or len(result) != 4:
-            return result
-        observation, reward, done, info = result
-        info = info or {}
-        truncated = bool(done and info.get("TimeLimit.truncated"))
-        return observation, reward, bool(done) and not truncated, truncated, info
+        self._steps += 1
+        match result:
+            case observation, reward, done, info:
+                info = info or {}
+                truncated = bool(done and info.get("TimeLimit.truncated"))
+                terminated = bool(done) and not truncated
+            case observation, reward, terminated, truncated, info:
+                pass
+            case _:
+                return result  # The batch explains what is wrong with it.
+        return observation, reward, terminated, truncated or self._steps == self._limit, info
 
     def render(self) -> Any:
         return self.env.render(mode="rgb_array") if self._render_takes_mode else self.env.render()
@@ -76,12 +90,13 @@ class _Adapter(_Base):
         if hasattr(self.env, "close"):
             self.env.close()
 
-    def _seeded_reset(self, seed: int) -> Any:
+    def _seed(self, seed: int) -> dict[str, int]:
+        """Calls `seed()` unless `reset` surely uses a seed, and returns what `reset` can take."""
         resets = [layer.reset for layer in layers_of(self.env)]
         passed_down = all(_takes(reset, "seed") for reset in resets)
         if "seed" not in _parameters(resets[-1]) or not passed_down:
             getattr(self.env, "seed", lambda _: None)(seed)
-        return self.env.reset(seed=seed) if passed_down else self.env.reset()
+        return {"seed": seed} if passed_down else {}
 
     def _has_info(self, result: Any) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -101,6 +116,10 @@ def layers_of(env: Any) -> list[Any]:
         env = env.env
         layers.append(env)
     return layers
+
+
+def _derives_from_gymnasium(env: Any) -> bool:
+    return gymnasium is not None and isinstance(env, gymnasium.Env)
 
 
 def _parameters(function: Any) -> set[str]:

@@ -11,7 +11,10 @@ from distributed.run.errors import SettingsError, did_you_mean, missing_extra
 from distributed.run.references import import_module, import_object
 
 _VERSIONED = re.compile(r"(.+)-v(\d+)")
-_ATARI = re.compile(r"ALE/.+|\w+NoFrameskip-v\d+")
+_REGISTERED_BY = {
+    r"ALE/.+|\w+NoFrameskip-v\d+": "ale_py",
+    r"SuperMarioBros.*-v\d+": "gym_super_mario_bros",
+}
 _EXTRAS = {
     "Box2D": "box2d",
     "mujoco": "mujoco",
@@ -33,12 +36,13 @@ def find(env_id: str) -> Any:
         could_be_callable = all(part.isidentifier() for part in name.split("."))
         if could_be_callable and (hasattr(module, name) or _look_up(name) is None):
             return _callable(env_id)
-    elif _ATARI.fullmatch(name):
-        importlib.import_module("ale_py")
+    else:
+        for pattern, package in _REGISTERED_BY.items():
+            if re.fullmatch(pattern, name) and _look_up(name) is None:
+                importlib.import_module(package)
     entry = _look_up(name)
-    if entry is None:
-        raise _unknown(name)
-    if getattr(entry.entry_point, "__name__", "") == "_raise_mujoco_py_error":
+    # Gymnasium keeps the ids of its mujoco-py tasks only to refuse them.
+    if entry is None or getattr(entry.entry_point, "__name__", "") == "_raise_mujoco_py_error":
         raise _unknown(name)
     if entry.entry_point is None:
         raise SettingsError(f"{name} is registered without an entry_point. Give it one.")
@@ -51,7 +55,7 @@ def explain_missing_extra(env_id: str, error: BaseException) -> SettingsError | 
     while cause is not None:
         if isinstance(cause, ModuleNotFoundError) and cause.name in _EXTRAS:
             return missing_extra(f"The environment {env_id}", _EXTRAS[cause.name])
-        cause = cause.__cause__
+        cause = cause.__cause__ or cause.__context__
     return None
 
 
@@ -108,7 +112,7 @@ def _unknown(name: str) -> SettingsError:
         return SettingsError(f"{name} needs Gymnasium. Install it for this interpreter.")
     versioned = _VERSIONED.fullmatch(name)
     if versioned and (newest := _newest(entries, versioned[1])):
-        retired = int(versioned[2]) < entries[newest].version
+        retired = int(versioned[2]) < int(newest.rpartition("-v")[2])
         return SettingsError(
             f"The environment {name} {'is retired' if retired else 'does not exist'}. Use {newest}."
         )

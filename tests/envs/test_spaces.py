@@ -1,0 +1,140 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from distributed.envs.observations import MismatchError, leaves_of, mask_of
+from distributed.envs.spaces import spec_of
+from distributed.envs.spec import EnvSpec, Field
+from distributed.run.errors import SettingsError
+
+TWO = spaces.Discrete(2)
+LEAVES = st.sampled_from(
+    [
+        spaces.Box(-np.inf, np.inf, (2, 3), np.float64),
+        spaces.Box(np.float32([-1, 0]), np.float32([1, np.inf])),
+        spaces.Box(0, 255, (4,), np.uint8),
+        spaces.Box(0, 1, (), np.float32),
+        spaces.Box(0, 1, (2,), bool),
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([[2, 3], [4, 5]]),
+        spaces.MultiBinary([2, 2]),
+    ]
+)
+KEYS = st.sampled_from(["a", "observation", "0", 7])
+NESTED = st.recursive(
+    LEAVES,
+    lambda parts: (
+        st.lists(parts, min_size=1, max_size=3).map(spaces.Tuple)
+        | st.dictionaries(KEYS, parts, min_size=1).map(lambda d: spaces.Dict(list(d.items())))
+    ),
+    max_leaves=6,
+)
+
+
+def flattened(value):
+    if isinstance(value, dict | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+        return [leaf for part in parts for leaf in flattened(part)]
+    return [value]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(NESTED)
+def test_every_leaf_of_a_nested_space_is_found_again_from_the_stored_spec(space):
+    spec = spec_of(space, TWO)
+    stored = EnvSpec.from_json(json.loads(json.dumps(spec.to_json(), allow_nan=False)))
+    space.seed(0)
+    sample = space.sample()
+
+    leaves = leaves_of(stored.observation, sample)
+
+    assert stored == spec
+    for field, expected in zip(stored.observation, flattened(sample), strict=True):
+        np.testing.assert_array_equal(leaves[field.name], np.asarray(expected), strict=True)
+        low, high = field.bounds
+        assert (low <= np.ravel(expected)).all() and (np.ravel(expected) <= high).all()
+
+
+def test_fields_are_named_by_their_path():
+    space = spaces.Dict(a=spaces.Tuple((TWO, spaces.Dict(b=TWO))), c=TWO)
+    assert [field.name for field in spec_of(space, TWO).observation] == ["a/0", "a/1/b", "c"]
+    assert [field.name for field in spec_of(TWO, TWO).observation] == ["observation"]
+
+
+@pytest.mark.parametrize(
+    ("space", "kind", "low", "high"),
+    [
+        (spaces.Discrete(3, start=-1), "discrete", (-1,), (1,)),
+        (spaces.MultiDiscrete([2, 4], start=[1, 0]), "multi_discrete", (1, 0), (2, 3)),
+        (spaces.MultiBinary(3), "multi_binary", (0,), (1,)),
+        (spaces.Box(-np.inf, np.inf, (2,)), "box", (-np.inf,), (np.inf,)),
+        (spaces.Box(-2, 2, (2,), np.int32), "multi_discrete", (-2,), (2,)),
+    ],
+)
+def test_actions_keep_their_bounds(space, kind, low, high):
+    action = spec_of(TWO, space).action
+    assert (action.kind, action.shape, action.low, action.high) == (kind, space.shape, low, high)
+
+
+@pytest.mark.parametrize(
+    ("observation", "action", "message"),
+    [
+        (spaces.Dict(a=spaces.Dict(note=spaces.Text(5))), TWO, "'a/note' is a Text"),
+        (spaces.Tuple((TWO, spaces.Sequence(TWO))), TWO, "'1' is a Sequence"),
+        (spaces.Graph(TWO, None), TWO, "observation space is a Graph"),
+        (spaces.Dict({"a/b": TWO}), TWO, "key 'a/b'"),
+        (spaces.Dict([(1, TWO), ("1", TWO)]), TWO, "key '1'"),
+        (spaces.Dict(action_mask=TWO), TWO, "'action_mask' has a name"),
+        (spaces.Dict(a=spaces.Dict()), TWO, "'a' is an empty Dict"),
+        (spaces.Box(0, 1, (0,)), TWO, "empty shape"),
+        (TWO, spaces.Dict(a=TWO), "action space is a Dict"),
+        (TWO, spaces.Tuple((TWO,)), "action space is a Tuple"),
+        (TWO, spaces.Box(0, 10**6, (1,), np.int64), "too many whole numbers"),
+    ],
+)
+def test_unsupported_spaces_are_refused_by_name(observation, action, message):
+    with pytest.raises(SettingsError, match=message):
+        spec_of(observation, action)
+
+
+PIXELS = (Field("eye/left", "box", (2,), "uint8", (0,), (255,)),)
+
+
+def test_a_cast_that_loses_nothing_is_made():
+    leaves = leaves_of(PIXELS, {"eye": {"left": [3.0, 255.0]}})
+    np.testing.assert_array_equal(leaves["eye/left"], np.uint8([3, 255]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("eye", "message"),
+    [
+        ({"left": [0.5, 1.0]}, "holds 0.5"),
+        ({"left": [1, 256]}, "holds 256"),
+        ({"left": [1, np.nan]}, "holds nan"),
+        ({"left": [1]}, r"shape \(1,\), but its space has \(2,\)"),
+        ({"left": [1, [2]]}, "holds numbers"),
+        ({"left": None}, "is None"),
+        ({"right": [1, 2]}, "has no field"),
+        (3, "has no field"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_refused_by_name(eye, message):
+    with pytest.raises(MismatchError, match=message) as caught:
+        leaves_of(PIXELS, {"eye": eye})
+    assert "'eye/left'" in str(caught.value)
+
+
+@pytest.mark.parametrize("mask", [[1, 0, 0, 1, 1], (np.int8([1, 0]), np.int8([0, 1, 1]))])
+def test_a_mask_may_be_flat_or_in_parts(mask):
+    assert mask_of((2, 3), mask).tolist() == [True, False, False, True, True]
+
+
+def test_reading_observations_imports_no_environment_library():
+    code = "import sys, distributed.envs.observations; sys.exit('gymnasium' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
