@@ -46,6 +46,5 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 def missing_extra(need: str, extra: str) -> SettingsError:
     """Returns the error for an optional part that is not installed."""
     return SettingsError(
-        f"{need} needs Rollcast's '{extra}' extra. "
-        f'In the checkout, run: pip install ".[{extra}]"'
+        f"{need} needs Rollcast's '{extra}' extra. In the checkout, run: pip install \".[{extra}]\""
     )

@@ -1,0 +1,115 @@
+"""What the settings of every algorithm can do, before TensorFlow is loaded."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, ClassVar
+
+from distributed.run.errors import SettingsError
+from distributed.run.section import Section, setting
+
+if TYPE_CHECKING:
+    from distributed.run.config import Config
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What defaults and checks need to know of the environment's spaces."""
+
+    has_images: bool
+    bounded_box_action: bool
+    action_size: int
+    observation_bytes: int
+    image_bytes: int
+    newest_frame_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class AlgorithmSettings(Section):
+    """The gin section of one algorithm.
+
+    Attributes:
+        default_collectors: Stands in for `Collection.collectors`.
+        default_envs_per_collector: Stands in for `Collection.envs_per_collector`.
+        shaping: The fields on which every role of a run must agree.
+        network: Those of them that saved weights depend on.
+    """
+
+    default_collectors: ClassVar[int] = 2
+    default_envs_per_collector: ClassVar[int] = 8
+    shaping: ClassVar[tuple[str, ...]] = ()
+    network: ClassVar[tuple[str, ...]] = ()
+
+    def planned(self, config: Config) -> Config:
+        """Derives the unroll length, rounds counts, and refuses what could only stall."""
+        raise NotImplementedError
+
+    def fitted(self, config: Config, task: Task) -> Config:
+        """Fills the defaults that depend on the spaces, and refuses spaces that do not suit."""
+        return config.with_defaults(
+            "policy",
+            net_arch=() if task.has_images else (64, 64),
+            activation_fn="tanh",
+            ortho_init=True,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class OnPolicySettings(AlgorithmSettings):
+    """An algorithm that trains once on each unroll, while it is fresh."""
+
+    n_steps: int = setting(2048, "Steps in one update, over all environments.", least=1, most=10**8)
+    max_policy_lag: int = setting(
+        2, "Data more updates old than this is dropped; 0 makes collectors wait.", least=0
+    )
+
+    def unrolls_per_update(self, config: Config) -> int:
+        return self.n_steps // config.unroll_steps
+
+    def credit_window(self, config: Config) -> int:
+        """How many unrolls may be under way or waiting at once."""
+        return self.unrolls_per_update(config) * (2 if self.max_policy_lag else 1)
+
+    def planned(self, config: Config) -> Config:
+        envs, label = config.envs_per_collector, f"{type(self).__name__}.n_steps"
+        length = config.collection.unroll_length or self._unroll_length(config)
+        n_steps = max(1, round(self.n_steps / (length * envs))) * length * envs
+        config = config.changed("collection", unroll_length=length)
+        config = config.changed("algorithm", n_steps=n_steps)
+        if n_steps != self.n_steps:
+            config = config.noting(
+                f"{label} is rounded from {self.n_steps:,} to {n_steps:,}, a whole number of "
+                f"unrolls of {length:,} steps in {envs:,} environments."
+            )
+        asked = config.run.total_timesteps
+        total = math.ceil(asked / n_steps) * n_steps
+        if total != asked:
+            config = config.changed("run", total_timesteps=total).noting(
+                f"Run.total_timesteps is rounded from {asked:,} to {total:,}: "
+                f"{total // n_steps:,} updates of {n_steps:,} steps."
+            )
+        if config.run.deterministic and n_steps % (length * envs * config.collectors):
+            raise SettingsError(
+                f"A deterministic run takes an equal share from each of its {config.collectors} "
+                f"collectors, so {label} must be a multiple of "
+                f"{length * envs * config.collectors:,}, not {n_steps:,}."
+            )
+        return config
+
+    def _unroll_length(self, config: Config) -> int:
+        """Gives each collector about one unroll per update, keeping `n_steps` exact if it can."""
+        per_env = max(1, round(self.n_steps / config.envs_per_collector))
+        if config.run.deterministic:
+            return max(1, round(per_env / config.collectors))
+        unrolls = nearest_divisor(per_env, config.collectors)
+        if unrolls * 2 <= config.collectors <= per_env:
+            return round(per_env / config.collectors)
+        return per_env // unrolls
+
+
+def nearest_divisor(number: int, wish: int) -> int:
+    """Returns the divisor of `number` whose ratio to `wish` is nearest to one."""
+    small = [factor for factor in range(1, math.isqrt(number) + 1) if number % factor == 0]
+    divisors = {*small, *(number // factor for factor in small)}
+    return min(sorted(divisors), key=lambda divisor: abs(math.log(divisor / wish)))

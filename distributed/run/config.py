@@ -1,0 +1,126 @@
+"""Every setting of one run, and its form as a gin file."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from distributed.run.algorithm_settings import Task
+from distributed.run.errors import SettingsError
+from distributed.run.references import Reference
+from distributed.run.section import Section
+from distributed.run.settings import Collection, Env, Evaluation, Hooks, Policy, Run, Tracking
+
+SHARED_SECTIONS: dict[str, type[Section]] = {
+    "run": Run,
+    "env": Env,
+    "collection": Collection,
+    "policy": Policy,
+    "evaluation": Evaluation,
+    "tracking": Tracking,
+    "hooks": Hooks,
+}
+_URI_CREDENTIALS = re.compile(r"(?<=://)[^/\s'\"]*@")
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Resolved settings, one attribute per gin section.
+
+    Attributes:
+        algorithm: The section of `run.algorithm`, such as `PPO`.
+        user_gin: The imports and bindings that belong to the user's own configurables.
+        notes: What was rounded or derived, for the user to read at start-up.
+    """
+
+    run: Run
+    env: Env
+    collection: Collection
+    policy: Policy
+    evaluation: Evaluation
+    tracking: Tracking
+    hooks: Hooks
+    algorithm: Any
+    user_gin: str = ""
+    notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+
+    @property
+    def collectors(self) -> int:
+        return int(self.collection.collectors or self.algorithm.default_collectors)
+
+    @property
+    def envs_per_collector(self) -> int:
+        return int(self.collection.envs_per_collector or self.algorithm.default_envs_per_collector)
+
+    @property
+    def unroll_length(self) -> int:
+        return self.collection.unroll_length or 1
+
+    @property
+    def unroll_steps(self) -> int:
+        return self.unroll_length * self.envs_per_collector
+
+    @property
+    def env_name(self) -> str:
+        return self.env.id or self.env.executable or ""
+
+    def changed(self, section: str, **values: Any) -> "Config":
+        """Returns a copy with these values in the section of that attribute name."""
+        replaced = dataclasses.replace(getattr(self, section), **values)
+        return dataclasses.replace(self, **{section: replaced})
+
+    def with_defaults(self, section: str, **values: Any) -> "Config":
+        """Like `changed`, but only for the fields that are None."""
+        current = getattr(self, section)
+        return self.changed(
+            section, **{name: v for name, v in values.items() if getattr(current, name) is None}
+        )
+
+    def noting(self, note: str) -> "Config":
+        return dataclasses.replace(self, notes=(*self.notes, note))
+
+    def fitted(self, task: Task) -> "Config":
+        """Returns a copy in which the defaults that depend on the spaces are filled."""
+        config: Config = self.algorithm.fitted(self, task)
+        features_dim = 512 if self.policy.cnn == "nature" else 256
+        return config.with_defaults("policy", features_dim=features_dim)
+
+    def require_env(self) -> None:
+        if not self.env_name:
+            raise SettingsError(
+                "No environment is set. Give --env=CartPole-v1, or a preset such as "
+                "--gin_files=cartpole_ppo.gin."
+            )
+
+    def bindings(self) -> dict[str, Any]:
+        """Returns every setting as a plain value, by its gin name."""
+        return {name: value for section in self._sections() for name, value in _bindings(section)}
+
+    def to_gin(self, *, keep_credentials: bool = False) -> str:
+        """Returns a gin file that repeats this config."""
+        paragraphs = [
+            "\n".join(f"{name} = {value!r}" for name, value in _bindings(section))
+            for section in self._sections()
+        ]
+        text = "\n\n".join(filter(None, [*paragraphs, self.user_gin])) + "\n"
+        return text if keep_credentials else without_credentials(text)
+
+    def _sections(self) -> list[Section]:
+        return [*(getattr(self, name) for name in SHARED_SECTIONS), self.algorithm]
+
+
+def without_credentials(text: str) -> str:
+    """Removes the user name and password from every URI in the text."""
+    return _URI_CREDENTIALS.sub("", text)
+
+
+def _bindings(section: Section) -> Iterator[tuple[str, Any]]:
+    for field in dataclasses.fields(section):
+        value = getattr(section, field.name)
+        if isinstance(value, tuple):
+            value = [_plain(item) for item in value]
+        yield f"{type(section).__name__}.{field.name}", _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    return value.as_literal() if isinstance(value, Reference) else value

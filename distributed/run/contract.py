@@ -1,0 +1,69 @@
+"""The settings that shape a run's data and weights, on which roles and resumes must agree."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from distributed.run.config import Config, without_credentials
+
+Terms = dict[str, str]
+"""Values as text, by the name under which a user knows them."""
+
+_NETWORK = ("activation_fn", "cnn", "features_dim", "encoder", "share_features_extractor")
+
+
+def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
+    """What must match to reuse weights. `spec` is an `EnvSpec` as JSON."""
+    names = ["Run.algorithm", *(f"Policy.{field}" for field in _NETWORK)]
+    terms = _bound(config, names + _of_algorithm(config, config.algorithm.network))
+    terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
+    return terms | {
+        "the observation space": ", ".join(map(_described, spec["observation"])),
+        "the action space": _described(spec["action"]),
+        "action masking": repr(spec["masked"]),
+    }
+
+
+def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
+    """What must match to go on with a run."""
+    return _bound(config, ["Env.id", "Env.kwargs", "Env.wrappers"]) | network_terms(config, spec)
+
+
+def joining_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
+    """What must match for a collector's data to suit the learner."""
+    names = ["Env.max_episode_steps", "Run.deterministic"]
+    names += ["Collection.envs_per_collector", "Collection.unroll_length"]
+    names += _of_algorithm(config, config.algorithm.shaping)
+    own = {"your own gin bindings": without_credentials(config.user_gin)}
+    return resume_terms(config, spec) | _bound(config, names) | own
+
+
+def differences(ours: Terms, theirs: Terms, other: str) -> list[str]:
+    """Describes each of `ours` that `theirs`, the terms of `other`, has another value for."""
+    return [
+        f"{name} is {_shortened(value)} here, and {_shortened(theirs[name])} in {other}"
+        for name, value in ours.items()
+        if theirs.get(name, value) != value
+    ]
+
+
+def _of_algorithm(config: Config, fields: tuple[str, ...]) -> list[str]:
+    return [f"{type(config.algorithm).__name__}.{field}" for field in fields]
+
+
+def _bound(config: Config, names: list[str]) -> Terms:
+    bindings = config.bindings()
+    return {name: without_credentials(repr(_canonical(bindings[name]))) for name in names}
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _canonical(value[key]) for key in sorted(value, key=str)}
+    return [_canonical(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _described(field: Mapping[str, Any]) -> str:
+    return "{name}: {kind} {dtype}{shape} from {low} to {high}".format_map(field)
+
+
+def _shortened(text: str) -> str:
+    return text[:300] + "..." if len(text) > 300 else text or "nothing"

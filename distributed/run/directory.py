@@ -1,0 +1,142 @@
+"""The run directory: its paths, its markers, and who may write there."""
+
+import os
+import shutil
+import socket
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+from distributed.run.errors import SettingsError
+from distributed.run.files import read_json, write_atomically
+
+FORMAT_VERSION = 1
+LEASE_S = 6.0
+"""A learner that shows no sign of life for this long has lost its directory and servers."""
+
+Outcome = Literal["finished", "pruned", "failed"]
+OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
+_FILES = ("config.gin", "run.json", "summary.json", "monitor.csv", "metrics.csv", "curves.png")
+_FILES_OF_OTHERS = ("eval_monitor.csv", "train_fitness.txt", "play.json", *OUTCOMES)
+_EXPORT = ("policy.onnx", "sampling.onnx", "policy.json", "saved_model")
+# Users keep files of their own in these folders too, so ours are known by name.
+_FOLDERS = {
+    "checkpoints": ("step-[0-9]*", "replay"),
+    "policy": _EXPORT,
+    "best_model": _EXPORT,
+    "videos": ("step-[0-9]*.mp4",),
+    "tensorboard": ("events.out.tfevents.*", "*/events.out.tfevents.*"),
+    "logs": ("learner.log", "evaluator.log", "collector-[0-9]*.log", "*_server.log"),
+}
+
+
+class RunDirectory:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(root):
+            raise SettingsError("--root_dir must be a path. Mount a bucket, and give its folder.")
+        self.root = Path(root).expanduser().absolute()
+        self.config = self.root / "config.gin"
+        self.description = self.root / "run.json"
+        self.summary = self.root / "summary.json"
+        self.monitor = self.root / "monitor.csv"
+        self.eval_monitor = self.root / "eval_monitor.csv"
+        self.checkpoints = self.root / "checkpoints"
+        self.policy = self.root / "policy"
+        self.best_model = self.root / "best_model"
+        self.videos = self.root / "videos"
+        self.logs = self.root / "logs"
+
+    def described(self) -> dict[str, Any]:
+        """Returns run.json, or raises `SettingsError` if this release cannot open the run."""
+        if not self.description.exists():
+            raise SettingsError(f"{self.root} holds no Rollcast run: it has no run.json.")
+        description = read_json(self.description)
+        check_format(description, self.description)
+        return description
+
+    def check_usable(self, *, resume: bool, force: bool) -> None:
+        """Refuses a directory that is used, unwritable, or held by a live learner."""
+        if resume and force:
+            raise SettingsError("--resume keeps the run and --force removes it. Give only one.")
+        nearest = next(path for path in (self.root, *self.root.parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
+        if self._written() and not (resume or force):
+            raise SettingsError(
+                f"{self.root} already holds a run. Give --resume to go on with it, "
+                "--force to start over, or another --root_dir."
+            )
+        if self._has_live_learner():
+            raise SettingsError(
+                f"Another learner is training in {self.root}. Stop it, or use another --root_dir."
+            )
+
+    def clear(self) -> None:
+        """Removes what Rollcast wrote here, and nothing else."""
+        for path in self._written():
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    def outcome(self) -> Outcome | None:
+        return next((name for name in OUTCOMES if (self.root / name).exists()), None)
+
+    def mark(self, outcome: Outcome | None, cause: str = "") -> None:
+        """Leaves this marker and no other."""
+        for name in OUTCOMES:
+            (self.root / name).unlink(missing_ok=True)
+        if outcome:
+            write_atomically(self.root / outcome, cause and cause + "\n")
+
+    def read_summary(self) -> dict[str, Any]:
+        """Returns summary.json, or nothing if there is none to read."""
+        try:
+            return read_json(self.summary)
+        except SettingsError:
+            return {}
+
+    def _written(self) -> list[Path]:
+        paths = [self.root / name for name in (*_FILES, *_FILES_OF_OTHERS)]
+        for folder, patterns in _FOLDERS.items():
+            paths += [path for each in patterns for path in (self.root / folder).glob(each)]
+        for config in self.root.glob("*_config.gin"):
+            fitness = self.root / config.name.replace("_config.gin", "_fitness.txt")
+            paths += [config, fitness] if fitness.exists() else []
+        return [path for path in paths if path.exists()]
+
+    def _has_live_learner(self) -> bool:
+        """Waits out the lease, unless the learner that held it is known to be gone."""
+        first = self.read_summary()
+        holder = first.get("learner", {})
+        if first.get("state") not in ("starting", "running", "finishing") or is_gone(holder):
+            return False
+        deadline = time.monotonic() + LEASE_S
+        while time.monotonic() < deadline:
+            if self.read_summary().get("learner", holder) != holder:
+                return True
+            time.sleep(0.2)
+        return False
+
+
+def this_process() -> dict[str, Any]:
+    """Identifies this process, for `is_gone`."""
+    return {"host": socket.gethostname(), "pid": os.getpid(), "pids": _pid_namespace()}
+
+
+def is_gone(process: dict[str, Any]) -> bool:
+    """Whether that process ran beside this one and has ended. False if it cannot be known."""
+    beside = (process.get("host"), process.get("pids")) == (socket.gethostname(), _pid_namespace())
+    return beside and not Path(f"/proc/{process['pid']}").exists()
+
+
+def check_format(stored: dict[str, Any], path: Path) -> None:
+    if stored.get("format_version") != FORMAT_VERSION:
+        raise SettingsError(
+            f"{path} has format version {stored.get('format_version')}, and this Rollcast reads "
+            f"version {FORMAT_VERSION}. Upgrade Rollcast."
+        )
+
+
+def _pid_namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
