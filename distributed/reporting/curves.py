@@ -3,10 +3,12 @@
 import collections
 import io
 import math
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distributed.reporting.metrics_table import FILE_NAME, read_rows
 from distributed.run.files import write_atomically
@@ -19,7 +21,8 @@ _Series = list[tuple[float, float]]
 _BLUE, _ORANGE, _PURPLE, _GREEN = "#2563eb", "#ea580c", "#7c3aed", "#059669"
 _INK, _MUTED, _GRID = "#111827", "#6b7280", "#e5e7eb"
 _MOST_LOSSES = 4
-_MOST_POINTS = 1000
+_MOST_POINTS = 2000
+_MOST_SMOOTH_POINTS = 100
 _MOST_MARKERS = 40
 
 
@@ -34,9 +37,9 @@ def draw_curves(root_dir: Path, title: str) -> None:
 
     # A fixed layout, because an automatic one draws the figure twice.
     figure = Figure(figsize=(12, 7), dpi=100)
-    figure.text(0.06, 0.945, title, size=16, weight="bold", color=_INK, parse_math=False)
-    figure.text(0.515, 0.02, "Environment steps", color=_MUTED, ha="center")
-    margins = {"left": 0.06, "right": 0.97, "wspace": 0.28}
+    figure.text(0.07, 0.945, title, size=16, weight="bold", color=_INK, parse_math=False)
+    figure.text(0.52, 0.02, "Environment steps", color=_MUTED, ha="center")
+    margins = {"left": 0.07, "right": 0.97, "wspace": 0.28}
     top = figure.add_gridspec(1, 3, top=0.87, bottom=0.44, **margins)
     bottom = figure.add_gridspec(1, len(losses), top=0.33, bottom=0.09, **margins)
 
@@ -60,7 +63,9 @@ def draw_curves(root_dir: Path, title: str) -> None:
         _style(axes, f"{name.removeprefix('loss/')} loss".strip().capitalize(), last_step)
 
     image = io.BytesIO()
-    FigureCanvasAgg(figure).print_png(image, pil_kwargs={"compress_level": 3})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A title may be in any script.
+        FigureCanvasAgg(figure).print_png(image, pil_kwargs={"compress_level": 3})
     write_atomically(root_dir / "curves.png", image.getvalue())
 
 
@@ -78,10 +83,17 @@ def _plot(axes: "Axes", series: _Series, color: str, label: str | None = None) -
     if not series:
         return
     points = np.array(series)
-    if len(points) > _MOST_POINTS:
-        points = np.array([part.mean(axis=0) for part in np.array_split(points, _MOST_POINTS)])
+    if len(points) > 2 * _MOST_SMOOTH_POINTS:
+        axes.plot(*_averaged(points, _MOST_POINTS).T, color=color, linewidth=0.7, alpha=0.25)
+        points = _averaged(points, _MOST_SMOOTH_POINTS)
     marker = "o" if len(points) <= _MOST_MARKERS else ""
     axes.plot(*points.T, color=color, label=label, linewidth=1.5, marker=marker, markersize=4)
+
+
+def _averaged(points: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """Returns the means of at most `count` runs of neighbouring points."""
+    starts = np.linspace(0, len(points), min(count, len(points)), endpoint=False).astype(int)
+    return np.add.reduceat(points, starts) / np.diff(starts, append=len(points))[:, None]
 
 
 def _style(axes: "Axes", title: str, last_step: float) -> None:
@@ -91,7 +103,7 @@ def _style(axes: "Axes", title: str, last_step: float) -> None:
     axes.spines["bottom"].set_color(_MUTED)
     axes.tick_params(length=0, pad=5, labelsize=9, labelcolor=_MUTED)
     axes.grid(axis="y", color=_GRID)
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=6)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(lambda value, _: _abbreviated(value))
     if not axes.lines:

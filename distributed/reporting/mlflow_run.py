@@ -1,5 +1,8 @@
 """One run on an MLflow server. Every call here waits for the server, and raises if it fails."""
 
+import functools
+import json
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,6 +14,7 @@ from distributed.run.settings import Tracking
 
 MOST_POINTS_PER_CALL = 1000
 _LONGEST_NAME, _LONGEST_TEXT = 240, 6000
+_LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
 _KEY_TAG = "rollcast.run_key"
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "interrupted": "KILLED"}
 # MLflow's client takes its options only from the environment.
@@ -47,10 +51,11 @@ class MlflowRun:
         self, tracking: Tracking, *, key: str, name: str, parameters: Mapping[str, str]
     ) -> None:
         mlflow = import_mlflow()
-        self._entities = mlflow.entities
-        self._client = mlflow.MlflowClient(tracking.mlflow_uri)
+        self._entities, self._error = mlflow.entities, mlflow.MlflowException
+        self._uri = tracking.mlflow_uri or ""
+        self._client = mlflow.MlflowClient(self._uri)
         run = self._find_or_create(tracking.mlflow_experiment, key, name)
-        self._id = run.info.run_id
+        self._id, self._artifact_uri = run.info.run_id, run.info.artifact_uri
         self._last_steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         self._describe(run.data, parameters, tracking.mlflow_tags)
         self._client.update_run(self._id, status="RUNNING")
@@ -58,37 +63,63 @@ class MlflowRun:
     def log(self, points: Sequence[Point]) -> None:
         """Sends the points beyond each metric's last step, since MLflow can forget none."""
         metrics = []
-        for point in points:
-            name = _name(point.name)
-            if point.step > self._last_steps.get(name, -1):
-                self._last_steps[name] = point.step
-                timestamp = int(point.wall_time * 1000)
-                metrics.append(self._entities.Metric(name, point.value, timestamp, point.step))
-        if metrics:
-            self._client.log_batch(self._id, metrics=metrics, synchronous=True)
+        for name, value, wall_time, step in points:
+            key, timestamp = _name(name), int(wall_time * 1000)
+            if step > self._last_steps.get(key, -1):
+                self._last_steps[key] = step
+                metrics.append({"key": key, "value": value, "timestamp": timestamp, "step": step})
+        if self._uri.startswith(("http://", "https://")):
+            self._post(metrics)
+        else:
+            entities = [self._entities.Metric(**metric) for metric in metrics]
+            self._client.log_batch(self._id, metrics=entities, synchronous=True)
 
     def end(self, state: str, artifacts: Sequence[Path]) -> None:
         """Uploads those of the files and folders that exist, then sets the run's status."""
         try:
-            for path in artifacts:
-                if path.is_dir():
-                    self._client.log_artifacts(self._id, str(path), path.name)
-                elif path.exists():
-                    self._client.log_artifact(self._id, str(path))
+            self._upload(artifacts)
         finally:
             self._client.set_tag(self._id, "rollcast.state", state, synchronous=True)
             self._client.set_terminated(self._id, _STATUS[state])
 
+    def _post(self, metrics: list[dict[str, Any]]) -> None:
+        """Sends plain JSON; the client's detour through protobuf would slow the learner."""
+        from mlflow.utils.credentials import get_default_host_creds
+        from mlflow.utils.rest_utils import http_request_safe
+
+        for metric in metrics:
+            if not math.isfinite(metric["value"]):
+                metric["value"] = json.dumps(metric["value"])  # "NaN", "Infinity", "-Infinity"
+        if metrics:
+            body = {"run_id": self._id, "metrics": metrics}
+            http_request_safe(get_default_host_creds(self._uri), _LOG_BATCH, "POST", json=body)
+
+    def _upload(self, artifacts: Sequence[Path]) -> None:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        # The client's own upload ignores the client's URI in favour of a process-wide one.
+        store = get_artifact_repository(self._artifact_uri, tracking_uri=self._uri)
+        for path in artifacts:
+            if path.is_dir():
+                store.log_artifacts(str(path), path.name)
+            elif path.exists():
+                store.log_artifact(str(path))
+
     def _find_or_create(self, experiment_name: str, key: str, name: str) -> Any:
-        experiment = self._client.get_experiment_by_name(experiment_name)
-        if experiment is None:
-            experiment_id = self._client.create_experiment(experiment_name)
-        else:
-            experiment_id = experiment.experiment_id
+        experiment_id = self._experiment_id(experiment_name)
         found = self._client.search_runs([experiment_id], f"tags.`{_KEY_TAG}` = '{key}'")
         if found:
             return found[0]
         return self._client.create_run(experiment_id, tags={_KEY_TAG: key}, run_name=name)
+
+    def _experiment_id(self, name: str) -> Any:
+        if self._client.get_experiment_by_name(name) is None:
+            try:
+                return self._client.create_experiment(name)
+            except self._error as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # A parallel run was first.
+                    raise
+        return self._client.get_experiment_by_name(name).experiment_id
 
     def _describe(
         self, stored: Any, parameters: Mapping[str, str], user_tags: Mapping[str, str]
@@ -105,6 +136,7 @@ class MlflowRun:
         self._client.log_batch(self._id, params=new, tags=run_tags, synchronous=True)
 
 
+@functools.cache
 def _name(name: str) -> str:
     """Returns the nearest name that MLflow accepts: few symbols, and no tricks as a path."""
     parts = re.sub(r"[^\w.\- /]", "_", name[:_LONGEST_NAME]).split("/")

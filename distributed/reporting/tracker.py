@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from distributed.reporting.mlflow_run import MOST_POINTS_PER_CALL, MlflowRun, Point, import_mlflow
+from distributed.run.config import without_credentials
 from distributed.run.errors import SettingsError, missing_extra
 from distributed.run.settings import Tracking
 
@@ -79,7 +80,7 @@ class Tracker:
                 self._deliver(self._open())
                 return
             except Exception as error:  # Whatever a server or one of MLflow's plugins raises.
-                self._warn(str(error) or type(error).__name__)
+                self._warn(_first_cause(error))
                 was_failing, self._failing = self._failing, True
             if self._closing.is_set():
                 return
@@ -114,11 +115,15 @@ class Tracker:
 
     def _redacted(self, text: str) -> str:
         """Returns `text` without the credentials and the query of the tracking URI."""
-        parts = urllib.parse.urlsplit(self._uri)
-        credentials = parts.netloc.rpartition("@")[0]
-        for secret in (credentials, urllib.parse.unquote(credentials)):
-            text = text.replace(f"{secret}@", "") if secret else text
-        return text.replace(f"?{parts.query}", "") if parts.query else text
+        query = urllib.parse.urlsplit(self._uri).query
+        return without_credentials(text.replace(f"?{query}", "") if query else text)
+
+
+def _first_cause(error: BaseException) -> str:
+    """Returns what began it, such as 'Connection refused', without the layers on top."""
+    while error.__context__:
+        error = error.__context__
+    return str(error) or type(error).__name__
 
 
 def _is_tracking_uri(uri: str) -> bool:
