@@ -1,0 +1,113 @@
+"""The parent's side of a Python worker."""
+
+import json
+import os
+import pathlib
+import site
+import socket
+import sys
+import time
+from collections.abc import Sequence
+
+from distributed.envs.batch import Ending, Step
+from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.envs.workers.channel import Channel, Deadline, WorkerComplaint, WorkerSilent
+from distributed.envs.workers.link import Link
+from distributed.envs.workers.literals import encode_settings
+from distributed.envs.workers.messages import Kind
+from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
+from distributed.envs.workers.python_worker import SHOW_STACK_SIGNAL
+from distributed.envs.workers.shared_step import SharedStep
+from distributed.run.settings import Env
+
+_BOOTSTRAP = str(pathlib.Path(__file__).with_name("bootstrap.py"))
+_LONGEST_ANSWER = 2**28
+_STACK_WAIT_S = 0.2
+
+
+class PythonLink(Link):
+    """Arrays go through shared memory, and the socket carries little more than whose turn it is."""
+
+    def __init__(self, settings: Env, size: int, render: bool, user_gin: str) -> None:
+        super().__init__(settings, size)
+        self._config = {
+            "settings": encode_settings(settings),
+            "size": size,
+            "render": render,
+            "user_gin": user_gin,
+            "path": [] if settings.python else [str(folder) for folder in sys.path],
+        }
+        python = find_program("Env.python", settings.python) if settings.python else sys.executable
+        environment = _foreign_environment() if settings.python else os.environ
+        self._memory = os.fdopen(os.memfd_create("rollcast-worker"), "r+b", buffering=0)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            descriptors = (theirs.fileno(), self._memory.fileno())
+            command = [python, "-u", _BOOTSTRAP, *map(str, descriptors)]
+            try:
+                self.process = WorkerProcess(command, environment, pass_fds=descriptors, echo=True)
+            except WorkerFailure:
+                ours.close()
+                self._memory.close()
+                raise
+        self._channel = Channel(ours, self.process)
+
+    def connect(self) -> None:
+        self._channel.send(Kind.CONFIG, json.dumps(self._config).encode())
+
+    def await_spaces(self) -> None:
+        self.spec = EnvSpec.from_json(json.loads(self._receive(Kind.SPACES, self._start_deadline)))
+        with self._memory:
+            self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)
+
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        self._channel.send(Kind.RESET, json.dumps(seeds).encode())
+        self._receive(Kind.OBSERVATIONS, self._step_deadline())
+        return dict(self._shared.observation)
+
+    def send(self, actions: Array) -> None:
+        self._shared.actions[...] = actions
+        self._channel.send(Kind.STEP)
+
+    def receive(self) -> Step:
+        payload = self._receive(Kind.RESULTS, self._step_deadline())
+        shared = self._shared
+        ended = json.loads(payload) if payload else ()
+        last = shared.last_observation.items()
+        return Step(
+            dict(shared.observation),
+            shared.reward,
+            shared.terminated,
+            shared.truncated,
+            [
+                Ending(env, {name: array[env, ...].copy() for name, array in last}, metrics)
+                for env, metrics in ended
+            ],
+        )
+
+    def close(self, grace_s: float = 0.0) -> None:
+        self._memory.close()
+        super().close(grace_s)
+
+    def post_mortem(self, failure: WorkerFailure) -> str:
+        if isinstance(failure, WorkerComplaint):
+            self.close()
+            return str(failure)  # It holds the traceback, and the log has been echoed.
+        if isinstance(failure, WorkerSilent):
+            os.kill(self.process.pid, SHOW_STACK_SIGNAL)  # Puts where it hangs into its log.
+            time.sleep(_STACK_WAIT_S)
+        return super().post_mortem(failure)
+
+    def _receive(self, kind: Kind, deadline: Deadline) -> bytearray:
+        return self._channel.receive(kind, deadline, most=_LONGEST_ANSWER)
+
+
+def _foreign_environment() -> dict[str, str]:
+    """Returns our variables, less those that would show our packages to another interpreter."""
+    environment = dict(os.environ)
+    environment.pop("PYTHONHOME", None)
+    ours = {os.path.realpath(folder) for folder in site.getsitepackages()}
+    folders = environment.pop("PYTHONPATH", "").split(os.pathsep)
+    if kept := [folder for folder in folders if folder and os.path.realpath(folder) not in ours]:
+        environment["PYTHONPATH"] = os.pathsep.join(kept)
+    return environment
