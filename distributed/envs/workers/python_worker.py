@@ -14,10 +14,10 @@ import numpy as np
 
 from distributed.envs.batch import EnvBatch, Step
 from distributed.envs.spec import Array, Observation
+from distributed.envs.tracebacks import own_traceback
 from distributed.envs.workers.literals import decode_settings
 from distributed.envs.workers.messages import HEADER, PICTURE_SIZE, Kind, frame
 from distributed.envs.workers.shared_step import SharedStep
-from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import RollcastError, SettingsError
 
 SHOW_STACK_SIGNAL = signal.SIGUSR1
