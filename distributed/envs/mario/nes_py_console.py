@@ -24,18 +24,17 @@ _RETRO_COLOURS = {
 }  # fmt: skip
 
 
-def _colour_codes(picture: Array) -> Array:
-    """Returns a 16-bit number for each RGB pixel."""
-    return cv2.cvtColor(picture, cv2.COLOR_RGB2BGR565).view(np.uint16)[..., 0]
+def _colour_codes(bgra: Array) -> Array:
+    """Returns a 16-bit number for each pixel."""
+    return cv2.cvtColor(bgra, cv2.COLOR_BGRA2BGR565).view(np.uint16)[..., 0]
 
 
 def _palette() -> Array:
-    """Returns the RGB value to show for each colour code."""
+    """Returns the 0xRRGGBB to show for each colour code."""
     every_code = np.arange(1 << 16, dtype=np.uint16).view(np.uint8).reshape(1, -1, 2)
-    palette: Array = cv2.cvtColor(every_code, cv2.COLOR_BGR5652RGB)[0]
-    for given, shown in _RETRO_COLOURS.items():
-        pixel = np.array([[list(given.to_bytes(3, "big"))]], np.uint8)
-        palette[_colour_codes(pixel)] = list(shown.to_bytes(3, "big"))
+    palette: Array = cv2.cvtColor(every_code, cv2.COLOR_BGR5652BGRA).view("<u4").ravel()
+    given = np.array(list(_RETRO_COLOURS), "<u4").view(np.uint8).reshape(1, -1, 4)
+    palette[_colour_codes(given)] = list(_RETRO_COLOURS.values())
     return palette
 
 
@@ -49,6 +48,9 @@ class NesPyConsole:
         self._nes = nes_py.NESEnv(str(rom))
         self._nes.reset()
         self.ram = memoryview(self._nes.ram)
+        # nes-py's RGB array is a reversed view, slow to copy, of this BGRA memory.
+        blue = self._nes.screen[8:-8, 8:-8, 2]
+        self._bgra = np.lib.stride_tricks.as_strided(blue, (*blue.shape, 4), (*blue.strides, 1))
 
     def in_use(self) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()
@@ -57,7 +59,8 @@ class NesPyConsole:
         self._nes.step(buttons)
 
     def screen(self) -> Array:
-        return _PALETTE.take(_colour_codes(self._nes.screen[8:-8, 8:-8]), axis=0)
+        shown = _PALETTE.take(_colour_codes(self._bgra))
+        return cv2.cvtColor(shown[..., None].view(np.uint8), cv2.COLOR_BGRA2RGB)
 
     def bookmark(self) -> None:
         self._nes._backup()
