@@ -29,6 +29,7 @@ CORE = [
     "gymnasium~=1.3.0",  # 1.4 needs a newer typing-extensions than TF-Agents allows.
     "absl-py>=2",
     "gin-config~=0.5.0",
+    "google-crc32c>=1.5",
     "matplotlib>=3.8",
     "onnxruntime~=1.32.0",
     "psutil>=5.9",
@@ -48,7 +49,14 @@ EXTRAS = {
     "mlflow": ["mlflow-skinny~=3.5.1"],
     "video": ["imageio>=2.34", "imageio-ffmpeg>=0.5"],
     "sweep": ["optuna~=5.1"],
-    "test": ["hypothesis>=6.100", "pytest>=8", "pytest-timeout>=2.3", "pytest-xdist>=3.5"],
+    "test": [
+        "flask>=3",  # With flask-cors, it lets mlflow-skinny run a real tracking server.
+        "flask-cors>=4",
+        "hypothesis>=6.100",
+        "pytest>=8",
+        "pytest-timeout>=2.3",
+        "pytest-xdist>=3.5",
+    ],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
 EXTRAS["gpu"] = ["tensorflow[and-cuda]~=2.15.1"]

@@ -1,4 +1,6 @@
 import email
+import json
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +11,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from distributed.reporting.monitor import Episode, Monitor
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -106,3 +110,19 @@ def test_installing_on_another_machine_says_what_fits():
     )
     assert result.returncode == 1
     assert result.stderr.startswith("Rollcast needs Python 3.11 on Linux x86-64")
+
+
+def test_the_locked_stable_baselines3_reads_our_monitor_file(tmp_path):
+    python = os.environ.get("ROLLCAST_TEST_PYTHON") or pytest.skip("Run scripts/test.")
+    monitor = Monitor(tmp_path / "monitor.csv", "CartPole-v1")
+    monitor.add([Episode(1.5, 2, {}), Episode(-3.0, 4, {})], env_steps=6)
+    monitor.flush()
+    # Importing the package needs torch; this one file of it does not.
+    program = """
+import importlib.metadata, runpy
+package = importlib.metadata.distribution("stable-baselines3")
+module = runpy.run_path(str(package.locate_file("stable_baselines3/common/monitor.py")))
+print(module["load_results"](".")[["r", "l"]].to_json(orient="values"))
+"""
+    output = subprocess.check_output([python, "-c", program], cwd=tmp_path, timeout=60)
+    assert json.loads(output) == [[1.5, 2], [-3.0, 4]]
