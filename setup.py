@@ -35,6 +35,7 @@ CORE = [
     "psutil>=5.9",
     "rich>=15",
     "safetensors>=0.8",
+    "setproctitle>=1.3",
 ]
 
 # Gymnasium's own extras bring pygame-ce, which collides with the pygame that TF-Agents pins.

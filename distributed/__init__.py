@@ -1,1 +1,37 @@
-"""Rollcast."""
+"""Rollcast: distributed actor/learner training for reinforcement learning.
+
+The names are imported on first use, because environment workers load this package under other
+interpreters, where only the standard library and NumPy are at hand.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distributed.launchers.api import evaluate, load_policy, train
+    from distributed.launchers.hooks import Callback, Event
+    from distributed.launchers.results import Result
+    from distributed.run.errors import RollcastError, SettingsError
+
+__all__ = [
+    "Callback",
+    "Event",
+    "Result",
+    "RollcastError",
+    "SettingsError",
+    "evaluate",
+    "load_policy",
+    "train",
+]
+_MODULES = ("run.errors", "launchers.hooks", "launchers.results", "launchers.api")
+
+
+def __getattr__(name: str) -> Any:
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -13,7 +13,7 @@ def uses_workers(settings: Env) -> bool:
 
 
 def open_batches(
-    settings: Env, count: int, *, render: bool = False, user_gin: str = ""
+    settings: Env, count: int, *, render: bool = False, user_gin: str = "", first_index: int = 0
 ) -> list[EnvBatch]:
     """Opens `count` environments, as batches whose sizes sum to it.
 
@@ -22,6 +22,7 @@ def open_batches(
         count: How many.
         render: Make the first environment able to give pictures, if it can be.
         user_gin: The user's own gin bindings, for workers. This process has applied them already.
+        first_index: What `{worker}` stands for in the first simulator build.
 
     Raises:
         SettingsError: No environment is set, or it cannot be made.
@@ -31,7 +32,9 @@ def open_batches(
     if uses_workers(settings):
         from distributed.envs.workers.pool import open_workers
 
-        return list(open_workers(settings, count, render=render, user_gin=user_gin))
+        return open_workers(
+            settings, count, render=render, user_gin=user_gin, first_index=first_index
+        )
     may_be_vector = settings.native_vector and count > 1 and not (settings.wrappers or render)
     vector = open_vector(settings, count) if may_be_vector else None
     return [vector or LocalBatch(settings, count, render)]

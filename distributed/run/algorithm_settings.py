@@ -45,6 +45,13 @@ class AlgorithmSettings(Section):
         """Derives the unroll length, rounds counts, and refuses what could only stall."""
         raise NotImplementedError
 
+    def described(self, config: Config) -> list[str]:
+        """Returns sentences on the run's shape, for start-up."""
+        return [
+            f"{config.collectors} collector(s) with {config.envs_per_collector} environment(s) "
+            f"each, in unrolls of {config.unroll_length:,} steps."
+        ]
+
     def fitted(self, config: Config, task: Task) -> Config:
         """Fills the defaults that depend on the spaces, and refuses spaces that do not suit."""
         return config.with_defaults(
@@ -86,8 +93,8 @@ class OnPolicySettings(AlgorithmSettings):
         total = math.ceil(asked / n_steps) * n_steps
         if total != asked:
             config = config.changed("run", total_timesteps=total).noting(
-                f"Run.total_timesteps is rounded from {asked:,} to {total:,}: "
-                f"{total // n_steps:,} updates of {n_steps:,} steps."
+                f"Run.total_timesteps is rounded from {asked:,} to {total:,}, "
+                f"a multiple of the {n_steps:,} steps of an update."
             )
         if config.run.deterministic and n_steps % (length * envs * config.collectors):
             raise SettingsError(
@@ -96,6 +103,21 @@ class OnPolicySettings(AlgorithmSettings):
                 f"{length * envs * config.collectors:,}, not {n_steps:,}."
             )
         return config
+
+    def described(self, config: Config) -> list[str]:
+        envs, window = config.collectors * config.envs_per_collector, self.credit_window(config)
+        sentences = [
+            *super().described(config),
+            f"An update takes n_steps = {self.n_steps:,} in all, which is "
+            f"{self.n_steps / envs:,.6g} per environment, as Stable-Baselines3 counts it.",
+        ]
+        if config.collectors > window:
+            enough = math.ceil(config.collectors * self.n_steps / window / config.unroll_steps)
+            sentences.append(
+                f"Only {window} collectors can work at once. To use all, give --n_envs={envs}, or "
+                f"n_steps = {enough * config.unroll_steps:,} at this Collection.unroll_length."
+            )
+        return sentences
 
     def _unroll_length(self, config: Config) -> int:
         """Gives each collector about one unroll per update, keeping `n_steps` exact if it can."""

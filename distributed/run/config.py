@@ -85,6 +85,10 @@ class Config:
         features_dim = 512 if self.policy.cnn == "nature" else 256
         return config.with_defaults("policy", features_dim=features_dim)
 
+    def start_up_notes(self) -> list[str]:
+        """Returns what was rounded, and the shape of the run in words."""
+        return [*self.notes, *self.algorithm.described(self)]
+
     def require_env(self) -> None:
         if not self.env_name:
             raise SettingsError(

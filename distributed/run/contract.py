@@ -11,16 +11,21 @@ Terms = dict[str, str]
 _NETWORK = ("activation_fn", "cnn", "features_dim", "encoder", "share_features_extractor")
 
 
-def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
-    """What must match to reuse weights. `spec` is an `EnvSpec` as JSON."""
-    names = ["Run.algorithm", *(f"Policy.{field}" for field in _NETWORK)]
-    terms = _bound(config, names + _of_algorithm(config, config.algorithm.network))
-    terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
-    return terms | {
+def space_terms(spec: Mapping[str, Any]) -> Terms:
+    """What must match for a policy to act. `spec` is an `EnvSpec` as JSON."""
+    return {
         "the observation space": ", ".join(map(_described, spec["observation"])),
         "the action space": _described(spec["action"]),
         "action masking": repr(spec["masked"]),
     }
+
+
+def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
+    """What must match to reuse weights."""
+    names = ["Run.algorithm", *(f"Policy.{field}" for field in _NETWORK)]
+    terms = _bound(config, names + _of_algorithm(config, config.algorithm.network))
+    terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
+    return terms | space_terms(spec)
 
 
 def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
@@ -28,12 +33,12 @@ def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     return _bound(config, ["Env.id", "Env.kwargs", "Env.wrappers"]) | network_terms(config, spec)
 
 
-def joining_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
+def joining_terms(config: Config, spec: Mapping[str, Any], weights: str) -> Terms:
     """What must match for a collector's data to suit the learner."""
     names = ["Env.max_episode_steps", "Run.deterministic"]
     names += ["Collection.envs_per_collector", "Collection.unroll_length"]
     names += _of_algorithm(config, config.algorithm.shaping)
-    own = {"your own gin bindings": without_credentials(config.user_gin)}
+    own = {"your own gin bindings": without_credentials(config.user_gin), "the weights": weights}
     return resume_terms(config, spec) | _bound(config, names) | own
 
 

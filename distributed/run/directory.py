@@ -44,6 +44,7 @@ class RunDirectory:
         self.policy = self.root / "policy"
         self.best_model = self.root / "best_model"
         self.videos = self.root / "videos"
+        self.fitness = self.root / "train_fitness.txt"
         self.logs = self.root / "logs"
 
     def described(self) -> dict[str, Any]:
@@ -61,7 +62,7 @@ class RunDirectory:
         nearest = next(path for path in (self.root, *self.root.parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
-        if self._written() and not (resume or force):
+        if self._holds_a_run() and not (resume or force):
             raise SettingsError(
                 f"{self.root} already holds a run. Give --resume to go on with it, "
                 "--force to start over, or another --root_dir."
@@ -95,6 +96,10 @@ class RunDirectory:
             return read_json(self.summary)
         except SettingsError:
             return {}
+
+    def _holds_a_run(self) -> bool:
+        leftovers = {self.fitness, *(self.root / name for name in OUTCOMES)}
+        return any(path not in leftovers and path.parent != self.logs for path in self._written())
 
     def _written(self) -> list[Path]:
         paths = [self.root / name for name in (*_FILES, *_FILES_OF_OTHERS)]

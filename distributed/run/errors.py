@@ -36,6 +36,10 @@ class Interrupted(RollcastError):
         self.exit_status = 128 + signal_number
 
 
+class RunOver(BaseException):
+    """Unwinds a role, from wherever it waits, once the run has ended well."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Returns a sentence, with a leading space, that names the nearest of `known`, if any."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -123,7 +123,8 @@ class Evaluation(Section):
     greedy: bool = setting(True, "Take the likeliest action rather than a sample.")
     seed: int = setting(10_000, "Episode i of every score is seeded with seed + i.", least=0)
     episode_cap: int = setting(27_000, "An episode is cut after this many steps.", least=1)
-    video: bool = setting(True, "Record each new best policy, if the environment can render.")
+    video: bool = setting(True, "Record the best policy so far, if the environment can render.")
+    video_interval_s: float = setting(60.0, "Least seconds between two videos.", least=0)
     video_frames: int = setting(1_000, "Most frames in one video.", least=1)
     stop_at_return: float | None = setting(None, "End the run once a score reaches this.")
     patience: int | None = setting(

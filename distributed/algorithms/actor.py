@@ -1,0 +1,98 @@
+"""The network that acts, and its weights as the one flat vector that travels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.networks import network
+
+from distributed.algorithms.heads import Head
+from distributed.algorithms.layers import Hidden, make_encoder
+from distributed.algorithms.preparation import Preparation, Tensors
+from distributed.envs.spec import ACTION_MASK, EnvSpec
+from distributed.run.errors import SettingsError
+from distributed.run.settings import Policy
+from distributed.transport.weights import Vector
+
+
+class Decision(NamedTuple):
+    """A batch of actions for the environment, the policy's own form of them, and how likely."""
+
+    action: Any
+    choice: Any
+    log_prob: Any
+
+
+def observation_specs(spec: EnvSpec, *batch: int | None) -> dict[str, tf.TensorSpec]:
+    return {f.name: tf.TensorSpec([*batch, *f.shape], f.dtype) for f in spec.inputs}
+
+
+class Actor(network.Network):
+    """From observations to a distribution over choices. Its variables exist once it is made."""
+
+    def __init__(self, spec: EnvSpec, policy: Policy, head: Head, normalize: bool) -> None:
+        super().__init__(observation_specs(spec), name="actor")
+        self._autocast = False
+        self.env_spec = spec
+        self.preparation = Preparation(spec, normalize)
+        self.encoder = make_encoder(policy, spec)
+        self.hidden = Hidden(policy, "pi")
+        self.head = head
+        self._check_encoder(policy)
+        self(self.blank_observation())
+
+    def call(self, observation: Tensors, network_state: Any = ()) -> tuple[Any, Any]:
+        features = self.encoder(self.preparation(observation))
+        return self.distribution(features, observation), network_state
+
+    def distribution(self, features: tf.Tensor, observation: Tensors) -> Any:
+        """Finishes `call` from the encoder's output, which a critic may share."""
+        return self.head(self.hidden(features), observation.get(ACTION_MASK))
+
+    def act(self, observation: Tensors, noise: tf.Tensor) -> Decision:
+        """Samples with `noise`, as `head.noise` describes it. Zeros give the greedy action."""
+        distribution, _ = self.call(observation)
+        choice, log_prob = distribution.sample(noise)
+        return Decision(self.head.to_action(choice), choice, log_prob)
+
+    def blank_observation(self) -> dict[str, tf.Tensor]:
+        specs = observation_specs(self.env_spec, 1)
+        return {name: tf.zeros(each.shape, each.dtype) for name, each in specs.items()}
+
+    @property
+    def acting_variables(self) -> list[tf.Variable]:
+        return [variable for variable in self.variables if variable.dtype == tf.float32]
+
+    def flat_weights(self) -> tf.Tensor:
+        return tf.concat([tf.reshape(variable, [-1]) for variable in self.acting_variables], 0)
+
+    def load_flat_weights(self, vector: Vector) -> None:
+        for variable, value in zip(self.acting_variables, self.split(vector), strict=True):
+            variable.assign(value)
+
+    def split(self, vector: Vector) -> list[Vector]:
+        """Returns a view of the flat vector for each of `acting_variables`."""
+        shapes = [variable.shape for variable in self.acting_variables]
+        parts = np.split(vector, np.cumsum([shape.num_elements() for shape in shapes])[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def described_weights(self) -> str:
+        """Names and shapes, for roles to compare."""
+        return ", ".join(
+            f"{variable.name.rpartition('/')[2].removesuffix(':0')}{variable.shape.as_list()}"
+            for variable in self.acting_variables
+        )
+
+    def _check_encoder(self, policy: Policy) -> None:
+        if policy.encoder is None:
+            return
+        prepared = self.preparation(self.blank_observation())
+        shapes = {name: values.shape.as_list()[1:] for name, values in prepared.items()}
+        wanted = f"Policy.encoder ({policy.encoder.path}) must map the dict {shapes} to a vector"
+        try:
+            features = self.encoder(prepared)
+        except Exception as error:
+            raise SettingsError(f"{wanted}, but it raised: {error}") from error
+        if not tf.is_tensor(features) or features.shape.rank != 2:
+            found = getattr(features, "shape", type(features))
+            raise SettingsError(f"{wanted}, with a batch axis before each, but it gave {found}.")

@@ -1,0 +1,104 @@
+"""The base of every agent: a TF-Agents agent whose whole update is one graph call."""
+
+import abc
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents import tf_agent
+
+from distributed.algorithms.actor import Actor
+from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.strategy import Replicas
+from distributed.algorithms.tf_policy import ActorPolicy
+from distributed.transport.weights import Vector
+
+
+class Update(NamedTuple):
+    """The actor's new weights, and the update's diagnostics by name."""
+
+    weights: Vector
+    metrics: dict[str, float]
+
+
+class Agent(tf_agent.TFAgent):
+    """Trains an `Actor`. It is made inside the strategy's scope.
+
+    A subclass writes `_train`, one gradient step on one replica, and `_update`, which loops
+    over it through `self.replicas`. It also fills the two dicts of what is saved.
+
+    Attributes:
+        networks: Weights and normalisation, which `--init_from` takes over.
+        training_state: Optimisers and the like, which only `--resume` does.
+        updates_per_call: How many updates one call of `update` counts as.
+    """
+
+    updates_per_call = 1
+
+    def __init__(self, actor: Actor) -> None:
+        policy = ActorPolicy(actor, greedy=True)
+        super().__init__(
+            policy.time_step_spec,
+            policy.action_spec,
+            policy,
+            ActorPolicy(actor, greedy=False),
+            train_sequence_length=None,
+            num_outer_dims=1,
+            enable_summaries=False,
+            train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),
+        )
+        self.actor = actor
+        self.replicas = Replicas(tf.distribute.get_strategy())
+        self.networks: dict[str, Any] = {"actor": actor}
+        self.training_state: dict[str, Any] = {"calls": self.train_step_counter}
+        self._strategy = tf.distribute.get_strategy()
+        self._graph: Any = None
+
+    @abc.abstractmethod
+    def _update(self, experience: Any, progress: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Builds the graph of one call, and returns float32 scalars to log.
+
+        `progress` is the share of the run that is done. `train_step_counter` counts calls.
+        """
+
+    def update(self, experience: Any, progress: float) -> Update:
+        """Trains on what the dataset delivered."""
+        leaves = tf.nest.flatten(experience)
+        if self._graph is None:
+            self._graph = self._traced(experience)
+        weights, metrics = self._graph(*map(tf.constant, leaves), tf.constant(progress, tf.float32))
+        return Update(
+            weights.numpy(), dict(zip(self._names, metrics.numpy().tolist(), strict=True))
+        )
+
+    def save(self, prefix: str) -> None:
+        self._checkpoint(everything=True).write(prefix)
+
+    def restore(self, prefix: str, *, everything: bool) -> None:
+        status = self._checkpoint(everything).read(prefix).expect_partial()
+        status.assert_existing_objects_matched()
+
+    def _checkpoint(self, everything: bool) -> tf.train.Checkpoint:
+        parts = {"networks": self.networks}
+        if everything:
+            parts["training"] = self.training_state
+        return tf.train.Checkpoint(**parts)
+
+    def _traced(self, experience: Any) -> Any:
+        def call(*leaves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            metrics = self._update(tf.nest.pack_sequence_as(experience, leaves[:-1]), leaves[-1])
+            self.train_step_counter.assign_add(1)
+            self._names = list(metrics)
+            return self.actor.flat_weights(), tf.stack(list(metrics.values()))
+
+        specs = tf.nest.map_structure(_spec_of, experience)
+        if isinstance(experience, Rollout):
+            varying = {name: _spec_of(rows, None) for name, rows in experience.observation.items()}
+            specs = specs._replace(observation=varying)
+        with self._strategy.scope():
+            function = tf.function(call, autograph=False)
+            return function.get_concrete_function(*tf.nest.flatten(specs), tf.TensorSpec([]))
+
+
+def _spec_of(array: np.ndarray[Any, Any], *leading: int | None) -> tf.TensorSpec:
+    return tf.TensorSpec([*leading, *array.shape[len(leading) :]], array.dtype)

@@ -1,0 +1,177 @@
+"""How experience gets from the servers to the agent."""
+
+import abc
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.unroll import Unroll
+from distributed.envs.spec import EnvSpec
+from distributed.run.config import Config
+from distributed.run.counters import Counters
+from distributed.transport.connection import Connection
+from distributed.transport.credit import Credit
+from distributed.transport.inbox import Inbox, Parcel
+from distributed.transport.weights import Weights
+
+# Waiting for a slow collector costs speed, so a little data may go stale first.
+_TOLERATED_STALE_SHARE = 0.02
+
+
+class Supply(NamedTuple):
+    """What the learner gives a dataset to draw on.
+
+    Attributes:
+        inbox: The unrolls that collectors send.
+        credit: Leave for collectors, if the dataset uses it.
+        replay: The server that has the algorithm's own tables.
+        counters: The run's progress, to read.
+        folder: Where the dataset may keep files for a resume.
+        saved: What its `save` returned for the checkpoint that the run resumes from.
+    """
+
+    inbox: Inbox
+    credit: Credit
+    replay: Connection
+    counters: Counters
+    folder: Path
+    saved: Mapping[str, Any]
+
+
+class Delivery(NamedTuple):
+    """Experience for one call of the agent, if there is enough, and the unrolls now settled."""
+
+    experience: Any = None
+    trained: Sequence[Parcel] = ()
+    stale: Sequence[Parcel] = ()
+
+
+class Dataset(abc.ABC):
+    """The learner's source of experience.
+
+    Attributes:
+        uses_credit: Collectors must hold a ticket for each unroll.
+        most_collectors: How many can be at work at once; None if there is no such limit.
+    """
+
+    uses_credit = False
+    most_collectors: int | None = None
+
+    @abc.abstractmethod
+    def next(self, published: Weights, timeout_s: float) -> Delivery:
+        """Returns within about `timeout_s`. `published` is the agent's present policy."""
+
+    @property
+    def waiting_steps(self) -> int:
+        """Steps taken from the inbox and not yet delivered."""
+        return 0
+
+    @property
+    @abc.abstractmethod
+    def fill(self) -> float:
+        """How full the queue or the replay is, from 0 to 1."""
+
+    def save(self) -> dict[str, Any]:
+        """Returns plain values to keep in a checkpoint."""
+        return {}
+
+
+class OnPolicyDataset(Dataset):
+    """Delivers a `Rollout` of `n_steps`, and bounds the policy's lag by credit."""
+
+    uses_credit = True
+
+    def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
+        self._spec, self._supply = spec, supply
+        self._per_update: int = config.algorithm.unrolls_per_update(config)
+        self._window: int = config.algorithm.credit_window(config)
+        self._max_lag: int = config.algorithm.max_policy_lag
+        self._waiting: list[Parcel] = []
+        self.most_collectors = self._window
+
+    @property
+    def waiting_steps(self) -> int:
+        return sum(parcel.steps for parcel in self._waiting)
+
+    @property
+    def fill(self) -> float:
+        return min(1.0, (len(self._waiting) + len(self._supply.inbox)) / self._per_update)
+
+    def next(self, published: Weights, timeout_s: float) -> Delivery:
+        self._grant(published)
+        self._receive(0)
+        if not self._ready(published.version):
+            self._replace_expired(published)
+            self._receive(timeout_s)
+        stale = self._drop_stale(published.version)
+        if not self._ready(published.version):
+            return Delivery(stale=stale)
+        trained = self._waiting[: self._per_update]
+        del self._waiting[: self._per_update]
+        unrolls = [Unroll.from_arrays(parcel.arrays, self._spec) for parcel in trained]
+        return Delivery(Rollout.of(unrolls), trained, stale)
+
+    def _receive(self, timeout_s: float) -> None:
+        for parcel in self._supply.inbox.take(timeout_s):
+            self._supply.credit.redeem(parcel.ticket)
+            self._waiting.append(parcel)
+        self._waiting.sort(key=lambda parcel: (parcel.slot or 0, parcel.version))
+
+    def _grant(self, published: Weights) -> None:
+        for _ in range(self._window - len(self._supply.credit.outstanding) - len(self._waiting)):
+            self._supply.credit.issue(published)
+
+    def _replace_expired(self, published: Weights) -> None:
+        self._supply.credit.expired()
+        self._grant(published)
+
+    def _drop_stale(self, version: int) -> list[Parcel]:
+        stale = [parcel for parcel in self._waiting if version - parcel.version > self._max_lag]
+        del self._waiting[: len(stale)]
+        return stale
+
+    def _ready(self, version: int) -> bool:
+        if len(self._waiting) < self._per_update:
+            return False
+        counters = self._supply.counters
+        tickets = self._supply.credit.outstanding.values()
+        oldest = min((ticket.weights.version for ticket in tickets), default=math.inf)
+        last_chance = version - oldest >= self._max_lag
+        return not last_chance or counters.stale <= _TOLERATED_STALE_SHARE * counters.received
+
+
+class LockstepDataset(OnPolicyDataset):
+    """Takes a fixed share from each collector, from a fixed policy version, in a fixed order."""
+
+    def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
+        super().__init__(config, spec, supply)
+        self._collectors = self.most_collectors = config.collectors
+        self._next_slot = supply.counters.version * self._per_update
+
+    def _grant(self, published: Weights) -> None:
+        while self._next_slot < published.version * self._per_update + self._window:
+            slot, self._next_slot = self._next_slot, self._next_slot + 1
+            self._supply.credit.issue(published, slot % self._collectors, slot)
+
+    def _replace_expired(self, published: Weights) -> None:
+        for ticket in self._supply.credit.expired():
+            self._supply.credit.issue(ticket.weights, ticket.task, ticket.slot)
+
+    def _drop_stale(self, version: int) -> list[Parcel]:
+        """Drops the second unroll of a slot, which a replaced ticket can bring."""
+        kept: dict[int | None, Parcel] = {}
+        stale = []
+        for parcel in self._waiting:
+            if parcel.slot in kept or (parcel.slot or 0) < version * self._per_update:
+                stale.append(parcel)
+            else:
+                kept[parcel.slot] = parcel
+        self._waiting = list(kept.values())
+        return stale
+
+    def _ready(self, version: int) -> bool:
+        first = version * self._per_update
+        slots = [parcel.slot for parcel in self._waiting[: self._per_update]]
+        return slots == list(range(first, first + self._per_update))

@@ -1,0 +1,156 @@
+"""Exports weights as ONNX and as a TF-Agents SavedModel, and checks both."""
+
+import functools
+import json
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+from tf_agents.policies import policy_saver
+from tf_agents.trajectories import time_step
+
+from distributed.algorithms.acting import through_tensorflow
+from distributed.algorithms.actor import Actor
+from distributed.algorithms.agreement import check_agreement
+from distributed.algorithms.builder import Builder
+from distributed.algorithms.conversion import convert, weight_input
+from distributed.algorithms.exported import (
+    ABOUT_FILE,
+    GREEDY_FILE,
+    METADATA_KEY,
+    SAMPLING_FILE,
+    SAVED_MODEL,
+    BatchPolicy,
+    ExportedPolicy,
+)
+from distributed.algorithms.quiet import quietly
+from distributed.algorithms.sessions import ACTION, NOISE
+from distributed.algorithms.tf_policy import ActorPolicy, as_policy_observation
+from distributed.envs.spec import Array, Observation
+from distributed.run.config import without_credentials
+from distributed.run.directory import FORMAT_VERSION
+from distributed.run.files import write_atomically, write_json
+from distributed.transport.weights import Vector
+
+
+class Exporter:
+    """Converts and traces once, and then exports any weights."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.actor = builder.make_actor()
+        self._template = convert(self.actor)
+        bindings = builder.config.bindings()
+        env = {"env": "Env.id", "env_kwargs": "Env.kwargs", "wrappers": "Env.wrappers"}
+        described = json.dumps({key: bindings[name] for key, name in env.items()})
+        self._about = {
+            "format_version": FORMAT_VERSION,
+            "algorithm": builder.config.run.algorithm,
+            **json.loads(without_credentials(described)),
+            "spaces": builder.spec.to_json(),
+            "noise": self.actor.head.noise,
+        }
+
+    def policy(self, weights: Vector, *, greedy: bool) -> BatchPolicy:
+        """Returns the policy that an export of these weights would be."""
+        if self._template is None:
+            self.actor.load_flat_weights(weights)
+            return _UnconvertedPolicy(self.actor, greedy)
+        return ExportedPolicy(self._model(weights, greedy, {}), Path(GREEDY_FILE))
+
+    def export(
+        self,
+        folder: Path,
+        weights: Vector,
+        facts: Mapping[str, Any],
+        observations: Observation,
+        live: Actor | None = None,
+    ) -> None:
+        """Fills `folder` only if each form acts on `observations` as `live` does.
+
+        `facts` go into the metadata. Without `live`, an actor with these weights stands in.
+        """
+        self.actor.load_flat_weights(weights)
+        models = {}
+        if self._template:
+            models[SAMPLING_FILE] = self._model(weights, False, facts)
+            models[GREEDY_FILE] = self._model(weights, True, facts)
+        with tempfile.TemporaryDirectory() as draft, quietly():
+            self._saver.save(draft)
+            forms: dict[str, Callable[[Observation], Array]] = {
+                "The SavedModel": functools.partial(_act, tf.saved_model.load(draft))
+            }
+            if models:
+                greedy = ExportedPolicy(models[GREEDY_FILE], folder / GREEDY_FILE)
+                forms[GREEDY_FILE] = greedy.act
+            check_agreement(self.actor if live is None else live, forms, observations)
+            for source in filter(Path.is_file, Path(draft).rglob("*")):
+                target = folder / SAVED_MODEL / source.relative_to(draft)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(target, source.read_bytes())
+        for name, model in models.items():
+            write_atomically(folder / name, model)
+        write_json(folder / ABOUT_FILE, {**self._about, **facts})
+
+    @functools.cached_property
+    def _saver(self) -> policy_saver.PolicySaver:
+        return policy_saver.PolicySaver(ActorPolicy(self.actor, greedy=True))
+
+    def _model(self, weights: Vector, greedy: bool, facts: Mapping[str, Any]) -> bytes:
+        assert self._template is not None
+        constants = {weight_input(i): part for i, part in enumerate(self.actor.split(weights))}
+        if greedy:
+            constants[NOISE] = np.zeros((1, self.actor.head.noise.size), np.float32)
+        model = onnx.ModelProto()
+        model.CopyFrom(self._template)
+        graph = model.graph
+        _keep_only(graph, ACTION)
+        for each in [each for each in graph.input if each.name in constants]:
+            graph.initializer.append(onnx.numpy_helper.from_array(constants[each.name], each.name))
+            graph.input.remove(each)
+        for each in (*graph.input, *graph.output):
+            each.type.tensor_type.shape.dim[0].dim_param = "batch"
+        onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps({**self._about, **facts})})
+        serialized: bytes = model.SerializeToString()
+        return serialized
+
+
+def _keep_only(graph: onnx.GraphProto, output: str) -> None:
+    """Removes the other outputs, and the nodes that only they need."""
+    for each in [each for each in graph.output if each.name != output]:
+        graph.output.remove(each)
+    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
+        return  # A subgraph can use any name without listing it.
+    needed = {output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            needed.update(node.input)
+    for each in [each for each in graph.initializer if each.name not in needed]:
+        graph.initializer.remove(each)
+
+
+def _act(saved_model: Any, batch: Observation) -> Array:
+    size = len(next(iter(batch.values())))
+    observation = as_policy_observation({name: tf.constant(x) for name, x in batch.items()})
+    actions: Array = saved_model.action(time_step.restart(observation, size)).action.numpy()
+    return actions
+
+
+class _UnconvertedPolicy:
+    def __init__(self, actor: Actor, greedy: bool) -> None:
+        self._act, self._noise = through_tensorflow(actor), actor.head.noise
+        self._scale = np.float32(not greedy)
+        self.seed(None)
+
+    def act(self, batch: Observation) -> Array:
+        noise = self._noise.draw(self._random, len(next(iter(batch.values()))))
+        actions: Array = self._act(batch, noise * self._scale).action
+        return actions
+
+    def seed(self, seed: int | None) -> None:
+        self._random = np.random.default_rng(seed)

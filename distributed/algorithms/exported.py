@@ -1,0 +1,100 @@
+"""Loads and runs an exported policy, with no TensorFlow."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from distributed.algorithms.noise import Noise
+from distributed.algorithms.sessions import ACTION, NOISE, open_session
+from distributed.envs.observations import leaves_of, mask_of
+from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
+from distributed.run.directory import RunDirectory, check_format
+from distributed.run.errors import SettingsError
+
+GREEDY_FILE = "policy.onnx"
+SAMPLING_FILE = "sampling.onnx"
+ABOUT_FILE = "policy.json"
+SAVED_MODEL = "saved_model"
+METADATA_KEY = "rollcast"
+
+Which = Literal["best", "final"]
+
+
+class BatchPolicy(Protocol):
+    def act(self, batch: Observation) -> Array: ...
+
+    def seed(self, seed: int | None) -> None: ...
+
+
+class ExportedPolicy:
+    """A callable from one observation, as the wrapped environment gives it, to one action.
+
+    Attributes:
+        spec: The spaces that it expects.
+        about: Its ONNX metadata: the environment, wrappers, spaces and training steps.
+    """
+
+    def __init__(self, model: bytes, source: Path, seed: int | None = None) -> None:
+        try:
+            self._session = open_session(model)
+            self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise SettingsError(
+                f"{source} is damaged, or is no Rollcast policy ({error}). "
+                "`rollcast train --resume` exports the final policy again."
+            ) from error
+        check_format(self.about, source)
+        self.spec = EnvSpec.from_json(self.about["spaces"])
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._noise = Noise(*self.about["noise"]) if NOISE in self._inputs else None
+        self.seed(seed)
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the action. A policy that trained with masks takes one; None allows all."""
+        leaves = leaves_of(self.spec.observation, observation)
+        if self.spec.masked:
+            choices = self.spec.action.choices
+            everything = np.ones(sum(choices), bool)
+            leaves[ACTION_MASK] = mask_of(
+                choices, everything if action_mask is None else action_mask
+            )
+        elif action_mask is not None:
+            raise SettingsError("This policy was trained without action masks, and takes none.")
+        action = self.act({name: leaf[None] for name, leaf in leaves.items()})[0]
+        return int(action) if self.spec.action.kind == "discrete" else action
+
+    def act(self, batch: Observation) -> Array:
+        """Returns actions for a batch of observations, given as leaves by name."""
+        if self._noise:
+            size = len(next(iter(batch.values())))
+            batch = batch | {NOISE: self._noise.draw(self._random, size)}
+        actions: Array = self._session.run([ACTION], {n: batch[n] for n in self._inputs})[0]
+        return actions
+
+    def seed(self, seed: int | None) -> None:
+        """Seeds the sampling."""
+        self._random = np.random.default_rng(seed)
+
+
+def load_exported(
+    directory: RunDirectory, which: Which | None, *, greedy: bool, seed: int | None = None
+) -> ExportedPolicy:
+    """Loads the policy named, or with None the best, else the final one."""
+    folders = {"best": directory.best_model, "final": directory.policy}
+    if which not in (None, *folders):
+        raise SettingsError(f"`which` must be 'best' or 'final', not {which!r}.")
+    for folder in [folders[which]] if which else folders.values():
+        path = folder / (GREEDY_FILE if greedy else SAMPLING_FILE)
+        if path.is_file():
+            return ExportedPolicy(path.read_bytes(), path, seed)
+        if (folder / ABOUT_FILE).exists():
+            raise SettingsError(
+                f"{path} is missing. If the network did not convert to ONNX, load "
+                f"{folder / SAVED_MODEL} with TF-Agents instead."
+            )
+    raise SettingsError(
+        f"{directory.root} holds no {which or 'exported'} policy. A run writes best_model/ at its "
+        "first evaluation and policy/ at its end; `rollcast train --resume` finishes a stopped one."
+    )

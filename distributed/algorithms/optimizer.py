@@ -1,0 +1,57 @@
+"""One gradient step across replicas, and the schedules that go with it."""
+
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from distributed.run.settings import Schedule
+
+
+def scheduled(start: float, schedule: Schedule, progress: tf.Tensor) -> tf.Tensor:
+    """Returns the value when `progress`, from 0 to 1, of the run is done."""
+    if schedule == "linear":
+        return start * (1 - progress)
+    if schedule == "cosine":
+        return start * 0.5 * (1 + tf.cos(math.pi * progress))
+    return tf.constant(start)
+
+
+class Adam(tf.Module):
+    """Adam over fixed variables.
+
+    Attributes:
+        learning_rate: A float, or a tensor of the graph being traced. It is not saved, so a
+            resumed run takes it from its settings.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[tf.Variable],
+        learning_rate: float,
+        max_norm: float | None = None,
+        epsilon: float = 1e-8,
+    ) -> None:
+        super().__init__(name="adam")
+        self.learning_rate = learning_rate
+        self._max_norm = max_norm
+        self._variables = lambda: variables
+        # The legacy optimiser has one fused kernel per variable; the new one has a dozen.
+        self.state = tf.keras.optimizers.legacy.Adam(lambda: self.learning_rate, epsilon=epsilon)
+        self.state._create_all_weights(variables)
+
+    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> tf.Tensor:
+        """Takes a step on the sum of the replicas' losses. Returns the norm before clipping."""
+        variables = self._variables()
+        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        context = tf.distribute.get_replica_context()
+        if context.num_replicas_in_sync > 1:
+            gradients = context.all_reduce(tf.distribute.ReduceOp.SUM, gradients)
+        norm = tf.linalg.global_norm(gradients)
+        if self._max_norm is not None:
+            factor = self._max_norm / tf.maximum(norm, self._max_norm)
+            gradients = [gradient * factor for gradient in gradients]
+        self.state.apply_gradients(
+            zip(gradients, variables, strict=True), experimental_aggregate_gradients=False
+        )
+        return norm

@@ -1,0 +1,234 @@
+"""Proximal policy optimisation, with the clip centred on the policy at the update's start."""
+
+import math
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+
+from distributed.algorithms.actor import Actor
+from distributed.algorithms.agent import Agent
+from distributed.algorithms.critics import ValueNetwork
+from distributed.algorithms.layers import make_encoder
+from distributed.algorithms.moments import RunningMoments
+from distributed.algorithms.optimizer import Adam, scheduled
+from distributed.algorithms.ppo.advantages import estimate_advantages
+from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
+from distributed.algorithms.preparation import Tensors
+from distributed.algorithms.rollout import Rollout
+from distributed.run.config import Config
+from distributed.run.ppo_settings import PPO
+
+# Bounds the variance that one step from a much older policy can add.
+_LARGEST_IMPORTANCE = 5.0
+_KL_MARGIN = 1.5
+
+
+class Minibatch(NamedTuple):
+    """Steps to train on. `log_prob` and `value` are from the start of the update.
+
+    `importance` is the choice's probability then, over that under the policy that acted.
+    """
+
+    observation: Any
+    choice: Any
+    log_prob: Any
+    importance: Any
+    value: Any
+    advantage: Any
+    target: Any
+
+
+class Diagnostics(NamedTuple):
+    policy_loss: Any
+    value_loss: Any
+    entropy: Any
+    approx_kl: Any
+    clip_fraction: Any
+    gradient_norm: Any = 0.0
+
+
+class PPOAgent(Agent):
+    def __init__(self, actor: Actor, config: Config) -> None:
+        super().__init__(actor)
+        settings: PPO = config.algorithm
+        self._settings, self._seed = settings, config.run.seed
+        self._clip_range: Any = settings.clip_range
+        self.replicas.check_divides("PPO.batch_size", settings.batch_size)
+
+        shared = config.policy.share_features_extractor
+        self.value_encoder = (
+            actor.encoder if shared else make_encoder(config.policy, actor.env_spec)
+        )
+        features = self.value_encoder(actor.preparation(actor.blank_observation()))
+        self.critic = ValueNetwork(config.policy, "vf", features.shape[1])
+        self.returns = RunningMoments((), "returns")
+        self.trained = actor.trainable_variables + self.critic.trainable_variables
+        self.trained += [] if shared else self.value_encoder.trainable_variables
+        self.optimizer = Adam(self.trained, settings.learning_rate, settings.max_grad_norm, 1e-5)
+        self.networks.update(critic=self.critic, encoder=self.value_encoder, returns=self.returns)
+        self.training_state.update(optimizer=self.optimizer)
+
+    def _update(self, experience: Rollout, progress: tf.Tensor) -> dict[str, tf.Tensor]:
+        settings, rollout = self._settings, experience
+        rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
+        self.optimizer.learning_rate = rate
+        self._clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, progress)
+
+        if settings.normalize_rewards:
+            self.returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
+            rollout = rollout._replace(reward=self.returns.scaled(rollout.reward))
+        steps = self._assessed(rollout)
+        valid = _merged(tf.cast(rollout.valid, tf.float32))
+        diagnostics, minibatches = self._run_epochs(rollout.observation, steps, valid)
+        seen = tf.boolean_mask(rollout.before, rollout.valid)
+        self.actor.preparation.update(rollout.observation, seen)
+
+        weights = _shares(valid)
+        unexplained = _variance(steps.advantage, weights)
+        spread = _variance(steps.target, weights)
+        return {
+            "loss/policy": diagnostics.policy_loss,
+            "loss/value": diagnostics.value_loss,
+            "loss/entropy": -diagnostics.entropy,
+            "ppo/approx_kl": diagnostics.approx_kl,
+            "ppo/clip_fraction": diagnostics.clip_fraction,
+            "ppo/explained_variance": tf.math.divide_no_nan(spread - unexplained, spread),
+            "ppo/gradient_norm": diagnostics.gradient_norm,
+            "ppo/minibatches": minibatches,
+            "ppo/learning_rate": rate,
+            "ppo/clip_range": self._clip_range,
+        }
+
+    def evaluate(self, observation: Tensors) -> tuple[Any, tf.Tensor]:
+        """Returns the policy's distribution and the value."""
+        prepared = self.actor.preparation(observation)
+        features = self.actor.encoder(prepared)
+        shared = self.value_encoder is self.actor.encoder
+        value, _ = self.critic(features if shared else self.value_encoder(prepared))
+        return self.actor.distribution(features, observation), value
+
+    def _assessed(self, rollout: Rollout) -> Minibatch:
+        """Returns every step, with its row in place of its observation."""
+        rows, choice = _merged(rollout.before), _merged(rollout.choice)
+        log_probs, values = self._assess_table(rollout.observation, rows, choice)
+        value, next_value = tf.gather(values, rollout.before), tf.gather(values, rollout.after)
+        gamma, gae_lambda = self._settings.gamma, self._settings.gae_lambda
+        advantage = _merged(estimate_advantages(rollout, value, next_value, gamma, gae_lambda))
+        log_prob, value = tf.gather(log_probs, rows), _merged(value)
+        log_importance = log_prob - _merged(rollout.log_prob)
+        importance = tf.exp(tf.minimum(log_importance, math.log(_LARGEST_IMPORTANCE)))
+        return Minibatch(rows, choice, log_prob, importance, value, advantage, value + advantage)
+
+    def _assess_table(self, table: Tensors, rows: tf.Tensor, choice: tf.Tensor) -> list[tf.Tensor]:
+        """Returns each row's log-probability and value, a minibatch at a time to bound memory."""
+        size = self._settings.batch_size
+        length = tf.shape(next(iter(table.values())))[0]
+        choices = tf.scatter_nd(rows[:, None], choice, [length, choice.shape[1]])
+
+        def assess(observation: Tensors, choice: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            distribution, value = self.evaluate(observation)
+            return distribution.log_prob(choice), value
+
+        def assess_from(start: tf.Tensor) -> Any:
+            chunk = tf.minimum(start + tf.range(size), length - 1)
+            return self.replicas.stacked(assess, *_gathered((table, choices), chunk))
+
+        chunks = tf.map_fn(
+            assess_from,
+            tf.range(0, length, size),
+            parallel_iterations=1,
+            fn_output_signature=(tf.float32, tf.float32),
+        )
+        return [tf.reshape(each, [-1]) for each in chunks]
+
+    def _run_epochs(
+        self, table: Tensors, steps: Minibatch, valid: tf.Tensor
+    ) -> tuple[Diagnostics, tf.Tensor]:
+        """Returns the mean diagnostics, and how many minibatches ran before the KL limit."""
+        settings = self._settings
+        order = tf.reshape(self._shuffles(valid.shape[0]), [-1, settings.batch_size])
+        kl_limit = _KL_MARGIN * (settings.target_kl or math.inf)
+
+        def goes_on(done: tf.Tensor, _: tf.Tensor, kl: tf.Tensor) -> tf.Tensor:
+            return (done < order.shape[0]) & ~(kl > kl_limit)
+
+        def step(done: tf.Tensor, totals: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            minibatch, weights = _gathered((steps, valid), order[done])
+            minibatch = minibatch._replace(observation=_gathered(table, minibatch.observation))
+            weights = _shares(weights)
+            if settings.normalize_advantage and settings.batch_size > 1:
+                minibatch = minibatch._replace(advantage=_standard(minibatch.advantage, weights))
+            result = self.replicas.summed(lambda *a: self.train(*a).extra, minibatch, weights)
+            return done + 1, totals + tf.stack(result), result.approx_kl
+
+        start = (0, tf.zeros(len(Diagnostics._fields)), 0.0)
+        done, totals, _ = tf.while_loop(goes_on, step, start, parallel_iterations=1)
+        done = tf.cast(done, tf.float32)
+        return Diagnostics(*tf.unstack(totals / done)), done
+
+    def _shuffles(self, count: int) -> tf.Tensor:
+        epochs = self._settings.n_epochs or 1
+
+        def shuffle(epoch: tf.Tensor) -> tf.Tensor:
+            seed = tf.stack([self._seed, self.train_step_counter * epochs + epoch])
+            return tf.random.experimental.stateless_shuffle(tf.range(count), seed)
+
+        return tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)
+
+    def _train(self, experience: Minibatch, weights: tf.Tensor) -> LossInfo:
+        with tf.GradientTape() as tape:
+            loss, diagnostics = self._loss(experience, weights, training=True)
+        norm = self.optimizer.minimize(tape, loss)
+        return LossInfo(loss, diagnostics._replace(gradient_norm=norm / self.replicas.count))
+
+    def _loss(self, experience: Minibatch, weights: tf.Tensor, training: bool) -> LossInfo:
+        """`weights` sum to one over all replicas."""
+        settings, clip, steps = self._settings, self._clip_range, experience
+        distribution, value = self.evaluate(steps.observation)
+
+        log_ratio = distribution.log_prob(steps.choice) - steps.log_prob
+        ratio = tf.exp(log_ratio)
+        clipped = tf.clip_by_value(ratio, 1 - clip, 1 + clip)
+        gain = tf.minimum(ratio * steps.advantage, clipped * steps.advantage)
+        policy_loss = -_mean(gain, weights * steps.importance)
+
+        error = tf.math.squared_difference(value, steps.target)
+        if limit := settings.clip_range_vf:
+            held = steps.value + tf.clip_by_value(value - steps.value, -limit, limit)
+            error = tf.maximum(error, tf.math.squared_difference(held, steps.target))
+        value_loss = _mean(error, weights)
+
+        entropy = _mean(distribution.entropy(), weights)
+        loss = policy_loss + settings.vf_coef * value_loss
+        if settings.ent_coef:
+            loss -= settings.ent_coef * entropy
+        approx_kl = _mean(ratio - 1 - log_ratio, weights)
+        clip_fraction = _mean(tf.cast(tf.not_equal(ratio, clipped), tf.float32), weights)
+        return LossInfo(
+            loss, Diagnostics(policy_loss, value_loss, entropy, approx_kl, clip_fraction)
+        )
+
+
+def _merged(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, [-1, *values.shape[2:]])
+
+
+def _gathered(structure: Any, rows: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda values: tf.gather(values, rows), structure)
+
+
+def _shares(valid: tf.Tensor) -> tf.Tensor:
+    return tf.math.divide_no_nan(valid, tf.reduce_sum(valid))
+
+
+def _mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(values * weights)
+
+
+def _variance(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    return _mean(tf.math.squared_difference(values, _mean(values, weights)), weights)
+
+
+def _standard(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    return (values - _mean(values, weights)) / (tf.sqrt(_variance(values, weights)) + 1e-8)

@@ -1,0 +1,26 @@
+"""PPO's builder."""
+
+import dataclasses
+
+from distributed.algorithms.actor import Actor
+from distributed.algorithms.builder import Builder, Packer
+from distributed.algorithms.ppo.agent import PPOAgent
+from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN, RunningReturns
+from distributed.algorithms.unroll import Shipment, Unroll
+from distributed.run.ppo_settings import PPO
+
+
+class PPOBuilder(Builder):
+    settings_class = PPO
+
+    def make_agent(self, actor: Actor) -> PPOAgent:
+        return PPOAgent(actor, self.config)
+
+    def make_packer(self) -> Packer:
+        returns = RunningReturns(self.config.algorithm.gamma)
+
+        def pack(unroll: Unroll) -> Shipment:
+            extras = {DISCOUNTED_RETURN: returns.of(unroll)}
+            return Shipment(dataclasses.replace(unroll, extras=extras).to_arrays(self.spec))
+
+        return pack

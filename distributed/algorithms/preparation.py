@@ -1,0 +1,73 @@
+"""Turns observations, as the environment gives them, into float32 that a network can take."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from distributed.algorithms.moments import RunningMoments
+from distributed.envs.spec import EnvSpec, Field
+
+Tensors = Mapping[str, tf.Tensor]
+
+
+class Preparation(tf.keras.layers.Layer):
+    """Prepares each leaf of a batch of observations.
+
+    Images become [height, width, channels] from 0 to 1, other Boxes are standardised if asked,
+    Discrete and MultiDiscrete become one-hot, and MultiBinary becomes zeros and ones.
+    """
+
+    def __init__(self, spec: EnvSpec, normalize: bool) -> None:
+        super().__init__(name="preparation", autocast=False)
+        self._spec = spec
+        boxes = [f for f in spec.observation if f.kind == "box" and not f.image_layout]
+        self._normalised = {f.name: i for i, f in enumerate(boxes)} if normalize else {}
+        self.moments = [
+            RunningMoments(boxes[i].shape, f"moments_{i}") for i in self._normalised.values()
+        ]
+
+    def call(self, observation: Tensors) -> dict[str, tf.Tensor]:
+        return {f.name: self._prepared(f, observation[f.name]) for f in self._spec.observation}
+
+    def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
+        """Adds a batch, or only these rows of it, to the statistics."""
+        for name, index in self._normalised.items():
+            values = observation[name]
+            self.moments[index].update(values if rows is None else tf.gather(values, rows))
+
+    def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
+        if field.image_layout:
+            return _image(field, values)
+        if field.kind in ("discrete", "multi_discrete"):
+            return _one_hot(field, values)
+        values = tf.cast(values, tf.float32)
+        if field.name in self._normalised:
+            return self.moments[self._normalised[field.name]].standardised(values)
+        return values
+
+
+def _image(field: Field, values: tf.Tensor) -> tf.Tensor:
+    if field.image_layout == "hw":
+        values = values[..., None]
+    elif field.image_layout == "chw":
+        values = tf.transpose(values, [0, 2, 3, 1])
+    elif field.image_layout == "shwc":
+        stack, height, width, channels = field.shape
+        values = tf.transpose(values, [0, 2, 3, 1, 4])
+        values = tf.reshape(values, [-1, height, width, stack * channels])
+    values = tf.cast(values, tf.float32)
+    low, high = min(field.low), max(field.high)
+    if not 0 < high - low < 2**32:
+        return values
+    return (values - low if low else values) * (1 / (high - low))
+
+
+def _one_hot(field: Field, values: tf.Tensor) -> tf.Tensor:
+    """Compares each element with every value that it can take."""
+    low, _ = field.bounds
+    element = np.repeat(np.arange(field.size), field.choices)
+    value = np.concatenate([np.arange(count) for count in field.choices]) + low[element]
+    flat = tf.reshape(tf.cast(values, tf.int64), [-1, field.size])
+    spread = flat if field.size == 1 else tf.gather(flat, element, axis=1)
+    return tf.cast(tf.equal(spread, value.astype(np.int64)), tf.float32)

@@ -1,0 +1,132 @@
+"""Soft actor-critic, with many gradient steps in one graph call."""
+
+import math
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+
+from distributed.algorithms.agent import Agent
+from distributed.algorithms.optimizer import Adam
+from distributed.algorithms.sac.dataset import Transitions
+from distributed.algorithms.sac.networks import SACActor, TwinCritics
+from distributed.run.config import Config
+from distributed.run.sac_settings import SAC
+
+
+class Minibatch(NamedTuple):
+    """Transitions, and the noise for sampling a choice before and after each."""
+
+    transitions: Transitions
+    noise: Any
+    next_noise: Any
+
+
+class Diagnostics(NamedTuple):
+    critic_loss: Any
+    actor_loss: Any
+    temperature_loss: Any
+    entropy: Any
+
+
+class SACAgent(Agent):
+    def __init__(self, actor: SACActor, config: Config) -> None:
+        super().__init__(actor)
+        settings: SAC = config.algorithm
+        self._settings, self._seed = settings, config.run.seed
+        self.updates_per_call = settings.gradient_steps
+        self.replicas.check_divides("SAC.batch_size", settings.batch_size)
+
+        self.critics, self.targets = (TwinCritics(actor, config.policy) for _ in range(2))
+        for target, source in zip(self.targets.variables, self.critics.variables, strict=True):
+            target.assign(source)
+        self.log_temperature = tf.Variable(math.log(settings.temperature), name="log_temperature")
+        rate = settings.learning_rate
+        self.optimizers = {
+            "actor": Adam(actor.trainable_variables, rate),
+            "critic": Adam(self.critics.trainable_variables, settings.critic_learning_rate or rate),
+            "temperature": Adam([self.log_temperature], settings.temperature_learning_rate or rate),
+        }
+        self.networks.update(
+            critics=self.critics, targets=self.targets, log_temperature=self.log_temperature
+        )
+        self.training_state.update(optimizers=self.optimizers)
+
+    def _update(self, experience: Transitions, progress: tf.Tensor) -> dict[str, tf.Tensor]:
+        steps = self._settings.gradient_steps
+        seed = tf.stack([self._seed, self.train_step_counter])
+        noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
+        minibatches = Minibatch(experience, noise[0], noise[1])
+
+        def step(done: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            minibatch = tf.nest.map_structure(lambda x: tf.gather(x, done), minibatches)
+            result = self.replicas.summed(lambda share: self.train(share).extra, minibatch)
+            self._follow_critics()
+            return done + 1, totals + tf.stack(result)
+
+        start = (0, tf.zeros(len(Diagnostics._fields)))
+        _, totals = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
+        self.actor.preparation.update({n: x[0] for n, x in experience.observation.items()})
+        self.actor.warming_up.assign([0.0])
+        mean = Diagnostics(*tf.unstack(totals / steps))
+        return {
+            "loss/critic": mean.critic_loss,
+            "loss/actor": mean.actor_loss,
+            "loss/temperature": mean.temperature_loss,
+            "sac/entropy": mean.entropy,
+            "sac/temperature": self._temperature(),
+        }
+
+    def _train(self, experience: Minibatch, weights: tf.Tensor | None = None) -> LossInfo:
+        with tf.GradientTape() as tape:
+            critic_loss = self.critic_loss(experience)
+        self.optimizers["critic"].minimize(tape, critic_loss)
+
+        with tf.GradientTape() as tape:
+            actor_loss, log_prob = self.actor_loss(experience)
+        self.optimizers["actor"].minimize(tape, actor_loss)
+
+        with tf.GradientTape() as tape:
+            temperature_loss = self.temperature_loss(log_prob)
+        if self._settings.learn_temperature:
+            self.optimizers["temperature"].minimize(tape, temperature_loss)
+
+        diagnostics = Diagnostics(critic_loss, actor_loss, temperature_loss, -self._mean(log_prob))
+        return LossInfo(critic_loss + actor_loss + temperature_loss, diagnostics)
+
+    def critic_loss(self, minibatch: Minibatch) -> tf.Tensor:
+        steps = minibatch.transitions
+        soft_value, _ = self._soft_value(self.targets, steps.next_observation, minibatch.next_noise)
+        target = tf.stop_gradient(steps.reward + steps.discount * soft_value)
+        first, second = self.critics(self.actor.preparation(steps.observation), steps.choice)
+        errors = tf.square(first - target) + tf.square(second - target)
+        return 0.5 * self._mean(errors)
+
+    def actor_loss(self, minibatch: Minibatch) -> tuple[tf.Tensor, tf.Tensor]:
+        """Also returns the log-probabilities of the choices that it sampled."""
+        observation = minibatch.transitions.observation
+        soft_value, log_prob = self._soft_value(self.critics, observation, minibatch.noise)
+        return -self._mean(soft_value), log_prob
+
+    def temperature_loss(self, log_prob: tf.Tensor) -> tf.Tensor:
+        return self.log_temperature * self._mean(-log_prob - self._settings.target_entropy)
+
+    def _soft_value(self, critics: TwinCritics, observation: Any, noise: tf.Tensor) -> Any:
+        prepared = self.actor.preparation(observation)
+        distribution = self.actor.distribution(self.actor.encoder(prepared), observation)
+        choice, log_prob = distribution.sample(noise)
+        return tf.minimum(*critics(prepared, choice)) - self._temperature() * log_prob, log_prob
+
+    def _temperature(self) -> tf.Tensor:
+        if self._settings.learn_temperature:
+            return tf.exp(self.log_temperature)
+        return tf.constant(self._settings.temperature)
+
+    def _follow_critics(self) -> None:
+        pairs = zip(self.targets.trainable_variables, self.critics.trainable_variables, strict=True)
+        for target, source in pairs:
+            target.assign_add(self._settings.tau * (source - target))
+
+    def _mean(self, values: tf.Tensor) -> tf.Tensor:
+        """This replica's part of the mean over the whole minibatch."""
+        return tf.reduce_sum(values) * (1 / self._settings.batch_size)

@@ -1,0 +1,51 @@
+"""An `Actor` as a TF-Agents policy."""
+
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.policies import tf_policy
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import policy_step, time_step
+
+from distributed.algorithms.actor import Actor, observation_specs
+from distributed.envs.spec import PLAIN_OBSERVATION
+
+
+class ActorPolicy(tf_policy.TFPolicy):
+    """Its observation is one tensor for a plain space, and otherwise a dict of leaves by path."""
+
+    def __init__(self, actor: Actor, *, greedy: bool) -> None:
+        action = actor.env_spec.action
+        bounds = (bound.astype(action.dtype).reshape(action.shape) for bound in action.bounds)
+        action_spec = tensor_spec.BoundedTensorSpec(action.shape, action.dtype, *bounds, "action")
+        observation_spec = as_policy_observation(observation_specs(actor.env_spec))
+        super().__init__(time_step.time_step_spec(observation_spec), action_spec, clip=False)
+        # A closure hides the Keras layers, each of which a SavedModel would otherwise trace.
+        self._actor = lambda: actor
+        self._greedy = greedy
+        self._weights = actor.acting_variables
+
+    def _action(self, time_step: Any, policy_state: Any, seed: int | None = None) -> Any:
+        actor, observation = self._actor(), time_step.observation
+        if not isinstance(observation, dict):
+            observation = {PLAIN_OBSERVATION: observation}
+        kind, size = actor.head.noise
+        shape = [tf.shape(time_step.step_type)[0], size]
+        if self._greedy:
+            noise = tf.zeros(shape)
+        elif kind == "normal":
+            noise = tf.random.normal(shape, seed=seed)
+        else:
+            noise = -tf.math.log(-tf.math.log(tf.random.uniform(shape, 1e-20, seed=seed)))
+        return policy_step.PolicyStep(actor.act(observation, noise).action, policy_state)
+
+    def _distribution(self, time_step: Any, policy_state: Any) -> Any:
+        if not self._greedy:
+            raise NotImplementedError("Only the greedy policy gives a distribution.")
+        step = self._action(time_step, policy_state)
+        return step._replace(action=tfp.distributions.Deterministic(step.action))
+
+
+def as_policy_observation(leaves: dict[str, Any]) -> Any:
+    return leaves[PLAIN_OBSERVATION] if list(leaves) == [PLAIN_OBSERVATION] else leaves

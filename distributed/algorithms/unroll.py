@@ -1,0 +1,81 @@
+"""A stretch of experience from one collector, and its form on the wire."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from distributed.algorithms.frames import join_planes, split_planes
+from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.transport.items import Arrays
+
+PER_STEP = ("choice", "log_prob", "reward", "terminated", "truncated", "valid")
+_EXTRA = "extra/"
+
+
+@dataclasses.dataclass(frozen=True)
+class Unroll:
+    """T steps of B environments. Per-step arrays start with the axes [T, B].
+
+    Attributes:
+        observation: A table of observations. Row t * B + b is what environment b showed at
+            step t, for t up to and including T. Then come the true last observations of
+            truncated episodes, in the order of `np.nonzero(truncated)`.
+        choice: The policy's own form of the action: indices from 0, or unscaled numbers.
+        log_prob: Of the choice, under the policy that acted.
+        reward: Raw.
+        terminated: The episode truly ended.
+        truncated: The episode was cut short, and did not also end.
+        valid: The step is a transition. Others are to be left out of everything.
+        extras: Further per-step arrays, such as a recurrent policy's state.
+    """
+
+    observation: Observation
+    choice: Array
+    log_prob: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    valid: Array
+    extras: Arrays = dataclasses.field(default_factory=dict)
+
+    def rows(self) -> tuple[Array, Array]:
+        """Returns, per step, the rows of its observation and of the one that followed it."""
+        length, width = self.reward.shape
+        before = np.arange(length * width, dtype=np.int32).reshape(length, width)
+        after = before + width
+        after[self.truncated] = (length + 1) * width + np.arange(self.truncated.sum())
+        return before, after
+
+    def to_arrays(self, spec: EnvSpec) -> Arrays:
+        arrays = {name: getattr(self, name) for name in PER_STEP}
+        arrays |= {_EXTRA + name: array for name, array in self.extras.items()}
+        for field in spec.inputs:
+            values = self.observation[field.name]
+            if layout := field.image_layout:
+                arrays[f"planes/{field.name}"], values = split_planes(values, layout)
+            arrays[f"observation/{field.name}"] = values
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, spec: EnvSpec) -> "Unroll":
+        observation = {}
+        for field in spec.inputs:
+            values = arrays[f"observation/{field.name}"]
+            if layout := field.image_layout:
+                values = join_planes(arrays[f"planes/{field.name}"], values, layout)
+            observation[field.name] = values
+        extras = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
+        return cls(observation, **{name: arrays[name] for name in PER_STEP}, extras=extras)
+
+
+class Shipment(NamedTuple):
+    """What a collector sends for one unroll.
+
+    Attributes:
+        arrays: Travel to the learner with the unroll's report.
+        items: Go to the algorithm's own tables first, as pairs of table and content.
+    """
+
+    arrays: Arrays
+    items: tuple[tuple[str, bytes], ...] = ()

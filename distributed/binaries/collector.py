@@ -1,0 +1,36 @@
+"""Steps environments with the newest policy, and sends the experience to the replay server."""
+
+from absl import flags
+
+from distributed.binaries import shared_flags
+from distributed.binaries.shell import run_binary
+from distributed.roles.runtime import prepare_tensorflow
+from distributed.run.errors import SettingsError
+from distributed.run.loading import load_config
+from distributed.run.user_gin import apply_user_gin
+
+_CONFIG = shared_flags.ConfigFlags()
+_SERVERS = shared_flags.ServersFlags()
+_DEADLINES = shared_flags.DeadlineFlags()
+_TASK = flags.DEFINE_integer(
+    "task", None, "This collector's index, which fixes its seeds. Without one it picks its own.", 0
+)
+
+
+def main() -> None:
+    config, servers = load_config(_CONFIG.sources()), _SERVERS.servers()
+    config.require_env()
+    if config.run.deterministic and _TASK.value not in range(config.collectors):
+        raise SettingsError(
+            f"A deterministic run needs one collector for each --task below "
+            f"Collection.collectors = {config.collectors}."
+        )
+    apply_user_gin(config.user_gin)
+    prepare_tensorflow()
+    from distributed.roles.collector import run_collector
+
+    run_collector(config, servers, _DEADLINES.patience(), _TASK.value)
+
+
+if __name__ == "__main__":
+    run_binary(main)

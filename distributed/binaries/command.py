@@ -1,0 +1,37 @@
+"""The `rollcast` command, which runs the binary that its first argument names."""
+
+import runpy
+import sys
+
+from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.platform_check import check_platform
+
+COMMANDS = {
+    "train": "Start and watch every role of one run.",
+    "play": "Run a trained policy.",
+    "settings": "List every gin binding.",
+    "smoke_test": "Check the installation with a short real run.",
+    "learner": "Train the policy.",
+    "collector": "Step environments.",
+    "evaluator": "Score snapshots and keep the best.",
+    "replay_server": "Serve experience.",
+    "variable_server": "Serve weights and the run's state.",
+}
+
+
+def main() -> None:
+    name = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if name in ("--help", "-h", "help"):
+        print("Usage: rollcast COMMAND [--flag=value ...]; COMMAND --help lists its flags.\n")
+        print("\n".join(f"  {command:17}{job}" for command, job in COMMANDS.items()))
+        return
+    try:
+        check_platform()
+        if name not in COMMANDS:
+            hint = did_you_mean(name, COMMANDS) or " `rollcast --help` lists them."
+            raise SettingsError(f"There is no command {name}.{hint}")
+    except SettingsError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    del sys.argv[1]
+    runpy.run_module(f"distributed.binaries.{name}", run_name="__main__", alter_sys=True)

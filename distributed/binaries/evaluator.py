@@ -1,0 +1,26 @@
+"""Scores snapshots of the policy, and keeps the best in the run directory."""
+
+from distributed.binaries import shared_flags
+from distributed.binaries.role_setup import spec_of_env
+from distributed.binaries.shell import run_binary
+from distributed.roles.runtime import prepare_tensorflow
+from distributed.run.loading import load_config
+
+_CONFIG = shared_flags.ConfigFlags()
+_ROOT = shared_flags.RootFlag(for_tests=True)
+_VARIABLES = shared_flags.variable_address_flag()
+_DEADLINES = shared_flags.DeadlineFlags()
+
+
+def main() -> None:
+    config = load_config(_CONFIG.sources())
+    directory, address = _ROOT.directory(), _VARIABLES.address()
+    spec = spec_of_env(config)
+    prepare_tensorflow()
+    from distributed.roles.evaluator import run_evaluator
+
+    run_evaluator(config, spec, directory, address, _DEADLINES.patience())
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,36 @@
+"""Trains the policy, and writes the run directory."""
+
+import signal
+
+from absl import logging
+
+from distributed.binaries import shared_flags
+from distributed.binaries.role_setup import spec_of_env
+from distributed.binaries.shell import run_binary
+from distributed.roles.admission import Start, admit, load_run_config
+from distributed.roles.runtime import prepare_tensorflow
+
+_CONFIG = shared_flags.ConfigFlags()
+_ROOT = shared_flags.RootFlag(for_tests=True)
+_SERVERS = shared_flags.ServersFlags()
+_LEARNER = shared_flags.LearnerFlags()
+_DEADLINES = shared_flags.DeadlineFlags()
+
+
+def main() -> None:
+    directory, start, devices = _ROOT.directory(), Start(**_LEARNER.start()), _LEARNER.devices()
+    config = load_run_config(directory, _CONFIG.sources(), start)
+    servers, patience = _SERVERS.servers(), _DEADLINES.patience()
+    admitted = admit(config, spec_of_env(config), directory, start)
+    for note in admitted.config.start_up_notes():
+        logging.info("%s", note)
+    prepare_tensorflow(convolutions=admitted.spec.has_images)
+    from distributed.roles.learner_start import Devices, run_learner
+
+    run_learner(admitted, directory, start, servers, patience, Devices(**devices))
+    while patience.idle_when_done:
+        signal.pause()
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,62 @@
+"""Runs a trained policy in its environment. --seed seeds the first episode."""
+
+import math
+from pathlib import Path
+
+from absl import flags
+
+from distributed.algorithms.exported import load_exported
+from distributed.binaries import shared_flags
+from distributed.binaries.shell import run_binary
+from distributed.reporting.monitor import Episode
+from distributed.roles.player import Showing, load_play_config, play
+from distributed.run.errors import SettingsError
+from distributed.run.files import write_json
+from distributed.run.user_gin import apply_user_gin
+
+_CONFIG = shared_flags.ConfigFlags()
+_ROOT = shared_flags.RootFlag()
+_WHICH = flags.DEFINE_enum(
+    "which", None, ["best", "final"], "The policy; by default the best, else the final one."
+)
+_SAMPLE = flags.DEFINE_bool("sample", None, "Sample actions; by default as Evaluation.greedy says.")
+_EPISODES = flags.DEFINE_integer(
+    "episodes", None, "Stop after so many; without --seconds, Evaluation.episodes.", 1
+)
+_SECONDS = flags.DEFINE_float("seconds", None, "Stop after so long.", 0)
+_RENDER = flags.DEFINE_bool("render", False, "Show the game in a window.")
+_VIDEO = flags.DEFINE_string("video", None, "Record the game in this mp4 file.")
+_OUTPUT = flags.DEFINE_string("output", None, "The report; by default play.json in --root_dir.")
+
+
+def main() -> None:
+    directory = _ROOT.directory()
+    greedy = None if _SAMPLE.value is None else not _SAMPLE.value
+    config = load_play_config(directory, _CONFIG.sources(), greedy)
+    policy = load_exported(directory, _WHICH.value, greedy=config.evaluation.greedy)
+    output = Path(_OUTPUT.value).expanduser() if _OUTPUT.value else directory.root / "play.json"
+    if output.is_dir():
+        output /= "play.json"
+    if output.exists() and not output.is_file():
+        raise SettingsError(f"--output must be a file or a folder, and {output} is neither.")
+    timed = _SECONDS.value is not None
+    showing = Showing(
+        episodes=_EPISODES.value or (math.inf if timed else config.evaluation.episodes),
+        seconds=math.inf if _SECONDS.value is None else _SECONDS.value,
+        render=_RENDER.value,
+        video=Path(_VIDEO.value).expanduser() if _VIDEO.value else None,
+    )
+    apply_user_gin(config.user_gin)
+    report = play(config, policy, showing, _print_episode)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_json(output, report)
+    spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
+    print(f"Return over {report['episodes']} episode(s): {spread}. The report is {output}.")
+
+
+def _print_episode(number: int, episode: Episode) -> None:
+    print(f"Episode {number}: return {episode.reward:g} in {episode.length} steps.", flush=True)
+
+
+if __name__ == "__main__":
+    run_binary(main)

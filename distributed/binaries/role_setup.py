@@ -1,0 +1,20 @@
+"""What the binaries of the roles do before they import TensorFlow."""
+
+import os
+from pathlib import Path
+
+from distributed.envs.spec import EnvSpec
+from distributed.launchers.environment import CHECKED_SPEC_VARIABLE
+from distributed.roles.admission import checked_spec
+from distributed.run.config import Config
+from distributed.run.files import read_json
+from distributed.run.user_gin import apply_user_gin
+
+
+def spec_of_env(config: Config) -> EnvSpec:
+    """Applies the user's bindings, and checks the environment unless `train` has."""
+    config.require_env()
+    apply_user_gin(config.user_gin)
+    if path := os.environ.pop(CHECKED_SPEC_VARIABLE, None):
+        return EnvSpec.from_json(read_json(Path(path)))
+    return checked_spec(config)

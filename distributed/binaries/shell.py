@@ -1,0 +1,54 @@
+"""What every binary does around its own work: flags, logging, signals and the exit status."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Callable
+
+from absl import app, flags
+
+from distributed.run.errors import Interrupted, RollcastError, RunOver, SettingsError
+from distributed.run.exits import leave_with
+from distributed.run.link import launcher
+from distributed.run.platform_check import check_platform
+from distributed.run.signals import Signalled, raise_on_signals
+
+
+def run_binary(main: Callable[[], None]) -> None:
+    """Runs `main` as an absl app, and never returns."""
+    app.run(lambda _: leave_with(_fault_of(main)), flags_parser=_parse_flags)
+
+
+def _parse_flags(argv: list[str]) -> list[str]:
+    try:
+        program, *unused = flags.FLAGS(argv)
+    except flags.Error as error:
+        leave_with(SettingsError(f"{error}\n--help lists the flags."))
+    if unused:
+        leave_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
+    return [program]
+
+
+def _fault_of(main: Callable[[], None]) -> RollcastError | None:
+    raise_on_signals()
+    logging.getLogger("distributed").addHandler(_WarningsToLauncher(logging.WARNING))
+    try:
+        check_platform()
+        main()
+    except RunOver:
+        logging.info("The run is over.")
+    except Signalled as signalled:
+        return Interrupted(signalled.signal_number)
+    except RollcastError as error:
+        return error
+    except OSError as error:
+        return RollcastError(f"{error}. Free some space, or correct the path or its permissions.")
+    except Exception as error:
+        traceback.print_exc(file=sys.stderr)
+        return RollcastError(f"{type(error).__name__}: {error}")
+    return None
+
+
+class _WarningsToLauncher(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        launcher().tell("note", text=record.getMessage())

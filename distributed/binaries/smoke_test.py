@@ -1,0 +1,23 @@
+"""Trains CartPole briefly with every role on this host, and checks what that produced."""
+
+import contextlib
+import tempfile
+
+from distributed.binaries import shared_flags
+from distributed.binaries.shell import run_binary
+from distributed.launchers.smoke import smoke_test
+from distributed.run.directory import RunDirectory
+
+_ROOT = shared_flags.RootFlag("Keep the run here; by default it is removed.", for_tests=True)
+
+
+def main() -> None:
+    with contextlib.ExitStack() as stack:
+        root = _ROOT.value or stack.enter_context(tempfile.TemporaryDirectory())
+        for passed in smoke_test(RunDirectory(root)):
+            print(f"ok: {passed}")
+    print("The smoke test passed.")
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,140 @@
+"""The functions that `distributed` exports. Any number of threads may call them at once."""
+
+import dataclasses
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from distributed.algorithms.exported import ExportedPolicy, Which, load_exported
+from distributed.launchers.evaluating import evaluate_here
+from distributed.launchers.local import LocalOptions
+from distributed.launchers.naming import importable_name
+from distributed.launchers.results import FitnessFn, Result
+from distributed.launchers.training import UserHooks, run_directory, train_here
+from distributed.roles.admission import Start
+from distributed.roles.player import load_play_config
+from distributed.run.config import Config
+from distributed.run.directory import RunDirectory
+from distributed.run.errors import Interrupted, SettingsError
+from distributed.run.loading import Sources
+from distributed.run.platform_check import check_platform
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    root_dir: PathLike | None = None,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+    prune_fn: Callable[[Config], Any] | None = None,
+    fitness_fn: FitnessFn | None = None,
+    callbacks: Sequence[Any] = (),
+    *,
+    quiet: bool = False,
+    **flags: Any,
+) -> Result:
+    """Trains on this host, as `rollcast train` does, and returns once the run has ended.
+
+    Args:
+        root_dir: The run directory; by default results/<run_id>.
+        gin_files: Paths, or names of presets.
+        gin_bindings: Gin statements.
+        prune_fn: Sees the config before anything starts. If it returns true, nothing is trained.
+        fitness_fn: Sees the result once the files are complete, and returns the fitness.
+        callbacks: `Callback` objects, or functions of an `Event`.
+        quiet: Show no progress.
+        **flags: The other flags of `rollcast train`, shorthands included. `env` may also be
+            a class or a function.
+
+    Raises:
+        SettingsError: Bad input. Nothing has been written.
+        RollcastError: The run failed, or a hook raised. What was trained is kept.
+    """
+    check_platform()
+    if flags.pop("training_location", "local") != "local":
+        raise SettingsError("distributed.train trains on this host only.")
+    if flags.get("init_from"):
+        flags["init_from"] = os.fspath(flags["init_from"])
+    start, options = _taken(Start, flags), _taken(LocalOptions, flags)
+    shape = {name: flags.pop(name, None) for name in ("collectors", "n_envs")}
+    sources = dataclasses.replace(_sources(gin_files, gin_bindings, flags), **shape)
+    hooks = UserHooks(prune_fn, fitness_fn, _listed(callbacks))
+    try:
+        return train_here(
+            run_directory(root_dir, start), sources, start, options, hooks, quiet=quiet
+        )
+    except Interrupted as interruption:
+        # The roles have ended in good order; now the signal takes its usual course.
+        signal.raise_signal(interruption.exit_status - 128)
+        raise
+
+
+def evaluate(
+    root_dir: PathLike,
+    name: str | None = None,
+    *,
+    which: Which | None = None,
+    episodes: int | None = None,
+    greedy: bool | None = None,
+    seed: int | None = None,
+    fitness_fn: FitnessFn | None = None,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+    **flags: Any,
+) -> Result:
+    """Scores a run's exported policy. By default it repeats the evaluator's episodes.
+
+    Args:
+        root_dir: The run directory.
+        name: With one, `<name>_config.gin` and `<name>_fitness.txt` are written there.
+        which: "best" or "final"; by default the best, else the final one.
+        episodes: How many to play.
+        greedy: False samples the actions.
+        seed: Episode i is seeded with seed + i.
+        fitness_fn: Sees the result, and returns the fitness. By default that is the mean return.
+        gin_files: Overrides of the run's config, like the next two.
+        gin_bindings: Gin statements.
+        **flags: Shorthands, such as `env_kwargs`.
+    """
+    check_platform()
+    directory = RunDirectory(root_dir)
+    given = {"eval_episodes": episodes} if episodes is not None else {}
+    sources = _sources(gin_files, gin_bindings, flags | given | {"seed": seed})
+    config = load_play_config(directory, sources, greedy)
+    return evaluate_here(directory, config, which, name, fitness_fn)
+
+
+def load_policy(
+    root_dir: PathLike, which: Which | None = None, *, greedy: bool = True, seed: int | None = None
+) -> ExportedPolicy:
+    """Returns a callable from one observation, as the wrapped environment gives it, to an action.
+
+    Args:
+        root_dir: The run directory.
+        which: "best" or "final"; by default the best, else the final one.
+        greedy: False samples the actions.
+        seed: Seeds that sampling.
+    """
+    return load_exported(RunDirectory(root_dir), which, greedy=greedy, seed=seed)
+
+
+def _taken(kind: Any, flags: dict[str, Any]) -> Any:
+    names = [field.name for field in dataclasses.fields(kind) if field.name in flags]
+    return kind(**{name: flags.pop(name) for name in names})
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _sources(gin_files: Any, gin_bindings: Any, flags: Mapping[str, Any]) -> Sources:
+    shorthands = dict(flags)
+    for keyword in ("env", "algorithm"):
+        if not isinstance(shorthands.get(keyword), str | None):
+            shorthands[keyword] = importable_name(shorthands[keyword], keyword)
+    policy = shorthands.get("policy_kwargs")
+    if isinstance(policy, Mapping) and callable(policy.get("encoder")):
+        encoder = importable_name(policy["encoder"], "encoder")
+        shorthands["policy_kwargs"] = {**policy, "encoder": encoder}
+    return Sources([*map(os.fspath, _listed(gin_files))], _listed(gin_bindings), shorthands)

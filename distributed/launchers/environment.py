@@ -1,0 +1,25 @@
+"""What a launcher's child processes need in order to import what its caller can."""
+
+import os
+import sys
+from pathlib import Path
+
+CHECKED_SPEC_VARIABLE = "ROLLCAST_CHECKED_SPEC"
+
+
+def child_environment() -> dict[str, str]:
+    """Returns the environment, with the caller's own folders on PYTHONPATH.
+
+    Installed packages stay off it, or they would reach workers under other interpreters.
+    """
+    standard = Path(sys.base_prefix).resolve() / "lib"
+    own = [
+        str(path)
+        for path in (Path(entry).resolve() for entry in sys.path)
+        if path.is_dir()
+        and not path.is_relative_to(standard)
+        and {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    ]
+    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    folders = dict.fromkeys(filter(None, [*given, *own]))
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}

@@ -1,0 +1,52 @@
+"""Scores an exported policy through the `play` binary, for the Python API."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from distributed.launchers.environment import child_environment
+from distributed.launchers.results import FitnessFn, Result
+from distributed.run.config import Config
+from distributed.run.directory import RunDirectory
+from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.files import read_json, write_atomically
+
+
+def evaluate_here(
+    directory: RunDirectory,
+    config: Config,
+    which: str | None,
+    name: str | None,
+    fitness_fn: FitnessFn | None,
+) -> Result:
+    """The environment runs in another process, whose own deadlines bound the wait."""
+    if name is not None and (name == "train" or not re.fullmatch(r"\w[\w.-]{0,99}", name)):
+        raise SettingsError(f"An evaluation's name is one word other than 'train', not {name!r}.")
+    with tempfile.TemporaryDirectory() as folder:
+        gin_file, output = Path(folder, "config.gin"), Path(folder, "play.json")
+        gin_file.write_text(config.to_gin(keep_credentials=True), encoding="utf-8")
+        command = [sys.executable, "-m", "distributed.binaries.play"]
+        command += [f"--root_dir={directory.root}", f"--gin_files={gin_file}", f"--output={output}"]
+        played = subprocess.run(
+            command + ([f"--which={which}"] if which else []),
+            env=child_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+        )
+        if played.returncode:
+            kind = (
+                SettingsError if played.returncode == SettingsError.exit_status else RollcastError
+            )
+            message = re.split(r"^Error: ", played.stderr, maxsplit=1, flags=re.MULTILINE)[-1]
+            raise kind(message.strip() or f"play ended with exit status {played.returncode}.")
+        report = read_json(output)
+    mean = report["gauges"]["return"]["mean"]
+    result = Result(directory.root, "finished", mean, mean, report).judged_by(fitness_fn)
+    if name:
+        write_atomically(directory.root / f"{name}_config.gin", config.to_gin())
+        write_atomically(directory.root / f"{name}_fitness.txt", f"{result.fitness!r}\n")
+    return result

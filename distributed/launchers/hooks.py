@@ -1,0 +1,101 @@
+"""The user's code that `train` runs in its own process, and what that code is given."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.references import Reference
+
+EVENT_KINDS = ("update", "evaluation", "checkpoint", "end")
+
+
+@dataclasses.dataclass(frozen=True)
+class Event:
+    """Something that happened in a run. The run has gone on meanwhile.
+
+    Attributes:
+        kind: "update", "evaluation", "checkpoint" or "end".
+        env_steps: The run's steps when it happened.
+        metrics: By the names of metrics.csv, such as "train/return" or "eval/return".
+        path: The checkpoint's folder, or else the run directory.
+    """
+
+    kind: str
+    env_steps: int
+    metrics: Mapping[str, float]
+    path: Path
+    _order: Callable[[str], None] = dataclasses.field(repr=False, compare=False)
+
+    def stop(self) -> None:
+        """Ends the run early and well: it is exported, scored and marked `finished`."""
+        self._order("stop")
+
+    def prune(self) -> None:
+        """Abandons the run: it is saved and marked `pruned`, and its fitness is -inf."""
+        self._order("prune")
+
+
+class Callback:
+    """Override any of these. A plain function of an `Event` also serves, and gets all four."""
+
+    def on_update(self, event: Event) -> None:
+        """Is called for each row of metrics, so every `Run.log_freq` steps."""
+
+    def on_evaluation(self, event: Event) -> None:
+        """Is called for each score."""
+
+    def on_checkpoint(self, event: Event) -> None:
+        """Is called once a checkpoint is complete."""
+
+    def on_end(self, event: Event) -> None:
+        """Is called last, once the run is finished or pruned and its files are complete."""
+
+
+class HookError(RollcastError):
+    """The user's own code raised. That exception is the cause of this one."""
+
+
+class Callbacks:
+    """Calls each in turn. After one has raised, none is called again and the run is stopped.
+
+    Attributes:
+        error: What to raise once the run has ended.
+    """
+
+    def __init__(self, callbacks: Sequence[Any]) -> None:
+        self.error: HookError | None = None
+        self._callbacks = [_instance(each) for each in callbacks]
+
+    def call(self, event: Event) -> None:
+        for callback in self._callbacks:
+            is_object = any(hasattr(callback, f"on_{kind}") for kind in EVENT_KINDS)
+            method = getattr(callback, f"on_{event.kind}", None) if is_object else callback
+            if method and not self.error:
+                try:
+                    call_hook("The callback", method, event, kept=event.path)
+                except HookError as error:
+                    self.error = error
+                    event.stop()
+
+
+def call_hook(label: str, hook: Callable[[Any], Any], argument: Any, kept: Path | None) -> Any:
+    try:
+        return hook(argument)
+    except Exception as error:
+        name = getattr(hook, "__qualname__", repr(hook))
+        safe = " What was trained is kept." if kept else ""
+        raise HookError(f"{label} {name} raised {type(error).__name__}: {error}.{safe}") from error
+
+
+def _instance(callback: Any) -> Any:
+    if isinstance(callback, Reference):
+        is_class = inspect.isclass(Reference(callback.path).load())
+        callback = callback.load()() if is_class else callback.load()
+    elif inspect.isclass(callback):
+        callback = callback()
+    if not callable(callback) and not any(hasattr(callback, f"on_{k}") for k in EVENT_KINDS):
+        raise SettingsError(f"{callback!r} is neither a function nor a distributed.Callback.")
+    return callback

@@ -1,0 +1,49 @@
+"""Names a class or function of the calling program, so that the roles can import it."""
+
+import ast
+import inspect
+import sys
+from pathlib import Path
+from typing import Any
+
+from distributed.run.errors import SettingsError
+
+
+def importable_name(target: Any, keyword: str) -> str:
+    """Returns "module:name", or raises `SettingsError` with the fix."""
+    if not (inspect.isclass(target) or inspect.isfunction(target)):
+        raise SettingsError(
+            f"{keyword} takes a name, a class or a function, not {target!r}. Each process makes "
+            "its own, so give the class, and its arguments as keyword arguments."
+        )
+    module, name = target.__module__, target.__qualname__
+    if "<" in name:
+        raise SettingsError(
+            f"{keyword}={name} cannot be imported by the other processes. Define it with `class` "
+            "or `def` at the top level of a module."
+        )
+    return f"{_script_module(keyword, name) if module == '__main__' else module}:{name}"
+
+
+def _script_module(keyword: str, name: str) -> str:
+    main = sys.modules["__main__"]
+    script = Path(getattr(main, "__file__", ""))
+    if not (script.is_file() and script.suffix == ".py" and script.stem.isidentifier()):
+        raise SettingsError(
+            f"{keyword}={name} is defined in a notebook, a prompt or a script whose name cannot "
+            "be imported. Move it to a module such as my_env.py, and import it from there."
+        )
+    guarded = [
+        node
+        for node in ast.parse(script.read_bytes()).body
+        if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+    ]
+    defined_inside = any(
+        getattr(inner, "name", None) == name for node in guarded for inner in ast.walk(node)
+    )
+    if not guarded or defined_inside:
+        raise SettingsError(
+            f"The other processes import {name} from {script.name}. Define it at the top level, "
+            'and put the call that trains under `if __name__ == "__main__":`.'
+        )
+    return main.__spec__.name if main.__spec__ else script.stem

@@ -1,0 +1,119 @@
+"""A process that imports TensorFlow once, and forks every local role from that.
+
+It saves each role seconds of start-up and most of its memory. When the launcher goes, even by
+SIGKILL, the nursery ends the roles. It must start no thread, or forking would not be safe.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from typing import Any, NoReturn
+
+from setproctitle import setproctitle
+
+from distributed.roles.runtime import prepare_tensorflow
+from distributed.run.link import LINK_VARIABLE
+
+LARGEST_MESSAGE = 65_536
+GRACE_S = {"learner": 60.0}
+"""The learner finishes its update and saves. Any other role gets `_USUAL_GRACE_S`."""
+_USUAL_GRACE_S = 5.0
+_SHARED_IMPORTS = (
+    "distributed.roles.learner_start",
+    "distributed.roles.collector",
+    "distributed.roles.evaluator",
+    "distributed.roles.server",
+    "gymnasium",
+)
+_PR_SET_PDEATHSIG = 1
+_POLL_S = 0.02
+
+
+def _serve(channel: socket.socket) -> None:
+    children: dict[int, str] = {}
+    with contextlib.suppress(ConnectionError):
+        while True:
+            if select.select([channel], [], [], _POLL_S)[0]:
+                content, descriptors, _, _ = socket.recv_fds(channel, LARGEST_MESSAGE, 2)
+                if not content:
+                    break
+                request = json.loads(content)
+                if not (pid := os.fork()):
+                    channel.close()
+                    _become(request, *descriptors)
+                children[pid] = request["name"]
+                for descriptor in descriptors:
+                    os.close(descriptor)
+            for name, status in _reaped(children):
+                channel.send(json.dumps({"name": name, "status": status}).encode())
+    _end(children)
+
+
+def _reaped(children: dict[int, str]) -> list[tuple[str, int]]:
+    ended = []
+    while children and (found := os.waitpid(-1, os.WNOHANG))[0]:
+        if found[0] in children:
+            ended.append((children.pop(found[0]), os.waitstatus_to_exitcode(found[1])))
+    return ended
+
+
+def _end(children: dict[int, str]) -> None:
+    start = time.monotonic()
+    for pid in children:
+        os.kill(pid, signal.SIGTERM)
+        os.kill(pid, signal.SIGCONT)
+    while children:
+        for pid, name in children.items():
+            if time.monotonic() - start > GRACE_S.get(name, _USUAL_GRACE_S):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(_POLL_S)
+        _reaped(children)
+
+
+def _become(request: dict[str, Any], output: int, link: int) -> NoReturn:
+    """Runs a binary, as `python -m` would."""
+    status = 1
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for stream in (1, 2):
+            os.dup2(output, stream)
+        os.close(output)
+        os.environ[LINK_VARIABLE] = str(link)
+        module = f"distributed.binaries.{request['binary']}"
+        sys.argv[1:] = request["flags"]
+        setproctitle(" ".join([sys.executable, "-m", module, *request["flags"]]))
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as leaving:
+        status = leaving.code if isinstance(leaving.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _main(channel: socket.socket) -> None:
+    prepare_tensorflow()
+    gc.disable()  # Collecting during these imports finds nothing, and takes a fifth of their time.
+    for module in _SHARED_IMPORTS:
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    # A signal to the whole process tree reaches the launcher too, which then ends this properly.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    _serve(channel)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,39 @@
+"""What `train` and `evaluate` return."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from distributed.launchers.hooks import HookError, call_hook
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """How a run or an evaluation ended.
+
+    Attributes:
+        root_dir: The run directory.
+        state: "finished" or "pruned".
+        fitness: What `fitness_fn` returned; by default `eval_return`; -inf if pruned.
+        eval_return: The mean return of the final policy, or of the policy evaluated.
+        summary: The content of summary.json, or for `evaluate` that of play.json.
+    """
+
+    root_dir: Path
+    state: str
+    fitness: float
+    eval_return: float | None
+    summary: Mapping[str, Any] = dataclasses.field(repr=False)
+
+    def judged_by(self, fitness_fn: "FitnessFn | None") -> "Result":
+        if fitness_fn is None:
+            return self
+        value = call_hook("fitness_fn", fitness_fn, self, kept=self.root_dir)
+        try:
+            return dataclasses.replace(self, fitness=float(value))
+        except (TypeError, ValueError) as error:
+            raise HookError(f"fitness_fn must return a number, not {value!r}.") from error
+
+
+FitnessFn = Callable[[Result], float]

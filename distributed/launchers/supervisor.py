@@ -1,0 +1,107 @@
+"""Keeps the roles of a local run alive until the learner has finished."""
+
+import dataclasses
+import queue
+import signal
+import time
+from collections.abc import Callable, Sequence
+
+from distributed.launchers.processes import NURSERY, Processes
+from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.link import Message
+
+LEARNER = "learner"
+EVALUATOR = "evaluator"
+_POLL_S = 0.1
+_FIRST_BACK_OFF_S = 0.25
+_LONGEST_BACK_OFF_S = 8.0
+_STEADY_S = 60.0
+
+
+@dataclasses.dataclass
+class Role:
+    """One process to keep alive. `again` replaces `flags` once the run directory is claimed."""
+
+    name: str
+    binary: str
+    flags: Sequence[str]
+    again: Sequence[str] | None = None
+    starts_at: float | None = 0.0
+    started_at: float = 0.0
+    failures: int = 0
+    error: str = ""
+
+
+class Supervisor:
+    """`listen` gets every message of the roles, and notes on restarts."""
+
+    def __init__(
+        self,
+        processes: Processes,
+        roles: Sequence[Role],
+        max_restarts: int,
+        listen: Callable[[Message], None],
+    ) -> None:
+        self.is_claimed = False
+        self._processes, self._max_restarts, self._listen = processes, max_restarts, listen
+        self._roles = {role.name: role for role in roles}
+        self._orders: set[str] = set()
+
+    def run(self, check: Callable[[], None]) -> None:
+        """Returns once the learner has exited with 0. `check` ends the wait by raising."""
+        while True:
+            check()
+            self._start_those_due()
+            try:
+                name, message = self._processes.reports.get(timeout=_POLL_S)
+            except queue.Empty:
+                continue
+            if name == NURSERY:
+                output = self._processes.logs[NURSERY].tail()
+                raise RollcastError(f"The process that starts the roles has died.\n{output}")
+            if message["kind"] == "error":
+                self._roles[name].error = message["message"]
+            elif message["kind"] != "exit":
+                self.is_claimed |= message["kind"] == "claimed"
+                self._listen(message)
+            elif message["status"]:
+                self._handle_failure(self._roles[name], message["status"])
+            elif name == LEARNER:
+                return
+
+    def order(self, kind: str) -> None:
+        """Tells the learner, and any that replaces it, to "stop" or to "prune"."""
+        self._orders.add(kind)
+        self._processes.order(LEARNER, kind)
+
+    def _start_those_due(self) -> None:
+        for role in self._roles.values():
+            if role.starts_at is not None and role.starts_at <= time.monotonic():
+                role.starts_at, role.started_at, role.error = None, time.monotonic(), ""
+                flags = role.again if self.is_claimed and role.again else role.flags
+                self._processes.start(role.name, role.binary, flags)
+                for kind in self._orders if role.name == LEARNER else ():
+                    self.order(kind)
+
+    def _handle_failure(self, role: Role, status: int) -> None:
+        if status == SettingsError.exit_status and role.error:
+            raise SettingsError(role.error)
+        if role.name == LEARNER and status == 1 and role.error:
+            raise RollcastError(role.error)
+        how = f"by {signal.strsignal(-status)!r}" if status < 0 else f"with exit status {status}"
+        steady = time.monotonic() - role.started_at > _STEADY_S
+        role.failures = 1 if steady else role.failures + 1
+        if role.failures <= self._max_restarts:
+            delay_s = min(_FIRST_BACK_OFF_S * 2 ** (role.failures - 1), _LONGEST_BACK_OFF_S)
+            role.starts_at = time.monotonic() + delay_s
+            cause = "".join(f" {line}" for line in role.error.splitlines()[-1:])
+            self._note(f"{role.name} ended {how}, and restarts in {delay_s:g} s.{cause}")
+            return
+        cause = role.error or f"The end of its log:\n{self._processes.logs[role.name].tail()}"
+        failure = f"{role.name} ended {how}, after {self._max_restarts} restarts. {cause}"
+        if role.name != EVALUATOR:
+            raise RollcastError(failure)
+        self._note(f"{failure}\nThe run goes on without it.")
+
+    def _note(self, text: str) -> None:
+        self._listen({"kind": "note", "text": text})

@@ -1,0 +1,101 @@
+"""One training run from start to result, for the `train` command and the Python API."""
+
+import contextlib
+import dataclasses
+import datetime
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from distributed.launchers.hooks import Callbacks, Event, call_hook
+from distributed.launchers.local import LocalOptions, run_locally
+from distributed.launchers.preflight import preflight
+from distributed.launchers.results import FitnessFn, Result
+from distributed.reporting.progress import Progress
+from distributed.roles.admission import Start, admit, load_run_config
+from distributed.run.config import Config
+from distributed.run.directory import RunDirectory
+from distributed.run.errors import SettingsError
+from distributed.run.files import write_atomically
+from distributed.run.loading import Sources
+
+
+@dataclasses.dataclass(frozen=True)
+class UserHooks:
+    """Given as arguments. The functions replace those named in gin; callbacks come after them."""
+
+    prune_fn: Callable[[Config], Any] | None = None
+    fitness_fn: FitnessFn | None = None
+    callbacks: Sequence[Any] = ()
+
+
+def run_directory(root_dir: Any, start: Start) -> RunDirectory:
+    """Returns the directory given, or else results/<run_id>."""
+    if root_dir:
+        return RunDirectory(root_dir)
+    if start.resume and not start.run_id:
+        raise SettingsError("--resume needs the run's --root_dir or --run_id.")
+    if start.run_id and ("/" in start.run_id or not start.run_id.strip(".")):
+        raise SettingsError(f"--run_id names one folder, which {start.run_id!r} cannot.")
+    now = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    return RunDirectory(f"results/{start.run_id or f'run-{now}-{uuid.uuid4().hex[:4]}'}")
+
+
+def train_here(
+    directory: RunDirectory,
+    sources: Sources,
+    start: Start,
+    options: LocalOptions,
+    hooks: UserHooks,
+    *,
+    quiet: bool = False,
+) -> Result:
+    config = load_run_config(directory, sources, start)
+    named = config.hooks
+    prune_fn = hooks.prune_fn or (named.prune_fn.load() if named.prune_fn else None)
+    fitness_fn = hooks.fitness_fn or (named.fitness_fn.load() if named.fitness_fn else None)
+    callbacks = Callbacks([*named.callbacks, *hooks.callbacks])
+    if prune_fn and call_hook("prune_fn", prune_fn, config, kept=None):
+        if start.force:
+            directory.clear()
+        directory.root.mkdir(parents=True, exist_ok=True)
+        directory.mark("pruned")
+        return _concluded(directory, callbacks, fitness_fn)
+
+    admitted = admit(config, preflight(config), directory, start)
+    title = f"{type(config.algorithm).__name__} on {config.env_name}"
+    with contextlib.ExitStack() as stack:
+        progress = None if quiet else Progress(config.run.total_timesteps, title)
+        if progress:
+            for note in (*admitted.config.start_up_notes(), f"Results go to {directory.root}."):
+                progress.note(note)
+            stack.enter_context(progress)
+        if not admitted.is_spent:
+            run_locally(admitted, directory, start, options, callbacks, progress)
+        if progress:
+            progress.update(directory.read_summary())
+    return _concluded(directory, callbacks, fitness_fn)
+
+
+def _concluded(
+    directory: RunDirectory, callbacks: Callbacks, fitness_fn: FitnessFn | None
+) -> Result:
+    summary = directory.read_summary()
+    returns = {
+        "train/return": summary.get("train_return"),
+        "eval/return": summary.get("eval_return"),
+    }
+    metrics = {name: value for name, value in returns.items() if value is not None}
+    callbacks.call(
+        Event("end", summary.get("env_steps", 0), metrics, directory.root, lambda _: None)
+    )
+    if callbacks.error:
+        raise callbacks.error
+    if directory.outcome() == "pruned":
+        result = Result(directory.root, "pruned", -math.inf, None, summary)
+    else:
+        score = summary["eval_return"]
+        result = Result(directory.root, "finished", score, score, summary).judged_by(fitness_fn)
+    write_atomically(directory.fitness, f"{result.fitness!r}\n")
+    return result

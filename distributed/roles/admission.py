@@ -1,0 +1,128 @@
+"""The checks that a run passes before anything is written. They need no TensorFlow."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distributed.algorithms.exported import load_exported
+from distributed.algorithms.frames import plane_shape
+from distributed.envs.checking import check_env
+from distributed.envs.spec import EnvSpec
+from distributed.reporting.tracker import check_tracking
+from distributed.run.algorithm_settings import Task
+from distributed.run.checkpoints import Checkpoint, newest_checkpoint
+from distributed.run.config import Config
+from distributed.run.contract import differences, network_terms, resume_terms, space_terms
+from distributed.run.directory import RunDirectory
+from distributed.run.errors import SettingsError
+from distributed.run.loading import Sources, load_config
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """How a run starts, from the flags of the same names."""
+
+    resume: bool = False
+    force: bool = False
+    init_from: str | None = None
+    run_id: str | None = None
+
+
+class Admitted(NamedTuple):
+    """A run that may start.
+
+    Attributes:
+        config: With the defaults that depend on the spaces filled in.
+        spec: The environment's spaces.
+        described: The run.json that it goes on from; empty for a new run.
+        checkpoint: What it resumes from.
+        origin: What `--init_from` takes the weights from.
+        is_spent: It has finished, and its budget has not grown.
+    """
+
+    config: Config
+    spec: EnvSpec
+    described: dict[str, Any]
+    checkpoint: Checkpoint | None
+    origin: Checkpoint | None
+    is_spent: bool
+
+
+def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> Config:
+    """Returns the config, on top of the directory's own when resuming."""
+    if start.resume and directory.description.exists():
+        directory.described()
+        sources = sources.over(directory.config)
+    config = load_config(sources)
+    config.require_env()
+    check_tracking(config.tracking)
+    directory.check_usable(resume=start.resume, force=start.force)
+    return config
+
+
+def checked_spec(config: Config) -> EnvSpec:
+    """Tries the environment, and the one for evaluation if that is another."""
+    spec = check_env(config.env, user_gin=config.user_gin)
+    if (other := config.evaluation.env(config.env)) != config.env:
+        theirs = check_env(other, user_gin=config.user_gin)
+        terms = space_terms(theirs.to_json()), space_terms(spec.to_json())
+        if found := differences(*terms, "training"):
+            raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
+    return spec
+
+
+def admit(config: Config, spec: EnvSpec, directory: RunDirectory, start: Start) -> Admitted:
+    config = config.fitted(task_of(spec))
+    described, checkpoint, origin = {}, None, None
+    if start.resume and directory.description.exists():
+        described = directory.described()
+        terms = resume_terms(config, spec.to_json())
+        if found := differences(terms, described["terms"], "the saved run"):
+            raise SettingsError(
+                f"Cannot resume, because {'; '.join(found)}. To start a new run from its weights, "
+                f"give another --root_dir and --init_from={directory.root}."
+            )
+        checkpoint = newest_checkpoint(directory.checkpoints)
+    if start.init_from and not checkpoint:
+        origin = _origin(config, spec, RunDirectory(start.init_from), directory)
+    is_spent = bool(checkpoint and _is_spent(config, directory, checkpoint))
+    return Admitted(config, spec, described, checkpoint, origin, is_spent)
+
+
+def task_of(spec: EnvSpec) -> Task:
+    def size(shape: tuple[int, ...], dtype: str) -> int:
+        return int(np.prod(shape)) * np.dtype(dtype).itemsize
+
+    images = [(f, f.image_layout) for f in spec.observation if f.image_layout]
+    low, high = spec.action.bounds
+    return Task(
+        has_images=spec.has_images,
+        bounded_box_action=spec.action.kind == "box" and bool((high / 2 - low / 2 <= 5e5).all()),
+        action_size=spec.action.size,
+        observation_bytes=sum(size(f.shape, f.dtype) for f in spec.observation),
+        image_bytes=sum(size(f.shape, f.dtype) for f, _ in images),
+        newest_frame_bytes=sum(size(plane_shape(f.shape, way), f.dtype) for f, way in images),
+    )
+
+
+def _origin(config: Config, spec: EnvSpec, source: RunDirectory, own: RunDirectory) -> Checkpoint:
+    if source.root.resolve() == own.root.resolve():
+        raise SettingsError("--init_from must be another directory than --root_dir.")
+    terms = network_terms(config, spec.to_json())
+    if found := differences(terms, source.described()["terms"], str(source.root)):
+        raise SettingsError(f"--init_from needs the same spaces and network: {'; '.join(found)}.")
+    if not (checkpoint := newest_checkpoint(source.checkpoints)):
+        raise SettingsError(f"--init_from needs a checkpoint, and {source.root} has none.")
+    return checkpoint
+
+
+def _is_spent(config: Config, directory: RunDirectory, checkpoint: Checkpoint) -> bool:
+    steps = checkpoint.state["counters"]["trained"]
+    if directory.outcome() != "finished" or steps < config.run.total_timesteps:
+        return False
+    try:
+        load_exported(directory, "final", greedy=True)
+    except SettingsError:
+        return False
+    return True

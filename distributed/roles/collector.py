@@ -1,0 +1,162 @@
+"""The collector: gets leave, fetches weights, collects an unroll and writes it."""
+
+import itertools
+from typing import Any
+
+from distributed.algorithms.acting import Acting
+from distributed.algorithms.builder import Builder, builder_class
+from distributed.algorithms.strategy import hide_accelerators, use_threads
+from distributed.envs.batch import EnvBatch
+from distributed.envs.opening import uses_workers
+from distributed.roles.admission import task_of
+from distributed.roles.guarded_envs import GuardedEnvs
+from distributed.roles.membership import Membership
+from distributed.roles.run_state import RunState
+from distributed.roles.seeding import collector_seeds, seed_global_generators
+from distributed.roles.unrolling import Harvest, Unroller
+from distributed.roles.watchdog import Watchdog
+from distributed.roles.wiring import Patience, Servers
+from distributed.run.config import Config
+from distributed.run.contract import joining_terms
+from distributed.run.counters import Timers
+from distributed.run.errors import EnvError, NonFiniteError
+from distributed.run.machine import usable_cores
+from distributed.transport.connection import Connection
+from distributed.transport.inbox import Parcel
+from distributed.transport.items import unpack
+from distributed.transport.tables import UNROLLS, credit_table
+from distributed.transport.weights import Subscriber, Weights
+
+_POLL_S = 0.2
+_MOST_THREADS = 4
+
+
+def run_collector(config: Config, servers: Servers, patience: Patience, task: int | None) -> None:
+    """Collects until the run is over, which it signals by raising `RunOver`."""
+    timeout_s = patience.server_timeout_s
+    variables = Connection("collector", "variable", servers.variables, timeout_s)
+    replay = Connection("collector", "replay", servers.replay, timeout_s)
+    watchdog = Watchdog("collector")
+    membership = Membership("collector", [variables, replay], patience, watchdog, task)
+    envs = GuardedEnvs(config.env, config.user_gin, watchdog)
+    count = config.envs_per_collector
+    seed_global_generators(config.run.seed + (task or 0) * count)
+    with envs.opened(count, first_index=(task or 0) * count) as batches:
+        spec = batches[0].spec
+        config = config.fitted(task_of(spec))
+        builder = builder_class(config)(config, spec)
+        _Collector(builder, envs, batches, membership, variables, replay, task).run()
+
+
+class _Collector:
+    def __init__(
+        self,
+        builder: Builder,
+        envs: GuardedEnvs,
+        batches: list[EnvBatch],
+        membership: Membership,
+        variables: Connection,
+        replay: Connection,
+        task: int | None,
+    ) -> None:
+        config = self._config = builder.config
+        self._envs, self._membership, self._task = envs, membership, task
+        share = usable_cores() // config.collectors if builder.spec.has_images else 1
+        threads = max(1, min(share, _MOST_THREADS))
+        use_threads(threads)
+        hide_accelerators()
+        actor = builder.make_actor()
+        self._terms = joining_terms(config, builder.spec.to_json(), actor.described_weights())
+        self._acting, self._pack = Acting(actor, threads), builder.make_packer()
+        self._timers = Timers()
+        self._unroller = Unroller(
+            batches, self._acting.for_batch, actor.head.noise, config.unroll_length, self._timers
+        )
+        self._tickets = variables.reader(credit_table(task if config.run.deterministic else None))
+        self._subscriber, self._writer = Subscriber(variables), replay.writer()
+        self._sequence = itertools.count()
+        self._loaded: Weights | None = None
+
+    def run(self) -> None:
+        with self._membership.joined(self._terms) as run:
+            try:
+                self._reset(run)
+                while True:
+                    self._collect_one()
+            except (NonFiniteError, EnvError) as error:
+                # Workers fail only after their restarts; a lone crash here costs one collector.
+                if isinstance(error, NonFiniteError) or uses_workers(self._config.env):
+                    self._membership.fault = str(error)
+                raise
+
+    def _reset(self, run: RunState) -> None:
+        config = self._config
+        seeds = collector_seeds(config.run.seed, config.envs_per_collector, self._task, run)
+        seed_global_generators(seeds.envs[0])
+        with self._envs.stepping():
+            self._unroller.reset(*seeds)
+
+    def _collect_one(self) -> None:
+        with self._timers.phase("waiting"):
+            ticket, weights = self._leave_to_collect()
+        if weights is not self._loaded:
+            self._acting.load(weights.vector)
+            self._loaded, self._membership.version = weights, weights.version
+        with self._envs.stepping():
+            harvest = self._unroller.unroll(self._after_step)
+        self._write(harvest, ticket, weights)
+        self._membership.holding = None
+
+    def _after_step(self) -> None:
+        self._envs.feed()
+        self._membership.count_steps(self._config.envs_per_collector)
+
+    def _leave_to_collect(self) -> tuple[dict[str, Any], Weights]:
+        """Returns a ticket, if the run uses them, and the weights to act with."""
+        while True:
+            run, ticket = self._membership.current(), {}
+            if run.uses_credit:
+                if not (content := self._tickets.read(_POLL_S)):
+                    continue
+                item = unpack(content)
+                ticket = item.header
+                run = self._membership.caught_up_with(ticket["generation"])
+                if ticket["generation"] != run.generation:
+                    continue
+                self._membership.holding = ticket["ticket"]
+                if item.arrays:
+                    return ticket, Weights.of(item)
+            weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
+            while not weights and self._membership.current().generation == run.generation:
+                weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
+            if weights:
+                return ticket, weights
+
+    def _write(self, harvest: Harvest, ticket: dict[str, Any], weights: Weights) -> None:
+        with self._timers.phase("writing"):
+            shipment = self._pack(harvest.unroll)
+            for table, content in shipment.items:
+                self._writer.put(table, content)
+        if shipment.items:
+            with self._timers.phase("waiting"):  # For the table's limiter.
+                self._flush()
+        with self._timers.phase("writing"):
+            parcel = Parcel(
+                collector=self._membership.identity,
+                sequence=next(self._sequence),
+                generation=weights.generation,
+                version=weights.version,
+                ticket=ticket.get("ticket"),
+                slot=ticket.get("slot"),
+                steps=int(harvest.unroll.valid.sum()),
+                episodes=harvest.episodes,
+                timers=self._timers.take(),
+                worker_restarts=harvest.worker_restarts,
+                arrays=shipment.arrays,
+            )
+            self._flush()
+            self._writer.put(UNROLLS, parcel.packed())
+
+    def _flush(self) -> None:
+        while not self._writer.flush(_POLL_S):
+            self._membership.check()

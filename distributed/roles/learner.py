@@ -1,0 +1,246 @@
+"""The learner's loop: take experience, update, publish; then export, score and finish."""
+
+import dataclasses
+import logging
+import math
+import time
+import traceback
+from typing import Literal
+
+import numpy as np
+
+from distributed.algorithms.agent import Agent
+from distributed.algorithms.builder import Builder
+from distributed.algorithms.datasets import Dataset
+from distributed.reporting.curves import draw_curves
+from distributed.roles.journal import Journal
+from distributed.roles.judging import Judging
+from distributed.roles.lease import Lease, Superseded
+from distributed.roles.roster import Roster
+from distributed.roles.scorer import Scorer
+from distributed.roles.watchdog import Watchdog
+from distributed.roles.wiring import Patience
+from distributed.run.checkpoints import prune_checkpoints, save_checkpoint
+from distributed.run.counters import Every
+from distributed.run.directory import Outcome, RunDirectory
+from distributed.run.errors import DeadlineError, Interrupted, NonFiniteError, RollcastError
+from distributed.run.link import launcher
+from distributed.run.signals import deferred_signals
+from distributed.transport.connection import Connection
+from distributed.transport.weights import Publisher, Vector, Weights
+
+_POLL_S = 0.1
+_SUMMARY_S = 0.25
+_FLUSH_S = 2.0
+_COMPLAINT_S = 30.0
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Learner:
+    builder: Builder
+    agent: Agent
+    dataset: Dataset
+    directory: RunDirectory
+    journal: Journal
+    judging: Judging
+    lease: Lease
+    roster: Roster
+    publisher: Publisher
+    servers: tuple[Connection, Connection]
+    patience: Patience
+
+    def __post_init__(self) -> None:
+        self._settings, self._counters = self.builder.config.run, self.journal.counters
+        self._timers = self.journal.timers["learner"]
+        self._watchdog = Watchdog("learner")
+        self._watchdog.last_words = self._give_up
+        now = self._fed_at = time.monotonic()
+        self._summary_due, self._flush_due = Every(_SUMMARY_S, now), Every(_FLUSH_S, now)
+        self._complaint_due = Every(_COMPLAINT_S, now)
+        self._save_due = Every(self._settings.save_freq, self._counters.env_steps)
+        self._saved_at, self._saved_version = now, self._counters.version
+        self._is_sound = True
+
+    def run(self, *, save_first: bool) -> None:
+        """Ends with a marker in the directory and a word to the servers, unless interrupted."""
+        with deferred_signals() as self._signal:
+            try:
+                self._publish(self.agent.actor.flat_weights().numpy())
+                self._summarise()
+                self.lease.keep(self.publisher.refill)
+                if save_first:
+                    self._save()
+                self._end(self._train_and_finish())
+            except Superseded:
+                raise
+            except Interrupted:
+                self._save_progress()
+                self._end("interrupted")
+                raise
+            except Exception as error:
+                self._fail(error)
+                raise
+
+    def _train_and_finish(self) -> Outcome:
+        advice = "If updates are only slow, raise --peer_timeout."
+        with self._watchdog.guarding("an update", self.patience.peer_timeout_s, advice):
+            while not (self._is_spent() or self._is_told_to_stop()):
+                self._step()
+                self._tend()
+                self._check_collectors()
+        self.journal.log()
+        if self._saved_version != self._counters.version or not self._counters.version:
+            self._save()
+        if "prune" in launcher().orders:
+            return "pruned"
+        self.lease.announce("finishing")
+        self._export_and_score()
+        return "finished"
+
+    def _is_spent(self) -> bool:
+        return self._counters.env_steps >= self._settings.total_timesteps and bool(
+            self._counters.updates
+        )
+
+    def _is_told_to_stop(self) -> bool:
+        return self.judging.says_stop or not launcher().orders.keys().isdisjoint(("stop", "prune"))
+
+    def _step(self) -> None:
+        counters = self._counters
+        progress = min(1.0, counters.env_steps / self._settings.total_timesteps)
+        with self._timers.phase("waiting"):
+            delivery = self.dataset.next(self._published, _POLL_S)
+        if delivery.experience is None:
+            self.journal.record_delivery(delivery)
+            return
+        self._is_sound = False
+        with self._timers.phase("updating"):
+            weights, metrics = self.agent.update(delivery.experience, progress)
+        self.journal.record_delivery(delivery)
+        self._require_finite(metrics | {"the policy's weights": float(np.abs(weights).max())})
+        self._is_sound, self._fed_at = True, time.monotonic()
+        with self._timers.phase("writing"):
+            self.journal.record_update(metrics, self.agent.updates_per_call)
+            self._publish(weights)
+            if not self._is_spent():
+                self.judging.offer_if_due(self._published)
+            overdue = time.monotonic() - self._saved_at > self._settings.save_interval_s
+            if self._save_due.due(counters.env_steps) or overdue:
+                self._save()
+
+    def _require_finite(self, values: dict[str, float]) -> None:
+        for name in (name for name, value in values.items() if not math.isfinite(value)):
+            raise NonFiniteError(
+                f"learner: {name} became {values[name]} in the update at step "
+                f"{self._counters.env_steps:,}. Nothing of it was published or saved. Lower the "
+                "learning rate or scale the rewards, and --resume from the last checkpoint."
+            )
+
+    def _publish(self, vector: Vector) -> None:
+        self._published = Weights(self.lease.state.generation, self._counters.version, vector)
+        self.publisher.publish(self._published)
+
+    def _tend(self) -> None:
+        """Does what must go on during every wait, and raises what ends the run."""
+        self._watchdog.feed()
+        self.lease.check()
+        if signal_number := self._signal():
+            raise Interrupted(signal_number)
+        self.judging.take_scores()
+        now = time.monotonic()
+        if self._summary_due.due(now):
+            self._summarise()
+        if self._flush_due.due(now):
+            self.lease.confirm()
+            self.journal.flush()
+
+    def _check_collectors(self) -> None:
+        if self.roster.fault:
+            raise RollcastError(self.roster.fault)
+        for server in self.servers:
+            server.check()
+        now, limit = time.monotonic(), self.patience.peer_timeout_s
+        if self._complaint_due.due(now) and now - self._fed_at > _COMPLAINT_S:
+            live = len(self.roster.live("collector"))
+            _log.info("learner: waiting for experience, with %d collector(s) alive.", live)
+        if now - max(self._fed_at, self.roster.stepped_at) > limit:
+            raise DeadlineError(
+                f"learner: no collector has taken a step for {limit:g} s. Start one with the "
+                "same servers, or raise --peer_timeout."
+            )
+
+    def _summarise(self) -> None:
+        gauges = {
+            "collectors": len(self.roster.live("collector")),
+            "most_collectors": self.dataset.most_collectors,
+            "queue_fill": self.dataset.fill,
+            "skipped_snapshots": self.judging.skipped,
+        }
+        summary = self.lease.summary = self.journal.summary(self.dataset.waiting_steps, gauges)
+        launcher().tell("progress", summary=summary | {"state": self.lease.state.state})
+
+    def _save(self) -> None:
+        self.lease.confirm()
+        self.journal.flush()
+        self._counters.task_starts = self.roster.task_starts
+        parent, env_steps = self.directory.checkpoints, self._counters.env_steps
+        state = self.journal.state(self.dataset.waiting_steps) | {"dataset": self.dataset.save()}
+        folder = save_checkpoint(parent, env_steps, self.agent.save, state)
+        prune_checkpoints(parent, folder, self._settings.keep_checkpoints)
+        self._saved_at, self._saved_version = time.monotonic(), self._counters.version
+        _log.info("Saved %s.", folder)
+        launcher().tell("checkpoint", env_steps=env_steps, path=str(folder))
+
+    def _save_progress(self) -> None:
+        if self._is_sound and self._saved_version != self._counters.version:
+            self._save()
+
+    def _export_and_score(self) -> None:
+        config, judging = self.builder.config, self.judging
+        snapshot = judging.snapshot(self._published, final=True)
+        judging.offer(snapshot)
+        first_index = config.collectors * config.envs_per_collector + 2
+        with Scorer(
+            self.builder, self.directory, self._watchdog, self._tend, first_index
+        ) as scorer:
+            facts, seen = {"env_steps": snapshot.env_steps}, scorer.observe(snapshot)
+            self.lease.confirm()
+            scorer.exporter.export(
+                self.directory.policy, snapshot.weights, facts, seen, live=self.agent.actor
+            )
+            score = judging.await_score(snapshot, self.lease, self.roster, self._tend)
+            if score is None:
+                self.lease.wants_evaluator = False
+                self.lease.announce("finishing")
+                score = scorer.score(snapshot)
+                judging.accept(score)
+        self.journal.scores["eval_return"] = score.means["return"]
+
+    def _end(self, state: Outcome | Literal["interrupted"], cause: str = "") -> None:
+        self.lease.confirm()
+        directory = self.directory
+        try:
+            self.journal.flush()
+            draw_curves(directory.root, self.builder.config.env_name)
+            kept = [directory.config, directory.root / "curves.png"]
+            kept += [directory.policy, directory.best_model] if state == "finished" else []
+            self.journal.close(state, kept)
+            if state != "interrupted":
+                directory.mark(state, cause)
+        finally:
+            self._summarise()
+            self.lease.announce(state, cause)
+
+    def _fail(self, error: Exception) -> None:
+        explained = isinstance(error, RollcastError)
+        cause = str(error) if explained else "".join(traceback.format_exception(error))
+        for step in (self._save_progress, lambda: self._end("failed", cause)):
+            try:
+                step()
+            except Exception as second:  # A full disk must not hide the first fault.
+                _log.warning("While ending the failed run: %s", second)
+
+    def _give_up(self, cause: str) -> None:
+        self.directory.mark("failed", cause)
+        self.lease.announce("failed", cause)

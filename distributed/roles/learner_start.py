@@ -1,0 +1,138 @@
+"""Starts a learner: builds the agent, takes the lease, and only then writes anything."""
+
+import dataclasses
+import logging
+
+import tensorflow as tf
+
+from distributed.algorithms.agent import Agent
+from distributed.algorithms.builder import Builder, builder_class
+from distributed.algorithms.datasets import Supply
+from distributed.algorithms.strategy import make_strategy, use_threads
+from distributed.roles.admission import Admitted, Start
+from distributed.roles.description import claim_directory, describe_run
+from distributed.roles.journal import Journal
+from distributed.roles.judging import Judging
+from distributed.roles.learner import Learner
+from distributed.roles.lease import Lease, last_holder, next_generation
+from distributed.roles.roster import Roster
+from distributed.roles.run_state import RunState
+from distributed.roles.scorer import best_return
+from distributed.roles.wiring import Patience, Servers
+from distributed.run.contract import joining_terms
+from distributed.run.directory import RunDirectory, this_process
+from distributed.run.errors import SettingsError
+from distributed.run.link import launcher
+from distributed.run.machine import usable_cores
+from distributed.transport import tables
+from distributed.transport.connection import Connection
+from distributed.transport.credit import Credit
+from distributed.transport.inbox import Inbox
+from distributed.transport.weights import Publisher
+
+# Below this many multiplications in a layer, a second thread costs more than it saves.
+_WORTH_SHARING = 16_000_000
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    tpu: str | None = None
+    use_gpu: bool = False
+
+
+def run_learner(
+    admitted: Admitted,
+    directory: RunDirectory,
+    start: Start,
+    servers: Servers,
+    patience: Patience,
+    devices: Devices,
+) -> None:
+    """Trains to the end of the run."""
+    config = admitted.config
+    _log.info("The gin config is:\n%s", config.to_gin())
+    variables = Connection("learner", "variable", servers.variables, patience.server_timeout_s)
+    replay = Connection("learner", "replay", servers.replay, patience.server_timeout_s)
+    builder = builder_class(config)(config, admitted.spec)
+    use_threads(config.run.learner_threads or _threads(builder))
+    agent = _make_agent(builder, admitted, make_strategy(devices.tpu, devices.use_gpu))
+
+    own_tables = builder.tables(config)
+    for server, needed in ((variables, tables.variable_tables(config)), (replay, own_tables)):
+        server.wait_until_answering()
+        server.require(needed)
+    holders = [last_holder(server) for server in (variables, replay)]
+    earlier = [holder.generation for holder in holders if holder]
+    earlier.append(directory.read_summary().get("learner", {}).get("generation", "0"))
+    description = describe_run(admitted, directory, start)
+    state = RunState(description["uid"], next_generation(*earlier), this_process())
+    saved = admitted.checkpoint.state if admitted.checkpoint else {}
+    roster = Roster(variables, state.generation, saved.get("counters", {}).get("task_starts", {}))
+    if admitted.is_spent:
+        _log.info("The run has spent its budget. A larger --total_timesteps goes on with it.")
+        lease = Lease(state, None, (variables, replay), roster)
+        lease.summary = directory.read_summary()
+        lease.announce("finished")
+        return
+
+    variables.empty([t.name for t in tables.variable_tables(config) if t.kind == "mailbox"])
+    if not (holders[1] and holders[1].run == state.run):
+        replay.empty([tables.UNROLLS, *(table.name for table in own_tables)])
+    claim_directory(admitted, directory, start, description)
+    launcher().tell("claimed")
+    journal = Journal(config, directory, description, saved)
+    journal.scores["best_eval_return"] = best_return(directory)
+    supply = Supply(
+        Inbox(replay, state.generation, journal.counters),
+        Credit(variables, roster.held_tickets),
+        replay,
+        journal.counters,
+        directory.checkpoints / "replay",
+        saved.get("dataset", {}),
+    )
+    dataset = builder.make_dataset(supply)
+    state = dataclasses.replace(
+        state,
+        terms=joining_terms(config, admitted.spec.to_json(), agent.actor.described_weights()),
+        uses_credit=dataset.uses_credit,
+        first_step=journal.counters.env_steps,
+    )
+    Learner(
+        builder=builder,
+        agent=agent,
+        dataset=dataset,
+        directory=directory,
+        journal=journal,
+        judging=Judging(config.evaluation, variables, journal),
+        lease=Lease(state, directory, (variables, replay), roster),
+        roster=roster,
+        publisher=Publisher(variables),
+        servers=(variables, replay),
+        patience=patience,
+    ).run(save_first=admitted.origin is not None)
+
+
+def _threads(builder: Builder) -> int:
+    config = builder.config
+    widest = max((w for head in ("pi", "vf", "qf") for w in config.policy.layers(head)), default=0)
+    work = getattr(config.algorithm, "batch_size", 1) * widest**2
+    return usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
+
+
+def _make_agent(builder: Builder, admitted: Admitted, strategy: tf.distribute.Strategy) -> Agent:
+    tf.keras.utils.set_random_seed(builder.config.run.seed)
+    if builder.config.run.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    with strategy.scope():
+        agent = builder.make_agent(builder.make_actor())
+    _log.info("Training on %d replica(s) under %s.", agent.replicas.count, type(strategy).__name__)
+    if source := admitted.checkpoint or admitted.origin:
+        try:
+            agent.restore(source.prefix, everything=source is admitted.checkpoint)
+        except (ValueError, AssertionError, tf.errors.OpError) as error:
+            raise SettingsError(
+                f"The weights in {source.folder} do not fit this network: {error}"
+            ) from error
+        _log.info("Restored %s.", source.folder)
+    return agent

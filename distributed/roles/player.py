@@ -1,0 +1,132 @@
+"""Runs an exported policy in its environment, with no TensorFlow."""
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from distributed.algorithms.exported import ExportedPolicy
+from distributed.envs.batch import EnvBatch
+from distributed.envs.spec import Observation
+from distributed.reporting.monitor import Episode
+from distributed.reporting.video import VideoWriter
+from distributed.reporting.window import Window
+from distributed.roles.episodes import Stage, evaluation_env
+from distributed.roles.guarded_envs import GuardedEnvs
+from distributed.roles.snapshots import episode_values
+from distributed.roles.watchdog import Watchdog
+from distributed.run.config import Config
+from distributed.run.contract import differences, space_terms
+from distributed.run.counters import Timers
+from distributed.run.directory import FORMAT_VERSION, RunDirectory
+from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.loading import Sources, load_config
+from distributed.run.shorthands import shorthand_bindings
+
+_FPS = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Showing:
+    """When to stop, and where the pictures go."""
+
+    episodes: float = math.inf
+    seconds: float = math.inf
+    render: bool = False
+    video: Path | None = None
+
+
+def load_play_config(directory: RunDirectory, sources: Sources, greedy: bool | None) -> Config:
+    """Returns the run's config, in which the shorthands apply to the evaluation environment."""
+    if directory.config.exists():
+        sources = sources.over(directory.config)
+    elif not (sources.gin_files or sources.gin_bindings or any(sources.shorthands.values())):
+        raise SettingsError(f"{directory.root} holds no Rollcast run, so it has no policy.")
+    given = {name for name, value in sources.shorthands.items() if value is not None}
+    config = load_config(sources)
+    config.require_env()
+    evaluation, env = config.evaluation, config.env
+    changes: dict[str, Any] = {} if greedy is None else {"greedy": greedy}
+    if "seed" in given:
+        changes["seed"] = config.run.seed
+    if "env" in given:
+        changes["env_id"] = None
+    if "max_episode_steps" in given:
+        changes["max_episode_steps"] = None
+    if "env_kwargs" in given:
+        (binding,) = shorthand_bindings({"env_kwargs": sources.shorthands["env_kwargs"]})
+        changes["env_kwargs"] = evaluation.env_kwargs | {k: env.kwargs[k] for k in binding.value}
+    return config.changed("evaluation", **changes)
+
+
+def play(
+    config: Config,
+    policy: ExportedPolicy,
+    showing: Showing,
+    on_episode: Callable[[int, Episode], None],
+) -> dict[str, Any]:
+    """Returns the content of play.json."""
+    envs = GuardedEnvs(evaluation_env(config), config.user_gin, Watchdog("play"))
+    episodes: list[Episode] = []
+    timers = Timers()
+    with contextlib.ExitStack() as stack:
+        window = Window(config.env_name, _FPS) if showing.render else None
+        if window:
+            stack.callback(window.close)
+        (batch,) = stack.enter_context(envs.opened(1, render=bool(window or showing.video)))
+        _check_fit(policy, batch)
+        video = stack.enter_context(VideoWriter(showing.video, _FPS)) if showing.video else None
+        deadline = time.monotonic() + showing.seconds
+
+        def goes_on(_: Observation) -> bool:
+            if window or video:
+                with timers.phase("rendering"):
+                    if not _show(batch, window, video):
+                        return False
+            return time.monotonic() < deadline
+
+        stage = Stage(envs, batch, config.evaluation.episode_cap, timers)
+        while len(episodes) < showing.episodes:
+            if not (episode := stage.play(policy, config.evaluation.seed + len(episodes), goes_on)):
+                break
+            episodes.append(episode)
+            on_episode(len(episodes), episode)
+    if not episodes:
+        raise RollcastError(
+            "No episode was completed. Allow more --seconds, or set --max_episode_steps."
+        )
+    return {
+        "format_version": FORMAT_VERSION,
+        "episodes": len(episodes),
+        "returns": [episode.reward for episode in episodes],
+        "first_seed": config.evaluation.seed,
+        "policy_env_steps": policy.about.get("env_steps"),
+        "timers": dict(timers.seconds),
+        "gauges": {
+            name: {"min": min(each), "mean": statistics.fmean(each), "max": max(each)}
+            for name, each in episode_values(episodes).items()
+        },
+    }
+
+
+def _check_fit(policy: ExportedPolicy, batch: EnvBatch) -> None:
+    ours, theirs = (space_terms(spec.to_json()) for spec in (batch.spec, policy.spec))
+    if found := differences(ours, theirs, "the policy"):
+        raise SettingsError(f"The policy does not fit this environment: {'; '.join(found)}.")
+
+
+def _show(batch: EnvBatch, window: Window | None, video: VideoWriter | None) -> bool:
+    """Returns False once the window has been closed."""
+    picture = batch.render()
+    if picture is None:
+        raise SettingsError(
+            "This environment cannot render pictures (render_mode='rgb_array'). "
+            "Leave out --render and --video."
+        )
+    if video:
+        video.add(picture)
+    return window.show(picture) if window else True

@@ -1,0 +1,25 @@
+"""What must be settled before TensorFlow is imported."""
+
+import contextlib
+import importlib
+import io
+import os
+
+
+def tensorflow_variables(*, convolutions: bool) -> dict[str, str]:
+    """Returns the environment variables that the user has not set already."""
+    wanted = {
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        # oneDNN more than doubles the speed of convolutions, and slows small matrices.
+        "TF_ENABLE_ONEDNN_OPTS": str(int(convolutions)),
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    }
+    return {name: value for name, value in wanted.items() if name not in os.environ}
+
+
+def prepare_tensorflow(*, convolutions: bool = False) -> None:
+    os.environ.update(tensorflow_variables(convolutions=convolutions))
+    # TF-Agents imports the old Gym, which prints advice that does not apply here.
+    with contextlib.redirect_stderr(io.StringIO()):
+        importlib.import_module("gym")

@@ -1,0 +1,28 @@
+"""Ends a process with one message and the exit status that goes with it."""
+
+import contextlib
+import os
+import sys
+from typing import NoReturn
+
+from distributed.run.config import without_credentials
+from distributed.run.errors import RollcastError
+from distributed.run.link import launcher
+
+
+def leave_with(error: RollcastError | None, *, at_once: bool = False) -> NoReturn:
+    """Exits, telling the user and the launcher of `error`, if there is one."""
+    if error:
+        message = without_credentials(str(error))
+        launcher().tell("error", message=message)
+        with contextlib.suppress(OSError):
+            print(message if error.exit_status > 128 else f"Error: {message}", file=sys.stderr)
+    launcher().close()
+    status = error.exit_status if error else 0
+    # Threads that are blocked inside Reverb would abort an orderly interpreter shutdown.
+    if not at_once and "reverb" not in sys.modules:
+        sys.exit(status)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)

@@ -1,0 +1,95 @@
+"""The servers' tables, as plain values."""
+
+import dataclasses
+from typing import Literal
+
+from distributed.run.config import Config
+from distributed.run.directory import this_process
+from distributed.transport.items import PROTOCOL_VERSION
+
+ServerKind = Literal["replay", "variable"]
+
+RUN = "run"
+NOTICES = "notices"
+STATUS = "status"
+WEIGHTS = "weights"
+VERSION = "version"
+CREDIT = "credit"
+HEARTBEATS = "heartbeats"
+SNAPSHOTS = "snapshots"
+SCORES = "scores"
+UNROLLS = "unrolls"
+
+_ROOMY = 16_384
+
+
+@dataclasses.dataclass(frozen=True)
+class Limiter:
+    """Holds samples to a fixed number per insert.
+
+    Attributes:
+        samples_per_insert: The ratio.
+        min_size: Items that must be there before the first sample.
+        ahead: Samples that may be taken before they are due.
+        behind: Samples that may be overdue before inserts wait.
+    """
+
+    samples_per_insert: float
+    min_size: int
+    ahead: float
+    behind: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """One Reverb table.
+
+    Attributes:
+        name: Its name.
+        kind: "latest" keeps one item, to be read often. "queue" hands out each item once, and
+            makes inserts wait when it is full. "mailbox" does too, but drops the oldest instead.
+            "uniform" samples at random behind `limiter`, and drops the oldest.
+        capacity: The most items it holds.
+        limiter: For "uniform".
+    """
+
+    name: str
+    kind: Literal["latest", "queue", "mailbox", "uniform"]
+    capacity: int = 1
+    limiter: Limiter | None = None
+
+
+def nameplate(kind: ServerKind) -> str:
+    """Names the empty table that tells a client what it has reached."""
+    return f"rollcast/{kind}/{PROTOCOL_VERSION}"
+
+
+def credit_table(task: int | None) -> str:
+    """Names the table of one collector's tickets, or of those that any collector may take."""
+    return CREDIT if task is None else f"{CREDIT}/{task}"
+
+
+def replay_tables() -> list[Table]:
+    """The tables that a replay server has besides the algorithm's own."""
+    return [*_common_tables("replay"), Table(UNROLLS, "queue", _ROOMY)]
+
+
+def variable_tables(config: Config) -> list[Table]:
+    tasks = range(config.collectors) if config.run.deterministic else ()
+    mailboxes = (HEARTBEATS, SCORES, *(credit_table(task) for task in (None, *tasks)))
+    return [
+        *_common_tables("variable"),
+        *(Table(name, "latest") for name in (STATUS, WEIGHTS, VERSION)),
+        *(Table(name, "mailbox", _ROOMY) for name in mailboxes),
+        Table(SNAPSHOTS, "mailbox"),
+    ]
+
+
+def process_plate() -> str:
+    """Names the empty table that tells a client which process it has reached."""
+    return "process/{pid}/{pids}".format_map(this_process())
+
+
+def _common_tables(kind: ServerKind) -> list[Table]:
+    """RUN has the run's state for clients, and NOTICES has it for the server itself."""
+    return [Table(nameplate(kind), "latest"), Table(RUN, "latest"), Table(NOTICES, "mailbox")]
