@@ -32,7 +32,9 @@ CORE = [
     "google-crc32c>=1.5",
     "matplotlib>=3.8",
     "onnxruntime~=1.32.0",
+    "prometheus-client>=0.20",
     "psutil>=5.9",
+    "pyyaml>=6",
     "rich>=15",
     "safetensors>=0.8",
     "setproctitle>=1.3",
@@ -50,6 +52,7 @@ EXTRAS = {
     "mlflow": ["mlflow-skinny~=3.5.1"],
     "video": ["imageio>=2.34", "imageio-ffmpeg>=0.5"],
     "sweep": ["optuna~=5.1"],
+    "gcp": ["google-cloud-storage>=3"],
     "test": [
         "flask>=3",  # With flask-cors, it lets mlflow-skinny run a real tracking server.
         "flask-cors>=4",

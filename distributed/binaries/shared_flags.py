@@ -6,6 +6,7 @@ from typing import Any
 
 from absl import flags
 
+from distributed.launchers.outlets import Outlets
 from distributed.roles.wiring import Patience, Servers
 from distributed.run.addresses import Address
 from distributed.run.directory import RunDirectory
@@ -135,3 +136,22 @@ class LearnerFlags:
 
     def devices(self) -> dict[str, Any]:
         return {name: flag.value for name, flag in self._devices.items()}
+
+
+class OutletFlags:
+    def __init__(self) -> None:
+        self._folder = flags.DEFINE_string(
+            "artifact_folder",
+            None,
+            "A folder or gs:// URL that gets a copy of the results at each save and at the end.",
+            **_own(),
+        )
+        self._port = flags.DEFINE_integer(
+            "metrics_port", None, "Serve Prometheus metrics on this port.", 1, 65_535, **_own()
+        )
+        self._listen = flags.DEFINE_enum(
+            "metrics_listen", "loopback", ["loopback", "all"], "Who may read them.", **_own()
+        )
+
+    def outlets(self) -> Outlets:
+        return Outlets(self._folder.value, self._port.value, self._listen.value)
