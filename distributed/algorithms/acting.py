@@ -1,13 +1,15 @@
 """Acts in a collector, with weights that are swapped in as they arrive."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
+import onnx
 import tensorflow as tf
 from onnxruntime import OrtValue
 
 from distributed.algorithms.actor import Actor, Decision
-from distributed.algorithms.conversion import convert, weight_input
+from distributed.algorithms.conversion import convert, weight_inputs, with_constants
 from distributed.algorithms.sessions import NOISE, OUTPUTS, open_session
 from distributed.envs.spec import Array, Observation
 from distributed.transport.weights import Vector
@@ -16,32 +18,45 @@ Act = Callable[[Observation, Array], Decision]
 """From observations and noise to a decision, whose arrays are valid until the next call."""
 
 
+class _Runner(Protocol):
+    def load(self, weights: Vector) -> None: ...
+
+    def for_batch(self, size: int) -> Act: ...
+
+
 class Acting:
     """Runs the actor through ONNX Runtime, or as a `tf.function` if it does not convert."""
 
     def __init__(self, actor: Actor, threads: int = 1) -> None:
-        self._actor = actor
-        self._weights: Vector = actor.flat_weights().numpy()
         model = convert(actor)
-        self._session = open_session(model.SerializeToString(), threads) if model else None
+        self._runner: _Runner = _ThroughTensorFlow(actor)
+        if model:
+            kind = _WeightsAsConstants if actor.env_spec.has_images else _WeightsAsInputs
+            self._runner = kind(actor, model, threads)
 
     def load(self, weights: Vector) -> None:
-        if self._session:
-            self._weights[:] = weights
-        else:
-            self._actor.load_flat_weights(weights)
+        self._runner.load(weights)
 
     def for_batch(self, size: int) -> Act:
-        return self._bound(size) if self._session else through_tensorflow(self._actor)
+        return self._runner.for_batch(size)
 
-    def _bound(self, size: int) -> Act:
-        """Binds every input and output to a fixed array, which halves the cost of a small call."""
+
+class _WeightsAsInputs:
+    """For small networks: every input and output is bound to a fixed array, so calls are cheap."""
+
+    def __init__(self, actor: Actor, model: onnx.ModelProto, threads: int) -> None:
+        self._actor = actor
+        self._session = open_session(model.SerializeToString(), threads)
+        self._weights: Vector = actor.flat_weights().numpy()
+
+    def load(self, weights: Vector) -> None:
+        self._weights[:] = weights
+
+    def for_batch(self, size: int) -> Act:
         session, actor = self._session, self._actor
-        assert session is not None
         leaves = {f.name: np.zeros((size, *f.shape), f.dtype) for f in actor.env_spec.inputs}
         held_noise = np.zeros((size, actor.head.noise.size), np.float32)
-        inputs = {weight_input(i): part for i, part in enumerate(actor.split(self._weights))}
-        inputs |= leaves | {NOISE: held_noise}
+        inputs = weight_inputs(actor, self._weights) | leaves | {NOISE: held_noise}
         inputs = {each.name: inputs[each.name] for each in session.get_inputs()}
         decision = Decision(*(np.array(each) for each in session.run(OUTPUTS, inputs)))
 
@@ -59,6 +74,35 @@ class Acting:
             return decision
 
         return act
+
+
+class _WeightsAsConstants:
+    """For CNNs: a new session lays the weights out once, which inputs would need on every call."""
+
+    def __init__(self, actor: Actor, model: onnx.ModelProto, threads: int) -> None:
+        self._actor, self._model, self._threads = actor, model, threads
+        self.load(actor.flat_weights().numpy())
+
+    def load(self, weights: Vector) -> None:
+        model = with_constants(self._model, weight_inputs(self._actor, weights))
+        self._session = open_session(model.SerializeToString(), self._threads)
+        self._inputs = [each.name for each in self._session.get_inputs()]
+
+    def for_batch(self, size: int) -> Act:
+        def act(observation: Observation, noise: Array) -> Decision:
+            given = observation | {NOISE: noise}
+            return Decision(*self._session.run(OUTPUTS, {n: given[n] for n in self._inputs}))
+
+        return act
+
+
+class _ThroughTensorFlow:
+    def __init__(self, actor: Actor) -> None:
+        self.load = actor.load_flat_weights
+        self._actor = actor
+
+    def for_batch(self, size: int) -> Act:
+        return through_tensorflow(self._actor)
 
 
 def through_tensorflow(actor: Actor) -> Act:

@@ -1,6 +1,7 @@
 """The base of every agent: a TF-Agents agent whose whole update is one graph call."""
 
 import abc
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,14 @@ import tensorflow as tf
 from tf_agents.agents import tf_agent
 
 from distributed.algorithms.actor import Actor
+from distributed.algorithms.precision import tracing_with
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.strategy import Replicas
 from distributed.algorithms.tf_policy import ActorPolicy
+from distributed.run.settings import Run
 from distributed.transport.weights import Vector
+
+_DEFAULTS = Run()
 
 
 class Update(NamedTuple):
@@ -35,7 +40,7 @@ class Agent(tf_agent.TFAgent):
 
     updates_per_call = 1
 
-    def __init__(self, actor: Actor) -> None:
+    def __init__(self, actor: Actor, run: Run = _DEFAULTS) -> None:
         policy = ActorPolicy(actor, greedy=True)
         super().__init__(
             policy.time_step_spec,
@@ -52,6 +57,7 @@ class Agent(tf_agent.TFAgent):
         self.networks: dict[str, Any] = {"actor": actor}
         self.training_state: dict[str, Any] = {"calls": self.train_step_counter}
         self._strategy = tf.distribute.get_strategy()
+        self._run = run
         self._graph: Any = None
 
     @abc.abstractmethod
@@ -70,6 +76,23 @@ class Agent(tf_agent.TFAgent):
         return Update(
             weights.numpy(), dict(zip(self._names, metrics.numpy().tolist(), strict=True))
         )
+
+    def gradients(
+        self,
+        loss: Callable[..., tuple[tf.Tensor, Any]],
+        variables: Sequence[tf.Variable],
+        *batch: Any,
+    ) -> tuple[Any, ...]:
+        """Returns the gradients of `loss(*batch)`, its value, and whatever else it returns."""
+
+        def differentiate(*batch: Any) -> tuple[Any, ...]:
+            with tf.GradientTape() as tape:
+                value, extra = loss(*batch)
+            return tape.gradient(value, variables, unconnected_gradients="zero"), value, extra
+
+        if self._run.xla:
+            differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
+        return differentiate(*batch)
 
     def save(self, prefix: str) -> None:
         self._checkpoint(everything=True).write(prefix)
@@ -95,7 +118,7 @@ class Agent(tf_agent.TFAgent):
         if isinstance(experience, Rollout):
             varying = {name: _spec_of(rows, None) for name, rows in experience.observation.items()}
             specs = specs._replace(observation=varying)
-        with self._strategy.scope():
+        with self._strategy.scope(), tracing_with(self._run.mixed_precision):
             function = tf.function(call, autograph=False)
             return function.get_concrete_function(*tf.nest.flatten(specs), tf.TensorSpec([]))
 

@@ -27,9 +27,11 @@ class Builder(abc.ABC):
 
     Attributes:
         settings_class: Its gin section, whose values are `config.algorithm`.
+        parallel_branches: How many independent parts of the update may run at once.
     """
 
     settings_class: ClassVar[type[AlgorithmSettings]]
+    parallel_branches: ClassVar[int] = 1
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self.config, self.spec = config, spec

@@ -1,6 +1,7 @@
 """Converts an actor to an ONNX graph that takes its weights as inputs."""
 
 import logging
+from collections.abc import Mapping
 
 import onnx
 import tensorflow as tf
@@ -10,12 +11,14 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from distributed.algorithms.actor import Actor, observation_specs
 from distributed.algorithms.quiet import quietly
 from distributed.algorithms.sessions import NOISE, OUTPUTS, open_session
+from distributed.envs.spec import Array
+from distributed.transport.weights import Vector
 
 _OPSET = 17
 _log = logging.getLogger(__name__)
 
 
-def weight_input(index: int) -> str:
+def _weight_input(index: int) -> str:
     return f"_weight_{index}"
 
 
@@ -33,6 +36,21 @@ def convert(actor: Actor) -> onnx.ModelProto | None:
         )
         return None
     return model
+
+
+def with_constants(template: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
+    """Returns a copy of the graph in which these inputs are constants."""
+    model = onnx.ModelProto()
+    model.CopyFrom(template)
+    for each in [each for each in model.graph.input if each.name in values]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values[each.name], each.name))
+        model.graph.input.remove(each)
+    return model
+
+
+def weight_inputs(actor: Actor, weights: Vector) -> dict[str, Array]:
+    """Returns views of the flat vector, by the names that the graph gives them."""
+    return {_weight_input(index): part for index, part in enumerate(actor.split(weights))}
 
 
 def _converted(actor: Actor) -> onnx.ModelProto:
@@ -55,7 +73,7 @@ def _converted(actor: Actor) -> onnx.ModelProto:
             node.op = "Placeholder"
             del node.attr["value"]
             node.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
-            inputs[f"{node.name}:0"] = weight_input(index)
+            inputs[f"{node.name}:0"] = _weight_input(index)
     model, _ = tf2onnx.convert.from_graph_def(
         graph,
         name="policy",

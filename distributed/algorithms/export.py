@@ -17,7 +17,7 @@ from distributed.algorithms.acting import through_tensorflow
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.agreement import check_agreement
 from distributed.algorithms.builder import Builder
-from distributed.algorithms.conversion import convert, weight_input
+from distributed.algorithms.conversion import convert, weight_inputs, with_constants
 from distributed.algorithms.exported import (
     ABOUT_FILE,
     GREEDY_FILE,
@@ -101,16 +101,12 @@ class Exporter:
 
     def _model(self, weights: Vector, greedy: bool, facts: Mapping[str, Any]) -> bytes:
         assert self._template is not None
-        constants = {weight_input(i): part for i, part in enumerate(self.actor.split(weights))}
+        constants = weight_inputs(self.actor, weights)
         if greedy:
             constants[NOISE] = np.zeros((1, self.actor.head.noise.size), np.float32)
-        model = onnx.ModelProto()
-        model.CopyFrom(self._template)
+        model = with_constants(self._template, constants)
         graph = model.graph
         _keep_only(graph, ACTION)
-        for each in [each for each in graph.input if each.name in constants]:
-            graph.initializer.append(onnx.numpy_helper.from_array(constants[each.name], each.name))
-            graph.input.remove(each)
         for each in (*graph.input, *graph.output):
             each.type.tensor_type.shape.dim[0].dim_param = "batch"
         onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps({**self._about, **facts})})

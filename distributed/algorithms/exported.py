@@ -43,7 +43,7 @@ class ExportedPolicy:
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise SettingsError(
                 f"{source} is damaged, or is no Rollcast policy ({error}). "
-                "`rollcast train --resume` exports the final policy again."
+                "--which=best or final takes the other; `train --resume` exports the final again."
             ) from error
         check_format(self.about, source)
         self.spec = EnvSpec.from_json(self.about["spaces"])

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from distributed.algorithms.precision import image_type
 from distributed.algorithms.preparation import Tensors
 from distributed.envs.spec import EnvSpec
 from distributed.run.errors import SettingsError
@@ -97,7 +98,17 @@ class _Cnn(tf.keras.layers.Layer):
         self.features = dense(policy, policy.features_dim or 0, "features", _HIDDEN_GAIN, "relu")
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        return self.features(_flat(_through(self.stages, images)))
+        if image_type() == tf.float32:
+            return self.features(_flat(_through(self.stages, images)))
+        values = tf.cast(images, image_type())
+        for stage in (*self.stages, self.features):
+            kernel, bias = (tf.cast(each, values.dtype) for each in (stage.kernel, stage.bias))
+            if stage is self.features:
+                values = tf.matmul(_flat(values), kernel)
+            else:
+                values = stage.convolution_op(values, kernel)
+            values = tf.nn.relu(tf.nn.bias_add(values, bias))
+        return tf.cast(values, tf.float32)
 
 
 def _through(stages: Sequence[tf.keras.layers.Layer], values: tf.Tensor) -> tf.Tensor:

@@ -41,9 +41,12 @@ class Adam(tf.Module):
         self.state._create_all_weights(variables)
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> tf.Tensor:
-        """Takes a step on the sum of the replicas' losses. Returns the norm before clipping."""
+        """Like `apply`, for a loss that was computed under `tape`."""
+        return self.apply(tape.gradient(loss, self._variables(), unconnected_gradients="zero"))
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Takes a step on the sum of the replicas' gradients. Returns the norm before clipping."""
         variables = self._variables()
-        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
         context = tf.distribute.get_replica_context()
         if context.num_replicas_in_sync > 1:
             gradients = context.all_reduce(tf.distribute.ReduceOp.SUM, gradients)

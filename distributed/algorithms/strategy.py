@@ -6,12 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from distributed.run.errors import SettingsError
+from distributed.run.machine import usable_cores
 
 
-def use_threads(threads: int) -> None:
-    """Sets this process's thread budget. Call it before TensorFlow runs anything."""
+def use_threads(threads: int, branches: int = 1) -> None:
+    """Sets the threads in one operation, and the operations at once. Call it before any runs."""
     tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(min(branches, usable_cores()))
 
 
 def hide_accelerators() -> None:

@@ -115,7 +115,8 @@ class OnPolicySettings(AlgorithmSettings):
             enough = math.ceil(config.collectors * self.n_steps / window / config.unroll_steps)
             sentences.append(
                 f"Only {window} collectors can work at once. To use all, give --n_envs={envs}, or "
-                f"n_steps = {enough * config.unroll_steps:,} at this Collection.unroll_length."
+                f"--n_steps={enough * config.unroll_steps} "
+                f"--gin_bindings=Collection.unroll_length={config.unroll_length}."
             )
         return sentences
 

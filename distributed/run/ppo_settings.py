@@ -46,6 +46,7 @@ class PPO(OnPolicySettings):
     normalize_rewards: bool = setting(True, "Divide rewards by the spread of the return.")
 
     def planned(self, config: Config) -> Config:
+        config.policy.require_heads("pi", "vf")
         config = super().planned(config)
         n_steps = config.algorithm.n_steps
         batch_size = nearest_divisor(n_steps, self.batch_size)

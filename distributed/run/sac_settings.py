@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING
 
 from distributed.run.algorithm_settings import AlgorithmSettings, Task
 from distributed.run.errors import SettingsError
-from distributed.run.machine import usable_memory
 from distributed.run.section import setting
 
 if TYPE_CHECKING:
     from distributed.run.config import Config
 
 _UNROLL_LENGTH = 32
-_REVERB_BYTES_PER_ITEM = 1_500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +59,7 @@ class SAC(AlgorithmSettings):
         return math.ceil(self.buffer_size / self.block_length)
 
     def planned(self, config: Config) -> Config:
+        config.policy.require_heads("pi", "qf")
         if config.run.deterministic:
             raise SettingsError("Run.deterministic is a PPO-only setting: SAC samples as it goes.")
         if self.buffer_blocks < self.warm_up_blocks or self.buffer_size < self.batch_size:
@@ -92,21 +91,7 @@ class SAC(AlgorithmSettings):
                 "SAC needs a Box action space of floats with finite bounds. "
                 "Bound the actions, or use --algorithm=ppo."
             )
-        self._check_memory(task)
         config = config.with_defaults(
             "policy", net_arch=(256, 256), activation_fn="relu", ortho_init=False
         )
         return config.with_defaults("algorithm", target_entropy=-task.action_size)
-
-    def _check_memory(self, task: Task) -> None:
-        vectors = 2 * (task.observation_bytes - task.image_bytes) + 4 * task.action_size + 8
-        per_block = _REVERB_BYTES_PER_ITEM + task.image_bytes
-        per_transition = vectors + task.newest_frame_bytes + per_block / self.block_length
-        memory = usable_memory()
-        if self.buffer_size * per_transition > memory:
-            raise SettingsError(
-                f"SAC.buffer_size = {self.buffer_size:,} needs about "
-                f"{self.buffer_size * per_transition / 1e9:,.1f} GB, and this machine has "
-                f"{memory / 1e9:,.1f} GB. A buffer of {int(memory / 2 / per_transition):,} "
-                "would take half of it."
-            )

@@ -30,8 +30,15 @@ class Run(Section):
     log_freq: int | None = setting(
         None, "Steps between rows of metrics. None: a thousandth of the run.", least=1
     )
+    xla: bool = setting(False, "Compile the gradients with XLA, which pays on a GPU.")
+    mixed_precision: bool | None = setting(
+        None, "Train image encoders in bfloat16. None: on CPUs that have it."
+    )
     learner_threads: int | None = setting(
-        None, "Threads for the update. None: from the usable cores and the network.", least=1
+        None,
+        "Threads for the update. None: from the usable cores and the network.",
+        least=1,
+        most=1024,
     )
 
 
@@ -87,7 +94,10 @@ class Policy(Section):
     )
     cnn: Literal["nature", "light"] = setting("nature", "The encoder of image observations.")
     features_dim: int | None = setting(
-        None, "Width of the image encoder's output. None: 512, or 256 for 'light'.", least=1
+        None,
+        "Width of the image encoder's output. None: 512, or 256 for 'light'.",
+        least=1,
+        most=65_536,
     )
     encoder: Reference | None = setting(
         None, "Your own encoder: called with the EnvSpec, it returns a Keras layer."
@@ -107,6 +117,15 @@ class Policy(Section):
             if not all(1 <= width <= 65_536 for width in widths):
                 raise SettingsError(f"Policy.net_arch needs widths from 1 to 65,536: {widths}.")
 
+    def require_heads(self, *heads: str) -> None:
+        """Refuses layers for a head that the algorithm lacks, as its own would then have none."""
+        for head in self.net_arch if isinstance(self.net_arch, dict) else ():
+            if head not in heads:
+                raise SettingsError(
+                    f"Policy.net_arch has the key {head!r}, and this algorithm's are "
+                    f"{' and '.join(map(repr, heads))}."
+                )
+
     def layers(self, head: str) -> tuple[int, ...]:
         """Returns the hidden widths of the head 'pi', 'vf' or 'qf'."""
         if isinstance(self.net_arch, dict):
@@ -121,7 +140,9 @@ class Evaluation(Section):
     freq: int = setting(50_000, "Steps between snapshots; 0 scores only the final policy.", least=0)
     episodes: int = setting(10, "Episodes in one score.", least=1, most=1_000_000)
     greedy: bool = setting(True, "Take the likeliest action rather than a sample.")
-    seed: int = setting(10_000, "Episode i of every score is seeded with seed + i.", least=0)
+    seed: int = setting(
+        10_000, "Episode i of every score is seeded with seed + i.", least=0, most=2**31 - 1
+    )
     episode_cap: int = setting(27_000, "An episode is cut after this many steps.", least=1)
     video: bool = setting(True, "Record the best policy so far, if the environment can render.")
     video_interval_s: float = setting(60.0, "Least seconds between two videos.", least=0)

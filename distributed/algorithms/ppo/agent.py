@@ -50,7 +50,7 @@ class Diagnostics(NamedTuple):
 
 class PPOAgent(Agent):
     def __init__(self, actor: Actor, config: Config) -> None:
-        super().__init__(actor)
+        super().__init__(actor, config.run)
         settings: PPO = config.algorithm
         self._settings, self._seed = settings, config.run.seed
         self._clip_range: Any = settings.clip_range
@@ -177,12 +177,11 @@ class PPOAgent(Agent):
         return tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)
 
     def _train(self, experience: Minibatch, weights: tf.Tensor) -> LossInfo:
-        with tf.GradientTape() as tape:
-            loss, diagnostics = self._loss(experience, weights, training=True)
-        norm = self.optimizer.minimize(tape, loss)
+        gradients, loss, diagnostics = self.gradients(self._loss, self.trained, experience, weights)
+        norm = self.optimizer.apply(gradients)
         return LossInfo(loss, diagnostics._replace(gradient_norm=norm / self.replicas.count))
 
-    def _loss(self, experience: Minibatch, weights: tf.Tensor, training: bool) -> LossInfo:
+    def _loss(self, experience: Minibatch, weights: tf.Tensor, training: bool = True) -> LossInfo:
         """`weights` sum to one over all replicas."""
         settings, clip, steps = self._settings, self._clip_range, experience
         distribution, value = self.evaluate(steps.observation)

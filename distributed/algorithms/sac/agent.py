@@ -31,7 +31,7 @@ class Diagnostics(NamedTuple):
 
 class SACAgent(Agent):
     def __init__(self, actor: SACActor, config: Config) -> None:
-        super().__init__(actor)
+        super().__init__(actor, config.run)
         settings: SAC = config.algorithm
         self._settings, self._seed = settings, config.run.seed
         self.updates_per_call = settings.gradient_steps
@@ -78,18 +78,22 @@ class SACAgent(Agent):
         }
 
     def _train(self, experience: Minibatch, weights: tf.Tensor | None = None) -> LossInfo:
-        with tf.GradientTape() as tape:
-            critic_loss = self.critic_loss(experience)
-        self.optimizers["critic"].minimize(tape, critic_loss)
-
-        with tf.GradientTape() as tape:
-            actor_loss, log_prob = self.actor_loss(experience)
-        self.optimizers["actor"].minimize(tape, actor_loss)
-
-        with tf.GradientTape() as tape:
-            temperature_loss = self.temperature_loss(log_prob)
+        # All gradients come from the same weights, so that two cores can share the work.
+        for_critics, critic_loss, _ = self.gradients(
+            lambda batch: (self.critic_loss(batch), ()),
+            self.critics.trainable_variables,
+            experience,
+        )
+        for_actor, actor_loss, log_prob = self.gradients(
+            self.actor_loss, self.actor.trainable_variables, experience
+        )
+        for_temperature, temperature_loss, _ = self.gradients(
+            lambda log_prob: (self.temperature_loss(log_prob), ()), [self.log_temperature], log_prob
+        )
+        self.optimizers["critic"].apply(for_critics)
+        self.optimizers["actor"].apply(for_actor)
         if self._settings.learn_temperature:
-            self.optimizers["temperature"].minimize(tape, temperature_loss)
+            self.optimizers["temperature"].apply(for_temperature)
 
         diagnostics = Diagnostics(critic_loss, actor_loss, temperature_loss, -self._mean(log_prob))
         return LossInfo(critic_loss + actor_loss + temperature_loss, diagnostics)

@@ -20,6 +20,7 @@ from distributed.transport.tables import Limiter, Table
 
 class SACBuilder(Builder):
     settings_class = SAC
+    parallel_branches = 2  # The actor's gradients and the critics'.
 
     @classmethod
     def tables(cls, config: Config) -> list[Table]:
