@@ -1,6 +1,7 @@
 """Trains presets and scores their final policies against the return that each must reach."""
 
 import argparse
+import csv
 import dataclasses
 import json
 import statistics
@@ -46,8 +47,8 @@ GOALS = {
 }
 
 
-def train_and_score(preset: str, seed: int, run: Path) -> dict[str, Any]:
-    """Returns the final policy's `score`, and the wall time of training with its start-up."""
+def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> dict[str, Any]:
+    """Returns the final policy's `score`, the mean return while learning, and the wall time."""
     goal = GOALS[preset]
     run.parent.mkdir(parents=True, exist_ok=True)
     train = rollcast(
@@ -56,6 +57,7 @@ def train_and_score(preset: str, seed: int, run: Path) -> dict[str, Any]:
         f"--gin_files={preset}.gin",
         f"--total_timesteps={goal.steps}",
         f"--seed={seed}",
+        *(f"--gin_bindings={binding}" for binding in bindings),
     )
     started = time.monotonic()
     run_to_end("train", train, run.with_suffix(".train.log"), _TRAIN_TIMEOUT_S)
@@ -73,7 +75,13 @@ def train_and_score(preset: str, seed: int, run: Path) -> dict[str, Any]:
     )
     run_to_end("play", play, run.with_suffix(".play.log"), _PLAY_TIMEOUT_S)
     score = json.loads(output.read_text())["gauges"][goal.gauge]["mean"]
-    return {"score": score, "wall_s": wall_s, "root_dir": str(run)}
+    return {"score": score, "on_the_way": _mean_return(run), "wall_s": wall_s, "root_dir": str(run)}
+
+
+def _mean_return(run: Path) -> float:
+    """Averages every training episode, which shows slower learning that a final score hides."""
+    rows = csv.DictReader((run / "monitor.csv").read_text().splitlines()[1:])
+    return statistics.fmean(float(row["r"]) for row in rows)
 
 
 def _summarise(goal: Goal, runs: dict[int, dict[str, Any]]) -> dict[str, Any]:
@@ -92,7 +100,8 @@ def _row(preset: str, result: dict[str, Any]) -> list[str]:
     wall = f"{result['median_wall_s']:,.0f} s" if "median" in result else ""
     target = f"{goal.gauge} {'>' if goal.must_exceed else '>='} {goal.target:,}"
     verdict = f"{target}: {'met' if result['met'] else 'MISSED'}"
-    return [preset, f"{goal.steps:,}", seeds, _show(result.get("median")), wall, verdict]
+    way = "; ".join(_show(run.get("on_the_way")) for run in result["seeds"].values())
+    return [preset, f"{goal.steps:,}", seeds, _show(result.get("median")), way, wall, verdict]
 
 
 def _show(score: float | None) -> str:
@@ -107,6 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark learning", description=__doc__)
     parser.add_argument("presets", nargs="*", help=f"default: {' '.join(GOALS)}")
     parser.add_argument("--seeds", type=_seed_list, help="such as 0,1,2; default: the preset's")
+    parser.add_argument("--gin_bindings", action="append", default=[], help="changes the presets")
     options = parser.parse_args()
     presets = [name.removesuffix(".gin") for name in options.presets] or list(GOALS)
     if unknown := [name for name in presets if name not in GOALS]:
@@ -119,14 +129,15 @@ def main() -> None:
         for seed in options.seeds or GOALS[preset].seeds:
             try:
                 run = report.folder / report.name / f"{preset}-{seed}"
-                runs[seed] = train_and_score(preset, seed, run)
+                runs[seed] = train_and_score(preset, seed, run, options.gin_bindings)
             except RunError as error:
                 print(error, file=sys.stderr)
                 runs[seed] = {"error": str(error)}
             print(f"{preset}, seed {seed}: {_show(runs[seed].get('score'))}", flush=True)
             report.add(preset, _summarise(GOALS[preset], runs))
 
-    columns = ["Preset", "Steps", "Score by seed", "Median", "Median wall time", "Target"]
+    columns = ["Preset", "Steps", "Score by seed", "Median", "Mean training return by seed"]
+    columns += ["Median wall time", "Target"]
     report.print_table(columns, [_row(*item) for item in report.results.items()])
     report.print_footer()
     if failed := [preset for preset, result in report.results.items() if "median" not in result]:

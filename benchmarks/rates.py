@@ -38,11 +38,13 @@ def measure_peer(workload: str, peer: Peer, window: Window) -> dict[str, Any]:
         return json.loads(output.read_text())
 
 
-def measure_rollcast(workload: str, window: Window) -> dict[str, Any]:
+def measure_rollcast(workload: str, window: Window, *flags: str) -> dict[str, Any]:
     """Returns Rollcast's `steps_per_s`, and the `time_shares` of each role's phases."""
     with tempfile.TemporaryDirectory(prefix="rollcast-speed-") as folder:
         log, run = Path(folder, "log"), Path(folder, "run")
-        command = rollcast("train", f"--root_dir={run}", f"--gin_files={gin_file(workload)}")
+        command = rollcast(
+            "train", f"--root_dir={run}", f"--gin_files={gin_file(workload)}", *flags
+        )
         deadline = time.monotonic() + window.seconds + _SLACK_S
         marks: list[Mark] = []
         summaries: dict[Mark, dict[str, Any]] = {}
