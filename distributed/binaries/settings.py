@@ -2,6 +2,10 @@
 
 import dataclasses
 import inspect
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any
 
 from absl import flags
 
@@ -10,29 +14,52 @@ from distributed.run.config import SHARED_SECTIONS
 from distributed.run.gin_reader import presets
 from distributed.run.loading import BUILT_IN_ALGORITHMS, settings_class_of
 from distributed.run.section import Section
+from distributed.run.settings import Run
 from distributed.run.shorthands import ALGORITHM_SECTION, SHORTHANDS
+from distributed.run.values import storable
 
-_ALGORITHM = flags.DEFINE_string("algorithm", None, "List only this algorithm's own section.")
+_ALGORITHM = flags.DEFINE_string(
+    "algorithm", None, "Print the defaults of a run with this algorithm."
+)
 
 
 def main() -> None:
-    names = [_ALGORITHM.value] if _ALGORITHM.value else BUILT_IN_ALGORITHMS
-    for section in (*SHARED_SECTIONS.values(), *map(settings_class_of, names)):
-        print(_listed(section))
-    print(f"# Presets: {', '.join(presets())}")
+    print(_listing(_ALGORITHM.value))
 
 
-def _listed(section: type[Section]) -> str:
-    name, defaults = section.__name__, section()
+def _listing(algorithm: str | None) -> str:
+    """Returns a gin file of the defaults; with no algorithm, PPO's, and the rest as comments."""
+    running = settings_class_of(algorithm or Run.algorithm)
+    parts = [
+        _listed(section, {"algorithm": algorithm} if algorithm and section is Run else {})
+        for section in (*SHARED_SECTIONS.values(), running)
+    ]
+    for name, other in BUILT_IN_ALGORITHMS.items():
+        if not algorithm and other is not running:
+            parts += [
+                f"# A run takes one algorithm's section, so {other.__name__}'s is commented out.\n"
+                f"# `rollcast settings --algorithm={name}` prints a file that uses it.\n",
+                re.sub(r"^(?=\w)", "# ", _listed(other, {}), flags=re.MULTILINE),
+            ]
+    return "\n".join([*parts, f"# Presets: {', '.join(presets())}"])
+
+
+def _listed(section: type[Section], values: Mapping[str, Any]) -> str:
+    name, defaults = section.__name__, section(**values)
     own = name if section in SHARED_SECTIONS.values() else ALGORITHM_SECTION
     flag_of = {each.field: flag for flag, each in SHORTHANDS.items() if each.section == own}
     lines = [f"# ---- {name}: {(inspect.getdoc(section) or '').splitlines()[0]}", ""]
     for field in dataclasses.fields(section):
-        flag = f" Flag: --{flag_of[field.name]}." if field.name in flag_of else ""
-        lines += [
-            f"# {field.metadata.get('doc', '')}{flag}",
-            f"{name}.{field.name} = {getattr(defaults, field.name)!r}",
-        ]
+        sentences = [field.metadata.get("doc", "")]
+        if allowed := section.allowed(field.name):
+            sentences.append(f"One of: {', '.join(allowed)}.")
+        if field.name in flag_of:
+            sentences.append(f"Flag: --{flag_of[field.name]}.")
+        value = storable(getattr(defaults, field.name))
+        lines += textwrap.wrap(
+            " ".join(sentences), 100, initial_indent="# ", subsequent_indent="# "
+        )
+        lines.append(f"{name}.{field.name} = {list(value) if type(value) is tuple else value!r}")
     return "\n".join(lines) + "\n"
 
 

@@ -1,5 +1,7 @@
 """Server addresses as people type them."""
 
+import ipaddress
+import re
 import socket
 import urllib.parse
 from typing import NamedTuple
@@ -19,21 +21,24 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
-        return self.host in ("localhost", "::1") or self.host.startswith("127.")
+        try:
+            return ipaddress.ip_address(self.host.removeprefix("::ffff:")).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     @classmethod
     def parse(cls, text: str | None, flag: str) -> "Address":
         example = "HOST:PORT, such as localhost:8008 or [::1]:8008"
         if not text:
             raise SettingsError(f"{flag} is required. Give it as {example}.")
-        if "@" in text or "/" in text:
+        if re.search(r"[@/?#]", text):
             raise SettingsError(f"{flag} takes no scheme, user or path. Give it as {example}.")
         try:
             parts = urllib.parse.urlsplit(f"//{text.strip()}")
             host, port = parts.hostname, parts.port
         except ValueError:
             host = port = None
-        if not host or not port:
+        if not (host and port and re.fullmatch(r"[\w.:%-]+", host)):
             raise SettingsError(f"{flag}={text} lacks a host or a valid port. Give {example}.")
         return cls(host, port, flag)
 

@@ -1,14 +1,18 @@
 """The folders under checkpoints/. One is valid once its marker, written last, vouches for it."""
 
+import contextlib
 import hashlib
+import json
 import logging
+import os
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distributed.run.directory import FORMAT_VERSION, check_format
-from distributed.run.errors import SettingsError
+from distributed.run.directory import CHECKPOINT_NAME, FORMAT_VERSION, check_format
+from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.files import read_json, write_json
 
 _MARKER = "checkpoint.json"
@@ -35,14 +39,20 @@ def save_checkpoint(
         # Overwriting would leave a moment without this checkpoint.
         folder = folder.with_name(folder.name + "+")
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
     try:
+        folder.mkdir(parents=True)
         write(_prefix(folder))
-        marker = {"format_version": FORMAT_VERSION, "sha256": _digests(folder), "state": state}
+        _make_durable(folder)
+        stored = json.loads(json.dumps(state))
+        digests = _digests(folder, stored)
+        marker = {"format_version": FORMAT_VERSION, "sha256": digests, "state": stored}
         write_json(folder / _MARKER, marker, durable=True)
-    except BaseException:
+    except Exception as error:  # TensorFlow reports a full disk with errors of its own.
         shutil.rmtree(folder, ignore_errors=True)
-        raise
+        raise RollcastError(
+            f"Cannot save the checkpoint {folder}: {error}. The earlier ones are kept. "
+            "Free some space or correct the permissions, and --resume."
+        ) from error
     return folder
 
 
@@ -52,7 +62,7 @@ def prune_checkpoints(parent: Path, newest: Path, keep: int) -> None:
     A later one is damaged, or the run would have resumed from it.
     """
     earlier = [each for each in _marked(parent) if each.name <= newest.name]
-    for folder in set(parent.glob("step-*")) - set(earlier[:keep]):
+    for folder in set(_folders(parent)) - set(earlier[:keep]):
         (folder / _MARKER).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -61,17 +71,25 @@ def newest_checkpoint(parent: Path) -> Checkpoint | None:
     """Returns the newest undamaged checkpoint. Refuses to start afresh if all are damaged."""
     folders = _marked(parent)
     for folder in folders:
-        try:
-            marker = read_json(folder / _MARKER)
-        except SettingsError:
-            marker = {}
-        if marker:
-            check_format(marker, folder / _MARKER)
-        if marker.get("sha256") == _digests(folder):
-            return Checkpoint(folder, marker["state"])
+        if checkpoint := _verified(folder):
+            return checkpoint
         _log.warning("The checkpoint %s is damaged, so the one before it is used.", folder)
     if folders:
         raise SettingsError(f"Every checkpoint in {parent} is damaged. --force starts over.")
+    return None
+
+
+def _verified(folder: Path) -> Checkpoint | None:
+    try:
+        marker = read_json(folder / _MARKER)
+    except SettingsError:
+        return None
+    if not isinstance(marker.get("format_version"), int):
+        return None
+    check_format(marker, folder / _MARKER)
+    with contextlib.suppress(OSError, KeyError):
+        if marker["sha256"] == _digests(folder, marker["state"]):
+            return Checkpoint(folder, marker["state"])
     return None
 
 
@@ -79,14 +97,25 @@ def _prefix(folder: Path) -> str:
     return str(folder / "variables")
 
 
-def _marked(parent: Path) -> list[Path]:
-    """Lists the folders that have a marker, newest first."""
-    folders = [marker.parent for marker in parent.glob(f"step-*/{_MARKER}")]
+def _folders(parent: Path) -> list[Path]:
+    """Lists our own, newest first. A copy under another name is the user's."""
+    folders = [each for each in parent.glob("*/") if re.fullmatch(CHECKPOINT_NAME, each.name)]
     return sorted(folders, key=lambda folder: folder.name, reverse=True)
 
 
-def _digests(folder: Path) -> dict[str, str]:
-    digests = {}
+def _marked(parent: Path) -> list[Path]:
+    return [folder for folder in _folders(parent) if (folder / _MARKER).exists()]
+
+
+def _make_durable(folder: Path) -> None:
+    """Otherwise a power cut could damage this checkpoint after the older ones are pruned."""
+    for path in folder.glob("variables.*"):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _digests(folder: Path, state: Any) -> dict[str, str]:
+    digests = {"state": hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()}
     for path in sorted(folder.glob("variables.*")):
         with path.open("rb") as file:
             digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()

@@ -7,6 +7,7 @@ from typing import Any
 
 from distributed.run.algorithm_settings import Task
 from distributed.run.errors import SettingsError
+from distributed.run.footprint import check_messages
 from distributed.run.references import Reference
 from distributed.run.section import Section
 from distributed.run.settings import Collection, Env, Evaluation, Hooks, Policy, Run, Tracking
@@ -20,7 +21,19 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "tracking": Tracking,
     "hooks": Hooks,
 }
-_URI_CREDENTIALS = re.compile(r"(?<=://)[^/\s'\"]*@")
+GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
+_URI_CREDENTIALS = re.compile(
+    r"""(?<=://)(?:
+        [^/?\#\s"]*                              # user:password
+        | [^/?\#\s":\[]+:(?!\d*[/?\#])[^\s"]*   # The same with an unescaped slash; not a port.
+    )@""",
+    re.VERBOSE,
+)
+_QUERY_CREDENTIALS = re.compile(
+    r"([?&](?:sig|[\w-]*(?:token|password|secret|signature|credential|(?:api|access)[_-]?key))=)"
+    r"""[^&#\s'"\\]+""",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +96,9 @@ class Config:
         """Returns a copy in which the defaults that depend on the spaces are filled."""
         config: Config = self.algorithm.fitted(self, task)
         features_dim = 512 if self.policy.cnn == "nature" else 256
-        return config.with_defaults("policy", features_dim=features_dim)
+        config = config.with_defaults("policy", features_dim=features_dim)
+        check_messages(config, task)
+        return config
 
     def start_up_notes(self) -> list[str]:
         """Returns what was rounded, and the shape of the run in words."""
@@ -106,7 +121,7 @@ class Config:
             "\n".join(f"{name} = {value!r}" for name, value in _bindings(section))
             for section in self._sections()
         ]
-        text = "\n\n".join(filter(None, [*paragraphs, self.user_gin])) + "\n"
+        text = "\n\n".join(filter(None, [GIN_HEADING, *paragraphs, self.user_gin])) + "\n"
         return text if keep_credentials else without_credentials(text)
 
     def _sections(self) -> list[Section]:
@@ -114,8 +129,8 @@ class Config:
 
 
 def without_credentials(text: str) -> str:
-    """Removes the user name and password from every URI in the text."""
-    return _URI_CREDENTIALS.sub("", text)
+    """Removes the user name and password from every URI in the text, and tokens from queries."""
+    return _QUERY_CREDENTIALS.sub(r"\1", _URI_CREDENTIALS.sub("", text))
 
 
 def _bindings(section: Section) -> Iterator[tuple[str, Any]]:

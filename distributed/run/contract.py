@@ -8,6 +8,7 @@ from distributed.run.config import Config, without_credentials
 Terms = dict[str, str]
 """Values as text, by the name under which a user knows them."""
 
+_LONGEST_SHOWN = 300
 _NETWORK = ("activation_fn", "cnn", "features_dim", "encoder", "share_features_extractor")
 
 
@@ -45,7 +46,8 @@ def joining_terms(config: Config, spec: Mapping[str, Any], weights: str) -> Term
 def differences(ours: Terms, theirs: Terms, other: str) -> list[str]:
     """Describes each of `ours` that `theirs`, the terms of `other`, has another value for."""
     return [
-        f"{name} is {_shortened(value)} here, and {_shortened(theirs[name])} in {other}"
+        f"{name} is {_excerpt(value, theirs[name])} here, "
+        f"and {_excerpt(theirs[name], value)} in {other}"
         for name, value in ours.items()
         if theirs.get(name, value) != value
     ]
@@ -70,5 +72,11 @@ def _described(field: Mapping[str, Any]) -> str:
     return "{name}: {kind} {dtype}{shape} from {low} to {high}".format_map(field)
 
 
-def _shortened(text: str) -> str:
-    return text[:300] + "..." if len(text) > 300 else text or "nothing"
+def _excerpt(text: str, other: str) -> str:
+    """Shortens a long text to the part where it begins to differ from the other."""
+    if len(text) <= _LONGEST_SHOWN:
+        return text or "nothing"
+    alike = next((i for i, mark in enumerate(text) if mark != other[i : i + 1]), len(text))
+    start = max(0, alike - _LONGEST_SHOWN // 3)
+    end = start + _LONGEST_SHOWN
+    return "..." * (start > 0) + text[start:end] + "..." * (end < len(text))

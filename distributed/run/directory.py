@@ -1,14 +1,17 @@
 """The run directory: its paths, its markers, and who may write there."""
 
+import contextlib
 import os
+import re
 import shutil
 import socket
 import time
 from pathlib import Path
 from typing import Any, Literal
 
+from distributed.run.config import GIN_HEADING, without_credentials
 from distributed.run.errors import SettingsError
-from distributed.run.files import read_json, write_atomically
+from distributed.run.files import PARTIAL_SUFFIX, read_json, write_atomically
 
 FORMAT_VERSION = 1
 LEASE_S = 6.0
@@ -16,17 +19,19 @@ LEASE_S = 6.0
 
 Outcome = Literal["finished", "pruned", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
-_FILES = ("config.gin", "run.json", "summary.json", "monitor.csv", "metrics.csv", "curves.png")
-_FILES_OF_OTHERS = ("eval_monitor.csv", "train_fitness.txt", "play.json", *OUTCOMES)
-_EXPORT = ("policy.onnx", "sampling.onnx", "policy.json", "saved_model")
+CHECKPOINT_NAME = r"step-\d{12,}\+*"
+_EXPORT = r"policy\.onnx|sampling\.onnx|policy\.json|saved_model"
 # Users keep files of their own in these folders too, so ours are known by name.
-_FOLDERS = {
-    "checkpoints": ("step-[0-9]*", "replay"),
+_WRITTEN = {
+    "checkpoints": f"{CHECKPOINT_NAME}|replay",
     "policy": _EXPORT,
     "best_model": _EXPORT,
-    "videos": ("step-[0-9]*.mp4",),
-    "tensorboard": ("events.out.tfevents.*", "*/events.out.tfevents.*"),
-    "logs": ("learner.log", "evaluator.log", "collector-[0-9]*.log", "*_server.log"),
+    "videos": r"step-\d{12,}\.mp4",
+    "tensorboard/*": r"events\.out\.tfevents\..*",
+    "tensorboard": r"events\.out\.tfevents\..*",
+    "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
+    ".": r"(summary|play)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|train_fitness\.txt|"
+    + "|".join(OUTCOMES),
 }
 
 
@@ -34,7 +39,7 @@ class RunDirectory:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(root):
             raise SettingsError("--root_dir must be a path. Mount a bucket, and give its folder.")
-        self.root = Path(root).expanduser().absolute()
+        self.root = Path(os.path.expanduser(root)).absolute()
         self.config = self.root / "config.gin"
         self.description = self.root / "run.json"
         self.summary = self.root / "summary.json"
@@ -59,9 +64,14 @@ class RunDirectory:
         """Refuses a directory that is used, unwritable, or held by a live learner."""
         if resume and force:
             raise SettingsError("--resume keeps the run and --force removes it. Give only one.")
-        nearest = next(path for path in (self.root, *self.root.parents) if path.exists())
+        nearest = next(path for path in (self.root, *self.root.parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
+        if self._has_foreign_config():
+            raise SettingsError(
+                f"A run would overwrite {self.config}, which Rollcast did not write. "
+                "Rename that file, or use another --root_dir."
+            )
         if self._holds_a_run() and not (resume or force):
             raise SettingsError(
                 f"{self.root} already holds a run. Give --resume to go on with it, "
@@ -79,6 +89,9 @@ class RunDirectory:
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
+        for folder in (self.checkpoints, self.policy, self.best_model, self.videos):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
     def outcome(self) -> Outcome | None:
         return next((name for name in OUTCOMES if (self.root / name).exists()), None)
@@ -88,7 +101,7 @@ class RunDirectory:
         for name in OUTCOMES:
             (self.root / name).unlink(missing_ok=True)
         if outcome:
-            write_atomically(self.root / outcome, cause and cause + "\n")
+            write_atomically(self.root / outcome, cause and without_credentials(cause) + "\n")
 
     def read_summary(self) -> dict[str, Any]:
         """Returns summary.json, or nothing if there is none to read."""
@@ -101,14 +114,24 @@ class RunDirectory:
         leftovers = {self.fitness, *(self.root / name for name in OUTCOMES)}
         return any(path not in leftovers and path.parent != self.logs for path in self._written())
 
+    def _has_foreign_config(self) -> bool:
+        if self.description.exists() or not self.config.is_file():
+            return False
+        return not self.config.read_bytes().startswith(GIN_HEADING.encode())
+
     def _written(self) -> list[Path]:
-        paths = [self.root / name for name in (*_FILES, *_FILES_OF_OTHERS)]
-        for folder, patterns in _FOLDERS.items():
-            paths += [path for each in patterns for path in (self.root / folder).glob(each)]
+        """Lists what makes this a run last, so that a broken-off `clear` can be repeated."""
+        paths = [
+            path
+            for folder, names in _WRITTEN.items()
+            for path in self.root.glob(f"{folder}/*")
+            if re.fullmatch(names, path.name.removesuffix(PARTIAL_SUFFIX))
+        ]
         for config in self.root.glob("*_config.gin"):
             fitness = self.root / config.name.replace("_config.gin", "_fitness.txt")
             paths += [config, fitness] if fitness.exists() else []
-        return [path for path in paths if path.exists()]
+        last = [self.description] if self._has_foreign_config() else [self.description, self.config]
+        return paths + [path for path in last if path.exists()]
 
     def _has_live_learner(self) -> bool:
         """Waits out the lease, unless the learner that held it is known to be gone."""
@@ -136,9 +159,11 @@ def is_gone(process: dict[str, Any]) -> bool:
 
 
 def check_format(stored: dict[str, Any], path: Path) -> None:
-    if stored.get("format_version") != FORMAT_VERSION:
+    if not isinstance(stored.get("format_version"), int):
+        raise SettingsError(f"{path} is damaged or is not Rollcast's: it has no format_version.")
+    if stored["format_version"] != FORMAT_VERSION:
         raise SettingsError(
-            f"{path} has format version {stored.get('format_version')}, and this Rollcast reads "
+            f"{path} has format version {stored['format_version']}, and this Rollcast reads "
             f"version {FORMAT_VERSION}. Upgrade Rollcast."
         )
 

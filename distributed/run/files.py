@@ -13,10 +13,12 @@ PARTIAL_SUFFIX = ".partial"
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
     """Replaces the file at once. With `durable`, the content also survives a power cut."""
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")  # A path need not be UTF-8.
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -33,7 +35,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """Returns the JSON object in the file, or raises `SettingsError`."""
     try:
         data = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise SettingsError(f"Cannot read {path}: {error}") from error
     if not isinstance(data, dict):
         raise SettingsError(f"{path} is damaged: it holds no JSON object.")

@@ -2,7 +2,11 @@
 
 import codecs
 import dataclasses
+import glob
+import os
+import re
 import tokenize
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,7 +63,8 @@ class _Placeholders(config_parser.ParserDelegate):
 
 def presets() -> dict[str, Path]:
     """Returns the shipped gin files by name."""
-    return {path.name: path for folder in _PRESET_FOLDERS for path in sorted(folder.glob("*.gin"))}
+    folder = next(filter(Path.is_dir, _PRESET_FOLDERS), _PRESET_FOLDERS[0])
+    return {path.name: path for path in sorted(folder.glob("*.gin"))}
 
 
 def read_file(name: str) -> list[Statement]:
@@ -101,34 +106,63 @@ class _Reader:
 
 
 def _parsed(text: str, source: str) -> list[Any]:
+    lines = re.split(r"\r\n|\r|\n", text)
+    statements, started = [], 1
     try:
-        return list(config_parser.ConfigParser("\n".join(_lines(text)) + "\n", _Placeholders()))
+        parser = config_parser.ConfigParser("\n".join(lines) + "\n", _Placeholders())
+        while statement := parser.parse_statement():
+            statements.append(statement)
+            started = parser.current_token.start[0]
     except SyntaxError as error:
-        line = _lines(text)[min(error.lineno or 1, len(_lines(text))) - 1].strip()
+        number = min(error.lineno or 1, len(lines))
+        line = lines[number - 1]
         raise SettingsError(
-            f"{source}, line {error.lineno}: cannot read `{line}`. {error.msg.splitlines()[0]} "
-            "A binding looks like Env.id = 'CartPole-v1', with text in straight quotes."
+            f"{source}, line {number}: cannot read `{line.strip():.200}`. {_advice(line, error)}"
         ) from None
     except (tokenize.TokenError, StopIteration):
-        raise SettingsError(f"{source}: a bracket or quote is never closed.") from None
+        raise SettingsError(
+            f"{source}, from line {started} on: a bracket or quote is left unmatched."
+        ) from None
     except (ValueError, TypeError, RecursionError) as error:
-        raise SettingsError(f"{source}: cannot read this as gin: {error}") from None
+        raise SettingsError(f"{source}, from line {started} on: this is no gin: {error}") from None
+    return statements
 
 
-def _lines(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+def _advice(line: str, error: SyntaxError) -> str:
+    code = re.sub(r"'[^']*'|\"[^\"]*\"|#.*", "''", line)
+    if odd := re.search(r"[^\w\t -~]", code):
+        name = unicodedata.name(odd[0], repr(odd[0])).lower()
+        return f"It has a {name}: use plain spaces, straight quotes and hyphens."
+    if re.search(r"=\s*[\d_]+(,\d+)+", code):
+        return "Write numbers without commas: 0.5, 5_000_000 or 5e6."
+    if word := re.search(r"Failed to parse token '-?([A-Za-z_]\w*)'", error.msg):
+        if word[1].lower() in ("true", "false", "none", "null"):
+            return "Write True, False or None."
+        return (
+            "A value is a number, text in quotes, a list or a dict. On a command line, quote "
+            "twice: --gin_bindings=\"Env.id='CartPole-v1'\"."
+        )
+    return f"{error.msg.splitlines()[0]} A binding looks like Env.id = 'CartPole-v1'."
 
 
 def _find(name: str, beside: Path, prefix: str) -> Path:
-    given = Path(name).expanduser()
+    given = Path(os.path.expanduser(name))
+    # Anything but a folder, since a shell's <(...) is a pipe.
     for path in (beside / given, given):
-        if path.exists():
+        if os.path.exists(path) and not path.is_dir():
             return path
     shipped = presets()
     for preset in (name.removeprefix("gin/"), f"{name}.gin"):
         if preset in shipped:
             return shipped[preset]
-    hint = did_you_mean(given.name, shipped) or f" The presets are: {', '.join(shipped)}."
+    if os.path.isfile(given / "config.gin"):
+        hint = f" That is a folder; did you mean {given / 'config.gin'}?"
+    elif "," in name:
+        hint = " Give --gin_files once for each file."
+    else:
+        neighbours = glob.glob(os.path.join(glob.escape(str(beside / given.parent)), "*.gin"))
+        known = [*map(os.path.basename, neighbours), *shipped]
+        hint = did_you_mean(given.name, known) or f" The presets are: {', '.join(shipped)}."
     raise SettingsError(f"{prefix}There is no gin file {name}.{hint}")
 
 

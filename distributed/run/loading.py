@@ -1,26 +1,29 @@
 """Resolves gin files, bindings and shorthands into one checked `Config`."""
 
+import contextlib
 import dataclasses
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from distributed.run import gin_reader
 from distributed.run.algorithm_settings import AlgorithmSettings
 from distributed.run.config import SHARED_SECTIONS, Config
 from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.gin_reader import Binding, GinReference, Import, Macro, Statement
+from distributed.run.gin_reader import Binding, Import, Statement
+from distributed.run.macros import without_macros
 from distributed.run.ppo_settings import PPO
-from distributed.run.references import Reference, import_object
+from distributed.run.references import import_object
 from distributed.run.sac_settings import SAC
 from distributed.run.section import Section
-from distributed.run.settings import Collection
 from distributed.run.shorthands import ALGORITHM_SECTION, Merge, number, shorthand_bindings
 from distributed.run.user_gin import UserGin
+from distributed.run.values import storable
 
 BUILT_IN_ALGORITHMS: dict[str, type[AlgorithmSettings]] = {"ppo": PPO, "sac": SAC}
-_MOST_VALUES = 100_000
+_BUILT_IN_SECTIONS = (*BUILT_IN_ALGORITHMS.values(), *SHARED_SECTIONS.values())
+_MOST_COLLECTORS = 10_000
+_MOST_ENVS = 10**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +49,17 @@ class Sources:
         return dataclasses.replace(self, gin_files=[os.fspath(gin_file), *self.gin_files])
 
 
-def load_config(sources: Sources) -> Config:
-    """Returns the config with its unroll planned, or raises `SettingsError`."""
-    config = _resolved(_statements(sources))
-    collectors = _count(sources.collectors, "--collectors")
-    if n_envs := _count(sources.n_envs, "--n_envs"):
+def load_config(
+    sources: Sources, sift: Callable[[list[Statement]], list[Statement]] = list
+) -> Config:
+    """Returns the config with its unroll planned, or raises `SettingsError`.
+
+    `sift` gets the imports and the bindings, with macros expanded, and returns those to resolve.
+    """
+    written = [each for name in sources.gin_files for each in gin_reader.read_file(name)]
+    config = _resolved(sift(without_macros([*written, *_overrides(sources)], _BUILT_IN_SECTIONS)))
+    collectors = _count(sources.collectors, "--collectors", _MOST_COLLECTORS)
+    if n_envs := _count(sources.n_envs, "--n_envs", _MOST_ENVS):
         config = _spread(config, n_envs, collectors, sources.shorthands.get("envs_per_collector"))
     elif collectors and config.run.deterministic:
         config = config.changed("collection", collectors=collectors)
@@ -58,6 +67,7 @@ def load_config(sources: Sources) -> Config:
         "collection", collectors=config.collectors, envs_per_collector=config.envs_per_collector
     )
     config = config.algorithm.planned(config)
+    config = _noting_new_length(config, written, sources)
     return config.changed("collection", collectors=collectors or config.collectors)
 
 
@@ -75,10 +85,14 @@ def settings_class_of(algorithm: str) -> type[AlgorithmSettings]:
     return settings
 
 
-def _statements(sources: Sources) -> list[Statement]:
-    statements = [each for name in sources.gin_files for each in gin_reader.read_file(name)]
-    reshaping = [sources.n_envs, *map(sources.shorthands.get, ("n_steps", "envs_per_collector"))]
-    if any(value is not None for value in reshaping):
+def _reshapes(sources: Sources) -> bool:
+    sizes = [sources.n_envs, *map(sources.shorthands.get, ("n_steps", "envs_per_collector"))]
+    return any(value is not None for value in sizes)
+
+
+def _overrides(sources: Sources) -> list[Statement]:
+    statements: list[Statement] = []
+    if _reshapes(sources):
         # A length in a file was chosen for the sizes in that file.
         statements.append(Binding("Collection", "unroll_length", None, "derived"))
     for text in sources.gin_bindings:
@@ -86,124 +100,96 @@ def _statements(sources: Sources) -> list[Statement]:
     return [*statements, *shorthand_bindings(sources.shorthands)]
 
 
+def _noting_new_length(config: Config, written: Sequence[Statement], sources: Sources) -> Config:
+    old = _last(written, "Collection", "unroll_length")
+    if not (_reshapes(sources) and old and old.value and old.value != config.unroll_length):
+        return config
+    return config.noting(
+        f"Collection.unroll_length is {config.unroll_length:,} for the sizes given as flags, "
+        f"instead of the value in {old.origin}."
+    )
+
+
+def _last(statements: Sequence[Statement], selector: str, field: str) -> Binding | None:
+    bindings = (each for each in reversed(statements) if isinstance(each, Binding))
+    return next((b for b in bindings if (b.selector, b.field) == (selector, field)), None)
+
+
+@contextlib.contextmanager
+def _blaming(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except SettingsError as error:
+        raise SettingsError(f"{origin}: {error}") from None
+
+
 def _resolved(statements: Sequence[Statement]) -> Config:
     user = UserGin(each for each in statements if isinstance(each, Import))
-    bindings = _without_macros([each for each in statements if isinstance(each, Binding)])
-    chosen = [b.value for b in bindings if (b.selector, b.field) == ("Run", "algorithm")]
-    algorithm = settings_class_of(str(chosen[-1]) if chosen else "ppo")
+    bindings = [each for each in statements if isinstance(each, Binding)]
+    algorithm: type[AlgorithmSettings] = PPO
+    if chosen := _last(bindings, "Run", "algorithm"):
+        with _blaming(chosen.origin):
+            algorithm = settings_class_of(str(storable(user.resolved(chosen.value))))
     by_attribute = SHARED_SECTIONS | {"algorithm": algorithm}
     sections = {section.__name__: section for section in by_attribute.values()}
     sections[ALGORITHM_SECTION] = algorithm
 
     ours = [b for b in bindings if b.selector in sections or not user.accept(b)]
-    values: dict[type[Section], dict[str, Any]] = {section: {} for section in sections.values()}
+    bound: dict[type[Section], dict[str, Binding]] = {each: {} for each in sections.values()}
     for binding in ours:
-        try:
+        with _blaming(binding.origin):
             section = _section_of(binding, sections)
-            value = _mapped(binding.value, GinReference, user.reference)
-            if isinstance(binding.value, Merge):
-                value = values[section].get(binding.field, {}) | value
-            value = section.checked(binding.field, _storable(value))
-        except SettingsError as error:
-            raise SettingsError(f"{binding.origin}: {error}") from None
-        values[section][binding.field] = value
-    made: dict[str, Any] = {name: each(**values[each]) for name, each in by_attribute.items()}
+            value = storable(user.resolved(binding.value))
+            if isinstance(binding.value, Merge) and binding.field in bound[section]:
+                value = bound[section][binding.field].value | value
+            value = section.checked(binding.field, value)
+        bound[section][binding.field] = binding._replace(value=value)
+    made = {name: _made(section, bound[section]) for name, section in by_attribute.items()}
     return Config(**made, user_gin=user.text())
 
 
+def _made(section: type[Section], bindings: Mapping[str, Binding]) -> Any:
+    """Makes the section. If it refuses, says where the settings that it names were written."""
+    try:
+        return section(**{field: binding.value for field, binding in bindings.items()})
+    except SettingsError as error:
+        named = [b.origin for f, b in bindings.items() if f"{section.__name__}.{f}" in str(error)]
+        raise SettingsError(": ".join([*named[:1], str(error)])) from None
+
+
 def _section_of(binding: Binding, sections: Mapping[str, type[Section]]) -> type[Section]:
-    section = sections.get(binding.selector)
-    if section and binding.field in _fields(section):
+    selector, field = binding.selector, binding.field
+    section = sections.get(selector)
+    if section and field in section.field_names():
         return section
-    running = sections[ALGORITHM_SECTION].__name__
+    running = sections[ALGORITHM_SECTION]
     for name, other in BUILT_IN_ALGORITHMS.items():
-        meant = binding.selector in (other.__name__, ALGORITHM_SECTION)
-        if meant and binding.field in _fields(other):
+        if selector in (other.__name__, ALGORITHM_SECTION) and field in other.field_names():
+            shared = field in running.field_names()
+            fix = f"Write {running.__name__}.{field}" if shared else "Remove it"
             raise SettingsError(
-                f"{binding.field} is a {other.__name__}-only setting here, and this run uses "
-                f"{running}. Remove it, or give --algorithm={name}."
+                f"{other.__name__}.{field} is a {other.__name__}-only setting, and this run uses "
+                f"{running.__name__}. {fix}, or give --algorithm={name}."
             )
-    written = f"{section.__name__ if section else binding.selector}.{binding.field}"
-    known = [f"{each.__name__}.{field}" for each in sections.values() for field in _fields(each)]
-    namesakes = [name for name in known if name.endswith(f".{binding.field}")]
-    hint = did_you_mean(written, namesakes) or did_you_mean(written, known)
-    if namesakes and not hint:
+    written = f"{section.__name__ if section else selector}.{field}"
+    known = [f"{each.__name__}.{name}" for each in sections.values() for name in each.field_names()]
+    namesakes = [name for name in known if name.endswith(f".{field}")]
+    hint = did_you_mean(written, namesakes or known)
+    if not hint and namesakes:
         hint = f" Did you mean {namesakes[0]}?"
-    raise SettingsError(f"there is no setting {written}.{hint} `rollcast settings` lists them.")
+    if not (section or did_you_mean(selector, sections)):
+        hint += f" If {selector} is a configurable of yours, add `import your_module`."
+    raise SettingsError(f"there is no setting {written}.{hint} `rollcast settings` lists them all.")
 
 
-def _fields(section: type[Section]) -> list[str]:
-    return [field.name for field in dataclasses.fields(section)]
-
-
-def _without_macros(bindings: Sequence[Binding]) -> list[Binding]:
-    macros = {binding.selector: binding for binding in bindings if not binding.field}
-    used: set[str] = set()
-    budget = iter(range(_MOST_VALUES))
-
-    def expanded(value: Any, origin: str, within: tuple[str, ...]) -> Any:
-        def look_up(macro: Macro) -> Any:
-            if macro.name not in macros:
-                hint = did_you_mean(macro.name, macros)
-                raise SettingsError(f"{origin}: the macro %{macro.name} is not defined.{hint}")
-            if macro.name in within or next(budget, None) is None:
-                raise SettingsError(f"{origin}: the macro %{macro.name} expands without end.")
-            used.add(macro.name)
-            return expanded(macros[macro.name].value, origin, (*within, macro.name))
-
-        return value if isinstance(value, Merge) else _mapped(value, Macro, look_up)
-
-    result = [b._replace(value=expanded(b.value, b.origin, ())) for b in bindings if b.field]
-    for name in macros.keys() - used:
-        # `learning_rate = 0.1` is valid gin, and would silently do nothing.
-        for section in (*SHARED_SECTIONS.values(), *BUILT_IN_ALGORITHMS.values()):
-            if name in _fields(section):
-                raise SettingsError(
-                    f"{macros[name].origin}: {name} defines a macro that nothing uses. "
-                    f"Did you mean {section.__name__}.{name}?"
-                )
-    return result
-
-
-def _mapped(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
-    if isinstance(value, kind):
-        return replace(value)
-    if isinstance(value, Mapping):
-        return {key: _mapped(item, kind, replace) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items: Iterable[Any] = (_mapped(item, kind, replace) for item in value)
-        return list(items) if isinstance(value, list) else tuple(items)
-    return value
-
-
-def _storable(value: Any) -> Any:
-    """Returns the value in the plain types that config.gin can hold."""
-    if isinstance(value, Reference):
-        return _storable(value.as_literal())
-    if isinstance(value, Mapping):
-        return {_storable(key): _storable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [*map(_storable, value)] if isinstance(value, list) else (*map(_storable, value),)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "tolist"):
-        return _storable(value.tolist())
-    if value is None or type(value) in (bool, int, str):
-        return value
-    if isinstance(value, float) and math.isfinite(value):
-        return value
-    raise SettingsError(
-        f"{value!r} cannot be a setting. Use finite numbers, text, True, False, None, "
-        "and lists and dicts of those."
-    )
-
-
-def _count(value: int | str | None, flag: str) -> int | None:
+def _count(value: int | str | None, flag: str, most: int) -> int | None:
     if value is None:
         return None
-    count = number(value, flag)
-    if not 1 <= count <= 10**9 or count % 1:
-        raise SettingsError(f"{flag} must be a whole number of at least 1, not {value}.")
+    with _blaming(flag):
+        plain = storable(value)
+    count = number(plain, flag)
+    if not (isinstance(count, int | float) and 1 <= count <= most) or count % 1:
+        raise SettingsError(f"{flag} must be a whole number from 1 to {most:,}, not {value}.")
     return int(count)
 
 
@@ -226,5 +212,5 @@ def _spread(config: Config, n_envs: int, collectors: int | None, fixed_envs: Any
             f"--n_envs is rounded from {n_envs} to {collectors * envs}: "
             f"{collectors} collectors with {envs} each."
         )
-    shape = Collection(collectors, envs, config.collection.unroll_length)
-    return dataclasses.replace(config, collection=shape)
+    with _blaming(f"--n_envs={n_envs}"):
+        return config.changed("collection", collectors=collectors, envs_per_collector=envs)

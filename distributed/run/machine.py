@@ -5,30 +5,49 @@ import os
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """Counts the cores that both the affinity mask and the cgroup's quota allow."""
-    cores = len(os.sched_getaffinity(0))
-    for quota in (
-        _numbers(cgroup / "cpu.max"),
-        _numbers(cgroup / "cpu/cpu.cfs_quota_us") + _numbers(cgroup / "cpu/cpu.cfs_period_us"),
-    ):
-        if len(quota) == 2:
-            cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return max(1, cores)
+def usable_cores(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
+    """Counts the cores that both the affinity mask and the cgroups' quotas allow."""
+    quotas = [
+        _numbers(group / "cpu.max")
+        or _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        for group in _groups("cpu", cgroup, membership)
+    ]
+    limits = [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2]
+    return max(1, min([len(os.sched_getaffinity(0)), *limits]))
 
 
-def usable_memory(cgroup: Path = _CGROUP) -> int:
-    """Returns the bytes of memory that both the machine and the cgroup allow."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = _numbers(cgroup / "memory.max") + _numbers(cgroup / "memory/memory.limit_in_bytes")
-    return min([installed, *limits])
+def usable_memory(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
+    """Returns the bytes of memory that both the machine and the cgroups allow."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _groups("memory", cgroup, membership):
+        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _groups(controller: str, cgroup: Path, membership: Path) -> list[Path]:
+    """Lists the folders of this process's cgroup and of all above it, in versions 1 and 2.
+
+    A container sees its own cgroup as the root; a job under systemd or Slurm does not.
+    """
+    groups = [cgroup, cgroup / controller]
+    for line in _text(membership).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root, own = cgroup / controller if controllers else cgroup, Path(path.lstrip("/"))
+            groups += [root / each for each in (own, *own.parents)]
+    return groups
 
 
 def _numbers(path: Path) -> list[int]:
     """Returns a file's numbers; "max" and -1, which mean no limit, are left out."""
+    return [int(word) for word in _text(path).split() if word.isdigit()]
+
+
+def _text(path: Path) -> str:
     try:
-        return [int(word) for word in path.read_text().split() if word.isdigit()]
+        return path.read_text()
     except OSError:
-        return []
+        return ""

@@ -31,6 +31,11 @@ class Reference:
 
 def import_module(name: str) -> ModuleType:
     """Imports a user's module, looking in the current folder last."""
+    if not name or name.startswith(".") or name.endswith(".py") or "/" in name:
+        raise SettingsError(
+            f"{name!r} is no module's name. For a file envs/maze.py under the current folder or "
+            "PYTHONPATH, write envs.maze."
+        )
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:

@@ -1,6 +1,7 @@
 """The base of every settings dataclass: documented fields, checked once."""
 
 import dataclasses
+import functools
 import math
 import types
 import typing
@@ -42,20 +43,34 @@ class Section:
             )
 
     @classmethod
+    def field_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def allowed(cls, name: str) -> list[str]:
+        """Returns the words that the field `name` chooses from, if it is such a field."""
+        return _choices(_annotations(cls)[name])
+
+    @classmethod
     def checked(cls, name: str, value: Any) -> Any:
         """Returns `value` in the type of the field `name`, or raises `SettingsError`."""
-        annotation = typing.get_type_hints(cls)[name]
+        annotation = _annotations(cls)[name]
         label = f"{cls.__name__}.{name}"
         try:
             converted = _convert(value, annotation)
         except (TypeError, ValueError, OverflowError):
             hint = did_you_mean(value, _choices(annotation)) if isinstance(value, str) else ""
             raise SettingsError(
-                f"{label} must be {_describe(annotation)}, not {value!r}.{hint}"
+                f"{label} must be {_describe(annotation)}, not {value!r:.200}.{hint}"
             ) from None
         if isinstance(converted, int | float):
             _check_range(label, converted, cls.__dataclass_fields__[name].metadata)
         return converted
+
+
+@functools.cache
+def _annotations(section: type) -> dict[str, Any]:
+    return typing.get_type_hints(section)
 
 
 def _check_range(label: str, value: float, limits: Mapping[str, Any]) -> None:
@@ -84,7 +99,7 @@ def _convert(value: Any, annotation: Any) -> Any:
     elif origin is Literal:
         if value in arguments:
             return value
-    elif origin is tuple:
+    elif origin in (tuple, list):
         if isinstance(value, list | tuple):
             return tuple(_convert(item, arguments[0]) for item in value)
     elif origin is dict:
@@ -128,10 +143,11 @@ def _describe(annotation: Any) -> str:
         return " or ".join(_describe(option) for option in arguments)
     if origin is Literal:
         return "one of " + ", ".join(map(repr, arguments))
-    if origin is tuple:
+    if origin in (tuple, list):
         return f"a list (each {_describe(arguments[0])})"
     if origin is dict:
-        return "a dict"
+        values = "" if arguments[1] is Any else f" (each value {_describe(arguments[1])})"
+        return f"a dict with text keys{values}"
     return {
         int: "a whole number",
         float: "a finite number",
@@ -139,4 +155,4 @@ def _describe(annotation: Any) -> str:
         str: "text in quotes",
         types.NoneType: "None",
         Reference: "'module:name', ('module:name', {keyword arguments}) or a gin @reference",
-    }[annotation]
+    }.get(annotation, getattr(annotation, "__name__", str(annotation)))

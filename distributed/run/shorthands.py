@@ -120,13 +120,17 @@ def _python_literal(text: str, flag: str, json_error: Exception) -> Any:
 
 
 class _Spellings(ast.NodeTransformer):
-    """Rewrites `dict(a=1)` and `nn.ReLU`, as Stable-Baselines3's docs spell them, as literals."""
+    """Rewrites JSON's words, and Stable-Baselines3's `dict(a=1)` and `nn.ReLU`, as literals."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if ast.unparse(node.func) != "dict" or node.args:
             return node
         keys: list[ast.expr | None] = [ast.Constant(keyword.arg) for keyword in node.keywords]
         return ast.Dict(keys, [self.visit(keyword.value) for keyword in node.keywords])
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        json_words = {"true": True, "false": False, "null": None}
+        return ast.Constant(json_words[node.id]) if node.id in json_words else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         is_layer = re.fullmatch(r"(\w+\.)?nn\.\w+", ast.unparse(node))
