@@ -4,6 +4,7 @@ from absl import flags
 
 from distributed.binaries import shared_flags
 from distributed.binaries.shell import run_binary
+from distributed.roles.departure import enforce_departure
 from distributed.roles.runtime import prepare_tensorflow
 from distributed.run.errors import SettingsError
 from distributed.run.loading import load_config
@@ -18,6 +19,7 @@ _TASK = flags.DEFINE_integer(
 
 
 def main() -> None:
+    enforce_departure()
     config, servers = load_config(_CONFIG.sources()), _SERVERS.servers()
     config.require_env()
     if config.run.deterministic and _TASK.value not in range(config.collectors):

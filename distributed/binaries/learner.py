@@ -1,6 +1,6 @@
 """Trains the policy, and writes the run directory."""
 
-import signal
+import time
 
 from absl import logging
 
@@ -8,17 +8,28 @@ from distributed.binaries import shared_flags
 from distributed.binaries.role_setup import spec_of_env
 from distributed.binaries.shell import run_binary
 from distributed.roles.admission import Start, admit, load_run_config
+from distributed.roles.departure import enforce_departure
 from distributed.roles.runtime import prepare_tensorflow
+from distributed.run.directory import RunDirectory
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)
 _SERVERS = shared_flags.ServersFlags()
 _LEARNER = shared_flags.LearnerFlags()
 _DEADLINES = shared_flags.DeadlineFlags()
+_OUTLETS = shared_flags.OutletFlags()
 
 
 def main() -> None:
-    directory, start, devices = _ROOT.directory(), Start(**_LEARNER.start()), _LEARNER.devices()
+    enforce_departure()
+    directory, start = _ROOT.directory(), Start(**_LEARNER.start())
+    with _OUTLETS.outlets().opened(directory, resume=start.resume, force=start.force):
+        _learn(directory, start)
+    while _DEADLINES.patience().idle_when_done:
+        time.sleep(1)  # A signal that another thread receives would not end `signal.pause`.
+
+
+def _learn(directory: RunDirectory, start: Start) -> None:
     config = load_run_config(directory, _CONFIG.sources(), start)
     servers, patience = _SERVERS.servers(), _DEADLINES.patience()
     admitted = admit(config, spec_of_env(config), directory, start)
@@ -27,9 +38,7 @@ def main() -> None:
     prepare_tensorflow(convolutions=admitted.spec.has_images)
     from distributed.roles.learner_start import Devices, run_learner
 
-    run_learner(admitted, directory, start, servers, patience, Devices(**devices))
-    while patience.idle_when_done:
-        signal.pause()
+    run_learner(admitted, directory, start, servers, patience, Devices(**_LEARNER.devices()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What every binary does around its own work: flags, logging, signals and the exit status."""
 
 import logging
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from distributed.run.signals import Signalled, raise_on_signals
 
 def run_binary(main: Callable[[], None]) -> None:
     """Runs `main` as an absl app, and never returns."""
+    if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # `bazel run` starts elsewhere.
+        os.chdir(folder)
     app.run(lambda _: leave_with(_fault_of(main)), flags_parser=_parse_flags)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -22,16 +23,25 @@ from distributed.run.link import Message
 from distributed.run.signals import deferred_signals
 from distributed.transport.listening import reserve_port
 
+_LINGER_S = 5.0
+"""For collectors on other hosts to hear that the run is over."""
+
 
 @dataclasses.dataclass(frozen=True)
 class LocalOptions:
-    """The flags of the same names."""
+    """The flags of the same names.
+
+    Attributes:
+        open_ports: For collectors on other hosts: the replay server's port and the variable
+            server's, which listen to all. No collector is started here.
+    """
 
     tpu: str | None = None
     use_gpu: bool = False
     server_timeout: float = Patience.server_timeout_s
     peer_timeout: float = Patience.peer_timeout_s
     max_restarts: int = 3
+    open_ports: tuple[int, int] | None = None
 
 
 def run_locally(
@@ -64,7 +74,8 @@ def run_locally(
         gin_file.write_text(admitted.config.to_gin(keep_credentials=True), encoding="utf-8")
         spec_file.write_text(json.dumps(admitted.spec.to_json()))
         # Held to the end, so that a restarted server finds its port still free.
-        ports = [stack.enter_context(reserve_port()).getsockname()[1] for _ in range(2)]
+        holders = [stack.enter_context(reserve_port(port)) for port in options.open_ports or (0, 0)]
+        ports = [holder.getsockname()[1] for holder in holders]
         roles = _roles(admitted, directory, start, options, gin_file, ports)
         environment = child_environment() | {CHECKED_SPEC_VARIABLE: str(spec_file)}
         environment |= tensorflow_variables(convolutions=admitted.spec.has_images)
@@ -72,7 +83,11 @@ def run_locally(
         supervisor = Supervisor(processes, roles, options.max_restarts, listen)
         try:
             with processes:
-                supervisor.run(_raising_on(signal_received))
+                try:
+                    supervisor.run(_raising_on(signal_received))
+                finally:
+                    if options.open_ports and not signal_received():
+                        time.sleep(_LINGER_S)
         except RollcastError as error:
             if supervisor.is_claimed and not isinstance(error, Interrupted):
                 _mark_failed(directory, str(error))
@@ -107,10 +122,11 @@ def _roles(
         tpu=options.tpu, use_gpu=options.use_gpu, init_from=start.init_from, run_id=start.run_id
     )
     first = [*learner, *_flags(resume=start.resume, force=start.force)]
-    roles = [Role(LEARNER, "learner", first, again=[*learner, "--resume"])]
+    roles = [Role(LEARNER, "learner", first, [*learner, "--resume"], must_claim=start.force)]
     for name, port in zip(("replay_server", "variable_server"), ports, strict=True):
-        roles.append(Role(name, name, [*_flags(port=port), *shared]))
-    for task in range(config.collectors):
+        listen = "all" if options.open_ports else None
+        roles.append(Role(name, name, [*_flags(port=port, listen=listen), *shared]))
+    for task in range(0 if options.open_ports else config.collectors):
         flags = [*_flags(task=task), *shared, *replay, *variables]
         roles.append(Role(f"collector-{task}", "collector", flags))
     if config.evaluation.freq:

@@ -25,9 +25,8 @@ from distributed.roles.runtime import prepare_tensorflow
 from distributed.run.link import LINK_VARIABLE
 
 LARGEST_MESSAGE = 65_536
-GRACE_S = {"learner": 60.0}
-"""The learner finishes its update and saves. Any other role gets `_USUAL_GRACE_S`."""
-_USUAL_GRACE_S = 5.0
+GRACE_S = 9.5
+"""Roles leave by themselves within 9 s of SIGTERM. One that cannot is killed."""
 _SHARED_IMPORTS = (
     "distributed.roles.learner_start",
     "distributed.roles.collector",
@@ -52,6 +51,7 @@ def _serve(channel: socket.socket) -> None:
                     channel.close()
                     _become(request, *descriptors)
                 children[pid] = request["name"]
+                channel.send(json.dumps({"name": request["name"], "pid": pid}).encode())
                 for descriptor in descriptors:
                     os.close(descriptor)
             for name, status in _reaped(children):
@@ -73,8 +73,8 @@ def _end(children: dict[int, str]) -> None:
         os.kill(pid, signal.SIGTERM)
         os.kill(pid, signal.SIGCONT)
     while children:
-        for pid, name in children.items():
-            if time.monotonic() - start > GRACE_S.get(name, _USUAL_GRACE_S):
+        if time.monotonic() - start > GRACE_S:
+            for pid in children:
                 os.kill(pid, signal.SIGKILL)
         time.sleep(_POLL_S)
         _reaped(children)

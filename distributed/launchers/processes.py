@@ -18,7 +18,7 @@ from distributed.launchers.role_log import RoleLog
 from distributed.run.link import Link, Message
 
 NURSERY = "nursery"
-_LEAVING_S = max(nursery.GRACE_S.values()) + 10
+_LEAVING_S = nursery.GRACE_S + 5
 
 
 class Report(NamedTuple):
@@ -34,11 +34,13 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
     Attributes:
         reports: What the roles say, in order.
         logs: Their output, by name.
+        pids: The process id of each that is running, by name.
     """
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.logs: dict[str, RoleLog] = collections.defaultdict(RoleLog)
+        self.pids: dict[str, int] = {}
         self._links: dict[str, tuple[Link, threading.Event]] = {}
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         output = self.logs[NURSERY].new_pipe()
@@ -54,7 +56,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
                 start_new_session=True,
             )
         os.close(output)
-        threading.Thread(target=self._report_exits, daemon=True).start()
+        threading.Thread(target=self._follow_nursery, daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -62,8 +64,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
     def __exit__(self, *exception: Any) -> None:
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
-        if not self._links:
-            self._nursery.kill()
+        self._nursery.terminate()  # Ends it during its imports. Later it ends the roles first.
         try:
             self._nursery.wait(_LEAVING_S)
         except subprocess.TimeoutExpired:
@@ -103,10 +104,14 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         for name in self._links:
             self.logs[name].write_to(folder / f"{name}.log")
 
-    def _report_exits(self) -> None:
+    def _follow_nursery(self) -> None:
         with contextlib.suppress(OSError):
             while content := self._channel.recv(nursery.LARGEST_MESSAGE):
-                ended = json.loads(content)
-                self._links[ended["name"]][1].wait(1.0)
-                self.reports.put(Report(ended["name"], {"kind": "exit", "status": ended["status"]}))
+                news = json.loads(content)
+                if "pid" in news:
+                    self.pids[news["name"]] = news["pid"]
+                    continue
+                del self.pids[news["name"]]
+                self._links[news["name"]][1].wait(1.0)
+                self.reports.put(Report(news["name"], {"kind": "exit", "status": news["status"]}))
         self.reports.put(Report(NURSERY, {"kind": "exit", "status": None}))

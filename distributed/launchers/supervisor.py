@@ -12,23 +12,33 @@ from distributed.run.link import Message
 
 LEARNER = "learner"
 EVALUATOR = "evaluator"
+_ESSENTIAL = ("learner", "replay_server", "variable_server")
 _POLL_S = 0.1
 _FIRST_BACK_OFF_S = 0.25
 _LONGEST_BACK_OFF_S = 8.0
-_STEADY_S = 60.0
+_STEADY_S = 10.0
 
 
 @dataclasses.dataclass
 class Role:
-    """One process to keep alive. `again` replaces `flags` once the run directory is claimed."""
+    """One process to keep alive.
+
+    Attributes:
+        again: Replaces `flags` at a restart.
+        must_claim: But only once the run directory has been claimed.
+        failures: How many there have been in a row.
+        failed_at_step: The furthest that the run had come at the last of them.
+    """
 
     name: str
     binary: str
     flags: Sequence[str]
     again: Sequence[str] | None = None
+    must_claim: bool = False
     starts_at: float | None = 0.0
     started_at: float = 0.0
     failures: int = 0
+    failed_at_step: int = 0
     error: str = ""
 
 
@@ -46,6 +56,7 @@ class Supervisor:
         self._processes, self._max_restarts, self._listen = processes, max_restarts, listen
         self._roles = {role.name: role for role in roles}
         self._orders: set[str] = set()
+        self._furthest_step = 0
 
     def run(self, check: Callable[[], None]) -> None:
         """Returns once the learner has exited with 0. `check` ends the wait by raising."""
@@ -63,6 +74,8 @@ class Supervisor:
                 self._roles[name].error = message["message"]
             elif message["kind"] != "exit":
                 self.is_claimed |= message["kind"] == "claimed"
+                env_steps = message.get("summary", {}).get("env_steps", 0)
+                self._furthest_step = max(self._furthest_step, env_steps)
                 self._listen(message)
             elif message["status"]:
                 self._handle_failure(self._roles[name], message["status"])
@@ -78,7 +91,8 @@ class Supervisor:
         for role in self._roles.values():
             if role.starts_at is not None and role.starts_at <= time.monotonic():
                 role.starts_at, role.started_at, role.error = None, time.monotonic(), ""
-                flags = role.again if self.is_claimed and role.again else role.flags
+                goes_on = role.failures and (self.is_claimed or not role.must_claim)
+                flags = role.again if goes_on and role.again else role.flags
                 self._processes.start(role.name, role.binary, flags)
                 for kind in self._orders if role.name == LEARNER else ():
                     self.order(kind)
@@ -86,11 +100,15 @@ class Supervisor:
     def _handle_failure(self, role: Role, status: int) -> None:
         if status == SettingsError.exit_status and role.error:
             raise SettingsError(role.error)
-        if role.name == LEARNER and status == 1 and role.error:
+        # What these explain is the end of the run: a server's only fault is a silent learner.
+        if role.binary in _ESSENTIAL and status == 1 and role.error:
             raise RollcastError(role.error)
         how = f"by {signal.strsignal(-status)!r}" if status < 0 else f"with exit status {status}"
         steady = time.monotonic() - role.started_at > _STEADY_S
-        role.failures = 1 if steady else role.failures + 1
+        # Without progress, a fault that takes long to show would be restarted for good.
+        advanced = self._furthest_step > role.failed_at_step
+        role.failures = 1 if steady and advanced else role.failures + 1
+        role.failed_at_step = self._furthest_step
         if role.failures <= self._max_restarts:
             delay_s = min(_FIRST_BACK_OFF_S * 2 ** (role.failures - 1), _LONGEST_BACK_OFF_S)
             role.starts_at = time.monotonic() + delay_s

@@ -73,7 +73,7 @@ class _Collector:
             batches, self._acting.for_batch, actor.head.noise, config.unroll_length, self._timers
         )
         self._tickets = variables.reader(credit_table(task if config.run.deterministic else None))
-        self._subscriber, self._writer = Subscriber(variables), replay.writer()
+        self._subscriber, self._writer = Subscriber(variables), replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
 

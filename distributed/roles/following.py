@@ -8,7 +8,6 @@ from collections.abc import Callable
 from distributed.roles.run_state import BEAT_S, SILENT_S, RunState
 from distributed.roles.wiring import Patience
 from distributed.run.errors import DeadlineError, RollcastError, SettingsError
-from distributed.transport.connection import Reader
 
 _EAGER_S = 0.05
 _log = logging.getLogger(__name__)
@@ -25,14 +24,14 @@ class Follower:
     def __init__(
         self,
         role: str,
-        reader: Reader,
+        read: Callable[[float], bytes | None],
         patience: Patience,
         on_beat: Callable[[], None] = lambda: None,
     ) -> None:
+        """`read` returns the packed state, or None after the timeout that it is given."""
         self.state: RunState | None = None
         self.eager = False
-        self._role, self._patience, self._on_beat = role, patience, on_beat
-        self._reader = reader
+        self._role, self._read, self._patience, self._on_beat = role, read, patience, on_beat
         self._silent_s = 0.0
         self._refusal: SettingsError | None = None
         threading.Thread(target=self._follow, daemon=True).start()
@@ -55,8 +54,8 @@ class Follower:
         while True:
             start, before = time.monotonic(), self.state
             try:
-                if content := self._reader.read(BEAT_S):
-                    self.state = RunState.unpacked(content)
+                if content := self._read(BEAT_S):
+                    self._adopt(RunState.unpacked(content))
             except SettingsError as refusal:
                 self._refusal = refusal
                 return
@@ -66,12 +65,21 @@ class Follower:
             # Time that this process spent frozen is not the learner's fault.
             self._note_silence(before, min(time.monotonic() - start, 2 * BEAT_S))
 
+    def _adopt(self, state: RunState) -> None:
+        """Passes over what a replaced learner writes on waking, before it has noticed."""
+        known = self.state
+        is_outdated = known and known.is_live and state.generation < known.generation
+        if not is_outdated or self._silent_s > SILENT_S:
+            self.state = state
+
     def _note_silence(self, before: RunState | None, waited_s: float) -> None:
         was_silent = self._silent_s > SILENT_S
         heard = self.state != before or (self.state and self.state.is_over)
         self._silent_s = 0.0 if heard else self._silent_s + waited_s
+        # `train` shows every role's warnings, and one of them is enough.
+        level = logging.WARNING if before and self._role == "variable_server" else logging.INFO
         if self._silent_s > SILENT_S and not was_silent:
             limit = self._patience.peer_timeout_s
-            _log.info("%s: waiting up to %g s to hear from a learner.", self._role, limit)
+            _log.log(level, "%s: waiting up to %g s to hear from a learner.", self._role, limit)
         elif heard and was_silent:
-            _log.info("%s: a learner is heard.", self._role)
+            _log.log(level, "%s: a learner is heard.", self._role)

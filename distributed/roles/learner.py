@@ -5,25 +5,29 @@ import logging
 import math
 import time
 import traceback
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder
-from distributed.algorithms.datasets import Dataset
+from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.reporting.curves import draw_curves
+from distributed.roles import departure
+from distributed.roles.balance import Balance
 from distributed.roles.journal import Journal
 from distributed.roles.judging import Judging
 from distributed.roles.lease import Lease, Superseded
 from distributed.roles.roster import Roster
+from distributed.roles.saving import Saver
 from distributed.roles.scorer import Scorer
 from distributed.roles.watchdog import Watchdog
 from distributed.roles.wiring import Patience
-from distributed.run.checkpoints import prune_checkpoints, save_checkpoint
 from distributed.run.counters import Every
 from distributed.run.directory import Outcome, RunDirectory
 from distributed.run.errors import DeadlineError, Interrupted, NonFiniteError, RollcastError
+from distributed.run.exits import leave_with
 from distributed.run.link import launcher
 from distributed.run.signals import deferred_signals
 from distributed.transport.connection import Connection
@@ -51,16 +55,17 @@ class Learner:
     patience: Patience
 
     def __post_init__(self) -> None:
-        self._settings, self._counters = self.builder.config.run, self.journal.counters
+        config, folder = self.builder.config, self.directory.checkpoints
+        self._settings, self._counters = config.run, self.journal.counters
         self._timers = self.journal.timers["learner"]
+        self._saver = Saver(config.run, folder, self.agent, self.dataset, self.journal, self.lease)
+        self._balance = Balance(config, self.dataset.most_collectors)
         self._watchdog = Watchdog("learner")
         self._watchdog.last_words = self._give_up
+        departure.when_late.append(self._leave_during_update)
         now = self._fed_at = time.monotonic()
         self._summary_due, self._flush_due = Every(_SUMMARY_S, now), Every(_FLUSH_S, now)
         self._complaint_due = Every(_COMPLAINT_S, now)
-        self._save_due = Every(self._settings.save_freq, self._counters.env_steps)
-        self._saved_at, self._saved_version = now, self._counters.version
-        self._is_sound = True
 
     def run(self, *, save_first: bool) -> None:
         """Ends with a marker in the directory and a word to the servers, unless interrupted."""
@@ -70,16 +75,16 @@ class Learner:
                 self._summarise()
                 self.lease.keep(self.publisher.refill)
                 if save_first:
-                    self._save()
+                    self._saver.save()
                 self._end(self._train_and_finish())
             except Superseded:
                 raise
             except Interrupted:
-                self._save_progress()
-                self._end("interrupted")
+                self._break_off("interrupted")
                 raise
             except Exception as error:
-                self._fail(error)
+                self.lease.confirm()  # A successor may have caused it.
+                self._break_off("failed", _cause_of(error))
                 raise
 
     def _train_and_finish(self) -> Outcome:
@@ -90,8 +95,10 @@ class Learner:
                 self._tend()
                 self._check_collectors()
         self.journal.log()
-        if self._saved_version != self._counters.version or not self._counters.version:
-            self._save()
+        if self._counters.version:
+            self._saver.save_progress()
+        else:
+            self._saver.save()
         if "prune" in launcher().orders:
             return "pruned"
         self.lease.announce("finishing")
@@ -99,42 +106,40 @@ class Learner:
         return "finished"
 
     def _is_spent(self) -> bool:
-        return self._counters.env_steps >= self._settings.total_timesteps and bool(
-            self._counters.updates
-        )
+        counters = self._counters
+        return counters.env_steps >= self._settings.total_timesteps and counters.updates > 0
 
     def _is_told_to_stop(self) -> bool:
         return self.judging.says_stop or not launcher().orders.keys().isdisjoint(("stop", "prune"))
 
     def _step(self) -> None:
-        counters = self._counters
-        progress = min(1.0, counters.env_steps / self._settings.total_timesteps)
+        progress = min(1.0, self._counters.env_steps / self._settings.total_timesteps)
         with self._timers.phase("waiting"):
             delivery = self.dataset.next(self._published, _POLL_S)
         if delivery.experience is None:
             self.journal.record_delivery(delivery)
             return
-        self._is_sound = False
+        self._saver.before_update(delivery)
         with self._timers.phase("updating"):
             weights, metrics = self.agent.update(delivery.experience, progress)
-        self.journal.record_delivery(delivery)
-        self._require_finite(metrics | {"the policy's weights": float(np.abs(weights).max())})
-        self._is_sound, self._fed_at = True, time.monotonic()
-        with self._timers.phase("writing"):
+        largest = float(np.abs(weights).max())
+        self._require_finite(metrics | {"the policy's weights": largest}, delivery)
+        self._fed_at = time.monotonic()
+        with self._timers.phase("writing"), self._saver.after_update():
+            self.journal.record_delivery(delivery)
             self.journal.record_update(metrics, self.agent.updates_per_call)
             self._publish(weights)
             if not self._is_spent():
                 self.judging.offer_if_due(self._published)
-            overdue = time.monotonic() - self._saved_at > self._settings.save_interval_s
-            if self._save_due.due(counters.env_steps) or overdue:
-                self._save()
+            self._saver.save_if_due()
 
-    def _require_finite(self, values: dict[str, float]) -> None:
+    def _require_finite(self, values: dict[str, float], delivery: Delivery) -> None:
         for name in (name for name, value in values.items() if not math.isfinite(value)):
+            step = self._counters.env_steps + sum(parcel.steps for parcel in delivery.trained)
             raise NonFiniteError(
-                f"learner: {name} became {values[name]} in the update at step "
-                f"{self._counters.env_steps:,}. Nothing of it was published or saved. Lower the "
-                "learning rate or scale the rewards, and --resume from the last checkpoint."
+                f"learner: {name} became {values[name]} in the update at step {step:,}. "
+                "Nothing of it was published or saved. Lower the learning rate or scale the "
+                "rewards, and --resume from the last checkpoint."
             )
 
     def _publish(self, vector: Vector) -> None:
@@ -164,37 +169,18 @@ class Learner:
         if self._complaint_due.due(now) and now - self._fed_at > _COMPLAINT_S:
             live = len(self.roster.live("collector"))
             _log.info("learner: waiting for experience, with %d collector(s) alive.", live)
-        if now - max(self._fed_at, self.roster.stepped_at) > limit:
+        if min(now - self._fed_at, self.roster.still_s) > limit:
             raise DeadlineError(
                 f"learner: no collector has taken a step for {limit:g} s. Start one with the "
                 "same servers, or raise --peer_timeout."
             )
 
     def _summarise(self) -> None:
-        gauges = {
-            "collectors": len(self.roster.live("collector")),
-            "most_collectors": self.dataset.most_collectors,
-            "queue_fill": self.dataset.fill,
-            "skipped_snapshots": self.judging.skipped,
-        }
-        summary = self.lease.summary = self.journal.summary(self.dataset.waiting_steps, gauges)
+        self._balance.record(self._counters.version, self.journal.timers)
+        gauges = self._balance.gauges(len(self.roster.live("collector")))
+        gauges |= {"queue_fill": self.dataset.fill, "skipped_snapshots": self.judging.skipped}
+        summary = self.lease.summary = self.journal.summary(self._saver.waiting_steps, gauges)
         launcher().tell("progress", summary=summary | {"state": self.lease.state.state})
-
-    def _save(self) -> None:
-        self.lease.confirm()
-        self.journal.flush()
-        self._counters.task_starts = self.roster.task_starts
-        parent, env_steps = self.directory.checkpoints, self._counters.env_steps
-        state = self.journal.state(self.dataset.waiting_steps) | {"dataset": self.dataset.save()}
-        folder = save_checkpoint(parent, env_steps, self.agent.save, state)
-        prune_checkpoints(parent, folder, self._settings.keep_checkpoints)
-        self._saved_at, self._saved_version = time.monotonic(), self._counters.version
-        _log.info("Saved %s.", folder)
-        launcher().tell("checkpoint", env_steps=env_steps, path=str(folder))
-
-    def _save_progress(self) -> None:
-        if self._is_sound and self._saved_version != self._counters.version:
-            self._save()
 
     def _export_and_score(self) -> None:
         config, judging = self.builder.config, self.judging
@@ -217,30 +203,51 @@ class Learner:
                 judging.accept(score)
         self.journal.scores["eval_return"] = score.means["return"]
 
-    def _end(self, state: Outcome | Literal["interrupted"], cause: str = "") -> None:
-        self.lease.confirm()
-        directory = self.directory
-        try:
-            self.journal.flush()
-            draw_curves(directory.root, self.builder.config.env_name)
-            kept = [directory.config, directory.root / "curves.png"]
-            kept += [directory.policy, directory.best_model] if state == "finished" else []
-            self.journal.close(state, kept)
-            if state != "interrupted":
-                directory.mark(state, cause)
-        finally:
-            self._summarise()
-            self.lease.announce(state, cause)
+    def _end(self, outcome: Outcome) -> None:
+        self._close_records(outcome)
+        self.directory.mark(outcome)
+        self._announce(outcome)
 
-    def _fail(self, error: Exception) -> None:
-        explained = isinstance(error, RollcastError)
-        cause = str(error) if explained else "".join(traceback.format_exception(error))
-        for step in (self._save_progress, lambda: self._end("failed", cause)):
+    def _break_off(self, state: Literal["failed", "interrupted"], cause: str = "") -> None:
+        """Does as much as it can, the most needed first: the disk may be full, or time short."""
+        steps: list[Callable[[], None]] = [self._saver.save_progress]
+        if state == "failed":
+            steps.append(lambda: self.directory.mark("failed", cause))
+        steps += [lambda: self._announce(state, cause), lambda: self._close_records(state)]
+        for step in steps:
             try:
                 step()
-            except Exception as second:  # A full disk must not hide the first fault.
-                _log.warning("While ending the failed run: %s", second)
+            except Superseded:
+                raise
+            except Exception as error:
+                _log.warning("While ending the %s run: %s", state, error)
+
+    def _close_records(self, state: str) -> None:
+        self.lease.confirm()
+        directory = self.directory
+        kept = [directory.config, directory.root / "curves.png"]
+        kept += [directory.policy, directory.best_model] if state == "finished" else []
+        self.journal.flush()
+        draw_curves(directory.root, self.builder.config.env_name)
+        self.journal.close(state, kept)
+
+    def _announce(self, state: str, cause: str = "") -> None:
+        self._summarise()
+        self.lease.announce(state, cause)
+
+    def _leave_during_update(self, interruption: Interrupted) -> None:
+        if self._saver.seize_update():
+            try:
+                self._break_off("interrupted")
+            finally:
+                leave_with(interruption, at_once=True)
 
     def _give_up(self, cause: str) -> None:
+        self.lease.confirm()
         self.directory.mark("failed", cause)
         self.lease.announce("failed", cause)
+
+
+def _cause_of(error: Exception) -> str:
+    explained = isinstance(error, RollcastError | OSError)
+    return str(error) if explained else "".join(traceback.format_exception(error))

@@ -1,5 +1,6 @@
 """Starts a learner: builds the agent, takes the lease, and only then writes anything."""
 
+import contextlib
 import dataclasses
 import logging
 
@@ -14,10 +15,11 @@ from distributed.roles.description import claim_directory, describe_run
 from distributed.roles.journal import Journal
 from distributed.roles.judging import Judging
 from distributed.roles.learner import Learner
-from distributed.roles.lease import Lease, last_holder, next_generation
+from distributed.roles.lease import Lease
 from distributed.roles.roster import Roster
 from distributed.roles.run_state import RunState
 from distributed.roles.scorer import best_return
+from distributed.roles.succession import fence_off, last_holders, next_generation
 from distributed.roles.wiring import Patience, Servers
 from distributed.run.contract import joining_terms
 from distributed.run.directory import RunDirectory, this_process
@@ -50,36 +52,41 @@ def run_learner(
     devices: Devices,
 ) -> None:
     """Trains to the end of the run."""
-    config = admitted.config
-    _log.info("The gin config is:\n%s", config.to_gin())
+    _log.info("The gin config is:\n%s", admitted.config.to_gin())
     variables = Connection("learner", "variable", servers.variables, patience.server_timeout_s)
     replay = Connection("learner", "replay", servers.replay, patience.server_timeout_s)
+    # A learner that idles afterwards must take nothing from the next one.
+    with contextlib.closing(variables), contextlib.closing(replay):
+        _train(admitted, directory, start, (variables, replay), patience, devices)
+
+
+def _train(
+    admitted: Admitted,
+    directory: RunDirectory,
+    start: Start,
+    servers: tuple[Connection, Connection],
+    patience: Patience,
+    devices: Devices,
+) -> None:
+    config, (variables, replay) = admitted.config, servers
     builder = builder_class(config)(config, admitted.spec)
-    use_threads(config.run.learner_threads or _threads(builder))
+    use_threads(config.run.learner_threads or _threads(builder), builder.parallel_branches)
     agent = _make_agent(builder, admitted, make_strategy(devices.tpu, devices.use_gpu))
 
-    own_tables = builder.tables(config)
-    for server, needed in ((variables, tables.variable_tables(config)), (replay, own_tables)):
-        server.wait_until_answering()
-        server.require(needed)
-    holders = [last_holder(server) for server in (variables, replay)]
-    earlier = [holder.generation for holder in holders if holder]
-    earlier.append(directory.read_summary().get("learner", {}).get("generation", "0"))
     description = describe_run(admitted, directory, start)
-    state = RunState(description["uid"], next_generation(*earlier), this_process())
+    generation = _take_over_servers(builder, servers, directory, description["uid"])
+    state = RunState(description["uid"], generation, this_process())
     saved = admitted.checkpoint.state if admitted.checkpoint else {}
-    roster = Roster(variables, state.generation, saved.get("counters", {}).get("task_starts", {}))
+    roster = Roster(variables, generation, saved.get("counters", {}).get("task_starts", {}))
     if admitted.is_spent:
         _log.info("The run has spent its budget. A larger --total_timesteps goes on with it.")
-        lease = Lease(state, None, (variables, replay), roster)
+        lease = Lease(state, None, servers, roster)
         lease.summary = directory.read_summary()
         lease.announce("finished")
         return
 
-    variables.empty([t.name for t in tables.variable_tables(config) if t.kind == "mailbox"])
-    if not (holders[1] and holders[1].run == state.run):
-        replay.empty([tables.UNROLLS, *(table.name for table in own_tables)])
     claim_directory(admitted, directory, start, description)
+    fence_off(directory, state)
     launcher().tell("claimed")
     journal = Journal(config, directory, description, saved)
     journal.scores["best_eval_return"] = best_return(directory)
@@ -105,12 +112,32 @@ def run_learner(
         directory=directory,
         journal=journal,
         judging=Judging(config.evaluation, variables, journal),
-        lease=Lease(state, directory, (variables, replay), roster),
+        lease=Lease(state, directory, servers, roster),
         roster=roster,
         publisher=Publisher(variables),
-        servers=(variables, replay),
+        servers=servers,
         patience=patience,
     ).run(save_first=admitted.origin is not None)
+
+
+def _take_over_servers(
+    builder: Builder, servers: tuple[Connection, Connection], directory: RunDirectory, run: str
+) -> str:
+    """Waits out any earlier learner, clears away what it left, and returns the new generation."""
+    variables, replay = servers
+    shared, own = tables.variable_tables(builder.config), builder.tables(builder.config)
+    for server, needed in ((variables, shared), (replay, own)):
+        server.wait_until_answering()
+        server.require(needed)
+    on_variables, on_replay = holders = last_holders(servers)
+    if on_variables:
+        variables.sweep([tables.HEARTBEATS, tables.SCORES])
+    variables.empty([table.name for table in shared if table.kind == "mailbox"])
+    if on_replay:
+        replay.sweep([tables.UNROLLS])
+    if not (on_replay and on_replay.run == run):
+        replay.empty([tables.UNROLLS, *(table.name for table in own)])
+    return next_generation(directory, holders)
 
 
 def _threads(builder: Builder) -> int:

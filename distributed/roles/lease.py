@@ -4,52 +4,27 @@ import dataclasses
 import logging
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from typing import Any
 
 from distributed.roles.roster import Roster
-from distributed.roles.run_state import BEAT_S, RunState
-from distributed.run.directory import LEASE_S, RunDirectory, is_gone
-from distributed.run.errors import SettingsError
+from distributed.roles.run_state import BEAT_S, SILENT_S, RunState
+from distributed.roles.succession import generation_in
+from distributed.run.directory import RunDirectory
+from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.files import write_json
 from distributed.transport.connection import Connection
 from distributed.transport.items import pack
 from distributed.transport.tables import NOTICES, RUN, STATUS
 
-_FAREWELL_S = 2.0
+_FAREWELL_S = 1.5
+_POLL_S = 0.1
+_MOST_ITEMS_UNDER_WAY = 6
 _log = logging.getLogger(__name__)
 
 
 class Superseded(SettingsError):
     """Another learner has taken over, so this one must write nothing more."""
-
-
-def last_holder(server: Connection) -> RunState | None:
-    """Returns the state that an earlier learner left, once its lease has run out."""
-    if not server.sizes.get(RUN):
-        return None
-    reader, deadline = server.reader(RUN), time.monotonic() + LEASE_S
-    first = None
-    while time.monotonic() < deadline:
-        if content := reader.read(BEAT_S):
-            state = RunState.unpacked(content)
-            first = first or state
-            if not state.is_live or is_gone(state.learner):
-                return state
-            if state != first:
-                raise SettingsError(
-                    "Another learner, on {host} with process id {pid}, is using these servers. "
-                    "Stop it, or start other servers.".format_map(state.learner)
-                )
-        time.sleep(0.2)
-    return first
-
-
-def next_generation(*earlier: str) -> str:
-    """Returns a name that is unique, and sorts after these."""
-    number = 1 + max((int(name.partition("-")[0]) for name in earlier), default=0)
-    return f"{number:06d}-{uuid.uuid4().hex[:8]}"
 
 
 class Lease:
@@ -72,11 +47,10 @@ class Lease:
         self.summary: dict[str, Any] = {}
         self.wants_evaluator = True
         self._directory, self._variables, self._roster = directory, servers[0], roster
-        self._writers = [server.writer() for server in servers]
-        self._reader = servers[0].reader(RUN)
+        self._writers = {server: server.writer() for server in servers}
+        self._reader = self._variables.reader(RUN)
         self._lock = threading.Lock()
-        self._superseded = False
-        self._claimed = False
+        self._superseded = self._cannot_write = False
 
     def keep(self, on_beat: Callable[[], None]) -> None:
         self._renew()
@@ -90,63 +64,108 @@ class Lease:
 
     def confirm(self) -> None:
         """Like `check`, but looks at the directory now. Call it before writing there."""
-        if self._directory and self._claimed:
-            holder = self._directory.read_summary().get("learner", {})
-            self._superseded |= holder.get("generation", "") > self.state.generation
+        if self._directory and generation_in(self._directory) > self.state.generation:
+            self._superseded = True
         self.check()
 
     def announce(self, state: str, cause: str = "") -> None:
-        """Tells every role at once. Waits briefly for the servers if the learner is leaving."""
+        """Tells every role at once.
+
+        Nobody would repeat that the run has ended well, so that waits for a server up to its
+        timeout. Any other last word waits only briefly.
+        """
         with self._lock:
             self.state = dataclasses.replace(self.state, state=state, cause=cause)
-        self._renew(0.001 if self.state.is_live else _FAREWELL_S)
+        self._renew()
+        if self.state.is_live:
+            return
+        insists = state in ("finished", "pruned")
+        deadline = time.monotonic() + _FAREWELL_S
+        for server in self._writers:
+            while not self._has_heard(server) and (insists or time.monotonic() < deadline):
+                try:
+                    server.check()
+                except RollcastError as error:
+                    _log.warning("A server has not heard that the run is over. %s", error)
+                    break
+
+    def _has_heard(self, server: Connection) -> bool:
+        with self._lock:
+            writer = self._writers[server]
+            if not writer.flush(_POLL_S):
+                return False
+            self._tell(server, self._summary())  # An outage may have dropped the first word.
+            return writer.flush(_POLL_S * 10)
 
     def _keep(self, on_beat: Callable[[], None]) -> None:
-        while self.state.is_live and not self._superseded:
+        while self.state.is_live:
             self._roster.changed.wait(BEAT_S)
             self._roster.changed.clear()
-            if self._variables.sizes.get(RUN) and (content := self._reader.read(0.1)):
-                self._superseded |= RunState.unpacked(content).generation > self.state.generation
-            if self._variables.answering:
-                self._roster.call_the_roll()
-            on_beat()
+            self._look_for_successor()
+            self._roster.call_the_roll(can_hear=self._variables.answering)
             try:
                 self._renew()
             except Superseded:
                 return
+            on_beat()
             time.sleep(0.02)  # Hundreds of collectors may join at once.
 
-    def _renew(self, timeout_s: float = 0.001) -> None:
+    def _look_for_successor(self) -> None:
+        if self._variables.sizes.get(RUN) and (content := self._reader.read(_POLL_S)):
+            try:
+                self._superseded |= RunState.unpacked(content).generation > self.state.generation
+            except SettingsError as error:
+                _log.warning("The run's state on the variable server is replaced: %s", error)
+
+    def _renew(self) -> None:
         with self._lock:
             self.confirm()
-            state = self.state = dataclasses.replace(
+            self.state = dataclasses.replace(
                 self.state,
                 beat=self.state.beat + 1,
                 task_starts=self._roster.task_starts,
                 evaluator=self._appointed(),
             )
-            learner = state.learner | {"generation": state.generation, "heartbeat": time.time()}
-            roles = self._roster.described(self.summary.get("policy_version", 0))
-            summary = self.summary | {"state": state.state, "learner": learner, "roles": roles}
+            summary = self._summary()
             self._write_summary(summary)
-            for writer in self._writers:
-                # A server that is away gets no backlog, but the last word is always sent.
-                if writer.flush(0.001, but=6) or not state.is_live:
-                    for table in (RUN, NOTICES):
-                        writer.put(table, state.packed())
-                    if writer is self._writers[0]:
-                        writer.put(STATUS, pack(summary))
-            for writer in self._writers:
-                writer.flush(timeout_s)
+            for server, writer in self._writers.items():
+                if writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY):  # No backlog for one away.
+                    self._tell(server, summary)
+
+    def _tell(self, server: Connection, summary: dict[str, Any]) -> None:
+        writer, state = self._writers[server], self.state.packed()
+        if server is self._variables:
+            writer.put(STATUS, pack(summary))
+        writer.put(RUN, state)
+        writer.put(NOTICES, state)
 
     def _appointed(self) -> str | None:
         live = self._roster.live("evaluator") if self.wants_evaluator else {}
         return self.state.evaluator if self.state.evaluator in live else next(iter(live), None)
 
+    def _summary(self) -> dict[str, Any]:
+        servers = [
+            {
+                "identity": str(server.address),
+                "role": f"{server.kind}_server",
+                "lost": server.silent_s > SILENT_S,
+                "heartbeat_age_s": round(server.silent_s, 1),
+            }
+            for server in self._writers
+        ]
+        return self.summary | {
+            "state": self.state.state,
+            "learner": self.state.described_learner(),
+            "servers": servers,
+            "roles": self._roster.described(self.summary.get("policy_version", 0)),
+        }
+
     def _write_summary(self, summary: dict[str, Any]) -> None:
-        if self._directory:
-            try:
+        try:
+            if self._directory:
                 write_json(self._directory.summary, summary)
-                self._claimed = True
-            except OSError as error:
+            self._cannot_write = False
+        except OSError as error:
+            if not self._cannot_write:
                 _log.warning("Cannot write summary.json: %s", error)
+            self._cannot_write = True

@@ -20,6 +20,7 @@ from distributed.transport.connection import Connection
 from distributed.transport.tables import HEARTBEATS, RUN
 
 _POLL_S = 0.02
+_IDLE_POLL_S = 0.2
 _log = logging.getLogger(__name__)
 
 
@@ -44,13 +45,13 @@ class Membership:
         self.holding: int | None = None
         self.version = self.steps = 0
         self.fault = ""
-        self._on_idle = watchdog.feed
+        self._on_wait = watchdog.feed
         self._role, self._task, self._servers, self._patience = role, task, servers, patience
         self._terms: Terms = {}
         self._joined: RunState | None = None
         self._checked: RunState | None = None
         self._writer, self._writing = servers[0].writer(), threading.Lock()
-        self.follower = Follower(role, servers[0].reader(RUN), patience, self._beat)
+        self.follower = Follower(role, servers[0].reader(RUN).read, patience, self._beat)
 
     @contextlib.contextmanager
     def joined(self, terms: Terms) -> Iterator[RunState]:
@@ -67,14 +68,14 @@ class Membership:
             state = self.follower.state
             if state and state.is_over:
                 self._end()
-                self._on_idle()
             else:
                 for server in self._servers:
                     server.check()
                 self.follower.check()
                 if state:
                     break
-            time.sleep(_POLL_S)
+            self._on_wait()
+            time.sleep(_IDLE_POLL_S if state else _POLL_S)
         if self._joined is None or self._joined.generation != state.generation:
             self._join(state)
         self._checked = state

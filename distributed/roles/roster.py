@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any
 
-from distributed.roles.run_state import SILENT_S, Heartbeat
+from distributed.roles.run_state import BEAT_S, SILENT_S, Heartbeat
 from distributed.run.errors import SettingsError
 from distributed.transport.connection import Connection
 from distributed.transport.tables import HEARTBEATS
@@ -20,7 +20,11 @@ class _Member:
     heartbeat: Heartbeat
     heard_at: float
     steps_per_s: float = 0.0
-    is_lost: bool = False
+    silent_s: float = 0.0
+
+    @property
+    def is_lost(self) -> bool:
+        return self.silent_s > SILENT_S
 
 
 class Roster:
@@ -29,16 +33,16 @@ class Roster:
     Attributes:
         changed: Is set when a role joins or leaves.
         fault: The first cause for which a collector has ended the run.
-        stepped_at: When a collector last reported new steps.
+        still_s: For how long no collector has reported new steps.
         task_starts: How many collectors of each `--task` have joined the run.
     """
 
     def __init__(self, variables: Connection, generation: str, task_starts: dict[str, int]) -> None:
         self.changed = threading.Event()
         self.fault = ""
-        self.stepped_at = time.monotonic()
+        self.still_s = 0.0
         self.task_starts = dict(task_starts)
-        self._generation = generation
+        self._generation, self._called_at = generation, time.monotonic()
         self._members: dict[str, _Member] = {}
         variables.subscribe(HEARTBEATS, self._hear)
 
@@ -49,15 +53,19 @@ class Roster:
     def held_tickets(self) -> set[int]:
         return {h.holding for h in self.live("collector").values() if h.holding is not None}
 
-    def call_the_roll(self) -> None:
-        """Marks the roles that have fallen silent."""
+    def call_the_roll(self, *, can_hear: bool) -> None:
+        """Marks the roles that have fallen silent, while this one was neither deaf nor frozen."""
+        now = time.monotonic()
+        waited_s = min(now - self._called_at, 2 * BEAT_S) if can_hear else 0.0
+        self._called_at = now
+        self.still_s += waited_s
         for identity, member in list(self._members.items()):
-            silent_s = time.monotonic() - member.heard_at
-            if silent_s > _FORGOTTEN_S:
+            was_lost = member.is_lost
+            member.silent_s += min(waited_s, now - member.heard_at)
+            if member.silent_s > _FORGOTTEN_S:
                 self._members.pop(identity, None)
-            elif silent_s > SILENT_S and not member.is_lost:
-                member.is_lost = True
-                _log.warning("%s is lost: no heartbeat for %d s.", identity, silent_s)
+            elif member.is_lost and not was_lost:
+                _log.warning("%s is lost: no heartbeat for %d s.", identity, member.silent_s)
 
     def described(self, version: int) -> list[dict[str, Any]]:
         return [
@@ -78,7 +86,7 @@ class Roster:
     def _hear(self, content: bytes) -> None:
         try:
             heartbeat = Heartbeat.unpacked(content)
-        except (SettingsError, TypeError):
+        except SettingsError:
             return
         if heartbeat.generation != self._generation:
             return
@@ -99,7 +107,7 @@ class Roster:
             rate = steps / max(now - before.heard_at, 0.5)
             self._members[identity] = _Member(heartbeat, now, rate)
             if steps and heartbeat.role == "collector":
-                self.stepped_at = now
+                self.still_s = 0.0
             if not before.is_lost:
                 return
             _log.warning("%s is back.", identity)

@@ -1,9 +1,11 @@
 """What the learner and the other roles tell each other every second."""
 
 import dataclasses
+import time
 from typing import Any, Self
 
 from distributed.run.directory import OUTCOMES
+from distributed.run.errors import SettingsError
 from distributed.transport.items import pack, unpack
 
 BEAT_S = 1.0
@@ -20,7 +22,11 @@ class _Record:
     def unpacked(cls, content: bytes) -> Self:
         header = unpack(content).header
         # Fields that a later release adds within this protocol version are passed over.
-        return cls(**{f.name: header[f.name] for f in dataclasses.fields(cls) if f.name in header})
+        known = {f.name: header[f.name] for f in dataclasses.fields(cls) if f.name in header}
+        try:
+            return cls(**known)
+        except TypeError:
+            raise SettingsError("A server holds an item that Rollcast did not write.") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +66,10 @@ class RunState(_Record):
     @property
     def is_live(self) -> bool:
         return self.state in ("running", "finishing")
+
+    def described_learner(self) -> dict[str, Any]:
+        """Returns the lease as summary.json holds it."""
+        return self.learner | {"generation": self.generation, "heartbeat": time.time()}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The life of the replay server and of the variable server."""
 
+import collections
 import logging
 import time
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from distributed.roles.following import Follower
 from distributed.roles.wiring import Patience
 from distributed.run.addresses import Address
-from distributed.transport.connection import Connection, Reader
+from distributed.transport.connection import Connection
 from distributed.transport.server import Server
 from distributed.transport.tables import NOTICES, ServerKind, Table
 
@@ -32,8 +33,10 @@ def run_server(
     _SERVING.append(server)
     _log.info("%s: serving on port %d.", role, server.port)
     itself = Address("127.0.0.1", server.port, "--port")
-    notices = Connection(role, kind, itself, patience.server_timeout_s).samples(NOTICES)
-    follower = Follower(role, Reader(notices.__next__), patience)
+    newest: collections.deque[bytes] = collections.deque(maxlen=1)
+    # Reading RUN each second would do, but inside the server Reverb logs a line for each read.
+    Connection(role, kind, itself, patience.server_timeout_s).subscribe(NOTICES, newest.append)
+    follower = Follower(role, lambda _: newest[0] if newest else None, patience)
     over_for_s = 0.0
     while patience.idle_when_done or over_for_s <= linger_s:
         time.sleep(_POLL_S)

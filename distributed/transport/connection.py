@@ -1,27 +1,31 @@
-"""A client of one server, none of whose calls can block for good.
+"""A client of one server, none of whose calls can block for good."""
 
-Reverb's own calls ignore signals and wait forever on a dead server, so they run on daemon threads.
-"""
-
+import itertools
 import logging
 import os
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
 from typing import Any
 
-import numpy as np
 import reverb
 
 from distributed.run.addresses import Address
 from distributed.run.errors import DeadlineError, SettingsError
+from distributed.transport.reading import Reader, in_background
+from distributed.transport.sockets import drop_stalled_connections
 from distributed.transport.tables import ServerKind, Table, nameplate, process_plate
+from distributed.transport.writing import Writer
 
 _PROBE_INTERVAL_S = 0.5
+_EAGER_INTERVAL_S = 0.05
 _PROBE_TIMEOUT_S = 2
+_QUIET_S = 5.0
 _ENDLESS = 2**62
+_SUBSCRIBED_IN_FLIGHT = 64
+_BLANK = b"-"
+_SWEEP_S = 0.2
+_channel_numbers = itertools.count()
 _log = logging.getLogger(__name__)
 
 
@@ -31,38 +35,42 @@ class Connection:
     Attributes:
         sizes: The items in each table when the server last answered.
         answering: Whether it answered the last probe.
+        silent_s: For how long it has not.
     """
 
     def __init__(self, role: str, kind: ServerKind, address: Address, timeout_s: float) -> None:
+        self.kind, self.address = kind, address
         self.sizes: dict[str, int] = {}
         self.answering = False
-        self._role, self._kind, self._address, self._timeout_s = role, kind, address, timeout_s
+        self.silent_s = 0.0
+        self._role, self._timeout_s = role, timeout_s
         self._name = f"the {kind} server at {address}"
         self._infos: dict[str, Any] = {}
-        self._silent_s = 0.0
-        self._client: Future[reverb.Client] = Future()
-        self._closed = threading.Event()
-        _start(self._watch)
+        self._client: Any = None
+        self._replacements = 0
+        self._subscriptions: dict[str, Callable[[bytes], None]] = {}
+        self._reached, self._closed = threading.Event(), threading.Event()
+        in_background(self._watch)
 
     def check(self) -> None:
         """Raises if the server has been away too long, or is not what it should be."""
-        if self._infos and nameplate(self._kind) not in self._infos:
+        if self._infos and nameplate(self.kind) not in self._infos:
             found = [name for name in self._infos if name.startswith("rollcast/")]
             raise SettingsError(
-                f"{self._role}: {self._address} serves {found[0] if found else 'other tables'}, "
-                f"not {nameplate(self._kind)} (kind and protocol version). Correct "
-                f"{self._address.flag}, and give every role the same release of Rollcast."
+                f"{self._role}: {self.address} serves {found[0] if found else 'other tables'}, "
+                f"not {nameplate(self.kind)} (kind and protocol version). Correct "
+                f"{self.address.flag}, and give every role the same release of Rollcast."
             )
         if self._mistakes_us_for_itself():
             raise SettingsError(
                 f"{self._role}: {self._name} has the same process id in another container, which "
                 "would crash Reverb. Let the containers share process ids, or give "
-                f"{self._address.flag} an address that is not loopback."
+                f"{self.address.flag} an address that is not loopback."
             )
-        if self._silent_s > self._timeout_s:
+        if self.silent_s > self._timeout_s:
             raise DeadlineError(
                 f"{self._role}: {self._name} gave no answer in {self._timeout_s:g} s. Start it "
-                f"(with --listen=all if it is on another host), or correct {self._address.flag}."
+                f"(with --listen=all if it is on another host), or correct {self.address.flag}."
             )
 
     def wait_until_answering(self) -> None:
@@ -84,28 +92,26 @@ class Connection:
                     f"{self._name} has {found}. Give the server the run's gin files and flags."
                 )
 
-    def reader(self, table: str) -> "Reader":
-        return Reader(lambda: next(self.samples(table, count=1), None))
+    def reader(self, table: str) -> Reader:
+        return Reader(lambda: next(self.samples(table, count=1), None), lambda: self._replacements)
 
-    def writer(self) -> "Writer":
-        return Writer(self._client)
+    def writer(self, *, resend: bool = False) -> Writer:
+        return Writer(lambda: self._client, resend=resend)
 
-    def subscribe(self, table: str, deliver: Callable[[bytes], None], in_flight: int = 64) -> None:
+    def subscribe(self, table: str, deliver: Callable[[bytes], None]) -> None:
         """Hands every item of a queue or mailbox to `deliver`, on a thread of its own."""
-
-        def pump() -> None:
-            for content in self.samples(table, in_flight=in_flight):
-                deliver(content)
-
-        _start(pump)
+        self._subscriptions[table] = deliver
+        in_background(self._pump, table, self._replacements)
 
     def samples(self, table: str, count: int = _ENDLESS, in_flight: int = 1) -> Iterator[bytes]:
         """Yields items, across restarts of the server. Blocks freely: use a daemon thread."""
+        self._reached.wait()
         while count and not self._closed.is_set():
+            client = self._client
             try:
                 # Client.sample keeps one item in flight, which costs six times the CPU.
-                sampler = self._client.result()._client.NewSampler(table, count, in_flight)
-                while count:
+                sampler = client._client.NewSampler(table, count, in_flight)
+                while count and client is self._client:
                     content = sampler.GetNextTrajectory()[-1].item()
                     count -= 1
                     if isinstance(content, bytes):
@@ -114,139 +120,108 @@ class Connection:
                 _log.debug("%s: reading %s from %s: %s", self._role, table, self._name, error)
                 self._closed.wait(_PROBE_INTERVAL_S)
 
+    def sweep(self, tables: Sequence[str]) -> None:
+        """Feeds blanks to an earlier subscriber, whose requests outlive it if it froze or its
+        host vanished, and would swallow real items. Call it before `subscribe`."""
+        writer = self.writer(resend=True)
+        for table in list(tables) * _SUBSCRIBED_IN_FLIGHT:
+            writer.put(table, _BLANK)
+        while not writer.flush(_SWEEP_S):
+            self.check()
+        time.sleep(_SWEEP_S)
+
     def empty(self, tables: Sequence[str]) -> None:
         """Removes every item of these tables. Blocks for at most the server's timeout."""
 
         def reset() -> bool:
+            self._reached.wait()
             try:
                 for table in tables:
-                    self._client.result().reset(table)
+                    self._client.reset(table)
             except RuntimeError:
                 time.sleep(_PROBE_INTERVAL_S)
                 return False
             return True
 
-        resetting = Reader(reset)
-        while not resetting.read(0.2):
+        resetting = Reader(reset, lambda: self._replacements)
+        while not resetting.read(_PROBE_INTERVAL_S):
             self.check()
         self.sizes = self.sizes | dict.fromkeys(tables, 0)
 
     def close(self) -> None:
+        """Stops watching. Each subscription ends at its next item."""
         self._closed.set()
+
+    def _pump(self, table: str, replacements: int) -> None:
+        for content in self.samples(table, in_flight=_SUBSCRIBED_IN_FLIGHT):
+            if content != _BLANK:
+                self._subscriptions[table](content)
+            if replacements != self._replacements or self._closed.is_set():
+                return
 
     def _mistakes_us_for_itself(self) -> bool:
         """Over loopback, Reverb hands a client with its own process id a raw pointer."""
         twins = [name for name in self._infos if name.startswith(f"process/{os.getpid()}/")]
-        return self._address.is_loopback and twins not in ([], [process_plate()])
+        return self.address.is_loopback and twins not in ([], [process_plate()])
 
     def _watch(self) -> None:
         told = False
         while not self._closed.is_set():
             start = time.monotonic()
-            self.answering = self._probe()
-            self._closed.wait(_PROBE_INTERVAL_S if self._client.done() else 0.05)
-            # Time that this process spent frozen is not the server's fault.
-            waited = min(time.monotonic() - start, 2 * _PROBE_TIMEOUT_S)
-            self._silent_s = 0.0 if self.answering else self._silent_s + waited
-            if self._silent_s > _PROBE_TIMEOUT_S and not told:
+            self.answering = self._answers(self._client) or self._reconnect()
+            if self.answering:
+                self.silent_s = 0.0
+                if told:
+                    _log.warning("%s: %s answers.", self._role, self._name)
+                told = False
+            self._closed.wait(_PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S)
+            if not self.answering:
+                # Time that this process spent frozen is not the server's fault.
+                self.silent_s += min(time.monotonic() - start, 3 * _PROBE_TIMEOUT_S)
+            if self.silent_s > _QUIET_S and not told:
                 limit = self._timeout_s
                 _log.warning("%s: waiting up to %g s for %s.", self._role, limit, self._name)
                 told = True
-            elif self.answering and told:
-                _log.info("%s: %s answers.", self._role, self._name)
-                told = False
 
-    def _probe(self) -> bool:
-        is_first = not self._client.done()
-        # gRPC backs off for up to 30 s after failed attempts, so none is made in vain.
-        if is_first and not self._address.accepts_connections():
+    def _reconnect(self) -> bool:
+        """Takes a new channel if the server answers there, and still not on the old one.
+
+        After an outage, gRPC would leave the old one unconnected for up to 30 s more.
+        """
+        if not self.address.accepts_connections():
             return False
-        client = _client_of(self._address) if is_first else self._client.result()
+        drop_stalled_connections(self.address.port)
+        fresh = _client_of(self.address)
+        if not self._answers(fresh):
+            return False
+        if self._client is None:
+            self._client = fresh
+            self._reached.set()
+        elif not self._answers(self._client, timeout_s=1):
+            self._client = fresh
+            self._replacements += 1
+            for table in list(self._subscriptions):
+                in_background(self._pump, table, self._replacements)
+        return True
+
+    def _answers(self, client: reverb.Client | None, timeout_s: int = _PROBE_TIMEOUT_S) -> bool:
+        if client is None:
+            return False
         try:
-            self._infos = client.server_info(timeout=_PROBE_TIMEOUT_S)
+            self._infos = client.server_info(timeout=timeout_s)
         except (reverb.ReverbError, RuntimeError):
             return False
-        if self._mistakes_us_for_itself():
-            return False
-        if is_first:
-            self._client.set_result(client)
         self.sizes = {name: info.current_size for name, info in self._infos.items()}
-        return True
-
-
-class Reader:
-    """Makes one blocking call at a time on a daemon thread."""
-
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self._asked = False
-        self._questions: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        _start(lambda: self._answer_all(call))
-
-    def read(self, timeout_s: float) -> Any:
-        """Returns the answer, or None after `timeout_s`.
-
-        The call goes on after a timeout, and the next `read` gets its answer, so nothing is lost.
-        """
-        if not self._asked:
-            self._asked = True
-            self._questions.put(True)
-        try:
-            answer = self._answers.get(timeout=timeout_s)
-        except queue.Empty:
-            return None
-        self._asked = False
-        return answer
-
-    def _answer_all(self, call: Callable[[], Any]) -> None:
-        while self._questions.get():
-            self._answers.put(call())
-
-
-class Writer:
-    """Inserts items in the background. One thread uses it at a time."""
-
-    def __init__(self, client: "Future[reverb.Client]") -> None:
-        self._client = client
-        self._writer: reverb.TrajectoryWriter | None = None
-
-    def put(self, table: str, content: bytes) -> None:
-        """Returns at once. The item may arrive twice, or not at all if the server is away."""
-        if not self._client.done():
-            return
-        try:
-            if self._writer is None:
-                self._writer = self._client.result().trajectory_writer(1, validate_items=False)
-            self._writer.append([np.array(content, dtype=object)])
-            self._writer.create_item(table, 1.0, [self._writer.history[0][-1]])
-        except (RuntimeError, ValueError) as error:
-            self._give_up(error)
-
-    def flush(self, timeout_s: float, but: int = 0) -> bool:
-        """Waits until all `but` so many items have arrived. After False they are still sent."""
-        if self._writer is None:
-            return bool(wait([self._client], timeout_s).done)
-        try:
-            self._writer.flush(but, max(1, int(timeout_s * 1000)))
-        except reverb.DeadlineExceededError:
-            return False
-        except (RuntimeError, ValueError) as error:
-            self._give_up(error)
-        return True
-
-    def _give_up(self, error: Exception) -> None:
-        _log.warning("Items were lost on the way to a server: %s", error)
-        self._writer = None
-
-
-def _start(target: Callable[[], object]) -> None:
-    threading.Thread(target=target, daemon=True).start()
+        return not self._mistakes_us_for_itself()
 
 
 def _client_of(address: Address) -> reverb.Client:
     # gRPC would send even loopback traffic through an HTTP proxy.
-    os.environ["no_grpc_proxy"] = f"{address.host},{os.environ.get('no_grpc_proxy', '')}"  # noqa: SIM112
-    return reverb.Client(str(address))
+    direct = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")  # noqa: SIM112
+    if address.host not in direct.split(","):
+        os.environ["no_grpc_proxy"] = f"{address.host},{direct}".rstrip(",")  # noqa: SIM112
+    # Channels to one target share their connection, and with it its back-off.
+    return reverb.Client(f"dns:///{address}?channel={next(_channel_numbers)}")
 
 
 def _terms(table: Table) -> str:

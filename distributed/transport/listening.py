@@ -2,11 +2,11 @@
 
 import contextlib
 import ipaddress
-import os
 import socket
 from collections.abc import Iterator
 
 from distributed.run.errors import SettingsError
+from distributed.transport.sockets import own_sockets
 
 
 def reserve_port(port: int = 0) -> socket.socket:
@@ -45,13 +45,7 @@ def confine_to_loopback(port: int) -> None:
 
 
 def _own_sockets(port: int) -> Iterator[socket.socket]:
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        try:
-            each = socket.socket(fileno=descriptor)
-        except OSError:
-            continue
-        try:
-            if each.family in (socket.AF_INET, socket.AF_INET6) and each.getsockname()[1] == port:
+    for each in own_sockets():
+        with contextlib.suppress(OSError):  # gRPC has closed it since.
+            if each.getsockname()[1] == port:
                 yield each
-        finally:
-            each.detach()

@@ -13,6 +13,7 @@ from distributed.transport.tables import VERSION, WEIGHTS
 
 Vector = npt.NDArray[np.float32]
 _MOST_ITEMS_UNDER_WAY = 4
+_REPEAT_S = 3.0
 
 
 class Weights(NamedTuple):
@@ -33,7 +34,7 @@ class Publisher:
         self._writer = variables.writer()
         self._lock = threading.Lock()
         self._newest: Weights | None = None
-        self._sent = False
+        self._sent_at: float | None = None
 
     def publish(self, weights: Weights) -> None:
         with self._lock:
@@ -41,14 +42,19 @@ class Publisher:
             self._send(weights)
 
     def refill(self) -> None:
-        """Sends the newest weights again if they were held back, or the server lost them."""
+        """Sends the newest weights again if they were held back, or the server may lack them.
+
+        It may have restarted, or been given older ones by a learner that woke from a freeze.
+        """
         with self._lock:
-            if self._newest and not (self._sent and self._variables.sizes.get(WEIGHTS)):
+            recent = self._sent_at is not None and time.monotonic() - self._sent_at < _REPEAT_S
+            if self._newest and not (recent and self._variables.sizes.get(WEIGHTS)):
                 self._send(self._newest)
 
     def _send(self, weights: Weights) -> None:
-        self._sent = self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY)
-        if self._sent:
+        self._sent_at = None
+        if self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY):
+            self._sent_at = time.monotonic()
             header = {"generation": weights.generation, "version": weights.version}
             self._writer.put(WEIGHTS, pack(header, {"weights": weights.vector}))
             self._writer.put(VERSION, pack(header))

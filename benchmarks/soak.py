@@ -1,0 +1,145 @@
+"""Trains PPO and SAC side by side for a long time, and checks that no role's memory grows."""
+
+import argparse
+import collections
+import contextlib
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.pacing import paced
+from benchmarks.processes import RunError, exit_on_sigterm, rollcast, running
+from benchmarks.report import Report
+from distributed.run.directory import RunDirectory
+
+_MOST_GROWTH = 0.05
+_LARGEST_COLLECTOR_MB = 700
+_SAMPLE_S = 2.0
+_WINDOW = 0.02
+"""The share of the run whose median is taken, so that one export or video does not count."""
+
+WORKLOADS = {
+    "ppo": [
+        "Env.id = 'CartPole-v1'",
+        "PPO.n_steps = 512",
+        "PPO.n_epochs = 4",
+        "Evaluation.freq = 50_000",
+        *paced(0.0005),
+    ],
+    "sac": [
+        "Run.algorithm = 'sac'",
+        "Env.id = 'Pendulum-v1'",
+        "Policy.net_arch = [64, 64]",
+        "SAC.batch_size = 128",
+        "SAC.buffer_size = 10_000",
+        "Evaluation.freq = 5_000",
+        "Run.save_freq = 10_000",
+        *paced(0.006),
+    ],
+}
+Samples = dict[tuple[str, int], list[tuple[float, float]]]
+"""The share of the run that had passed and the resident megabytes, by role and process id."""
+
+
+def soak(names: list[str], seconds: float, folder: Path) -> dict[str, Samples]:
+    samples: dict[str, Samples] = {name: collections.defaultdict(list) for name in names}
+    folder.mkdir(parents=True)
+    with contextlib.ExitStack() as stack:
+        trains = {
+            name: stack.enter_context(running(_train(name, folder), folder / f"{name}.log"))
+            for name in names
+        }
+        start = time.monotonic()
+        while (share := (time.monotonic() - start) / seconds) < 1:
+            for name, train in trains.items():
+                if train.poll() is not None:
+                    raise RunError(f"{name} ended early", folder / f"{name}.log")
+                for role, megabytes in _resident(psutil.Process(train.pid)).items():
+                    samples[name][role].append((share, megabytes))
+            time.sleep(_SAMPLE_S)
+    return samples
+
+
+def judged(role: str, samples: list[tuple[float, float]]) -> dict[str, Any]:
+    """A process that did not live from a tenth of the run to its end fails."""
+    early = [megabytes for share, megabytes in samples if 0.1 - _WINDOW <= share <= 0.1]
+    late = [megabytes for share, megabytes in samples if share >= 1 - _WINDOW]
+    peak_mb = max(megabytes for _, megabytes in samples)
+    if not (early and late):
+        return {"peak_mb": peak_mb, "met": False}
+    early_mb, late_mb = statistics.median(early), statistics.median(late)
+    growth = late_mb / early_mb - 1
+    too_large = role.startswith("collector") and peak_mb >= _LARGEST_COLLECTOR_MB
+    met = growth <= _MOST_GROWTH and not too_large
+    return {
+        "early_mb": early_mb,
+        "late_mb": late_mb,
+        "growth": growth,
+        "peak_mb": peak_mb,
+        "met": met,
+    }
+
+
+def _train(name: str, folder: Path) -> list[str]:
+    bindings = [*WORKLOADS[name], "Run.total_timesteps = 1_000_000_000", "Run.log_freq = 2_000"]
+    flags = [f"--gin_bindings={binding}" for binding in bindings]
+    return rollcast("train", f"--root_dir={folder / name}", *flags)
+
+
+def _resident(train: psutil.Process) -> dict[tuple[str, int], float]:
+    """Measures `train`, and the roles, which are the children of its one lasting child."""
+    found = {}
+    with contextlib.suppress(psutil.Error):
+        roles = [role for child in train.children() for role in child.children()]
+        for process in (train, *roles):
+            command = " ".join(process.cmdline())
+            if match := re.search(r"distributed\.binaries\.(\w+)(?: --task=(\d+))?", command):
+                name = "-".join(filter(None, match.groups()))
+                found[name, process.pid] = process.memory_info().rss / 1e6
+    return found
+
+
+def _row(workload: str, role: str, result: dict[str, Any]) -> list[str]:
+    forms = {"early_mb": "{:.0f}", "late_mb": "{:.0f}", "growth": "{:+.1%}", "peak_mb": "{:.0f}"}
+    figures = [form.format(result[key]) if key in result else "-" for key, form in forms.items()]
+    return [workload, role, *figures, "yes" if result["met"] else "NO"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="ppo or sac; by default both.")
+    parser.add_argument("--minutes", type=float, default=30, help="How long to train.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}")
+    exit_on_sigterm()
+    report = Report("soak")
+    folder = report.folder / report.name
+    rows = []
+    names = arguments.names or list(WORKLOADS)
+    for name, samples in soak(names, 60 * arguments.minutes, folder).items():
+        summary = RunDirectory(folder / name).read_summary()
+        roles = []
+        for (role, _), each in sorted(samples.items()):
+            result = judged(role, each)
+            roles.append({"role": role, **result, "samples": each})
+            rows.append(_row(name, role, result))
+        report.add(name, {"minutes": arguments.minutes, "summary": summary, "roles": roles})
+        print(f"{name}: {summary['env_steps']:,} steps and {summary['updates']:,} updates.")
+    report.print_table(
+        ["Run", "Role", "MB at a tenth", "At the end", "Growth", "Peak", "Met"], rows
+    )
+    report.print_footer()
+    return int(any(row[-1] == "NO" for row in rows))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except RunError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,52 @@
+"""Shows a live run: each role's heartbeat and rate, what is dropped, and the bottleneck."""
+
+import dataclasses
+import json
+from typing import Any
+
+from absl import flags
+
+from distributed.binaries import shared_flags
+from distributed.binaries.shell import run_binary
+from distributed.reporting.status import Status
+from distributed.roles.runtime import prepare_tensorflow
+from distributed.run.directory import check_format
+from distributed.run.errors import SettingsError
+from distributed.run.files import read_json
+
+_ROOT = shared_flags.RootFlag("The run directory. Without it, give the two addresses.")
+_SERVERS = shared_flags.ServersFlags()
+_JSON = flags.DEFINE_bool("json", False, "Print one JSON object.")
+_TIMEOUT = flags.DEFINE_float("server_timeout", 10, "Seconds to wait for a server.", lower_bound=1)
+
+
+def main() -> None:
+    has_address = _SERVERS.replay.is_given or _SERVERS.variables.is_given
+    if bool(_ROOT.value) == has_address:
+        raise SettingsError(
+            "Give either --root_dir, or --replay_buffer_server_address and "
+            "--variable_container_server_address."
+        )
+    status = Status.of(_from_servers() if has_address else _from_directory())
+    print(json.dumps(dataclasses.asdict(status), indent=2) if _JSON.value else status.to_text())
+
+
+def _from_directory() -> dict[str, Any]:
+    directory = _ROOT.directory()
+    summary = read_json(directory.summary) if directory.summary.exists() else {}
+    if "learner" not in summary:
+        raise SettingsError(f"No learner has trained in {directory.root} yet. Check --root_dir.")
+    check_format(summary, directory.summary)
+    return summary
+
+
+def _from_servers() -> dict[str, Any]:
+    servers = _SERVERS.servers()
+    prepare_tensorflow()
+    from distributed.roles.inspection import summary_from
+
+    return summary_from(servers, _TIMEOUT.value)
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,49 @@
+"""Puts a timeout on Reverb's reads, which ignore signals and wait forever on a dead server."""
+
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+def in_background(target: Callable[..., object], *arguments: Any) -> None:
+    threading.Thread(target=target, args=arguments, daemon=True).start()
+
+
+class Reader:
+    """Makes one blocking call at a time on a daemon thread.
+
+    When `channel()` changes, a call that is stuck on the old channel is made again on the new.
+    """
+
+    def __init__(self, call: Callable[[], Any], channel: Callable[[], object]) -> None:
+        self._call, self._channel = call, channel
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._start()
+
+    def read(self, timeout_s: float) -> Any:
+        """Returns the answer, or None after `timeout_s`.
+
+        The call goes on after a timeout, and the next `read` gets its answer, so nothing is lost.
+        """
+        if self._channel() != self._started_on:
+            self._questions.put(False)
+            self._start()
+        if not self._asked and self._answers.empty():
+            self._asked = True
+            self._questions.put(True)
+        try:
+            questions, answer = self._answers.get(timeout=timeout_s)
+        except queue.Empty:
+            return None
+        self._asked &= questions is not self._questions
+        return answer
+
+    def _start(self) -> None:
+        self._started_on, self._asked = self._channel(), False
+        self._questions: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        in_background(self._answer_all, self._questions)
+
+    def _answer_all(self, questions: "queue.SimpleQueue[bool]") -> None:
+        while questions.get():
+            self._answers.put((questions, self._call()))

@@ -1,0 +1,37 @@
+import contextlib
+
+import pytest
+
+from tests.support import namespaces
+from tests.support.cluster import SLEEPY_PPO, Cluster, Nursery
+
+
+@pytest.fixture(scope="session")
+def nursery():
+    with Nursery() as nursery:
+        yield nursery
+
+
+@pytest.fixture(scope="session")
+def isolated_nursery():
+    if reason := namespaces.why_unavailable():
+        pytest.skip(reason)
+    with namespaces.Host() as host, Nursery(host) as nursery:
+        yield nursery
+
+
+@pytest.fixture
+def new_cluster(request, tmp_path):
+    """Makes clusters with nothing started, and shows their logs if the test fails."""
+    clusters = []
+    with contextlib.ExitStack() as stack:
+
+        def make(*bindings, base=SLEEPY_PPO, flags=(), isolated=False):
+            nursery = request.getfixturevalue("isolated_nursery" if isolated else "nursery")
+            cluster = Cluster(nursery, tmp_path / str(len(clusters)), [*base, *bindings], *flags)
+            clusters.append(stack.enter_context(cluster))
+            return cluster
+
+        yield make
+    for cluster in clusters:
+        print(cluster.log_tails())

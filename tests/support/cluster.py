@@ -1,0 +1,271 @@
+"""Starts the roles of a run one by one, as real processes that can be killed and frozen."""
+
+import contextlib
+import csv
+import itertools
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
+
+from distributed.launchers.environment import child_environment
+from distributed.launchers.processes import NURSERY, Processes
+from distributed.roles.runtime import tensorflow_variables
+from distributed.run.directory import RunDirectory
+from distributed.transport.listening import reserve_port
+from tests.support.namespaces import Host
+
+PATIENCE_S = 120.0
+SERVERS = ("replay_server", "variable_server")
+_SLEEPY = (
+    "Env.id = 'tests.support.known_answers:Sleepy'",
+    "Run.total_timesteps = 100_000_000",
+    "Run.log_freq = 1",
+    "Policy.net_arch = [8]",
+    "Evaluation.freq = 0",
+    "Evaluation.episodes = 1",
+    "Evaluation.video = False",
+)
+SLEEPY_PPO = (
+    *_SLEEPY,
+    "Collection.envs_per_collector = 2",
+    "Collection.unroll_length = 8",
+    "PPO.n_steps = 32",
+    "PPO.batch_size = 32",
+    "PPO.n_epochs = 1",
+)
+"""A run that costs little CPU, and goes on until it is told to stop."""
+SLEEPY_SAC = (
+    *_SLEEPY,
+    "Run.algorithm = 'sac'",
+    "Env.kwargs = {'action': 'box'}",
+    "SAC.batch_size = 16",
+    "SAC.buffer_size = 2_000",
+    "SAC.pool_size = 512",
+)
+_Value = TypeVar("_Value")
+
+
+def wait_for(what: str, find: Callable[[], _Value], timeout_s: float = PATIENCE_S) -> _Value:
+    """Returns the first result of `find` that is true."""
+    deadline = time.monotonic() + timeout_s
+    while not (found := find()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {timeout_s:g} s in vain for {what}.")
+        time.sleep(0.05)
+    return found
+
+
+class Nursery(Processes):
+    """Forks binaries from one import of TensorFlow, on `host` if one is given."""
+
+    def __init__(self, host: Host | None = None) -> None:
+        self.host = host
+        self.statuses: dict[str, int] = {}
+        self.serials = itertools.count()
+        with self.on_host():
+            super().__init__(child_environment() | tensorflow_variables(convolutions=False))
+        threading.Thread(target=self._note_exits, daemon=True).start()
+
+    def on_host(self) -> contextlib.AbstractContextManager[None]:
+        return self.host.entered() if self.host else contextlib.nullcontext()
+
+    def _note_exits(self) -> None:
+        while (report := self.reports.get()).name != NURSERY:
+            if report.message["kind"] == "exit":
+                self.statuses[report.name] = report.message["status"]
+
+
+class Process:
+    """One start of a binary."""
+
+    def __init__(self, nursery: Nursery, binary: str, flags: Sequence[str], log: Path) -> None:
+        self._nursery, self._name, self.log_path = nursery, log.stem, log
+        nursery.logs[self._name].write_to(log)
+        nursery.start(self._name, binary, flags)
+
+    @property
+    def status(self) -> int | None:
+        return self._nursery.statuses.get(self._name)
+
+    @property
+    def pid(self) -> int | None:
+        """None once it has ended."""
+        pids = self._nursery.pids
+        wait_for(f"{self._name} to start", lambda: self._name in pids or self.status is not None)
+        return pids.get(self._name)
+
+    @property
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def send(self, signal_number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            if pid := self.pid:
+                os.kill(pid, signal_number)
+
+    def kill(self) -> None:
+        self.send(signal.SIGKILL)
+        self.wait()
+
+    def order(self, kind: str) -> None:
+        self._nursery.order(self._name, kind)
+
+    def wait(self, timeout_s: float = PATIENCE_S) -> int:
+        """Returns the exit status, once the log is complete."""
+        wait_for(f"{self._name} to end", lambda: self.status is not None, timeout_s)
+        self._nursery.logs[self._name].tail()
+        return self._nursery.statuses[self._name]
+
+    def wait_to_log(self, text: str, times: int = 1) -> None:
+        wait_for(f"{text!r} in {self.log_path}", lambda: self.log.count(text) >= times)
+
+
+class Cluster(contextlib.AbstractContextManager["Cluster"]):
+    """The roles of one run, by names such as "learner" and "collector-2".
+
+    Each reaches the servers at a loopback address of its own, so that it can be cut off alone.
+    """
+
+    def __init__(
+        self, nursery: Nursery, folder: Path, bindings: Sequence[str], *flags: str
+    ) -> None:
+        """`flags` are for every role."""
+        self.directory = RunDirectory(folder / "run")
+        self.roles: dict[str, Process] = {}
+        self._nursery, self._folder = nursery, folder
+        self._flags = [*(f"--gin_bindings={binding}" for binding in bindings), *flags]
+        self._started: list[Process] = []
+        self._addresses: dict[str, str] = {}
+        folder.mkdir(parents=True, exist_ok=True)
+        with nursery.on_host():
+            self._holders = {name: reserve_port() for name in SERVERS}
+        self.ports = {name: holder.getsockname()[1] for name, holder in self._holders.items()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        for process in self._started:
+            process.kill()
+        for holder in self._holders.values():
+            holder.close()
+
+    def __getitem__(self, name: str) -> Process:
+        return self.roles[name]
+
+    def start(self, name: str, *flags: str, nursery: Nursery | None = None) -> Process:
+        """`flags` come last, so they replace those that wire the role up."""
+        binary = name.partition("-")[0]
+        wiring = self._wiring(name, binary)
+        self.roles[name] = self.run(binary, *self._flags, *wiring, *flags, nursery=nursery)
+        return self.roles[name]
+
+    def start_all(self, *others: str, collectors: int = 2) -> None:
+        for name in (*SERVERS, "learner", *others):
+            self.start(name)
+        for task in range(collectors):
+            self.start(f"collector-{task}", f"--task={task}")
+
+    def run(self, binary: str, *flags: str, nursery: Nursery | None = None) -> Process:
+        """Starts a binary with these flags and no others."""
+        log = self._folder / f"{binary}-{next(self._nursery.serials)}.log"
+        self._started.append(Process(nursery or self._nursery, binary, flags, log))
+        return self._started[-1]
+
+    def address_flags(self, host: str = "127.0.0.1") -> list[str]:
+        return [
+            f"--replay_buffer_server_address={host}:{self.ports['replay_server']}",
+            f"--variable_container_server_address={host}:{self.ports['variable_server']}",
+        ]
+
+    def cut_off(self, name: str) -> None:
+        """Silently drops all that the role exchanges with the others, until `reconnect`."""
+        if name in SERVERS:
+            others, port = "127.0.1.0/24", self.ports[name]
+            matches = [f"ip daddr {others} tcp dport {port}", f"ip saddr {others} tcp sport {port}"]
+        else:
+            matches = [f"ip {side} {self._addresses[name]}" for side in ("saddr", "daddr")]
+        self._host().cut(name, *matches)
+
+    def reconnect(self, name: str) -> None:
+        self._host().heal(name)
+
+    def log_tails(self) -> str:
+        return "\n".join(f"--- {each.log_path}\n{each.log[-2_000:]}" for each in self._started)
+
+    def summary(self) -> dict[str, Any]:
+        return self.directory.read_summary()
+
+    def train_on(self, updates: int = 3) -> dict[str, Any]:
+        """Waits until the newest learner has published so many more times; returns the summary."""
+        learner = self["learner"]
+        pid = learner.pid
+
+        def summary_past(version: int) -> dict[str, Any]:
+            if learner.status is not None:
+                raise AssertionError(f"The learner has ended with {learner.status}.")
+            summary = self.summary()
+            is_its_own = summary.get("state") == "running" and summary["learner"]["pid"] == pid
+            return summary if is_its_own and summary["policy_version"] > version else {}
+
+        first = wait_for("the learner's summary", lambda: summary_past(-1))["policy_version"]
+        return wait_for("training to go on", lambda: summary_past(first + updates - 1))
+
+    def finish(self) -> dict[str, int]:
+        """Has the learner end the run, and returns the exit status of every role."""
+        self["learner"].order("stop")
+        return {name: process.wait() for name, process in self.roles.items()}
+
+    def _host(self) -> Host:
+        if not self._nursery.host:
+            raise ValueError("Only a nursery on a Host of its own can be cut.")
+        return self._nursery.host
+
+    def _wiring(self, name: str, binary: str) -> list[str]:
+        if binary in SERVERS:
+            return [f"--port={self.ports[binary]}", "--linger=5"]
+        host = self._addresses.setdefault(name, f"127.0.1.{len(self._addresses) + 1}")
+        replay, variables = self.address_flags(host)
+        root = f"--root_dir={self.directory.root}"
+        return {
+            "learner": [root, replay, variables],
+            "collector": [replay, variables],
+            "evaluator": [root, variables],
+        }[binary]
+
+
+def flaws_in_records(directory: RunDirectory) -> list[str]:
+    """Names steps that do not balance, and doubled or backward ones in CSV and TensorBoard."""
+    summary, flaws = directory.read_summary(), []
+    steps = summary["steps"]
+    if steps["received"] != sum(steps[n] for n in ("trained", "stale", "duplicate", "unused")):
+        flaws.append(f"the steps do not balance: {steps}")
+    series = {"metrics.csv": _steps_in(directory.root / "metrics.csv"), **_events(directory)}
+    for name, each in series.items():
+        if not each or each != sorted(set(each)) or each[-1] > summary["env_steps"]:
+            flaws.append(f"{name} has no, doubled or backward steps: {each}")
+    episodes = _steps_in(directory.monitor)
+    if episodes != sorted(episodes) or len(episodes) != summary["episodes"]:
+        flaws.append(f"monitor.csv has {len(episodes)} rows for {summary['episodes']} episodes")
+    return flaws
+
+
+def _steps_in(path: Path) -> list[int]:
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    return [int(row["env_steps"]) for row in csv.DictReader(lines)]
+
+
+def _events(directory: RunDirectory) -> dict[str, list[int]]:
+    steps: dict[str, list[int]] = {"TensorBoard's train/policy_lag": []}
+    for path in sorted(directory.root.glob("tensorboard/events.*")):
+        for event in map(Event.FromString, RawEventFileLoader(str(path)).Load()):
+            for value in event.summary.value:
+                steps.setdefault(f"TensorBoard's {value.tag}", []).append(event.step)
+    return steps

@@ -1,0 +1,173 @@
+"""What Rollcast relies on in Reverb, and what it does about the rest."""
+
+import contextlib
+import queue
+import socket
+
+import numpy as np
+import pytest
+import reverb
+
+from distributed.run.addresses import Address
+from distributed.run.counters import Counters
+from distributed.run.errors import DeadlineError, SettingsError
+from distributed.transport import credit
+from distributed.transport.connection import Connection
+from distributed.transport.inbox import Inbox, Parcel
+from distributed.transport.items import unpack
+from distributed.transport.listening import reserve_port
+from distributed.transport.server import Server
+from distributed.transport.tables import CREDIT, UNROLLS, VERSION, WEIGHTS, Table, nameplate
+from distributed.transport.weights import Publisher, Subscriber, Weights
+from tests.support.cluster import PATIENCE_S, wait_for
+
+TABLES = [
+    *(Table(name, "latest") for name in (nameplate("variable"), "latest", WEIGHTS, VERSION)),
+    Table("queue", "queue", 1),
+    Table("mailbox", "mailbox", 2),
+    Table(CREDIT, "mailbox", 100),
+    Table(UNROLLS, "queue", 100),
+]
+# Stopping a server waits for its blocked clients, so these end with the process.
+_SERVERS = []
+
+
+def connect(port, timeout_s=PATIENCE_S, kind="variable"):
+    return contextlib.closing(
+        Connection("test", kind, Address("127.0.0.1", port, "--at"), timeout_s)
+    )
+
+
+@pytest.fixture
+def server():
+    _SERVERS.append(Server(TABLES, 0, listen_to_all=False))
+    return _SERVERS[-1]
+
+
+@pytest.fixture
+def connection(server):
+    with connect(server.port) as connection:
+        connection.wait_until_answering()
+        yield connection
+
+
+def put(connection, table, *contents):
+    writer = connection.writer()
+    for content in contents:
+        writer.put(table, content)
+    assert writer.flush(PATIENCE_S)
+
+
+def weights(generation="1", version=0):
+    return Weights(generation, version, np.float32([version]))
+
+
+def test_latest_keeps_one_item_for_every_reader_with_its_trailing_zeros(connection):
+    put(connection, "latest", b"old", b"new\0\0")
+    reader = connection.reader("latest")
+    assert [reader.read(PATIENCE_S) for _ in range(2)] == [b"new\0\0"] * 2
+
+
+def test_a_mailbox_drops_its_oldest_and_hands_out_the_rest_once_in_order(connection):
+    put(connection, "mailbox", b"1", b"2", b"3")
+    reader = connection.reader("mailbox")
+    assert [reader.read(PATIENCE_S), reader.read(PATIENCE_S)] == [b"2", b"3"]
+    assert reader.read(0.1) is None
+    put(connection, "mailbox", b"4")
+    assert reader.read(PATIENCE_S) == b"4"  # The read that timed out has not lost it.
+
+
+def test_an_item_whose_flush_timed_out_arrives_later_and_once(connection):
+    writer, reader = connection.writer(), connection.reader("queue")
+    for content in (b"1", b"2", b"3"):
+        writer.put("queue", content)
+    assert not writer.flush(0)  # To Reverb, a timeout of 0 is none.
+    assert [reader.read(PATIENCE_S) for _ in range(3)] == [b"1", b"2", b"3"]
+    assert writer.flush(PATIENCE_S)
+    assert reader.read(0.1) is None
+
+
+def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there():
+    with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
+        writer = connection.writer(resend=True)
+        writer.put("queue", b"early")
+        assert not writer.flush(0.01)
+        _SERVERS.append(Server(TABLES, port, listen_to_all=False))
+        wait_for("the item to be sent", lambda: writer.flush(0.1))
+        assert connection.reader("queue").read(PATIENCE_S) == b"early"
+
+
+def test_reverb_would_share_a_busy_port_so_it_is_refused(server):
+    _SERVERS.append(reverb.Server([reverb.Table.queue("other", 1)], server.port))
+    with pytest.raises(SettingsError, match=f"Cannot serve on port {server.port}"):
+        Server(TABLES, server.port, listen_to_all=False)
+
+
+def test_a_port_that_accepts_and_never_answers_runs_into_the_deadline():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as mute,
+        connect(mute.getsockname()[1], timeout_s=1) as connection,
+        pytest.raises(DeadlineError, match=r"gave no answer in 1 s.*correct --at"),
+    ):
+        connection.wait_until_answering()
+
+
+def test_a_server_of_another_protocol_version_is_refused():
+    _SERVERS.append(Server([Table("rollcast/variable/99", "latest")], 0, listen_to_all=False))
+    with (
+        connect(_SERVERS[-1].port) as connection,
+        pytest.raises(SettingsError, match="serves rollcast/variable/99, not rollcast/variable/1"),
+    ):
+        connection.wait_until_answering()
+
+
+def test_a_server_with_other_tables_is_refused(connection):
+    with pytest.raises(SettingsError, match=r"room for 5 items.*has room for 1 items"):
+        connection.require([Table("queue", "queue", 5)])
+
+
+def test_a_closed_subscriber_takes_nothing_once_it_has_been_swept(server, connection):
+    old, new = queue.SimpleQueue(), queue.SimpleQueue()
+    with connect(server.port) as earlier:
+        earlier.subscribe(UNROLLS, old.put)
+        put(connection, UNROLLS, b"first")
+        assert old.get(timeout=PATIENCE_S) == b"first"
+    connection.sweep([UNROLLS])
+    connection.subscribe(UNROLLS, new.put)
+    put(connection, UNROLLS, b"second", b"third")
+    assert [new.get(timeout=PATIENCE_S) for _ in range(2)] == [b"second", b"third"]
+    assert old.empty()
+
+
+def test_the_inbox_counts_duplicates_and_earlier_generations_and_survives_junk(connection):
+    def parcel(sequence, generation="2"):
+        return Parcel("c", sequence, generation, 0, None, None, 10, [], {}, 0, {}).packed()
+
+    counters, taken = Counters(), []
+    inbox = Inbox(connection, "2", counters)
+    put(connection, UNROLLS, parcel(0, "1"), b"junk", parcel(1), parcel(1), parcel(2))
+    wait_for("every item", lambda: taken.extend(inbox.take(0.1)) or counters.received == 40)
+    assert [each.sequence for each in taken] == [1, 2]
+    assert (counters.stale, counters.duplicate) == (10, 10)
+
+
+def test_only_a_ticket_that_is_neither_waiting_nor_held_expires(connection, monkeypatch):
+    monkeypatch.setattr(credit, "EXPIRY_S", 0.2)
+    ledger, reader = credit.Credit(connection, held=lambda: {1}), connection.reader(CREDIT)
+    for _ in range(3):
+        ledger.issue(weights())
+    assert [unpack(reader.read(PATIENCE_S)).header["ticket"] for _ in range(2)] == [0, 1]
+    wait_for("the table's size", lambda: connection.sizes[CREDIT] == 1)
+    assert [ticket.number for ticket in wait_for("an expiry", ledger.expired)] == [0]
+    assert list(ledger.outstanding) == [1, 2]
+
+
+def test_weights_that_an_earlier_learner_overwrote_are_published_again(connection):
+    publisher, subscriber = Publisher(connection), Subscriber(connection)
+    publisher.publish(weights("2", 7))
+    wait_for("the weights", lambda: subscriber.newest("2", 7, 0.1))
+    earlier = Publisher(connection)
+    earlier.publish(weights("1", 9))
+    wait_for("the older weights", lambda: subscriber.newest("1", 9, 0.1))
+    fetched = wait_for("a refill", lambda: publisher.refill() or subscriber.newest("2", 7, 0.1))
+    assert fetched.vector.tolist() == [7]
