@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Makes the virtual environments that the other scripts run in. Source it; do not run it.
 
-ROOT="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
+ROOT="$(cd -P "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 UV="$ROOT/.venv-uv/bin/uv"
 
 fail() {

@@ -9,6 +9,8 @@ from distributed.run.platform_check import check_platform
 COMMANDS = {
     "train": "Start and watch every role of one run.",
     "play": "Run a trained policy.",
+    "status": "Show a live run.",
+    "deploy": "Print what runs a config on Kubernetes or Vertex AI.",
     "settings": "List every gin binding.",
     "smoke_test": "Check the installation with a short real run.",
     "learner": "Train the policy.",
@@ -16,6 +18,7 @@ COMMANDS = {
     "evaluator": "Score snapshots and keep the best.",
     "replay_server": "Serve experience.",
     "variable_server": "Serve weights and the run's state.",
+    "replica": "Be one machine of a Vertex AI job.",
 }
 
 

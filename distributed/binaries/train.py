@@ -1,33 +1,47 @@
-"""Starts and watches every role of one run."""
+"""Starts and watches every role of one run, on this host or as a Vertex AI job."""
+
+import sys
 
 from absl import flags
 
-from distributed.binaries import shared_flags
+from distributed.binaries import remote_flags
 from distributed.binaries.shell import run_binary
-from distributed.launchers.local import LocalOptions
-from distributed.launchers.training import UserHooks, run_directory, train_here
-from distributed.roles.admission import Start
+from distributed.binaries.train_flags import TrainFlags
+from distributed.binaries.training import train_on_this_host
+from distributed.launchers.cluster.gcloud import Gcloud
+from distributed.launchers.cluster.vertex import custom_job, results_url
 
-_CONFIG = shared_flags.ConfigFlags(shape=True)
-_ROOT = shared_flags.RootFlag("The run directory; by default results/<run_id>.")
-_LEARNER = shared_flags.LearnerFlags()
-_DEADLINES = shared_flags.DeadlineFlags(when_done=False)
-_MAX_RESTARTS = flags.DEFINE_integer(
-    "max_restarts", LocalOptions.max_restarts, "Times in a row that a role is started again.", 0
+_TRAIN = TrainFlags()
+_LOCATION = flags.DEFINE_enum(
+    "training_location", "local", ["local", "gcp"], "This host, or a Vertex AI job."
 )
+_WAIT = flags.DEFINE_bool("wait", False, "Vertex AI: wait for the job, and exit as it ends.")
+_REMOTE = remote_flags.RemoteFlags()
+_VERTEX = remote_flags.VertexFlags()
 
 
 def main() -> None:
-    start, patience = Start(**_LEARNER.start()), _DEADLINES.patience()
-    options = LocalOptions(
-        **_LEARNER.devices(),
-        server_timeout=patience.server_timeout_s,
-        peer_timeout=patience.peer_timeout_s,
-        max_restarts=_MAX_RESTARTS.value,
-    )
-    directory = run_directory(_ROOT.value, start)
-    result = train_here(directory, _CONFIG.sources(), start, options, UserHooks())
-    print(f"The run in {result.root_dir} is {result.state}, with a fitness of {result.fitness:g}.")
+    if _LOCATION.value == "gcp":
+        _train_on_vertex()
+    else:
+        train_on_this_host(_TRAIN, _TRAIN.options())
+
+
+def _train_on_vertex() -> None:
+    """Only the job's id goes to standard output, for scripts to keep."""
+    options, run = _VERTEX.options(), _REMOTE.run(_TRAIN)
+    job, gcloud = custom_job(run, options), Gcloud(options)
+    for note in (*run.shipped.notes, f"Results go to {results_url(run, options)}."):
+        _say(note)
+    name = gcloud.submit(job)
+    print(name, flush=True)
+    _say(f"`gcloud ai custom-jobs stream-logs {name}` follows the job, and `cancel` ends it.")
+    if _WAIT.value:
+        gcloud.wait(name, lambda state: _say(f"The job's state is: {state}."))
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 if __name__ == "__main__":

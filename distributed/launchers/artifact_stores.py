@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -91,9 +92,11 @@ class _Folder(Store):
 class _Bucket(Store):
     def __init__(self, path: BucketPath) -> None:
         try:
-            from google.auth.credentials import AnonymousCredentials
-            from google.cloud import storage
-            from google.cloud.storage.retry import DEFAULT_RETRY
+            # They advise upgrades of Python and gRPC that Reverb rules out.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                from google.auth.credentials import AnonymousCredentials
+                from google.cloud import storage
+                from google.cloud.storage.retry import DEFAULT_RETRY
         except ImportError as error:
             raise missing_extra("A gs:// --artifact_folder", "gcp") from error
         # An emulator needs no credentials, and looking for some would ask a metadata server.
@@ -110,7 +113,9 @@ class _Bucket(Store):
 
     def read(self, name: str) -> bytes:
         with _as_os_error():
-            return bytes(self._bucket.blob(self._prefix + name).download_as_bytes(**self._deadlines))
+            return bytes(
+                self._bucket.blob(self._prefix + name).download_as_bytes(**self._deadlines)
+            )
 
     def write(self, name: str, file: BinaryIO, size: int) -> None:
         with _as_os_error():

@@ -1,0 +1,70 @@
+package(default_visibility = ["//visibility:public"])
+
+py_library(
+    name = "rollcast_lib",
+    srcs = glob(["distributed/**/*.py"]),
+    data = glob(["gin/*.gin"]),
+)
+
+[
+    py_binary(
+        name = command,
+        srcs = ["distributed/binaries/%s.py" % command],
+        deps = [":rollcast_lib"],
+    )
+    for command in [
+        "collector",
+        "deploy",
+        "evaluator",
+        "learner",
+        "play",
+        "replay_server",
+        "replica",
+        "settings",
+        "status",
+        "train",
+        "variable_server",
+    ]
+]
+
+# `bazel run` runs it too. The run directory is the test's undeclared outputs.
+py_test(
+    name = "smoke_test",
+    size = "medium",
+    srcs = ["distributed/binaries/smoke_test.py"],
+    deps = [":rollcast_lib"],
+)
+
+py_library(
+    name = "test_support",
+    testonly = True,
+    srcs = glob(
+        ["tests/**/*.py"],
+        exclude = ["tests/**/test_*.py"],
+    ),
+    data = ["pyproject.toml"] + glob(["examples/**"]),
+    deps = [":rollcast_lib"],
+)
+
+# The tests in tests/deploy and at the top of tests/ check the checkout itself: see scripts/test.
+[
+    py_test(
+        name = "%s_tests" % folder,
+        size = "large",
+        srcs = ["tests/bazel_main.py"] + glob(["tests/%s/**/test_*.py" % folder]),
+        args = ["tests/%s" % folder],
+        main = "tests/bazel_main.py",
+        deps = [":test_support"],
+    )
+    for folder in [
+        "algorithms",
+        "envs",
+        "faults",
+        "integration",
+        "launchers",
+        "reporting",
+        "roles",
+        "run",
+        "transport",
+    ]
+]

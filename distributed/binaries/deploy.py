@@ -1,0 +1,45 @@
+"""Prints what runs this config on Kubernetes or on Vertex AI. Advice goes to standard error."""
+
+import json
+import sys
+
+from absl import flags
+
+from distributed.binaries import remote_flags
+from distributed.binaries.shell import run_binary
+from distributed.binaries.train_flags import TrainFlags
+from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
+from distributed.launchers.cluster.vertex import custom_job
+from distributed.run.errors import SettingsError
+
+_TARGET = flags.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
+_RESULTS_POD = flags.DEFINE_bool(
+    "results_pod", False, "Kubernetes: print only a pod to copy the results from."
+)
+_TRAIN = TrainFlags()
+_REMOTE = remote_flags.RemoteFlags()
+_KUBERNETES = remote_flags.KubernetesFlags()
+_VERTEX = remote_flags.VertexFlags()
+# So that the flags of a `train` command line can be given as they are.
+flags.DEFINE_enum("training_location", None, ["local", "gcp"], "Ignored: --target says where.")
+flags.DEFINE_bool("wait", False, "Ignored: nothing is started.")
+
+
+def main() -> None:
+    if not _TARGET.value:
+        raise SettingsError("--target is required. Give it kubernetes or vertex.")
+    run = _REMOTE.run(_TRAIN)
+    if _TARGET.value == "vertex":
+        notes = run.shipped.notes
+        text = json.dumps(custom_job(run, _VERTEX.options()), indent=2) + "\n"
+    else:
+        cluster = KubernetesRun(run, _KUBERNETES.options(), _TRAIN.outlets().metrics_port)
+        notes = [] if _RESULTS_POD.value else cluster.notes()
+        text = to_yaml([cluster.results_pod()] if _RESULTS_POD.value else cluster.manifests())
+    sys.stdout.write(text)
+    for note in notes:
+        print(note, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,50 @@
+"""One replica of a Vertex AI job, which takes its role and addresses from CLUSTER_SPEC."""
+
+import dataclasses
+import os
+import sys
+
+from absl import flags
+
+from distributed.binaries.shell import run_binary
+from distributed.binaries.train_flags import TrainFlags
+from distributed.binaries.training import train_on_this_host
+from distributed.launchers.cluster.cluster_spec import Place, read_cluster_spec
+from distributed.launchers.cluster.remote_run import as_flags
+from distributed.run.errors import SettingsError
+from distributed.run.loading import load_config
+
+_TRAIN = TrainFlags()
+_COLLECTOR_POOL = flags.DEFINE_bool(
+    "collector_pool", False, "The collectors are the replicas of the second worker pool."
+)
+
+
+def main() -> None:
+    text, options = os.environ.get("CLUSTER_SPEC"), _TRAIN.options()
+    if not _COLLECTOR_POOL.value:
+        if text and read_cluster_spec(text).task is not None:
+            raise SettingsError("CLUSTER_SPEC makes this a collector. Give --collector_pool.")
+        train_on_this_host(_TRAIN, options)
+    elif (place := read_cluster_spec(text)).task is None:
+        ports = place.replay.port, place.variables.port
+        train_on_this_host(_TRAIN, dataclasses.replace(options, open_ports=ports))
+    else:
+        _become_collector(place)
+
+
+def _become_collector(place: Place) -> None:
+    options = _TRAIN.options()
+    arguments = as_flags(
+        gin_bindings=load_config(_TRAIN.sources()).to_gin(keep_credentials=True),
+        task=place.task,
+        replay_buffer_server_address=place.replay,
+        variable_container_server_address=place.variables,
+        server_timeout=options.server_timeout,
+        peer_timeout=options.peer_timeout,
+    )
+    os.execv(sys.executable, [sys.executable, "-m", "distributed.binaries.collector", *arguments])
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,13 @@
+"""The body of a local `train`, which the primary replica of a Vertex AI job shares."""
+
+from distributed.binaries.train_flags import TrainFlags
+from distributed.launchers.local import LocalOptions
+from distributed.launchers.training import UserHooks, run_directory, train_here
+
+
+def train_on_this_host(train: TrainFlags, options: LocalOptions) -> None:
+    start = train.start()
+    directory = run_directory(train.root.value, start)
+    with train.outlets().opened(directory, resume=start.resume, force=start.force):
+        result = train_here(directory, train.sources(), start, options, UserHooks())
+    print(f"The run in {result.root_dir} is {result.state}, with a fitness of {result.fitness:g}.")

@@ -1,0 +1,60 @@
+"""Reads `CLUSTER_SPEC`, in which Vertex AI tells each replica its place in the job."""
+
+import json
+from typing import NamedTuple
+
+from distributed.run.addresses import Address
+from distributed.run.errors import SettingsError
+
+_PRIMARY_POOLS = ("workerpool0", "chief", "master")
+_COLLECTOR_POOLS = ("workerpool1", "worker")
+_EXAMPLE = (
+    '{"cluster": {"workerpool0": ["HOST:2222"], "workerpool1": ["HOST:2222"]}, '
+    '"task": {"type": "workerpool1", "index": 0}}'
+)
+
+
+class Place(NamedTuple):
+    """One replica's place.
+
+    Attributes:
+        replay: The primary replica's address, where the replay server listens.
+        task: A collector's index; None on the primary replica.
+    """
+
+    replay: Address
+    task: int | None
+
+    @property
+    def variables(self) -> Address:
+        return self.replay._replace(port=self.replay.port + 1)
+
+
+def read_cluster_spec(text: str | None) -> Place:
+    try:
+        return _place(text)
+    except ValueError as error:
+        raise SettingsError(f"CLUSTER_SPEC {error} Vertex AI sets it like {_EXAMPLE}.") from None
+
+
+def _place(text: str | None) -> Place:
+    if not text:
+        raise ValueError("is not set.")
+    try:
+        spec = json.loads(text)
+        cluster, pool, index = dict(spec["cluster"]), spec["task"]["type"], spec["task"]["index"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ValueError("is no JSON object with cluster, task.type and task.index.") from None
+    if pool not in (*_PRIMARY_POOLS, *_COLLECTOR_POOLS):
+        raise ValueError(f"names the pool {pool!r}, for which there is no role.")
+    members = cluster.get(pool)
+    if not (isinstance(members, list) and type(index) is int and 0 <= index < len(members)):
+        raise ValueError(f"has no replica {index!r} in {pool}.")
+    match next((cluster[name] for name in _PRIMARY_POOLS if name in cluster), None):
+        case [str(primary)]:
+            address = Address.parse(primary, "workerpool0")
+        case _:
+            raise ValueError("must have exactly one address in workerpool0.")
+    if address.port == 65_535:
+        raise ValueError("leaves no port after workerpool0's for the variable server.")
+    return Place(address, None if pool in _PRIMARY_POOLS else index)

@@ -1,0 +1,85 @@
+"""Resolves a config for an image, without importing the user's modules, which may be only there."""
+
+from typing import Any, NamedTuple
+
+from distributed.run.config import SHARED_SECTIONS, Config, without_credentials
+from distributed.run.gin_reader import Binding, GinReference, Import, Statement
+from distributed.run.loading import BUILT_IN_ALGORITHMS, Sources, load_config, settings_class_of
+from distributed.run.shorthands import ALGORITHM_SECTION
+
+
+class ShippedConfig(NamedTuple):
+    """A config on its way to other machines.
+
+    Attributes:
+        config: All of it that can be resolved here.
+        statements: The whole of it as gin, with no include, macro or credentials left.
+        notes: For the user to read before it runs.
+    """
+
+    config: Config
+    statements: list[str]
+    notes: list[str]
+
+
+def ship_config(sources: Sources) -> ShippedConfig:
+    sieve = _Sieve()
+    config = load_config(sources, sieve.sift)
+    config.require_env()
+    sections: dict[str, Any] = {name: section() for name, section in SHARED_SECTIONS.items()}
+    defaults = Config(**sections, algorithm=type(config.algorithm)()).bindings()
+    # A default that was asked for is shipped too, to override the config.gin of a resumed run.
+    values = {
+        name: value
+        for name, value in config.bindings().items()
+        if value != defaults[name] or name in sieve.bound
+    }
+    values |= sieve.withheld
+    written = [f"import {module}" for module in sieve.modules]
+    written += [f"{name} = {value!r}" for name, value in values.items()]
+    statements = [without_credentials(each) for each in written]
+
+    notes = config.start_up_notes()
+    if sieve.withheld:
+        notes.append(f"Only the image can check these settings: {', '.join(sieve.withheld)}.")
+    if statements != written:
+        notes.append(
+            "The user name and password in a URI are left out. Hand them over in the "
+            "environment, such as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+        )
+    return ShippedConfig(config, statements, notes)
+
+
+class _Sieve:
+    """Holds back the imports, the bindings of the user's configurables, and every @reference."""
+
+    def __init__(self) -> None:
+        self.modules: list[str] = []
+        self.withheld: dict[str, Any] = {}
+        self.bound: set[str] = set()
+
+    def sift(self, statements: list[Statement]) -> list[Statement]:
+        self.modules = [*dict.fromkeys(s.module for s in statements if isinstance(s, Import))]
+        bindings = [each for each in statements if isinstance(each, Binding)]
+        chosen = [b.value for b in bindings if (b.selector, b.field) == ("Run", "algorithm")]
+        algorithm = settings_class_of(str(chosen[-1]) if chosen else "ppo")
+        sections = (*SHARED_SECTIONS.values(), *BUILT_IN_ALGORITHMS.values(), algorithm)
+        ours = {section.__name__ for section in sections}
+        kept: list[Statement] = []
+        for binding in bindings:
+            selector, value = binding.selector, binding.value
+            selector = algorithm.__name__ if selector == ALGORITHM_SECTION else selector
+            name = f"{selector}.{binding.field}"
+            if _has_reference(value) or (self.modules and selector not in ours):
+                self.withheld[name] = value
+            else:
+                self.withheld.pop(name, None)
+                self.bound.add(name)
+                kept.append(binding)
+        return kept
+
+
+def _has_reference(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_reference, value))
+    return isinstance(value, GinReference)

@@ -1,0 +1,28 @@
+# Written by docker/kubernetes/generate.py. Change it in an overlay of your own.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- ../../base
+patches:
+- target:
+    kind: Job
+    name: example-learner
+  patch: |
+    - op: add
+      path: /spec/template/spec/nodeSelector
+      value:
+        cloud.google.com/gke-tpu-accelerator: tpu-v5-lite-podslice
+        cloud.google.com/gke-tpu-topology: 2x2
+    - op: add
+      path: /spec/template/spec/tolerations
+      value:
+      - key: google.com/tpu
+        operator: Exists
+        effect: NoSchedule
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --tpu=local
+    - op: add
+      path: /spec/template/spec/containers/0/resources/limits
+      value:
+        google.com/tpu: 4

@@ -1,0 +1,129 @@
+import shutil
+
+import pytest
+
+from distributed.launchers.artifacts import copying_results
+from distributed.run.directory import FORMAT_VERSION, RunDirectory
+from distributed.run.errors import Interrupted, RollcastError, SettingsError
+from distributed.run.files import write_json
+from tests.support.commands import wait_until
+
+
+@pytest.fixture
+def run(tmp_path):
+    return RunDirectory(tmp_path / "run")
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def place(request, tmp_path, storage):
+    """Returns a location, and a function that lists the files there."""
+    if request.param == "bucket":
+        return "gs://results/a b/", lambda: {n[4:]: x for n, x in storage.objects.copy().items()}
+    return str(tmp_path / "copy"), lambda: files(tmp_path / "copy")
+
+
+def files(folder):
+    paths = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".partial"]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def copying(run, location, resume=False, force=False):
+    return copying_results(run, location, resume=resume, force=force)
+
+
+def save(run, step, uid="ours", is_complete=True):
+    folder = run.checkpoints / f"step-{step:012d}"
+    folder.mkdir(parents=True)
+    write_json(run.description, {"format_version": FORMAT_VERSION, "uid": uid})
+    (folder / "variables.data").write_text(str(step))
+    if is_complete:
+        write_json(folder / "checkpoint.json", {})
+    return folder
+
+
+def test_the_copy_follows_each_save_and_ends_equal_to_the_run(run, place):
+    location, held = place
+    with copying(run, location):
+        first = save(run, 1)
+        wait_until(lambda: held() == files(run.root), "the first copy", 60)
+        shutil.rmtree(first)
+        save(run, 2)
+        (run.root / "large").write_bytes(bytes(range(256)) * 40_000)
+        run.mark("finished")
+    assert held() == files(run.root)
+
+
+def test_markers_come_last_and_half_written_files_never(run, storage):
+    with copying(run, "gs://results"):
+        save(run, 2, is_complete=False)
+        save(run, 1)
+        (run.root / "summary.json.partial").touch()
+        run.mark("finished")
+    assert [name for _, name in storage.log] == [
+        "checkpoints/step-000000000001/variables.data",
+        "run.json",
+        "checkpoints/step-000000000001/checkpoint.json",
+        "finished",
+    ]
+
+
+def test_a_resumed_run_replaces_its_outcome_and_keeps_the_users_files(run, place):
+    location, held = place
+    with pytest.raises(RollcastError, match="NaN"), copying(run, location):
+        first = save(run, 1)
+        (run.root / "notes.txt").touch()
+        run.mark("failed", "NaN")
+        raise RollcastError("NaN")
+    assert held()["failed"] == b"NaN\n"
+    (run.root / "notes.txt").unlink()
+    with copying(run, location, resume=True):
+        shutil.rmtree(first)
+        save(run, 2)
+        run.mark("finished")
+    assert held() == files(run.root) | {"notes.txt": b""}
+
+
+def test_another_runs_copy_is_overwritten_only_by_force(run, place, tmp_path):
+    location, held = place
+    other = RunDirectory(tmp_path / "other")
+    with copying(other, location):
+        save(other, 9, uid="theirs")
+    with pytest.raises(SettingsError, match="already holds a run"), copying(run, location):
+        save(run, 1)
+    assert held() == files(other.root)
+    with copying(run, location, force=True):
+        save(run, 1)
+    assert held() == files(run.root)
+
+
+def test_a_refused_run_copies_nothing(run, place):
+    location, held = place
+    save(run, 1)
+    with pytest.raises(SettingsError, match="refused"), copying(run, location):
+        raise SettingsError("refused")
+    assert not held()
+
+
+@pytest.mark.parametrize("location", ["gs://absent/x", "gs://", "s3://x", "run/copy", "file/copy"])
+def test_a_place_that_cannot_be_used_is_refused_at_once(run, storage, monkeypatch, location):
+    monkeypatch.chdir(run.root.parent)
+    (run.root.parent / "file").touch()
+    with pytest.raises(SettingsError, match="--artifact_folder"), copying(run, location):
+        pytest.fail("The run started.")
+
+
+def test_an_outage_does_not_stop_the_run_and_is_made_up_for(run, storage, caplog):
+    with copying(run, "gs://results"):
+        storage.is_full = True
+        save(run, 1)
+        wait_until(lambda: "Over quota" in caplog.text, "the warning", 60)
+        storage.is_full = False
+    assert storage.objects == files(run.root)
+
+
+def test_a_failed_last_copy_is_a_fault_that_hides_no_other(run, storage):
+    storage.is_full = True
+    with pytest.raises(RollcastError, match="complete in"), copying(run, "gs://results"):
+        save(run, 1)
+    with pytest.raises(Interrupted), copying(run, "gs://results"):
+        raise Interrupted(15)

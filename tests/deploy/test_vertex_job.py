@@ -1,0 +1,152 @@
+import json
+
+import pytest
+
+from distributed.launchers.cluster.cluster_spec import read_cluster_spec
+from distributed.launchers.cluster.remote_run import RemoteRun
+from distributed.launchers.cluster.shipping import ship_config
+from distributed.launchers.cluster.vertex import VertexOptions, custom_job
+from distributed.run.errors import SettingsError
+from distributed.run.loading import Sources
+from tests.support.google_cloud import JOB
+
+FLAGS = ("--env=absent:World-v0", "--image=a/b:1", "--run_id=r", "--project=p", "--bucket=results")
+TRAIN = ("train", "--training_location=gcp", *FLAGS)
+
+
+def pools(options=None, **flags):
+    shipped = ship_config(Sources(shorthands={"env": "CartPole-v1"}, collectors=3))
+    options = VertexOptions(**{"project": "p", "bucket": "results"} | (options or {}))
+    return custom_job(RemoteRun(shipped, "r", "a/b:1", **flags), options)["jobSpec"][
+        "workerPoolSpecs"
+    ]
+
+
+def states(*names):
+    return [{"state": f"JOB_STATE_{name}", "error": {"message": "Exit 2."}} for name in names]
+
+
+def cluster_spec(pool="workerpool1", index=1, **cluster):
+    cluster = {"workerpool0": ["a:2222"], "workerpool1": ["b:2222", "c:2222"]} | cluster
+    return json.dumps({"cluster": cluster, "job": {}, "task": {"type": pool, "index": index}})
+
+
+def test_train_submits_the_job_that_deploy_prints(rollcast, gcloud, tmp_path):
+    flags = [
+        "--region=europe-west4",
+        "--machine_type=g2-standard-8",
+        "--accelerator_type=nvidia-l4",
+    ]
+    assert rollcast(*TRAIN, *flags).stdout == f"{JOB}\n"
+    job = json.loads(rollcast("deploy", "--target=vertex", *TRAIN[1:], *flags).stdout)
+    (call,) = gcloud.calls()
+    assert call["config"] == job["jobSpec"]
+    assert call["words"][:3] == ["ai", "custom-jobs", "create"]
+    assert {"--project=p", "--region=europe-west4", "--display-name=r"} <= set(call["words"])
+    (pool,) = job["jobSpec"]["workerPoolSpecs"]
+    assert pool["machineSpec"] == {
+        "machineType": "g2-standard-8",
+        "acceleratorType": "NVIDIA_L4",
+        "acceleratorCount": 1,
+    }
+    assert {"--use_gpu", "--root_dir=/gcs/results/r"} <= set(pool["containerSpec"]["args"])
+    assert [path.name for path in tmp_path.iterdir()] == ["bin"]
+
+
+def test_waiting_outlasts_a_failed_look(rollcast, gcloud):
+    gcloud.answer(describe=[*states("PENDING"), "ERROR: 503", *states("SUCCEEDED")])
+    assert "succeeded" in rollcast(*TRAIN, "--wait").stderr
+    assert [call["words"][2:4] for call in gcloud.calls()[1:]] == [["describe", JOB]] * 3
+
+
+@pytest.mark.parametrize("state", ["FAILED", "CANCELLED"])
+def test_waiting_returns_a_bad_outcome(rollcast, gcloud, state):
+    gcloud.answer(describe=states(state))
+    assert f"{state}. Exit 2." in rollcast(*TRAIN, "--wait", status=1).stderr
+
+
+@pytest.mark.parametrize("answer", ["ERROR: PERMISSION_DENIED", "no JSON"])
+def test_a_failed_submission_is_told_and_not_repeated(rollcast, gcloud, answer):
+    gcloud.answer(create=[answer])
+    assert answer in rollcast(*TRAIN, status=1).stderr
+    assert len(gcloud.calls()) == 1
+
+
+@pytest.mark.parametrize("flag", ["--project=", "--image=", "--bucket=", "--collectors=0"])
+def test_bad_input_submits_nothing(rollcast, gcloud, flag):
+    assert flag.partition("=")[0] in rollcast(*TRAIN, flag, status=2).stderr
+    assert not gcloud.calls()
+
+
+def test_a_missing_gcloud_is_named(rollcast, tmp_path):
+    assert "`gcloud`" in rollcast(*TRAIN, status=2, PATH=str(tmp_path)).stderr
+
+
+def test_collectors_get_a_pool_of_their_own_without_accelerators():
+    first, second = pools({"collector_machine_type": "e2-standard-4"}, accelerator_type="TPU_V3")
+    assert (first["replicaCount"], second["replicaCount"]) == (1, 3)
+    assert first["machineSpec"]["acceleratorCount"] == 8
+    assert "--tpu=local" in first["containerSpec"]["args"]
+    assert second["machineSpec"] == {"machineType": "e2-standard-4"}
+
+
+def test_urls_become_folders_of_the_mount():
+    (pool,) = pools({"bucket": "gs://results/team/"}, init_from="gs://results/old")
+    wanted = {"--root_dir=/gcs/results/team/r", "--init_from=/gcs/results/old"}
+    assert wanted <= set(pool["containerSpec"]["args"])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"use_gpu": True},
+        {"accelerator_count": 2},
+        {"accelerator_type": "T4"},
+        {"root_dir": "/tmp/run"},
+        {"artifact_folder": "copy"},
+        {"options": {"bucket": "gs://"}},
+        {"options": {"bucket": "s3://results"}},
+        {"options": {"region": "us-central1-a"}},
+        {"options": {"machine_type": "big"}},
+    ],
+    ids=str,
+)
+def test_a_job_that_could_not_run_or_would_lose_its_results_is_refused(flags):
+    with pytest.raises(SettingsError, match="--"):
+        pools(**flags)
+
+
+def test_a_replica_finds_its_role_and_the_servers():
+    collector = read_cluster_spec(cluster_spec())
+    assert (collector.task, str(collector.replay), str(collector.variables)) == (
+        1,
+        "a:2222",
+        "a:2223",
+    )
+    assert read_cluster_spec(cluster_spec("workerpool0", 0)).task is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(None, "", "{", "[]", "7", "{}", '{"cluster": 1, "task": 1}'),
+        *(cluster_spec(index=index) for index in (2, -1, "0", None)),
+        *(cluster_spec(pool) for pool in ("workerpool2", None, [])),
+        *(
+            cluster_spec(workerpool0=x)
+            for x in ([], ["a"], ["a:1", "b:1"], "a:1", [1], ["a:65535"])
+        ),
+    ],
+)
+def test_a_malformed_cluster_spec_is_refused(text):
+    with pytest.raises(SettingsError, match=r"^CLUSTER_SPEC "):
+        read_cluster_spec(text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "text"), [(["--collector_pool"], ""), ([], "{"), ([], cluster_spec())]
+)
+def test_a_replica_that_cannot_tell_its_role_writes_nothing(rollcast, tmp_path, flags, text):
+    command = ("replica", "--env=CartPole-v1", "--root_dir=run", *flags)
+    assert "CLUSTER_SPEC" in rollcast(*command, status=2, CLUSTER_SPEC=text).stderr
+    assert not (tmp_path / "run").exists()
