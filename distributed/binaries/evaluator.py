@@ -3,6 +3,7 @@
 from distributed.binaries import shared_flags
 from distributed.binaries.role_setup import spec_of_env
 from distributed.binaries.shell import run_binary
+from distributed.roles.departure import enforce_departure
 from distributed.roles.runtime import prepare_tensorflow
 from distributed.run.loading import load_config
 
@@ -13,6 +14,7 @@ _DEADLINES = shared_flags.DeadlineFlags()
 
 
 def main() -> None:
+    enforce_departure()
     config = load_config(_CONFIG.sources())
     directory, address = _ROOT.directory(), _VARIABLES.address()
     spec = spec_of_env(config)

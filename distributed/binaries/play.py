@@ -1,6 +1,7 @@
 """Runs a trained policy in its environment. --seed seeds the first episode."""
 
 import math
+import os
 from pathlib import Path
 
 from absl import flags
@@ -10,6 +11,7 @@ from distributed.binaries import shared_flags
 from distributed.binaries.shell import run_binary
 from distributed.reporting.monitor import Episode
 from distributed.roles.player import Showing, load_play_config, play
+from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
 from distributed.run.files import write_json
 from distributed.run.user_gin import apply_user_gin
@@ -26,6 +28,7 @@ _EPISODES = flags.DEFINE_integer(
 _SECONDS = flags.DEFINE_float("seconds", None, "Stop after so long.", 0)
 _RENDER = flags.DEFINE_bool("render", False, "Show the game in a window.")
 _VIDEO = flags.DEFINE_string("video", None, "Record the game in this mp4 file.")
+_FPS = flags.DEFINE_float("fps", Showing.fps, "Steps shown per second in either.", 0.1, 1000)
 _OUTPUT = flags.DEFINE_string("output", None, "The report; by default play.json in --root_dir.")
 
 
@@ -34,17 +37,14 @@ def main() -> None:
     greedy = None if _SAMPLE.value is None else not _SAMPLE.value
     config = load_play_config(directory, _CONFIG.sources(), greedy)
     policy = load_exported(directory, _WHICH.value, greedy=config.evaluation.greedy)
-    output = Path(_OUTPUT.value).expanduser() if _OUTPUT.value else directory.root / "play.json"
-    if output.is_dir():
-        output /= "play.json"
-    if output.exists() and not output.is_file():
-        raise SettingsError(f"--output must be a file or a folder, and {output} is neither.")
+    output = _output_path(directory)
     timed = _SECONDS.value is not None
     showing = Showing(
         episodes=_EPISODES.value or (math.inf if timed else config.evaluation.episodes),
         seconds=math.inf if _SECONDS.value is None else _SECONDS.value,
         render=_RENDER.value,
         video=Path(_VIDEO.value).expanduser() if _VIDEO.value else None,
+        fps=_FPS.value,
     )
     apply_user_gin(config.user_gin)
     report = play(config, policy, showing, _print_episode)
@@ -52,6 +52,19 @@ def main() -> None:
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
     print(f"Return over {report['episodes']} episode(s): {spread}. The report is {output}.")
+
+
+def _output_path(directory: RunDirectory) -> Path:
+    """Checks now what would otherwise fail only after the last episode."""
+    given = _OUTPUT.value or f"{directory.root}/"
+    output = Path(given).expanduser().absolute()
+    if output.is_dir() or given.endswith("/"):
+        output /= "play.json"
+    folder = next(path for path in output.parents if path.exists())
+    is_special = output.exists() and not output.is_file()
+    if is_special or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise SettingsError(f"Cannot write the report {output}. Give --output another file.")
+    return output
 
 
 def _print_episode(number: int, episode: Episode) -> None:

@@ -1,23 +1,20 @@
 """The functions that `distributed` exports. Any number of threads may call them at once."""
 
-import dataclasses
 import os
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from distributed.algorithms.exported import ExportedPolicy, Which, load_exported
+from distributed.launchers.environment import refuse_within_a_child
 from distributed.launchers.evaluating import evaluate_here
-from distributed.launchers.local import LocalOptions
-from distributed.launchers.naming import importable_name
+from distributed.launchers.keywords import checked, listed, sources_of, training_arguments
 from distributed.launchers.results import FitnessFn, Result
 from distributed.launchers.training import UserHooks, run_directory, train_here
-from distributed.roles.admission import Start
 from distributed.roles.player import load_play_config
 from distributed.run.config import Config
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import Interrupted, SettingsError
-from distributed.run.loading import Sources
 from distributed.run.platform_check import check_platform
 
 PathLike = str | os.PathLike[str]
@@ -52,18 +49,13 @@ def train(
         RollcastError: The run failed, or a hook raised. What was trained is kept.
     """
     check_platform()
-    if flags.pop("training_location", "local") != "local":
-        raise SettingsError("distributed.train trains on this host only.")
-    if flags.get("init_from"):
-        flags["init_from"] = os.fspath(flags["init_from"])
-    start, options = _taken(Start, flags), _taken(LocalOptions, flags)
-    shape = {name: flags.pop(name, None) for name in ("collectors", "n_envs")}
-    sources = dataclasses.replace(_sources(gin_files, gin_bindings, flags), **shape)
-    hooks = UserHooks(prune_fn, fitness_fn, _listed(callbacks))
+    refuse_within_a_child()
+    sources, start, options, outlets = training_arguments(gin_files, gin_bindings, flags)
+    directory = run_directory(checked("root_dir", root_dir), start)
+    hooks = UserHooks(prune_fn, fitness_fn, listed(callbacks))
     try:
-        return train_here(
-            run_directory(root_dir, start), sources, start, options, hooks, quiet=quiet
-        )
+        with outlets.opened(directory, resume=start.resume, force=start.force):
+            return train_here(directory, sources, start, options, hooks, quiet=quiet)
     except Interrupted as interruption:
         # The roles have ended in good order; now the signal takes its usual course.
         signal.raise_signal(interruption.exit_status - 128)
@@ -98,11 +90,12 @@ def evaluate(
         **flags: Shorthands, such as `env_kwargs`.
     """
     check_platform()
-    directory = RunDirectory(root_dir)
+    refuse_within_a_child()
+    directory = _existing(root_dir)
     given = {"eval_episodes": episodes} if episodes is not None else {}
-    sources = _sources(gin_files, gin_bindings, flags | given | {"seed": seed})
-    config = load_play_config(directory, sources, greedy)
-    return evaluate_here(directory, config, which, name, fitness_fn)
+    sources = sources_of(gin_files, gin_bindings, flags | given | {"seed": seed})
+    config = load_play_config(directory, sources, checked("greedy", greedy))
+    return evaluate_here(directory, config, which, checked("name", name), fitness_fn)
 
 
 def load_policy(
@@ -116,25 +109,11 @@ def load_policy(
         greedy: False samples the actions.
         seed: Seeds that sampling.
     """
-    return load_exported(RunDirectory(root_dir), which, greedy=greedy, seed=seed)
+    greedy = checked("greedy", greedy) is not False
+    return load_exported(_existing(root_dir), which, greedy=greedy, seed=checked("seed", seed))
 
 
-def _taken(kind: Any, flags: dict[str, Any]) -> Any:
-    names = [field.name for field in dataclasses.fields(kind) if field.name in flags]
-    return kind(**{name: flags.pop(name) for name in names})
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value] if value else []
-
-
-def _sources(gin_files: Any, gin_bindings: Any, flags: Mapping[str, Any]) -> Sources:
-    shorthands = dict(flags)
-    for keyword in ("env", "algorithm"):
-        if not isinstance(shorthands.get(keyword), str | None):
-            shorthands[keyword] = importable_name(shorthands[keyword], keyword)
-    policy = shorthands.get("policy_kwargs")
-    if isinstance(policy, Mapping) and callable(policy.get("encoder")):
-        encoder = importable_name(policy["encoder"], "encoder")
-        shorthands["policy_kwargs"] = {**policy, "encoder": encoder}
-    return Sources([*map(os.fspath, _listed(gin_files))], _listed(gin_bindings), shorthands)
+def _existing(root_dir: PathLike) -> RunDirectory:
+    if not (root := checked("root_dir", root_dir)):
+        raise SettingsError("root_dir is required. Give it the run's directory.")
+    return RunDirectory(root)

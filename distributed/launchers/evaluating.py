@@ -5,8 +5,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
+from distributed.algorithms.exported import Which, load_exported
 from distributed.launchers.environment import child_environment
+from distributed.launchers.hooks import require_callable
+from distributed.launchers.registrations import with_importable_ids
 from distributed.launchers.results import FitnessFn, Result
 from distributed.run.config import Config
 from distributed.run.directory import RunDirectory
@@ -17,13 +21,26 @@ from distributed.run.files import read_json, write_atomically
 def evaluate_here(
     directory: RunDirectory,
     config: Config,
-    which: str | None,
+    which: Which | None,
     name: str | None,
     fitness_fn: FitnessFn | None,
 ) -> Result:
     """The environment runs in another process, whose own deadlines bound the wait."""
     if name is not None and (name == "train" or not re.fullmatch(r"\w[\w.-]{0,99}", name)):
         raise SettingsError(f"An evaluation's name is one word other than 'train', not {name!r}.")
+    require_callable("fitness_fn", fitness_fn)
+    load_exported(directory, which, greedy=config.evaluation.greedy)
+    config = with_importable_ids(config)
+    report = _played(directory, config, which)
+    mean = report["gauges"]["return"]["mean"]
+    result = Result(directory.root, "finished", mean, mean, report).judged_by(fitness_fn)
+    if name:
+        write_atomically(directory.root / f"{name}_config.gin", config.to_gin())
+        write_atomically(directory.root / f"{name}_fitness.txt", f"{result.fitness!r}\n")
+    return result
+
+
+def _played(directory: RunDirectory, config: Config, which: Which | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         gin_file, output = Path(folder, "config.gin"), Path(folder, "play.json")
         gin_file.write_text(config.to_gin(keep_credentials=True), encoding="utf-8")
@@ -43,10 +60,4 @@ def evaluate_here(
             )
             message = re.split(r"^Error: ", played.stderr, maxsplit=1, flags=re.MULTILINE)[-1]
             raise kind(message.strip() or f"play ended with exit status {played.returncode}.")
-        report = read_json(output)
-    mean = report["gauges"]["return"]["mean"]
-    result = Result(directory.root, "finished", mean, mean, report).judged_by(fitness_fn)
-    if name:
-        write_atomically(directory.root / f"{name}_config.gin", config.to_gin())
-        write_atomically(directory.root / f"{name}_fitness.txt", f"{result.fitness!r}\n")
-    return result
+        return read_json(output)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -63,39 +64,59 @@ class Callbacks:
 
     Attributes:
         error: What to raise once the run has ended.
+        has_pruned: One of them has asked for that.
     """
 
     def __init__(self, callbacks: Sequence[Any]) -> None:
         self.error: HookError | None = None
+        self.has_pruned = False
         self._callbacks = [_instance(each) for each in callbacks]
 
     def call(self, event: Event) -> None:
+        def order(kind: str) -> None:
+            self.has_pruned |= kind == "prune"
+            event._order(kind)
+
+        heeded = dataclasses.replace(event, _order=order)
         for callback in self._callbacks:
-            is_object = any(hasattr(callback, f"on_{kind}") for kind in EVENT_KINDS)
+            is_object = _has_methods(callback)
             method = getattr(callback, f"on_{event.kind}", None) if is_object else callback
             if method and not self.error:
                 try:
-                    call_hook("The callback", method, event, kept=event.path)
+                    call_hook("The callback", method, heeded, has_trained=True)
                 except HookError as error:
                     self.error = error
                     event.stop()
 
 
-def call_hook(label: str, hook: Callable[[Any], Any], argument: Any, kept: Path | None) -> Any:
+def call_hook(label: str, hook: Callable[..., Any], *arguments: Any, has_trained: bool) -> Any:
     try:
-        return hook(argument)
+        return hook(*arguments)
     except Exception as error:
         name = getattr(hook, "__qualname__", repr(hook))
-        safe = " What was trained is kept." if kept else ""
-        raise HookError(f"{label} {name} raised {type(error).__name__}: {error}.{safe}") from error
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        kept = " What was trained is kept." if has_trained else ""
+        raise HookError(
+            f"{label} {name} raised {error!r} at {place.filename}:{place.lineno}.{kept}"
+        ) from error
+
+
+def require_callable(name: str, hook: Any) -> None:
+    """Finds a mistake before the run that would otherwise show only after it."""
+    if hook is not None and not callable(hook):
+        raise SettingsError(f"{name} must be a function, not {hook!r}.")
 
 
 def _instance(callback: Any) -> Any:
+    is_class = inspect.isclass(callback)
     if isinstance(callback, Reference):
-        is_class = inspect.isclass(Reference(callback.path).load())
-        callback = callback.load()() if is_class else callback.load()
-    elif inspect.isclass(callback):
-        callback = callback()
-    if not callable(callback) and not any(hasattr(callback, f"on_{k}") for k in EVENT_KINDS):
+        is_class, callback = inspect.isclass(Reference(callback.path).load()), callback.load()
+    if is_class:
+        callback = call_hook("Making the callback", callback, has_trained=False)
+    if not (callable(callback) or _has_methods(callback)):
         raise SettingsError(f"{callback!r} is neither a function nor a distributed.Callback.")
     return callback
+
+
+def _has_methods(callback: Any) -> bool:
+    return any(hasattr(callback, f"on_{kind}") for kind in EVENT_KINDS)

@@ -8,6 +8,8 @@ from typing import Any
 
 from distributed.run.errors import SettingsError
 
+GUARD = '`if __name__ == "__main__":`'
+
 
 def importable_name(target: Any, keyword: str) -> str:
     """Returns "module:name", or raises `SettingsError` with the fix."""
@@ -22,16 +24,17 @@ def importable_name(target: Any, keyword: str) -> str:
             f"{keyword}={name} cannot be imported by the other processes. Define it with `class` "
             "or `def` at the top level of a module."
         )
-    return f"{_script_module(keyword, name) if module == '__main__' else module}:{name}"
+    return f"{script_module(name) if module == '__main__' else module}:{name}"
 
 
-def _script_module(keyword: str, name: str) -> str:
+def script_module(name: str) -> str:
+    """Returns the module from which another process gets `name`, which the script defines."""
     main = sys.modules["__main__"]
     script = Path(getattr(main, "__file__", ""))
-    if not (script.is_file() and script.suffix == ".py" and script.stem.isidentifier()):
+    if not script.is_file() or script.suffixes != [".py"]:
         raise SettingsError(
-            f"{keyword}={name} is defined in a notebook, a prompt or a script whose name cannot "
-            "be imported. Move it to a module such as my_env.py, and import it from there."
+            f"{name} is defined in a notebook, a prompt or a script whose name cannot be "
+            "imported. Move it to a module such as my_env.py, and import it from there."
         )
     guarded = [
         node
@@ -39,11 +42,13 @@ def _script_module(keyword: str, name: str) -> str:
         if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
     ]
     defined_inside = any(
-        getattr(inner, "name", None) == name for node in guarded for inner in ast.walk(node)
+        isinstance(inner, ast.ClassDef | ast.FunctionDef) and inner.name == name
+        for node in guarded
+        for inner in ast.walk(node)
     )
     if not guarded or defined_inside:
         raise SettingsError(
             f"The other processes import {name} from {script.name}. Define it at the top level, "
-            'and put the call that trains under `if __name__ == "__main__":`.'
+            f"and put the call that trains under {GUARD}."
         )
     return main.__spec__.name if main.__spec__ else script.stem

@@ -29,7 +29,7 @@ class Result:
     def judged_by(self, fitness_fn: "FitnessFn | None") -> "Result":
         if fitness_fn is None:
             return self
-        value = call_hook("fitness_fn", fitness_fn, self, kept=self.root_dir)
+        value = call_hook("fitness_fn", fitness_fn, self, has_trained=True)
         try:
             return dataclasses.replace(self, fitness=float(value))
         except (TypeError, ValueError) as error:

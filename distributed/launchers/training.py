@@ -8,16 +8,17 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from distributed.launchers.hooks import Callbacks, Event, call_hook
+from distributed.launchers.hooks import Callbacks, Event, call_hook, require_callable
 from distributed.launchers.local import LocalOptions, run_locally
 from distributed.launchers.preflight import preflight
+from distributed.launchers.registrations import with_importable_ids
 from distributed.launchers.results import FitnessFn, Result
 from distributed.reporting.progress import Progress
-from distributed.roles.admission import Start, admit, load_run_config
+from distributed.roles.admission import Admitted, Start, admit, load_run_config
 from distributed.run.config import Config
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
-from distributed.run.files import write_atomically
+from distributed.run.files import write_atomically, write_json
 from distributed.run.loading import Sources
 
 
@@ -56,26 +57,46 @@ def train_here(
     prune_fn = hooks.prune_fn or (named.prune_fn.load() if named.prune_fn else None)
     fitness_fn = hooks.fitness_fn or (named.fitness_fn.load() if named.fitness_fn else None)
     callbacks = Callbacks([*named.callbacks, *hooks.callbacks])
-    if prune_fn and call_hook("prune_fn", prune_fn, config, kept=None):
+    require_callable("prune_fn", prune_fn)
+    require_callable("fitness_fn", fitness_fn)
+    if prune_fn and call_hook("prune_fn", prune_fn, config, has_trained=False):
         if start.force:
             directory.clear()
-        directory.root.mkdir(parents=True, exist_ok=True)
-        directory.mark("pruned")
+        _mark_pruned(directory)
         return _concluded(directory, callbacks, fitness_fn)
 
+    config = with_importable_ids(config)
     admitted = admit(config, preflight(config), directory, start)
     title = f"{type(config.algorithm).__name__} on {config.env_name}"
     with contextlib.ExitStack() as stack:
         progress = None if quiet else Progress(config.run.total_timesteps, title)
         if progress:
-            for note in (*admitted.config.start_up_notes(), f"Results go to {directory.root}."):
+            for note in _notes(admitted, directory):
                 progress.note(note)
             stack.enter_context(progress)
         if not admitted.is_spent:
             run_locally(admitted, directory, start, options, callbacks, progress)
+        if callbacks.has_pruned:  # The learner may have finished before it heard of that.
+            _mark_pruned(directory)
         if progress:
             progress.update(directory.read_summary())
     return _concluded(directory, callbacks, fitness_fn)
+
+
+def _notes(admitted: Admitted, directory: RunDirectory) -> list[str]:
+    if admitted.is_spent:
+        return ["The run has spent its budget. A larger --total_timesteps goes on with it."]
+    notes = admitted.config.start_up_notes()
+    if source := admitted.checkpoint or admitted.origin:
+        notes.append(f"Starting from {source.folder}.")
+    return [*notes, f"Results go to {directory.root}."]
+
+
+def _mark_pruned(directory: RunDirectory) -> None:
+    directory.root.mkdir(parents=True, exist_ok=True)
+    directory.mark("pruned")
+    if summary := directory.read_summary():
+        write_json(directory.summary, summary | {"state": "pruned"})
 
 
 def _concluded(

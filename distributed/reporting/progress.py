@@ -35,13 +35,16 @@ class Progress:
             self._board = Board.join(self._stream, self._standing)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         board, self._board = self._board, None
-        if board is None:
-            self._write(self._line(f"{self._standing.state} after {self._standing.elapsed()}"))
-        else:
+        standing = self._standing
+        if board:
             with contextlib.suppress(OSError):
-                board.leave(self._standing)
+                board.leave(standing)
+        elif kind is None:
+            self._write(self._line(f"{standing.state} after {standing.elapsed()}"))
+        elif standing.steps:  # A refused run has nothing to show beside its error.
+            self._write(self._line(f"stopped after {standing.elapsed()}"))
 
     def update(self, summary: Mapping[str, Any]) -> None:
         """Takes the content of summary.json, of which any value may be None or absent."""

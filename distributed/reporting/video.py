@@ -16,6 +16,7 @@ from distributed.reporting.frames import as_rgb
 from distributed.run.errors import DeadlineError, RollcastError, SettingsError, missing_extra
 from distributed.run.files import PARTIAL_SUFFIX
 
+DEFAULT_FPS = 30.0
 _TIMEOUT_S = 30.0
 
 
@@ -25,7 +26,7 @@ class VideoWriter:
     It runs imageio-ffmpeg's encoder itself, because that package's writer has no deadlines.
     """
 
-    def __init__(self, path: Path, fps: float = 30) -> None:
+    def __init__(self, path: Path, fps: float = DEFAULT_FPS) -> None:
         try:
             import imageio_ffmpeg
 

@@ -1,4 +1,4 @@
-"""Shows frames on the screen, at the environment's own pace."""
+"""Shows frames on the screen, at a steady pace."""
 
 import os
 import sys

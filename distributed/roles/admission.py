@@ -16,6 +16,7 @@ from distributed.run.config import Config
 from distributed.run.contract import differences, network_terms, resume_terms, space_terms
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
+from distributed.run.footprint import check_update_memory
 from distributed.run.loading import Sources, load_config
 
 
@@ -38,7 +39,7 @@ class Admitted(NamedTuple):
         described: The run.json that it goes on from; empty for a new run.
         checkpoint: What it resumes from.
         origin: What `--init_from` takes the weights from.
-        is_spent: It has finished, and its budget has not grown.
+        is_spent: It has finished, its export and score are intact, and its budget has not grown.
     """
 
     config: Config
@@ -73,7 +74,9 @@ def checked_spec(config: Config) -> EnvSpec:
 
 
 def admit(config: Config, spec: EnvSpec, directory: RunDirectory, start: Start) -> Admitted:
-    config = config.fitted(task_of(spec))
+    task = task_of(spec)
+    config = config.fitted(task)
+    check_update_memory(config, task)
     described, checkpoint, origin = {}, None, None
     if start.resume and directory.description.exists():
         described = directory.described()
@@ -122,7 +125,8 @@ def _is_spent(config: Config, directory: RunDirectory, checkpoint: Checkpoint) -
     if directory.outcome() != "finished" or steps < config.run.total_timesteps:
         return False
     try:
-        load_exported(directory, "final", greedy=True)
+        for greedy in (True, False):
+            load_exported(directory, "final", greedy=greedy)
     except SettingsError:
         return False
-    return True
+    return directory.read_summary().get("eval_return") is not None

@@ -34,7 +34,7 @@ def describe_run(admitted: Admitted, directory: RunDirectory, start: Start) -> d
         "run_id": start.run_id or directory.root.name,
         "uid": uuid.uuid4().hex,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "init_from": start.init_from,
+        "init_from": str(admitted.origin.folder) if admitted.origin else None,
     }
     return {
         "format_version": FORMAT_VERSION,

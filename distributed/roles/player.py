@@ -5,7 +5,7 @@ import dataclasses
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from distributed.algorithms.exported import ExportedPolicy
 from distributed.envs.batch import EnvBatch
 from distributed.envs.spec import Observation
 from distributed.reporting.monitor import Episode
-from distributed.reporting.video import VideoWriter
+from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.window import Window
 from distributed.roles.episodes import Stage, evaluation_env
 from distributed.roles.guarded_envs import GuardedEnvs
@@ -25,9 +25,8 @@ from distributed.run.counters import Timers
 from distributed.run.directory import FORMAT_VERSION, RunDirectory
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.loading import Sources, load_config
-from distributed.run.shorthands import shorthand_bindings
 
-_FPS = 30
+_OF_THE_ENV = ("env", "env_executable", "env_kwargs", "max_episode_steps")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Showing:
     seconds: float = math.inf
     render: bool = False
     video: Path | None = None
+    fps: float = DEFAULT_FPS
 
 
 def load_play_config(directory: RunDirectory, sources: Sources, greedy: bool | None) -> Config:
@@ -46,21 +46,30 @@ def load_play_config(directory: RunDirectory, sources: Sources, greedy: bool | N
         sources = sources.over(directory.config)
     elif not (sources.gin_files or sources.gin_bindings or any(sources.shorthands.values())):
         raise SettingsError(f"{directory.root} holds no Rollcast run, so it has no policy.")
-    given = {name for name, value in sources.shorthands.items() if value is not None}
-    config = load_config(sources)
+    given = {name: value for name, value in sources.shorthands.items() if value is not None}
+    others = {name: value for name, value in given.items() if name not in _OF_THE_ENV}
+    config = load_config(dataclasses.replace(sources, shorthands=others))
+    config = _with_env(config, {name: given[name] for name in _OF_THE_ENV if name in given})
     config.require_env()
-    evaluation, env = config.evaluation, config.env
     changes: dict[str, Any] = {} if greedy is None else {"greedy": greedy}
     if "seed" in given:
         changes["seed"] = config.run.seed
-    if "env" in given:
-        changes["env_id"] = None
-    if "max_episode_steps" in given:
-        changes["max_episode_steps"] = None
-    if "env_kwargs" in given:
-        (binding,) = shorthand_bindings({"env_kwargs": sources.shorthands["env_kwargs"]})
-        changes["env_kwargs"] = evaluation.env_kwargs | {k: env.kwargs[k] for k in binding.value}
     return config.changed("evaluation", **changes)
+
+
+def _with_env(config: Config, shorthands: Mapping[str, Any]) -> Config:
+    """Makes `Env` the evaluation environment, with the shorthands applied."""
+    env, asked = config.evaluation.env(config.env), load_config(Sources((), (), shorthands)).env
+    if asked.id and (asked.id != env.id or env.executable):
+        # Arguments for one environment would only be refused by another.
+        env = dataclasses.replace(env, id=asked.id, executable=None, kwargs={})
+    if asked.executable:
+        env = dataclasses.replace(env, id=None, python=None, executable=asked.executable)
+    limit = asked.max_episode_steps or env.max_episode_steps
+    env = dataclasses.replace(env, kwargs=env.kwargs | asked.kwargs, max_episode_steps=limit)
+    return dataclasses.replace(config, env=env).changed(
+        "evaluation", env_id=None, env_kwargs={}, wrappers=None, max_episode_steps=None
+    )
 
 
 def play(
@@ -74,12 +83,14 @@ def play(
     episodes: list[Episode] = []
     timers = Timers()
     with contextlib.ExitStack() as stack:
-        window = Window(config.env_name, _FPS) if showing.render else None
+        window = Window(config.env_name, showing.fps) if showing.render else None
         if window:
             stack.callback(window.close)
         (batch,) = stack.enter_context(envs.opened(1, render=bool(window or showing.video)))
         _check_fit(policy, batch)
-        video = stack.enter_context(VideoWriter(showing.video, _FPS)) if showing.video else None
+        video = None
+        if showing.video:
+            video = stack.enter_context(VideoWriter(showing.video, showing.fps))
         deadline = time.monotonic() + showing.seconds
 
         def goes_on(_: Observation) -> bool:

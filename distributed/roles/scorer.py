@@ -5,15 +5,16 @@ import functools
 import logging
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from distributed.algorithms.builder import Builder
 from distributed.algorithms.export import Exporter
-from distributed.algorithms.exported import ABOUT_FILE
+from distributed.algorithms.exported import ABOUT_FILE, BatchPolicy, load_exported
 from distributed.envs.spec import Observation
-from distributed.reporting.monitor import Monitor
+from distributed.reporting.monitor import Episode, Monitor
 from distributed.reporting.video import VideoWriter
 from distributed.roles.episodes import Stage, evaluation_env
 from distributed.roles.guarded_envs import GuardedEnvs
@@ -30,10 +31,14 @@ _log = logging.getLogger(__name__)
 
 def best_return(directory: RunDirectory) -> float | None:
     """Returns the score of the model in best_model/, if there is one."""
+    return _about_best(directory).get("eval_return")
+
+
+def _about_best(directory: RunDirectory) -> dict[str, Any]:
     try:
-        return float(read_json(directory.best_model / ABOUT_FILE)["eval_return"])
-    except (SettingsError, KeyError):
-        return None
+        return read_json(directory.best_model / ABOUT_FILE)
+    except SettingsError:
+        return {}
 
 
 class Scorer(contextlib.AbstractContextManager["Scorer"]):
@@ -54,7 +59,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._envs = GuardedEnvs(evaluation_env(config), config.user_gin, watchdog)
         self._open = contextlib.ExitStack()
         self.timers = Timers()
-        self._unrecorded: Snapshot | None = None
+        self._best: Snapshot | None = None
         self._can_record = config.evaluation.video
         self._last_video_at = time.monotonic()
 
@@ -78,28 +83,24 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         return {name: np.concatenate([each[name] for each in seen]) for name in seen[0]}
 
     def score(self, snapshot: Snapshot) -> Score:
-        settings, config, directory = self._settings, self._config, self._directory
+        settings = self._settings
         policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
         seeds = range(settings.seed, settings.seed + settings.episodes)
         played = [self._stage.play(policy, seed, self._goes_on) for seed in seeds]
         episodes = [episode for episode in played if episode]
         means = episode_means(episodes)
-        best = best_return(directory)
+        means["return_std"] = float(np.std([episode.reward for episode in episodes]))
+        best = best_return(self._directory)
         is_best = best is None or means["return"] > best
         observations = self.observe(snapshot) if is_best else {}
         self._check()
         with self.timers.phase("writing"):
-            monitor = Monitor(directory.eval_monitor, config.env_name, config.env.info_metrics)
-            monitor.add(episodes, snapshot.env_steps)
-            monitor.close()
+            self._write_episodes(episodes, snapshot.env_steps)
             if is_best:
-                facts = {"env_steps": snapshot.env_steps, "eval_return": means["return"]}
-                self.exporter.export(directory.best_model, snapshot.weights, facts, observations)
-                self._unrecorded = snapshot
+                self._keep_as_best(snapshot, means["return"], observations)
         if snapshot.final or time.monotonic() - self._last_video_at >= settings.video_interval_s:
             with self.timers.phase("recording"):
                 self._record_best()
-        means["return_std"] = float(np.std([episode.reward for episode in episodes]))
         return Score(
             snapshot.generation,
             snapshot.number,
@@ -118,22 +119,43 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._check()
         return True
 
-    def _record_best(self) -> None:
-        snapshot, self._unrecorded = self._unrecorded, None
-        if snapshot and self._can_record:
-            try:
-                self._record(snapshot)
-            except RollcastError as error:
-                self._can_record = False
-                _log.warning("No videos are recorded. %s", error)
-            self._last_video_at = time.monotonic()
+    def _write_episodes(self, episodes: list[Episode], env_steps: int) -> None:
+        """Replaces any earlier score at these steps, as when a stop follows a snapshot at once."""
+        config, path = self._config, self._directory.eval_monitor
+        monitor = Monitor(path, config.env_name, config.env.info_metrics, env_steps - 1)
+        monitor.add(episodes, env_steps)
+        monitor.close()
 
-    def _record(self, snapshot: Snapshot) -> None:
+    def _keep_as_best(self, snapshot: Snapshot, score: float, observations: Observation) -> None:
+        facts = {"env_steps": snapshot.env_steps, "eval_return": score}
+        self.exporter.export(self._directory.best_model, snapshot.weights, facts, observations)
+        self._video_path(snapshot.env_steps).unlink(missing_ok=True)  # From before a resume.
+        self._best = snapshot
+
+    def _video_path(self, env_steps: int) -> Path:
+        return self._directory.videos / f"step-{env_steps:012d}.mp4"
+
+    def _record_best(self) -> None:
+        """Films best_model/ if it has no video yet. Another process may have exported it."""
+        env_steps, greedy = _about_best(self._directory)["env_steps"], self._settings.greedy
+        if not self._can_record or (path := self._video_path(env_steps)).exists():
+            return
+        try:
+            if self._best and self._best.env_steps == env_steps:
+                self._record(self.exporter.policy(self._best.weights, greedy=greedy), path)
+            else:
+                self._record(load_exported(self._directory, "best", greedy=greedy), path)
+        except RollcastError as error:
+            self._check()  # If this is what raised, the work is over and the video is not at fault.
+            self._can_record = False
+            _log.warning("No videos are recorded. %s", error)
+        self._last_video_at = time.monotonic()
+
+    def _record(self, policy: BatchPolicy, path: Path) -> None:
         settings = self._settings
-        policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
         with (
             self._envs.opened(1, first_index=self._first_index + 1, render=True) as (batch,),
-            VideoWriter(self._directory.videos / f"step-{snapshot.env_steps:012d}.mp4") as video,
+            VideoWriter(path) as video,
         ):
 
             def film(observation: Observation) -> bool:

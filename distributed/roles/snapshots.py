@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from distributed.envs.spec import Array
 from distributed.reporting.monitor import Episode
 from distributed.transport.items import pack, unpack
-from distributed.transport.weights import Vector
 
 
 class Snapshot(NamedTuple):
@@ -15,7 +15,7 @@ class Snapshot(NamedTuple):
     number: int
     env_steps: int
     final: bool
-    weights: Vector
+    weights: Array
 
     def packed(self) -> bytes:
         header = self._asdict()
