@@ -23,5 +23,6 @@ jobs:
           python-version: |
             3.13
             3.11
+      - uses: mamba-org/setup-micromamba@v2
       - name: Lint and test, as root for the network namespaces
         run: sudo env "PATH=$PATH" .ci/run

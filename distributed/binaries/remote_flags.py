@@ -82,7 +82,7 @@ class KubernetesFlags:
         )
         self._resources = _texts(
             **{
-                f"{role}_{kind}": f"Kubernetes: request and limit. Without it, {usual} is requested."
+                f"{role}_{kind}": f"Kubernetes: request and limit; else {usual} is requested."
                 for role, requests in REQUESTS.items()
                 for kind, usual in requests.items()
             }

@@ -150,3 +150,14 @@ def test_a_replica_that_cannot_tell_its_role_writes_nothing(rollcast, tmp_path, 
     command = ("replica", "--env=CartPole-v1", "--root_dir=run", *flags)
     assert "CLUSTER_SPEC" in rollcast(*command, status=2, CLUSTER_SPEC=text).stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_a_job_on_one_machine_trains_and_copies_its_results(rollcast, storage, tmp_path):
+    flags = """--env=CartPole-v1 --total_timesteps=512 --n_steps=256 --collectors=1 --eval_freq=0
+        --eval_episodes=1 --gin_bindings=Evaluation.video=False --artifact_folder=gs://results/copy"""
+    job = json.loads(rollcast("deploy", "--target=vertex", *FLAGS, *flags.split()).stdout)
+    (pool,) = job["jobSpec"]["workerPoolSpecs"]
+    arguments = [each.replace("=/gcs/", f"={tmp_path}/") for each in pool["containerSpec"]["args"]]
+    rollcast(*arguments, CLUSTER_SPEC=cluster_spec("workerpool0", 0))
+    for name in ("finished", "summary.json", "train_fitness.txt", "policy/policy.onnx"):
+        assert storage.objects[f"copy/{name}"] == (tmp_path / "results" / "r" / name).read_bytes()

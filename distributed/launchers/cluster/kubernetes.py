@@ -1,4 +1,4 @@
-"""The manifests of one run. `rollcast deploy` prints them, and docker/kubernetes is made of them."""
+"""The manifests of one run, for `rollcast deploy` and so for docker/kubernetes too."""
 
 import hashlib
 import math

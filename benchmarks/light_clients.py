@@ -1,0 +1,101 @@
+"""Many collectors in one process, with the whole protocol but no environment and no network.
+
+Usage: python -m benchmarks.light_clients COUNT SECONDS_PER_UNROLL GIN_FILE REPLAY VARIABLES
+"""
+
+import itertools
+import math
+import os
+import random
+import sys
+import threading
+import time
+
+import numpy as np
+
+from distributed.algorithms.unroll import Unroll
+from distributed.envs.checking import check_env
+from distributed.roles.membership import Membership
+from distributed.roles.watchdog import Watchdog
+from distributed.roles.wiring import Patience, Servers
+from distributed.run.addresses import Address
+from distributed.run.config import Config
+from distributed.run.loading import Sources, load_config
+from distributed.transport.connection import Connection
+from distributed.transport.inbox import Parcel
+from distributed.transport.items import Arrays, unpack
+from distributed.transport.tables import UNROLLS, credit_table
+from distributed.transport.weights import Subscriber
+
+_POLL_S = 1.0
+_PATIENCE = Patience(server_timeout_s=600)
+
+
+def _canned_unroll(config: Config) -> Arrays:
+    spec, shape = check_env(config.env), (config.unroll_length, config.envs_per_collector)
+    (field,) = spec.inputs
+    rows, generator = config.unroll_steps + config.envs_per_collector, np.random.default_rng(0)
+    return Unroll(
+        observation={field.name: generator.random((rows, *field.shape), np.float32)},
+        choice=generator.integers(2, size=(*shape, 1), dtype=np.int32),
+        log_prob=np.full(shape, math.log(0.5), np.float32),
+        reward=np.zeros(shape, np.float32),
+        terminated=np.zeros(shape, bool),
+        truncated=np.zeros(shape, bool),
+        valid=np.ones(shape, bool),
+    ).to_arrays(spec)
+
+
+def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: float) -> None:
+    variables = Connection("collector", "variable", servers.variables, _PATIENCE.server_timeout_s)
+    replay = Connection("collector", "replay", servers.replay, _PATIENCE.server_timeout_s)
+    membership = Membership("collector", [variables, replay], _PATIENCE, watchdog)
+    tickets, subscriber = variables.reader(credit_table(None)), Subscriber(variables)
+    writer, steps = replay.writer(), arrays["valid"].size
+    with membership.joined({}) as run:
+        replay.wait_until_answering()
+        time.sleep(random.uniform(0, unroll_s))
+        for sequence in itertools.count():
+            while not (content := tickets.read(_POLL_S)):
+                membership.check()
+            ticket = unpack(content).header
+            membership.holding = ticket["ticket"]
+            while not (weights := subscriber.newest(run.generation, ticket["version"], _POLL_S)):
+                membership.check()
+            membership.version = weights.version
+            time.sleep(unroll_s)
+            membership.count_steps(steps)
+            parcel = Parcel(
+                collector=membership.identity,
+                sequence=sequence,
+                generation=weights.generation,
+                version=weights.version,
+                ticket=ticket["ticket"],
+                slot=None,
+                steps=steps,
+                episodes=[],
+                timers={"stepping": unroll_s},
+                worker_restarts=0,
+                arrays=arrays,
+            )
+            writer.put(UNROLLS, parcel.packed())
+            while not writer.flush(_POLL_S):
+                membership.check()
+            membership.holding = None
+
+
+def main(count: str, unroll_s: str, gin_file: str, replay: str, variables: str) -> None:
+    """Runs until it is ended, or until one client fails."""
+    servers = Servers(Address.parse(replay, "REPLAY"), Address.parse(variables, "VARIABLES"))
+    arrays = _canned_unroll(load_config(Sources([gin_file])))
+    arguments = (servers, Watchdog("collector"), arrays, float(unroll_s))
+    clients = [threading.Thread(target=_collect, args=arguments) for _ in range(int(count))]
+    for client in clients:
+        client.start()
+    while all(client.is_alive() for client in clients):
+        time.sleep(_POLL_S)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,35 @@
+import re
+
+import pytest
+import yaml
+
+from distributed.binaries.command import COMMANDS
+from tests.support.commands import ROOT
+
+SERVICES = yaml.safe_load((ROOT / "docker" / "compose.yaml").read_text())["services"]
+
+
+def test_every_binary_is_a_command_and_a_bazel_target():
+    files = ROOT.glob("distributed/binaries/*.py")
+    binaries = {path.stem for path in files if 'if __name__ == "__main__"' in path.read_text()}
+    assert binaries == COMMANDS.keys()
+    assert binaries <= set(re.findall(r'"(\w+)"', (ROOT / "BUILD").read_text()))
+
+
+def test_every_folder_of_tests_is_a_bazel_target():
+    folders = {path.relative_to(ROOT).parts[1] for path in ROOT.glob("tests/*/**/test_*.py")}
+    listed = (ROOT / "BUILD").read_text().rpartition("for folder in")[2]
+    assert set(re.findall(r'"(\w+)"', listed)) == folders - {"deploy"}
+
+
+@pytest.mark.parametrize("name", SERVICES)
+def test_a_compose_service_gives_only_flags_that_its_command_has(rollcast, name):
+    command, *flags = SERVICES[name]["command"]
+    rollcast(command, *flags, "--only_check_args")
+
+
+def test_compose_collectors_can_be_many():
+    collector = SERVICES["collector"]
+    assert collector.keys().isdisjoint({"container_name", "ports"})
+    assert not [flag for flag in collector["command"] if flag.startswith("--task")]
+    assert all(volume.endswith(":ro") for volume in collector["volumes"])

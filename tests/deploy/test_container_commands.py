@@ -1,0 +1,132 @@
+"""The commands of the manifests and of the Vertex job, word for word, each on its own machine."""
+
+import json
+import urllib.request
+
+import pytest
+import yaml
+
+from tests.support.commands import read_json, wait_until
+from tests.support.containers import Cluster
+from tests.support.namespaces import why_unavailable
+
+pytestmark = [
+    pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable())),
+    pytest.mark.timeout(900),
+]
+STEPS = 61_440
+CARTPOLE = (
+    "--gin_files=cartpole_ppo.gin",
+    "--gin_bindings=Evaluation.video = False",
+    "--eval_episodes=3",
+    "--image=rollcast",
+    "--run_id=r",
+    f"--total_timesteps={STEPS}",
+)
+
+
+class Kubelet:
+    """Starts a workload's containers with the volumes that its manifest gives them."""
+
+    def __init__(self, cluster, manifests):
+        self._cluster = cluster
+        self._objects = {(each["kind"], each["metadata"]["name"]): each for each in manifests}
+        self.claim = cluster.volume()
+
+    def start(self, kind, name, machine=None, part="containers"):
+        pod = self._objects[kind, name]["spec"]["template"]["spec"]
+        (container,) = pod[part]
+        volumes = {each["name"]: self._volume(each) for each in pod["volumes"]}
+        return self._cluster.start(
+            machine or name,
+            container["command"] + container["args"],
+            {each["mountPath"]: volumes[each["name"]] for each in container["volumeMounts"]},
+            {each["name"]: each["value"] for each in container["env"]},
+        )
+
+    def _volume(self, volume):
+        if "persistentVolumeClaim" in volume:
+            return self.claim
+        folder = self._cluster.volume()
+        if "configMap" in volume:
+            files = self._objects["ConfigMap", volume["configMap"]["name"]]["data"]
+            for name, text in files.items():
+                (folder / name).write_text(text)
+        return folder
+
+
+def summary(run):
+    return read_json(run / "summary.json") if (run / "summary.json").exists() else {}
+
+
+def while_running(container, condition, what):
+    wait_until(lambda: condition() or not container.is_running, what)
+    assert container.is_running, container.log
+
+
+def scrape(cluster, machine, url):
+    with cluster.machines[machine].entered():
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return opener.open(url, timeout=60).read().decode()
+
+
+def assert_learnt(run):
+    assert (run / "finished").exists()
+    assert (run / "policy" / "policy.onnx").exists()
+    assert (run / "best_model" / "policy.onnx").exists()
+    assert summary(run)["env_steps"] >= STEPS
+    assert summary(run)["eval_return"] > 100  # Random play scores about 22.
+
+
+def test_the_manifests_train_through_an_eviction_and_then_rest(rollcast, tmp_path):
+    manifests = list(
+        yaml.safe_load_all(rollcast("deploy", "--target=kubernetes", *CARTPOLE).stdout)
+    )
+    services = [each["metadata"]["name"] for each in manifests if each["kind"] == "Service"]
+    with Cluster(tmp_path, [*services, "r-learner", "spot-1", "spot-2"]) as cluster:
+        kubelet = Kubelet(cluster, manifests)
+        run = kubelet.claim / "r"
+        resting = [kubelet.start("Deployment", name) for name in services]
+        learner = kubelet.start("Job", "r-learner")
+        resting.append(kubelet.start("Job", "r-learner", part="initContainers"))
+        while_running(learner, lambda: summary(run).get("state") == "running", "the learner")
+        metrics = scrape(cluster, "spot-1", f"http://{cluster.addresses['r-learner']}:9090/metrics")
+        assert "\nrollcast_useful_collectors " in metrics
+
+        resting.append(kubelet.start("Deployment", "r-collector", "spot-1"))
+        while_running(learner, lambda: summary(run)["updates"], "an update")
+        learner.terminate()
+        learner.expect(143)
+        evicted_at = summary(run)["env_steps"]
+        learner = kubelet.start("Job", "r-learner")
+        resting.append(kubelet.start("Deployment", "r-collector", "spot-2"))
+        learner.expect(0)
+
+        assert f"step-{evicted_at:012d}" in learner.log
+        assert_learnt(run)
+        for container in resting:
+            assert container.is_running, container.log
+            container.terminate()
+            container.expect(143)
+
+
+def test_the_vertex_job_trains_with_collectors_in_their_own_pool(rollcast, tmp_path):
+    flags = ("--project=p", "--bucket=results", "--collector_machine_type=e2-standard-4")
+    job = json.loads(rollcast("deploy", "--target=vertex", *CARTPOLE, *flags).stdout)
+    pools = {f"workerpool{n}": pool for n, pool in enumerate(job["jobSpec"]["workerPoolSpecs"])}
+    tasks = [(name, index) for name in pools for index in range(pools[name]["replicaCount"])]
+    hosts = {name: [f"{n}-{index}:2222" for n, index in tasks if n == name] for name in pools}
+    with Cluster(tmp_path, [f"{name}-{index}" for name, index in tasks]) as cluster:
+        bucket, replicas = cluster.volume(), []
+        for name, index in tasks:
+            container = pools[name]["containerSpec"]
+            spec = {"cluster": hosts, "task": {"type": name, "index": index}}
+            mounts = {"/tmp": cluster.volume()}
+            mounts |= {"/gcs/results": bucket} if name == "workerpool0" else {}
+            command = container["command"] + container["args"]
+            variables = {"CLUSTER_SPEC": json.dumps(spec), "HOME": "/tmp"}
+            replicas.append(cluster.start(f"{name}-{index}", command, mounts, variables))
+        for replica in replicas:
+            replica.expect(0)
+    assert_learnt(bucket / "r")
+    assert not list(bucket.glob("r/logs/collector*"))
