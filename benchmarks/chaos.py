@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.learning import GOALS
@@ -20,14 +21,15 @@ _COLLECTORS = 3
 _ROLES = (*SERVERS, "learner", "evaluator", *(f"collector-{n}" for n in range(_COLLECTORS)))
 _KINDS = ("kill", "freeze", "partition")
 _LONGEST_FAULT_S = 9.0
-_HANG_S = 120.0
+_HANG_S = 600.0
+_DELAY_S = 0.002
+_STEPS_PER_FAULT = 10_000
 _BINDINGS = (
     "Run.save_freq = 4_096",
     "Evaluation.episodes = 100",
     "Evaluation.video = False",
     f"Collection.collectors = {_COLLECTORS}",
     "Collection.unroll_length = 64",
-    *paced(0.0005),
 )
 
 
@@ -76,7 +78,7 @@ def suffer(cluster: Cluster, faults: list[Fault]) -> float:
     return time.monotonic() - healed
 
 
-def train_under(cluster: Cluster, rounds: list[list[Fault]]) -> dict[str, Any]:
+def train_under(cluster: Cluster, rounds: list[list[Fault]], calm: Path) -> dict[str, Any]:
     start = time.monotonic()
     for role in _ROLES:
         _start(cluster, role)
@@ -86,7 +88,8 @@ def train_under(cluster: Cluster, rounds: list[list[Fault]]) -> dict[str, Any]:
         recoveries_s.append(suffer(cluster, faults))
         named = ", ".join(f"{kind} {role} for {seconds} s" for role, kind, seconds in faults)
         steps = cluster.summary()["env_steps"]
-        print(f"{steps:9,} steps: {named}; training again after {recoveries_s[-1]:.1f} s")
+        print(f"{steps:9,} steps: {named}; going on after {recoveries_s[-1]:.1f} s", flush=True)
+    calm.touch()
     _wait_for_the_end(cluster)
     return {
         "rounds": rounds,
@@ -135,21 +138,24 @@ def main() -> int:
         parser.error(f"partitions cannot be made: {reason}")
     exit_on_sigterm()
     report, rounds = Report("chaos"), planned(arguments.faults, arguments.seed)
-    # Training goes on during most faults, and must outlast them all.
-    steps = max(GOALS[_PRESET].steps, 20_000 * arguments.faults)
+    folder = report.folder / report.name
+    # Training must outlast the faults, so it is slowed down until they are over.
+    bindings = (*_BINDINGS, *paced(_DELAY_S, until=str(calm := folder / "calm")))
+    steps = max(GOALS[_PRESET].steps, _STEPS_PER_FAULT * arguments.faults)
     flags = (f"--gin_files={_PRESET}.gin", f"--seed={arguments.seed}", f"--total_timesteps={steps}")
     with (
         namespaces.Host() as host,
         Nursery(host) as nursery,
-        Cluster(nursery, report.folder / report.name, _BINDINGS, *flags) as cluster,
+        Cluster(nursery, folder, bindings, *flags) as cluster,
     ):
-        result = train_under(cluster, rounds)
+        result = train_under(cluster, rounds, calm)
     report.add(f"seed {arguments.seed}", result)
     kinds = collections.Counter(fault.kind for faults in rounds for fault in faults)
     recoveries_s = sorted(result["recoveries_s"])
     print(
         f"{dict(kinds)} in {len(rounds)} rounds and {result['wall_s']:.0f} s. Two more updates "
-        f"took {recoveries_s[len(rounds) // 2]:.1f} s in the median, {recoveries_s[-1]:.1f} at most."
+        f"took {recoveries_s[len(rounds) // 2]:.1f} s in the median, and "
+        f"{recoveries_s[-1]:.1f} s at most."
     )
     verdicts = _verdicts(result)
     report.print_table(["Check", "Found", "Met"], verdicts)

@@ -4,12 +4,12 @@ import argparse
 import collections
 import contextlib
 import re
-import statistics
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 from benchmarks.pacing import paced
@@ -28,7 +28,7 @@ WORKLOADS = {
         "Env.id = 'CartPole-v1'",
         "PPO.n_steps = 512",
         "PPO.n_epochs = 4",
-        "Evaluation.freq = 50_000",
+        "Evaluation.freq = 25_000",
         *paced(0.0005),
     ],
     "sac": [
@@ -36,14 +36,24 @@ WORKLOADS = {
         "Env.id = 'Pendulum-v1'",
         "Policy.net_arch = [64, 64]",
         "SAC.batch_size = 128",
-        "SAC.buffer_size = 10_000",
-        "Evaluation.freq = 5_000",
+        "SAC.buffer_size = 5_000",
+        "Evaluation.freq = 2_500",
         "Run.save_freq = 10_000",
         *paced(0.006),
     ],
 }
-Samples = dict[tuple[str, int], list[tuple[float, float]]]
-"""The share of the run that had passed and the resident megabytes, by role and process id."""
+
+
+class Sample(NamedTuple):
+    """`own_mb` leaves out mapped files, whose pages the kernel may drop and so hide a leak."""
+
+    share_of_run: float
+    resident_mb: float
+    own_mb: float
+
+
+Samples = dict[tuple[str, int], list[Sample]]
+"""By role and process id."""
 
 
 def soak(names: list[str], seconds: float, folder: Path) -> dict[str, Samples]:
@@ -60,20 +70,21 @@ def soak(names: list[str], seconds: float, folder: Path) -> dict[str, Samples]:
                 if train.poll() is not None:
                     raise RunError(f"{name} ended early", folder / f"{name}.log")
                 for role, megabytes in _resident(psutil.Process(train.pid)).items():
-                    samples[name][role].append((share, megabytes))
+                    samples[name][role].append(Sample(share, *megabytes))
             time.sleep(_SAMPLE_S)
     return samples
 
 
-def judged(role: str, samples: list[tuple[float, float]]) -> dict[str, Any]:
+def judged(role: str, samples: list[Sample]) -> dict[str, Any]:
     """A process that did not live from a tenth of the run to its end fails."""
-    early = [megabytes for share, megabytes in samples if 0.1 - _WINDOW <= share <= 0.1]
-    late = [megabytes for share, megabytes in samples if share >= 1 - _WINDOW]
-    peak_mb = max(megabytes for _, megabytes in samples)
+    early = [each for each in samples if 0.1 - _WINDOW <= each.share_of_run <= 0.1]
+    late = [each for each in samples if each.share_of_run >= 1 - _WINDOW]
+    peak_mb = max(each.resident_mb for each in samples)
     if not (early and late):
         return {"peak_mb": peak_mb, "met": False}
-    early_mb, late_mb = statistics.median(early), statistics.median(late)
-    growth = late_mb / early_mb - 1
+    first, last = (Sample(*np.median(window, axis=0).tolist()) for window in (early, late))
+    early_mb, late_mb = first.resident_mb, last.resident_mb
+    growth = max(late_mb - early_mb, last.own_mb - first.own_mb) / early_mb
     too_large = role.startswith("collector") and peak_mb >= _LARGEST_COLLECTOR_MB
     met = growth <= _MOST_GROWTH and not too_large
     return {
@@ -91,7 +102,7 @@ def _train(name: str, folder: Path) -> list[str]:
     return rollcast("train", f"--root_dir={folder / name}", *flags)
 
 
-def _resident(train: psutil.Process) -> dict[tuple[str, int], float]:
+def _resident(train: psutil.Process) -> dict[tuple[str, int], tuple[float, float]]:
     """Measures `train`, and the roles, which are the children of its one lasting child."""
     found = {}
     with contextlib.suppress(psutil.Error):
@@ -100,7 +111,8 @@ def _resident(train: psutil.Process) -> dict[tuple[str, int], float]:
             command = " ".join(process.cmdline())
             if match := re.search(r"distributed\.binaries\.(\w+)(?: --task=(\d+))?", command):
                 name = "-".join(filter(None, match.groups()))
-                found[name, process.pid] = process.memory_info().rss / 1e6
+                memory = process.memory_info()
+                found[name, process.pid] = memory.rss / 1e6, (memory.rss - memory.shared) / 1e6
     return found
 
 

@@ -1,5 +1,6 @@
 """What every binary does around its own work: flags, logging, signals and the exit status."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable
 
 from absl import app, flags
 
+from distributed.run.config import without_credentials
 from distributed.run.errors import Interrupted, RollcastError, RunOver, SettingsError
 from distributed.run.exits import leave_with
 from distributed.run.link import launcher
@@ -34,6 +36,8 @@ def _parse_flags(argv: list[str]) -> list[str]:
 
 def _fault_of(main: Callable[[], None]) -> RollcastError | None:
     raise_on_signals()
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_hide_credentials)
     logging.getLogger("distributed").addHandler(_WarningsToLauncher(logging.WARNING))
     try:
         check_platform()
@@ -47,11 +51,17 @@ def _fault_of(main: Callable[[], None]) -> RollcastError | None:
     except OSError as error:
         return RollcastError(f"{error}. Free some space, or correct the path or its permissions.")
     except Exception as error:
-        traceback.print_exc(file=sys.stderr)
+        sys.stderr.write(without_credentials(traceback.format_exc()))
         return RollcastError(f"{type(error).__name__}: {error}")
     return None
 
 
+def _hide_credentials(record: logging.LogRecord) -> bool:
+    with contextlib.suppress(TypeError, ValueError):  # The handler reports a bad format itself.
+        record.msg, record.args = without_credentials(record.getMessage()), ()
+    return True
+
+
 class _WarningsToLauncher(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        launcher().tell("note", text=record.getMessage())
+        launcher().tell("note", text=without_credentials(record.getMessage()))

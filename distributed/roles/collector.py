@@ -1,5 +1,6 @@
 """The collector: gets leave, fetches weights, collects an unroll and writes it."""
 
+import collections
 import itertools
 from typing import Any
 
@@ -23,7 +24,7 @@ from distributed.run.errors import EnvError, NonFiniteError
 from distributed.run.machine import usable_cores
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Parcel
-from distributed.transport.items import unpack
+from distributed.transport.items import pack, unpack
 from distributed.transport.tables import UNROLLS, credit_table
 from distributed.transport.weights import Subscriber, Weights
 
@@ -76,6 +77,10 @@ class _Collector:
         self._subscriber, self._writer = Subscriber(variables), replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
+        window = config.algorithm.credit_window(config) if config.run.deterministic else 0
+        self._slots_sent: collections.deque[tuple[Any, bytes]] = collections.deque(
+            maxlen=window // config.collectors + 1
+        )
 
     def run(self) -> None:
         with self._membership.joined(self._terms) as run:
@@ -99,12 +104,15 @@ class _Collector:
     def _collect_one(self) -> None:
         with self._timers.phase("waiting"):
             ticket, weights = self._leave_to_collect()
-        if weights is not self._loaded:
-            self._acting.load(weights.vector)
-            self._loaded, self._membership.version = weights, weights.version
-        with self._envs.stepping():
-            harvest = self._unroller.unroll(self._after_step)
-        self._write(harvest, ticket, weights)
+        if earlier := dict(self._slots_sent).get((weights.generation, ticket.get("slot"))):
+            self._repeat(earlier, ticket)
+        else:
+            if weights is not self._loaded:
+                self._acting.load(weights.vector)
+                self._loaded, self._membership.version = weights, weights.version
+            with self._envs.stepping():
+                harvest = self._unroller.unroll(self._after_step)
+            self._write(harvest, ticket, weights)
         self._membership.holding = None
 
     def _after_step(self) -> None:
@@ -155,7 +163,20 @@ class _Collector:
                 arrays=shipment.arrays,
             )
             self._flush()
-            self._writer.put(UNROLLS, parcel.packed())
+            self._writer.put(UNROLLS, content := parcel.packed())
+        if parcel.slot is not None:
+            self._slots_sent.append(((parcel.generation, parcel.slot), content))
+
+    def _repeat(self, content: bytes, ticket: dict[str, Any]) -> None:
+        """Answers a slot's second ticket with the same unroll, as a new one would change the run.
+
+        The first ticket expires if this process stalls for a few seconds.
+        """
+        header, arrays = unpack(content)
+        header |= {"sequence": next(self._sequence), "ticket": ticket["ticket"]}
+        header |= {"episodes": [], "timers": {}, "worker_restarts": 0}
+        self._flush()
+        self._writer.put(UNROLLS, pack(header, arrays))
 
     def _flush(self) -> None:
         while not self._writer.flush(_POLL_S):

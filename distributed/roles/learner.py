@@ -24,6 +24,7 @@ from distributed.roles.saving import Saver
 from distributed.roles.scorer import Scorer
 from distributed.roles.watchdog import Watchdog
 from distributed.roles.wiring import Patience
+from distributed.run.config import without_credentials
 from distributed.run.counters import Every
 from distributed.run.directory import Outcome, RunDirectory
 from distributed.run.errors import DeadlineError, Interrupted, NonFiniteError, RollcastError
@@ -250,4 +251,5 @@ class Learner:
 
 def _cause_of(error: Exception) -> str:
     explained = isinstance(error, RollcastError | OSError)
-    return str(error) if explained else "".join(traceback.format_exception(error))
+    cause = str(error) if explained else "".join(traceback.format_exception(error))
+    return without_credentials(cause)

@@ -167,8 +167,11 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         self.roles[name] = self.run(binary, *self._flags, *wiring, *flags, nursery=nursery)
         return self.roles[name]
 
-    def start_all(self, *others: str, collectors: int = 2) -> None:
-        for name in (*SERVERS, "learner", *others):
+    def start_all(
+        self, *others: str, collectors: int = 2, learner_flags: Sequence[str] = ()
+    ) -> None:
+        self.start("learner", *learner_flags)
+        for name in (*SERVERS, *others):
             self.start(name)
         for task in range(collectors):
             self.start(f"collector-{task}", f"--task={task}")

@@ -6,7 +6,6 @@ import socket
 
 import numpy as np
 import pytest
-import reverb
 
 from distributed.run.addresses import Address
 from distributed.run.counters import Counters
@@ -16,10 +15,10 @@ from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.items import unpack
 from distributed.transport.listening import reserve_port
-from distributed.transport.server import Server
 from distributed.transport.tables import CREDIT, UNROLLS, VERSION, WEIGHTS, Table, nameplate
 from distributed.transport.weights import Publisher, Subscriber, Weights
 from tests.support.cluster import PATIENCE_S, wait_for
+from tests.support.table_servers import table_servers
 
 TABLES = [
     *(Table(name, "latest") for name in (nameplate("variable"), "latest", WEIGHTS, VERSION)),
@@ -28,25 +27,28 @@ TABLES = [
     Table(CREDIT, "mailbox", 100),
     Table(UNROLLS, "queue", 100),
 ]
-# Stopping a server waits for its blocked clients, so these end with the process.
-_SERVERS = []
 
 
-def connect(port, timeout_s=PATIENCE_S, kind="variable"):
+def connect(port, timeout_s=PATIENCE_S):
     return contextlib.closing(
-        Connection("test", kind, Address("127.0.0.1", port, "--at"), timeout_s)
+        Connection("test", "variable", Address("127.0.0.1", port, "--at"), timeout_s)
     )
 
 
-@pytest.fixture
-def server():
-    _SERVERS.append(Server(TABLES, 0, listen_to_all=False))
-    return _SERVERS[-1]
+@pytest.fixture(scope="module")
+def serve():
+    with table_servers() as serve:
+        yield serve
 
 
 @pytest.fixture
-def connection(server):
-    with connect(server.port) as connection:
+def port(serve):
+    return serve(TABLES)
+
+
+@pytest.fixture
+def connection(port):
+    with connect(port) as connection:
         connection.wait_until_answering()
         yield connection
 
@@ -87,20 +89,19 @@ def test_an_item_whose_flush_timed_out_arrives_later_and_once(connection):
     assert reader.read(0.1) is None
 
 
-def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there():
+def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there(serve):
     with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
         writer = connection.writer(resend=True)
         writer.put("queue", b"early")
         assert not writer.flush(0.01)
-        _SERVERS.append(Server(TABLES, port, listen_to_all=False))
+        serve(TABLES, port)
         wait_for("the item to be sent", lambda: writer.flush(0.1))
         assert connection.reader("queue").read(PATIENCE_S) == b"early"
 
 
-def test_reverb_would_share_a_busy_port_so_it_is_refused(server):
-    _SERVERS.append(reverb.Server([reverb.Table.queue("other", 1)], server.port))
-    with pytest.raises(SettingsError, match=f"Cannot serve on port {server.port}"):
-        Server(TABLES, server.port, listen_to_all=False)
+def test_a_busy_port_is_refused_though_reverb_would_share_it(serve, port):
+    with pytest.raises(SettingsError, match=f"Cannot serve on port {port}"):
+        serve(TABLES, port)
 
 
 def test_a_port_that_accepts_and_never_answers_runs_into_the_deadline():
@@ -112,10 +113,9 @@ def test_a_port_that_accepts_and_never_answers_runs_into_the_deadline():
         connection.wait_until_answering()
 
 
-def test_a_server_of_another_protocol_version_is_refused():
-    _SERVERS.append(Server([Table("rollcast/variable/99", "latest")], 0, listen_to_all=False))
+def test_a_server_of_another_protocol_version_is_refused(serve):
     with (
-        connect(_SERVERS[-1].port) as connection,
+        connect(serve([Table("rollcast/variable/99", "latest")])) as connection,
         pytest.raises(SettingsError, match="serves rollcast/variable/99, not rollcast/variable/1"),
     ):
         connection.wait_until_answering()
@@ -126,9 +126,9 @@ def test_a_server_with_other_tables_is_refused(connection):
         connection.require([Table("queue", "queue", 5)])
 
 
-def test_a_closed_subscriber_takes_nothing_once_it_has_been_swept(server, connection):
+def test_a_closed_subscriber_takes_nothing_once_it_has_been_swept(port, connection):
     old, new = queue.SimpleQueue(), queue.SimpleQueue()
-    with connect(server.port) as earlier:
+    with connect(port) as earlier:
         earlier.subscribe(UNROLLS, old.put)
         put(connection, UNROLLS, b"first")
         assert old.get(timeout=PATIENCE_S) == b"first"

@@ -1,0 +1,74 @@
+"""SIGTERM, Ctrl-C and a disk that takes no more."""
+
+import resource
+import signal
+
+import pytest
+import tensorflow as tf
+
+from distributed.run.checkpoints import newest_checkpoint
+from tests.support.cluster import flaws_in_records, wait_for
+
+
+def saved_counters(cluster):
+    return newest_checkpoint(cluster.directory.checkpoints).state["counters"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_every_role_leaves_a_checkpoint_of_the_last_update(new_cluster, number):
+    cluster = new_cluster("Run.save_freq = 0")
+    cluster.start_all("evaluator", collectors=1)
+    cluster.train_on()
+    for role in cluster.roles.values():
+        role.send(number)
+
+    assert {role.wait() for role in cluster.roles.values()} == {128 + number}
+    summary = cluster.summary()
+    assert (summary["state"], cluster.directory.outcome()) == ("interrupted", None)
+    assert saved_counters(cluster)["trained"] == summary["env_steps"] > 0
+    assert flaws_in_records(cluster.directory) == []
+
+
+def test_a_signal_during_an_endless_update_saves_the_update_before_it(new_cluster):
+    cluster = new_cluster(
+        "Run.algorithm = 'tests.support.slow_learning:SlowBuilder'", "Run.save_freq = 0"
+    )
+    cluster.start_all(collectors=1)
+    cluster["learner"].wait_to_log("An update of 3600 s")
+    cluster["learner"].send(signal.SIGTERM)
+
+    assert cluster["learner"].wait() == 143
+    checkpoint = newest_checkpoint(cluster.directory.checkpoints)
+    calls = tf.train.load_variable(checkpoint.prefix, "training/calls/.ATTRIBUTES/VARIABLE_VALUE")
+    assert calls == saved_counters(cluster)["updates"] == 2
+    assert cluster.summary()["state"] == "interrupted"
+    assert flaws_in_records(cluster.directory) == []
+
+
+def test_a_collector_leaves_although_its_environment_ignores_the_signal(new_cluster):
+    cluster = new_cluster("Env.id = 'tests.support.stubborn_env:Stubborn'")
+    collector = cluster.start("collector")
+    collector.wait_to_log("Stubborn is stuck")
+    collector.send(signal.SIGTERM)
+    assert collector.wait(timeout_s=60) == 143  # Its own deadline is twice as far off.
+
+
+def test_a_full_disk_ends_the_run_and_leaves_the_earlier_checkpoint_usable(new_cluster):
+    cluster = new_cluster("Run.save_freq = 64", "Run.keep_checkpoints = 1")
+    cluster.start_all(collectors=1)
+    learner = cluster["learner"]
+    learner.wait_to_log("Saved")
+    resource.prlimit(learner.pid, resource.RLIMIT_FSIZE, (64, 64))
+
+    assert learner.wait() == 1
+    assert "Free some space" in learner.log
+    assert "Traceback" not in learner.log
+    assert {role.wait() for role in cluster.roles.values()} == {1}
+    assert "the run has failed" in cluster["collector-0"].log
+
+    steps = saved_counters(cluster)["trained"]
+    cluster.start_all(collectors=1, learner_flags=["--resume"])
+    wait_for("a later checkpoint", lambda: "Saved" in cluster["learner"].log)
+    assert set(cluster.finish().values()) == {0}
+    assert f"step-{steps:012d}" in cluster["learner"].log.partition("Restored")[2].splitlines()[0]
+    assert flaws_in_records(cluster.directory) == []

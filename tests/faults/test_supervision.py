@@ -1,0 +1,120 @@
+"""What `train` does about roles that die, and what they do when it dies."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from distributed.run.checkpoints import newest_checkpoint
+from distributed.run.directory import RunDirectory
+from tests.support.cluster import PATIENCE_S, SLEEPY_PPO, flaws_in_records, wait_for
+
+
+class Train:
+    def __init__(self, folder, *flags):
+        self.directory, self._log = RunDirectory(folder / "run"), folder / "train.log"
+        command = [sys.executable, "-m", "distributed.binaries.train", "--collectors=1"]
+        command += [f"--root_dir={self.directory.root}", *flags]
+        command += [f"--gin_bindings={binding}" for binding in SLEEPY_PPO]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def role(self, binary, but=None):
+        def find():
+            with contextlib.suppress(psutil.Error):
+                found = [p for p in self.descendants() if f".{binary} " in " ".join(p.cmdline())]
+                return next((process for process in found if process != but), None)
+
+        return wait_for(binary, find)
+
+    def train_on(self):
+        def version():
+            assert self.process.poll() is None, self.output
+            return self.directory.read_summary().get("policy_version", 0)
+
+        first = version()
+        wait_for("training to go on", lambda: version() > first + 5)
+
+
+@pytest.fixture
+def start_train(tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags):
+            train = Train(tmp_path, *flags)
+            stack.enter_context(train.process)
+            stack.callback(train.process.kill)
+            return train
+
+        yield start
+
+
+def are_gone(processes):
+    def is_gone(process):
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(is_gone, processes))
+
+
+def test_killed_roles_are_restarted_and_ctrl_c_saves_and_ends_them_all(start_train):
+    train = start_train()
+    train.train_on()
+    for binary in ("collector", "replay_server", "variable_server", "learner"):
+        killed = train.role(binary)
+        killed.kill()
+        train.role(binary, but=killed)
+        train.train_on()
+    assert train.output.count("ended by 'Killed', and restarts in 0.25 s") == 4
+
+    children = train.descendants()
+    train.process.send_signal(signal.SIGINT)
+    assert train.process.wait(PATIENCE_S) == 130
+    assert are_gone(children)
+    saved = newest_checkpoint(train.directory.checkpoints).state["counters"]
+    assert saved["trained"] == train.directory.read_summary()["env_steps"]
+    assert flaws_in_records(train.directory) == []
+
+
+def test_the_roles_end_when_train_is_killed_even_a_frozen_one(start_train):
+    train = start_train()
+    train.train_on()
+    children = train.descendants()
+    train.role("collector").suspend()
+    train.process.kill()
+    wait_for("every child to end", lambda: are_gone(children))
+    assert newest_checkpoint(train.directory.checkpoints)
+
+
+def test_a_role_that_keeps_dying_fails_the_run_at_the_limit(start_train):
+    train = start_train("--max_restarts=2")
+    wait_for("the learner to start", train.directory.summary.exists)
+    killed = None
+    for _ in range(3):
+        killed = train.role("replay_server", but=killed)
+        killed.kill()
+    assert train.process.wait(PATIENCE_S) == 1
+    assert "restarts in 0.5 s" in train.output
+    cause = (train.directory.root / "failed").read_text()
+    assert "replay_server ended by 'Killed', after 2 restarts" in cause
+
+
+def test_a_learner_that_stays_frozen_fails_the_run(start_train):
+    train = start_train("--peer_timeout=30")
+    wait_for("the learner to start", train.directory.summary.exists)
+    train.role("learner").suspend()
+    assert train.process.wait(PATIENCE_S) == 1
+    assert "no learner has been heard for 30 s" in train.output
+    assert train.directory.outcome() == "failed"
