@@ -28,7 +28,7 @@ _EPISODES = flags.DEFINE_integer(
 _SECONDS = flags.DEFINE_float("seconds", None, "Stop after so long.", 0)
 _RENDER = flags.DEFINE_bool("render", False, "Show the game in a window.")
 _VIDEO = flags.DEFINE_string("video", None, "Record the game in this mp4 file.")
-_FPS = flags.DEFINE_float("fps", Showing.fps, "Steps shown per second in either.", 0.1, 1000)
+_FPS = flags.DEFINE_float("fps", None, "Steps per second; by default the env's own.", 0.1, 1000)
 _OUTPUT = flags.DEFINE_string("output", None, "The report; by default play.json in --root_dir.")
 
 

@@ -18,7 +18,7 @@ _NO_DISPLAY = (
 class Window:
     """A resizable window that opens with the first frame. Escape or Q closes it."""
 
-    def __init__(self, title: str, fps: float) -> None:
+    def __init__(self, title: str) -> None:
         # Without these, SDL would quietly draw to nowhere.
         ways = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
         if sys.platform == "linux" and not any(map(os.environ.get, ways)):
@@ -35,11 +35,11 @@ class Window:
         if unseen and not os.environ.get("SDL_VIDEODRIVER"):
             pygame.display.quit()
             raise SettingsError(_NO_DISPLAY.format(cause=" (the one named does not answer)"))
-        self._title, self._fps = title, fps
+        self._title = title
         self._clock = pygame.time.Clock()
         self._closed = False
 
-    def show(self, frame: ArrayLike) -> bool:
+    def show(self, frame: ArrayLike, fps: float) -> bool:
         """Draws an image and waits for its turn. Returns False once the window is closed."""
         import pygame
 
@@ -63,7 +63,7 @@ class Window:
         screen.fill("black")
         screen.blit(pygame.transform.scale(picture, place.size), place)
         pygame.display.flip()
-        self._clock.tick(self._fps)
+        self._clock.tick(fps)
         return True
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.envs.spec import EnvSpec
 from distributed.roles.admission import task_of
 from distributed.roles.membership import Membership
+from distributed.roles.memory import give_back_memory
 from distributed.roles.scorer import Scorer
 from distributed.roles.snapshots import Snapshot
 from distributed.roles.watchdog import Watchdog
@@ -72,3 +73,4 @@ def run_evaluator(
                     snapshot = next_snapshot()
                 with contextlib.suppress(_Dismissed):
                     writer.put(SCORES, scorer.score(snapshot).packed())
+                give_back_memory()

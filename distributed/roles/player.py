@@ -37,7 +37,7 @@ class Showing:
     seconds: float = math.inf
     render: bool = False
     video: Path | None = None
-    fps: float = DEFAULT_FPS
+    fps: float | None = None
 
 
 def load_play_config(directory: RunDirectory, sources: Sources, greedy: bool | None) -> Config:
@@ -83,20 +83,19 @@ def play(
     episodes: list[Episode] = []
     timers = Timers()
     with contextlib.ExitStack() as stack:
-        window = Window(config.env_name, showing.fps) if showing.render else None
+        window = Window(config.env_name) if showing.render else None
         if window:
             stack.callback(window.close)
         (batch,) = stack.enter_context(envs.opened(1, render=bool(window or showing.video)))
         _check_fit(policy, batch)
-        video = None
-        if showing.video:
-            video = stack.enter_context(VideoWriter(showing.video, showing.fps))
+        fps = showing.fps or batch.render_fps or DEFAULT_FPS
+        video = stack.enter_context(VideoWriter(showing.video, fps)) if showing.video else None
         deadline = time.monotonic() + showing.seconds
 
         def goes_on(_: Observation) -> bool:
             if window or video:
                 with timers.phase("rendering"):
-                    if not _show(batch, window, video):
+                    if not _show(batch, window, video, fps):
                         return False
             return time.monotonic() < deadline
 
@@ -130,7 +129,7 @@ def _check_fit(policy: ExportedPolicy, batch: EnvBatch) -> None:
         raise SettingsError(f"The policy does not fit this environment: {'; '.join(found)}.")
 
 
-def _show(batch: EnvBatch, window: Window | None, video: VideoWriter | None) -> bool:
+def _show(batch: EnvBatch, window: Window | None, video: VideoWriter | None, fps: float) -> bool:
     """Returns False once the window has been closed."""
     picture = batch.render()
     if picture is None:
@@ -140,4 +139,4 @@ def _show(batch: EnvBatch, window: Window | None, video: VideoWriter | None) -> 
         )
     if video:
         video.add(picture)
-    return window.show(picture) if window else True
+    return window.show(picture, fps) if window else True

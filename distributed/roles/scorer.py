@@ -15,7 +15,7 @@ from distributed.algorithms.export import Exporter
 from distributed.algorithms.exported import ABOUT_FILE, BatchPolicy, load_exported
 from distributed.envs.spec import Observation
 from distributed.reporting.monitor import Episode, Monitor
-from distributed.reporting.video import VideoWriter
+from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.roles.episodes import Stage, evaluation_env
 from distributed.roles.guarded_envs import GuardedEnvs
 from distributed.roles.snapshots import Score, Snapshot, episode_means
@@ -155,7 +155,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         settings = self._settings
         with (
             self._envs.opened(1, first_index=self._first_index + 1, render=True) as (batch,),
-            VideoWriter(path) as video,
+            VideoWriter(path, batch.render_fps or DEFAULT_FPS) as video,
         ):
 
             def film(observation: Observation) -> bool:
