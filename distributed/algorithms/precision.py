@@ -1,18 +1,18 @@
 """The number type in which the learner computes image encoders. Weights stay float32."""
 
 import contextlib
-import contextvars
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
 
-_IMAGE_TYPE = contextvars.ContextVar("image_type", default=tf.float32)
+# Not a context variable, since a strategy traces each replica in a thread of its own.
+_image_types = [tf.float32]
 
 
 def image_type() -> tf.DType:
-    return _IMAGE_TYPE.get()
+    return _image_types[-1]
 
 
 @contextlib.contextmanager
@@ -22,11 +22,11 @@ def tracing_with(mixed_precision: bool | None) -> Iterator[None]:
         on_cpu = not any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
         # Without oneDNN, or without the instructions, bfloat16 is many times slower.
         mixed_precision = on_cpu and os.getenv("TF_ENABLE_ONEDNN_OPTS") == "1" and _has_bfloat16()
-    token = _IMAGE_TYPE.set(tf.bfloat16 if mixed_precision else tf.float32)
+    _image_types.append(tf.bfloat16 if mixed_precision else tf.float32)
     try:
         yield
     finally:
-        _IMAGE_TYPE.reset(token)
+        _image_types.pop()
 
 
 def _has_bfloat16() -> bool:

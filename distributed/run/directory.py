@@ -51,6 +51,7 @@ class RunDirectory:
         self.videos = self.root / "videos"
         self.fitness = self.root / "train_fitness.txt"
         self.logs = self.root / "logs"
+        self._silent_learner: dict[str, Any] | None = None
 
     def described(self) -> dict[str, Any]:
         """Returns run.json, or raises `SettingsError` if this release cannot open the run."""
@@ -139,11 +140,14 @@ class RunDirectory:
         holder = first.get("learner", {})
         if first.get("state") not in ("starting", "running", "finishing") or is_gone(holder):
             return False
+        if holder == self._silent_learner:
+            return False
         deadline = time.monotonic() + LEASE_S
         while time.monotonic() < deadline:
             if self.read_summary().get("learner", holder) != holder:
                 return True
             time.sleep(0.2)
+        self._silent_learner = holder
         return False
 
 
@@ -155,7 +159,16 @@ def this_process() -> dict[str, Any]:
 def is_gone(process: dict[str, Any]) -> bool:
     """Whether that process ran beside this one and has ended. False if it cannot be known."""
     beside = (process.get("host"), process.get("pids")) == (socket.gethostname(), _pid_namespace())
-    return beside and not Path(f"/proc/{process['pid']}").exists()
+    if not beside:
+        return False
+    try:
+        status = Path(f"/proc/{process['pid']}/stat").read_bytes()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    except OSError:
+        return False
+    # A zombie has ended, though nothing has reaped it yet.
+    return status.rpartition(b")")[2].split()[0] == b"Z"
 
 
 def check_format(stored: dict[str, Any], path: Path) -> None:

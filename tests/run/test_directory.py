@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -142,9 +143,12 @@ def test_a_live_learner_keeps_its_directory(tmp_path):
 
 def test_a_dead_learner_does_not(tmp_path, monkeypatch):
     ended = subprocess.Popen([sys.executable, "-c", ""])
-    ended.wait()
+    os.waitid(os.P_PID, ended.pid, os.WEXITED | os.WNOWAIT)
     here, elsewhere = this_process() | {"pid": ended.pid}, {"host": "other", "pid": ended.pid}
+    assert module.is_gone(here), "as a zombie"
+    ended.wait()
     assert module.is_gone(here) and not module.is_gone(elsewhere)
+    assert not module.is_gone(this_process())
     monkeypatch.setattr(module, "LEASE_S", 0.3)
     for learner in (here, elsewhere):
         write_json(tmp_path / "summary.json", {"state": "running", "learner": learner})

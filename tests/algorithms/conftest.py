@@ -1,0 +1,15 @@
+"""Sets TensorFlow up as a role does, without passing that on to other tests' processes."""
+
+import contextlib
+import os
+from unittest import mock
+
+from distributed.roles.runtime import prepare_tensorflow
+
+with mock.patch.dict(os.environ):
+    prepare_tensorflow(convolutions=True)
+    from distributed.algorithms.strategy import hide_accelerators, use_threads
+
+    with contextlib.suppress(RuntimeError):  # Another test module has started TensorFlow.
+        use_threads(1)
+        hide_accelerators()

@@ -1,0 +1,105 @@
+"""A collector and a learner in one process: the real parts, with no servers between them."""
+
+import numpy as np
+import tensorflow as tf
+
+from distributed.algorithms.acting import Acting
+from distributed.algorithms.builder import builder_class
+from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.sac.blocks import BlockFormat
+from distributed.algorithms.sac.dataset import Transitions
+from distributed.algorithms.unroll import Unroll
+from distributed.envs.local_batch import LocalBatch
+from distributed.roles.admission import task_of
+from distributed.roles.unrolling import Unroller
+from distributed.run.counters import Timers
+from distributed.run.loading import Sources, load_config
+from distributed.transport.items import pack, unpack
+
+_COMMON = """
+Collection.collectors = 1
+Collection.envs_per_collector = 8
+Policy.net_arch = [32]
+Policy.cnn = 'light'
+Policy.features_dim = 16
+Run.mixed_precision = False
+"""
+_SMALL = {
+    "ppo": "PPO:\n n_steps = 128\n batch_size = 64\n n_epochs = 4\n learning_rate = 0.005",
+    "sac": "SAC:\n batch_size = 32\n block_length = 8\n learning_rate = 0.005",
+}
+
+
+def make_builder(algorithm="ppo", *bindings, env="Cue", **env_kwargs):
+    """`env` is one of `known_answers`, or 'module:callable'. The bindings go over small sizes."""
+    env_id = env if ":" in env else f"tests.support.known_answers:{env}"
+    flags = {"algorithm": algorithm, "env": env_id, "env_kwargs": env_kwargs}
+    config = load_config(Sources([], [_COMMON, _SMALL[algorithm], *bindings], flags))
+    spec = LocalBatch(config.env, 1).spec
+    return builder_class(config)(config.fitted(task_of(spec)), spec)
+
+
+def make_agent(builder, seed=0):
+    tf.keras.utils.set_random_seed(seed)
+    return builder.make_agent(builder.make_actor())
+
+
+def weights_of(agent):
+    return agent.actor.flat_weights().numpy()
+
+
+def random_weights(actor, seed):
+    """Returns weights under which a policy is far from uniform."""
+    weights = actor.flat_weights().numpy()
+    return weights + np.random.default_rng(seed).normal(0, 0.1, len(weights)).astype(np.float32)
+
+
+class Collector:
+    """Gives what the algorithm's dataset would: a rollout, or minibatches from uniform replay."""
+
+    def __init__(self, builder):
+        config = self._config = builder.config
+        self._spec = builder.spec
+        actor = builder.make_actor()
+        self._acting, self._pack = Acting(actor), builder.make_packer()
+        self._random, self._blocks = np.random.default_rng(0), []
+        envs = LocalBatch(config.env, config.envs_per_collector)
+        self._unroller = Unroller(
+            [envs], self._acting.for_batch, actor.head.noise, config.unroll_length, Timers()
+        )
+        self._unroller.reset(range(envs.size), self._random)
+
+    def experience(self, weights):
+        self._acting.load(weights)
+        shipment = self._pack(self._unroller.unroll(lambda: None).unroll)
+        if not shipment.items:
+            arrays = unpack(pack({}, shipment.arrays)).arrays
+            return Rollout.of([Unroll.from_arrays(arrays, self._spec)])
+        self._blocks += [block for _, block in shipment.items]
+        return self._replayed()
+
+    def _replayed(self):
+        settings = self._config.algorithm
+        form = BlockFormat(self._spec, settings.block_length)
+        replay = form.unpack(self._blocks)
+        rows = self._random.choice(replay, (settings.gradient_steps, settings.batch_size))
+        before, after = (
+            {field.name: rows[key][:, :, side].copy() for key, field in form.leaves.items()}
+            for side in (0, 1)
+        )
+        choice, reward, discount = (rows[key].copy() for key in ("choice", "reward", "discount"))
+        return Transitions(before, choice, reward, discount, after)
+
+
+def trained(builder, calls):
+    """Returns an agent after so many calls of `update`, over which the run's progress goes to 1."""
+    agent, collector = make_agent(builder), Collector(builder)
+    weights = weights_of(agent)
+    for call in range(calls):
+        weights, _ = agent.update(collector.experience(weights), call / calls)
+    return agent
+
+
+def observations(builder, count=12):
+    """Returns a batch of the environment's first observations."""
+    return LocalBatch(builder.config.env, count).reset(range(count))
