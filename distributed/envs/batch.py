@@ -48,11 +48,13 @@ class EnvBatch(Protocol):
     """Environments that step together and reset themselves.
 
     `send` and `receive` are apart so that one batch can step while another's actions are
-    computed. Every call has the deadline that the `Env` settings give it.
+    computed. Every call has the deadline that the `Env` settings give it. `render_fps` is the
+    rate at which pictures show the environment's own speed, if that is known.
     """
 
     spec: EnvSpec
     size: int
+    render_fps: float | None
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         """Starts a new episode in every environment, with one seed each."""

@@ -16,7 +16,7 @@ from distributed.envs.making import make_env
 from distributed.envs.observations import leaves_of, mask_of
 from distributed.envs.old_gym import layers_of
 from distributed.envs.outcomes import metrics_of, number_of
-from distributed.envs.rendering import picture_of
+from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
 from distributed.envs.tracebacks import own_traceback
@@ -45,6 +45,7 @@ class LocalBatch:
                 self._envs.append(make_env(settings, render=render and row == 0))
             self._mask_methods = [_mask_method(env) for env in self._envs]
             self.spec = self._find_spec()
+            self.render_fps = frame_rate_of(self._envs[0])
         except BaseException:
             self.close()
             raise

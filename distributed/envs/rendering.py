@@ -2,6 +2,8 @@
 
 import functools
 import logging
+import math
+import numbers
 import os
 import subprocess
 import sys
@@ -37,6 +39,12 @@ def guard_mujoco(env: Any) -> None:
     if hasattr(base, "mujoco_renderer"):
         render = base.render
         base.render = lambda: render() if _select_gl_backend() else None
+
+
+def frame_rate_of(env: Any) -> float | None:
+    """Returns the pictures per second that the environment declares, if it does."""
+    rate = (getattr(env, "metadata", None) or {}).get("render_fps")
+    return float(rate) if isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf else None
 
 
 def picture_of(env: Any) -> Array | None:

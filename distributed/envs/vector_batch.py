@@ -61,6 +61,7 @@ class VectorBatch:
     def __init__(self, settings: Env, env: Any, spec: EnvSpec) -> None:
         """Takes over `env`. Raises `EnvError` unless it can stand in for a single form's `spec`."""
         self.spec, self.size = spec, int(env.num_envs)
+        self.render_fps: float | None = None
         self._settings, self._env = settings, env
         mode = env.metadata.get("autoreset_mode")
         self._mode = getattr(mode, "value", mode)

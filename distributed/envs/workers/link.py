@@ -28,6 +28,7 @@ class Link(abc.ABC):
 
     process: WorkerProcess
     spec: EnvSpec
+    render_fps: float | None = None
     _channel: Channel
 
     def __init__(self, settings: Env, size: int) -> None:

@@ -56,7 +56,8 @@ class PythonLink(Link):
         self._channel.send(Kind.CONFIG, json.dumps(self._config).encode())
 
     def await_spaces(self) -> None:
-        self.spec = EnvSpec.from_json(json.loads(self._receive(Kind.SPACES, self._start_deadline)))
+        described = json.loads(self._receive(Kind.SPACES, self._start_deadline))
+        self.spec, self.render_fps = EnvSpec.from_json(described), described.get("render_fps")
         with self._memory:
             self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)
 

@@ -40,7 +40,8 @@ def serve(socket_fd: int, memfd: int) -> None:
             batch = _make_batch(json.loads(next(requests)[1]))
             cleanup.callback(batch.close)
             shared = SharedStep(memfd, batch.spec, batch.size)
-            connection.sendall(frame(Kind.SPACES, json.dumps(batch.spec.to_json()).encode()))
+            described = batch.spec.to_json() | {"render_fps": batch.render_fps}
+            connection.sendall(frame(Kind.SPACES, json.dumps(described).encode()))
             for kind, payload in requests:
                 connection.sendall(_answer(kind, payload, batch, shared))
         except Exception as error:

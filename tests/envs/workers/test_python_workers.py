@@ -62,6 +62,7 @@ def test_a_worker_renders_only_if_asked_to(workers):
     assert first.render().shape == (400, 600, 3)
     np.testing.assert_array_equal(first.render(), local.render())
     assert second.render() is None
+    assert first.render_fps == local.render_fps == 50
     local.close()
 
 
