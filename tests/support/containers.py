@@ -13,10 +13,11 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.commands import PATIENCE_S, ROOT
+from tests.support.commands import ROOT
 from tests.support.namespaces import Host
 
 USER = 10001
+PATIENCE_S = 600
 _SOFTWARE = ("/usr", "/bin", "/lib", "/lib64", "/etc/fonts", ROOT, sys.prefix, sys.base_prefix)
 _ENTER = """
 set -e
@@ -76,7 +77,7 @@ class Cluster(contextlib.ExitStack):
             "HOSTS": "\n".join(f"{address} {name}" for name, address in hosts.items()),
             "USER_ID": str(USER),
         }
-        isolated = ["unshare", "--mount", "--pid", "--kill-child", "bash", "-c", _ENTER, "enter"]
+        isolated = ["unshare", "--mount", "--pid", "--fork", "bash", "-c", _ENTER, "enter"]
         words = [self.volume(), len(binds), *(word for bind in binds for word in bind), *command]
         log = self.volume() / "log"
         with self.machines[machine].entered(), log.open("wb") as output:
@@ -87,9 +88,9 @@ class Cluster(contextlib.ExitStack):
                 stdout=output,
                 stderr=output,
             )
-        self.callback(process.wait, PATIENCE_S)
-        self.callback(process.kill)
-        return Container(process, log)
+        container = Container(process, log)
+        self.callback(container.kill)
+        return container
 
 
 class Container:
@@ -106,6 +107,15 @@ class Container:
 
     def terminate(self):
         psutil.Process(self._process.pid).children()[0].terminate()
+
+    def kill(self):
+        """Ends its process 1, and with that all the others."""
+        if self.is_running:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(self._process.pid).children():
+                    child.kill()
+            self._process.kill()
+            self._process.wait(PATIENCE_S)
 
     def expect(self, status):
         assert self._process.wait(PATIENCE_S) == status, self.log

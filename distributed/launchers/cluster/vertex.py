@@ -64,7 +64,7 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
                 "containerSpec": container,
             }
         )
-    # Collectors come and go without harm, so one that restarts must not restart the learner.
+    # A collector whose machine is restarted simply joins again.
     scheduling = {"timeout": f"{options.max_hours * 3600:.0f}s", "restartJobOnWorkerRestart": False}
     return {
         "displayName": run.run_id,
