@@ -46,6 +46,8 @@ class Connection:
         self._role, self._timeout_s = role, timeout_s
         self._name = f"the {kind} server at {address}"
         self._infos: dict[str, Any] = {}
+        self._required: Sequence[Table] = ()
+        self._checked_infos = self._infos
         self._client: Any = None
         self._replacements = 0
         self._subscriptions: dict[str, Callable[[bytes], None]] = {}
@@ -54,19 +56,10 @@ class Connection:
 
     def check(self) -> None:
         """Raises if the server has been away too long, or is not what it should be."""
-        if self._infos and nameplate(self.kind) not in self._infos:
-            found = [name for name in self._infos if name.startswith("rollcast/")]
-            raise SettingsError(
-                f"{self._role}: {self.address} serves {found[0] if found else 'other tables'}, "
-                f"not {nameplate(self.kind)} (kind and protocol version). Correct "
-                f"{self.address.flag}, and give every role the same release of Rollcast."
-            )
-        if self._mistakes_us_for_itself():
-            raise SettingsError(
-                f"{self._role}: {self._name} has the same process id in another container, which "
-                "would crash Reverb. Let the containers share process ids, or give "
-                f"{self.address.flag} an address that is not loopback."
-            )
+        if (infos := self._infos) is not self._checked_infos:  # It may have been replaced.
+            self._check_identity()
+            self.require(self._required)
+            self._checked_infos = infos
         if self.silent_s > self._timeout_s:
             raise DeadlineError(
                 f"{self._role}: {self._name} gave no answer in {self._timeout_s:g} s. Start it "
@@ -81,7 +74,8 @@ class Connection:
         self.check()
 
     def require(self, tables: Sequence[Table]) -> None:
-        """Refuses a server whose tables were made from other settings."""
+        """Refuses a server whose tables were made from other settings, now and at each `check`."""
+        self._required = tables
         for table in tables:
             info = self._infos.get(table.name)
             wanted = _terms(table)
@@ -158,6 +152,21 @@ class Connection:
                 self._subscriptions[table](content)
             if replacements != self._replacements or self._closed.is_set():
                 return
+
+    def _check_identity(self) -> None:
+        if nameplate(self.kind) not in self._infos:
+            found = [name for name in self._infos if name.startswith("rollcast/")]
+            raise SettingsError(
+                f"{self._role}: {self.address} serves {found[0] if found else 'other tables'}, "
+                f"not {nameplate(self.kind)} (kind and protocol version). Correct "
+                f"{self.address.flag}, and give every role the same release of Rollcast."
+            )
+        if self._mistakes_us_for_itself():
+            raise SettingsError(
+                f"{self._role}: {self._name} has the same process id in another container, which "
+                "would crash Reverb. Let the containers share process ids, or give "
+                f"{self.address.flag} an address that is not loopback."
+            )
 
     def _mistakes_us_for_itself(self) -> bool:
         """Over loopback, Reverb hands a client with its own process id a raw pointer."""

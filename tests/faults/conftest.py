@@ -1,9 +1,10 @@
 import contextlib
+from pathlib import Path
 
 import pytest
 
 from tests.support import namespaces
-from tests.support.cluster import SLEEPY_PPO, Cluster, Nursery
+from tests.support.cluster import PATIENCE_S, SLEEPY_PPO, Cluster, Nursery
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +36,10 @@ def new_cluster(request, tmp_path):
         yield make
     for cluster in clusters:
         print(cluster.log_tails())
+
+
+def pytest_collection_modifyitems(items):
+    """Every wait here has a deadline of its own, which says more than pytest's would."""
+    for item in items:
+        if item.path.parent == Path(__file__).parent:
+            item.add_marker(pytest.mark.timeout(3 * PATIENCE_S))

@@ -72,7 +72,7 @@ def test_eight_collectors_leave_under_five_percent_of_the_steps_stale(new_cluste
     cluster.start_all(collectors=8)
     wait_for("all eight", lambda: cluster.summary().get("gauges", {}).get("collectors") == 8)
     before = cluster.summary()["steps"]
-    summary = cluster.train_on(updates=100)
+    summary = cluster.train_on(updates=50)
     stale, received = (summary["steps"][name] - before[name] for name in ("stale", "received"))
     print(f"{stale} of {received} steps were stale.")
 

@@ -21,7 +21,8 @@ from distributed.run.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 from tests.support.namespaces import Host
 
-PATIENCE_S = 120.0
+PATIENCE_S = 400.0
+"""Only a hang, or a machine with dozens of processes to a core, comes near this."""
 SERVERS = ("replay_server", "variable_server")
 _SLEEPY = (
     "Env.id = 'tests.support.known_answers:Sleepy'",

@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from distributed.transport.weights import Publisher, Subscriber, Weights
 from tests.support.cluster import PATIENCE_S, wait_for
 from tests.support.table_servers import table_servers
 
+OUTAGE_S = 12  # By then gRPC waits over 5 s between its attempts.
 TABLES = [
     *(Table(name, "latest") for name in (nameplate("variable"), "latest", WEIGHTS, VERSION)),
     Table("queue", "queue", 1),
@@ -97,6 +99,31 @@ def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there(serv
         serve(TABLES, port)
         wait_for("the item to be sent", lambda: writer.flush(0.1))
         assert connection.reader("queue").read(PATIENCE_S) == b"early"
+
+
+def test_after_a_long_outage_everything_goes_on_with_the_empty_server_in_its_place(serve):
+    arrived = queue.SimpleQueue()
+    with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
+        reader, writer = connection.reader("mailbox"), connection.writer(resend=True)
+        connection.subscribe(UNROLLS, arrived.put)
+        with table_servers() as serve_for_a_while:
+            serve_for_a_while(TABLES, port)
+            connection.wait_until_answering()
+            connection.require([Table(CREDIT, "mailbox", 100)])
+            put(connection, "latest", b"lost")
+            assert reader.read(0.1) is None
+        writer.put(UNROLLS, b"during")
+        time.sleep(OUTAGE_S)
+        assert not connection.answering
+
+        serve([table for table in TABLES if table.name != CREDIT], port)
+        wait_for("the item to be sent", lambda: writer.flush(0.1))
+        assert arrived.get(timeout=PATIENCE_S) == b"during"
+        put(connection, "mailbox", b"after")
+        assert wait_for("the read", lambda: reader.read(0.1)) == b"after"
+        assert connection.sizes["latest"] == 0
+        with pytest.raises(SettingsError, match="needs the table 'credit'"):
+            wait_for("the refusal", connection.check)
 
 
 def test_a_busy_port_is_refused_though_reverb_would_share_it(serve, port):
