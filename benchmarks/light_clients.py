@@ -13,8 +13,10 @@ import time
 
 import numpy as np
 
+from distributed.algorithms.builder import builder_class
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.checking import check_env
+from distributed.roles.admission import task_of
 from distributed.roles.membership import Membership
 from distributed.roles.watchdog import Watchdog
 from distributed.roles.wiring import Patience, Servers
@@ -35,7 +37,7 @@ def _canned_unroll(config: Config) -> Arrays:
     spec, shape = check_env(config.env), (config.unroll_length, config.envs_per_collector)
     (field,) = spec.inputs
     rows, generator = config.unroll_steps + config.envs_per_collector, np.random.default_rng(0)
-    return Unroll(
+    unroll = Unroll(
         observation={field.name: generator.random((rows, *field.shape), np.float32)},
         choice=generator.integers(2, size=(*shape, 1), dtype=np.int32),
         log_prob=np.full(shape, math.log(0.5), np.float32),
@@ -43,7 +45,8 @@ def _canned_unroll(config: Config) -> Arrays:
         terminated=np.zeros(shape, bool),
         truncated=np.zeros(shape, bool),
         valid=np.ones(shape, bool),
-    ).to_arrays(spec)
+    )
+    return builder_class(config)(config.fitted(task_of(spec)), spec).make_packer()(unroll).arrays
 
 
 def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: float) -> None:

@@ -142,7 +142,7 @@ def test_text_that_yaml_could_misread_is_quoted(word):
 
 def test_the_advice_on_too_many_collectors_can_be_followed(rollcast):
     advice = rollcast(*DEPLOY, "--collectors=16").stderr
-    flags = shlex.split(re.search(r"--n_steps=\d+ --gin_bindings='[^']+'", advice)[0])
+    flags = shlex.split(re.search(r"(--n_steps=.*)\.", advice)[1])
     followed = rollcast(*DEPLOY, "--collectors=16", *flags)
     gin = by_name(yaml.safe_load_all(followed.stdout))["ConfigMap/r-gin"]["data"]["run.gin"]
     config = load_config(Sources(gin_bindings=[gin]))
