@@ -5,13 +5,14 @@ import functools
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.references import Reference
 
 _LARGEST_COUNT = 10**15
+_annotations: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def setting(
@@ -66,11 +67,6 @@ class Section:
         if isinstance(converted, int | float):
             _check_range(label, converted, cls.__dataclass_fields__[name].metadata)
         return converted
-
-
-@functools.cache
-def _annotations(section: type) -> dict[str, Any]:
-    return typing.get_type_hints(section)
 
 
 def _check_range(label: str, value: float, limits: Mapping[str, Any]) -> None:

@@ -49,22 +49,34 @@ def run(request, tmp_path_factory):
     builder = make_builder(
         algorithm, SETTINGS[algorithm], observation=observation, action=action, mask=mask
     )
-    agent = trained(builder, 50 if algorithm == "ppo" and action == "box" else 20)
+    if algorithm == "ppo":
+        agent = trained(builder, 50 if action == "box" else 20)
+    else:
+        agent = trained(builder, 100, until=lambda agent: greedy_reward(builder, agent) > 0.975)
     directory = RunDirectory(tmp_path_factory.mktemp("run"))
     facts, seen = {"env_steps": 7}, observations(builder)
     Exporter(builder).export(directory.policy, weights_of(agent), facts, seen, live=agent.actor)
     return builder, directory
 
 
-def assert_plays_well(builder, act):
-    """The best reward is 1; a Box policy that ignores one leaf of its observation earns 0.92."""
+def mean_reward(builder, act, steps):
     envs, rewards = LocalBatch(builder.config.env, ENVS), []
     seen = envs.reset(range(100, 100 + ENVS))
-    for _ in range(10):
+    for _ in range(steps):
         envs.send(act(seen))
         seen, reward, *_ = envs.receive()
         rewards.append(reward.mean())
-    assert np.mean(rewards) >= (0.95 if builder.spec.action.kind == "box" else 1)
+    return np.mean(rewards)
+
+
+def greedy_reward(builder, agent):
+    no_noise = np.zeros((ENVS, agent.actor.head.noise.size), np.float32)
+    return mean_reward(builder, lambda seen: agent.actor.act(seen, no_noise).action, steps=3)
+
+
+def assert_plays_well(builder, act):
+    """The best reward is 1; a Box policy that ignores one leaf of its observation earns 0.92."""
+    assert mean_reward(builder, act, steps=10) >= (0.95 if builder.spec.action.kind == "box" else 1)
 
 
 def test_bare_onnx_runtime_plays_well(run):

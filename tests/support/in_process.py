@@ -91,12 +91,14 @@ class Collector:
         return Transitions(before, choice, reward, discount, after)
 
 
-def trained(builder, calls):
-    """Returns an agent after so many calls of `update`, over which the run's progress goes to 1."""
+def trained(builder, calls, until=lambda agent: False):
+    """Returns an agent after a run of so many calls of `update`, or as soon as `until` holds."""
     agent, collector = make_agent(builder), Collector(builder)
     weights = weights_of(agent)
     for call in range(calls):
         weights, _ = agent.update(collector.experience(weights), call / calls)
+        if until(agent):
+            break
     return agent
 
 
