@@ -18,6 +18,7 @@ class Reader:
 
     def __init__(self, call: Callable[[], Any], channel: Callable[[], object]) -> None:
         self._call, self._channel = call, channel
+        self._asked = False
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._start()
 
