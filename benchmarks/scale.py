@@ -207,7 +207,7 @@ def main() -> None:
     parser.add_argument("--even", type=counts, default="1,2,4,8,16", help="Collectors alike.")
     parser.add_argument("--uneven", type=counts, default="4,16", help="Collectors 8 times apart.")
     parser.add_argument("--clients", type=counts, default="64,256", help="Light clients.")
-    parser.add_argument("--seconds", type=float, default=6, help="The window; twice it for load.")
+    parser.add_argument("--seconds", type=float, default=5, help="The window; twice it for load.")
     options = parser.parse_args()
     exit_on_sigterm()
     report, scaling, load = Report("scale"), {}, {}

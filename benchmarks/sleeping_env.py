@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 
-class Sleeping(gymnasium.Env):  # type: ignore[misc]
+class Sleeping(gymnasium.Env):
     """Environment i of a run, known by its first seed, sleeps for `step_s[i % len(step_s)]`."""
 
     observation_space = gymnasium.spaces.Box(-1.0, 1.0, (4,), np.float32)

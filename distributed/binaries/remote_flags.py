@@ -48,7 +48,7 @@ class RemoteFlags:
             server_timeout=SERVER_TIMEOUT_S if is_default else options.server_timeout,
             peer_timeout=options.peer_timeout,
             max_restarts=options.max_restarts,
-            **{"image": ""} | _given(self._flags),
+            **_given(self._flags),
         )
 
 

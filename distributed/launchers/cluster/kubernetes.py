@@ -198,7 +198,7 @@ class KubernetesRun:
     def _pod(
         self, role: str, containers: list[Manifest], grace_s: int = _USUAL_GRACE_S, **more: Any
     ) -> Manifest:
-        volumes = {
+        volumes: dict[str, Manifest] = {
             "tmp": {"emptyDir": {}},
             "runs": {"persistentVolumeClaim": {"claimName": self._name("runs")}},
             "gin": {"configMap": {"name": self._name("gin")}},

@@ -25,7 +25,7 @@ class RemoteRun:
 
     shipped: ShippedConfig
     run_id: str
-    image: str
+    image: str = ""
     root_dir: str | None = None
     init_from: str | None = None
     artifact_folder: str | None = None
