@@ -47,7 +47,7 @@ def trained_variables(cluster, disturb=lambda cluster: None):
 
 
 def make_collectors_stumble(cluster):
-    cluster["learner"].wait_to_log("has joined", times=3)
+    cluster.train_on(updates=1)
     with cpu_load():
         for task in range(3):
             collector = cluster[f"collector-{task}"]
