@@ -99,6 +99,8 @@ class Journal:
         values = {f"eval/{name}": value for name, value in score.means.items()}
         self._scalars.write(score.env_steps, values)
         self.timers["evaluator"].add(score.timers)
+        seconds = self.timers["evaluator"].seconds.items()  # No row may follow the last score.
+        self._scalars.write(self.counters.env_steps, {f"time/evaluator/{n}": s for n, s in seconds})
         self.scores["last_eval_return"] = score.means["return"]
         if score.is_best:
             self.scores["best_eval_return"] = score.means["return"]
