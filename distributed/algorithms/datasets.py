@@ -73,6 +73,11 @@ class Dataset(abc.ABC):
     def fill(self) -> float:
         """How full the queue or the replay is, from 0 to 1."""
 
+    @property
+    def owes_updates(self) -> bool:
+        """Whether steps that were delivered still lack updates, which come before the end."""
+        return False
+
     def save(self) -> dict[str, Any]:
         """Returns plain values to keep in a checkpoint."""
         return {}

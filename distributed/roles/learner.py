@@ -108,7 +108,8 @@ class Learner:
 
     def _is_spent(self) -> bool:
         counters = self._counters
-        return counters.env_steps >= self._settings.total_timesteps and counters.updates > 0
+        is_trained = counters.updates > 0 and not self.dataset.owes_updates
+        return counters.env_steps >= self._settings.total_timesteps and is_trained
 
     def _is_told_to_stop(self) -> bool:
         return self.judging.says_stop or not launcher().orders.keys().isdisjoint(("stop", "prune"))

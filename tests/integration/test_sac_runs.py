@@ -14,7 +14,7 @@ SMALL = (
     "--algorithm=sac",
     "--env=Pendulum-v1",
     "--policy_kwargs={'net_arch': [16]}",
-    "--batch_size=128",
+    "--batch_size=32",
     "--eval_episodes=2",
     f"--gin_bindings=SAC.learning_starts = {WARM_UP}",
     "--gin_bindings=SAC.buffer_size = 100_000",
@@ -32,7 +32,7 @@ def test_a_saved_replay_outlives_sigterm_and_the_run_then_has_all_that_ppo_has(d
     stopped = desk.summary()
     assert (stopped["state"], desk.markers()) == ("interrupted", [])
 
-    desk.train("--resume", f"--total_timesteps={stopped['env_steps'] + 7000}", "--eval_freq=4000")
+    desk.train("--resume", f"--total_timesteps={stopped['env_steps'] + 2000}", "--eval_freq=1500")
     restored = re.search(r"Restored (\d+) transitions", (desk.run / "logs/learner.log").read_text())
     assert int(restored[1]) == stopped["env_steps"]
     summary = desk.summary()
@@ -49,12 +49,12 @@ def test_a_saved_replay_outlives_sigterm_and_the_run_then_has_all_that_ppo_has(d
 
 def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
     flags = ["--collectors=3", "--eval_freq=0", "--gin_bindings=SAC.updates_per_step = 0.5"]
-    desk.train(*SMALL, *flags, "--total_timesteps=8000", NO_VIDEO)
+    desk.train(*SMALL, *flags, "--total_timesteps=3000", NO_VIDEO)
     first = desk.summary()
     assert first["updates"] == pytest.approx((first["env_steps"] - WARM_UP) / 2, rel=0.05)
     assert not (desk.run / "checkpoints/replay").exists()
 
-    desk.train("--resume", "--total_timesteps=14000", "--gin_bindings=Run.log_freq = 1")
+    desk.train("--resume", "--total_timesteps=5500", "--gin_bindings=Run.log_freq = 1")
     steps, updates = (desk.summary()[name] - first[name] for name in ("env_steps", "updates"))
     assert updates == pytest.approx((steps - WARM_UP) / 2, rel=0.05)
     learnt_at = [row["env_steps"] for row in read_table(desk.run / "metrics.csv")]

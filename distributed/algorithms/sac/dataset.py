@@ -43,13 +43,18 @@ class ReplayDataset(Dataset):
         self._ready: queue.Queue[Transitions | Exception] = queue.Queue(maxsize=1)
         self._archive = None
         self._restored: list[bytes] = []
+        self._restored_blocks = 0
         if settings.save_replay:
             same_shape = supply.saved.get("shape") == self._block_shape()
             segments = supply.saved["segments"] if same_shape else ()
             self._archive = Archive(supply.folder, settings.buffer_blocks, segments)
             self._restore(self._archive.load())
-            if supply.saved and not same_shape:
+            if "shape" in supply.saved and not same_shape:
                 _log.warning("The saved replay was made with other settings, and is not used.")
+        self._budget = config.run.total_timesteps
+        held = supply.replay.sizes[BLOCKS] + self._restored_blocks
+        warm_up = max(0, settings.warm_up_blocks - held) * settings.block_length
+        self._owed: float = supply.saved.get("owed", 0) - warm_up * settings.updates_per_step
         threading.Thread(target=self._prepare_all, daemon=True).start()
 
     def next(self, published: Weights, timeout_s: float) -> Delivery:
@@ -59,8 +64,12 @@ class ReplayDataset(Dataset):
             experience = None
         if isinstance(experience, Exception):
             raise experience
-        reports = self._supply.inbox.take(0)
+        if experience is not None:
+            self._owed -= self._settings.gradient_steps
+        is_spent = self._supply.counters.env_steps >= self._budget
+        reports = [] if is_spent else self._supply.inbox.take(0)
         for report in reports:
+            self._owed += report.steps * self._settings.updates_per_step
             if self._archive:
                 self._archive.add(blocks_from_arrays(report.arrays))
         return Delivery(experience, trained=reports)
@@ -70,10 +79,15 @@ class ReplayDataset(Dataset):
         blocks = self._supply.replay.sizes.get(BLOCKS, 0) + len(self._restored)
         return min(1.0, blocks / self._settings.buffer_blocks)
 
+    @property
+    def owes_updates(self) -> bool:
+        return self._owed > self._settings.gradient_steps / 2
+
     def save(self) -> dict[str, Any]:
-        if self._archive is None:
-            return {}
-        return {"shape": self._block_shape(), "segments": self._archive.save()}
+        saved: dict[str, Any] = {"owed": max(0.0, self._owed)}
+        if self._archive:
+            saved |= {"shape": self._block_shape(), "segments": self._archive.save()}
+        return saved
 
     def _block_shape(self) -> list[float]:
         settings = self._settings
@@ -91,7 +105,7 @@ class ReplayDataset(Dataset):
             writer.put(BLOCKS, older.pop())
         while not writer.flush(0.2):
             self._supply.replay.check()
-        self._restored = older
+        self._restored, self._restored_blocks = older, len(blocks)
         if blocks:
             _log.info("Restored %d transitions.", len(blocks) * self._settings.block_length)
 
