@@ -30,7 +30,7 @@ class Run(Section):
     log_freq: int | None = setting(
         None, "Steps between rows of metrics. None: a thousandth of the run.", least=1
     )
-    xla: bool = setting(False, "Compile the gradients with XLA, which pays on a GPU.")
+    xla: bool = setting(False, "Compile the gradients with XLA. It is slower on a CPU.")
     mixed_precision: bool | None = setting(
         None, "Train image encoders in bfloat16. None: on CPUs that have it."
     )
