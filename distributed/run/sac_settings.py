@@ -13,7 +13,7 @@ from distributed.run.section import setting
 if TYPE_CHECKING:
     from distributed.run.config import Config
 
-_UNROLL_LENGTH = 32
+_UNROLL_LENGTH = 64  # Shorter ones spend on messages the second core that the update could use.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class SAC(AlgorithmSettings):
     learn_temperature: bool = setting(True, "Tune the temperature towards target_entropy.")
     target_entropy: float | None = setting(None, "None: minus the size of an action.")
     normalize_observations: bool = setting(False, "Standardise Box observations but images.")
-    block_length: int = setting(32, "Transitions in one replay item.", least=1, most=4096)
+    block_length: int = setting(64, "Transitions in one replay item.", least=1, most=4096)
     pool_size: int = setting(
         16_384, "Transitions that the learner mixes minibatches from.", least=0, most=10**7
     )

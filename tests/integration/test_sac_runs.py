@@ -59,7 +59,7 @@ def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
     assert updates == pytest.approx((steps - WARM_UP) / 2, rel=0.05)
     learnt_at = [row["env_steps"] for row in read_table(desk.run / "metrics.csv")]
     refill = min(at for at in learnt_at if at > first["env_steps"]) - first["env_steps"]
-    assert refill >= WARM_UP - 3 * 32  # Each collector's last report may still be on its way.
+    assert refill >= WARM_UP - 3 * 64  # Each collector's last report may still be on its way.
 
 
 @pytest.mark.parametrize(

@@ -211,8 +211,8 @@ def shape(config):
         ({"n_envs": 32, "collectors": 8}, (8, 4, 64)),
         ({"n_envs": 32, "envs_per_collector": 4}, (8, 4, 64)),
         ({"collectors": 4, "deterministic": True}, (4, 8, 64)),
-        ({"algorithm": "sac"}, (1, 1, 32)),
-        ({"algorithm": "sac", "n_envs": 4, "collectors": 2}, (2, 2, 32)),
+        ({"algorithm": "sac"}, (1, 1, 64)),
+        ({"algorithm": "sac", "n_envs": 4, "collectors": 2}, (2, 2, 64)),
     ],
 )
 def test_the_shape_of_a_run(load, flags, expected):
