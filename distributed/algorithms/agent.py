@@ -10,8 +10,8 @@ from tf_agents.agents import tf_agent
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.precision import tracing_with
+from distributed.algorithms.replicas import Replicas
 from distributed.algorithms.rollout import Rollout
-from distributed.algorithms.strategy import Replicas
 from distributed.algorithms.tf_policy import ActorPolicy
 from distributed.run.settings import Run
 from distributed.transport.weights import Vector
@@ -69,10 +69,10 @@ class Agent(tf_agent.TFAgent):
 
     def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
-        leaves = tf.nest.flatten(experience)
+        leaves = map(tf.convert_to_tensor, tf.nest.flatten(experience))
         if self._graph is None:
             self._graph = self._traced(experience)
-        weights, metrics = self._graph(*map(tf.constant, leaves), tf.constant(progress, tf.float32))
+        weights, metrics = self._graph(*leaves, tf.constant(progress, tf.float32))
         return Update(
             weights.numpy(), dict(zip(self._names, metrics.numpy().tolist(), strict=True))
         )

@@ -40,7 +40,7 @@ def _differing(live: Actor, actions: Array, expected: Array) -> Array:
     close = actions == expected
     if field.kind == "box":
         low, high = field.bounds
-        scale = np.where(high / 2 - low / 2 < 1e6, high / 2 - low / 2, 1).reshape(field.shape)
+        scale = np.where(field.bounded, high / 2 - low / 2, 1).reshape(field.shape)
         close = np.isclose(actions, expected, _TOLERANCE, _TOLERANCE * scale)
     differing: Array = ~close.reshape(len(expected), -1).all(axis=1)
     return differing

@@ -1,8 +1,9 @@
 """How experience gets from the servers to the agent."""
 
 import abc
+import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from distributed.run.counters import Counters
 from distributed.transport.connection import Connection
 from distributed.transport.credit import Credit
 from distributed.transport.inbox import Inbox, Parcel
+from distributed.transport.items import Arrays
 from distributed.transport.weights import Weights
 
 # Waiting for a slow collector costs speed, so a little data may go stale first.
@@ -30,6 +32,7 @@ class Supply(NamedTuple):
         counters: The run's progress, to read.
         folder: Where the dataset may keep files for a resume.
         saved: What its `save` returned for the checkpoint that the run resumes from.
+        prefetch: Copies a nest of arrays to the learner's device, from any thread.
     """
 
     inbox: Inbox
@@ -38,6 +41,7 @@ class Supply(NamedTuple):
     counters: Counters
     folder: Path
     saved: Mapping[str, Any]
+    prefetch: Callable[[Any], Any]
 
 
 class Delivery(NamedTuple):
@@ -95,6 +99,7 @@ class OnPolicyDataset(Dataset):
         self._max_lag: int = config.algorithm.max_policy_lag
         self._waiting: list[Parcel] = []
         self.most_collectors = self._window
+        supply.inbox.opener = self._open
 
     @property
     def waiting_steps(self) -> int:
@@ -115,8 +120,11 @@ class OnPolicyDataset(Dataset):
             return Delivery(stale=stale)
         trained = self._waiting[: self._per_update]
         del self._waiting[: self._per_update]
-        unrolls = [Unroll.from_arrays(parcel.arrays, self._spec) for parcel in trained]
-        return Delivery(Rollout.of(unrolls), trained, stale)
+        return Delivery(Rollout.of([parcel.opened for parcel in trained]), trained, stale)
+
+    def _open(self, arrays: Arrays) -> Unroll:
+        unroll = Unroll.from_arrays(arrays, self._spec)
+        return dataclasses.replace(unroll, observation=self._supply.prefetch(unroll.observation))
 
     def _receive(self, timeout_s: float) -> None:
         for parcel in self._supply.inbox.take(timeout_s):

@@ -11,8 +11,6 @@ from distributed.run.settings import Policy
 
 _POLICY_GAIN = 0.01
 _IMPOSSIBLE = -1e9
-# Wider bounds, such as the largest float32, stand for no bounds.
-_WIDEST_SCALED_RANGE = 1e6
 
 
 class Head(tf.keras.layers.Layer):
@@ -67,9 +65,7 @@ class BoxHead(Head):
     def to_action(self, choice: tf.Tensor) -> tf.Tensor:
         field = self._action
         low, high = field.bounds
-        with np.errstate(over="ignore"):
-            scaled = high - low <= _WIDEST_SCALED_RANGE
-        start, end = np.where(scaled, low, -1), np.where(scaled, high, 1)
+        start, end = np.where(field.bounded, low, -1), np.where(field.bounded, high, 1)
         value = choice * np.float32((end - start) / 2) + np.float32((end + start) / 2)
         # Clipping in the action's own type keeps rounding from crossing a bound.
         value = tf.cast(value, field.dtype)

@@ -40,10 +40,6 @@ class Adam(tf.Module):
         self.state = tf.keras.optimizers.legacy.Adam(lambda: self.learning_rate, epsilon=epsilon)
         self.state._create_all_weights(variables)
 
-    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> tf.Tensor:
-        """Like `apply`, for a loss that was computed under `tape`."""
-        return self.apply(tape.gradient(loss, self._variables(), unconnected_gradients="zero"))
-
     def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
         """Takes a step on the sum of the replicas' gradients. Returns the norm before clipping."""
         variables = self._variables()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from distributed.algorithms.unroll import PER_STEP, Unroll
 
@@ -36,9 +37,14 @@ class Rollout(NamedTuple):
         rows = [np.add(u.rows(), start) for u, start in zip(unrolls, starts, strict=False)]
         before, after = np.concatenate(rows, axis=2)
         return cls(
-            {name: np.concatenate(parts) for name, parts in tables.items()},
+            {name: _joined(parts) for name, parts in tables.items()},
             before,
             after,
             **{name: np.hstack([getattr(u, name) for u in unrolls]) for name in PER_STEP},
             extras={name: np.hstack([u.extras[name] for u in unrolls]) for name in first.extras},
         )
+
+
+def _joined(parts: list[Any]) -> Any:
+    """What has been prefetched stays on its device."""
+    return tf.concat(parts, 0) if tf.is_tensor(parts[0]) else np.concatenate(parts)

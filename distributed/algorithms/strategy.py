@@ -1,7 +1,4 @@
-"""Chooses the devices and threads that TensorFlow uses, and spreads work over replicas."""
-
-from collections.abc import Callable
-from typing import Any
+"""Chooses the devices and threads that TensorFlow uses."""
 
 import tensorflow as tf
 
@@ -47,37 +44,3 @@ def _tpu_strategy(name: str) -> tf.distribute.Strategy:
     except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
         raise SettingsError(f"Cannot use the TPU {name!r}: {error}") from error
     return tf.distribute.TPUStrategy(resolver)
-
-
-class Replicas:
-    """Runs a function on each replica's share of a batch."""
-
-    def __init__(self, strategy: tf.distribute.Strategy) -> None:
-        self._strategy = strategy
-        self.count: int = strategy.num_replicas_in_sync
-
-    def check_divides(self, name: str, batch_size: int) -> None:
-        if batch_size % self.count:
-            raise SettingsError(
-                f"{name} = {batch_size} must be a multiple of the {self.count} replicas."
-            )
-
-    def summed(self, function: Callable[..., Any], *batch: Any) -> Any:
-        """Returns the sum of the replicas' results."""
-        return self._joined(tf.add_n, function, batch)
-
-    def stacked(self, function: Callable[..., Any], *batch: Any) -> Any:
-        """Returns the replicas' results joined along the batch axis."""
-        return self._joined(lambda parts: tf.concat(parts, 0), function, batch)
-
-    def _joined(self, join: Callable[..., Any], function: Callable[..., Any], batch: Any) -> Any:
-        if self.count == 1:
-            return self._strategy.run(function, batch)
-
-        def share(context: tf.distribute.experimental.ValueContext) -> Any:
-            index = context.replica_id_in_sync_group
-            return tf.nest.map_structure(lambda x: tf.split(x, self.count)[index], batch)
-
-        shares = self._strategy.experimental_distribute_values_from_function(share)
-        results = self._strategy.experimental_local_results(self._strategy.run(function, shares))
-        return tf.nest.map_structure(lambda *parts: join(list(parts)), *results)

@@ -46,12 +46,7 @@ def make(game: str = "Pong", **kwargs: Any) -> gymnasium.Env[Any, Any]:
     Raises:
         SettingsError: An unknown game or a bad argument.
     """
-    known = [field.name for field in dataclasses.fields(Atari)]
-    for name in kwargs:
-        if name not in known:
-            hint = did_you_mean(name, known) or f" Use one of {', '.join(known)}."
-            raise SettingsError(f"Atari has no option {name!r}.{hint}")
-    options = Atari(game, **kwargs)
+    options = Atari.from_keywords({"game": game, **kwargs})
     env = _AtariEnv(options)
     return gymnasium.wrappers.HumanRendering(env) if options.render_mode == "human" else env
 

@@ -18,6 +18,8 @@ ACTION_MASK = "action_mask"
 ImageLayout = Literal["hw", "hwc", "chw", "shwc"]
 _SMALLEST_IMAGE_SIDE = 16
 _MOST_CHANNELS = 32
+# Wider bounds, such as the largest float32, stand for no bounds.
+_WIDEST_RANGE = 1e6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,12 @@ class Field:
         """The lower and upper bound of every element, flat."""
         low, high = (np.broadcast_to(bound, self.size) for bound in (self.low, self.high))
         return low, high
+
+    @property
+    def bounded(self) -> Array:
+        """Whether each element has true bounds, flat."""
+        low, high = self.bounds
+        return np.asarray(high / 2 - low / 2 <= _WIDEST_RANGE / 2)
 
     @property
     def choices(self) -> tuple[int, ...]:

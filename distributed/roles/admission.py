@@ -98,10 +98,9 @@ def task_of(spec: EnvSpec) -> Task:
         return int(np.prod(shape)) * np.dtype(dtype).itemsize
 
     images = [(f, f.image_layout) for f in spec.observation if f.image_layout]
-    low, high = spec.action.bounds
     return Task(
         has_images=spec.has_images,
-        bounded_box_action=spec.action.kind == "box" and bool((high / 2 - low / 2 <= 5e5).all()),
+        bounded_box_action=spec.action.kind == "box" and bool(spec.action.bounded.all()),
         action_size=spec.action.size,
         observation_bytes=sum(size(f.shape, f.dtype) for f in spec.observation),
         image_bytes=sum(size(f.shape, f.dtype) for f, _ in images),

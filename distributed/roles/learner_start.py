@@ -97,6 +97,7 @@ def _train(
         journal.counters,
         directory.checkpoints / "replay",
         saved.get("dataset", {}),
+        agent.replicas.prefetched,
     )
     dataset = builder.make_dataset(supply)
     state = dataclasses.replace(

@@ -157,6 +157,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
             self._envs.opened(1, first_index=self._first_index + 1, render=True) as (batch,),
             VideoWriter(path, batch.render_fps or DEFAULT_FPS) as video,
         ):
+            # Without a GPU, MuJoCo takes minutes to draw one episode.
+            deadline = time.monotonic() + settings.video_budget_s
 
             def film(observation: Observation) -> bool:
                 if (picture := batch.render()) is None:
@@ -165,7 +167,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
                         "silences this."
                     )
                 video.add(picture)
-                return self._goes_on(observation)
+                return self._goes_on(observation) and time.monotonic() < deadline
 
             stage = Stage(
                 self._envs, batch, min(settings.video_frames, settings.episode_cap), Timers()

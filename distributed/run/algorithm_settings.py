@@ -68,7 +68,7 @@ class OnPolicySettings(AlgorithmSettings):
 
     n_steps: int = setting(2048, "Steps in one update, over all environments.", least=1, most=10**8)
     max_policy_lag: int = setting(
-        2, "Data more updates old than this is dropped; 0 makes collectors wait.", least=0
+        4, "Data more updates old than this is dropped; 0 makes collectors wait.", least=0
     )
 
     def unrolls_per_update(self, config: Config) -> int:

@@ -6,7 +6,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.references import Reference
@@ -46,6 +46,18 @@ class Section:
     @classmethod
     def field_names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Like calling the class, but an unknown name raises `SettingsError` with a hint."""
+        known = cls.field_names()
+        for name in keywords:
+            if name not in known:
+                raise SettingsError(
+                    f"{cls.__name__} has no option {name!r}.{did_you_mean(name, known)} "
+                    f"Its options are {', '.join(known)}."
+                )
+        return cls(**keywords)
 
     @classmethod
     def allowed(cls, name: str) -> list[str]:

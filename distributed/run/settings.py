@@ -147,6 +147,9 @@ class Evaluation(Section):
     video: bool = setting(True, "Record the best policy so far, if the environment can render.")
     video_interval_s: float = setting(60.0, "Least seconds between two videos.", least=0)
     video_frames: int = setting(1_000, "Most frames in one video.", least=1)
+    video_budget_s: float = setting(
+        15.0, "A video ends once recording it has taken this many seconds.", above=0
+    )
     stop_at_return: float | None = setting(None, "End the run once a score reaches this.")
     patience: int | None = setting(
         None, "End the run after this many scores in a row without a new best.", least=1

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import queue
+from collections.abc import Callable
 from typing import Any
 
 from distributed.run.counters import Counters
@@ -30,6 +31,7 @@ class Parcel:
         timers: The collector's seconds, by phase, since its last unroll.
         worker_restarts: Workers replaced since then.
         arrays: What the algorithm's packer made of the unroll.
+        opened: What `Inbox.opener` made of `arrays`. It does not travel.
     """
 
     collector: str
@@ -43,40 +45,56 @@ class Parcel:
     timers: dict[str, float]
     worker_restarts: int
     arrays: Arrays
+    opened: Any = None
 
     def packed(self) -> bytes:
-        return pack({name: v for name, v in vars(self).items() if name != "arrays"}, self.arrays)
+        header = {name: v for name, v in vars(self).items() if name not in ("arrays", "opened")}
+        return pack(header, self.arrays)
 
 
 class Inbox:
-    """Drains the replay server's queue, and counts the steps that it turns away."""
+    """Drains the replay server's queue, and counts the steps that it turns away.
+
+    Attributes:
+        opener: Runs on each unroll's arrays as they arrive, so during the update before theirs.
+    """
 
     def __init__(self, replay: Connection, generation: str, counters: Counters) -> None:
         self._generation, self._counters = generation, counters
         self._last_sequence: dict[str, int] = {}
-        self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        replay.subscribe(UNROLLS, self._arrived.put)
+        self.opener: Callable[[Arrays], Any] = lambda arrays: None
+        self._arrived: queue.SimpleQueue[Parcel | Exception] = queue.SimpleQueue()
+        replay.subscribe(UNROLLS, self._receive)
 
     def __len__(self) -> int:
         return self._arrived.qsize()
 
     def take(self, timeout_s: float) -> list[Parcel]:
         """Returns all that has arrived, waiting at most `timeout_s` for the first."""
-        contents = []
+        arrivals = []
         try:
-            contents.append(self._arrived.get(timeout=timeout_s))
+            arrivals.append(self._arrived.get(timeout=timeout_s))
             while True:
-                contents.append(self._arrived.get_nowait())
+                arrivals.append(self._arrived.get_nowait())
         except queue.Empty:
-            return [parcel for parcel in map(self._admit, contents) if parcel]
+            return [parcel for parcel in map(self._admit, arrivals) if parcel]
 
-    def _admit(self, content: bytes) -> Parcel | None:
+    def _receive(self, content: bytes) -> None:
         try:
             header, arrays = unpack(content)
             parcel = Parcel(**header, arrays=arrays)
         except (SettingsError, TypeError) as error:
             _log.warning("An unroll that cannot be read is dropped: %s", error)
-            return None
+            return
+        try:
+            opened = self.opener(arrays) if parcel.generation == self._generation else None
+            self._arrived.put(dataclasses.replace(parcel, opened=opened))
+        except Exception as error:  # Such as a full GPU. It must end the run, not this thread.
+            self._arrived.put(error)
+
+    def _admit(self, parcel: Parcel | Exception) -> Parcel | None:
+        if isinstance(parcel, Exception):
+            raise parcel
         self._counters.received += parcel.steps
         if parcel.sequence <= self._last_sequence.get(parcel.collector, -1):
             self._counters.duplicate += parcel.steps

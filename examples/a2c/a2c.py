@@ -38,8 +38,8 @@ class A2CAgent(Agent):
         self.settings: A2C = config.algorithm
         width = self.features(actor.blank_observation()).shape[1]
         self.critic = ValueNetwork(config.policy, "vf", width)
-        variables = actor.trainable_variables + self.critic.trainable_variables
-        self.optimizer = Adam(variables, self.settings.learning_rate)
+        self.trained = actor.trainable_variables + self.critic.trainable_variables
+        self.optimizer = Adam(self.trained, self.settings.learning_rate)
         self.networks.update(critic=self.critic)
         self.training_state.update(optimizer=self.optimizer)
 
@@ -60,16 +60,19 @@ class A2CAgent(Agent):
         return self.replicas.summed(lambda *share: self.train(*share).extra, *batch)
 
     def _train(self, experience: tuple, weights: tf.Tensor) -> LossInfo:
+        gradients, loss, terms = self.gradients(self._loss, self.trained, experience, weights)
+        self.optimizer.apply(gradients)
+        return LossInfo(loss, terms)
+
+    def _loss(self, experience: tuple, weights: tf.Tensor, training: bool = True) -> LossInfo:
         observation, choice, advantage, target = experience
-        with tf.GradientTape() as tape:
-            features = self.features(observation)
-            log_prob = self.actor.distribution(features, observation).log_prob(choice)
-            value, _ = self.critic(features)
-            policy_loss = -tf.reduce_sum(weights * advantage * log_prob)
-            value_loss = tf.reduce_sum(weights * tf.square(value - target))
-            loss = policy_loss + 0.5 * value_loss
-        self.optimizer.minimize(tape, loss)
-        return LossInfo(loss, {"loss/policy": policy_loss, "loss/value": value_loss})
+        features = self.features(observation)
+        log_prob = self.actor.distribution(features, observation).log_prob(choice)
+        value, _ = self.critic(features)
+        policy_loss = -tf.reduce_sum(weights * advantage * log_prob)
+        value_loss = tf.reduce_sum(weights * tf.square(value - target))
+        terms = {"loss/policy": policy_loss, "loss/value": value_loss}
+        return LossInfo(policy_loss + 0.5 * value_loss, terms)
 
 
 class A2CBuilder(Builder):

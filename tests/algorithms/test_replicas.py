@@ -35,6 +35,11 @@ def test_an_update_is_the_same_as_on_one_device(results, algorithm, way):
     assert results[f"{algorithm} in step"]
 
 
+def test_each_replica_trains_on_whole_sequences_of_its_own(results):
+    once_per_epoch = [16 * 4] * 4
+    assert results["environments"].tolist() == [once_per_epoch + [0] * 4, [0] * 4 + once_per_epoch]
+
+
 def test_a_batch_that_the_replicas_cannot_share_is_refused(results):
     assert results["odd batch"] == "SAC.batch_size = 33 must be a multiple of the 2 replicas."
 

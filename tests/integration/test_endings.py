@@ -3,7 +3,7 @@
 import pytest
 
 import distributed
-from tests.support.commands import NO_VIDEO, read_json, read_table
+from tests.support.commands import NO_VIDEO, read_json, read_table, read_video
 from tests.support.mlflow_server import mlflow_server
 
 ENDLESS = ("--total_timesteps=1e9", "--n_steps=64", "--batch_size=64", "--n_epochs=1")
@@ -29,6 +29,13 @@ def test_a_threshold_on_a_separate_env_that_cannot_render_stops_the_run(desk):
     assert desk.play(SLEEPY[0], "--episodes=1")["returns"] == [10]
     assert "cannot render" in desk.rollcast("play", "--root_dir=run", "--video=a.mp4", status=2)
     assert [path.name for path in desk.folder.iterdir()] == ["run"]
+
+
+def test_a_video_ends_when_its_time_is_spent(desk):
+    flags = ["--env=tests.support.known_answers:Cue", "--total_timesteps=64", "--eval_freq=0"]
+    desk.train(*ENDLESS, *flags, "--gin_bindings=Evaluation.video_budget_s = 1e-9")
+    (video,) = (desk.run / "videos").iterdir()
+    assert len(read_video(video)[1]) == 1
 
 
 def test_patience_stops_a_run_with_endless_episodes_and_a_tracker_that_is_down(desk):

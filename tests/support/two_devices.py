@@ -1,5 +1,6 @@
 """Saves an update's result with and without XLA on one and two logical CPUs, in a fresh process."""
 
+import itertools
 import sys
 
 import numpy as np
@@ -8,16 +9,42 @@ import tensorflow as tf
 from distributed.algorithms.strategy import use_threads
 from distributed.run.errors import SettingsError
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.mirrored import two_logical_cpus
 
-BINDINGS = {"ppo": "PPO.ent_coef = 0.01", "sac": "SAC.gradient_steps = 4"}
+# PPO takes the update as one minibatch, since two replicas shuffle otherwise than one.
+BINDINGS = {"ppo": "PPO.ent_coef = 0.01\nPPO.batch_size = 128", "sac": "SAC.gradient_steps = 4"}
 WAYS = {"two": (2, False), "one with XLA": (1, True), "two with XLA": (2, True)}
+
+
+def environments_trained_on(strategy):
+    """Counts, per replica, the steps of each environment that it trains on in one update."""
+    builder = make_builder("ppo", action="box")
+    with strategy.scope():
+        agent = make_agent(builder)
+    rollout = Collector(builder).experience(weights_of(agent))
+    ((name, table),) = rollout.observation.items()
+    marked = np.zeros_like(table)
+    marked[rollout.before, 0] = np.arange(8)
+    marked[rollout.before, 1] = rollout.choice[..., 0]
+    counts, train = [tf.Variable(tf.zeros(8)) for _ in range(2)], agent.train
+    replicas = itertools.count()
+
+    def counting(experience, weights):
+        seen = experience.observation[name]
+        # An observation that is not with its own choice counts for no environment.
+        columns = tf.cast(tf.where(seen[:, 1] == experience.choice[:, 0], seen[:, 0], -1), tf.int32)
+        counts[next(replicas) % 2].assign_add(tf.reduce_sum(tf.one_hot(columns, 8), 0))
+        return train(experience, weights)
+
+    agent.train = counting
+    agent.update(rollout._replace(observation=agent.replicas.prefetched({name: marked})), 0.0)
+    return [each.numpy() for each in counts]
 
 
 def main(path):
     use_threads(1)
-    cpu = tf.config.list_physical_devices("CPU")[0]
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    strategy, results = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), {}
+    strategy = two_logical_cpus()
+    results = {"environments": environments_trained_on(strategy)}
     for algorithm, binding in BINDINGS.items():
         builder = make_builder(algorithm, binding, action="box")
         plain = make_agent(builder)

@@ -178,6 +178,23 @@ def test_the_inbox_counts_duplicates_and_earlier_generations_and_survives_junk(c
     assert (counters.stale, counters.duplicate) == (10, 10)
 
 
+def test_the_inbox_opens_unrolls_before_they_are_asked_for_and_passes_on_a_fault(connection):
+    def send(sequence, generation, arrays):
+        parcel = Parcel("c", sequence, generation, 0, None, None, 10, [], {}, 0, arrays)
+        put(connection, UNROLLS, parcel.packed())
+
+    inbox, opened = Inbox(connection, "2", Counters()), []
+    inbox.opener = lambda arrays: opened.append(arrays["x"].item()) or "open"
+    send(0, "1", {})
+    send(1, "2", {"x": np.array([7])})
+    wait_for("both", lambda: len(inbox) == 2)
+    assert opened == [7]
+    assert [parcel.opened for parcel in inbox.take(0)] == ["open"]
+    send(2, "2", {})
+    with pytest.raises(KeyError, match="x"):
+        inbox.take(PATIENCE_S)
+
+
 def test_only_a_ticket_that_is_neither_waiting_nor_held_expires(connection, monkeypatch):
     monkeypatch.setattr(credit, "EXPIRY_S", 0.2)
     ledger, reader = credit.Credit(connection, held=lambda: {1}), connection.reader(CREDIT)

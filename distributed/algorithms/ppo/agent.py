@@ -15,6 +15,7 @@ from distributed.algorithms.optimizer import Adam, scheduled
 from distributed.algorithms.ppo.advantages import estimate_advantages
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
 from distributed.algorithms.preparation import Tensors
+from distributed.algorithms.replicas import gathered
 from distributed.algorithms.rollout import Rollout
 from distributed.run.config import Config
 from distributed.run.ppo_settings import PPO
@@ -132,7 +133,7 @@ class PPOAgent(Agent):
 
         def assess_from(start: tf.Tensor) -> Any:
             chunk = tf.minimum(start + tf.range(size), length - 1)
-            return self.replicas.stacked(assess, *_gathered((table, choices), chunk))
+            return self.replicas.stacked(assess, *gathered((table, choices), chunk))
 
         chunks = tf.map_fn(
             assess_from,
@@ -147,15 +148,16 @@ class PPOAgent(Agent):
     ) -> tuple[Diagnostics, tf.Tensor]:
         """Returns the mean diagnostics, and how many minibatches ran before the KL limit."""
         settings = self._settings
-        order = tf.reshape(self._shuffles(valid.shape[0]), [-1, settings.batch_size])
+        order = self._minibatches(valid.shape[0])
+        observations_of = self.replicas.dealt(table, steps.observation)
         kl_limit = _KL_MARGIN * (settings.target_kl or math.inf)
 
         def goes_on(done: tf.Tensor, _: tf.Tensor, kl: tf.Tensor) -> tf.Tensor:
             return (done < order.shape[0]) & ~(kl > kl_limit)
 
         def step(done: tf.Tensor, totals: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            minibatch, weights = _gathered((steps, valid), order[done])
-            minibatch = minibatch._replace(observation=_gathered(table, minibatch.observation))
+            minibatch, weights = gathered((steps, valid), order[done])
+            minibatch = minibatch._replace(observation=observations_of(order[done]))
             weights = _shares(weights)
             if settings.normalize_advantage and settings.batch_size > 1:
                 minibatch = minibatch._replace(advantage=_standard(minibatch.advantage, weights))
@@ -167,14 +169,18 @@ class PPOAgent(Agent):
         done = tf.cast(done, tf.float32)
         return Diagnostics(*tf.unstack(totals / done)), done
 
-    def _shuffles(self, count: int) -> tf.Tensor:
-        epochs = self._settings.n_epochs or 1
+    def _minibatches(self, steps: int) -> tf.Tensor:
+        """Returns the steps of every minibatch. Each replica draws from sequences of its own."""
+        epochs, replicas = self._settings.n_epochs or 1, self.replicas.count
+        own, size = steps // replicas, self._settings.batch_size
 
         def shuffle(epoch: tf.Tensor) -> tf.Tensor:
             seed = tf.stack([self._seed, self.train_step_counter * epochs + epoch])
-            return tf.random.experimental.stateless_shuffle(tf.range(count), seed)
+            return tf.random.experimental.stateless_shuffle(tf.range(own), seed)
 
-        return tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)
+        order = tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)
+        firsts = tf.range(0, steps, own)[:, None]
+        return tf.reshape(tf.reshape(order, [-1, 1, size // replicas]) + firsts, [-1, size])
 
     def _train(self, experience: Minibatch, weights: tf.Tensor) -> LossInfo:
         gradients, loss, diagnostics = self.gradients(self._loss, self.trained, experience, weights)
@@ -210,11 +216,8 @@ class PPOAgent(Agent):
 
 
 def _merged(values: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(values, [-1, *values.shape[2:]])
-
-
-def _gathered(structure: Any, rows: tf.Tensor) -> Any:
-    return tf.nest.map_structure(lambda values: tf.gather(values, rows), structure)
+    """Joins the axes [time, environment], laying one sequence after another."""
+    return tf.reshape(tf.experimental.numpy.swapaxes(values, 0, 1), [-1, *values.shape[2:]])
 
 
 def _shares(valid: tf.Tensor) -> tf.Tensor:

@@ -43,16 +43,16 @@ class ReplayDataset(Dataset):
         self._ready: queue.Queue[Transitions | Exception] = queue.Queue(maxsize=1)
         self._archive = None
         self._restored: list[bytes] = []
-        self._restored_blocks = 0
+        loaded: list[bytes] = []
         if settings.save_replay:
             same_shape = supply.saved.get("shape") == self._block_shape()
             segments = supply.saved["segments"] if same_shape else ()
             self._archive = Archive(supply.folder, settings.buffer_blocks, segments)
-            self._restore(self._archive.load())
+            self._restore(loaded := self._archive.load())
             if "shape" in supply.saved and not same_shape:
                 _log.warning("The saved replay was made with other settings, and is not used.")
         self._budget = config.run.total_timesteps
-        held = supply.replay.sizes[BLOCKS] + self._restored_blocks
+        held = supply.replay.sizes[BLOCKS] + len(loaded)
         warm_up = max(0, settings.warm_up_blocks - held) * settings.block_length
         self._owed: float = supply.saved.get("owed", 0) - warm_up * settings.updates_per_step
         threading.Thread(target=self._prepare_all, daemon=True).start()
@@ -105,7 +105,7 @@ class ReplayDataset(Dataset):
             writer.put(BLOCKS, older.pop())
         while not writer.flush(0.2):
             self._supply.replay.check()
-        self._restored, self._restored_blocks = older, len(blocks)
+        self._restored = older
         if blocks:
             _log.info("Restored %d transitions.", len(blocks) * self._settings.block_length)
 
@@ -120,7 +120,8 @@ class ReplayDataset(Dataset):
                 size = max(count, min(settings.pool_size, affordable))
                 pool = Pool(self._fetch(blocks, size), self._random)
             for fresh in self._portions(blocks, count):
-                self._ready.put(self._minibatches(pool.exchange(fresh) if pool else fresh))
+                minibatches = self._minibatches(pool.exchange(fresh) if pool else fresh)
+                self._ready.put(self._supply.prefetch(minibatches))
         except Exception as error:
             self._ready.put(error)
 

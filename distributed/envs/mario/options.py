@@ -2,10 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
-from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.errors import SettingsError
 from distributed.run.section import Section, setting
 
 
@@ -38,14 +37,3 @@ class Mario(Section):
                     f"Mario.stages has {stage!r}. A stage is a world from 1 to 8, a hyphen and "
                     "a number from 1 to 4, such as '1-2'."
                 )
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Mario":
-        known = [field.name for field in dataclasses.fields(cls)]
-        for name in keywords:
-            if name not in known:
-                raise SettingsError(
-                    f"Mario has no option {name!r}.{did_you_mean(name, known)} "
-                    f"Its options are {', '.join(known)}."
-                )
-        return cls(**keywords)
