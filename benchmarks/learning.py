@@ -108,14 +108,14 @@ def _show(score: float | None) -> str:
     return "failed" if score is None else f"{score:,.2f}"
 
 
-def _seed_list(text: str) -> list[int]:
+def seed_list(text: str) -> list[int]:
     return list(dict.fromkeys(int(seed) for seed in text.split(",")))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark learning", description=__doc__)
     parser.add_argument("presets", nargs="*", help=f"default: {' '.join(GOALS)}")
-    parser.add_argument("--seeds", type=_seed_list, help="such as 0,1,2; default: the preset's")
+    parser.add_argument("--seeds", type=seed_list, help="such as 0,1,2; default: the preset's")
     parser.add_argument("--gin_bindings", action="append", default=[], help="changes the presets")
     options = parser.parse_args()
     presets = [name.removesuffix(".gin") for name in options.presets] or list(GOALS)

@@ -89,6 +89,8 @@ def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: flo
 
 def main(count: str, unroll_s: str, gin_file: str, replay: str, variables: str) -> None:
     """Runs until it is ended, or until one client fails."""
+    # A thread that waits for the GIL wakes once per interval, and here hundreds do.
+    sys.setswitchinterval(_POLL_S)
     servers = Servers(Address.parse(replay, "REPLAY"), Address.parse(variables, "VARIABLES"))
     arrays = _canned_unroll(load_config(Sources([gin_file])))
     arguments = (servers, Watchdog("collector"), arrays, float(unroll_s))

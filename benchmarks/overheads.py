@@ -1,4 +1,4 @@
-"""Measures what start-up and --deterministic cost, on the CartPole workload."""
+"""Measures what start-up, the learner's loop and --deterministic cost, on the CartPole workload."""
 
 import argparse
 import statistics
@@ -7,13 +7,15 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.by_hand import new_run, trained_per_s
 from benchmarks.processes import RunError, exit_on_sigterm, rollcast, run_to_end, running
-from benchmarks.rates import measure_rollcast
+from benchmarks.rates import measure_limit, measure_rollcast
 from benchmarks.report import Report
-from benchmarks.workload import WORKLOADS
+from benchmarks.workload import WORKLOADS, gin_file
 
 _BARE_IMPORT = "import tensorflow, reverb, tf_agents, os; os._exit(0)"
 _START_UP_TARGET = 4
+_FED_TARGET = 0.85
 _TIMEOUT_S = 300
 
 
@@ -37,6 +39,15 @@ def first_update_s() -> float:
             return time.monotonic() - start
 
 
+def fed_learner_steps_per_s(seconds: float) -> float:
+    """Feeds a learner one canned unroll over and over, through real servers."""
+    with new_run(gin_file("cartpole").read_text()) as run:
+        run.start_servers_and_learner()
+        run.start_light_clients(2, unroll_s=0)
+        first = run.warmed_up(collectors=2, updates=10)
+        return trained_per_s(first, run.after(first, seconds))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark overheads", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
@@ -50,6 +61,8 @@ def main() -> None:
         "steps/s with --deterministic": lambda: measure_rollcast(
             "cartpole", window, "--deterministic"
         )["steps_per_s"],
+        "steps/s of the bare update": lambda: measure_limit("cartpole")["update"],
+        "steps/s of the learner alone": lambda: fed_learner_steps_per_s(window.seconds),
     }
     rounds = [[measure() for measure in measures.values()] for _ in repeats]
     rows = []
@@ -57,9 +70,10 @@ def main() -> None:
         report.add(name, {"median": statistics.median(runs), "runs": runs})
         rows.append([name, f"{statistics.median(runs):,.1f}", "; ".join(f"{r:,.1f}" for r in runs)])
     report.print_table(["Measure", "Median", "Runs"], rows)
-    bare, first, free, lockstep = (result["median"] for result in report.results.values())
+    bare, first, free, lockstep, update, fed = (each["median"] for each in report.results.values())
     print(f"Start-up takes {first / bare:.2f} bare imports; the target is {_START_UP_TARGET}.")
     print(f"--deterministic runs at {lockstep / free:.0%} of the usual rate.")
+    print(f"The learner has {fed / update:.0%} of the bare rate; the target is {_FED_TARGET:.0%}.")
     report.print_footer()
 
 

@@ -1,4 +1,7 @@
-"""Measures one peer once. It runs in .venv-peers, given a JSON request and a file to answer in."""
+"""Runs one peer once, in .venv-peers, given a JSON request.
+
+With a `window` it writes its rate to `answer`; with a `monitor` it records its episodes there.
+"""
 
 import json
 import sys
@@ -10,12 +13,17 @@ from typing import Any
 import stable_baselines3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 from benchmarks.peer_envs import make_vec_env
 from benchmarks.window import Mark, Window, steps_per_s
 
 # Both libraries are far faster at SAC when they take steps and updates in runs.
 _SAC_TRAIN_FREQ = 32
+_NAMED_ALIKE = {
+    "PPO": ("batch_size", "n_epochs", "learning_rate", "gamma", "gae_lambda", "ent_coef"),
+    "SAC": ("batch_size", "buffer_size", "learning_starts", "learning_rate", "gamma"),
+}
 
 
 class Stopwatch(BaseCallback):
@@ -35,7 +43,7 @@ class Stopwatch(BaseCallback):
         return self.ends is None
 
 
-def make_model(library: str, vector: str, settings: dict[str, Any]) -> Any:
+def make_model(library: str, vector: str, settings: dict[str, Any], monitor: str | None) -> Any:
     """Returns the peer's model for a workload's gin bindings."""
     if library == "sbx":
         import jax
@@ -47,27 +55,29 @@ def make_model(library: str, vector: str, settings: dict[str, Any]) -> Any:
 
     n_envs = settings["Collection.collectors"] * settings["Collection.envs_per_collector"]
     env = make_vec_env(settings["Env.id"], n_envs, vector)
+    if monitor:
+        env = VecMonitor(env, monitor)
+    if settings.get("PPO.normalize_observations"):
+        normalize_rewards = settings["PPO.normalize_rewards"]
+        env = VecNormalize(env, norm_reward=normalize_rewards, gamma=settings["PPO.gamma"])
+    section = settings["Run.algorithm"].upper()
+    alike = (name for name in _NAMED_ALIKE[section] if f"{section}.{name}" in settings)
     shared = {
+        **{name: settings[f"{section}.{name}"] for name in alike},
         "policy": "CnnPolicy" if "Policy.cnn" in settings else "MlpPolicy",
         "env": env,
-        "seed": 0,
+        "seed": settings.get("Run.seed", 0),
         "device": "cpu",
         "policy_kwargs": {
             "net_arch": settings["Policy.net_arch"],
             "activation_fn": activations[settings["Policy.activation_fn"]],
         },
     }
-    if settings["Run.algorithm"] == "ppo":
-        return algorithms.PPO(
-            n_steps=settings["PPO.n_steps"] // n_envs,
-            batch_size=settings["PPO.batch_size"],
-            n_epochs=settings["PPO.n_epochs"],
-            **shared,
-        )
+    if settings.get("PPO.learning_rate_schedule") == "linear":
+        shared["learning_rate"] = lambda left: left * settings["PPO.learning_rate"]
+    if section == "PPO":
+        return algorithms.PPO(n_steps=settings["PPO.n_steps"] // n_envs, **shared)
     return algorithms.SAC(
-        batch_size=settings["SAC.batch_size"],
-        buffer_size=settings["SAC.buffer_size"],
-        learning_starts=settings["SAC.learning_starts"],
         train_freq=max(1, _SAC_TRAIN_FREQ // n_envs),
         gradient_steps=round(max(_SAC_TRAIN_FREQ, n_envs) * settings["SAC.updates_per_step"]),
         **shared,
@@ -79,7 +89,10 @@ def main() -> None:
     peer, settings = request["peer"], request["settings"]
     torch.set_num_threads(peer["threads"])
     torch.distributions.Distribution.set_default_validate_args(False)
-    model = make_model(peer["library"], peer["vector"], settings)
+    model = make_model(peer["library"], peer["vector"], settings, request.get("monitor"))
+    if "window" not in request:
+        model.learn(settings["Run.total_timesteps"], log_interval=None)
+        return
     stopwatch = Stopwatch(Window(**request["window"]))
     model.learn(settings["Run.total_timesteps"], callback=stopwatch, log_interval=None)
     model.env.close()
@@ -88,7 +101,7 @@ def main() -> None:
     packages = ("stable-baselines3", "torch", "sbx-rl", "jax", "gymnasium", "numpy")
     versions = {name: metadata.version(name) for name in packages}
     result = {"steps_per_s": steps_per_s(*stopwatch.ends), "versions": versions}
-    Path(sys.argv[2]).write_text(json.dumps(result))
+    Path(request["answer"]).write_text(json.dumps(result))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
-"""One measurement of Rollcast or of a peer, each in fresh processes."""
+"""One measurement of Rollcast, of its limit or of a peer, each in fresh processes."""
 
 import dataclasses
 import json
+import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from benchmarks.processes import ROOT, RunError, rollcast, run_to_end, running
 from benchmarks.window import Mark, Window, steps_per_s
 from benchmarks.workload import Peer, gin_file, read_bindings
+from distributed.run.machine import usable_cores
 
 _PEER_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 _SLACK_S = 600  # For start-up and warm-up, on top of the window.
@@ -18,24 +21,42 @@ _POLL_S = 0.25
 Timers = dict[str, dict[str, float]]
 
 
-def measure_peer(workload: str, peer: Peer, window: Window) -> dict[str, Any]:
-    """Returns the peer's `steps_per_s` and package `versions`."""
-    request = {
-        "peer": dataclasses.asdict(peer),
-        "settings": read_bindings(workload),
-        "window": dataclasses.asdict(window),
-    }
-    variables = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": str(peer.threads)}
+def peer_command(
+    peer: Peer, settings: Mapping[str, Any], folder: str, **job: Any
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the command and the environment variables that give benchmarks/peer.py a job."""
+    request = {"peer": dataclasses.asdict(peer), "settings": settings, **job}
+    variables = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": str(peer.threads), "SB3_LOGDIR": folder}
     if peer.threads == 1:
         # With one thread, handing each call to another only adds a wait.
         variables["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
         variables["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
+    return [str(_PEER_PYTHON), "-m", "benchmarks.peer", json.dumps(request)], variables
+
+
+def measure_peer(workload: str, peer: Peer, window: Window) -> dict[str, Any]:
+    """Returns the peer's `steps_per_s` and package `versions`."""
     with tempfile.TemporaryDirectory(prefix="rollcast-peer-") as folder:
-        log, output = Path(folder, "log"), Path(folder, "result.json")
-        command = [str(_PEER_PYTHON), "-m", "benchmarks.peer", json.dumps(request), str(output)]
-        variables["SB3_LOGDIR"] = folder
+        log, answer = Path(folder, "log"), Path(folder, "result.json")
+        job = {"window": dataclasses.asdict(window), "answer": str(answer)}
+        command, variables = peer_command(peer, read_bindings(workload), folder, **job)
         run_to_end(str(peer), command, log, window.seconds + _SLACK_S, variables)
-        return json.loads(output.read_text())
+        return json.loads(answer.read_text())
+
+
+def measure_limit(workload: str) -> dict[str, float]:
+    """Returns the steps per second of the bare `update`, of the `env` on one core, and of `both`.
+
+    `both` is the limit: the rate if nothing else took time, and the cores were shared perfectly.
+    """
+    with tempfile.TemporaryDirectory(prefix="rollcast-bare-") as folder:
+        log, answer = Path(folder, "log"), Path(folder, "result.json")
+        command = [sys.executable, "-m", "benchmarks.bare", workload, str(answer)]
+        run_to_end("The bare update", command, log, _SLACK_S)
+        bare = json.loads(answer.read_text())
+    update, env_s = bare["update"], bare["env_cpu_s"]
+    both = min(update["steps_per_s"], usable_cores() / (update["cpu_s"] + env_s))
+    return {"update": update["steps_per_s"], "env": 1 / env_s, "both": both}
 
 
 def measure_rollcast(workload: str, window: Window, *flags: str) -> dict[str, Any]:

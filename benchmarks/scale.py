@@ -4,24 +4,16 @@ It prints the tables of docs/sizing.md.
 """
 
 import argparse
-import contextlib
 import itertools
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psutil
 
-from benchmarks.processes import RunError, exit_on_sigterm, rollcast, running
+from benchmarks.by_hand import Run, Summary, grown, new_run, trained_per_s
+from benchmarks.processes import RunError, exit_on_sigterm
 from benchmarks.report import Report
-from distributed.run.directory import RunDirectory
-from distributed.transport.listening import reserve_port
-
-Summary = Mapping[str, Any]
 
 _EVEN_STEP_S = (0.01,)
 _UNEVEN_STEP_S = (0.005, 0.01, 0.02, 0.04)
@@ -30,7 +22,6 @@ _LIGHT_UNROLL_STEPS = 8 * 32
 _CLIENTS_PER_PROCESS = 64
 _PROJECTED = 500
 _LEAST_SHARE, _MOST_STALE = 0.85, 0.05
-_PATIENCE_S = 280.0
 _ROLES = ("replay_server", "variable_server", "learner")
 _SHARED = """
 Env.id = 'benchmarks.sleeping_env:Sleeping'
@@ -51,91 +42,34 @@ PPO.batch_size = 4096
 """
 
 
-class _Run:
-    """Programs that share a gin file and a run directory."""
-
-    def __init__(self, folder: Path, stack: contextlib.ExitStack, gin: str) -> None:
-        self.gin_file, self.directory = folder / "run.gin", RunDirectory(folder / "run")
-        self.gin_file.write_text(_SHARED + gin)
-        self._folder, self._stack = folder, stack
-        self._logs: dict[subprocess.Popen[bytes], Path] = {}
-
-    def start(self, command: Sequence[str]) -> psutil.Process:
-        log = self._folder / f"{len(self._logs)}.log"
-        process = self._stack.enter_context(running(command, log))
-        self._logs[process] = log
-        return psutil.Process(process.pid)
-
-    def start_role(self, name: str, *flags: str) -> psutil.Process:
-        return self.start(rollcast(name, f"--gin_files={self.gin_file}", *flags))
-
-    def until(self, holds: Callable[[Summary], bool]) -> Summary:
-        deadline = time.monotonic() + _PATIENCE_S
-        while not ((summary := self.directory.read_summary()).get("gauges") and holds(summary)):
-            for process, log in self._logs.items():
-                if process.poll() is not None:
-                    raise RunError(f"A program exited with status {process.returncode}", log)
-                if time.monotonic() > deadline:
-                    raise RunError(f"The run is stuck at {summary.get('gauges')}", log)
-            time.sleep(0.1)
-        return summary
-
-    def warmed_up(self, collectors: int, updates: int) -> Summary:
-        joined = self.until(lambda now: now["gauges"]["collectors"] == collectors)
-        return self.until(lambda now: now["updates"] >= joined["updates"] + updates)
-
-
-@contextlib.contextmanager
-def _run(gin: str) -> Iterator[_Run]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        yield _Run(Path(folder), stack, gin)
-
-
 def measure_scaling(collectors: int, step_s: Sequence[float], seconds: float) -> dict[str, Any]:
-    with _run(f"{_SCALING}Env.kwargs = {{'step_s': {list(step_s)}}}") as run:
+    with new_run(f"{_SHARED}{_SCALING}Env.kwargs = {{'step_s': {list(step_s)}}}") as run:
         run.start_role("train", f"--root_dir={run.directory.root}", f"--collectors={collectors}")
         first = run.warmed_up(collectors, updates=2)
-        # The run's clock stands at the end of an update, so the window holds whole updates.
-        last = run.until(lambda now: now["elapsed_s"] - first["elapsed_s"] >= seconds)
+        last = run.after(first, seconds)
     sleeps = itertools.islice(itertools.cycle(step_s), collectors)
     return {
-        "steps_per_s": _grown(first, last, "trained") / (last["elapsed_s"] - first["elapsed_s"]),
+        "steps_per_s": trained_per_s(first, last),
         "sleep_bound": sum(1 / each for each in sleeps),
-        "stale": _grown(first, last, "stale") / _grown(first, last, "received"),
+        "stale": grown(first, last, "stale") / grown(first, last, "received"),
         "bottleneck": last["gauges"]["bottleneck"],
     }
 
 
 def measure_load(counts: Sequence[int], seconds: float) -> Iterator[tuple[int, dict[str, Any]]]:
     """Adds light clients to one run, in which each update takes an unroll from each of them."""
-    with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(reserve_port()).getsockname()[1] for _ in range(2)]
-        run = stack.enter_context(
-            _run(f"{_LOADING}PPO.n_steps = {_LIGHT_UNROLL_STEPS * max(counts)}")
-        )
-        replay, variables = (f"127.0.0.1:{port}" for port in ports)
-        roles = {
-            "replay_server": run.start_role("replay_server", f"--port={ports[0]}"),
-            "variable_server": run.start_role("variable_server", f"--port={ports[1]}"),
-            "learner": run.start_role(
-                "learner",
-                f"--root_dir={run.directory.root}",
-                f"--replay_buffer_server_address={replay}",
-                f"--variable_container_server_address={variables}",
-                f"--server_timeout={_PATIENCE_S}",
-            ),
-        }
-        program = [sys.executable, "-m", "benchmarks.light_clients"]
+    n_steps = _LIGHT_UNROLL_STEPS * max(counts)
+    with new_run(f"{_SHARED}{_LOADING}PPO.n_steps = {n_steps}") as run:
+        roles = run.start_servers_and_learner()
+        run.until(lambda _: True)
         for before, count in itertools.pairwise([0, *counts]):
             for first in range(before, count, _CLIENTS_PER_PROCESS):
-                clients = min(_CLIENTS_PER_PROCESS, count - first)
-                words = (clients, _LIGHT_UNROLL_S, run.gin_file, replay, variables)
-                run.start([*program, *map(str, words)])
+                run.start_light_clients(min(_CLIENTS_PER_PROCESS, count - first), _LIGHT_UNROLL_S)
             run.warmed_up(count, updates=1)
             yield count, _watch_load(run, roles, seconds)
 
 
-def _watch_load(run: _Run, roles: Mapping[str, psutil.Process], seconds: float) -> dict[str, Any]:
+def _watch_load(run: Run, roles: Mapping[str, psutil.Process], seconds: float) -> dict[str, Any]:
     def beat_s(summary: Summary) -> float:
         return float(summary["learner"]["heartbeat"])
 
@@ -144,19 +78,15 @@ def _watch_load(run: _Run, roles: Mapping[str, psutil.Process], seconds: float) 
         process.cpu_percent()
     psutil.cpu_percent()
     last = run.until(lambda now: beat_s(now) - beat_s(first) >= seconds)
-    received = _grown(first, last, "received")
+    received = grown(first, last, "received")
     return {
         "unrolls_per_s": received / _LIGHT_UNROLL_STEPS / (beat_s(last) - beat_s(first)),
-        "stale": _grown(first, last, "stale") / max(1, received),
+        "stale": grown(first, last, "stale") / max(1, received),
         "alive": last["gauges"]["collectors"],
         "machine_busy_percent": psutil.cpu_percent(),
         **{f"{name}_cores": process.cpu_percent() / 100 for name, process in roles.items()},
         **{f"{name}_mb": process.memory_info().rss / 1e6 for name, process in roles.items()},
     }
-
-
-def _grown(first: Summary, last: Summary, fate: str) -> int:
-    return int(last["steps"][fate] - first["steps"][fate])
 
 
 def _print_scaling(report: Report, results: Mapping[tuple[int, str], Mapping[str, Any]]) -> None:

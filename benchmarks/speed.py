@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from benchmarks.processes import RunError, exit_on_sigterm
-from benchmarks.rates import measure_peer, measure_rollcast
+from benchmarks.rates import measure_limit, measure_peer, measure_rollcast
 from benchmarks.report import Report
 from benchmarks.window import Window
 from benchmarks.workload import WORKLOADS, Peer, Workload
@@ -33,11 +33,12 @@ def compare(workload: Workload, repeats: int) -> dict[str, Any]:
             trials[peer] = trial["steps_per_s"]
         runs[max(candidates, key=trials.__getitem__)] = []
 
-    ours = []
+    ours, limits = [], []
     for repeat in range(repeats):
         label = f"run {repeat + 1}"
         ours.append(measure_rollcast(workload.name, workload.window))
         print(f"  {label}: Rollcast: {ours[-1]['steps_per_s']:,.0f} steps/s", flush=True)
+        limits.append(measure_limit(workload.name))
         for peer, results in runs.items():
             results.append(_peer_run(workload.peer_settings, peer, workload.window, label))
 
@@ -46,6 +47,7 @@ def compare(workload: Workload, repeats: int) -> dict[str, Any]:
     return {
         "rollcast": rollcast,
         "peers": peers,
+        "limit": {part: statistics.median(each[part] for each in limits) for part in limits[0]},
         "ratio": rollcast["median"] / max(peer["median"] for peer in peers.values()),
         "target_ratio": workload.target_ratio,
         "window": dataclasses.asdict(workload.window),
@@ -58,7 +60,7 @@ def _summarise(runs: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _print(report: Report) -> None:
-    rates, shares = [], []
+    rates, limits, shares = [], [], []
     for name, result in report.results.items():
         ratio, target = result["ratio"], result["target_ratio"]
         peers = "; ".join(f"{peer} {side['median']:,.0f}" for peer, side in result["peers"].items())
@@ -66,12 +68,18 @@ def _print(report: Report) -> None:
         rates.append(
             [name, f"{result['rollcast']['median']:,.0f}", peers, f"{ratio:.2f}x", verdict]
         )
+        limit = result["limit"]
+        reached = result["rollcast"]["median"] / limit["both"]
+        limits.append([name, *(f"{rate:,.0f}" for rate in limit.values()), f"{reached:.0%}"])
         runs = sorted(result["rollcast"]["runs"], key=lambda run: run["steps_per_s"])
         for role, phases in runs[len(runs) // 2]["time_shares"].items():
             largest_first = sorted(phases.items(), key=lambda item: -item[1])
             shares.append([name, role, ", ".join(f"{p} {share:.0%}" for p, share in largest_first)])
     report.print_table(
         ["Workload", "Rollcast, steps/s", "Peers, steps/s", "Ratio", "Target"], rates
+    )
+    report.print_table(
+        ["Workload", "Bare update", "Environment, one core", "Limit", "Rollcast reaches"], limits
     )
     report.print_table(["Workload", "Role", "Share of its time in the median run"], shares)
     report.print_footer()

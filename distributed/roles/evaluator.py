@@ -53,10 +53,12 @@ def run_evaluator(
 
     def next_snapshot() -> Snapshot:
         while True:
-            membership.follower.eager = not is_appointed()
-            if membership.follower.eager:
+            if not is_appointed():
+                membership.follower.eager.set()
                 time.sleep(_POLL_S)
-            elif content := snapshots.read(_POLL_S):
+                continue
+            membership.follower.eager.clear()
+            if content := snapshots.read(_POLL_S):
                 snapshot = Snapshot.unpacked(content)
                 if membership.caught_up_with(snapshot.generation).generation == snapshot.generation:
                     membership.holding = snapshot.number

@@ -18,7 +18,7 @@ class Follower:
 
     Attributes:
         state: The last one read.
-        eager: Read often, because a change is awaited.
+        eager: While it is set the state is read often, because a change is awaited.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Follower:
     ) -> None:
         """`read` returns the packed state, or None after the timeout that it is given."""
         self.state: RunState | None = None
-        self.eager = False
+        self.eager = threading.Event()
         self._role, self._read, self._patience, self._on_beat = role, read, patience, on_beat
         self._silent_s = 0.0
         self._refusal: SettingsError | None = None
@@ -60,8 +60,8 @@ class Follower:
                 self._refusal = refusal
                 return
             self._on_beat()
-            while time.monotonic() - start < (_EAGER_S if self.eager else BEAT_S):
-                time.sleep(_EAGER_S)
+            time.sleep(_EAGER_S)
+            self.eager.wait(start + BEAT_S - time.monotonic())
             # Time that this process spent frozen is not the learner's fault.
             self._note_silence(before, min(time.monotonic() - start, 2 * BEAT_S))
 

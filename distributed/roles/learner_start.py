@@ -70,7 +70,7 @@ def _train(
 ) -> None:
     config, (variables, replay) = admitted.config, servers
     builder = builder_class(config)(config, admitted.spec)
-    use_threads(config.run.learner_threads or _threads(builder), builder.parallel_branches)
+    use_learner_threads(builder)
     agent = _make_agent(builder, admitted, make_strategy(devices.tpu, devices.use_gpu))
 
     description = describe_run(admitted, directory, start)
@@ -141,11 +141,12 @@ def _take_over_servers(
     return next_generation(directory, holders)
 
 
-def _threads(builder: Builder) -> int:
+def use_learner_threads(builder: Builder) -> None:
     config = builder.config
     widest = max((w for head in ("pi", "vf", "qf") for w in config.policy.layers(head)), default=0)
     work = getattr(config.algorithm, "batch_size", 1) * widest**2
-    return usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
+    threads = usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
+    use_threads(config.run.learner_threads or threads, builder.parallel_branches)
 
 
 def _make_agent(builder: Builder, admitted: Admitted, strategy: tf.distribute.Strategy) -> Agent:

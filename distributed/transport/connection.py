@@ -18,6 +18,8 @@ from distributed.transport.tables import ServerKind, Table, nameplate, process_p
 from distributed.transport.writing import Writer
 
 _PROBE_INTERVAL_S = 0.5
+# Collectors can be hundreds, and need no fresh table sizes.
+_COLLECTOR_PROBE_INTERVAL_S = 2.0
 _EAGER_INTERVAL_S = 0.05
 _PROBE_TIMEOUT_S = 2
 _QUIET_S = 5.0
@@ -183,7 +185,7 @@ class Connection:
                 if told:
                     _log.warning("%s: %s answers.", self._role, self._name)
                 told = False
-            self._closed.wait(_PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S)
+            self._closed.wait(self._interval_s())
             if not self.answering:
                 # Time that this process spent frozen is not the server's fault.
                 self.silent_s += min(time.monotonic() - start, 3 * _PROBE_TIMEOUT_S)
@@ -191,6 +193,11 @@ class Connection:
                 limit = self._timeout_s
                 _log.warning("%s: waiting up to %g s for %s.", self._role, limit, self._name)
                 told = True
+
+    def _interval_s(self) -> float:
+        if self.answering and self._role == "collector":
+            return _COLLECTOR_PROBE_INTERVAL_S
+        return _PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S
 
     def _reconnect(self) -> bool:
         """Takes a new channel if the server answers there, and still not on the old one.

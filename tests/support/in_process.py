@@ -7,7 +7,7 @@ from distributed.algorithms.acting import Acting
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.sac.blocks import BlockFormat
-from distributed.algorithms.sac.dataset import Transitions
+from distributed.algorithms.sac.dataset import minibatches_of
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.local_batch import LocalBatch
 from distributed.roles.admission import task_of
@@ -83,12 +83,7 @@ class Collector:
         form = BlockFormat(self._spec, settings.block_length)
         replay = form.unpack(self._blocks)
         rows = self._random.choice(replay, (settings.gradient_steps, settings.batch_size))
-        before, after = (
-            {field.name: rows[key][:, :, side].copy() for key, field in form.leaves.items()}
-            for side in (0, 1)
-        )
-        choice, reward, discount = (rows[key].copy() for key in ("choice", "reward", "discount"))
-        return Transitions(before, choice, reward, discount, after)
+        return minibatches_of(rows, form)
 
 
 def trained(builder, calls, until=lambda agent: False):

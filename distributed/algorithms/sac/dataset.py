@@ -34,6 +34,16 @@ class Transitions(NamedTuple):
     next_observation: dict[str, Any]
 
 
+def minibatches_of(rows: Array, form: BlockFormat) -> Transitions:
+    """`rows` are transitions, with the axes [gradient step, batch]."""
+    before, after = (
+        {field.name: rows[key][:, :, side].copy() for key, field in form.leaves.items()}
+        for side in (0, 1)
+    )
+    choice, reward, discount = (rows[key].copy() for key in ("choice", "reward", "discount"))
+    return Transitions(before, choice, reward, discount, after)
+
+
 class ReplayDataset(Dataset):
     def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
         settings: SAC = config.algorithm
@@ -120,8 +130,9 @@ class ReplayDataset(Dataset):
                 size = max(count, min(settings.pool_size, affordable))
                 pool = Pool(self._fetch(blocks, size), self._random)
             for fresh in self._portions(blocks, count):
-                minibatches = self._minibatches(pool.exchange(fresh) if pool else fresh)
-                self._ready.put(self._supply.prefetch(minibatches))
+                mixed = pool.exchange(fresh) if pool else fresh
+                rows = mixed.reshape(settings.gradient_steps, -1)
+                self._ready.put(self._supply.prefetch(minibatches_of(rows, self._format)))
         except Exception as error:
             self._ready.put(error)
 
@@ -146,12 +157,3 @@ class ReplayDataset(Dataset):
             for place in np.flatnonzero(draws < len(self._restored)):
                 sampled[place] = self._restored[draws[place]]
         return self._format.unpack(sampled)
-
-    def _minibatches(self, transitions: Array) -> Transitions:
-        rows = transitions.reshape(self._settings.gradient_steps, -1)
-        before, after = (
-            {f.name: rows[key][:, :, side].copy() for key, f in self._format.leaves.items()}
-            for side in (0, 1)
-        )
-        choice, reward, discount = (rows[key].copy() for key in ("choice", "reward", "discount"))
-        return Transitions(before, choice, reward, discount, after)

@@ -1,0 +1,90 @@
+"""Times a workload's update and its environment, each alone. It runs in a process of its own.
+
+Usage: python -m benchmarks.bare WORKLOAD ANSWER_FILE
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from benchmarks.workload import gin_file
+from distributed.envs.opening import open_batches
+from distributed.roles.admission import task_of
+from distributed.roles.runtime import prepare_tensorflow
+from distributed.run.counters import Timers
+from distributed.run.loading import Sources, load_config
+
+if TYPE_CHECKING:
+    from distributed.algorithms.builder import Builder
+    from distributed.algorithms.unroll import Shipment
+
+_SECONDS = 3.0
+
+
+def _timed(work: Callable[[], int]) -> dict[str, float]:
+    """`work` returns the steps that it did. Its first call, which may compile, is left out."""
+    work()
+    start, cpu_start, steps = time.perf_counter(), time.process_time(), 0
+    while (spent := time.perf_counter() - start) < _SECONDS:
+        steps += work()
+    return {"steps_per_s": steps / spent, "cpu_s": (time.process_time() - cpu_start) / steps}
+
+
+def _experience(builder: "Builder", shipment: "Shipment") -> tuple[Any, int]:
+    """Repeats one unroll into the input of one call. Also returns the steps that it stands for."""
+    from distributed.algorithms.rollout import Rollout
+    from distributed.algorithms.sac.blocks import BlockFormat
+    from distributed.algorithms.sac.dataset import minibatches_of
+    from distributed.algorithms.unroll import Unroll
+
+    settings = builder.config.algorithm
+    if not shipment.items:
+        unroll = Unroll.from_arrays(shipment.arrays, builder.spec)
+        return Rollout.of([unroll] * settings.unrolls_per_update(builder.config)), settings.n_steps
+    form = BlockFormat(builder.spec, settings.block_length)
+    replay = form.unpack([block for _, block in shipment.items])
+    rows = np.random.default_rng(0).choice(replay, (settings.gradient_steps, settings.batch_size))
+    return minibatches_of(rows, form), round(settings.gradient_steps / settings.updates_per_step)
+
+
+def main(workload: str, answer: str) -> None:
+    config = load_config(Sources([str(gin_file(workload))]))
+    (envs,) = open_batches(config.env, config.envs_per_collector)
+    prepare_tensorflow(convolutions=envs.spec.has_images)
+    from distributed.algorithms.acting import Acting
+    from distributed.algorithms.builder import builder_class
+    from distributed.roles.learner_start import use_learner_threads
+    from distributed.roles.unrolling import Unroller
+
+    builder = builder_class(config)(config.fitted(task_of(envs.spec)), envs.spec)
+    use_learner_threads(builder)
+    agent, timers = builder.make_agent(builder.make_actor()), Timers()
+    acting = Acting(agent.actor)
+    unroller = Unroller(
+        [envs], acting.for_batch, agent.actor.head.noise, config.unroll_length, timers
+    )
+    unroller.reset(range(envs.size), np.random.default_rng(0))
+    shipment = builder.make_packer()(unroller.unroll(lambda: None).unroll)
+    experience, steps = _experience(builder, shipment)
+
+    def update() -> int:
+        agent.update(experience, 0.0)
+        return steps
+
+    timers.take()
+    stepped = unrolls = 0
+    start = time.perf_counter()
+    while not unrolls or time.perf_counter() - start < _SECONDS:
+        stepped += int(unroller.unroll(lambda: None).unroll.valid.sum())
+        unrolls += 1
+    result = {"update": _timed(update), "env_cpu_s": timers.take()["stepping"] / stepped}
+    Path(answer).write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

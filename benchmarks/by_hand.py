@@ -1,0 +1,91 @@
+"""A run whose programs a benchmark starts one by one, and watches through its summary."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.processes import RunError, rollcast, running
+from distributed.run.directory import RunDirectory
+from distributed.transport.listening import reserve_port
+
+Summary = Mapping[str, Any]
+
+_PATIENCE_S = 180.0
+
+
+class Run:
+    """Programs that share a gin file and a run directory."""
+
+    def __init__(self, folder: Path, stack: contextlib.ExitStack, gin: str) -> None:
+        self.gin_file, self.directory = folder / "run.gin", RunDirectory(folder / "run")
+        self.gin_file.write_text(gin)
+        self._folder, self._stack = folder, stack
+        self._logs: dict[subprocess.Popen[bytes], Path] = {}
+        self._ports = [stack.enter_context(reserve_port()).getsockname()[1] for _ in range(2)]
+        self._addresses = [f"127.0.0.1:{port}" for port in self._ports]
+
+    def start_role(self, name: str, *flags: str) -> psutil.Process:
+        return self._start(rollcast(name, f"--gin_files={self.gin_file}", *flags))
+
+    def start_servers_and_learner(self) -> dict[str, psutil.Process]:
+        flags = {
+            "replay_server": [f"--port={self._ports[0]}"],
+            "variable_server": [f"--port={self._ports[1]}"],
+            "learner": [
+                f"--root_dir={self.directory.root}",
+                f"--replay_buffer_server_address={self._addresses[0]}",
+                f"--variable_container_server_address={self._addresses[1]}",
+                f"--server_timeout={_PATIENCE_S}",
+            ],
+        }
+        return {name: self.start_role(name, *own) for name, own in flags.items()}
+
+    def start_light_clients(self, count: int, unroll_s: float) -> None:
+        words = map(str, (count, unroll_s, self.gin_file, *self._addresses))
+        self._start([sys.executable, "-m", "benchmarks.light_clients", *words])
+
+    def until(self, holds: Callable[[Summary], bool]) -> Summary:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not ((summary := self.directory.read_summary()).get("gauges") and holds(summary)):
+            for process, log in self._logs.items():
+                if process.poll() is not None:
+                    raise RunError(f"A program exited with status {process.returncode}", log)
+                if time.monotonic() > deadline:
+                    raise RunError(f"The run is stuck at {summary.get('gauges')}", log)
+            time.sleep(0.1)
+        return summary
+
+    def warmed_up(self, collectors: int, updates: int) -> Summary:
+        joined = self.until(lambda now: now["gauges"]["collectors"] == collectors)
+        return self.until(lambda now: now["updates"] >= joined["updates"] + updates)
+
+    def after(self, first: Summary, seconds: float) -> Summary:
+        """The run's clock stands at the end of an update, so the window holds whole updates."""
+        return self.until(lambda now: now["elapsed_s"] - first["elapsed_s"] >= seconds)
+
+    def _start(self, command: Sequence[str]) -> psutil.Process:
+        log = self._folder / f"{len(self._logs)}.log"
+        process = self._stack.enter_context(running(command, log))
+        self._logs[process] = log
+        return psutil.Process(process.pid)
+
+
+@contextlib.contextmanager
+def new_run(gin: str) -> Iterator[Run]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        yield Run(Path(folder), stack, gin)
+
+
+def grown(first: Summary, last: Summary, fate: str) -> int:
+    return int(last["steps"][fate] - first["steps"][fate])
+
+
+def trained_per_s(first: Summary, last: Summary) -> float:
+    return grown(first, last, "trained") / (last["elapsed_s"] - first["elapsed_s"])

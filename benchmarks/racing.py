@@ -1,0 +1,92 @@
+"""Trains Rollcast or Stable-Baselines3 on the same settings until the return reaches a target."""
+
+import csv
+import dataclasses
+import json
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.processes import RunError, rollcast, running
+from benchmarks.rates import peer_command
+from benchmarks.workload import Peer
+from distributed.envs.checking import check_env
+from distributed.roles.admission import task_of
+from distributed.run.loading import Sources, load_config
+
+# With networks this small, the speed benchmark's trials find this its fastest way.
+_PEER = Peer("sb3", "dummy", threads=1)
+_TIMEOUT_S = 2 * 3600
+_POLL_S = 1.0
+
+
+class Finish(NamedTuple):
+    """From the command to the target. Both are infinite if the budget ran out first."""
+
+    seconds: float
+    steps: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Race:
+    """Ends when the mean return of the last `episodes` training episodes reaches `target`."""
+
+    gin_file: str
+    target: float
+    episodes: int
+    bindings: tuple[str, ...] = ()
+
+    def of_rollcast(self, seed: int, *flags: str) -> Finish:
+        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
+            command = rollcast(
+                "train",
+                f"--root_dir={folder}/run",
+                f"--gin_files={self.gin_file}",
+                *(f"--gin_bindings={binding}" for binding in self.bindings),
+                f"--seed={seed}",
+                "--eval_freq=0",
+                *flags,
+            )
+            return self._watch(command, {}, Path(folder, "run", "monitor.csv"), Path(folder, "log"))
+
+    def of_peer(self, seed: int) -> Finish:
+        config = load_config(Sources([self.gin_file], self.bindings, {"seed": seed}))
+        settings = config.fitted(task_of(check_env(config.env))).bindings()
+        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
+            monitor = Path(folder, "monitor.csv")
+            command, variables = peer_command(_PEER, settings, folder, monitor=str(monitor))
+            return self._watch(command, variables, monitor, Path(folder, "log"))
+
+    def finish_in(self, monitor: str, started: float) -> Finish | None:
+        """Reads the text of a Monitor file, whose last line may be incomplete."""
+        lines = monitor.split("\n")[:-1]
+        rows = list(csv.DictReader(lines[1:]))
+        if len(rows) < self.episodes:
+            return None
+        returns = [float(row["r"]) for row in rows]
+        means = np.lib.stride_tricks.sliding_window_view(returns, self.episodes).mean(axis=1)
+        if not (reached := np.flatnonzero(means >= self.target)).size:
+            return None
+        rows = rows[: reached[0] + self.episodes]
+        seconds = json.loads(lines[0][1:])["t_start"] + float(rows[-1]["t"]) - started
+        return Finish(seconds, sum(int(row["l"]) for row in rows))
+
+    def _watch(
+        self, command: Sequence[str], variables: Mapping[str, str], monitor: Path, log: Path
+    ) -> Finish:
+        started = time.time()
+        with running(command, log, variables) as process:
+            while time.time() - started < _TIMEOUT_S:
+                status = process.poll()
+                if monitor.exists() and (finish := self.finish_in(monitor.read_text(), started)):
+                    return finish
+                if status == 0:
+                    return Finish(float("inf"), float("inf"))
+                if status is not None:
+                    raise RunError(f"A run exited with status {status}", log)
+                time.sleep(_POLL_S)
+        raise RunError(f"A run did not end in {_TIMEOUT_S:,} s", log)
