@@ -64,7 +64,7 @@ def make_model(library: str, vector: str, settings: dict[str, Any], monitor: str
     alike = (name for name in _NAMED_ALIKE[section] if f"{section}.{name}" in settings)
     shared = {
         **{name: settings[f"{section}.{name}"] for name in alike},
-        "policy": "CnnPolicy" if "Policy.cnn" in settings else "MlpPolicy",
+        "policy": "CnnPolicy" if len(env.observation_space.shape) > 1 else "MlpPolicy",
         "env": env,
         "seed": settings.get("Run.seed", 0),
         "device": "cpu",

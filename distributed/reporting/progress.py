@@ -51,7 +51,7 @@ class Progress:
         self._standing.update(summary)
         if self._board is None and self._standing.steps and time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + _LINE_INTERVAL_S
-            self._write(self._line())
+            self._write(self._line("finishing" if self._standing.state == "finishing" else ""))
 
     def note(self, text: str) -> None:
         """Prints a message that stays."""
@@ -70,7 +70,7 @@ class Progress:
         }
         known = [f"{label} {score}" for label, score in scores.items() if score]
         phrases = [f"{int(100 * standing.fraction)}%", *standing.pace(), *known, *more]
-        return f"{standing.title}: " + " | ".join(phrases)
+        return f"{standing.title}: " + " | ".join(filter(None, phrases))
 
     def _write(self, line: str) -> None:
         encoding = getattr(self._stream, "encoding", None) or "utf-8"

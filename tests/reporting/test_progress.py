@@ -48,6 +48,13 @@ def capable_terminal(monkeypatch):
     monkeypatch.setattr(progress, "_LINE_INTERVAL_S", math.inf)
 
 
+def test_a_plain_line_says_why_the_steps_stand_still_at_the_end():
+    stream = io.StringIO()
+    with Progress(5000, "Toy", stream) as shown:
+        shown.update(HALFWAY | {"state": "finishing"})
+        assert stream.getvalue().endswith("| best 250.0 | finishing\n")
+
+
 def test_plain_lines_are_rare_and_end_with_the_result():
     stream = io.StringIO()
     with Progress(10_000, "Toy", stream) as shown:
