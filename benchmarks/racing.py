@@ -19,7 +19,7 @@ from distributed.roles.admission import task_of
 from distributed.run.loading import Sources, load_config
 
 # With networks this small, the speed benchmark's trials find this its fastest way.
-_PEER = Peer("sb3", "dummy", threads=1)
+_PEER = Peer("sb3", "dummy", threads=2)
 _TIMEOUT_S = 2 * 3600
 _POLL_S = 1.0
 
