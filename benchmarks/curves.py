@@ -11,11 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from distributed.envs.spec import Array
+
 _BINS = 50
 _PANELS_IN_A_ROW = 4
 
 
-def binned(run: Path, column: str) -> tuple[np.ndarray, np.ndarray]:
+def binned(run: Path, column: str) -> tuple[Array, Array]:
     """Returns the mean steps and the mean of `column` in equal stretches of the run."""
     rows = csv.DictReader((run / "monitor.csv").read_text().splitlines()[1:])
     steps, values = np.array(

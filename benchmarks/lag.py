@@ -25,7 +25,8 @@ def main() -> None:
         "2 collectors": _RACE.of_rollcast,
         "8 collectors": lambda seed: _RACE.of_rollcast(seed, "--collectors=8", "--n_envs=16"),
     }
-    report, rows = Report("lag"), []
+    report = Report("lag")
+    rows: list[list[str]] = []
     for name, run in sides.items():
         try:
             steps = [run(seed).steps for seed in seeds]
