@@ -17,13 +17,13 @@ on:
         default: "{}"
       save_freq:
         description: Steps between checkpoints
-        default: "500000"
+        default: "100000"
       eval_freq:
         description: Steps between scores
         default: "50000"
       total_timesteps:
         description: Steps in the whole run
-        default: "5000000"
+        default: "499712"
       n_steps:
         description: Steps in one update, over all environments
         default: "4096"
