@@ -77,11 +77,9 @@ def main(workload: str, answer: str) -> None:
         return steps
 
     timers.take()
-    stepped = unrolls = 0
-    start = time.perf_counter()
-    while not unrolls or time.perf_counter() - start < _SECONDS:
+    start, stepped = time.perf_counter(), 0
+    while not stepped or time.perf_counter() - start < _SECONDS:
         stepped += int(unroller.unroll(lambda: None).unroll.valid.sum())
-        unrolls += 1
     result = {"update": _timed(update), "env_cpu_s": timers.take()["stepping"] / stepped}
     Path(answer).write_text(json.dumps(result))
 

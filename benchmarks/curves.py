@@ -24,8 +24,12 @@ def binned(run: Path, column: str) -> tuple[Array, Array]:
         [(row["env_steps"], row[column]) for row in rows if row[column]], float
     ).T
     counts, _ = np.histogram(steps, _BINS)
-    sums = (np.histogram(steps, _BINS, weights=each)[0][counts > 0] for each in (steps, values))
-    return next(sums) / counts[counts > 0], next(sums) / counts[counts > 0]
+
+    def means(of: Array) -> Array:
+        sums, _ = np.histogram(steps, _BINS, weights=of)
+        return np.asarray(sums[counts > 0] / counts[counts > 0])
+
+    return means(steps), means(values)
 
 
 def _draw(axes: Axes, title: str, runs: list[Path], column: str) -> None:

@@ -156,8 +156,9 @@ class PPOAgent(Agent):
             return (done < order.shape[0]) & ~(kl > kl_limit)
 
         def step(done: tf.Tensor, totals: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            minibatch, weights = gathered((steps, valid), order[done])
-            minibatch = minibatch._replace(observation=observations_of(order[done]))
+            places = order[done]
+            minibatch, weights = gathered((steps, valid), places)
+            minibatch = minibatch._replace(observation=observations_of(places))
             weights = _shares(weights)
             if settings.normalize_advantage and settings.batch_size > 1:
                 minibatch = minibatch._replace(advantage=_standard(minibatch.advantage, weights))
