@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import csv
 import math
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from benchmarks.episodes import read_episodes
 from distributed.envs.spec import Array
 
 _BINS = 50
@@ -19,7 +19,7 @@ _PANELS_IN_A_ROW = 4
 
 def binned(run: Path, column: str) -> tuple[Array, Array]:
     """Returns the mean steps and the mean of `column` in equal stretches of the run."""
-    rows = csv.DictReader((run / "monitor.csv").read_text().splitlines()[1:])
+    rows = read_episodes(run / "monitor.csv").rows
     steps, values = np.array(
         [(row["env_steps"], row[column]) for row in rows if row[column]], float
     ).T

@@ -1,7 +1,6 @@
 """Trains presets and scores their final policies against the return that each must reach."""
 
 import argparse
-import csv
 import dataclasses
 import json
 import statistics
@@ -10,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.episodes import read_episodes
 from benchmarks.processes import RunError, exit_on_sigterm, rollcast, run_to_end
 from benchmarks.report import Report
 
@@ -80,8 +80,7 @@ def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> d
 
 def _mean_return(run: Path) -> float:
     """Averages every training episode, which shows slower learning that a final score hides."""
-    rows = csv.DictReader((run / "monitor.csv").read_text().splitlines()[1:])
-    return statistics.fmean(float(row["r"]) for row in rows)
+    return statistics.fmean(float(row["r"]) for row in read_episodes(run / "monitor.csv").rows)
 
 
 def _summarise(goal: Goal, runs: dict[int, dict[str, Any]]) -> dict[str, Any]:

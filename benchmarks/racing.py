@@ -1,8 +1,6 @@
 """Trains Rollcast or Stable-Baselines3 on the same settings until the return reaches a target."""
 
-import csv
 import dataclasses
-import json
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -11,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.episodes import read_episodes
 from benchmarks.processes import RunError, rollcast, running
 from benchmarks.rates import peer_command
 from benchmarks.workload import Peer
@@ -61,10 +60,8 @@ class Race:
             command, variables = peer_command(_PEER, settings, folder, monitor=str(monitor))
             return self._watch(command, variables, monitor, Path(folder, "log"))
 
-    def finish_in(self, monitor: str, started: float) -> Finish | None:
-        """Reads the text of a Monitor file, whose last line may be incomplete."""
-        lines = monitor.split("\n")[:-1]
-        rows = list(csv.DictReader(lines[1:]))
+    def _finish_in(self, monitor: Path, started: float) -> Finish | None:
+        monitor_started, rows = read_episodes(monitor)
         if len(rows) < self.episodes:
             return None
         returns = [float(row["r"]) for row in rows]
@@ -72,7 +69,7 @@ class Race:
         if not (reached := np.flatnonzero(means >= self.target)).size:
             return None
         rows = rows[: reached[0] + self.episodes]
-        seconds = json.loads(lines[0][1:])["t_start"] + float(rows[-1]["t"]) - started
+        seconds = monitor_started + float(rows[-1]["t"]) - started
         return Finish(seconds, sum(int(row["l"]) for row in rows))
 
     def _watch(
@@ -82,7 +79,7 @@ class Race:
         with running(command, log, variables) as process:
             while time.time() - started < _TIMEOUT_S:
                 status = process.poll()
-                if monitor.exists() and (finish := self.finish_in(monitor.read_text(), started)):
+                if monitor.exists() and (finish := self._finish_in(monitor, started)):
                     return finish
                 if status == 0:
                     return Finish(float("inf"), float("inf"))
