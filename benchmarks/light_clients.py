@@ -17,13 +17,13 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.checking import check_env
 from distributed.roles.admission import task_of
+from distributed.roles.collector import connect
 from distributed.roles.membership import Membership
 from distributed.roles.watchdog import Watchdog
 from distributed.roles.wiring import Patience, Servers
 from distributed.run.addresses import Address
 from distributed.run.config import Config
 from distributed.run.loading import Sources, load_config
-from distributed.transport.connection import Connection
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import Arrays, unpack
 from distributed.transport.tables import UNROLLS, credit_table
@@ -50,8 +50,7 @@ def _canned_unroll(config: Config) -> Arrays:
 
 
 def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: float) -> None:
-    variables = Connection("collector", "variable", servers.variables, _PATIENCE.server_timeout_s)
-    replay = Connection("collector", "replay", servers.replay, _PATIENCE.server_timeout_s)
+    variables, replay = connect(servers, _PATIENCE)
     membership = Membership("collector", [variables, replay], _PATIENCE, watchdog)
     tickets, subscriber = variables.reader(credit_table(None)), Subscriber(variables)
     writer, steps = replay.writer(), arrays["valid"].size

@@ -30,13 +30,22 @@ from distributed.transport.weights import Subscriber, Weights
 
 _POLL_S = 0.2
 _MOST_THREADS = 4
+# Collectors can be hundreds, and need no fresh table sizes.
+_PROBE_INTERVAL_S = 2.0
+
+
+def connect(servers: Servers, patience: Patience) -> tuple[Connection, Connection]:
+    """Returns a collector's connections to the variable server and the replay server."""
+    timeout_s = patience.server_timeout_s
+    return (
+        Connection("collector", "variable", servers.variables, timeout_s, _PROBE_INTERVAL_S),
+        Connection("collector", "replay", servers.replay, timeout_s, _PROBE_INTERVAL_S),
+    )
 
 
 def run_collector(config: Config, servers: Servers, patience: Patience, task: int | None) -> None:
     """Collects until the run is over, which it signals by raising `RunOver`."""
-    timeout_s = patience.server_timeout_s
-    variables = Connection("collector", "variable", servers.variables, timeout_s)
-    replay = Connection("collector", "replay", servers.replay, timeout_s)
+    variables, replay = connect(servers, patience)
     watchdog = Watchdog("collector")
     membership = Membership("collector", [variables, replay], patience, watchdog, task)
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)

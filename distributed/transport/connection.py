@@ -18,8 +18,6 @@ from distributed.transport.tables import ServerKind, Table, nameplate, process_p
 from distributed.transport.writing import Writer
 
 _PROBE_INTERVAL_S = 0.5
-# Collectors can be hundreds, and need no fresh table sizes.
-_COLLECTOR_PROBE_INTERVAL_S = 2.0
 _EAGER_INTERVAL_S = 0.05
 _PROBE_TIMEOUT_S = 2
 _QUIET_S = 5.0
@@ -34,18 +32,28 @@ _log = logging.getLogger(__name__)
 class Connection:
     """Watches a server, which need not be there yet, and gives ways to read and write.
 
+    `role` names the caller in messages. `calm_interval_s` is the pause between probes for as long
+    as the server answers them.
+
     Attributes:
         sizes: The items in each table when the server last answered.
         answering: Whether it answered the last probe.
         silent_s: For how long it has not.
     """
 
-    def __init__(self, role: str, kind: ServerKind, address: Address, timeout_s: float) -> None:
+    def __init__(
+        self,
+        role: str,
+        kind: ServerKind,
+        address: Address,
+        timeout_s: float,
+        calm_interval_s: float = _PROBE_INTERVAL_S,
+    ) -> None:
         self.kind, self.address = kind, address
         self.sizes: dict[str, int] = {}
         self.answering = False
         self.silent_s = 0.0
-        self._role, self._timeout_s = role, timeout_s
+        self._role, self._timeout_s, self._calm_interval_s = role, timeout_s, calm_interval_s
         self._name = f"the {kind} server at {address}"
         self._infos: dict[str, Any] = {}
         self._required: Sequence[Table] = ()
@@ -195,8 +203,8 @@ class Connection:
                 told = True
 
     def _interval_s(self) -> float:
-        if self.answering and self._role == "collector":
-            return _COLLECTOR_PROBE_INTERVAL_S
+        if self.answering:
+            return self._calm_interval_s
         return _PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S
 
     def _reconnect(self) -> bool:
