@@ -1,9 +1,16 @@
-"""Checkpoints of agents."""
+"""Checkpoints of agents, and saved replay."""
+
+import struct
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
 
+from distributed.algorithms.sac.archive import Archive
+from distributed.algorithms.sac.blocks import BlockFormat
+from distributed.envs.spec import EnvSpec, Field
+from distributed.run.errors import SettingsError
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
 
 CASES = {
@@ -56,3 +63,41 @@ def test_the_keys_in_a_checkpoint_never_change(tmp_path, request):
     """Stored runs must open in every later release, and keys follow the attributes' names."""
     pinned = request.path.with_name("checkpoint_keys.txt").read_text().splitlines()
     assert stored_variables(tmp_path) == pinned
+
+
+def stored_segment(folder, block, version):
+    """Spells the file out, so that it stays version 1's whatever becomes of the writer."""
+    arrays = {
+        "format_version": np.array([version]),
+        "blocks": np.frombuffer(block, np.uint8),
+        "lengths": np.array([len(block)]),
+    }
+    safetensors.numpy.save_file(arrays, folder / "old.blocks")
+    return Archive(folder, 4, [("old.blocks", 1)])
+
+
+def test_replay_saved_in_format_version_1_opens_whole(tmp_path):
+    camera = Field("camera", "box", (40, 40, 2), "uint8", (0,), (255,))
+    speed = Field("speed", "box", (1,), "float32", (-9,), (9,))
+    spec = EnvSpec((camera, speed), Field("action", "box", (2,), "float32", (-1,), (1,)))
+    # The choice, reward and discount; then each leaf before and after; then the image planes.
+    record = struct.pack("<2f f f 4i 2f", 0.5, -0.5, 3.0, 0.75, 0, 1, 1, 2, 7.0, 8.0)
+    planes = b"".join(bytes([shade]) * 40 * 40 for shade in (10, 20, 30))
+
+    (step,) = BlockFormat(spec, 1).unpack(stored_segment(tmp_path, record + planes, 1).load())
+    assert (step["choice"].tolist(), step["reward"], step["discount"]) == ([0.5, -0.5], 3.0, 0.75)
+    assert (step["leaf_0"] == np.reshape([10, 20, 20, 30], (2, 1, 1, 2))).all()
+    assert step["leaf_1"].tolist() == [[7.0], [8.0]]
+
+
+def test_replay_of_a_later_format_is_refused_and_not_taken_for_damaged(tmp_path):
+    with pytest.raises(SettingsError, match="format version 2"):
+        stored_segment(tmp_path, b"block", 2).load()
+
+
+def test_saved_replay_outlives_a_change_of_the_wire_protocol(tmp_path, monkeypatch):
+    archive = Archive(tmp_path, 4, ())
+    archive.add([b"block"])
+    segments = archive.save()
+    monkeypatch.setattr("distributed.transport.items.PROTOCOL_VERSION", 2)
+    assert Archive(tmp_path, 4, segments).load() == [b"block"]

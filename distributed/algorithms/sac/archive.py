@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
-from distributed.run.errors import SettingsError
+from distributed.run.directory import FORMAT_VERSION, check_format
 from distributed.run.files import write_atomically
-from distributed.transport.items import Arrays, pack, unpack
+from distributed.transport.items import Arrays
 
 _SUFFIX = ".blocks"
 _log = logging.getLogger(__name__)
@@ -48,8 +49,7 @@ class Archive:
         segments = self._segments.copy()
         if self._unsaved:
             name = uuid.uuid4().hex + _SUFFIX
-            content = pack({}, blocks_as_arrays(self._unsaved))
-            write_atomically(self._folder / name, content, durable=True)
+            _write_segment(self._folder / name, self._unsaved)
             segments.append((name, len(self._unsaved)))
         while sum(count for _, count in segments[1:]) >= self._capacity:
             del segments[0]
@@ -60,9 +60,21 @@ class Archive:
         """Returns the saved blocks, oldest first."""
         blocks = []
         for name, _ in self._segments:
-            path = self._folder / Path(name).name
-            try:
-                blocks += blocks_from_arrays(unpack(path.read_bytes()).arrays)
-            except (OSError, SettingsError):
-                _log.warning("Part of the saved replay is missing or damaged: %s", path)
+            blocks += _read_segment(self._folder / Path(name).name)
         return blocks[-self._capacity :]
+
+
+def _write_segment(path: Path, blocks: Sequence[bytes]) -> None:
+    # Not a wire item: a file must stay readable when the protocol's version changes.
+    arrays = blocks_as_arrays(blocks) | {"format_version": np.array([FORMAT_VERSION], np.int64)}
+    write_atomically(path, safetensors.numpy.save(arrays), durable=True)
+
+
+def _read_segment(path: Path) -> list[bytes]:
+    try:
+        arrays = safetensors.numpy.load(path.read_bytes())
+        check_format({"format_version": arrays["format_version"].item()}, path)
+        return blocks_from_arrays(arrays)
+    except (OSError, KeyError, safetensors.SafetensorError):
+        _log.warning("Part of the saved replay is missing or damaged: %s", path)
+        return []
