@@ -42,7 +42,11 @@ py_library(
         ["tests/**/*.py"],
         exclude = ["tests/**/test_*.py"],
     ),
-    data = ["pyproject.toml"] + glob(["examples/**"]),
+    data = ["pyproject.toml"] + glob([
+        "examples/**",
+        "tests/**/*.toml",
+        "tests/**/*.txt",
+    ]),
     deps = [":rollcast_lib"],
 )
 

@@ -11,7 +11,7 @@ from distributed.algorithms.exported import Which, load_exported
 from distributed.launchers.environment import child_environment
 from distributed.launchers.hooks import require_callable
 from distributed.launchers.registrations import with_importable_ids
-from distributed.launchers.results import FitnessFn, Result
+from distributed.launchers.results import FitnessFn, Result, judged
 from distributed.run.config import Config
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import RollcastError, SettingsError
@@ -33,7 +33,7 @@ def evaluate_here(
     config = with_importable_ids(config)
     report = _played(directory, config, which)
     mean = report["gauges"]["return"]["mean"]
-    result = Result(directory.root, "finished", mean, mean, report).judged_by(fitness_fn)
+    result = judged(Result(directory.root, "finished", mean, mean, report), fitness_fn)
     if name:
         write_atomically(directory.root / f"{name}_config.gin", config.to_gin())
         write_atomically(directory.root / f"{name}_fitness.txt", f"{result.fitness!r}\n")

@@ -26,14 +26,15 @@ class Result:
     eval_return: float | None
     summary: Mapping[str, Any] = dataclasses.field(repr=False)
 
-    def judged_by(self, fitness_fn: "FitnessFn | None") -> "Result":
-        if fitness_fn is None:
-            return self
-        value = call_hook("fitness_fn", fitness_fn, self, has_trained=True)
-        try:
-            return dataclasses.replace(self, fitness=float(value))
-        except (TypeError, ValueError) as error:
-            raise HookError(f"fitness_fn must return a number, not {value!r}.") from error
-
 
 FitnessFn = Callable[[Result], float]
+
+
+def judged(result: Result, fitness_fn: FitnessFn | None) -> Result:
+    if fitness_fn is None:
+        return result
+    value = call_hook("fitness_fn", fitness_fn, result, has_trained=True)
+    try:
+        return dataclasses.replace(result, fitness=float(value))
+    except (TypeError, ValueError) as error:
+        raise HookError(f"fitness_fn must return a number, not {value!r}.") from error

@@ -12,7 +12,7 @@ from distributed.launchers.hooks import Callbacks, Event, call_hook, require_cal
 from distributed.launchers.local import LocalOptions, run_locally
 from distributed.launchers.preflight import preflight
 from distributed.launchers.registrations import with_importable_ids
-from distributed.launchers.results import FitnessFn, Result
+from distributed.launchers.results import FitnessFn, Result, judged
 from distributed.reporting.progress import Progress
 from distributed.roles.admission import Admitted, Start, admit, load_run_config
 from distributed.run.config import Config
@@ -117,6 +117,6 @@ def _concluded(
         result = Result(directory.root, "pruned", -math.inf, None, summary)
     else:
         score = summary["eval_return"]
-        result = Result(directory.root, "finished", score, score, summary).judged_by(fitness_fn)
+        result = judged(Result(directory.root, "finished", score, score, summary), fitness_fn)
     write_atomically(directory.fitness, f"{result.fitness!r}\n")
     return result
