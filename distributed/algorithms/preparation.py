@@ -9,18 +9,21 @@ from distributed.algorithms.moments import RunningMoments
 from distributed.envs.spec import EnvSpec, Field
 
 Tensors = Mapping[str, tf.Tensor]
+# Keeps a blank screen finite, and the noise on a nearly blank one small.
+_LEAST_IMAGE_VARIANCE = 1e-3
 
 
 class Preparation(tf.keras.layers.Layer):
     """Prepares each leaf of a batch of observations.
 
-    Images become [height, width, channels] from 0 to 1, other Boxes are standardised if asked,
-    Discrete and MultiDiscrete become one-hot, and MultiBinary becomes zeros and ones.
+    Images become [height, width, channels] from 0 to 1, Discrete and MultiDiscrete become one-hot,
+    and MultiBinary becomes zeros and ones. If asked, an image is standardised by its own pixels,
+    and another Box by running statistics.
     """
 
-    def __init__(self, spec: EnvSpec, normalize: bool) -> None:
+    def __init__(self, spec: EnvSpec, normalize: bool, standardize_images: bool) -> None:
         super().__init__(name="preparation", autocast=False)
-        self._spec = spec
+        self._spec, self._standardize_images = spec, standardize_images
         boxes = [f for f in spec.observation if f.kind == "box" and not f.image_layout]
         self._normalised = {f.name: i for i, f in enumerate(boxes)} if normalize else {}
         self.moments = [
@@ -38,7 +41,8 @@ class Preparation(tf.keras.layers.Layer):
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
         if field.image_layout:
-            return _image(field, values)
+            images = _image(field, values)
+            return _standardised(images) if self._standardize_images else images
         if field.kind in ("discrete", "multi_discrete"):
             return _one_hot(field, values)
         values = tf.cast(values, tf.float32)
@@ -61,6 +65,13 @@ def _image(field: Field, values: tf.Tensor) -> tf.Tensor:
     if not 0 < high - low < 2**32:
         return values
     return (values - low if low else values) * (1 / (high - low))
+
+
+def _standardised(images: tf.Tensor) -> tf.Tensor:
+    """Treats a stack as one image, so that what changes between its frames is kept."""
+    centred = images - tf.reduce_mean(images, (1, 2, 3), keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), (1, 2, 3), keepdims=True)
+    return centred * tf.math.rsqrt(variance + _LEAST_IMAGE_VARIANCE)
 
 
 def _one_hot(field: Field, values: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,14 @@ Terms = dict[str, str]
 """Values as text, by the name under which a user knows them."""
 
 _LONGEST_SHOWN = 300
-_NETWORK = ("activation_fn", "cnn", "features_dim", "encoder", "share_features_extractor")
+_NETWORK = (
+    "activation_fn",
+    "cnn",
+    "features_dim",
+    "standardize_images",
+    "encoder",
+    "share_features_extractor",
+)
 
 
 def space_terms(spec: Mapping[str, Any]) -> Terms:

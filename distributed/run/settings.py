@@ -99,6 +99,9 @@ class Policy(Section):
         least=1,
         most=65_536,
     )
+    standardize_images: bool = setting(
+        False, "Give each image a mean of 0 and a variance of 1 before it is encoded."
+    )
     encoder: Reference | None = setting(
         None, "Your own encoder: called with the EnvSpec, it returns a Keras layer."
     )

@@ -54,6 +54,20 @@ def test_onnx_runtime_gives_the_learners_log_probs(observation, action, mask, ac
     assert "does not convert" not in caplog.text
 
 
+def test_standardised_images_act_alike_and_are_blind_to_brightness(caplog):
+    binding = "Policy.standardize_images = True"
+    builder = make_builder("ppo", binding, observation="image_chw", action="box")
+    assert_acts_as_the_learner(builder)
+    prepare = builder.make_actor().preparation
+    dark = np.random.default_rng(0).integers(0, 2, builder.spec.observation[0].shape) * 200
+    batch = np.array([dark, dark + 55, 0 * dark + 9], np.uint8)
+    dim, bright, blank = prepare({"observation": batch})["observation"].numpy()
+    assert (dim.mean(), dim.var()) == pytest.approx((0, 1), abs=0.01)
+    np.testing.assert_allclose(bright, dim, atol=1e-4)
+    np.testing.assert_allclose(blank, 0, atol=1e-4)
+    assert "does not convert" not in caplog.text
+
+
 @pytest.mark.parametrize(("name", "converts"), [("Own", True), ("Unconvertible", False)])
 def test_an_encoder_of_the_users_acts_whether_or_not_it_converts(name, converts, caplog):
     encoder = f"Policy.encoder = ('{ENCODERS}:{name}', {{'width': 5}})"

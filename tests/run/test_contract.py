@@ -48,6 +48,7 @@ def refusals(ours, theirs):
         ("Env.wrappers = ['a:B']", {JOIN, RESUME}),
         ("Policy.net_arch = [8]", {JOIN, RESUME, INIT}),
         ("Policy.activation_fn = 'elu'", {JOIN, RESUME, INIT}),
+        ("Policy.standardize_images = True", {JOIN, RESUME, INIT}),
         ("PPO.normalize_observations = False", {JOIN, RESUME, INIT}),
         ("Run.algorithm = 'sac'", {JOIN, RESUME, INIT}),
     ],
