@@ -15,9 +15,10 @@ from distributed.launchers.registrations import with_importable_ids
 from distributed.launchers.results import FitnessFn, Result, judged
 from distributed.reporting.progress import Progress
 from distributed.roles.admission import Admitted, Start, admit, load_run_config
+from distributed.run.checkpoints import newest_checkpoint
 from distributed.run.config import Config
 from distributed.run.directory import RunDirectory
-from distributed.run.errors import SettingsError
+from distributed.run.errors import Interrupted, SettingsError
 from distributed.run.files import write_atomically, write_json
 from distributed.run.loading import Sources
 
@@ -75,7 +76,12 @@ def train_here(
                 progress.note(note)
             stack.enter_context(progress)
         if not admitted.is_spent:
-            run_locally(admitted, directory, start, options, callbacks, progress)
+            try:
+                run_locally(admitted, directory, start, options, callbacks, progress)
+            except Interrupted:
+                if progress:
+                    _show_what_is_saved(progress, directory)
+                raise
         if callbacks.has_pruned:  # The learner may have finished before it heard of that.
             _mark_pruned(directory)
         if progress:
@@ -90,6 +96,15 @@ def _notes(admitted: Admitted, directory: RunDirectory) -> list[str]:
     if source := admitted.checkpoint or admitted.origin:
         notes.append(f"Starting from {source.folder}.")
     return [*notes, f"Results go to {directory.root}."]
+
+
+def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:
+    """The learner's last words come after the launcher has stopped listening."""
+    if (summary := directory.read_summary()).get("state") == "interrupted":
+        progress.update(summary)
+        with contextlib.suppress(SettingsError):  # A resume reports damaged checkpoints.
+            if checkpoint := newest_checkpoint(directory.checkpoints):
+                progress.note(f"--resume goes on from {checkpoint.folder}.")
 
 
 def _mark_pruned(directory: RunDirectory) -> None:

@@ -49,7 +49,7 @@ class Standing:
         phrases = [f"{self.steps:,}/{self.total:,} steps"]
         rate, updates = self._number("steps_per_s"), self._number("updates")
         if updates:
-            phrases.append(f"{updates:,.0f} updates")
+            phrases.append(f"{updates:,.0f} update{'' if updates == 1 else 's'}")
         if rate:
             phrases.append(f"{rate:,.{0 if rate >= 10 else 1}f} steps/s")
         if rate and self.state not in _ENDED and self.steps < self.total:

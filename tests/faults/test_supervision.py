@@ -83,8 +83,13 @@ def test_killed_roles_are_restarted_and_ctrl_c_saves_and_ends_them_all(start_tra
     train.process.send_signal(signal.SIGINT)
     assert train.process.wait(PATIENCE_S) == 130
     assert are_gone(children)
-    saved = newest_checkpoint(train.directory.checkpoints).state["counters"]
-    assert saved["trained"] == train.directory.read_summary()["env_steps"]
+    checkpoint = newest_checkpoint(train.directory.checkpoints)
+    steps = checkpoint.state["counters"]["trained"]
+    assert steps == train.directory.read_summary()["env_steps"]
+    assert f"--resume goes on from {checkpoint.folder}." in train.output
+    (last_line,) = (line for line in train.output.splitlines() if "stopped after" in line)
+    assert f" {steps:,}/" in last_line
+    assert " left" not in last_line
     assert flaws_in_records(train.directory) == []
 
 
