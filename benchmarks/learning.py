@@ -43,7 +43,7 @@ GOALS = {
     "lunar_lander_sac": Goal(200_000, 200),
     "half_cheetah_sac": Goal(300_000, 5_000, seeds=(0,)),
     "pong_ppo": Goal(2_000_000, 0, seeds=(0,), episodes=20, must_exceed=True),
-    "mario_ppo": Goal(5_000_000, 0.8, seeds=(0,), gauge="flag", greedy=False),
+    "mario_ppo": Goal(499_712, 0.8, seeds=(0,), gauge="flag", greedy=False),
 }
 
 

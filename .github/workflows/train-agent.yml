@@ -32,7 +32,7 @@ on:
         default: "{}"
       learning_rate:
         description: Adam's step size
-        default: "0.0005"
+        default: "0.001"
       gamma:
         description: The discount
         default: "0.9"
