@@ -44,6 +44,7 @@ py_library(
     ),
     data = ["pyproject.toml"] + glob([
         "examples/**",
+        "tests/compatibility/releases/**",
         "tests/**/*.toml",
         "tests/**/*.txt",
     ]),
@@ -62,6 +63,7 @@ py_library(
     )
     for folder in [
         "algorithms",
+        "compatibility",
         "envs",
         "faults",
         "integration",

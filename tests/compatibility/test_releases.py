@@ -1,0 +1,117 @@
+"""Runs that earlier releases stored still open whole (docs/compatibility.md)."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import distributed
+from distributed.run import formats
+from distributed.run.directory import RunDirectory
+from distributed.run.loading import Sources, load_config
+from tests.compatibility.greedy_actions import greedy_actions
+from tests.support.commands import NO_VIDEO, Desk, read_json, read_table
+
+RUNS = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/runs/*/run.json"))
+FROZEN = ("--learning_rate=1e-12", "--eval_freq=0")
+
+
+@pytest.fixture(params=RUNS, ids=lambda run: f"{run.parents[1].name}-{run.name}")
+def stored(request):
+    return request.param
+
+
+@pytest.fixture
+def desk(stored, tmp_path):
+    desk = Desk(tmp_path)
+    shutil.copytree(stored, desk.run)
+    shutil.copy(stored.parents[1] / "stored_envs.py", desk.folder)
+    return desk
+
+
+def assert_same_actions(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def newest_weights(run):
+    import tensorflow as tf
+
+    reader = tf.train.load_checkpoint(str(max(run.glob("checkpoints/step-*")) / "variables"))
+    names = [n for n in sorted(reader.get_variable_to_shape_map()) if "networks/actor" in n]
+    return {name: reader.get_tensor(name) for name in names if re.search("kernel|bias", name)}
+
+
+def assert_same_weights(run, stored):
+    found, expected = newest_weights(run), newest_weights(stored)
+    assert found.keys() == expected.keys() != set()
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-7)
+
+
+def test_every_kind_of_run_is_stored():
+    assert {run.name for run in RUNS} >= {
+        *("ppo_vector", "ppo_image", "ppo_image_and_vector", "sac_interrupted")
+    }
+
+
+def test_its_exports_and_its_checkpoint_act_as_they_did(stored):
+    found, expected = greedy_actions(stored), read_json(stored.with_suffix(".json"))
+    assert found.keys() == expected.keys()
+    for name, actions in expected.items():
+        assert len(np.unique(actions)) > 1
+        assert_same_actions(found[name], actions)
+
+
+def test_it_shows_in_status_and_plays_to_its_score(desk):
+    status, summary = (
+        json.loads(desk.rollcast("status", "--root_dir=run", "--json")),
+        desk.summary(),
+    )
+    assert (status["state"], status["env_steps"]) == (summary["state"], summary["env_steps"])
+    best = read_json(desk.run / "best_model/policy.json")["eval_return"]
+    assert desk.play()["gauges"]["return"]["mean"] == pytest.approx(best, rel=1e-3)
+
+
+def test_it_resumes_with_all_that_it_had(desk, stored):
+    before = desk.summary()
+    desk.train("--resume", f"--total_timesteps={before['env_steps'] + 128}", *FROZEN)
+    assert desk.markers() == ["finished"]
+    assert desk.summary()["updates"] > before["updates"]
+    assert read_json(desk.run / "run.json")["uid"] == read_json(stored / "run.json")["uid"]
+    assert_same_weights(desk.run, stored)
+    for name in ("monitor.csv", "eval_monitor.csv", "metrics.csv"):
+        earlier = read_table(stored / name)
+        assert read_table(desk.run / name)[: len(earlier) - 1] == earlier[:-1]
+    if (stored / "checkpoints/replay").exists():
+        log = (desk.run / "logs/learner.log").read_text()
+        assert f"Restored {before['env_steps']} transitions" in log
+    # The new export is of the old network, and not only of its weights.
+    actions = greedy_actions(desk.run)
+    assert_same_actions(actions["final"], actions["checkpoint"])
+
+
+def test_it_is_fine_tuned_by_the_flags_that_made_it(desk, stored):
+    flags = read_json(stored.parents[1] / "flags.json")[stored.name]
+    tuning = ["--root_dir=tuned", "--init_from=run", "--total_timesteps=256", NO_VIDEO]
+    desk.rollcast("train", *flags, *tuning, *FROZEN)
+    assert_same_weights(desk.folder / "tuned", stored)
+    assert (
+        distributed.load_policy(desk.folder / "tuned").spec == distributed.load_policy(stored).spec
+    )
+
+
+def test_every_setting_that_its_config_lacks_has_a_value_that_repeats_its_release(stored):
+    config = RunDirectory(stored).config
+    written = set(re.findall(r"^([\w.]+) =", config.read_text(), re.MULTILINE))
+    added = {
+        name: value for each in formats.ADDED_SETTINGS.values() for name, value in each.items()
+    }
+    for bindings in (
+        load_config(s).bindings() for s in (Sources([config]), Sources().over(config))
+    ):
+        lacking = bindings.keys() - written
+        assert lacking <= added.keys(), "Add these to formats.ADDED_SETTINGS."
+        assert all(bindings[name] == added[name] for name in lacking)
