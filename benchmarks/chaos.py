@@ -1,4 +1,4 @@
-"""Kills, freezes and cuts off roles at random during one training, which must still succeed."""
+"""Kills, freezes and cuts off roles at random during a training, which must still succeed."""
 
 import argparse
 import collections
@@ -16,21 +16,31 @@ from benchmarks.report import Report
 from tests.support import namespaces
 from tests.support.cluster import SERVERS, Cluster, Nursery, flaws_in_records, wait_for
 
-_PRESET = "cartpole_ppo"
 _COLLECTORS = 3
 _ROLES = (*SERVERS, "learner", "evaluator", *(f"collector-{n}" for n in range(_COLLECTORS)))
 _KINDS = ("kill", "freeze", "partition")
 _LONGEST_FAULT_S = 9.0
 _HANG_S = 600.0
-_DELAY_S = 0.002
-_STEPS_PER_FAULT = 10_000
 _BINDINGS = (
-    "Run.save_freq = 4_096",
     "Evaluation.episodes = 100",
     "Evaluation.video = False",
     f"Collection.collectors = {_COLLECTORS}",
     "Collection.unroll_length = 64",
 )
+
+
+class Workload(NamedTuple):
+    """Training must outlast the faults, so each step takes `delay_s` until they are over."""
+
+    delay_s: float
+    steps_per_fault: int
+    bindings: tuple[str, ...]
+
+
+_WORKLOADS = {
+    "cartpole_ppo": Workload(0.002, 10_000, ("Run.save_freq = 4_096",)),
+    "pendulum_sac": Workload(0.05, 400, ("Run.save_freq = 256", "SAC.save_replay = True")),
+}
 
 
 class Fault(NamedTuple):
@@ -118,47 +128,55 @@ def _wait_for_the_end(cluster: Cluster) -> None:
         wait_for("the run to go on", has_moved, _HANG_S)
 
 
-def _verdicts(result: dict[str, Any]) -> list[list[str]]:
-    summary, target = result["summary"], GOALS[_PRESET].target
+def _verdicts(preset: str, result: dict[str, Any]) -> list[list[str]]:
+    summary, target = result["summary"], GOALS[preset].target
     score, statuses = summary["eval_return"], result["statuses"]
     checks = [
         (f"The final policy scores {target:g}", score, score is not None and score >= target),
         ("Every role exits with 0", sorted(statuses.values()), not any(statuses.values())),
         ("The records are sound", result["flaws"] or summary["steps"], not result["flaws"]),
     ]
-    return [[what, str(found), "yes" if met else "NO"] for what, found, met in checks]
+    return [[preset, what, str(found), "yes" if met else "NO"] for what, found, met in checks]
+
+
+def _run(preset: str, faults: int, seed: int, report: Report) -> dict[str, Any]:
+    workload, rounds = _WORKLOADS[preset], planned(faults, seed)
+    folder = report.folder / report.name / preset
+    pacing = paced(workload.delay_s, until=str(calm := folder / "calm"))
+    steps = max(GOALS[preset].steps, workload.steps_per_fault * faults)
+    flags = (f"--gin_files={preset}.gin", f"--seed={seed}", f"--total_timesteps={steps}")
+    with (
+        namespaces.Host() as host,
+        Nursery(host) as nursery,
+        Cluster(nursery, folder, (*_BINDINGS, *workload.bindings, *pacing), *flags) as cluster,
+    ):
+        result = train_under(cluster, rounds, calm)
+    report.add(f"{preset}, seed {seed}", result)
+    kinds = collections.Counter(fault.kind for each in rounds for fault in each)
+    recoveries_s = sorted(result["recoveries_s"])
+    print(
+        f"{preset}: {dict(kinds)} in {len(rounds)} rounds and {result['wall_s']:.0f} s. Two more "
+        f"updates took {recoveries_s[len(rounds) // 2]:.1f} s in the median, and "
+        f"{recoveries_s[-1]:.1f} s at most."
+    )
+    return result
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", help=f"Any of {', '.join(_WORKLOADS)}; else all.")
     parser.add_argument("--seed", type=int, default=0, help="Seeds the faults and the training.")
-    parser.add_argument("--faults", type=int, default=63, help="How many faults.")
+    parser.add_argument("--faults", type=int, default=105, help="How many faults in each training.")
     arguments = parser.parse_args()
+    if unknown := set(arguments.presets) - _WORKLOADS.keys():
+        parser.error(f"there is no workload for {', '.join(unknown)}")
     if reason := namespaces.why_unavailable():
         parser.error(f"partitions cannot be made: {reason}")
     exit_on_sigterm()
-    report, rounds = Report("chaos"), planned(arguments.faults, arguments.seed)
-    folder = report.folder / report.name
-    # Training must outlast the faults, so it is slowed down until they are over.
-    bindings = (*_BINDINGS, *paced(_DELAY_S, until=str(calm := folder / "calm")))
-    steps = max(GOALS[_PRESET].steps, _STEPS_PER_FAULT * arguments.faults)
-    flags = (f"--gin_files={_PRESET}.gin", f"--seed={arguments.seed}", f"--total_timesteps={steps}")
-    with (
-        namespaces.Host() as host,
-        Nursery(host) as nursery,
-        Cluster(nursery, folder, bindings, *flags) as cluster,
-    ):
-        result = train_under(cluster, rounds, calm)
-    report.add(f"seed {arguments.seed}", result)
-    kinds = collections.Counter(fault.kind for faults in rounds for fault in faults)
-    recoveries_s = sorted(result["recoveries_s"])
-    print(
-        f"{dict(kinds)} in {len(rounds)} rounds and {result['wall_s']:.0f} s. Two more updates "
-        f"took {recoveries_s[len(rounds) // 2]:.1f} s in the median, and "
-        f"{recoveries_s[-1]:.1f} s at most."
-    )
-    verdicts = _verdicts(result)
-    report.print_table(["Check", "Found", "Met"], verdicts)
+    report, verdicts = Report("chaos"), []
+    for preset in arguments.presets or _WORKLOADS:
+        verdicts += _verdicts(preset, _run(preset, arguments.faults, arguments.seed, report))
+    report.print_table(["Preset", "Check", "Found", "Met"], verdicts)
     report.print_footer()
     return int(any(row[-1] == "NO" for row in verdicts))
 

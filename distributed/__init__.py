@@ -5,6 +5,7 @@ interpreters, where only the standard library and NumPy are at hand.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from distributed.launchers.hooks import Callback, Event
     from distributed.launchers.results import Result
     from distributed.run.errors import RollcastError, SettingsError
+
+# ONNX Runtime reads this when it is imported; nothing later stops its uploads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Callback",

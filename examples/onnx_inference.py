@@ -6,9 +6,13 @@ The second argument holds one observation: a value for each input of the model.
 """
 
 import json
+import os
 import sys
 
 import numpy as np
+
+# ONNX Runtime sends usage data to Microsoft, unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 

@@ -109,4 +109,5 @@ need_product() { once .venv 3.11 product install_product; }
 need_everything() { once .venv 3.11 all install_product; }
 need_linters() { once .venv-lint 3.11 lint install_with_uv; }
 need_other_python() { once .venv-other 3.13 other install_with_uv; }
+need_notebook() { once .venv-notebook 3.11 notebook install_with_uv; }
 need_peers() { once .venv-peers 3.11 peers install_peers; }

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ import tensorflow as tf
 from tf_agents.agents import tf_agent
 
 from distributed.algorithms.actor import Actor
+from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.algorithms.precision import tracing_with
 from distributed.algorithms.replicas import Replicas
 from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.shared_arrays import as_tensor
 from distributed.algorithms.tf_policy import ActorPolicy
 from distributed.run.settings import Run
 from distributed.transport.weights import Vector
@@ -69,7 +72,7 @@ class Agent(tf_agent.TFAgent):
 
     def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
-        leaves = map(tf.convert_to_tensor, tf.nest.flatten(experience))
+        leaves = map(as_tensor, tf.nest.flatten(experience))
         if self._graph is None:
             self._graph = self._traced(experience)
         weights, metrics = self._graph(*leaves, tf.constant(progress, tf.float32))
@@ -95,11 +98,14 @@ class Agent(tf_agent.TFAgent):
         return differentiate(*batch)
 
     def save(self, prefix: str) -> None:
-        self._checkpoint(everything=True).write(prefix)
+        with LiteralFolder(Path(prefix).parent) as folder:
+            self._checkpoint(everything=True).write(f"{folder.path}/{Path(prefix).name}")
 
     def restore(self, prefix: str, *, everything: bool) -> None:
-        status = self._checkpoint(everything).read(prefix).expect_partial()
-        status.assert_existing_objects_matched()
+        # Left open: a variable that is made later, such as an optimiser's, is restored then.
+        folder = LiteralFolder(Path(prefix).parent)
+        status = self._checkpoint(everything).read(f"{folder.path}/{Path(prefix).name}")
+        status.expect_partial().assert_existing_objects_matched()
 
     def _checkpoint(self, everything: bool) -> tf.train.Checkpoint:
         parts = {"networks": self.networks}

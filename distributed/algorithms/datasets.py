@@ -1,6 +1,7 @@
 """How experience gets from the servers to the agent."""
 
 import abc
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,7 @@ from distributed.transport.weights import Weights
 
 # Waiting for a slow collector costs speed, so a little data may go stale first.
 _TOLERATED_STALE_SHARE = 0.02
+_WINDOW_UPDATES, _SHORTEST_WINDOW = 25, 100
 
 
 class Supply(NamedTuple):
@@ -98,6 +100,8 @@ class OnPolicyDataset(Dataset):
         self._window: int = config.algorithm.credit_window(config)
         self._max_lag: int = config.algorithm.max_policy_lag
         self._waiting: list[Parcel] = []
+        unrolls = max(_SHORTEST_WINDOW, _WINDOW_UPDATES * self._per_update)
+        self._was_stale: collections.deque[bool] = collections.deque(maxlen=unrolls)
         self.most_collectors = self._window
         supply.inbox.opener = self._open
 
@@ -116,11 +120,16 @@ class OnPolicyDataset(Dataset):
             self._replace_expired(published)
             self._receive(timeout_s)
         stale = self._drop_stale(published.version)
+        self._was_stale.extend([True] * len(stale))
         if not self._ready(published.version):
             return Delivery(stale=stale)
+        self._was_stale.extend([False] * self._per_update)
         trained = self._waiting[: self._per_update]
         del self._waiting[: self._per_update]
-        return Delivery(Rollout.of([parcel.opened for parcel in trained]), trained, stale)
+        rollout = Rollout.of([parcel.opened for parcel in trained])
+        # The rollout has its own copy, so theirs need not outlast the update.
+        emptied = [dataclasses.replace(parcel, arrays={}, opened=None) for parcel in trained]
+        return Delivery(rollout, emptied, stale)
 
     def _open(self, arrays: Arrays) -> Unroll:
         unroll = Unroll.from_arrays(arrays, self._spec)
@@ -148,11 +157,11 @@ class OnPolicyDataset(Dataset):
     def _ready(self, version: int) -> bool:
         if len(self._waiting) < self._per_update:
             return False
-        counters = self._supply.counters
         tickets = self._supply.credit.outstanding.values()
         oldest = min((ticket.weights.version for ticket in tickets), default=math.inf)
         last_chance = version - oldest >= self._max_lag
-        return not last_chance or counters.stale <= _TOLERATED_STALE_SHARE * counters.received
+        recent = self._was_stale
+        return not last_chance or sum(recent) <= _TOLERATED_STALE_SHARE * len(recent)
 
 
 class LockstepDataset(OnPolicyDataset):

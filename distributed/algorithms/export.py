@@ -27,13 +27,15 @@ from distributed.algorithms.exported import (
     BatchPolicy,
     ExportedPolicy,
 )
+from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.algorithms.quiet import quietly
 from distributed.algorithms.sessions import ACTION, NOISE
 from distributed.algorithms.tf_policy import ActorPolicy, as_policy_observation
 from distributed.envs.spec import Array, Observation
-from distributed.run.config import without_credentials
-from distributed.run.directory import FORMAT_VERSION
-from distributed.run.files import write_atomically, write_json
+from distributed.run import formats
+from distributed.run.credentials import hide_credentials
+from distributed.run.directory import EXPORT_FILES
+from distributed.run.folders import replace_files
 from distributed.transport.weights import Vector
 
 
@@ -47,9 +49,9 @@ class Exporter:
         env = {"env": "Env.id", "env_kwargs": "Env.kwargs", "wrappers": "Env.wrappers"}
         described = json.dumps({key: bindings[name] for key, name in env.items()})
         self._about = {
-            "format_version": FORMAT_VERSION,
+            formats.VERSION_KEY: formats.EXPORT.version,
             "algorithm": builder.config.run.algorithm,
-            **json.loads(without_credentials(described)),
+            **json.loads(hide_credentials(described)),
             "spaces": builder.spec.to_json(),
             "noise": self.actor.head.noise,
         }
@@ -73,27 +75,33 @@ class Exporter:
 
         `facts` go into the metadata. Without `live`, an actor with these weights stands in.
         """
+        files = self.checked_files(weights, facts, observations, live)
+        replace_files(folder, files, EXPORT_FILES, manifest=ABOUT_FILE)
+
+    def checked_files(
+        self,
+        weights: Vector,
+        facts: Mapping[str, Any],
+        observations: Observation,
+        live: Actor | None = None,
+    ) -> dict[str, bytes]:
+        """Does all of `export` but the writing, and returns the files by name."""
         self.actor.load_flat_weights(weights)
-        models = {}
-        if self._template:
-            models[SAMPLING_FILE] = self._model(weights, False, facts)
-            models[GREEDY_FILE] = self._model(weights, True, facts)
-        with tempfile.TemporaryDirectory() as draft, quietly():
-            self._saver.save(draft)
+        about = json.dumps({**self._about, **facts}, indent=2, allow_nan=False)
+        files = {ABOUT_FILE: f"{about}\n".encode()}
+        with tempfile.TemporaryDirectory() as folder, LiteralFolder(folder) as draft, quietly():
+            self._saver.save(draft.path)
+            for path in filter(Path.is_file, Path(folder).rglob("*")):
+                files[f"{SAVED_MODEL}/{path.relative_to(folder)}"] = path.read_bytes()
             forms: dict[str, Callable[[Observation], Array]] = {
-                "The SavedModel": functools.partial(_act, tf.saved_model.load(draft))
+                "The SavedModel": functools.partial(_act, tf.saved_model.load(draft.path))
             }
-            if models:
-                greedy = ExportedPolicy(models[GREEDY_FILE], folder / GREEDY_FILE)
-                forms[GREEDY_FILE] = greedy.act
+            if self._template:
+                files[GREEDY_FILE] = self._model(weights, True, facts)
+                files[SAMPLING_FILE] = self._model(weights, False, facts)
+                forms[GREEDY_FILE] = ExportedPolicy(files[GREEDY_FILE], Path(GREEDY_FILE)).act
             check_agreement(self.actor if live is None else live, forms, observations)
-            for source in filter(Path.is_file, Path(draft).rglob("*")):
-                target = folder / SAVED_MODEL / source.relative_to(draft)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(target, source.read_bytes())
-        for name, model in models.items():
-            write_atomically(folder / name, model)
-        write_json(folder / ABOUT_FILE, {**self._about, **facts})
+        return files
 
     @functools.cached_property
     def _saver(self) -> policy_saver.PolicySaver:

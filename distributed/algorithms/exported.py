@@ -1,5 +1,6 @@
 """Loads and runs an exported policy, with no TensorFlow."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -10,8 +11,10 @@ from distributed.algorithms.noise import Noise
 from distributed.algorithms.sessions import ACTION, NOISE, open_session
 from distributed.envs.observations import leaves_of, mask_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
-from distributed.run.directory import RunDirectory, check_format
+from distributed.run import formats
+from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
+from distributed.run.folders import whole_folder
 
 GREEDY_FILE = "policy.onnx"
 SAMPLING_FILE = "sampling.onnx"
@@ -45,7 +48,7 @@ class ExportedPolicy:
                 f"{source} is damaged, or is no Rollcast policy ({error}). "
                 "--which=best or final takes the other; `train --resume` exports the final again."
             ) from error
-        check_format(self.about, source)
+        formats.EXPORT.version_of(self.about, source)
         self.spec = EnvSpec.from_json(self.about["spaces"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._noise = Noise(*self.about["noise"]) if NOISE in self._inputs else None
@@ -78,6 +81,14 @@ class ExportedPolicy:
         self._random = np.random.default_rng(seed)
 
 
+def read_export(folder: Path, name: str) -> bytes | None:
+    """Returns one file of an export, which may be being replaced, or None if it has none."""
+    for _ in range(2):  # The copy that was whole a moment ago may have gone.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return (whole_folder(folder) / name).read_bytes()
+    return None
+
+
 def load_exported(
     directory: RunDirectory, which: Which | None, *, greedy: bool, seed: int | None = None
 ) -> ExportedPolicy:
@@ -87,8 +98,8 @@ def load_exported(
         raise SettingsError(f"`which` must be 'best' or 'final', not {which!r}.")
     for folder in [folders[which]] if which else folders.values():
         path = folder / (GREEDY_FILE if greedy else SAMPLING_FILE)
-        if path.is_file():
-            return ExportedPolicy(path.read_bytes(), path, seed)
+        if (model := read_export(folder, path.name)) is not None:
+            return ExportedPolicy(model, path, seed)
         if (folder / ABOUT_FILE).exists():
             raise SettingsError(
                 f"{path} is missing. If the network did not convert to ONNX, load "

@@ -15,6 +15,7 @@ class Noise(NamedTuple):
         shape = (*batch_shape, self.size)
         if self.kind == "normal":
             return random.standard_normal(shape, np.float32)
-        exponential = random.standard_exponential(shape, np.float32)
-        gumbel: Array = -np.log(exponential + np.float32(1e-20))
+        values = random.standard_exponential(shape, np.float32)
+        values += np.float32(1e-20)
+        gumbel: Array = np.negative(np.log(values, out=values), out=values)
         return gumbel

@@ -1,5 +1,6 @@
 """Turns observations, as the environment gives them, into float32 that a network can take."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from distributed.envs.spec import EnvSpec, Field
 Tensors = Mapping[str, tf.Tensor]
 # Keeps a blank screen finite, and the noise on a nearly blank one small.
 _LEAST_IMAGE_VARIANCE = 1e-3
+_NUMBERS_PER_CHUNK = 2**20
 
 
 class Preparation(tf.keras.layers.Layer):
@@ -36,8 +38,7 @@ class Preparation(tf.keras.layers.Layer):
     def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         """Adds a batch, or only these rows of it, to the statistics."""
         for name, index in self._normalised.items():
-            values = observation[name]
-            self.moments[index].update(values if rows is None else tf.gather(values, rows))
+            _update_in_chunks(self.moments[index], observation[name], rows)
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
         if field.image_layout:
@@ -49,6 +50,18 @@ class Preparation(tf.keras.layers.Layer):
         if field.name in self._normalised:
             return self.moments[self._normalised[field.name]].standardised(values)
         return values
+
+
+def _update_in_chunks(moments: RunningMoments, values: tf.Tensor, rows: tf.Tensor | None) -> None:
+    """The statistics are float64, so a whole batch at once would take seven times its size."""
+    rows = tf.range(tf.shape(values)[0]) if rows is None else rows
+    size = max(1, _NUMBERS_PER_CHUNK // math.prod(values.shape[1:]))
+
+    def add_chunk(start: tf.Tensor) -> list[tf.Tensor]:
+        moments.update(tf.gather(values, rows[start : start + size]))
+        return [start + size]
+
+    tf.while_loop(lambda start: start < tf.size(rows), add_chunk, [0], parallel_iterations=1)
 
 
 def _image(field: Field, values: tf.Tensor) -> tf.Tensor:

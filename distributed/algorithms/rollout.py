@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from distributed.algorithms.shared_arrays import empty_aligned
 from distributed.algorithms.unroll import PER_STEP, Unroll
 
 
@@ -47,4 +48,7 @@ class Rollout(NamedTuple):
 
 def _joined(parts: list[Any]) -> Any:
     """What has been prefetched stays on its device."""
-    return tf.concat(parts, 0) if tf.is_tensor(parts[0]) else np.concatenate(parts)
+    if tf.is_tensor(parts[0]):
+        return tf.concat(parts, 0)
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    return np.concatenate(parts, out=empty_aligned(shape, parts[0].dtype))

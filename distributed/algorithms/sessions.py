@@ -8,7 +8,7 @@ OUTPUTS = (ACTION, "_choice", "_log_prob")
 
 
 def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # All that is left if it was imported before Rollcast.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1

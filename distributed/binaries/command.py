@@ -5,6 +5,7 @@ import sys
 
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.platform_check import check_platform
+from distributed.run.streams import ignore_closed_pipes
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",
@@ -25,6 +26,7 @@ COMMANDS = {
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if name in ("--help", "-h", "help"):
+        ignore_closed_pipes()
         print("Usage: rollcast COMMAND [--flag=value ...]; COMMAND --help lists its flags.\n")
         print("\n".join(f"  {command:17}{job}" for command, job in COMMANDS.items()))
         return

@@ -9,16 +9,26 @@ from collections.abc import Callable
 
 from absl import app, flags
 
-from distributed.run.config import without_credentials
-from distributed.run.errors import Interrupted, RollcastError, RunOver, SettingsError
+from distributed.roles.runtime import BEFORE_ANY_IMPORT
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import (
+    Interrupted,
+    RollcastError,
+    RunOver,
+    SettingsError,
+    explain_os_error,
+)
 from distributed.run.exits import leave_with
 from distributed.run.link import launcher
 from distributed.run.platform_check import check_platform
 from distributed.run.signals import Signalled, raise_on_signals
+from distributed.run.streams import ignore_closed_pipes
 
 
 def run_binary(main: Callable[[], None]) -> None:
     """Runs `main` as an absl app, and never returns."""
+    ignore_closed_pipes()
+    os.environ.update(BEFORE_ANY_IMPORT)
     if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # `bazel run` starts elsewhere.
         os.chdir(folder)
     app.run(lambda _: leave_with(_fault_of(main)), flags_parser=_parse_flags)
@@ -37,11 +47,13 @@ def _parse_flags(argv: list[str]) -> list[str]:
 def _fault_of(main: Callable[[], None]) -> RollcastError | None:
     raise_on_signals()
     for handler in logging.getLogger().handlers:
-        handler.addFilter(_hide_credentials)
+        handler.addFilter(_filter_credentials)
     logging.getLogger("distributed").addHandler(_WarningsToLauncher(logging.WARNING))
     try:
         check_platform()
         main()
+        if sys.stdout:
+            sys.stdout.flush()
     except RunOver:
         logging.info("The run is over.")
     except Signalled as signalled:
@@ -49,19 +61,19 @@ def _fault_of(main: Callable[[], None]) -> RollcastError | None:
     except RollcastError as error:
         return error
     except OSError as error:
-        return RollcastError(f"{error}. Free some space, or correct the path or its permissions.")
+        return RollcastError(explain_os_error(error))
     except Exception as error:
-        sys.stderr.write(without_credentials(traceback.format_exc()))
+        sys.stderr.write(hide_credentials(traceback.format_exc()))
         return RollcastError(f"{type(error).__name__}: {error}")
     return None
 
 
-def _hide_credentials(record: logging.LogRecord) -> bool:
+def _filter_credentials(record: logging.LogRecord) -> bool:
     with contextlib.suppress(TypeError, ValueError):  # The handler reports a bad format itself.
-        record.msg, record.args = without_credentials(record.getMessage()), ()
+        record.msg, record.args = hide_credentials(record.getMessage()), ()
     return True
 
 
 class _WarningsToLauncher(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        launcher().tell("note", text=without_credentials(record.getMessage()))
+        launcher().tell("note", text=hide_credentials(record.getMessage()))

@@ -10,7 +10,7 @@ from distributed.binaries import shared_flags
 from distributed.binaries.shell import run_binary
 from distributed.reporting.status import Status
 from distributed.roles.runtime import prepare_tensorflow
-from distributed.run.directory import check_format
+from distributed.run import formats
 from distributed.run.errors import SettingsError
 from distributed.run.files import read_json
 
@@ -36,8 +36,9 @@ def _from_directory() -> dict[str, Any]:
     summary = read_json(directory.summary) if directory.summary.exists() else {}
     if "learner" not in summary:
         raise SettingsError(f"No learner has trained in {directory.root} yet. Check --root_dir.")
-    check_format(summary, directory.summary)
-    return summary
+    formats.SUMMARY.version_of(summary, directory.summary)
+    # A marker can be written on a full disk, where summary.json cannot.
+    return summary | {"state": directory.outcome() or summary["state"]}
 
 
 def _from_servers() -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """The body of a local `train`, which the primary replica of a Vertex AI job shares."""
 
 from distributed.binaries.train_flags import TrainFlags
+from distributed.launchers.hooks import is_in_hook
 from distributed.launchers.local import LocalOptions
 from distributed.launchers.training import UserHooks, run_directory, train_here
+from distributed.roles.departure import enforce_departure
 
 
 def train_on_this_host(train: TrainFlags, options: LocalOptions) -> None:
+    enforce_departure(is_stuck=is_in_hook)
     start = train.start()
     directory = run_directory(train.root.value, start)
     with train.outlets().opened(directory, resume=start.resume, force=start.force):

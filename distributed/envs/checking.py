@@ -3,7 +3,6 @@
 import dataclasses
 import signal
 import threading
-import time
 from concurrent.futures import Future, wait
 
 import numpy as np
@@ -12,6 +11,7 @@ from distributed.envs.batch import EnvBatch
 from distributed.envs.opening import open_batches, uses_workers
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Field, Observation
 from distributed.envs.tracebacks import own_traceback
+from distributed.run.countdown import Countdown
 from distributed.run.errors import DeadlineError, EnvError, SettingsError
 from distributed.run.settings import Env
 
@@ -59,15 +59,15 @@ class _Trial:
         return batch.spec
 
     def raise_if_late(self) -> None:
-        stage, setting, deadline = self._stage
-        if time.monotonic() > deadline:
+        stage, setting, countdown = self._stage
+        if not countdown.left_s:
             raise DeadlineError(
                 f"{stage} took over {getattr(self._settings, setting):g} s. "
                 f"If it is only slow, raise Env.{setting}."
             )
 
     def _begin(self, stage: str, setting: str) -> None:
-        self._stage = stage, setting, time.monotonic() + getattr(self._settings, setting)
+        self._stage = stage, setting, Countdown(getattr(self._settings, setting))
 
     def _play(self, batch: EnvBatch) -> None:
         spec, random = batch.spec, np.random.default_rng(0)

@@ -16,6 +16,7 @@ from distributed.run.files import PARTIAL_SUFFIX
 _POLL_S = 0.2
 _CHECKPOINT = "checkpoints/step-"
 _CHECKPOINT_MARKER = "checkpoint.json"
+_EXPORT_MARKERS = {"policy/policy.json", "best_model/policy.json"}
 _log = logging.getLogger(__name__)
 
 
@@ -67,15 +68,18 @@ def _checked_copy(directory: RunDirectory, location: str, *, resume: bool, force
             f"{location} already holds a run. Give another --artifact_folder, or --force to "
             "overwrite it."
         )
-    outdated = {name for name in held if name in OUTCOMES or name.startswith(_CHECKPOINT)}
-    return _Copy(directory.root, store, location, outdated if theirs else set())
+    markers = {*OUTCOMES, *_EXPORT_MARKERS}
+    outdated = {name for name in held if name in markers or name.startswith(_CHECKPOINT)}
+    return _Copy(directory.root, store, location, outdated if theirs else set(), force)
 
 
 class _Copy:
     """Sends what has changed, and removes only what a copy of a run has put there."""
 
-    def __init__(self, root: Path, store: Store, location: str, held: set[str]) -> None:
-        self._root, self._store, self._location = root, store, location
+    def __init__(
+        self, root: Path, store: Store, location: str, held: set[str], is_forced: bool
+    ) -> None:
+        self._root, self._store, self._location, self._is_forced = root, store, location, is_forced
         self._sent: dict[str, tuple[int, int] | None] = dict.fromkeys(held)
         self._saves = self._listed_saves()
 
@@ -92,11 +96,28 @@ class _Copy:
             gone = sorted(self._sent.keys() - names, key=_rank, reverse=True)
             # An old outcome goes first; old checkpoints stay until a newer one is complete.
             self._remove([name for name in gone if name in OUTCOMES])
+            exports = {name: self._stamp(name) for name in names & _EXPORT_MARKERS}
+            self._remove([n for n, stamp in exports.items() if self._sent.get(n, stamp) != stamp])
             for name in sorted(names, key=_rank):
-                self._send(name)
-            self._remove([name for name in gone if name not in OUTCOMES])
+                # An export that was replaced meanwhile is of two policies, until the next copy.
+                if name not in exports or exports[name] == self._stamp(name):
+                    self._send(name)
+            newest = max((name for name in names if name.startswith(_CHECKPOINT)), default="")
+            self._remove([name for name in gone if self._may_remove(name, newest)])
         except OSError as error:
             return f"Cannot copy the results to {self._location}: {error}."
+        return None
+
+    def _may_remove(self, name: str, newest_checkpoint: str) -> bool:
+        """A checkpoint that the directory has lost, and not pruned, may be the only one left."""
+        if name.startswith(_CHECKPOINT):
+            return self._is_forced or name < newest_checkpoint
+        return name not in OUTCOMES
+
+    def _stamp(self, name: str) -> tuple[int, int] | None:
+        with contextlib.suppress(FileNotFoundError):
+            status = (self._root / name).stat()
+            return status.st_size, status.st_mtime_ns
         return None
 
     def _listed_saves(self) -> set[tuple[Path, int]]:
@@ -109,7 +130,8 @@ class _Copy:
     def _listed_files(self) -> set[str]:
         complete = {folder for folder, _ in self._listed_saves()}
         names = set()
-        for folder, _, files in os.walk(self._root):
+        for folder, folders, files in os.walk(self._root):
+            folders[:] = [name for name in folders if not name.endswith(PARTIAL_SUFFIX)]
             relative = Path(folder).relative_to(self._root)
             if Path(folder) in complete or not str(relative).startswith(_CHECKPOINT):
                 names |= {str(relative / f) for f in files if not f.endswith(PARTIAL_SUFFIX)}
@@ -134,4 +156,4 @@ class _Copy:
 
 def _rank(name: str) -> tuple[bool, bool, str]:
     """Markers vouch for other files, so they are written after them and removed before them."""
-    return name in OUTCOMES, name.endswith(_CHECKPOINT_MARKER), name
+    return name in OUTCOMES, name.endswith(_CHECKPOINT_MARKER) or name in _EXPORT_MARKERS, name

@@ -10,6 +10,7 @@ from typing import Any
 from distributed.algorithms.exported import Which, load_exported
 from distributed.launchers.environment import child_environment
 from distributed.launchers.hooks import require_callable
+from distributed.launchers.memory_files import MemoryFile
 from distributed.launchers.registrations import with_importable_ids
 from distributed.launchers.results import FitnessFn, Result, judged
 from distributed.run.config import Config
@@ -41,14 +42,18 @@ def evaluate_here(
 
 
 def _played(directory: RunDirectory, config: Config, which: Which | None) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        gin_file, output = Path(folder, "config.gin"), Path(folder, "play.json")
-        gin_file.write_text(config.to_gin(keep_credentials=True), encoding="utf-8")
+    with (
+        MemoryFile(config.to_gin(keep_credentials=True)) as gin_file,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        output = Path(folder, "play.json")
         command = [sys.executable, "-m", "distributed.binaries.play"]
-        command += [f"--root_dir={directory.root}", f"--gin_files={gin_file}", f"--output={output}"]
+        command += [f"--root_dir={directory.root}", f"--gin_files={gin_file.path}"]
+        command += [f"--output={output}"]
         played = subprocess.run(
             command + ([f"--which={which}"] if which else []),
             env=child_environment(),
+            pass_fds=[gin_file.descriptor],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -11,6 +11,7 @@ from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.references import Reference
 
 EVENT_KINDS = ("update", "evaluation", "checkpoint", "end")
+_running_hooks: list[str] = []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +90,12 @@ class Callbacks:
                     event.stop()
 
 
+def is_in_hook() -> bool:
+    return bool(_running_hooks)
+
+
 def call_hook(label: str, hook: Callable[..., Any], *arguments: Any, has_trained: bool) -> Any:
+    _running_hooks.append(label)
     try:
         return hook(*arguments)
     except Exception as error:
@@ -99,6 +105,8 @@ def call_hook(label: str, hook: Callable[..., Any], *arguments: Any, has_trained
         raise HookError(
             f"{label} {name} raised {error!r} at {place.filename}:{place.lineno}.{kept}"
         ) from error
+    finally:
+        _running_hooks.remove(label)
 
 
 def require_callable(name: str, hook: Any) -> None:

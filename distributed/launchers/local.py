@@ -3,13 +3,18 @@
 import contextlib
 import dataclasses
 import json
-import tempfile
+import queue
+import signal
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Self
 
 from distributed.launchers.environment import CHECKED_SPEC_VARIABLE, child_environment
 from distributed.launchers.hooks import EVENT_KINDS, Callbacks, Event
+from distributed.launchers.memory_files import MemoryFile
 from distributed.launchers.processes import Processes
 from distributed.launchers.supervisor import EVALUATOR, LEARNER, Role, Supervisor
 from distributed.reporting.progress import Progress
@@ -17,14 +22,18 @@ from distributed.roles.admission import Admitted, Start
 from distributed.roles.runtime import tensorflow_variables
 from distributed.roles.wiring import Patience
 from distributed.run.directory import RunDirectory
-from distributed.run.errors import Interrupted, RollcastError
+from distributed.run.errors import Interrupted
 from distributed.run.files import write_json
 from distributed.run.link import Message
-from distributed.run.signals import deferred_signals
+from distributed.run.signals import DeferredSignals
 from distributed.transport.listening import reserve_port
 
 _LINGER_S = 5.0
 """For collectors on other hosts to hear that the run is over."""
+_POLL_S = 0.02
+_CALLBACK_GRACE_S = 0.5
+_MOST_UNSHOWN = 1_000
+_LAST_LINES_S = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +61,14 @@ def run_locally(
     callbacks: Callbacks,
     progress: Progress | None,
 ) -> None:
-    """Returns once the run is finished or pruned. No process outlives this call."""
+    """Returns once the run is finished or pruned. No process outlives this call.
+
+    Callbacks run on the caller's thread. The roles are watched from another, and progress is
+    shown from a third, so that neither a callback nor a full pipe can hold the supervisor up.
+    """
+    events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+    ended: Future[None] = Future()
+    caller_has_left = threading.Event()
 
     def listen(message: Message) -> None:
         kind = message["kind"]
@@ -61,45 +77,84 @@ def run_locally(
         elif kind in EVENT_KINDS:
             path = Path(message.get("path", directory.root))
             metrics = message.get("metrics", {})
-            callbacks.call(Event(kind, message["env_steps"], metrics, path, supervisor.order))
-        elif progress and kind == "progress":
-            progress.update(message["summary"])
-        elif progress and kind == "note":
-            progress.note(message["text"])
+            events.put(Event(kind, message["env_steps"], metrics, path, supervisor.order))
+        else:
+            display.show(message)
 
-    with contextlib.ExitStack() as stack:
-        signal_received = stack.enter_context(deferred_signals())
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rollcast-")))
-        gin_file, spec_file = folder / "config.gin", folder / "spec.json"
-        gin_file.write_text(admitted.config.to_gin(keep_credentials=True), encoding="utf-8")
-        spec_file.write_text(json.dumps(admitted.spec.to_json()))
-        # Held to the end, so that a restarted server finds its port still free.
-        holders = [stack.enter_context(reserve_port(port)) for port in options.open_ports or (0, 0)]
-        ports = [holder.getsockname()[1] for holder in holders]
-        roles = _roles(admitted, directory, start, options, gin_file, ports)
-        environment = child_environment() | {CHECKED_SPEC_VARIABLE: str(spec_file)}
-        environment |= tensorflow_variables(convolutions=admitted.spec.has_images)
-        processes = Processes(environment)
-        supervisor = Supervisor(processes, roles, options.max_restarts, listen)
+    def check() -> None:
+        signals.check()
+        if caller_has_left.is_set():
+            raise Interrupted(signal.SIGTERM)
+
+    def supervise() -> None:
         try:
             with processes:
                 try:
-                    supervisor.run(_raising_on(signal_received))
+                    supervisor.run(check)
                 finally:
-                    if options.open_ports and not signal_received():
+                    if options.open_ports and not signals.number:
                         time.sleep(_LINGER_S)
-        except RollcastError as error:
+            ended.set_result(None)
+        except BaseException as error:
             if supervisor.is_claimed and not isinstance(error, Interrupted):
                 _mark_failed(directory, str(error))
-            raise
+            ended.set_exception(error)
+        while not caller_has_left.wait(_CALLBACK_GRACE_S):
+            signals.interrupt()
+
+    with contextlib.ExitStack() as stack:
+        signals = stack.enter_context(DeferredSignals())
+        display = stack.enter_context(_Display(progress))
+        gin_file = stack.enter_context(MemoryFile(admitted.config.to_gin(keep_credentials=True)))
+        spec_file = stack.enter_context(MemoryFile(json.dumps(admitted.spec.to_json())))
+        # Held to the end, so that a restarted server finds its port still free.
+        holders = [stack.enter_context(reserve_port(port)) for port in options.open_ports or (0, 0)]
+        ports = [holder.getsockname()[1] for holder in holders]
+        roles = _roles(admitted, directory, start, options, gin_file.path, ports)
+        environment = child_environment() | {CHECKED_SPEC_VARIABLE: spec_file.path}
+        environment |= tensorflow_variables(convolutions=admitted.spec.has_images)
+        processes = Processes(environment, [gin_file.descriptor, spec_file.descriptor])
+        supervisor = Supervisor(processes, roles, options.max_restarts, listen)
+        thread = threading.Thread(target=supervise, name="supervisor", daemon=True)
+        thread.start()
+        stack.callback(thread.join)  # Ending the roles has a deadline.
+        stack.callback(caller_has_left.set)
+        while not (ended.done() and events.empty()):
+            with contextlib.suppress(queue.Empty):
+                event = events.get(timeout=_POLL_S)
+                with signals.interruptible():
+                    if not signals.number:
+                        callbacks.call(event)
+        ended.result()
+        signals.check()
 
 
-def _raising_on(signal_received: Callable[[], int | None]) -> Callable[[], None]:
-    def check() -> None:
-        if signal_number := signal_received():
-            raise Interrupted(signal_number)
+class _Display:
+    """Shows the roles' progress and notes, and skips them while the stream takes nothing."""
 
-    return check
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress
+        self._messages: queue.Queue[Message] = queue.Queue(_MOST_UNSHOWN)
+        self._thread = threading.Thread(target=self._show_all, name="progress", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.show({})
+        self._thread.join(_LAST_LINES_S)
+
+    def show(self, message: Message) -> None:
+        with contextlib.suppress(queue.Full):
+            self._messages.put_nowait(message)
+
+    def _show_all(self) -> None:
+        while message := self._messages.get():
+            if self._progress and message["kind"] == "progress":
+                self._progress.update(message["summary"])
+            elif self._progress and message["kind"] == "note":
+                self._progress.note(message["text"])
 
 
 def _roles(
@@ -107,7 +162,7 @@ def _roles(
     directory: RunDirectory,
     start: Start,
     options: LocalOptions,
-    gin_file: Path,
+    gin_file: str,
     ports: Sequence[int],
 ) -> list[Role]:
     config = admitted.config
@@ -128,7 +183,8 @@ def _roles(
         roles.append(Role(name, name, [*_flags(port=port, listen=listen), *shared]))
     for task in range(0 if options.open_ports else config.collectors):
         flags = [*_flags(task=task), *shared, *replay, *variables]
-        roles.append(Role(f"collector-{task}", "collector", flags))
+        is_spare = not config.run.deterministic  # That takes a share from every collector.
+        roles.append(Role(f"collector-{task}", "collector", flags, may_be_dropped=is_spare))
     if config.evaluation.freq:
         roles.append(Role(EVALUATOR, "evaluator", [*root, *shared, *variables]))
     return roles

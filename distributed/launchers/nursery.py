@@ -19,9 +19,11 @@ import time
 import traceback
 from typing import Any, NoReturn
 
+import psutil
 from setproctitle import setproctitle
 
 from distributed.roles.runtime import prepare_tensorflow
+from distributed.run.counters import Every
 from distributed.run.link import LINK_VARIABLE
 
 LARGEST_MESSAGE = 65_536
@@ -36,10 +38,42 @@ _SHARED_IMPORTS = (
 )
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.02
+_SUSPENSION_POLL_S = 0.1
+
+
+class _Suspension:
+    """Stops the roles and all that they started while the launcher is stopped, as by Ctrl-Z."""
+
+    def __init__(self) -> None:
+        self._launcher = psutil.Process(os.getppid())
+        self._suspended: list[psutil.Process] = []
+        self._is_due = Every(_SUSPENSION_POLL_S, time.monotonic()).due
+
+    def follow_launcher(self) -> None:
+        if not self._is_due(time.monotonic()):
+            return
+        with contextlib.suppress(psutil.Error):
+            if self._launcher.status() != psutil.STATUS_STOPPED:
+                self.resume()
+            elif not self._suspended:
+                for _ in range(2):  # A role may have started a worker since the first listing.
+                    self._suspend(psutil.Process().children(recursive=True))
+
+    def resume(self) -> None:
+        while self._suspended:
+            with contextlib.suppress(psutil.Error):
+                self._suspended.pop().resume()
+
+    def _suspend(self, processes: list[psutil.Process]) -> None:
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+                self._suspended.append(process)
 
 
 def _serve(channel: socket.socket) -> None:
     children: dict[int, str] = {}
+    suspension = _Suspension()
     with contextlib.suppress(ConnectionError):
         while True:
             if select.select([channel], [], [], _POLL_S)[0]:
@@ -56,6 +90,8 @@ def _serve(channel: socket.socket) -> None:
                     os.close(descriptor)
             for name, status in _reaped(children):
                 channel.send(json.dumps({"name": name, "status": status}).encode())
+            suspension.follow_launcher()
+    suspension.resume()
     _end(children)
 
 
@@ -85,7 +121,8 @@ def _become(request: dict[str, Any], output: int, link: int) -> NoReturn:
     status = 1
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
         for stream in (1, 2):
             os.dup2(output, stream)
         os.close(output)
@@ -110,7 +147,8 @@ def _main(channel: socket.socket) -> None:
     gc.freeze()
     gc.enable()
     # A signal to the whole process tree reaches the launcher too, which then ends this properly.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     _serve(channel)
     os._exit(0)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 from distributed.launchers import nursery
 from distributed.launchers.role_log import RoleLog
+from distributed.run.countdown import wait_for_exit
 from distributed.run.link import Link, Message
 
 NURSERY = "nursery"
@@ -37,7 +38,8 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         pids: The process id of each that is running, by name.
     """
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str], descriptors: Sequence[int] = ()) -> None:
+        """Every role inherits `descriptors`."""
         self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.logs: dict[str, RoleLog] = collections.defaultdict(RoleLog)
         self.pids: dict[str, int] = {}
@@ -49,7 +51,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
             self._nursery = subprocess.Popen(
                 [sys.executable, "-u", "-m", nursery.__name__, str(theirs.fileno())],
                 env=environment,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *descriptors],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -65,9 +67,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
         self._nursery.terminate()  # Ends it during its imports. Later it ends the roles first.
-        try:
-            self._nursery.wait(_LEAVING_S)
-        except subprocess.TimeoutExpired:
+        if wait_for_exit(self._nursery, _LEAVING_S) is None:
             self._nursery.kill()
             self._nursery.wait()
         for name, (link, drained) in self._links.items():
@@ -96,8 +96,8 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
             socket.send_fds(self._channel, [request], [output, theirs.fileno()])
         os.close(output)
 
-    def order(self, name: str, kind: str) -> None:
-        self._links[name][0].send(kind)
+    def order(self, name: str, kind: str, **content: Any) -> None:
+        self._links[name][0].send(kind, **content)
 
     def write_logs_to(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)

@@ -3,12 +3,11 @@
 import contextlib
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from distributed.envs import registry
-from distributed.launchers.environment import child_environment
+from distributed.launchers.memory_files import MemoryFile, run_module
 from distributed.launchers.naming import GUARD, script_module
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
@@ -53,21 +52,15 @@ def _likely_homes(entry: Any) -> list[str]:
 
 
 def _first_found_elsewhere(candidates: list[str], config: Config) -> str | None:
-    with tempfile.NamedTemporaryFile("r") as answer:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            subprocess.run(
-                [sys.executable, "-m", __name__, answer.name, config.user_gin, *candidates],
-                env=child_environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=config.env.start_timeout_s + 60,
-            )
+    with MemoryFile(config.user_gin) as user_gin, MemoryFile() as answer:
+        arguments = [answer.path, user_gin.path, *candidates]
+        timeout_s = config.env.start_timeout_s + 60
+        run_module(__name__, arguments, [user_gin, answer], subprocess.DEVNULL, timeout_s)
         return answer.read() or None
 
 
 def _answer(answer: str, user_gin: str, *candidates: str) -> None:
-    apply_user_gin(user_gin)
+    apply_user_gin(Path(user_gin).read_text(encoding="utf-8"))
     for candidate in candidates:
         with contextlib.suppress(SettingsError):
             registry.find(candidate)

@@ -5,6 +5,7 @@ import queue
 import signal
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from distributed.launchers.processes import NURSERY, Processes
 from distributed.run.errors import RollcastError, SettingsError
@@ -26,6 +27,7 @@ class Role:
     Attributes:
         again: Replaces `flags` at a restart.
         must_claim: But only once the run directory has been claimed.
+        may_be_dropped: The run goes on without it, while another of its kind is left.
         failures: How many there have been in a row.
         failed_at_step: The furthest that the run had come at the last of them.
     """
@@ -35,6 +37,7 @@ class Role:
     flags: Sequence[str]
     again: Sequence[str] | None = None
     must_claim: bool = False
+    may_be_dropped: bool = False
     starts_at: float | None = 0.0
     started_at: float = 0.0
     failures: int = 0
@@ -55,7 +58,8 @@ class Supervisor:
         self.is_claimed = False
         self._processes, self._max_restarts, self._listen = processes, max_restarts, listen
         self._roles = {role.name: role for role in roles}
-        self._orders: set[str] = set()
+        self._orders: dict[str, dict[str, Any]] = {}
+        self._dropped: dict[str, str] = {}
         self._furthest_step = 0
 
     def run(self, check: Callable[[], None]) -> None:
@@ -82,10 +86,13 @@ class Supervisor:
             elif name == LEARNER:
                 return
 
-    def order(self, kind: str) -> None:
-        """Tells the learner, and any that replaces it, to "stop" or to "prune"."""
-        self._orders.add(kind)
-        self._processes.order(LEARNER, kind)
+    def order(self, kind: str, **content: Any) -> None:
+        """Tells the learner, and any that replaces it, to "stop" or "prune", or who is "dropped".
+
+        Any thread may call it.
+        """
+        self._orders[kind] = content
+        self._processes.order(LEARNER, kind, **content)
 
     def _start_those_due(self) -> None:
         for role in self._roles.values():
@@ -94,12 +101,13 @@ class Supervisor:
                 goes_on = role.failures and (self.is_claimed or not role.must_claim)
                 flags = role.again if goes_on and role.again else role.flags
                 self._processes.start(role.name, role.binary, flags)
-                for kind in self._orders if role.name == LEARNER else ():
-                    self.order(kind)
+                for kind, content in self._orders.copy().items() if role.name == LEARNER else ():
+                    self.order(kind, **content)
 
     def _handle_failure(self, role: Role, status: int) -> None:
         if status == SettingsError.exit_status and role.error:
-            raise SettingsError(role.error)
+            self._drop(role, SettingsError(role.error))
+            return
         # What these explain is the end of the run: a server's only fault is a silent learner.
         if role.binary in _ESSENTIAL and status == 1 and role.error:
             raise RollcastError(role.error)
@@ -117,9 +125,19 @@ class Supervisor:
             return
         cause = role.error or f"The end of its log:\n{self._processes.logs[role.name].tail()}"
         failure = f"{role.name} ended {how}, after {self._max_restarts} restarts. {cause}"
-        if role.name != EVALUATOR:
-            raise RollcastError(failure)
-        self._note(f"{failure}\nThe run goes on without it.")
+        if role.name == EVALUATOR:
+            self._note(f"{failure}\nThe run goes on without it.")
+        else:
+            self._drop(role, RollcastError(failure))
+
+    def _drop(self, role: Role, error: RollcastError) -> None:
+        """Goes on without a collector, or raises `error` if the run cannot."""
+        left = sum(each.may_be_dropped for each in self._roles.values()) - len(self._dropped) - 1
+        if not (role.may_be_dropped and left):
+            raise error
+        self._dropped[role.name] = str(error)
+        self.order("dropped", collectors=dict(self._dropped))
+        self._note(f"{role.name} is dropped, and the run goes on with {left} more. {error}")
 
     def _note(self, text: str) -> None:
         self._listen({"kind": "note", "text": text})

@@ -54,6 +54,7 @@ def train_here(
     quiet: bool = False,
 ) -> Result:
     config = load_run_config(directory, sources, start)
+    config.require_credentials(hooks=True)
     named = config.hooks
     prune_fn = hooks.prune_fn or (named.prune_fn.load() if named.prune_fn else None)
     fitness_fn = hooks.fitness_fn or (named.fitness_fn.load() if named.fitness_fn else None)
@@ -67,7 +68,8 @@ def train_here(
         return _concluded(directory, callbacks, fitness_fn)
 
     config = with_importable_ids(config)
-    admitted = admit(config, preflight(config), directory, start)
+    collectors = 0 if options.open_ports else config.collectors
+    admitted = admit(config, preflight(config), directory, start, collectors)
     title = f"{type(config.algorithm).__name__} on {config.env_name}"
     with contextlib.ExitStack() as stack:
         progress = None if quiet else Progress(config.run.total_timesteps, title)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from distributed.reporting.appending import append, cut_tail, header_line, read_header
+from distributed.run import formats
 from distributed.run.errors import SettingsError
 from distributed.run.files import write_atomically
 
-_FORMAT_VERSION = 1
 _LEADING = ("r", "l", "t", "env_steps")
 # Stable-Baselines3 loads every *monitor.csv of a folder into one table; this tells them apart.
 _EVALUATION = "evaluation"
@@ -75,9 +75,9 @@ class Monitor:
                 return None
             try:
                 about = json.loads(comment.removeprefix(b"#"))
-                known = about["format_version"] == _FORMAT_VERSION
+                known = bool(formats.MONITOR.version_of(about, self._path))
                 self._t_start = float(about["t_start"])
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, AttributeError):
                 known = False
             if not known or (*columns[: len(_LEADING)], columns[-1]) != (*_LEADING, _EVALUATION):
                 raise SettingsError(
@@ -96,7 +96,7 @@ class Monitor:
                 read_header(file)
                 ending = self._ending.encode()
                 rows = file.read().replace(ending, b"," * (len(extras) - len(stored)) + ending)
-        about = {"t_start": self._t_start, "env_id": env_id, "format_version": _FORMAT_VERSION}
+        about = formats.MONITOR.stamped({"t_start": self._t_start, "env_id": env_id})
         header = header_line([*_LEADING, *extras, _EVALUATION])
         write_atomically(self._path, f"#{json.dumps(about)}\n".encode() + header + rows)
 

@@ -17,6 +17,7 @@ _COUNTERS = {
     "updates": "Updates made; for SAC, gradient steps.",
     "episodes": "Training episodes finished.",
     "worker_restarts": "Environment workers that were replaced.",
+    "non_finite_unrolls": "Unrolls that were dropped for a NaN or an infinity.",
 }
 _GAUGES = {
     "total_timesteps": "The run's budget of steps.",

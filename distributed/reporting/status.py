@@ -10,9 +10,14 @@ from rich.console import Console
 from rich.table import Table
 
 from distributed.reporting.standing import printable
-from distributed.run.directory import FORMAT_VERSION, LEASE_S
+from distributed.run import formats
+from distributed.run.directory import LEASE_S, is_gone
 
 _LIVE = ("starting", "running", "finishing")
+_WITHOUT_LEARNER = {
+    "dead": "Its learner has ended without a word; --resume goes on.",
+    "unresponsive": "Its learner is suspended, cut off or dead.",
+}
 _HEADINGS = ("Role", "Identity", "Last heartbeat", "Steps/s", "Policy lag", "Memory")
 
 
@@ -54,13 +59,15 @@ class Status:
     collectors: int
     useful_collectors: int | None
     n_steps_for_all_collectors: int | None
-    format_version: int = FORMAT_VERSION
+    non_finite_unrolls: int
+    dropped_collectors: dict[str, str]
+    format_version: int = formats.STATUS_REPORT.version
 
     @classmethod
     def of(cls, summary: Mapping[str, Any]) -> Self:
         gauges, steps = summary.get("gauges", {}), summary.get("steps", {})
         return cls(
-            state=summary["state"],
+            state=_state(summary),
             env_steps=summary.get("env_steps", 0),
             total_timesteps=summary.get("total_timesteps", 0),
             steps_per_s=summary.get("steps_per_s", 0.0),
@@ -73,6 +80,8 @@ class Status:
             collectors=gauges.get("collectors", 0),
             useful_collectors=gauges.get("useful_collectors"),
             n_steps_for_all_collectors=gauges.get("n_steps_for_all_collectors"),
+            non_finite_unrolls=gauges.get("non_finite_unrolls", 0),
+            dropped_collectors=summary.get("dropped_collectors", {}),
         )
 
     def to_text(self) -> str:
@@ -90,8 +99,10 @@ class Status:
             f"{self.total_timesteps:,} steps, with a training return of "
             f"{_shown(self.train_return, '{:,.4g}')}."
         ]
-        if any(role.lost for role in self.roles if role.role == "learner"):
-            lines.append("Its learner is silent, so this is how it stood at the last heartbeat.")
+        if self.state in _WITHOUT_LEARNER:
+            lines.append(
+                f"{_WITHOUT_LEARNER[self.state]} This is how it stood at its last heartbeat."
+            )
         return lines
 
     def _findings(self) -> list[str]:
@@ -106,12 +117,28 @@ class Status:
             f"Collectors: {self.collectors} alive; the learner could use "
             f"{_shown(self.useful_collectors, '{:,}')}",
         ]
+        if self.non_finite_unrolls:
+            lines.append(
+                f"{self.non_finite_unrolls:,} unroll(s) were dropped for a NaN or an infinity."
+            )
+        for name, cause in self.dropped_collectors.items():
+            lines.append(printable(f"{name} is dropped. {cause}"))
         if n_steps := self.n_steps_for_all_collectors:
             lines.append(
                 f"--n_steps={n_steps} at this Collection.unroll_length lets all "
                 f"{self.collectors} work at once."
             )
         return lines
+
+
+def _state(summary: Mapping[str, Any]) -> str:
+    """A learner that is killed cannot say so."""
+    state, learner = str(summary["state"]), summary["learner"]
+    if state in _LIVE and is_gone(learner):
+        return "dead"
+    if state in _LIVE and time.time() - learner["heartbeat"] > LEASE_S:
+        return "unresponsive"
+    return state
 
 
 def _roles(summary: Mapping[str, Any]) -> list[RoleStatus]:
@@ -122,7 +149,7 @@ def _roles(summary: Mapping[str, Any]) -> list[RoleStatus]:
         "learner",
         f"{holder['host']}, process {holder['pid']}",
         age_s,
-        lost=summary["state"] in _LIVE and age_s > LEASE_S,
+        lost=_state(summary) in _WITHOUT_LEARNER,
         steps_per_s=summary.get("steps_per_s"),
         memory_mb=summary.get("gauges", {}).get("learner_memory_mb"),
     )

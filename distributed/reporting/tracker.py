@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from distributed.reporting.mlflow_run import MOST_POINTS_PER_CALL, MlflowRun, Point, import_mlflow
-from distributed.run.config import without_credentials
+from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError, missing_extra
 from distributed.run.settings import Tracking
 
@@ -116,7 +116,7 @@ class Tracker:
     def _redacted(self, text: str) -> str:
         """Returns `text` without the credentials and the query of the tracking URI."""
         query = urllib.parse.urlsplit(self._uri).query
-        return without_credentials(text.replace(f"?{query}", "") if query else text)
+        return hide_credentials(text.replace(f"?{query}", "") if query else text)
 
 
 def _first_cause(error: BaseException) -> str:

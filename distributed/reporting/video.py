@@ -4,7 +4,6 @@ import os
 import select
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distributed.reporting.frames import as_rgb
+from distributed.run.countdown import Countdown, wait_for_exit
 from distributed.run.errors import DeadlineError, RollcastError, SettingsError, missing_extra
 from distributed.run.files import PARTIAL_SUFFIX
 
@@ -107,23 +107,22 @@ class VideoWriter:
             os.close(reading)
 
     def _send(self, pixels: memoryview) -> None:
-        deadline = time.monotonic() + _TIMEOUT_S
+        countdown = Countdown(_TIMEOUT_S)
         writable = select.poll()
         writable.register(self._pipe, select.POLLOUT)
         while pixels:
-            if not writable.poll(1000 * max(0.0, deadline - time.monotonic())):
-                raise self._stalled()
+            while not writable.poll(1000 * min(1.0, countdown.left_s)):
+                if not countdown.left_s:
+                    raise self._stalled()
             try:
                 pixels = pixels[self._pipe.write(pixels) or 0 :]
             except BrokenPipeError:
                 raise self._failed() from None
 
     def _finish(self, encoder: "subprocess.Popen[bytes]") -> None:
-        try:
-            if encoder.wait(_TIMEOUT_S):
-                raise self._failed()
-        except subprocess.TimeoutExpired:
-            raise self._stalled() from None
+        status = wait_for_exit(encoder, _TIMEOUT_S)
+        if status != 0:
+            raise self._stalled() if status is None else self._failed()
         self._partial.replace(self._path)
 
     def _stalled(self) -> DeadlineError:

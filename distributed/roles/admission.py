@@ -1,23 +1,26 @@
 """The checks that a run passes before anything is written. They need no TensorFlow."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distributed.algorithms.exported import load_exported
+from distributed.algorithms.exported import ABOUT_FILE, load_exported
 from distributed.algorithms.frames import plane_shape
 from distributed.envs.checking import check_env
 from distributed.envs.spec import EnvSpec
 from distributed.reporting.tracker import check_tracking
+from distributed.run import formats
 from distributed.run.algorithm_settings import Task
-from distributed.run.checkpoints import Checkpoint, newest_checkpoint
+from distributed.run.checkpoints import Checkpoint, list_checkpoints, newest_checkpoint
 from distributed.run.config import Config
-from distributed.run.contract import differences, network_terms, resume_terms, space_terms
+from distributed.run.contract import Terms, differences, network_terms, resume_terms, space_terms
+from distributed.run.credentials import drop_credentials
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
-from distributed.run.footprint import check_update_memory
 from distributed.run.loading import Sources, load_config
+from distributed.run.memory_checks import check_memory, local_processes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +55,7 @@ class Admitted(NamedTuple):
 
 def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> Config:
     """Returns the config, on top of the directory's own when resuming."""
-    if start.resume and directory.description.exists():
-        directory.described()
+    if start.resume and _can_resume(directory):
         sources = sources.over(directory.config)
     config = load_config(sources)
     config.require_env()
@@ -73,20 +75,39 @@ def checked_spec(config: Config) -> EnvSpec:
     return spec
 
 
-def admit(config: Config, spec: EnvSpec, directory: RunDirectory, start: Start) -> Admitted:
+def admit(
+    config: Config,
+    spec: EnvSpec,
+    directory: RunDirectory,
+    start: Start,
+    local_collectors: int | None = None,
+) -> Admitted:
+    """With `local_collectors`, every role runs on this machine; otherwise only the learner."""
     task = task_of(spec)
     config = config.fitted(task)
-    check_update_memory(config, task)
+    is_alone = local_collectors is None
+    processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
+    check_memory(config, task, processes)
     described, checkpoint, origin = {}, None, None
-    if start.resume and directory.description.exists():
-        described = directory.described()
+    if start.resume and _can_resume(directory):
+        if directory.description.exists():
+            described = directory.described()
+            saved = described
+        else:
+            stored = load_config(Sources().over(directory.config)).fitted(task)
+            saved = formats.RUN.stamped({"terms": resume_terms(stored, spec.to_json())})
         terms = resume_terms(config, spec.to_json())
-        if found := differences(terms, described["terms"], "the saved run"):
+        if found := _differences_from_saved(terms, saved, "the saved run"):
             raise SettingsError(
                 f"Cannot resume, because {'; '.join(found)}. To start a new run from its weights, "
                 f"give another --root_dir and --init_from={directory.root}."
             )
         checkpoint = newest_checkpoint(directory.checkpoints)
+    if start.resume and not checkpoint and (directory.policy / ABOUT_FILE).exists():
+        raise SettingsError(
+            f"Cannot resume, because {directory.root} has no checkpoint, and starting again would "
+            "overwrite its policy. Put the checkpoints back, or give --force to start over."
+        )
     if start.init_from and not checkpoint:
         origin = _origin(config, spec, RunDirectory(start.init_from), directory)
     is_spent = bool(checkpoint and _is_spent(config, directory, checkpoint))
@@ -105,14 +126,34 @@ def task_of(spec: EnvSpec) -> Task:
         observation_bytes=sum(size(f.shape, f.dtype) for f in spec.observation),
         image_bytes=sum(size(f.shape, f.dtype) for f, _ in images),
         newest_frame_bytes=sum(size(plane_shape(f.shape, way), f.dtype) for f, way in images),
+        logits=0 if spec.action.kind == "box" else spec.action.size * max(spec.action.choices),
     )
+
+
+def _can_resume(directory: RunDirectory) -> bool:
+    """Whether there is a run to go on with. Refuses checkpoints whose settings are unknown."""
+    if directory.description.exists():
+        return bool(directory.described())
+    has_checkpoints = bool(list_checkpoints(directory.checkpoints))
+    if has_checkpoints and not directory.config.exists():
+        raise SettingsError(
+            f"Cannot resume, because {directory.root} has checkpoints but no config.gin. Put the "
+            "run's own back, or give --force to start over."
+        )
+    return has_checkpoints
+
+
+def _differences_from_saved(terms: Terms, described: Mapping[str, Any], other: str) -> list[str]:
+    if described[formats.VERSION_KEY] == 1:
+        terms = {name: drop_credentials(value) for name, value in terms.items()}
+    return differences(terms, described["terms"], other)
 
 
 def _origin(config: Config, spec: EnvSpec, source: RunDirectory, own: RunDirectory) -> Checkpoint:
     if source.root.resolve() == own.root.resolve():
         raise SettingsError("--init_from must be another directory than --root_dir.")
     terms = network_terms(config, spec.to_json())
-    if found := differences(terms, source.described()["terms"], str(source.root)):
+    if found := _differences_from_saved(terms, source.described(), str(source.root)):
         raise SettingsError(f"--init_from needs the same spaces and network: {'; '.join(found)}.")
     if not (checkpoint := newest_checkpoint(source.checkpoints)):
         raise SettingsError(f"--init_from needs a checkpoint, and {source.root} has none.")

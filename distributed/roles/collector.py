@@ -1,6 +1,7 @@
 """The collector: gets leave, fetches weights, collects an unroll and writes it."""
 
 import collections
+import dataclasses
 import itertools
 from typing import Any
 
@@ -8,10 +9,10 @@ from distributed.algorithms.acting import Acting
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.envs.batch import EnvBatch
-from distributed.envs.opening import uses_workers
 from distributed.roles.admission import task_of
 from distributed.roles.guarded_envs import GuardedEnvs
 from distributed.roles.membership import Membership
+from distributed.roles.memory import limit_arenas
 from distributed.roles.run_state import RunState
 from distributed.roles.seeding import collector_seeds, seed_global_generators
 from distributed.roles.unrolling import Harvest, Unroller
@@ -22,6 +23,7 @@ from distributed.run.contract import joining_terms
 from distributed.run.counters import Timers
 from distributed.run.errors import EnvError, NonFiniteError
 from distributed.run.machine import usable_cores
+from distributed.run.memory_checks import check_memory
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import pack, unpack
@@ -45,6 +47,7 @@ def connect(servers: Servers, patience: Patience) -> tuple[Connection, Connectio
 
 def run_collector(config: Config, servers: Servers, patience: Patience, task: int | None) -> None:
     """Collects until the run is over, which it signals by raising `RunOver`."""
+    limit_arenas()
     variables, replay = connect(servers, patience)
     watchdog = Watchdog("collector")
     membership = Membership("collector", [variables, replay], patience, watchdog, task)
@@ -54,6 +57,7 @@ def run_collector(config: Config, servers: Servers, patience: Patience, task: in
     with envs.opened(count, first_index=(task or 0) * count) as batches:
         spec = batches[0].spec
         config = config.fitted(task_of(spec))
+        check_memory(config, task_of(spec), {"collector": 1})
         builder = builder_class(config)(config, spec)
         _Collector(builder, envs, batches, membership, variables, replay, task).run()
 
@@ -77,7 +81,8 @@ class _Collector:
         hide_accelerators()
         actor = builder.make_actor()
         self._terms = joining_terms(config, builder.spec.to_json(), actor.described_weights())
-        self._acting, self._pack = Acting(actor, threads), builder.make_packer()
+        self._acting, self._builder, self._replay = Acting(actor, threads), builder, replay
+        self._item_tag: str | None = None
         self._timers = Timers()
         self._unroller = Unroller(
             batches, self._acting.for_batch, actor.head.noise, config.unroll_length, self._timers
@@ -97,10 +102,11 @@ class _Collector:
                 self._reset(run)
                 while True:
                     self._collect_one()
-            except (NonFiniteError, EnvError) as error:
-                # Workers fail only after their restarts; a lone crash here costs one collector.
-                if isinstance(error, NonFiniteError) or uses_workers(self._config.env):
-                    self._membership.fault = str(error)
+            except NonFiniteError as error:
+                self._membership.fault = f"{self._membership.identity}: {error}"
+                raise
+            except EnvError as error:
+                self._membership.error = str(error)
                 raise
 
     def _reset(self, run: RunState) -> None:
@@ -119,9 +125,15 @@ class _Collector:
             if weights is not self._loaded:
                 self._acting.load(weights.vector)
                 self._loaded, self._membership.version = weights, weights.version
-            with self._envs.stepping():
-                harvest = self._unroller.unroll(self._after_step)
-            self._write(harvest, ticket, weights)
+            try:
+                with self._envs.stepping():
+                    harvest = self._unroller.unroll(self._after_step)
+            except NonFiniteError as error:
+                if not self._config.collection.max_non_finite_share:
+                    raise
+                self._drop(error, ticket, weights)
+            else:
+                self._write(harvest, ticket, weights)
         self._membership.holding = None
 
     def _after_step(self) -> None:
@@ -142,12 +154,20 @@ class _Collector:
                     continue
                 self._membership.holding = ticket["ticket"]
                 if item.arrays:
+                    self._follow_item_tag(run.item_tag)
                     return ticket, Weights.of(item)
             weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
             while not weights and self._membership.current().generation == run.generation:
                 weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
             if weights:
+                self._follow_item_tag(run.item_tag)
                 return ticket, weights
+
+    def _follow_item_tag(self, tag: str) -> None:
+        """Makes sure that no step collected for one run is sent as another's."""
+        if tag != self._item_tag:
+            self._item_tag, self._pack = tag, self._builder.make_packer()
+            self._replay.tag_items(self._builder.tables(self._config), tag)
 
     def _write(self, harvest: Harvest, ticket: dict[str, Any], weights: Weights) -> None:
         with self._timers.phase("writing"):
@@ -158,16 +178,10 @@ class _Collector:
             with self._timers.phase("waiting"):  # For the table's limiter.
                 self._flush()
         with self._timers.phase("writing"):
-            parcel = Parcel(
-                collector=self._membership.identity,
-                sequence=next(self._sequence),
-                generation=weights.generation,
-                version=weights.version,
-                ticket=ticket.get("ticket"),
-                slot=ticket.get("slot"),
+            parcel = dataclasses.replace(
+                self._empty_parcel(ticket, weights),
                 steps=int(harvest.unroll.valid.sum()),
                 episodes=harvest.episodes,
-                timers=self._timers.take(),
                 worker_restarts=harvest.worker_restarts,
                 arrays=shipment.arrays,
             )
@@ -175,6 +189,30 @@ class _Collector:
             self._writer.put(UNROLLS, content := parcel.packed())
         if parcel.slot is not None:
             self._slots_sent.append(((parcel.generation, parcel.slot), content))
+
+    def _drop(self, error: NonFiniteError, ticket: dict[str, Any], weights: Weights) -> None:
+        """Reports an unroll that is not finite, and starts new episodes."""
+        cause = f"{self._membership.identity}: {error}"
+        parcel = dataclasses.replace(self._empty_parcel(ticket, weights), non_finite=cause)
+        self._flush()
+        self._writer.put(UNROLLS, parcel.packed())
+        with self._envs.stepping():
+            self._unroller.restart()
+
+    def _empty_parcel(self, ticket: dict[str, Any], weights: Weights) -> Parcel:
+        return Parcel(
+            collector=self._membership.identity,
+            sequence=next(self._sequence),
+            generation=weights.generation,
+            version=weights.version,
+            ticket=ticket.get("ticket"),
+            slot=ticket.get("slot"),
+            steps=0,
+            episodes=[],
+            timers=self._timers.take(),
+            worker_restarts=0,
+            arrays={},
+        )
 
     def _repeat(self, content: bytes, ticket: dict[str, Any]) -> None:
         """Answers a slot's second ticket with the same unroll, as a new one would change the run.

@@ -9,9 +9,10 @@ from importlib import metadata
 from typing import Any
 
 from distributed.roles.admission import Admitted, Start
-from distributed.run.config import without_credentials
+from distributed.run import formats
 from distributed.run.contract import resume_terms
-from distributed.run.directory import FORMAT_VERSION, RunDirectory
+from distributed.run.credentials import hide_credentials
+from distributed.run.directory import RunDirectory
 from distributed.run.files import write_atomically, write_json
 
 _PACKAGES = (
@@ -37,11 +38,11 @@ def describe_run(admitted: Admitted, directory: RunDirectory, start: Start) -> d
         "init_from": str(admitted.origin.folder) if admitted.origin else None,
     }
     return {
-        "format_version": FORMAT_VERSION,
+        formats.VERSION_KEY: formats.RUN.version,
         **{name: admitted.described.get(name, value) for name, value in identity.items()},
         "algorithm": config.run.algorithm,
         "versions": _versions(),
-        "env": json.loads(without_credentials(json.dumps(env))),
+        "env": json.loads(hide_credentials(json.dumps(env))),
         "spaces": spec,
         "terms": resume_terms(config, spec),
     }
@@ -59,6 +60,7 @@ def claim_directory(
     directory.fitness.unlink(missing_ok=True)
     write_atomically(directory.config, admitted.config.to_gin(), durable=True)
     write_json(directory.description, description, durable=True)
+    directory.reserve_space()
 
 
 def _versions() -> dict[str, str]:

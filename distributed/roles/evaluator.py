@@ -5,6 +5,7 @@ import os
 import time
 
 from distributed.algorithms.builder import builder_class
+from distributed.algorithms.export import Exporter
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.envs.spec import EnvSpec
 from distributed.roles.admission import task_of
@@ -65,7 +66,7 @@ def run_evaluator(
                     return snapshot
 
     first_index = config.collectors * config.envs_per_collector
-    with Scorer(builder, directory, watchdog, check, first_index) as scorer:
+    with Scorer(config, Exporter(builder), directory, watchdog, check, first_index) as scorer:
         weights = {"the weights": scorer.exporter.actor.described_weights()}
         with membership.joined(network_terms(config, spec.to_json()) | weights):
             os.nice(_NICENESS)

@@ -1,6 +1,7 @@
 """Follows the learner's lease on one server."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -79,7 +80,8 @@ class Follower:
         # `train` shows every role's warnings, and one of them is enough.
         level = logging.WARNING if before and self._role == "variable_server" else logging.INFO
         if self._silent_s > SILENT_S and not was_silent:
-            limit = self._patience.peer_timeout_s
-            _log.log(level, "%s: waiting up to %g s to hear from a learner.", self._role, limit)
+            limit_s = self._patience.peer_timeout_s
+            limit = f" up to {limit_s:g} s" if math.isfinite(limit_s) else ""
+            _log.log(level, "%s: waiting%s to hear from a learner.", self._role, limit)
         elif heard and was_silent:
             _log.log(level, "%s: a learner is heard.", self._role)

@@ -12,9 +12,11 @@ from distributed.algorithms.datasets import Delivery
 from distributed.reporting.monitor import Episode, Monitor
 from distributed.reporting.scalars import Scalars
 from distributed.roles.snapshots import Score, episode_means
-from distributed.run.config import Config, without_credentials
+from distributed.run import formats
+from distributed.run.config import Config
 from distributed.run.counters import Counters, Every, Timers
-from distributed.run.directory import FORMAT_VERSION, RunDirectory
+from distributed.run.credentials import hide_credentials
+from distributed.run.directory import RunDirectory
 from distributed.run.link import launcher
 
 _RECENT_EPISODES = 100
@@ -63,7 +65,7 @@ class Journal:
             directory.root,
             config.tracking,
             run_id=run["run_id"],
-            parameters={n: without_credentials(str(v)) for n, v in config.bindings().items()},
+            parameters={n: hide_credentials(str(v)) for n, v in config.bindings().items()},
             keep_until=steps,
             tracker_run=run["uid"],
         )
@@ -95,6 +97,10 @@ class Journal:
         if self._log_due.due(counters.env_steps):
             self.log()
 
+    def restart_rate(self) -> None:
+        """Leaves the time so far out of the rate, as part of start-up."""
+        self._pace.clear()
+
     def record_score(self, score: Score) -> None:
         values = {f"eval/{name}": value for name, value in score.means.items()}
         self._scalars.write(score.env_steps, values)
@@ -125,7 +131,7 @@ class Journal:
         counts = self.counters.to_json(waiting_steps)
         returns = [episode.reward for episode in self._recent]
         return {
-            "format_version": FORMAT_VERSION,
+            formats.VERSION_KEY: formats.SUMMARY.version,
             "env_steps": self.counters.env_steps,
             "total_timesteps": self._config.run.total_timesteps,
             "updates": counts["updates"],
@@ -141,6 +147,7 @@ class Journal:
             "timers": self._seconds(),
             "gauges": {
                 "worker_restarts": counts["worker_restarts"],
+                "non_finite_unrolls": counts["non_finite_unrolls"],
                 "learner_memory_mb": round(psutil.Process().memory_info().rss / 1e6),
                 **gauges,
                 **self._logged,

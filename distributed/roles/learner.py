@@ -1,6 +1,7 @@
 """The learner's loop: take experience, update, publish; then export, score and finish."""
 
 import dataclasses
+import functools
 import logging
 import math
 import time
@@ -13,24 +14,27 @@ import numpy as np
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder
 from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.algorithms.export import Exporter
 from distributed.reporting.curves import draw_curves
 from distributed.roles import departure
 from distributed.roles.balance import Balance
+from distributed.roles.experience_checks import StallCheck
 from distributed.roles.journal import Journal
 from distributed.roles.judging import Judging
 from distributed.roles.lease import Lease, Superseded
+from distributed.roles.memory import give_back_memory
 from distributed.roles.roster import Roster
 from distributed.roles.saving import Saver
 from distributed.roles.scorer import Scorer
 from distributed.roles.watchdog import Watchdog
 from distributed.roles.wiring import Patience
-from distributed.run.config import without_credentials
 from distributed.run.counters import Every
+from distributed.run.credentials import hide_credentials
 from distributed.run.directory import Outcome, RunDirectory
-from distributed.run.errors import DeadlineError, Interrupted, NonFiniteError, RollcastError
+from distributed.run.errors import Interrupted, NonFiniteError, RollcastError
 from distributed.run.exits import leave_with
 from distributed.run.link import launcher
-from distributed.run.signals import deferred_signals
+from distributed.run.signals import DeferredSignals
 from distributed.transport.connection import Connection
 from distributed.transport.weights import Publisher, Vector, Weights
 
@@ -38,6 +42,7 @@ _POLL_S = 0.1
 _SUMMARY_S = 0.25
 _FLUSH_S = 2.0
 _COMPLAINT_S = 30.0
+_IDLE_BEFORE_REHEARSAL_S = 20.0
 _log = logging.getLogger(__name__)
 
 
@@ -64,13 +69,17 @@ class Learner:
         self._watchdog = Watchdog("learner")
         self._watchdog.last_words = self._give_up
         departure.when_late.append(self._leave_during_update)
-        now = self._fed_at = time.monotonic()
+        now = self._started_at = time.monotonic()
+        self._stall = StallCheck(
+            self.roster, config.unroll_steps, self.patience.peer_timeout_s, now
+        )
+        self._has_rehearsed = False
         self._summary_due, self._flush_due = Every(_SUMMARY_S, now), Every(_FLUSH_S, now)
         self._complaint_due = Every(_COMPLAINT_S, now)
 
     def run(self, *, save_first: bool) -> None:
         """Ends with a marker in the directory and a word to the servers, unless interrupted."""
-        with deferred_signals() as self._signal:
+        with DeferredSignals() as self._signals:
             try:
                 self._publish(self.agent.actor.flat_weights().numpy())
                 self._summarise()
@@ -92,6 +101,7 @@ class Learner:
         advice = "If updates are only slow, raise --peer_timeout."
         with self._watchdog.guarding("an update", self.patience.peer_timeout_s, advice):
             while not (self._is_spent() or self._is_told_to_stop()):
+                self._rehearse_if_due()
                 self._step()
                 self._tend()
                 self._check_collectors()
@@ -126,7 +136,7 @@ class Learner:
             weights, metrics = self.agent.update(delivery.experience, progress)
         largest = float(np.abs(weights).max())
         self._require_finite(metrics | {"the policy's weights": largest}, delivery)
-        self._fed_at = time.monotonic()
+        self._stall.updated_at = time.monotonic()
         with self._timers.phase("writing"), self._saver.after_update():
             self.journal.record_delivery(delivery)
             self.journal.record_update(metrics, self.agent.updates_per_call)
@@ -152,8 +162,7 @@ class Learner:
         """Does what must go on during every wait, and raises what ends the run."""
         self._watchdog.feed()
         self.lease.check()
-        if signal_number := self._signal():
-            raise Interrupted(signal_number)
+        self._signals.check()
         self.judging.take_scores()
         now = time.monotonic()
         if self._summary_due.due(now):
@@ -167,32 +176,52 @@ class Learner:
             raise RollcastError(self.roster.fault)
         for server in self.servers:
             server.check()
-        now, limit = time.monotonic(), self.patience.peer_timeout_s
-        if self._complaint_due.due(now) and now - self._fed_at > _COMPLAINT_S:
+        now = time.monotonic()
+        if self._complaint_due.due(now) and now - self._stall.updated_at > _COMPLAINT_S:
             live = len(self.roster.live("collector"))
             _log.info("learner: waiting for experience, with %d collector(s) alive.", live)
-        if min(now - self._fed_at, self.roster.still_s) > limit:
-            raise DeadlineError(
-                f"learner: no collector has taken a step for {limit:g} s. Start one with the "
-                "same servers, or raise --peer_timeout."
-            )
+        self._stall.check(self._counters.trained + self.dataset.waiting_steps, now)
 
     def _summarise(self) -> None:
         self._balance.record(self._counters.version, self.journal.timers)
         gauges = self._balance.gauges(len(self.roster.live("collector")))
         gauges |= {"queue_fill": self.dataset.fill, "skipped_snapshots": self.judging.skipped}
-        summary = self.lease.summary = self.journal.summary(self._saver.waiting_steps, gauges)
+        summary = self.journal.summary(self._saver.waiting_steps, gauges)
+        if dropped := launcher().orders.get("dropped"):
+            summary["dropped_collectors"] = dropped["collectors"]
         launcher().tell("progress", summary=summary | {"state": self.lease.state.state})
+        self.lease.summary = summary
+
+    def _rehearse_if_due(self) -> None:
+        """Tries the end of the run just after the first update, or while that is long in coming."""
+        has_updated = self._stall.updated_at > self._started_at
+        is_idle = time.monotonic() - self._started_at > _IDLE_BEFORE_REHEARSAL_S
+        if self._has_rehearsed or not (has_updated or is_idle):
+            return
+        self._has_rehearsed = True
+        with self._scorer() as scorer:
+            scorer.rehearse(self._published.vector, self.agent.actor)
+        give_back_memory()
+        self.journal.restart_rate()
+        _log.info("The export and the scoring have been rehearsed.")
+
+    @functools.cached_property
+    def _exporter(self) -> Exporter:
+        return Exporter(self.builder)
+
+    def _scorer(self) -> Scorer:
+        config = self.builder.config
+        first_index = config.collectors * config.envs_per_collector + 2
+        return Scorer(
+            config, self._exporter, self.directory, self._watchdog, self._tend, first_index
+        )
 
     def _export_and_score(self) -> None:
-        config, judging = self.builder.config, self.judging
+        judging = self.judging
         snapshot = judging.snapshot(self._published, final=True)
         judging.offer(snapshot)
-        first_index = config.collectors * config.envs_per_collector + 2
-        with Scorer(
-            self.builder, self.directory, self._watchdog, self._tend, first_index
-        ) as scorer:
-            facts, seen = {"env_steps": snapshot.env_steps}, scorer.observe(snapshot)
+        with self._scorer() as scorer:
+            facts, seen = {"env_steps": snapshot.env_steps}, scorer.observe(snapshot.weights)
             self.lease.confirm()
             scorer.exporter.export(
                 self.directory.policy, snapshot.weights, facts, seen, live=self.agent.actor
@@ -212,9 +241,8 @@ class Learner:
 
     def _break_off(self, state: Literal["failed", "interrupted"], cause: str = "") -> None:
         """Does as much as it can, the most needed first: the disk may be full, or time short."""
-        steps: list[Callable[[], None]] = [self._saver.save_progress]
-        if state == "failed":
-            steps.append(lambda: self.directory.mark("failed", cause))
+        steps: list[Callable[[], None]] = [self._saver.save_progress, self.lease.confirm]
+        steps += [lambda: self.directory.mark("failed" if state == "failed" else None, cause)]
         steps += [lambda: self._announce(state, cause), lambda: self._close_records(state)]
         for step in steps:
             try:
@@ -230,7 +258,10 @@ class Learner:
         kept = [directory.config, directory.root / "curves.png"]
         kept += [directory.policy, directory.best_model] if state == "finished" else []
         self.journal.flush()
-        draw_curves(directory.root, self.builder.config.env_name)
+        try:
+            draw_curves(directory.root, self.builder.config.env_name)
+        except Exception as error:  # A picture is no reason to fail a trained run.
+            _log.warning("curves.png is not drawn: %r", error)
         self.journal.close(state, kept)
 
     def _announce(self, state: str, cause: str = "") -> None:
@@ -253,4 +284,4 @@ class Learner:
 def _cause_of(error: Exception) -> str:
     explained = isinstance(error, RollcastError | OSError)
     cause = str(error) if explained else "".join(traceback.format_exception(error))
-    return without_credentials(cause)
+    return hide_credentials(cause)

@@ -12,6 +12,7 @@ from distributed.algorithms.datasets import Supply
 from distributed.algorithms.strategy import make_strategy, use_threads
 from distributed.roles.admission import Admitted, Start
 from distributed.roles.description import claim_directory, describe_run
+from distributed.roles.experience_checks import NonFiniteLimit
 from distributed.roles.journal import Journal
 from distributed.roles.judging import Judging
 from distributed.roles.learner import Learner
@@ -21,7 +22,7 @@ from distributed.roles.run_state import RunState
 from distributed.roles.scorer import best_return
 from distributed.roles.succession import fence_off, last_holders, next_generation
 from distributed.roles.wiring import Patience, Servers
-from distributed.run.contract import joining_terms
+from distributed.run.contract import item_tag, joining_terms
 from distributed.run.directory import RunDirectory, this_process
 from distributed.run.errors import SettingsError
 from distributed.run.link import launcher
@@ -29,7 +30,7 @@ from distributed.run.machine import usable_cores
 from distributed.transport import tables
 from distributed.transport.connection import Connection
 from distributed.transport.credit import Credit
-from distributed.transport.inbox import Inbox
+from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.weights import Publisher
 
 # Below this many multiplications in a layer, a second thread costs more than it saves.
@@ -74,8 +75,9 @@ def _train(
     agent = _make_agent(builder, admitted, make_strategy(devices.tpu, devices.use_gpu))
 
     description = describe_run(admitted, directory, start)
-    generation = _take_over_servers(builder, servers, directory, description["uid"])
-    state = RunState(description["uid"], generation, this_process())
+    run, tag = description["uid"], item_tag(config, description["uid"])
+    generation = _take_over_servers(builder, servers, directory, run, tag)
+    state = RunState(run, generation, this_process(), item_tag=tag)
     saved = admitted.checkpoint.state if admitted.checkpoint else {}
     roster = Roster(variables, generation, saved.get("counters", {}).get("task_starts", {}))
     if admitted.is_spent:
@@ -90,9 +92,17 @@ def _train(
     launcher().tell("claimed")
     journal = Journal(config, directory, description, saved)
     journal.scores["best_eval_return"] = best_return(directory)
+    credit = Credit(variables, roster.held_tickets)
+    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, journal.counters)
+
+    def on_parcel(parcel: Parcel) -> None:
+        non_finite.record(parcel)
+        if parcel.non_finite:
+            credit.redeem(parcel.ticket)
+
     supply = Supply(
-        Inbox(replay, state.generation, journal.counters),
-        Credit(variables, roster.held_tickets),
+        Inbox(replay, state.generation, journal.counters, on_parcel),
+        credit,
         replay,
         journal.counters,
         directory.checkpoints / "replay",
@@ -122,7 +132,11 @@ def _train(
 
 
 def _take_over_servers(
-    builder: Builder, servers: tuple[Connection, Connection], directory: RunDirectory, run: str
+    builder: Builder,
+    servers: tuple[Connection, Connection],
+    directory: RunDirectory,
+    run: str,
+    tag: str,
 ) -> str:
     """Waits out any earlier learner, clears away what it left, and returns the new generation."""
     variables, replay = servers
@@ -136,8 +150,11 @@ def _take_over_servers(
     variables.empty([table.name for table in shared if table.kind == "mailbox"])
     if on_replay:
         replay.sweep([tables.UNROLLS])
-    if not (on_replay and on_replay.run == run):
+    if not (on_replay and on_replay.item_tag == tag):
+        if on_replay and on_replay.run == run and any(replay.sizes[table.name] for table in own):
+            _log.warning("The server's replay was collected with other settings, and is discarded.")
         replay.empty([tables.UNROLLS, *(table.name for table in own)])
+    replay.tag_items(own, tag)
     return next_generation(directory, holders)
 
 

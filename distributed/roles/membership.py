@@ -28,7 +28,8 @@ class Membership:
     """Sends heartbeats on a thread of its own, so that they go on during a slow step.
 
     Attributes:
-        holding: As in `Heartbeat`, like `version`, `steps` and `fault`. The role keeps them up.
+        holding: As in `Heartbeat`, like `version`, `steps`, `fault` and `error`. The role
+            keeps them up.
     """
 
     def __init__(
@@ -44,12 +45,13 @@ class Membership:
         self.identity = f"{role}-{place}-{uuid.uuid4().hex[:8]}"
         self.holding: int | None = None
         self.version = self.steps = 0
-        self.fault = ""
+        self.fault = self.error = ""
         self._on_wait = watchdog.feed
         self._role, self._task, self._servers, self._patience = role, task, servers, patience
         self._terms: Terms = {}
         self._joined: RunState | None = None
         self._checked: RunState | None = None
+        self._misfit: RunState | None = None
         self._writer, self._writing = servers[0].writer(), threading.Lock()
         self.follower = Follower(role, servers[0].reader(RUN).read, patience, self._beat)
 
@@ -72,12 +74,10 @@ class Membership:
                 for server in self._servers:
                     server.check()
                 self.follower.check()
-                if state:
+                if state and self._has_joined(state):
                     break
             self._on_wait()
             time.sleep(_IDLE_POLL_S if state else _POLL_S)
-        if self._joined is None or self._joined.generation != state.generation:
-            self._join(state)
         self._checked = state
         return state
 
@@ -102,9 +102,17 @@ class Membership:
             self.follower.raise_if_failed()
             raise RunOver
 
-    def _join(self, state: RunState) -> None:
+    def _has_joined(self, state: RunState) -> bool:
+        """Joins a learner that fits. One that does not is waited out, unless it is alive."""
+        if self._joined and self._joined.generation == state.generation:
+            return True
         if found := differences(self._terms, state.terms, "the learner"):
             self._joined = None
+            if not (self._misfit and self._misfit.generation == state.generation):
+                self._misfit = state
+                _log.info("%s: the last learner had other settings: %s.", self._role, found[0])
+            if not (state.is_live and state.beat > self._misfit.beat):
+                return False
             raise SettingsError(
                 f"{self._role}: refused, because {'; '.join(found)}. Give it the learner's gin "
                 "files and flags; the run directory's config.gin has them all."
@@ -112,6 +120,7 @@ class Membership:
         self._joined = state
         _log.info("%s joined the learner's generation %s.", self.identity, state.generation)
         self._beat()
+        return True
 
     def _beat(self, leaving: bool = False) -> None:
         if not (joined := self._joined):
@@ -127,9 +136,10 @@ class Membership:
             psutil.Process().memory_info().rss / 1e6,
             leaving,
             self.fault,
+            self.error,
         )
         with self._writing:
-            if self._joined and self._writer.flush(0.001, but=2):
+            if self._joined and (leaving or self._writer.flush(0.001, but=2)):
                 self._writer.put(HEARTBEATS, heartbeat.packed())
             if leaving:
                 self._joined = None

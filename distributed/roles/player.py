@@ -19,10 +19,11 @@ from distributed.roles.episodes import Stage, evaluation_env
 from distributed.roles.guarded_envs import GuardedEnvs
 from distributed.roles.snapshots import episode_values
 from distributed.roles.watchdog import Watchdog
+from distributed.run import formats
 from distributed.run.config import Config
 from distributed.run.contract import differences, space_terms
 from distributed.run.counters import Timers
-from distributed.run.directory import FORMAT_VERSION, RunDirectory
+from distributed.run.directory import RunDirectory
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.loading import Sources, load_config
 
@@ -110,7 +111,7 @@ def play(
             "No episode was completed. Allow more --seconds, or set --max_episode_steps."
         )
     return {
-        "format_version": FORMAT_VERSION,
+        formats.VERSION_KEY: formats.PLAY_REPORT.version,
         "episodes": len(episodes),
         "returns": [episode.reward for episode in episodes],
         "first_seed": config.evaluation.seed,

@@ -33,13 +33,16 @@ class Roster:
     Attributes:
         changed: Is set when a role joins or leaves.
         fault: The first cause for which a collector has ended the run.
+        last_error: The last collector to leave with an error of its own, and that error.
+        steps_taken: The steps that collectors have reported.
         still_s: For how long no collector has reported new steps.
         task_starts: How many collectors of each `--task` have joined the run.
     """
 
     def __init__(self, variables: Connection, generation: str, task_starts: dict[str, int]) -> None:
         self.changed = threading.Event()
-        self.fault = ""
+        self.fault = self.last_error = ""
+        self.steps_taken = 0
         self.still_s = 0.0
         self.task_starts = dict(task_starts)
         self._generation, self._called_at = generation, time.monotonic()
@@ -93,9 +96,13 @@ class Roster:
         identity, now = heartbeat.identity, time.monotonic()
         self.fault = self.fault or heartbeat.fault
         before = self._members.get(identity)
+        if before and heartbeat.role == "collector":
+            self.steps_taken += heartbeat.steps - before.heartbeat.steps
         if heartbeat.leaving:
             self._members.pop(identity, None)
-            _log.info("%s has left.", identity)
+            _log.info("%s has left. %s", identity, heartbeat.error)
+            if heartbeat.error:
+                self.last_error = f"{identity}: {heartbeat.error}"
         elif before is None:
             self._members[identity] = _Member(heartbeat, now)
             if heartbeat.task is not None:

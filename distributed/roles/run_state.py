@@ -41,6 +41,7 @@ class RunState(_Record):
         state: "running", "finishing", "interrupted", or the run's outcome.
         cause: Why it failed.
         terms: What a joining role must agree on.
+        item_tag: Marks the items, in the algorithm's own tables, that this learner can use.
         uses_credit: Collectors need a ticket for each unroll.
         first_step: The run's steps when this generation began.
         task_starts: How many collectors of each `--task` have joined so far.
@@ -54,6 +55,7 @@ class RunState(_Record):
     state: str = "running"
     cause: str = ""
     terms: dict[str, str] = dataclasses.field(default_factory=dict)
+    item_tag: str = ""
     uses_credit: bool = False
     first_step: int = 0
     task_starts: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -87,6 +89,7 @@ class Heartbeat(_Record):
         memory_mb: Its resident memory.
         leaving: This is its last heartbeat.
         fault: Why the run cannot go on.
+        error: Why this process cannot.
     """
 
     identity: str
@@ -99,3 +102,4 @@ class Heartbeat(_Record):
     memory_mb: float = 0.0
     leaving: bool = False
     fault: str = ""
+    error: str = ""

@@ -5,6 +5,10 @@ import importlib
 import io
 import os
 
+# Beside typing-extensions 4.6 or later, wrapt's C proxies break the saving of a SavedModel.
+BEFORE_ANY_IMPORT = {"WRAPT_DISABLE_EXTENSIONS": "1"}
+"""Needed even before a gin file is read, since the modules that it names may import TensorFlow."""
+
 
 def tensorflow_variables(*, convolutions: bool) -> dict[str, str]:
     """Returns the environment variables that the user has not set already."""
@@ -13,6 +17,7 @@ def tensorflow_variables(*, convolutions: bool) -> dict[str, str]:
         # oneDNN more than doubles the speed of convolutions, and slows small matrices.
         "TF_ENABLE_ONEDNN_OPTS": str(int(convolutions)),
         "OPENBLAS_NUM_THREADS": "1",
+        **BEFORE_ANY_IMPORT,
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     }
     return {name: value for name, value in wanted.items() if name not in os.environ}

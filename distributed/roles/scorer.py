@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from distributed.algorithms.builder import Builder
+from distributed.algorithms.actor import Actor
 from distributed.algorithms.export import Exporter
 from distributed.algorithms.exported import ABOUT_FILE, BatchPolicy, load_exported
 from distributed.envs.spec import Observation
@@ -20,12 +21,16 @@ from distributed.roles.episodes import Stage, evaluation_env
 from distributed.roles.guarded_envs import GuardedEnvs
 from distributed.roles.snapshots import Score, Snapshot, episode_means
 from distributed.roles.watchdog import Watchdog
+from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.files import read_json
+from distributed.run.folders import whole_folder
+from distributed.transport.weights import Vector
 
 _CHECKED_OBSERVATIONS = 16
+_REHEARSAL_S = 0.2
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +41,7 @@ def best_return(directory: RunDirectory) -> float | None:
 
 def _about_best(directory: RunDirectory) -> dict[str, Any]:
     try:
-        return read_json(directory.best_model / ABOUT_FILE)
+        return read_json(whole_folder(directory.best_model) / ABOUT_FILE)
     except SettingsError:
         return {}
 
@@ -46,14 +51,14 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     def __init__(
         self,
-        builder: Builder,
+        config: Config,
+        exporter: Exporter,
         directory: RunDirectory,
         watchdog: Watchdog,
         check: Callable[[], None],
         first_index: int,
     ) -> None:
-        config = self._config = builder.config
-        self.exporter = Exporter(builder)
+        self._config, self.exporter = config, exporter
         self._settings, self._directory = config.evaluation, directory
         self._check, self._first_index = check, first_index
         self._envs = GuardedEnvs(evaluation_env(config), config.user_gin, watchdog)
@@ -69,16 +74,30 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
     def __exit__(self, *exception: Any) -> None:
         self._open.close()
 
-    def observe(self, snapshot: Snapshot) -> Observation:
+    def rehearse(self, weights: Vector, live: Actor) -> None:
+        """Raises what the final export and score would, quickly and without writing."""
+        observations = self.observe(weights, _REHEARSAL_S)
+        self.exporter.checked_files(weights, {}, observations, live)
+        policy = self.exporter.policy(weights, greedy=self._settings.greedy)
+        deadline = time.monotonic() + _REHEARSAL_S
+        self._stage.play(
+            policy,
+            self._settings.seed,
+            lambda observation: self._goes_on(observation) and time.monotonic() < deadline,
+        )
+
+    def observe(self, weights: Vector, most_s: float = math.inf) -> Observation:
         """Returns a batch of real observations, from the start of the first episodes."""
-        policy = self.exporter.policy(snapshot.weights, greedy=False)
+        policy, stage = self.exporter.policy(weights, greedy=False), self._stage
+        deadline = time.monotonic() + most_s
         seen: list[Observation] = []
 
         def keep(observation: Observation) -> bool:
             seen.append({name: leaf.copy() for name, leaf in observation.items()})
-            return len(seen) < _CHECKED_OBSERVATIONS
+            is_late = len(seen) > 1 and time.monotonic() > deadline
+            return len(seen) < _CHECKED_OBSERVATIONS and not is_late
 
-        while self._stage.play(policy, self._settings.seed + len(seen), keep):
+        while stage.play(policy, self._settings.seed + len(seen), keep):
             pass
         return {name: np.concatenate([each[name] for each in seen]) for name in seen[0]}
 
@@ -92,7 +111,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         means["return_std"] = float(np.std([episode.reward for episode in episodes]))
         best = best_return(self._directory)
         is_best = best is None or means["return"] > best
-        observations = self.observe(snapshot) if is_best else {}
+        observations = self.observe(snapshot.weights) if is_best else {}
         self._check()
         with self.timers.phase("writing"):
             self._write_episodes(episodes, snapshot.env_steps)

@@ -1,11 +1,14 @@
 """The life of the replay server and of the variable server."""
 
 import collections
+import dataclasses
 import logging
+import math
 import time
 from collections.abc import Sequence
 
 from distributed.roles.following import Follower
+from distributed.roles.memory import limit_arenas
 from distributed.roles.wiring import Patience
 from distributed.run.addresses import Address
 from distributed.transport.connection import Connection
@@ -28,6 +31,7 @@ def run_server(
     linger_s: float,
 ) -> None:
     """Serves until the run has been over for `linger_s`, in which late joiners learn of it."""
+    limit_arenas()
     role = f"{kind}_server"
     server = Server(tables, port, listen_to_all=listen_to_all)
     _SERVING.append(server)
@@ -36,6 +40,8 @@ def run_server(
     newest: collections.deque[bytes] = collections.deque(maxlen=1)
     # Reading RUN each second would do, but inside the server Reverb logs a line for each read.
     Connection(role, kind, itself, patience.server_timeout_s).subscribe(NOTICES, newest.append)
+    if patience.idle_when_done:  # It holds the replay for the next learner, whenever that comes.
+        patience = dataclasses.replace(patience, peer_timeout_s=math.inf)
     follower = Follower(role, lambda _: newest[0] if newest else None, patience)
     over_for_s = 0.0
     while patience.idle_when_done or over_for_s <= linger_s:

@@ -41,8 +41,13 @@ class Unroller:
             for batch, start in zip(batches, starts, strict=False)
         ]
         width = self._width = starts[-1]
+        # One more step's room for last observations usually saves copying the whole table.
+        self._tables = {
+            f.name: np.zeros(((length + 2) * width, *f.shape), f.dtype) for f in self._fields
+        }
         self._observation = {
-            f.name: np.zeros((length + 1, width, *f.shape), f.dtype) for f in self._fields
+            name: table[:-width].reshape(length + 1, width, *table.shape[1:])
+            for name, table in self._tables.items()
         }
         self._latest: list[Observation] = []
         self._returns, self._lengths = np.zeros(width), np.zeros(width, np.int64)
@@ -54,10 +59,17 @@ class Unroller:
 
     def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
         self._random = random
+        self._returns[:] = self._lengths[:] = 0
         self._latest = [batch.reset(seeds[columns]) for batch, _, columns in self._lanes]
         for (_, _, columns), observation in zip(self._lanes, self._latest, strict=True):
             for name, values in self._observation.items():
                 values[-1, columns] = observation[name]
+
+    def restart(self) -> None:
+        """Abandons the episodes under way, and starts new ones from new seeds."""
+        for values in (*self._observation.values(), self._choice):
+            values[:] = 0
+        self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
 
     def unroll(self, after_step: Callable[[], None]) -> Harvest:
         """Takes the next steps. The unroll's arrays are valid until the next call."""
@@ -137,13 +149,16 @@ class Unroller:
         self._returns += returns[-1]
         self._lengths += lengths[-1]
 
-        table = {}
-        for name, values in self._observation.items():
-            table[name] = values.reshape(-1, *values.shape[2:])
+        table, rows = {}, (self._length + 1) * self._width
+        for name, values in self._tables.items():
+            table[name] = values[: rows + len(last_observations)]
             if last_observations:
                 last = np.stack([each[name] for each in last_observations])
                 self._require_finite(f"last observation's field '{name}'", last[None], exact=False)
-                table[name] = np.concatenate([table[name], last])
+                if len(last) <= self._width:
+                    table[name][rows:] = last
+                else:
+                    table[name] = np.concatenate([values[:rows], last])
         per_step = (self._choice, self._log_prob, reward.astype(np.float32), terminated, truncated)
         return Harvest(Unroll(table, *per_step, valid), episodes, self._restarts)
 
@@ -162,9 +177,10 @@ class Unroller:
         t, env = np.argwhere(~np.isfinite(values))[0][:2]
         where = f"at step {self._steps_taken + t + offset:,} of its environment {env}"
         raise NonFiniteError(
-            f"collector: the {what} held a NaN or an infinity "
+            f"The {what} held a NaN or an infinity "
             + (where if exact else f"in the unroll before step {self._steps_taken:,}")
-            + ". Nothing was trained on it. Keep the environment's numbers finite."
+            + ". Nothing was trained on it. Keep the environment's numbers finite, or let the run "
+            "drop some such unrolls with Collection.max_non_finite_share."
         )
 
 

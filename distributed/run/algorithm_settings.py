@@ -8,21 +8,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from distributed.run.errors import SettingsError
 from distributed.run.section import Section, setting
+from distributed.run.sizes import MemoryNeed, Task
 
 if TYPE_CHECKING:
     from distributed.run.config import Config
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """What defaults and checks need to know of the environment's spaces."""
-
-    has_images: bool
-    bounded_box_action: bool
-    action_size: int
-    observation_bytes: int
-    image_bytes: int
-    newest_frame_bytes: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,12 +23,14 @@ class AlgorithmSettings(Section):
         default_envs_per_collector: Stands in for `Collection.envs_per_collector`.
         shaping: The fields on which every role of a run must agree.
         network: Those of them that saved weights depend on.
+        in_items: Those of them that the items of the algorithm's own tables depend on; None: all.
     """
 
     default_collectors: ClassVar[int] = 2
     default_envs_per_collector: ClassVar[int] = 8
     shaping: ClassVar[tuple[str, ...]] = ()
     network: ClassVar[tuple[str, ...]] = ()
+    in_items: ClassVar[tuple[str, ...] | None] = None
 
     def planned(self, config: Config) -> Config:
         """Derives the unroll length, rounds counts, and refuses what could only stall."""
@@ -60,6 +51,10 @@ class AlgorithmSettings(Section):
             activation_fn="tanh",
             ortho_init=True,
         )
+
+    def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
+        """Lists what the learner and the replay server hold, on a machine with `memory` bytes."""
+        return []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,6 +114,11 @@ class OnPolicySettings(AlgorithmSettings):
                 f"--gin_bindings=Collection.unroll_length={config.unroll_length}."
             )
         return sentences
+
+    def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
+        # The update being trained on, the next one's unrolls, and those unrolls as they arrive.
+        step = 2 * task.step_bytes + 2 * task.sent_step_bytes
+        return [MemoryNeed("learner", f"{type(self).__name__}.n_steps", self.n_steps, step)]
 
     def _unroll_length(self, config: Config) -> int:
         """Gives each collector about one unroll per update, keeping `n_steps` exact if it can."""

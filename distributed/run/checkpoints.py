@@ -11,11 +11,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distributed.run.directory import CHECKPOINT_NAME, FORMAT_VERSION, check_format
+from distributed.run import formats
+from distributed.run.directory import CHECKPOINT_NAME
 from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.files import read_json, write_json
+from distributed.run.files import PARTIAL_SUFFIX, read_json, write_json
 
 _MARKER = "checkpoint.json"
+# Shows a folder that is being written or removed. Without it, a missing marker is damage.
+_UNFINISHED = "unfinished" + PARTIAL_SUFFIX
 _log = logging.getLogger(__name__)
 
 
@@ -35,18 +38,20 @@ def save_checkpoint(
 ) -> Path:
     """Has `write` save the variables under a prefix, then makes the checkpoint valid."""
     folder = parent / f"step-{env_steps:012d}"
-    while (folder / _MARKER).exists():
+    while _is_checkpoint(folder):
         # Overwriting would leave a moment without this checkpoint.
         folder = folder.with_name(folder.name + "+")
     shutil.rmtree(folder, ignore_errors=True)
     try:
         folder.mkdir(parents=True)
+        (folder / _UNFINISHED).touch()
         write(_prefix(folder))
         _make_durable(folder)
         stored = json.loads(json.dumps(state))
         digests = _digests(folder, stored)
-        marker = {"format_version": FORMAT_VERSION, "sha256": digests, "state": stored}
+        marker = formats.CHECKPOINT.stamped({"sha256": digests, "state": stored})
         write_json(folder / _MARKER, marker, durable=True)
+        (folder / _UNFINISHED).unlink()
     except Exception as error:  # TensorFlow reports a full disk with errors of its own.
         shutil.rmtree(folder, ignore_errors=True)
         raise RollcastError(
@@ -57,19 +62,25 @@ def save_checkpoint(
 
 
 def prune_checkpoints(parent: Path, newest: Path, keep: int) -> None:
-    """Keeps `newest` and the complete ones just before it.
+    """Keeps `newest` and the ones just before it, `keep` in all, and any that is later."""
+    earlier = [each for each in list_checkpoints(parent) if each.name <= newest.name]
+    whole = [each for each in earlier if (each / _MARKER).exists()][:keep]
+    for folder in _folders(parent):
+        if folder.name < whole[-1].name or not _is_checkpoint(folder):
+            (folder / _UNFINISHED).touch()
+            for path in (folder / _MARKER, *folder.glob("variables.*")):
+                path.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
-    A later one is damaged, or the run would have resumed from it.
-    """
-    earlier = [each for each in _marked(parent) if each.name <= newest.name]
-    for folder in set(_folders(parent)) - set(earlier[:keep]):
-        (folder / _MARKER).unlink(missing_ok=True)
-        shutil.rmtree(folder, ignore_errors=True)
+
+def list_checkpoints(parent: Path) -> list[Path]:
+    """Returns their folders, newest first and damaged ones included."""
+    return [folder for folder in _folders(parent) if _is_checkpoint(folder)]
 
 
 def newest_checkpoint(parent: Path) -> Checkpoint | None:
     """Returns the newest undamaged checkpoint. Refuses to start afresh if all are damaged."""
-    folders = _marked(parent)
+    folders = list_checkpoints(parent)
     for folder in folders:
         if checkpoint := _verified(folder):
             return checkpoint
@@ -84,9 +95,9 @@ def _verified(folder: Path) -> Checkpoint | None:
         marker = read_json(folder / _MARKER)
     except SettingsError:
         return None
-    if not isinstance(marker.get("format_version"), int):
+    if not isinstance(marker.get(formats.VERSION_KEY), int):
         return None
-    check_format(marker, folder / _MARKER)
+    formats.CHECKPOINT.version_of(marker, folder / _MARKER)
     with contextlib.suppress(OSError, KeyError):
         if marker["sha256"] == _digests(folder, marker["state"]):
             return Checkpoint(folder, marker["state"])
@@ -103,8 +114,10 @@ def _folders(parent: Path) -> list[Path]:
     return sorted(folders, key=lambda folder: folder.name, reverse=True)
 
 
-def _marked(parent: Path) -> list[Path]:
-    return [folder for folder in _folders(parent) if (folder / _MARKER).exists()]
+def _is_checkpoint(folder: Path) -> bool:
+    if (folder / _MARKER).exists():
+        return True
+    return any(folder.glob("variables.*")) and not (folder / _UNFINISHED).exists()
 
 
 def _make_durable(folder: Path) -> None:

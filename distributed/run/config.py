@@ -1,16 +1,16 @@
 """Every setting of one run, and its form as a gin file."""
 
 import dataclasses
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from distributed.run.algorithm_settings import Task
+from distributed.run import formats
+from distributed.run.credentials import drop_credentials, has_hidden_credentials, hide_credentials
 from distributed.run.errors import SettingsError
-from distributed.run.footprint import check_messages
 from distributed.run.references import Reference
 from distributed.run.section import Section
 from distributed.run.settings import Collection, Env, Evaluation, Hooks, Policy, Run, Tracking
+from distributed.run.sizes import Task
 
 SHARED_SECTIONS: dict[str, type[Section]] = {
     "run": Run,
@@ -22,18 +22,7 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "hooks": Hooks,
 }
 GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
-_URI_CREDENTIALS = re.compile(
-    r"""(?<=://)(?:
-        [^/?\#\s"]*                              # user:password
-        | [^/?\#\s":\[]+:(?!\d*[/?\#])[^\s"]*   # The same with an unescaped slash; not a port.
-    )@""",
-    re.VERBOSE,
-)
-_QUERY_CREDENTIALS = re.compile(
-    r"([?&](?:sig|[\w-]*(?:token|password|secret|signature|credential|(?:api|access)[_-]?key))=)"
-    r"""[^&#\s'"\\]+""",
-    re.IGNORECASE,
-)
+GIN_VERSION_LINE = f"# {formats.VERSION_KEY}: "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,9 +85,7 @@ class Config:
         """Returns a copy in which the defaults that depend on the spaces are filled."""
         config: Config = self.algorithm.fitted(self, task)
         features_dim = 512 if self.policy.cnn == "nature" else 256
-        config = config.with_defaults("policy", features_dim=features_dim)
-        check_messages(config, task)
-        return config
+        return config.with_defaults("policy", features_dim=features_dim)
 
     def start_up_notes(self) -> list[str]:
         """Returns what was rounded, and the shape of the run in words."""
@@ -110,27 +97,42 @@ class Config:
                 "No environment is set. Give --env=CartPole-v1, or a preset such as "
                 "--gin_files=cartpole_ppo.gin."
             )
+        self.require_credentials()
 
     def bindings(self) -> dict[str, Any]:
         """Returns every setting as a plain value, by its gin name."""
         return {name: value for section in self._sections() for name, value in _bindings(section)}
 
+    def require_credentials(self, *, hooks: bool = False) -> None:
+        """Refuses a value from config.gin whose password or token has not been given again."""
+        values = {name: repr(value) for name, value in self.bindings().items()}
+        values |= {line.partition(" = ")[0]: line for line in self.user_gin.splitlines()}
+        for name, text in values.items():
+            if has_hidden_credentials(text) and (hooks or not name.startswith("Hooks.")):
+                flag = "--env_kwargs" if name == "Env.kwargs" else "--gin_bindings"
+                raise SettingsError(
+                    f"{name} holds a password or token, which config.gin does not keep: "
+                    f"{text.removeprefix(f'{name} = '):.300}. Give the value again with {flag}."
+                )
+
     def to_gin(self, *, keep_credentials: bool = False) -> str:
         """Returns a gin file that repeats this config."""
+        config = self if keep_credentials else self.without_tracking_credentials()
         paragraphs = [
             "\n".join(f"{name} = {value!r}" for name, value in _bindings(section))
-            for section in self._sections()
+            for section in config._sections()
         ]
-        text = "\n\n".join(filter(None, [GIN_HEADING, *paragraphs, self.user_gin])) + "\n"
-        return text if keep_credentials else without_credentials(text)
+        heading = f"{GIN_HEADING}\n{GIN_VERSION_LINE}{formats.CONFIG.version}"
+        text = "\n\n".join(filter(None, [heading, *paragraphs, self.user_gin])) + "\n"
+        return text if keep_credentials else hide_credentials(text)
+
+    def without_tracking_credentials(self) -> "Config":
+        """MLflow also reads them from the environment, so nobody is asked for them again."""
+        uri = self.tracking.mlflow_uri
+        return self.changed("tracking", mlflow_uri=uri and drop_credentials(uri))
 
     def _sections(self) -> list[Section]:
         return [*(getattr(self, name) for name in SHARED_SECTIONS), self.algorithm]
-
-
-def without_credentials(text: str) -> str:
-    """Removes the user name and password from every URI in the text, and tokens from queries."""
-    return _QUERY_CREDENTIALS.sub(r"\1", _URI_CREDENTIALS.sub("", text))
 
 
 def _bindings(section: Section) -> Iterator[tuple[str, Any]]:

@@ -1,9 +1,11 @@
 """The settings that shape a run's data and weights, on which roles and resumes must agree."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from distributed.run.config import Config, without_credentials
+from distributed.run.config import Config
+from distributed.run.credentials import hide_credentials
 
 Terms = dict[str, str]
 """Values as text, by the name under which a user knows them."""
@@ -46,8 +48,16 @@ def joining_terms(config: Config, spec: Mapping[str, Any], weights: str) -> Term
     names = ["Env.max_episode_steps", "Run.deterministic"]
     names += ["Collection.envs_per_collector", "Collection.unroll_length"]
     names += _of_algorithm(config, config.algorithm.shaping)
-    own = {"your own gin bindings": without_credentials(config.user_gin), "the weights": weights}
+    own = {"your own gin bindings": hide_credentials(config.user_gin), "the weights": weights}
     return resume_terms(config, spec) | _bound(config, names) | own
+
+
+def item_tag(config: Config, run: str) -> str:
+    """Names the run, and the settings that went into the items of the algorithm's own tables."""
+    settings = config.algorithm
+    fields = settings.shaping if settings.in_items is None else settings.in_items
+    terms = _bound(config, _of_algorithm(config, fields))
+    return hashlib.sha256(repr((run, terms)).encode()).hexdigest()[:16]
 
 
 def differences(ours: Terms, theirs: Terms, other: str) -> list[str]:
@@ -66,7 +76,7 @@ def _of_algorithm(config: Config, fields: tuple[str, ...]) -> list[str]:
 
 def _bound(config: Config, names: list[str]) -> Terms:
     bindings = config.bindings()
-    return {name: without_credentials(repr(_canonical(bindings[name]))) for name in names}
+    return {name: hide_credentials(repr(_canonical(bindings[name]))) for name in names}
 
 
 def _canonical(value: Any) -> Any:

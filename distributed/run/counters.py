@@ -22,6 +22,7 @@ class Counters:
         unused: Steps that were still waiting when a learner stopped.
         episodes: Episodes reported.
         worker_restarts: Environment workers that were replaced.
+        non_finite_unrolls: Unrolls that collectors dropped for a NaN or an infinity.
         elapsed_s: Seconds of training.
         task_starts: How often a collector of each `--task` has joined.
     """
@@ -35,6 +36,7 @@ class Counters:
     unused: int = 0
     episodes: int = 0
     worker_restarts: int = 0
+    non_finite_unrolls: int = 0
     elapsed_s: float = 0.0
     task_starts: dict[str, int] = dataclasses.field(default_factory=dict)
 

@@ -3,36 +3,39 @@
 import contextlib
 import os
 import re
-import shutil
 import socket
 import time
 from pathlib import Path
 from typing import Any, Literal
 
-from distributed.run.config import GIN_HEADING, without_credentials
+from distributed.run import formats
+from distributed.run.config import GIN_HEADING
+from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.files import PARTIAL_SUFFIX, read_json, write_atomically
+from distributed.run.folders import remove_path
 
-FORMAT_VERSION = 1
 LEASE_S = 6.0
 """A learner that shows no sign of life for this long has lost its directory and servers."""
 
 Outcome = Literal["finished", "pruned", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
 CHECKPOINT_NAME = r"step-\d{12,}\+*"
-_EXPORT = r"policy\.onnx|sampling\.onnx|policy\.json|saved_model"
+EXPORT_FILES = r"policy\.onnx|sampling\.onnx|policy\.json|saved_model"
 # Users keep files of their own in these folders too, so ours are known by name.
 _WRITTEN = {
     "checkpoints": f"{CHECKPOINT_NAME}|replay",
-    "policy": _EXPORT,
-    "best_model": _EXPORT,
+    "policy": EXPORT_FILES,
+    "best_model": EXPORT_FILES,
     "videos": r"step-\d{12,}\.mp4",
     "tensorboard/*": r"events\.out\.tfevents\..*",
     "tensorboard": r"events\.out\.tfevents\..*",
     "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
     ".": r"(summary|play)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|train_fitness\.txt|"
+    + r"(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
     + "|".join(OUTCOMES),
 }
+_RESERVED_BYTES = 256_000
 
 
 class RunDirectory:
@@ -51,6 +54,7 @@ class RunDirectory:
         self.videos = self.root / "videos"
         self.fitness = self.root / "train_fitness.txt"
         self.logs = self.root / "logs"
+        self._reserve = self.root / f".reserve{PARTIAL_SUFFIX}"
         self._silent_learner: dict[str, Any] | None = None
 
     def described(self) -> dict[str, Any]:
@@ -58,7 +62,7 @@ class RunDirectory:
         if not self.description.exists():
             raise SettingsError(f"{self.root} holds no Rollcast run: it has no run.json.")
         description = read_json(self.description)
-        check_format(description, self.description)
+        formats.RUN.version_of(description, self.description)
         return description
 
     def check_usable(self, *, resume: bool, force: bool) -> None:
@@ -86,10 +90,7 @@ class RunDirectory:
     def clear(self) -> None:
         """Removes what Rollcast wrote here, and nothing else."""
         for path in self._written():
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+            remove_path(path)
         for folder in (self.checkpoints, self.policy, self.best_model, self.videos):
             with contextlib.suppress(OSError):
                 folder.rmdir()
@@ -101,8 +102,19 @@ class RunDirectory:
         """Leaves this marker and no other."""
         for name in OUTCOMES:
             (self.root / name).unlink(missing_ok=True)
+        self.release_space()
         if outcome:
-            write_atomically(self.root / outcome, cause and without_credentials(cause) + "\n")
+            try:
+                write_atomically(self.root / outcome, cause and hide_credentials(cause) + "\n")
+            except OSError:
+                (self.root / outcome).touch()  # An empty file needs no space.
+
+    def reserve_space(self) -> None:
+        """Holds enough to record a failure once the disk is full. `mark` releases it."""
+        self._reserve.write_bytes(os.urandom(_RESERVED_BYTES))
+
+    def release_space(self) -> None:
+        self._reserve.unlink(missing_ok=True)
 
     def read_summary(self) -> dict[str, Any]:
         """Returns summary.json, or nothing if there is none to read."""
@@ -169,16 +181,6 @@ def is_gone(process: dict[str, Any]) -> bool:
         return False
     # A zombie has ended, though nothing has reaped it yet.
     return status.rpartition(b")")[2].split()[0] == b"Z"
-
-
-def check_format(stored: dict[str, Any], path: Path) -> None:
-    if not isinstance(stored.get("format_version"), int):
-        raise SettingsError(f"{path} is damaged or is not Rollcast's: it has no format_version.")
-    if stored["format_version"] != FORMAT_VERSION:
-        raise SettingsError(
-            f"{path} has format version {stored['format_version']}, and this Rollcast reads "
-            f"version {FORMAT_VERSION}. Upgrade Rollcast."
-        )
 
 
 def _pid_namespace() -> int:

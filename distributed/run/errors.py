@@ -1,6 +1,7 @@
 """The faults that Rollcast explains in one message, each with its exit status."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -52,3 +53,9 @@ def missing_extra(need: str, extra: str) -> SettingsError:
     return SettingsError(
         f"{need} needs Rollcast's '{extra}' extra. In the checkout, run: pip install \".[{extra}]\""
     )
+
+
+def explain_os_error(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{error}. Free some space."
+    return f"{error}. Correct the path or its permissions." if error.filename else f"{error}."

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import NoReturn
 
-from distributed.run.config import without_credentials
+from distributed.run.credentials import hide_credentials
 from distributed.run.errors import RollcastError
 from distributed.run.link import launcher
 
@@ -13,12 +13,13 @@ from distributed.run.link import launcher
 def leave_with(error: RollcastError | None, *, at_once: bool = False) -> NoReturn:
     """Exits, telling the user and the launcher of `error`, if there is one."""
     if error:
-        message = without_credentials(str(error))
+        message = hide_credentials(str(error))
         launcher().tell("error", message=message)
         with contextlib.suppress(OSError):
             print(message if error.exit_status > 128 else f"Error: {message}", file=sys.stderr)
     launcher().close()
     status = error.exit_status if error else 0
+    _remove_autograph_files()
     # Threads that are blocked inside Reverb would abort an orderly interpreter shutdown.
     if not at_once and "reverb" not in sys.modules:
         sys.exit(status)
@@ -26,3 +27,11 @@ def leave_with(error: RollcastError | None, *, at_once: bool = False) -> NoRetur
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     os._exit(status)
+
+
+def _remove_autograph_files() -> None:
+    """TensorFlow leaves that to `atexit`, which `os._exit` skips."""
+    for name, module in sys.modules.copy().items():
+        if name.startswith("__autograph_generated_file"):
+            with contextlib.suppress(OSError):
+                os.remove(str(module.__file__))

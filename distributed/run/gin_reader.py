@@ -7,13 +7,17 @@ import os
 import re
 import tokenize
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gin import config_parser
 
+from distributed.run import formats
+from distributed.run.config import GIN_HEADING, GIN_VERSION_LINE
+from distributed.run.credentials import mark_dropped_credentials
 from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.values import mapped
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the presets inside the package; a checkout has them beside it.
@@ -67,9 +71,12 @@ def presets() -> dict[str, Path]:
     return {path.name: path for path in sorted(folder.glob("*.gin"))}
 
 
-def read_file(name: str) -> list[Statement]:
-    """Returns the statements of a gin file or preset, with its includes in their places."""
-    return list(_Reader().file(_find(name, Path(), ""), ()))
+def read_file(name: str, *, is_stored: bool = False) -> list[Statement]:
+    """Returns the statements of a gin file or preset, with its includes in their places.
+
+    A run's config.gin is known by its heading or, should that be gone, by `is_stored`.
+    """
+    return list(_Reader(is_stored).file(_find(name, Path(), ""), ()))
 
 
 def read_text(text: str, origin: str) -> list[Statement]:
@@ -78,8 +85,8 @@ def read_text(text: str, origin: str) -> list[Statement]:
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self._files_read = 0
+    def __init__(self, is_stored: bool = False) -> None:
+        self._is_stored, self._files_read = is_stored, 0
 
     def file(self, path: Path, including: tuple[Path, ...]) -> Iterator[Statement]:
         if path.resolve() in (parent.resolve() for parent in including):
@@ -88,7 +95,11 @@ class _Reader:
         self._files_read += 1
         if self._files_read > _MOST_INCLUDES or len(including) > 50:
             raise SettingsError(f"{including[0]} includes too many files.")
-        yield from self.text(_decoded(path), str(path), (*including, path))
+        text = _decoded(path)
+        statements = self.text(text, str(path), (*including, path))
+        if text.startswith(GIN_HEADING) or (self._is_stored and not including):
+            statements = _upgraded(statements, text, path)
+        yield from statements
 
     def text(self, text: str, source: str, including: tuple[Path, ...]) -> Iterator[Statement]:
         for statement in _parsed(text, source):
@@ -103,6 +114,24 @@ class _Reader:
             elif isinstance(statement, config_parser.BindingStatement):
                 selector = "/".join(filter(None, [statement.scope, statement.selector]))
                 yield Binding(selector, statement.arg_name, statement.value, origin)
+
+
+def _upgraded(statements: Iterable[Statement], text: str, path: Path) -> Iterator[Statement]:
+    """Reads a config.gin so that it means what it did in the release that wrote it."""
+    stamp = re.search(rf"^{GIN_VERSION_LINE}(\d+)", text, re.MULTILINE)
+    version = formats.CONFIG.version_of({formats.VERSION_KEY: int(stamp[1]) if stamp else 1}, path)
+    for later in range(version + 1, formats.CONFIG.version + 1):
+        for name, value in formats.ADDED_SETTINGS.get(later, {}).items():
+            section, field = name.split(".")
+            yield Binding(section, field, value, f"{path}, which is older than {name}")
+    for each in statements:
+        if version == 1 and isinstance(each, Binding) and each.selector != "Tracking":
+            each = each._replace(value=mapped(each.value, _with_dropped_credentials_marked))
+        yield each
+
+
+def _with_dropped_credentials_marked(value: Any) -> Any:
+    return mark_dropped_credentials(value) if isinstance(value, str) else value
 
 
 def _parsed(text: str, source: str) -> list[Any]:

@@ -36,6 +36,7 @@ class Sources:
         shorthands: Values by shorthand name; None is not given.
         collectors: How many collectors to start. Alone, it leaves the unroll's shape as it is.
         n_envs: Environments in all collectors together, from which that shape is derived.
+        stored: A run's config.gin, which all the rest overrides.
     """
 
     gin_files: Sequence[str] = ()
@@ -43,10 +44,11 @@ class Sources:
     shorthands: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     collectors: int | str | None = None
     n_envs: int | str | None = None
+    stored: str | None = None
 
     def over(self, gin_file: os.PathLike[str]) -> "Sources":
-        """Returns these sources as overrides of a file."""
-        return dataclasses.replace(self, gin_files=[os.fspath(gin_file), *self.gin_files])
+        """Returns these sources as overrides of a run's config.gin."""
+        return dataclasses.replace(self, stored=os.fspath(gin_file))
 
 
 def load_config(
@@ -56,7 +58,8 @@ def load_config(
 
     `sift` gets the imports and the bindings, with macros expanded, and returns those to resolve.
     """
-    written = [each for name in sources.gin_files for each in gin_reader.read_file(name)]
+    written = gin_reader.read_file(sources.stored, is_stored=True) if sources.stored else []
+    written += [each for name in sources.gin_files for each in gin_reader.read_file(name)]
     config = _resolved(sift(without_macros([*written, *_overrides(sources)], _BUILT_IN_SECTIONS)))
     collectors = _count(sources.collectors, "--collectors", _MOST_COLLECTORS)
     if n_envs := _count(sources.n_envs, "--n_envs", _MOST_ENVS):
@@ -66,6 +69,10 @@ def load_config(
     config = config.changed(
         "collection", collectors=config.collectors, envs_per_collector=config.envs_per_collector
     )
+    if config.run.deterministic and config.collection.max_non_finite_share:
+        raise SettingsError(
+            "A deterministic run needs every unroll, so Collection.max_non_finite_share must be 0."
+        )
     config = config.algorithm.planned(config)
     config = _noting_new_length(config, written, sources)
     return config.changed("collection", collectors=collectors or config.collectors)

@@ -1,7 +1,9 @@
-"""The cores and memory that this process may really use."""
+"""The cores, memory and threads that this process may really use."""
 
 import math
 import os
+import resource
+import sys
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -24,6 +26,16 @@ def usable_memory(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _groups("memory", cgroup, membership):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def usable_threads(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
+    """Returns how many threads and processes the kernel, `ulimit -u` and the cgroups allow."""
+    limits = [*_numbers(Path("/proc/sys/kernel/pid_max")), sys.maxsize]
+    if os.geteuid() and (own := resource.getrlimit(resource.RLIMIT_NPROC)[0]) > 0:
+        limits.append(own)
+    for group in _groups("pids", cgroup, membership):
+        limits += _numbers(group / "pids.max")
     return min(limits)
 
 

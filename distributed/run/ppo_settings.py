@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from distributed.run.algorithm_settings import OnPolicySettings, Task, nearest_divisor
 from distributed.run.section import setting
 from distributed.run.settings import Schedule
+from distributed.run.sizes import MemoryNeed
 
 if TYPE_CHECKING:
     from distributed.run.config import Config
@@ -61,3 +62,9 @@ class PPO(OnPolicySettings):
         n_epochs, ent_coef = (4, 0.01) if task.has_images else (10, 0.0)
         config = super().fitted(config, task)
         return config.with_defaults("algorithm", n_epochs=n_epochs, ent_coef=ent_coef)
+
+    def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
+        minibatch = MemoryNeed(
+            "learner", "PPO.batch_size", self.batch_size, task.minibatch_row_bytes
+        )
+        return [*super().memory_needs(config, task, memory), minibatch]

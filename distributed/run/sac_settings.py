@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING
 from distributed.run.algorithm_settings import AlgorithmSettings, Task
 from distributed.run.errors import SettingsError
 from distributed.run.section import setting
+from distributed.run.sizes import MemoryNeed
 
 if TYPE_CHECKING:
     from distributed.run.config import Config
 
 _UNROLL_LENGTH = 64  # Shorter ones spend on messages the second core that the update could use.
+_REVERB_BYTES_PER_ITEM = 1_500
+# The pool, the blocks in flight, the call being mixed, the one waiting and the one in training.
+_COPIES_OF_A_CALL = 7
+_PASSES_PER_ROW = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,7 @@ class SAC(AlgorithmSettings):
     default_envs_per_collector = 1
     shaping = ("gamma", "n_step_returns", "block_length", "save_replay", "normalize_observations")
     network = ("normalize_observations",)
+    in_items = ("gamma", "n_step_returns", "block_length")
 
     batch_size: int = setting(256, "Transitions in one gradient step.", least=1, most=10**6)
     buffer_size: int = setting(1_000_000, "Transitions that the replay holds.", least=1)
@@ -95,3 +101,21 @@ class SAC(AlgorithmSettings):
             "policy", net_arch=(256, 256), activation_fn="relu", ortho_init=False
         )
         return config.with_defaults("algorithm", target_entropy=-task.action_size)
+
+    def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
+        vectors = 2 * (task.observation_bytes - task.image_bytes) + 4 * task.action_size + 8
+        per_block = _REVERB_BYTES_PER_ITEM + task.image_bytes
+        stored = vectors + task.newest_frame_bytes + per_block / self.block_length
+        # A short run fills only part of its buffer, but a resume could fill it all.
+        fits = self.buffer_size * stored <= memory
+        held = min(self.buffer_size, config.run.total_timesteps) if fits else self.buffer_size
+        sampled = _COPIES_OF_A_CALL * 2 * task.step_bytes
+        row = self.gradient_steps * sampled + _PASSES_PER_ROW * task.minibatch_row_bytes
+        needs = [
+            MemoryNeed("replay_server", "SAC.buffer_size", held, stored),
+            MemoryNeed("learner", "SAC.batch_size", self.batch_size, row),
+        ]
+        if self.save_replay:
+            unsaved = min(held, config.run.save_freq or held)
+            needs.append(MemoryNeed("learner", "Run.save_freq", unsaved, 3 * stored))
+        return needs

@@ -80,6 +80,13 @@ class Collection(Section):
     unroll_length: int | None = setting(
         None, "Steps per environment in one unroll. None: derived.", least=1, most=1_000_000
     )
+    max_non_finite_share: float = setting(
+        0.0,
+        "The share of recent unrolls that may be dropped for a NaN or an infinity. 0: one ends "
+        "the run.",
+        least=0,
+        most=0.5,
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ from distributed.run.addresses import Address
 from distributed.run.errors import DeadlineError, SettingsError
 from distributed.transport.reading import Reader, in_background
 from distributed.transport.sockets import drop_stalled_connections
-from distributed.transport.tables import ServerKind, Table, nameplate, process_plate
+from distributed.transport.tables import INSTANCE, ServerKind, Table, nameplate, process_plate
 from distributed.transport.writing import Writer
 
 _PROBE_INTERVAL_S = 0.5
@@ -39,6 +39,7 @@ class Connection:
         sizes: The items in each table when the server last answered.
         answering: Whether it answered the last probe.
         silent_s: For how long it has not.
+        instance: Differs from one start of the server to the next.
     """
 
     def __init__(
@@ -53,6 +54,8 @@ class Connection:
         self.sizes: dict[str, int] = {}
         self.answering = False
         self.silent_s = 0.0
+        self.instance = ""
+        self._tags: dict[str, bytes] = {}
         self._role, self._timeout_s, self._calm_interval_s = role, timeout_s, calm_interval_s
         self._name = f"the {kind} server at {address}"
         self._infos: dict[str, Any] = {}
@@ -100,7 +103,14 @@ class Connection:
         return Reader(lambda: next(self.samples(table, count=1), None), lambda: self._replacements)
 
     def writer(self, *, resend: bool = False) -> Writer:
-        return Writer(lambda: self._client, resend=resend)
+        return Writer(lambda: self._client, self._tags, resend=resend)
+
+    def tag_items(self, tables: Sequence[Table], tag: str) -> None:
+        """From now on, items written to these tables end with `tag`, and no others are read.
+
+        Emptying a table is not enough: the inserts that wait for its limiter still arrive.
+        """
+        self._tags.update({table.name: bytes.fromhex(tag) for table in tables})
 
     def subscribe(self, table: str, deliver: Callable[[bytes], None]) -> None:
         """Hands every item of a queue or mailbox to `deliver`, on a thread of its own."""
@@ -116,10 +126,15 @@ class Connection:
                 # Client.sample keeps one item in flight, which costs six times the CPU.
                 sampler = client._client.NewSampler(table, count, in_flight)
                 while count and client is self._client:
-                    content = sampler.GetNextTrajectory()[-1].item()
-                    count -= 1
-                    if isinstance(content, bytes):
-                        yield content
+                    sample = sampler.GetNextTrajectory()
+                    content, tag = sample[-1].item(), self._tags.get(table, b"")
+                    if isinstance(content, bytes) and content.endswith(tag):
+                        count -= 1
+                        yield content.removesuffix(tag)
+                    else:
+                        client.mutate_priorities(table, deletes=[sample[0].item()])
+                        if count < _ENDLESS // 2:
+                            break  # This sampler would end one item short.
             except (RuntimeError, ValueError) as error:
                 _log.debug("%s: reading %s from %s: %s", self._role, table, self._name, error)
                 self._closed.wait(_PROBE_INTERVAL_S)
@@ -236,6 +251,7 @@ class Connection:
         except (reverb.ReverbError, RuntimeError):
             return False
         self.sizes = {name: info.current_size for name, info in self._infos.items()}
+        self.instance = next((name for name in self._infos if name.startswith(INSTANCE)), "")
         return not self._mistakes_us_for_itself()
 
 

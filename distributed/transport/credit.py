@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 
 from distributed.transport.connection import Connection
 from distributed.transport.items import pack
@@ -30,18 +30,18 @@ class Ticket:
     weights: Weights
     task: int | None
     slot: int | None
-    missing_since: float | None = None
+    missing_s: float = 0.0
 
 
 class Credit:
     """The learner's ledger of tickets that have not come back as unrolls yet."""
 
-    def __init__(self, variables: Connection, held: Callable[[], Container[int]]) -> None:
+    def __init__(self, variables: Connection, held: Callable[[], Collection[int]]) -> None:
         self.outstanding: dict[int, Ticket] = {}
-        self._variables, self._held = variables, held
+        self._variables, self.held = variables, held
         self._writer = variables.writer()
         self._numbers = itertools.count()
-        self._next_audit = 0.0
+        self._audited_at = time.monotonic()
 
     def issue(self, weights: Weights, task: int | None = None, slot: int | None = None) -> None:
         ticket = Ticket(next(self._numbers), weights, task, slot)
@@ -58,19 +58,20 @@ class Credit:
     def expired(self) -> list[Ticket]:
         """Removes and returns the tickets that died with a collector or a server."""
         now = time.monotonic()
-        if now < self._next_audit or not self._variables.answering:
+        if now - self._audited_at < EXPIRY_S / 8 or not self._variables.answering:
             return []
-        self._next_audit = now + EXPIRY_S / 8
-        held, void = self._held(), []
+        # Two looks, far apart, may both catch a ticket on its way from one holder to the next.
+        waited_s, self._audited_at = min(now - self._audited_at, EXPIRY_S / 4), now
+        held, void = self.held(), []
         # A table hands out its oldest first, so the newest tickets are the ones still there.
         later: collections.Counter[str] = collections.Counter()
         for ticket in reversed(self.outstanding.values()):
             table = credit_table(ticket.task)
             later[table] += 1
             if later[table] <= self._variables.sizes.get(table, 0) or ticket.number in held:
-                ticket.missing_since = None
-            elif ticket.missing_since is None:
-                ticket.missing_since = now
-            elif now - ticket.missing_since > EXPIRY_S:
+                ticket.missing_s = 0.0
+                continue
+            if ticket.missing_s > EXPIRY_S:
                 void.append(ticket)
+            ticket.missing_s += waited_s
         return [self.outstanding.pop(ticket.number) for ticket in reversed(void)]

@@ -31,6 +31,7 @@ class Parcel:
         timers: The collector's seconds, by phase, since its last unroll.
         worker_restarts: Workers replaced since then.
         arrays: What the algorithm's packer made of the unroll.
+        non_finite: If the collector dropped the unroll for a NaN or an infinity, where that was.
         opened: What `Inbox.opener` made of `arrays`. It does not travel.
     """
 
@@ -45,6 +46,7 @@ class Parcel:
     timers: dict[str, float]
     worker_restarts: int
     arrays: Arrays
+    non_finite: str = ""
     opened: Any = None
 
     def packed(self) -> bytes:
@@ -59,8 +61,15 @@ class Inbox:
         opener: Runs on each unroll's arrays as they arrive, so during the update before theirs.
     """
 
-    def __init__(self, replay: Connection, generation: str, counters: Counters) -> None:
-        self._generation, self._counters = generation, counters
+    def __init__(
+        self,
+        replay: Connection,
+        generation: str,
+        counters: Counters,
+        on_parcel: Callable[[Parcel], None] = lambda parcel: None,
+    ) -> None:
+        """`on_parcel` sees what `take` returns, and also the reports of dropped unrolls."""
+        self._generation, self._counters, self._on_parcel = generation, counters, on_parcel
         self._last_sequence: dict[str, int] = {}
         self.opener: Callable[[Arrays], Any] = lambda arrays: None
         self._arrived: queue.SimpleQueue[Parcel | Exception] = queue.SimpleQueue()
@@ -87,7 +96,8 @@ class Inbox:
             _log.warning("An unroll that cannot be read is dropped: %s", error)
             return
         try:
-            opened = self.opener(arrays) if parcel.generation == self._generation else None
+            is_usable = parcel.generation == self._generation and not parcel.non_finite
+            opened = self.opener(arrays) if is_usable else None
             self._arrived.put(dataclasses.replace(parcel, opened=opened))
         except Exception as error:  # Such as a full GPU. It must end the run, not this thread.
             self._arrived.put(error)
@@ -103,4 +113,5 @@ class Inbox:
         if parcel.generation != self._generation:
             self._counters.stale += parcel.steps
             return None
-        return parcel
+        self._on_parcel(parcel)
+        return None if parcel.non_finite else parcel

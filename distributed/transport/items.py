@@ -1,17 +1,17 @@
 """What travels through Reverb: a version, a JSON header and named arrays. Never a pickle."""
 
 import json
+import math
 import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-import safetensors.numpy
 
 from distributed.run.errors import SettingsError
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 Arrays = dict[str, npt.NDArray[Any]]
 _MAGIC = b"RC"
 _PREFIX = struct.Struct("<2sHI")
@@ -23,10 +23,12 @@ class Item(NamedTuple):
 
 
 def pack(header: Mapping[str, Any], arrays: Arrays | None = None) -> bytes:
-    text = json.dumps(header).encode()
+    """Copies each array once, where safetensors would hold three copies of a large unroll."""
     contiguous = {name: np.ascontiguousarray(array) for name, array in (arrays or {}).items()}
-    payload = safetensors.numpy.save(contiguous) if contiguous else b""
-    return b"".join([_PREFIX.pack(_MAGIC, PROTOCOL_VERSION, len(text)), text, payload])
+    layout = [(name, array.dtype.str, array.shape) for name, array in contiguous.items()]
+    text = json.dumps([header, layout]).encode()
+    buffers = [array.reshape(-1).view(np.uint8).data for array in contiguous.values()]
+    return b"".join([_PREFIX.pack(_MAGIC, PROTOCOL_VERSION, len(text)), text, *buffers])
 
 
 def unpack(content: bytes) -> Item:
@@ -34,10 +36,14 @@ def unpack(content: bytes) -> Item:
     try:
         magic, version, length = _PREFIX.unpack_from(content)
         if (magic, version) == (_MAGIC, PROTOCOL_VERSION):
-            end = _PREFIX.size + length
-            arrays = safetensors.numpy.load(content[end:]) if len(content) > end else {}
-            return Item(dict(json.loads(content[_PREFIX.size : end])), arrays)
-    except (struct.error, ValueError, TypeError, safetensors.SafetensorError):
+            offset = _PREFIX.size + length
+            header, layout = json.loads(content[_PREFIX.size : offset])
+            arrays = {}
+            for name, dtype, shape in layout:
+                view = np.frombuffer(content, dtype, math.prod(shape), offset)
+                arrays[name], offset = view.reshape(shape).copy(), offset + view.nbytes
+            return Item(dict(header), arrays)
+    except (struct.error, ValueError, TypeError, OverflowError):
         magic = b""
     if magic != _MAGIC:
         raise SettingsError("A server holds an item that Rollcast did not write.")

@@ -2,13 +2,14 @@
 
 import logging
 import tempfile
+import uuid
 from collections.abc import Sequence
 
 import reverb
 
 from distributed.run.errors import SettingsError
 from distributed.transport.listening import confine_to_loopback, reserve_port
-from distributed.transport.tables import Table, process_plate
+from distributed.transport.tables import INSTANCE, Table, process_plate
 
 _log = logging.getLogger(__name__)
 
@@ -17,7 +18,11 @@ class Server:
     """Serves from the moment it is made until `stop`."""
 
     def __init__(self, tables: Sequence[Table], port: int, *, listen_to_all: bool) -> None:
-        tables = [*tables, Table(process_plate(), "latest")]
+        tables = [
+            *tables,
+            Table(process_plate(), "latest"),
+            Table(INSTANCE + uuid.uuid4().hex, "latest"),
+        ]
         # Reverb restores from, and deletes from, this folder. It is gone before either matters.
         with reserve_port(port) as holder, tempfile.TemporaryDirectory() as empty:
             self.port: int = holder.getsockname()[1]

@@ -19,6 +19,8 @@ HEARTBEATS = "heartbeats"
 SNAPSHOTS = "snapshots"
 SCORES = "scores"
 UNROLLS = "unrolls"
+INSTANCE = "instance/"
+"""Starts the name of an empty table, whose rest is new with each start of a server."""
 
 _ROOMY = 16_384
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import reverb
@@ -18,14 +18,18 @@ class Writer:
     to every item until a `flush`.
     """
 
-    def __init__(self, client: Callable[[], reverb.Client | None], *, resend: bool) -> None:
-        self._client, self._resend = client, resend
+    def __init__(
+        self, client: Callable[[], reverb.Client | None], tags: Mapping[str, bytes], *, resend: bool
+    ) -> None:
+        """`tags` has, by table, what is appended to each item."""
+        self._client, self._tags, self._resend = client, tags, resend
         self._bound_to: reverb.Client | None = None
         self._writer: reverb.TrajectoryWriter | None = None
         self._unconfirmed: list[tuple[str, bytes]] = []
 
     def put(self, table: str, content: bytes) -> None:
         """Returns at once. The item may arrive twice, or not at all if the server is away."""
+        content += self._tags.get(table, b"")
         if self._bind():
             self._insert(table, content)
         if self._resend:

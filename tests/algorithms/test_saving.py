@@ -99,5 +99,5 @@ def test_saved_replay_outlives_a_change_of_the_wire_protocol(tmp_path, monkeypat
     archive = Archive(tmp_path, 4, ())
     archive.add([b"block"])
     segments = archive.save()
-    monkeypatch.setattr("distributed.transport.items.PROTOCOL_VERSION", 2)
+    monkeypatch.setattr("distributed.transport.items.PROTOCOL_VERSION", 99)
     assert Archive(tmp_path, 4, segments).load() == [b"block"]

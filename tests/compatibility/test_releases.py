@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import distributed
+from distributed.envs.checking import check_env
 from distributed.run import formats
 from distributed.run.directory import RunDirectory
 from distributed.run.loading import Sources, load_config
+from distributed.run.settings import Env
 from tests.compatibility.greedy_actions import greedy_actions
-from tests.support.commands import NO_VIDEO, Desk, read_json, read_table
+from tests.support.commands import NO_VIDEO, Desk, each_version_of, read_json, read_table
+from tests.support.simulators import build_c_example
 
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/runs/*/run.json"))
 FROZEN = ("--learning_rate=1e-12", "--eval_freq=0")
@@ -115,3 +118,9 @@ def test_every_setting_that_its_config_lacks_has_a_value_that_repeats_its_releas
         lacking = bindings.keys() - written
         assert lacking <= added.keys(), "Add these to formats.ADDED_SETTINGS."
         assert all(bindings[name] == added[name] for name in lacking)
+
+
+@each_version_of("c_simulator/chase.c")
+def test_a_simulator_build_still_connects_and_steps(examples, tmp_path):
+    program = build_c_example(tmp_path, examples / "c_simulator/chase.c")
+    assert check_env(Env(executable=program)).action.kind == "discrete"

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from distributed.launchers.artifacts import copying_results
-from distributed.run.directory import FORMAT_VERSION, RunDirectory
+from distributed.run.directory import RunDirectory
 from distributed.run.errors import Interrupted, RollcastError, SettingsError
 from distributed.run.files import write_json
 from tests.support.commands import wait_until
@@ -34,7 +34,7 @@ def copying(run, location, resume=False, force=False):
 def save(run, step, uid="ours", is_complete=True):
     folder = run.checkpoints / f"step-{step:012d}"
     folder.mkdir(parents=True)
-    write_json(run.description, {"format_version": FORMAT_VERSION, "uid": uid})
+    write_json(run.description, {"format_version": 1, "uid": uid})
     (folder / "variables.data").write_text(str(step))
     if is_complete:
         write_json(folder / "checkpoint.json", {})
@@ -81,6 +81,29 @@ def test_a_resumed_run_replaces_its_outcome_and_keeps_the_users_files(run, place
         save(run, 2)
         run.mark("finished")
     assert held() == files(run.root) | {"notes.txt": b""}
+
+
+def test_the_copy_keeps_checkpoints_that_the_directory_has_lost(run, place):
+    location, held = place
+    with copying(run, location):
+        lost = save(run, 9)
+    shutil.rmtree(lost)
+    with copying(run, location, resume=True):
+        save(run, 1)
+    assert held()["checkpoints/step-000000000009/variables.data"] == b"9"
+
+
+def test_an_export_that_is_being_replaced_in_the_copy_has_no_policy_json(run, storage):
+    run.best_model.mkdir(parents=True)
+    for step in (1, 2):
+        storage.log.clear()
+        with copying(run, "gs://results", resume=True):
+            for name in ("policy.json", "policy.onnx", "sampling.onnx"):
+                (run.best_model / name).write_text(str(step))
+            save(run, step)
+    changes = [name for _, name in storage.log if name.startswith("best_model")]
+    assert changes[0] == changes[-1] == "best_model/policy.json"
+    assert storage.objects["best_model/policy.json"] == b"2"
 
 
 def test_another_runs_copy_is_overwritten_only_by_force(run, place, tmp_path):

@@ -65,10 +65,19 @@ def test_a_default_that_was_asked_for_overrides_a_resumed_runs_value():
     assert "PPO.learning_rate = 0.0003" in shipped.statements
 
 
-def test_credentials_are_left_out_and_the_user_is_told():
+def test_mlflows_credentials_are_left_out_and_the_user_is_told():
     shorthands = {"env": "CartPole-v1", "mlflow_uri": "https://me:hunter2@mlflow.invalid"}
-    own = ["import absent", "World.url = 'https://me:hunter2@world.invalid'"]
-    shipped = ship_config(Sources([], own, shorthands))
+    shipped = ship_config(Sources([], [], shorthands))
     assert "hunter2" not in str([shipped.statements, shipped.notes])
     assert "Tracking.mlflow_uri = 'https://mlflow.invalid'" in shipped.statements
     assert "MLFLOW_TRACKING_PASSWORD" in shipped.notes[-1]
+
+
+def test_any_other_value_is_shipped_as_it_is_or_refused():
+    def ship(url):
+        own = ["import absent", f"World.url = {url!r}"]
+        return ship_config(Sources([], own, {"env": "CartPole-v1"})).statements
+
+    assert "World.url = 'abfss://corpus@acct/x'" in ship("abfss://corpus@acct/x")
+    with pytest.raises(SettingsError, match=r"^World\.url holds a password.*--secret"):
+        ship("https://me:hunter2@world.invalid")

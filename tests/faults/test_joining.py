@@ -38,7 +38,7 @@ def test_swapped_addresses_are_named(running):
         f"--variable_container_server_address=localhost:{running.ports['replay_server']}",
     )
     assert swapped.wait() == 2
-    assert "serves rollcast/replay/1, not rollcast/variable/1" in swapped.log
+    assert "serves rollcast/replay/2, not rollcast/variable/2" in swapped.log
     assert "Correct --variable_container_server_address" in swapped.log
 
 

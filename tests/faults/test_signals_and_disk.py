@@ -1,7 +1,10 @@
 """SIGTERM, Ctrl-C and a disk that takes no more."""
 
+import contextlib
+import json
 import resource
 import signal
+import subprocess
 
 import pytest
 import tensorflow as tf
@@ -72,3 +75,35 @@ def test_a_full_disk_ends_the_run_and_leaves_the_earlier_checkpoint_usable(new_c
     assert set(cluster.finish().values()) == {0}
     assert f"step-{steps:012d}" in cluster["learner"].log.partition("Restored")[2].splitlines()[0]
     assert flaws_in_records(cluster.directory) == []
+
+
+def test_a_run_that_fills_its_disk_is_marked_as_failed_with_the_cause(new_cluster):
+    cluster = new_cluster()
+    (root := cluster.directory.root).mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "own", root]).returncode:
+        pytest.skip("A small disk needs root.")
+    try:
+        cluster.start_all(collectors=1)
+        cluster.train_on()
+        with (root / "ballast").open("wb", 0) as ballast, contextlib.suppress(OSError):
+            while cluster["learner"].status is None:
+                ballast.write(bytes(4096))
+        assert cluster["learner"].wait() == 1
+        assert "No space left" in (root / "failed").read_text()
+        assert status_of(cluster) == cluster.summary()["state"] == "failed"
+    finally:
+        subprocess.run(["umount", "--lazy", root], check=True)
+
+
+def test_status_does_not_call_a_run_with_a_killed_learner_running(new_cluster):
+    cluster = new_cluster()
+    cluster.start_all(collectors=1)
+    cluster.train_on()
+    cluster["learner"].kill()
+    assert status_of(cluster) == "dead"
+
+
+def status_of(cluster):
+    status = cluster.run("status", f"--root_dir={cluster.directory.root}", "--json")
+    assert status.wait() == 0
+    return json.loads(status.log)["state"]

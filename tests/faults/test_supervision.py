@@ -4,6 +4,8 @@ import contextlib
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -17,10 +19,10 @@ class Train:
     def __init__(self, folder, *flags):
         self.directory, self._log = RunDirectory(folder / "run"), folder / "train.log"
         command = [sys.executable, "-m", "distributed.binaries.train", "--collectors=1"]
-        command += [f"--root_dir={self.directory.root}", *flags]
         command += [f"--gin_bindings={binding}" for binding in SLEEPY_PPO]
+        command += [f"--root_dir={self.directory.root}", *flags]
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, process_group=0)
 
     @property
     def output(self):
@@ -123,3 +125,71 @@ def test_a_learner_that_stays_frozen_fails_the_run(start_train):
     assert train.process.wait(PATIENCE_S) == 1
     assert "no learner has been heard for 30 s" in train.output
     assert train.directory.outcome() == "failed"
+
+
+@pytest.mark.parametrize("callback", ["block_for_good", "block_in_native_code"])
+def test_a_blocked_callback_stops_neither_restarts_nor_a_signal(start_train, callback):
+    train = start_train(f"--gin_bindings=Hooks.callbacks = ['tests.support.user_code:{callback}']")
+    wait_for("the callback", (train.directory.root / "blocked").exists)
+    killed = train.role("collector")
+    killed.kill()
+    train.role("collector", but=killed)
+    train.train_on()
+    children = train.descendants()
+    train.process.terminate()
+    assert train.process.wait(PATIENCE_S) == 143
+    wait_for("every child to end", lambda: are_gone(children))
+    assert train.directory.read_summary()["state"] == "interrupted"
+
+
+def test_ctrl_z_pauses_every_role_and_worker_for_longer_than_their_deadlines(start_train):
+    flags = ["--env=tests.support.user_code:Chatty", "--gin_bindings=Env.workers = 1"]
+    train = start_train(*flags, "--gin_bindings=Env.step_timeout_s = 6")
+    train.train_on()
+    train.process.send_signal(signal.SIGTSTP)
+    _nursery, *others = train.descendants()
+    wait_for("all to stop", lambda: {each.status() for each in others} == {psutil.STATUS_STOPPED})
+    paused = train.directory.read_summary()
+    time.sleep(8)
+    assert train.directory.read_summary() == paused
+
+    train.process.send_signal(signal.SIGCONT)
+    train.train_on()
+    assert all(each.is_running() for each in others)
+    assert train.directory.read_summary()["gauges"]["worker_restarts"] == 0
+    assert "restarts" not in train.output
+
+
+def test_a_closed_terminal_saves_the_run_and_no_file_ever_holds_its_password(
+    start_train, tmp_path, monkeypatch
+):
+    def files_with_the_password():
+        paths = filter(Path.is_file, tmp_path.rglob("*"))
+        return [p for p in paths if p.suffix != ".partial" and b"hunter2" in p.read_bytes()]
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    secret = "--env_kwargs={'at': 'http://me:hunter2@localhost/x'}"
+    train = start_train("--env=tests.support.user_code:with_server", secret)
+    train.train_on()
+    assert files_with_the_password() == []
+    train.process.send_signal(signal.SIGHUP)
+    assert train.process.wait(PATIENCE_S) == 129
+    assert newest_checkpoint(train.directory.checkpoints)
+    assert files_with_the_password() == []
+
+    again = start_train("--resume", "--env=tests.support.user_code:with_server")
+    assert again.process.wait(PATIENCE_S) == 2
+    assert "Give the value again with --env_kwargs" in again.output
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("crash", "the gearbox fell out"), ("unmakeable", "no licence left")]
+)
+def test_a_collector_that_keeps_failing_is_dropped_and_the_rest_go_on(start_train, fault, cause):
+    flags = ["--env=tests.support.faulty_envs:SickInTask1", f"--env_kwargs={{'fault': {fault!r}}}"]
+    train = start_train(*flags, "--collectors=2", "--max_restarts=1")
+    dropped = wait_for("a drop", lambda: train.directory.read_summary().get("dropped_collectors"))
+    train.train_on()
+    assert list(dropped) == ["collector-1"]
+    assert cause in dropped["collector-1"]
+    assert cause in train.output.partition("collector-1 is dropped")[2]

@@ -1,9 +1,13 @@
 """Runs that end before their budget, well or badly."""
 
+import os
+import subprocess
+
 import pytest
 
 import distributed
-from tests.support.commands import NO_VIDEO, read_json, read_table, read_video
+from benchmarks.memory import measure
+from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, read_table, read_video
 from tests.support.mlflow_server import mlflow_server
 
 ENDLESS = ("--total_timesteps=1e9", "--n_steps=64", "--batch_size=64", "--n_epochs=1")
@@ -97,11 +101,40 @@ def test_a_broken_env_fails_the_run_with_its_cause(desk, flags, causes):
     assert not (desk.run / "policy").exists()
 
 
-def test_an_export_that_disagrees_fails_the_run(desk):
+def test_an_export_that_would_disagree_fails_an_endless_run_after_one_update(desk):
     encoder = "--gin_bindings=Policy.encoder = 'tests.support.user_code:batch_dependent_encoder'"
-    flags = ["--env=Pendulum-v1", "--total_timesteps=64", "--collectors=1", "--eval_freq=0"]
+    flags = ["--env=Pendulum-v1", "--collectors=1", "--eval_freq=0"]
     output = desk.train(*ENDLESS, *flags, encoder, status=1)
     assert "disagrees with the live policy at batch 1" in output
+    assert desk.summary()["updates"] == 1
     assert desk.markers() == ["failed"]
     assert list(desk.run.glob("checkpoints/step-*/checkpoint.json"))
     assert not (desk.run / "policy").exists()
+
+
+def test_a_score_that_would_fail_fails_an_endless_run_after_one_update(desk):
+    flags = ["--env=tests.support.faulty_envs:Faulty", "--collectors=1", "--eval_freq=0"]
+    broken = "--gin_bindings=Evaluation.env_kwargs = {'fault': 'raise', 'at': 20}"
+    assert "the gearbox fell out" in desk.train(*ENDLESS, *flags, broken, status=1)
+    assert (desk.markers(), desk.summary()["updates"]) == (["failed"], 1)
+
+
+def test_a_closed_pipe_is_no_fault(desk):
+    def without_a_reader(*arguments):
+        reading, writing = os.pipe()
+        os.close(reading)
+        with open(writing, "wb") as pipe:
+            command = [*ROLLCAST, *arguments, "--root_dir=run"]
+            return subprocess.run(command, cwd=desk.folder, stdout=pipe, stderr=pipe).returncode
+
+    flags = ["--env=CartPole-v1", "--total_timesteps=64", "--eval_freq=0", NO_VIDEO]
+    assert without_a_reader("train", *ENDLESS, *flags) == 0
+    assert without_a_reader("play") == without_a_reader("status") == 0
+    assert read_json(desk.run / "play.json")["episodes"] == 10
+
+
+def test_a_run_takes_about_the_memory_that_its_check_reckons():
+    bindings = (
+        "PPO.n_steps = 512; PPO.batch_size = 64; PPO.n_epochs = 1; Run.total_timesteps = 1536"
+    )
+    assert 1 / 1.5 < measure({"shape": [30_000]}, bindings)["ratio"] < 1.5

@@ -144,3 +144,26 @@ def test_force_spares_the_users_files_and_init_from_takes_only_the_weights(story
     moved = ~np.isclose(weights_of(desk), weights_of(story.resumed), atol=1e-6)
     assert moved.size > 4000
     assert moved.sum() <= 9
+
+
+def test_a_resume_needs_no_run_json_and_no_path_is_a_pattern(story, desk):
+    source = desk.folder / "arch=[64,64] *?"
+    shutil.copytree(story.resumed.run / "checkpoints", source / "checkpoints")
+    before, resume = desk.contents(), ["train", f"--root_dir={source}", "--resume"]
+    assert "has checkpoints but no config.gin" in desk.rollcast(*resume, *TINY, status=2)
+    assert desk.contents() == before
+
+    shutil.copy(story.resumed.run / "config.gin", source)
+    assert "Policy.net_arch" in desk.rollcast(
+        *resume, "--policy_kwargs={'net_arch': [8]}", status=2
+    )
+    desk.rollcast(*resume, f"--total_timesteps={TOTAL + 16}", "--mlflow_uri=", NO_VIDEO)
+    assert read_json(source / "summary.json")["updates"] == 101
+    assert len(list((source / "checkpoints").iterdir())) == 3
+
+
+def test_a_resume_does_not_start_again_over_a_finished_policy(story, desk):
+    shutil.copytree(story.first.run, desk.run, ignore=shutil.ignore_patterns("checkpoints"))
+    before = desk.contents()
+    assert "has no checkpoint" in desk.train("--resume", status=2)
+    assert desk.contents() == before

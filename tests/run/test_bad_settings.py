@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from distributed.run import footprint
 from distributed.run.algorithm_settings import Task
 from distributed.run.errors import SettingsError
 from distributed.run.loading import Sources, load_config
@@ -195,29 +194,3 @@ def test_what_sac_cannot_do(load):
 def test_a_deterministic_run_needs_equal_shares(load):
     text = "Collection.unroll_length = 128"
     assert "multiple of 3,072" in refusal(load, text, deterministic=True, collectors=3)
-
-
-def test_an_unroll_or_a_network_that_no_message_can_hold(load):
-    assert "under 1" in refusal(load(n_steps=10**6).fitted, PIXELS)
-    wide = load("Policy.net_arch = [65536, 65536]")
-    assert "Narrow Policy.net_arch" in refusal(wide.fitted, VECTORS)
-    full_hd = Task(True, False, 1, *[3 * 1080 * 1920] * 2, 1080 * 1920)
-    assert "shrink the images" in refusal(load(n_steps=16).fitted, full_hd)
-
-
-@pytest.mark.parametrize(
-    ("text", "setting"),
-    [
-        ("Collection.unroll_length = 1", "PPO.n_steps"),
-        ("Run.algorithm = 'sac'", "SAC.buffer_size"),
-        ("Run.algorithm = 'sac'\nSAC.gradient_steps = 1\nSAC.buffer_size = 1e6", "SAC.batch_size"),
-    ],
-)
-def test_what_memory_cannot_hold_is_told_a_number_that_fits(load, text, setting, monkeypatch):
-    def check(value):
-        footprint.check_update_memory(load(text, f"{setting} = {value}"), PIXELS)
-
-    monkeypatch.setattr(footprint, "usable_memory", lambda: 16 * 10**9)
-    message = refusal(check, 10**6 if "batch" in setting else 10**7)
-    assert setting in message and "this machine has 16.0 GB" in message
-    check(advised(message, r"(?:under|buffer of) ([\d,]+\d)"))

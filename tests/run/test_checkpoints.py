@@ -70,6 +70,7 @@ def test_a_full_disk_leaves_the_earlier_one(tmp_path, name):
         ("variables.data", lambda content: content[:-1]),
         ("variables.data", lambda content: content.upper()),
         ("variables.index", None),
+        ("checkpoint.json", None),
         ("checkpoint.json", lambda content: content[:40]),
         ("checkpoint.json", lambda content: b""),
         ("checkpoint.json", lambda content: b'{"other": 1}'),
@@ -105,5 +106,13 @@ def test_pruning_keeps_the_newest_few_and_what_is_the_users(tmp_path):
     shutil.copytree(folders[0], own[0])
     own[1].touch()
     prune_checkpoints(tmp_path, folders[4], keep=2)
-    assert set(tmp_path.iterdir()) == {folders[2], folders[4], *own}
-    assert newest_steps(tmp_path) == 5
+    assert set(tmp_path.iterdir()) == {*folders[2:], *own}
+
+
+def test_saving_and_pruning_remove_no_later_checkpoint_and_no_damaged_one(tmp_path):
+    later, unmarked = save(tmp_path, 9), save(tmp_path, 5)
+    (unmarked / "checkpoint.json").unlink()
+    prune_checkpoints(tmp_path, first := save(tmp_path, 1), keep=1)
+    again = save(tmp_path, 5, b"again")
+    assert set(tmp_path.iterdir()) == {first, unmarked, again, later}
+    assert (unmarked / "variables.data").read_bytes() == b"weights"

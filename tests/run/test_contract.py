@@ -78,5 +78,5 @@ def test_long_values_are_shown_where_they_differ(load):
 
 
 def test_credentials_neither_travel_nor_count(load):
-    ours, theirs = (terms(load(env_kwargs={"at": f"db://{user}host"})) for user in ("a:b@", ""))
+    ours, theirs = (terms(load(env_kwargs={"at": f"db://{user}host"})) for user in ("a:b@", "a:c@"))
     assert ours == theirs

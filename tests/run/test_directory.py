@@ -97,7 +97,7 @@ def test_there_is_one_marker_at_most_and_no_password_in_it(tmp_path):
     directory = fill(tmp_path, ["finished"])
     directory.mark("failed", "No answer from http://me:hunter2@host.")
     assert files(tmp_path) == {"failed"}
-    assert (tmp_path / "failed").read_text() == "No answer from http://host.\n"
+    assert (tmp_path / "failed").read_text() == "No answer from http://<hidden>@host.\n"
     directory.mark(None)
     assert directory.outcome() is None
 

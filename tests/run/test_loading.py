@@ -11,7 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from distributed.run.algorithm_settings import Task
-from distributed.run.config import without_credentials
+from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_reader import Import, presets
 from distributed.run.loading import Sources, load_config
@@ -288,7 +288,7 @@ def test_config_gin_repeats_the_run(common, own, kwargs, collectors, n_envs, ima
     config = load_config(Sources([], bindings, common | own, collectors, n_envs))
     config = config.fitted(Task(images, True, 2, 400, 400 * images, 100 * images))
     text = config.to_gin(keep_credentials=True)
-    assume(text == without_credentials(text))
+    assume(text == hide_credentials(text))
     again = load_config(Sources(gin_bindings=[config.to_gin().encode().decode()]))
     assert (again, again.notes) == (config, ())
     if "n_steps" in own:
@@ -322,28 +322,6 @@ def test_any_jumble_is_read_or_refused(pieces):
         assert str(error).startswith("--gin_bindings=")
     else:
         assert load_config(Sources(gin_bindings=[config.to_gin()])) == config
-
-
-@pytest.mark.parametrize(
-    ("uri", "redacted"),
-    [
-        ("https://me:hunter2@host:5000/path", "https://host:5000/path"),
-        ("https://hunter2@host", "https://host"),
-        ("https://me:hun@ter'2@host", "https://host"),
-        ("s3://me:hunter/2@bucket/key", "s3://bucket/key"),
-        ("https://host/a?level=3&api_key=hunter2&b=1", "https://host/a?level=3&api_key=&b=1"),
-        ("https://host:80/me@work", "https://host:80/me@work"),
-        ("https://[::1]:80/me@work", "https://[::1]:80/me@work"),
-        ("https://host?mail=me@work", "https://host?mail=me@work"),
-    ],
-)
-def test_credentials_stay_out_of_config_gin(load, uri, redacted):
-    config = load(mlflow_uri=uri, env_kwargs={"servers": [uri, "me@work"]})
-    stored = load(config.to_gin())
-    assert config.tracking.mlflow_uri == uri
-    assert stored.tracking.mlflow_uri == redacted
-    assert stored.env.kwargs == {"servers": [redacted, "me@work"]}
-    assert load(config.to_gin(keep_credentials=True)) == config
 
 
 def test_loading_imports_no_tensorflow_and_none_of_the_users_code():

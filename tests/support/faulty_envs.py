@@ -84,3 +84,25 @@ class Inspector(Faulty):
 
     def step(self, action):
         return *super().step(action)[:4], self._answers
+
+
+class SickInTask1(Faulty):
+    """Is healthy, except in the collector with --task=1.
+
+    There `fault` is "crash", "unmakeable", "nan" on every 50th step, or "always_nan".
+    """
+
+    def __init__(self, fault):
+        super().__init__(length=10)
+        with open("/proc/self/cmdline") as file:
+            self._sickness = fault if "--task=1" in file.read() else None
+        if self._sickness == "unmakeable":
+            raise RuntimeError("no licence left")
+
+    def step(self, action):
+        time.sleep(0.002)
+        observation, reward, *rest = super().step(action)
+        if self._sickness == "crash":
+            raise RuntimeError("the gearbox fell out")
+        period = {"nan": 50, "always_nan": 1}.get(self._sickness)
+        return observation, np.nan if period and self._lifetime % period == 0 else reward, *rest

@@ -187,3 +187,15 @@ class Sleepy(Constant):
     def step(self, action):
         time.sleep(self._delay_s)
         return super().step(action)
+
+
+class Paying(Sleepy):
+    """Pays `reward` on every step, and never truly ends."""
+
+    def __init__(self, reward=1.0):
+        super().__init__(0.002, "truncated", action="box")
+        self._reward = reward
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self._reward), *rest

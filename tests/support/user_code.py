@@ -1,11 +1,13 @@
 """What a user might name in gin: hooks, environments and encoders."""
 
+import ctypes
 import json
 import math
+import time
 from pathlib import Path
 
 import distributed
-from tests.support.known_answers import Constant
+from tests.support.known_answers import Constant, Sleepy
 
 
 class Diary(distributed.Callback):
@@ -58,3 +60,26 @@ def batch_dependent_encoder(spec):
         return 1000 * (leaves["observation"] - tf.reduce_mean(leaves["observation"], 0))
 
     return tf.keras.layers.Lambda(centred)
+
+
+def block_for_good(event):
+    (event.path / "blocked").touch()
+    time.sleep(3600)
+
+
+def block_in_native_code(event):
+    """Python runs no signal handler until the call returns."""
+    (event.path / "blocked").touch()
+    lock, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+    libc.pthread_mutex_lock(lock)
+    libc.pthread_mutex_lock(lock)
+
+
+class Chatty(Sleepy):
+    def step(self, action):
+        print("x" * 500)
+        return super().step(action)
+
+
+def with_server(at=None):
+    return Sleepy()

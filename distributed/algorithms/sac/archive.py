@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from distributed.run.directory import FORMAT_VERSION, check_format
+from distributed.run import formats
 from distributed.run.files import write_atomically
 from distributed.transport.items import Arrays
 
@@ -57,23 +57,24 @@ class Archive:
         return segments
 
     def load(self) -> list[bytes]:
-        """Returns the saved blocks, oldest first."""
+        """Returns the blocks, saved or not yet, oldest first."""
         blocks = []
         for name, _ in self._segments:
             blocks += _read_segment(self._folder / Path(name).name)
-        return blocks[-self._capacity :]
+        return (blocks + self._unsaved)[-self._capacity :]
 
 
 def _write_segment(path: Path, blocks: Sequence[bytes]) -> None:
     # Not a wire item: a file must stay readable when the protocol's version changes.
-    arrays = blocks_as_arrays(blocks) | {"format_version": np.array([FORMAT_VERSION], np.int64)}
+    version = np.array([formats.REPLAY.version], np.int64)
+    arrays = blocks_as_arrays(blocks) | {formats.VERSION_KEY: version}
     write_atomically(path, safetensors.numpy.save(arrays), durable=True)
 
 
 def _read_segment(path: Path) -> list[bytes]:
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
-        check_format({"format_version": arrays["format_version"].item()}, path)
+        formats.REPLAY.version_of({formats.VERSION_KEY: arrays[formats.VERSION_KEY].item()}, path)
         return blocks_from_arrays(arrays)
     except (OSError, KeyError, safetensors.SafetensorError):
         _log.warning("Part of the saved replay is missing or damaged: %s", path)

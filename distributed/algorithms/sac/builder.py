@@ -27,11 +27,13 @@ class SACBuilder(Builder):
         settings: SAC = config.algorithm
         samples_per_insert = settings.updates_per_step * settings.batch_size
         blocks_per_unroll = math.ceil(config.unroll_steps / settings.block_length)
+        per_call = settings.gradient_steps * settings.batch_size
+        pool = settings.pool_size and max(settings.pool_size, per_call)
         limiter = Limiter(
             samples_per_insert,
             min_size=settings.warm_up_blocks,
-            # The pool is filled once, and those samples are owed to no update.
-            ahead=math.ceil(settings.pool_size / settings.block_length),
+            # The pool is filled once, and the updates owed are rounded to the nearest call.
+            ahead=math.ceil((pool + per_call / 2) / settings.block_length) + 1,
             behind=2 * blocks_per_unroll * max(1.0, samples_per_insert),
         )
         return [Table(BLOCKS, "uniform", settings.buffer_blocks, limiter)]

@@ -14,6 +14,7 @@ from distributed.algorithms.datasets import Dataset, Delivery, Supply
 from distributed.algorithms.sac.archive import Archive, blocks_from_arrays
 from distributed.algorithms.sac.blocks import BLOCKS, BlockFormat
 from distributed.algorithms.sac.pool import Pool
+from distributed.algorithms.shared_arrays import aligned_copy
 from distributed.envs.spec import Array, EnvSpec
 from distributed.run.config import Config
 from distributed.run.sac_settings import SAC
@@ -21,6 +22,8 @@ from distributed.transport.weights import Weights
 
 _LARGEST_POOL_BYTES = 256_000_000
 _BLOCKS_IN_FLIGHT = 128
+_SPARE_TICKETS, _MOST_SPARE_TICKETS = 32, 4096
+_STARVED_S = 2.0
 _log = logging.getLogger(__name__)
 
 
@@ -37,7 +40,7 @@ class Transitions(NamedTuple):
 def minibatches_of(rows: Array, form: BlockFormat) -> Transitions:
     """`rows` are transitions, with the axes [gradient step, batch]."""
     before, after = (
-        {field.name: rows[key][:, :, side].copy() for key, field in form.leaves.items()}
+        {field.name: aligned_copy(rows[key][:, :, side]) for key, field in form.leaves.items()}
         for side in (0, 1)
     )
     choice, reward, discount = (rows[key].copy() for key in ("choice", "reward", "discount"))
@@ -45,6 +48,10 @@ def minibatches_of(rows: Array, form: BlockFormat) -> Transitions:
 
 
 class ReplayDataset(Dataset):
+    """The limiter sets the collectors' pace. Tickets only keep them within the run's budget."""
+
+    uses_credit = True
+
     def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
         settings: SAC = config.algorithm
         self._settings, self._supply = settings, supply
@@ -52,22 +59,25 @@ class ReplayDataset(Dataset):
         self._random = np.random.default_rng([config.run.seed, supply.counters.version])
         self._ready: queue.Queue[Transitions | Exception] = queue.Queue(maxsize=1)
         self._archive = None
-        self._restored: list[bytes] = []
-        loaded: list[bytes] = []
         if settings.save_replay:
             same_shape = supply.saved.get("shape") == self._block_shape()
             segments = supply.saved["segments"] if same_shape else ()
             self._archive = Archive(supply.folder, settings.buffer_blocks, segments)
-            self._restore(loaded := self._archive.load())
             if "shape" in supply.saved and not same_shape:
                 _log.warning("The saved replay was made with other settings, and is not used.")
-        self._budget = config.run.total_timesteps
-        held = supply.replay.sizes[BLOCKS] + len(loaded)
-        warm_up = max(0, settings.warm_up_blocks - held) * settings.block_length
-        self._owed: float = supply.saved.get("owed", 0) - warm_up * settings.updates_per_step
+        self._budget, self._unroll_steps = config.run.total_timesteps, config.unroll_steps
+        per_call = settings.gradient_steps / settings.updates_per_step / config.unroll_steps
+        self._spare_tickets = min(_SPARE_TICKETS + 2 * math.ceil(per_call), _MOST_SPARE_TICKETS)
+        self._owed: float = supply.saved.get("owed", 0)
+        self._starved_s = 0.0
+        self._refill()
         threading.Thread(target=self._prepare_all, daemon=True).start()
 
     def next(self, published: Weights, timeout_s: float) -> Delivery:
+        supply = self._supply
+        if supply.replay.instance != self._server:
+            self._refill()
+        self._grant(published)
         try:
             experience = self._ready.get(timeout=timeout_s)
         except queue.Empty:
@@ -76,12 +86,14 @@ class ReplayDataset(Dataset):
             raise experience
         if experience is not None:
             self._owed -= self._settings.gradient_steps
-        is_spent = self._supply.counters.env_steps >= self._budget
-        reports = [] if is_spent else self._supply.inbox.take(0)
+        reports = supply.inbox.take(0)
         for report in reports:
+            supply.credit.redeem(report.ticket)
             self._owed += report.steps * self._settings.updates_per_step
             if self._archive:
                 self._archive.add(blocks_from_arrays(report.arrays))
+        supply.credit.expired()
+        self._starved_s = self._starved_s + timeout_s if experience is None and not reports else 0.0
         return Delivery(experience, trained=reports)
 
     @property
@@ -103,21 +115,35 @@ class ReplayDataset(Dataset):
         settings = self._settings
         return [settings.block_length, settings.n_step_returns, settings.gamma]
 
-    def _restore(self, blocks: list[bytes]) -> None:
-        """Fills the table's warm-up, and keeps the older blocks here.
+    def _grant(self, published: Weights) -> None:
+        credit, counters = self._supply.credit, self._supply.counters
+        unrolls = math.ceil((self._budget - counters.env_steps) / self._unroll_steps)
+        if unrolls <= 0 and self._starved_s > _STARVED_S:
+            # The rest is owed for steps in unfinished blocks, or on a server that was lost.
+            self._owed = self._starved_s = 0.0
+            unrolls = 0 if counters.updates else 1
+        wanted = min(unrolls, len(credit.held()) + self._spare_tickets)
+        for _ in range(min(wanted - len(credit.outstanding), _SPARE_TICKETS)):
+            credit.issue(published)
+
+    def _refill(self) -> None:
+        """Fills a new server's warm-up from the saved replay, and keeps the older blocks here.
 
         The limiter would let more in only after each had been sampled its due number of times.
         """
-        present = self._supply.replay.sizes[BLOCKS]
+        settings, replay = self._settings, self._supply.replay
+        self._server, present = replay.instance, replay.sizes[BLOCKS]
+        blocks = self._archive.load() if self._archive else []
         older = blocks[: max(0, len(blocks) - present)]
-        writer = self._supply.replay.writer()
-        for _ in range(min(len(older), self._settings.warm_up_blocks - present)):
-            writer.put(BLOCKS, older.pop())
-        while not writer.flush(0.2):
-            self._supply.replay.check()
+        # Kept and not flushed: these inserts may have to wait for samples that wait for `next`.
+        self._writer = replay.writer()
+        for _ in range(min(len(older), settings.warm_up_blocks - present)):
+            self._writer.put(BLOCKS, older.pop())
         self._restored = older
+        warm_up = max(0, settings.warm_up_blocks - present - len(blocks)) * settings.block_length
+        self._owed -= warm_up * settings.updates_per_step
         if blocks:
-            _log.info("Restored %d transitions.", len(blocks) * self._settings.block_length)
+            _log.info("Restored %d transitions.", len(blocks) * settings.block_length)
 
     def _prepare_all(self) -> None:
         settings = self._settings
@@ -148,12 +174,12 @@ class ReplayDataset(Dataset):
     def _fetch(self, blocks: Iterator[bytes], transitions: int) -> Array:
         count = max(0, math.ceil(transitions / self._settings.block_length))
         sampled = list(itertools.islice(blocks, count))
-        if self._restored:
+        if restored := self._restored:
             # Each restored block is as likely as one in the table, until new ones displace it.
             in_table = max(self._settings.warm_up_blocks, self._supply.replay.sizes[BLOCKS])
-            displaced = len(self._restored) + in_table - self._settings.buffer_blocks
-            del self._restored[: max(0, displaced)]
-            draws = self._random.integers(len(self._restored) + in_table, size=count)
-            for place in np.flatnonzero(draws < len(self._restored)):
-                sampled[place] = self._restored[draws[place]]
+            displaced = len(restored) + in_table - self._settings.buffer_blocks
+            del restored[: max(0, displaced)]
+            draws = self._random.integers(len(restored) + in_table, size=count)
+            for place in np.flatnonzero(draws < len(restored)):
+                sampled[place] = restored[draws[place]]
         return self._format.unpack(sampled)

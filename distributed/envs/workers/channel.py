@@ -3,11 +3,10 @@
 import contextlib
 import select
 import socket
-import time
-from typing import NamedTuple
 
 from distributed.envs.workers.messages import HEADER, Kind, frame
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess
+from distributed.run.countdown import Countdown
 
 WATCH_INTERVAL_S = 0.1
 """How often a wait checks on the process, whose socket a grandchild may be holding open."""
@@ -24,20 +23,12 @@ class WorkerComplaint(WorkerFailure):
     """The worker sent an ERROR message."""
 
 
-class Deadline(NamedTuple):
-    """A moment on the monotonic clock, and the setting that it came from."""
+class Deadline(Countdown):
+    """A time limit, and the setting that it came from."""
 
-    at: float
-    seconds: float
-    setting: str
-
-    @classmethod
-    def after(cls, seconds: float, setting: str) -> "Deadline":
-        return cls(time.monotonic() + seconds, seconds, setting)
-
-    @property
-    def left_s(self) -> float:
-        return max(0.0, self.at - time.monotonic())
+    def __init__(self, seconds: float, setting: str) -> None:
+        super().__init__(seconds)
+        self.setting = setting
 
     def __str__(self) -> str:
         return f"{self.seconds:g} s ({self.setting})"

@@ -34,7 +34,7 @@ class Link(abc.ABC):
     def __init__(self, settings: Env, size: int) -> None:
         self.size = size
         self._settings = settings
-        self._start_deadline = Deadline.after(settings.start_timeout_s, "Env.start_timeout_s")
+        self._start_deadline = Deadline(settings.start_timeout_s, "Env.start_timeout_s")
 
     @abc.abstractmethod
     def connect(self) -> None:
@@ -90,4 +90,4 @@ class Link(abc.ABC):
         return f"{failure}\n" + (f"The end of its log:\n{log}" if log else "Its log is empty.")
 
     def _step_deadline(self) -> Deadline:
-        return Deadline.after(self._settings.step_timeout_s, "Env.step_timeout_s")
+        return Deadline(self._settings.step_timeout_s, "Env.step_timeout_s")

@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from distributed.run.config import SHARED_SECTIONS, Config, without_credentials
+from distributed.run.config import SHARED_SECTIONS, Config
+from distributed.run.credentials import has_hidden_credentials, hide_credentials
+from distributed.run.errors import SettingsError
 from distributed.run.gin_reader import Binding, GinReference, Import, Statement
 from distributed.run.loading import BUILT_IN_ALGORITHMS, Sources, load_config, settings_class_of
 from distributed.run.shorthands import ALGORITHM_SECTION
@@ -24,7 +26,8 @@ class ShippedConfig(NamedTuple):
 
 def ship_config(sources: Sources) -> ShippedConfig:
     sieve = _Sieve()
-    config = load_config(sources, sieve.sift)
+    given = load_config(sources, sieve.sift)
+    config = given.without_tracking_credentials()
     config.require_env()
     sections: dict[str, Any] = {name: section() for name, section in SHARED_SECTIONS.items()}
     defaults = Config(**sections, algorithm=type(config.algorithm)()).bindings()
@@ -35,17 +38,24 @@ def ship_config(sources: Sources) -> ShippedConfig:
         if value != defaults[name] or name in sieve.bound
     }
     values |= sieve.withheld
-    written = [f"import {module}" for module in sieve.modules]
-    written += [f"{name} = {value!r}" for name, value in values.items()]
-    statements = [without_credentials(each) for each in written]
+    statements = [f"import {module}" for module in sieve.modules]
+    for name, value in values.items():
+        statement = f"{name} = {value!r}"
+        if has_hidden_credentials(hide_credentials(statement)):
+            raise SettingsError(
+                f"{name} holds a password or token, which anyone who can see the job could read. "
+                "Take it out, and have your code read it from an environment variable; on "
+                "Kubernetes, --secret sets those."
+            )
+        statements.append(statement)
 
     notes = config.start_up_notes()
     if sieve.withheld:
         notes.append(f"Only the image can check these settings: {', '.join(sieve.withheld)}.")
-    if statements != written:
+    if config != given:
         notes.append(
-            "The user name and password in a URI are left out. Hand them over in the "
-            "environment, such as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+            "The credentials in Tracking.mlflow_uri are left out. Hand them over in the "
+            "environment, as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
         )
     return ShippedConfig(config, statements, notes)
 

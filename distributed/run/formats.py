@@ -1,0 +1,50 @@
+"""The version of each stored format. A release reads its own and every earlier one."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from distributed.run.errors import SettingsError
+
+VERSION_KEY = "format_version"
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    """`version` is the one that this release writes."""
+
+    version: int
+
+    def stamped(self, content: Mapping[str, Any]) -> dict[str, Any]:
+        return {VERSION_KEY: self.version, **content}
+
+    def version_of(self, stored: Mapping[str, Any], path: Path) -> int:
+        """Returns the version of what was read, or raises `SettingsError` if it is a later one."""
+        version = stored.get(VERSION_KEY)
+        if type(version) is not int or version < 1:
+            raise SettingsError(f"{path} is damaged or is not Rollcast's: it has no {VERSION_KEY}.")
+        if version > self.version:
+            raise SettingsError(
+                f"{path} has format version {version}, and this Rollcast reads up to version "
+                f"{self.version}. Upgrade Rollcast."
+            )
+        return version
+
+
+# Version 1 of these two dropped whatever looked like credentials; 2 marks what it hides.
+CONFIG = Format(2)
+RUN = Format(2)
+SUMMARY = Format(1)
+CHECKPOINT = Format(1)
+EXPORT = Format(1)
+MONITOR = Format(1)
+REPLAY = Format(1)
+PLAY_REPORT = Format(1)
+STATUS_REPORT = Format(1)
+
+ADDED_SETTINGS: dict[int, dict[str, Any]] = {
+    2: {"Collection.max_non_finite_share": 0.0},
+}
+"""The settings that each version of config.gin added, with the values that repeat the behaviour
+of the releases before it."""

@@ -1,0 +1,69 @@
+"""How large a task's steps and networks are, known before TensorFlow is loaded."""
+
+import dataclasses
+import itertools
+from typing import Literal, NamedTuple
+
+from distributed.run.settings import Policy
+
+_SCALARS_OF_A_STEP = 16
+_COPIES_OF_AN_INPUT = 3
+_COPIES_OF_AN_IMAGE = 6
+_COPIES_OF_A_LOGIT = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What defaults and checks need to know of the environment's spaces.
+
+    Attributes:
+        logits: The choices of a discrete action, with every element padded to the most; else 0.
+    """
+
+    has_images: bool
+    bounded_box_action: bool
+    action_size: int
+    observation_bytes: int
+    image_bytes: int
+    newest_frame_bytes: int
+    logits: int = 0
+
+    @property
+    def step_bytes(self) -> int:
+        return self.observation_bytes + 4 * self.action_size + _SCALARS_OF_A_STEP
+
+    @property
+    def sent_step_bytes(self) -> int:
+        """A stacked frame is sent only once."""
+        return self.step_bytes - self.image_bytes + self.newest_frame_bytes
+
+    @property
+    def minibatch_row_bytes(self) -> int:
+        """The activations and gradients of one observation."""
+        vectors = _COPIES_OF_AN_INPUT * (self.observation_bytes - self.image_bytes)
+        return vectors + 4 * (
+            _COPIES_OF_AN_IMAGE * self.image_bytes + _COPIES_OF_A_LOGIT * self.logits
+        )
+
+    def weight_bytes(self, policy: Policy, head: str) -> int:
+        """Counts the dense layers from the observation to the head 'pi', 'vf' or 'qf', roughly."""
+        widths = (*policy.layers(head), self.logits if head == "pi" else 1)
+        if policy.encoder is None and self.has_images:
+            # Both CNNs end with about half as many numbers as one frame has pixels.
+            widths = (self.newest_frame_bytes // 2, policy.features_dim or 0, *widths)
+        elif policy.encoder is None:
+            widths = (self.observation_bytes // 4, *widths)
+        return 4 * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+
+
+class MemoryNeed(NamedTuple):
+    """Memory that one process of a role takes in proportion to a setting."""
+
+    role: Literal["learner", "collector", "replay_server"]
+    setting: str
+    value: int
+    bytes_each: float
+
+    @property
+    def bytes(self) -> float:
+        return self.value * self.bytes_each

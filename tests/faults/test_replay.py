@@ -1,0 +1,94 @@
+"""Only a run's own experience is in its replay, and a replay outlives its server."""
+
+import signal
+import time
+
+import numpy as np
+import pytest
+import reverb
+
+from distributed.algorithms.sac.blocks import BLOCKS
+from tests.support.cluster import SERVERS, SLEEPY_SAC, wait_for
+
+SAC = (*SLEEPY_SAC, "Env.id = 'tests.support.known_answers:Paying'", "Env.kwargs = {}")
+
+
+def sampled(cluster, column, count=200):
+    """Returns the values in the first transition of sampled blocks. This takes their samples."""
+    client = reverb.Client(f"127.0.0.1:{cluster.ports['replay_server']}")
+    blocks = (each.data[0].item() for each in client.sample(BLOCKS, count, emit_timesteps=False))
+    index = {"reward": 2, "discount": 3}[column]
+    return {round(float(np.frombuffer(block, "f")[index]), 2) for block in blocks}
+
+
+def stop_with_collectors_waiting_at_the_limiter(cluster):
+    cluster.train_on()
+    cluster["learner"].send(signal.SIGTERM)
+    cluster["learner"].wait()
+    client = reverb.Client(f"127.0.0.1:{cluster.ports['replay_server']}")
+    wait_for(
+        "an insert to wait",
+        lambda: client.server_info(5)[BLOCKS].rate_limiter_info.insert_stats.pending,
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "start", "column", "expected"),
+    [
+        ("--env_kwargs={'reward': 1000}", "--env_kwargs={'reward': 1}", "--force", "reward", 1),
+        ("--gamma=0.99", "--gamma=0.5", "--resume", "discount", 0.5),
+    ],
+    ids=["force", "another_gamma"],
+)
+def test_earlier_blocks_leave_the_replay(new_cluster, before, after, start, column, expected):
+    cluster = new_cluster(base=SAC, flags=["--when_done=idle"])
+    for name in SERVERS:
+        cluster.start(name)
+    old = cluster.start("collector-old", before)
+    cluster.start("learner", before)
+    stop_with_collectors_waiting_at_the_limiter(cluster)
+
+    # The stopped learner's settings are no reason to refuse a collector for the next one.
+    cluster.start("collector-new", after).wait_to_log("the last learner had other settings")
+    cluster.start("learner", start, after)
+    summary = cluster.train_on(updates=8)
+    assert old.wait() == 2
+    assert summary["gauges"]["loss/critic"] < 100
+    assert sampled(cluster, column) == {expected}
+
+
+def test_a_restarted_server_is_refilled_without_restarting_the_learner(new_cluster):
+    cluster = new_cluster("SAC.save_replay = True", "Run.save_freq = 256", base=SAC)
+    cluster.start_all(collectors=1)
+    before = cluster.train_on(updates=24)
+    cluster["collector-0"].kill()
+    cluster["replay_server"].kill()
+    cluster.start("replay_server")
+
+    cluster["learner"].wait_to_log("transitions.")
+    # With no collector, only the saved replay can fill the server.
+    client = reverb.Client(f"127.0.0.1:{cluster.ports['replay_server']}")
+    wait_for("blocks", lambda: client.server_info(5)[BLOCKS].current_size == 2)
+    cluster.start("collector-0")
+    after = cluster.train_on(updates=8)
+    assert after["learner"]["generation"] == before["learner"]["generation"]
+    assert after["gauges"]["queue_fill"] > before["gauges"]["queue_fill"] > 0.3
+
+
+def test_idle_servers_wait_for_a_learner_beyond_the_peer_timeout(new_cluster):
+    cluster = new_cluster(base=SAC)
+    servers = [cluster.start(name, "--when_done=idle", "--peer_timeout=1") for name in SERVERS]
+    for server in servers:
+        server.wait_to_log("waiting to hear from a learner")
+    time.sleep(1)
+    assert [server.status for server in servers] == [None, None]
+
+
+def test_a_low_update_ratio_stops_at_the_budget(new_cluster):
+    budget = ("Run.total_timesteps = 1024", "Collection.envs_per_collector = 2")
+    cluster = new_cluster(*budget, "SAC.updates_per_step = 0.1", "SAC.batch_size = 256", base=SAC)
+    cluster.start_all()
+    assert cluster["learner"].wait() == 0
+    summary = cluster.summary()
+    assert summary["env_steps"] == summary["steps"]["received"] == 1024
+    assert summary["updates"] == 96
