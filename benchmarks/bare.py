@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from benchmarks.workload import gin_file
+from distributed.algorithms.fitting import fit
 from distributed.envs.opening import open_batches
-from distributed.roles.admission import task_of
 from distributed.roles.runtime import prepare_tensorflow
 from distributed.run.counters import Timers
 from distributed.run.loading import Sources, load_config
@@ -61,7 +61,7 @@ def main(workload: str, answer: str) -> None:
     from distributed.roles.learner_start import use_learner_threads
     from distributed.roles.unrolling import Unroller
 
-    builder = builder_class(config)(config.fitted(task_of(envs.spec)), envs.spec)
+    builder = builder_class(config)(*fit(config, envs.spec))
     use_learner_threads(builder)
     agent, timers = builder.make_agent(builder.make_actor()), Timers()
     acting = Acting(agent.actor)

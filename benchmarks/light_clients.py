@@ -14,9 +14,9 @@ import time
 import numpy as np
 
 from distributed.algorithms.builder import builder_class
+from distributed.algorithms.fitting import fit
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.checking import check_env
-from distributed.roles.admission import task_of
 from distributed.roles.collector import connect
 from distributed.roles.membership import Membership
 from distributed.roles.watchdog import Watchdog
@@ -46,7 +46,7 @@ def _canned_unroll(config: Config) -> Arrays:
         truncated=np.zeros(shape, bool),
         valid=np.ones(shape, bool),
     )
-    return builder_class(config)(config.fitted(task_of(spec)), spec).make_packer()(unroll).arrays
+    return builder_class(config)(*fit(config, spec)).make_packer()(unroll).arrays
 
 
 def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: float) -> None:

@@ -10,8 +10,8 @@ import psutil
 
 from benchmarks.processes import ROOT, rollcast
 from benchmarks.report import Report
+from distributed.algorithms.fitting import fit, task_of
 from distributed.envs.checking import check_env
-from distributed.roles.admission import task_of
 from distributed.run.loading import Sources, load_config
 from distributed.run.memory_checks import estimate_memory, local_processes
 from tests.support.sized_env import peak_memory
@@ -52,8 +52,8 @@ SHAPES: dict[str, tuple[dict[str, Any], str]] = {
 def measure(kwargs: dict[str, Any], bindings: str) -> dict[str, float]:
     gin = "\n".join([_COMMON, f"Env.kwargs = {kwargs}", *bindings.split("; ")])
     config = load_config(Sources(gin_bindings=[gin]))
-    task = task_of(check_env(config.env))
-    config = config.fitted(task)
+    config, spec = fit(config, check_env(config.env))
+    task = task_of(spec)
     with tempfile.TemporaryDirectory() as folder:
         command = rollcast("train", f"--root_dir={folder}", f"--gin_bindings={gin}")
         with psutil.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as train:

@@ -13,8 +13,8 @@ from benchmarks.episodes import read_episodes
 from benchmarks.processes import RunError, rollcast, running
 from benchmarks.rates import peer_command
 from benchmarks.workload import Peer
+from distributed.algorithms.fitting import fit
 from distributed.envs.checking import check_env
-from distributed.roles.admission import task_of
 from distributed.run.loading import Sources, load_config
 
 # With networks this small, the speed benchmark's trials find this its fastest way.
@@ -54,7 +54,7 @@ class Race:
 
     def of_peer(self, seed: int) -> Finish:
         config = load_config(Sources([self.gin_file], self.bindings, {"seed": seed}))
-        settings = config.fitted(task_of(check_env(config.env))).bindings()
+        settings = fit(config, check_env(config.env))[0].bindings()
         with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
             monitor = Path(folder, "monitor.csv")
             command, variables = peer_command(_PEER, settings, folder, monitor=str(monitor))

@@ -10,7 +10,7 @@ from onnxruntime import OrtValue
 
 from distributed.algorithms.actor import Actor, Decision
 from distributed.algorithms.conversion import convert, weight_inputs, with_constants
-from distributed.algorithms.sessions import NOISE, OUTPUTS, open_session
+from distributed.algorithms.sessions import NOISE, OUTPUTS, graph_inputs, open_session
 from distributed.envs.spec import Array, Observation
 from distributed.transport.weights import Vector
 
@@ -56,7 +56,7 @@ class _WeightsAsInputs:
         session, actor = self._session, self._actor
         leaves = {f.name: np.zeros((size, *f.shape), f.dtype) for f in actor.env_spec.inputs}
         held_noise = np.zeros((size, actor.head.noise.size), np.float32)
-        inputs = weight_inputs(actor, self._weights) | leaves | {NOISE: held_noise}
+        inputs = weight_inputs(actor, self._weights) | graph_inputs(leaves) | {NOISE: held_noise}
         inputs = {each.name: inputs[each.name] for each in session.get_inputs()}
         decision = Decision(*(np.array(each) for each in session.run(OUTPUTS, inputs)))
 
@@ -90,7 +90,7 @@ class _WeightsAsConstants:
 
     def for_batch(self, size: int) -> Act:
         def act(observation: Observation, noise: Array) -> Decision:
-            given = observation | {NOISE: noise}
+            given = graph_inputs(observation) | {NOISE: noise}
             return Decision(*self._session.run(OUTPUTS, {n: given[n] for n in self._inputs}))
 
         return act

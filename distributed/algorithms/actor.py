@@ -34,7 +34,7 @@ class Actor(network.Network):
         super().__init__(observation_specs(spec), name="actor")
         self._autocast = False
         self.env_spec = spec
-        self.preparation = Preparation(spec, normalize, policy.standardize_images)
+        self.preparation = Preparation(spec, normalize, policy)
         self.encoder = make_encoder(policy, spec)
         self.hidden = Hidden(policy, "pi")
         self.head = head

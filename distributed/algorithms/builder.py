@@ -9,6 +9,7 @@ from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, LockstepDataset, OnPolicyDataset, Supply
 from distributed.algorithms.heads import make_head
 from distributed.algorithms.unroll import Shipment, Unroll
+from distributed.envs.images import interpreted
 from distributed.envs.spec import EnvSpec
 from distributed.run.algorithm_settings import AlgorithmSettings
 from distributed.run.config import Config
@@ -34,7 +35,7 @@ class Builder(abc.ABC):
     parallel_branches: ClassVar[int] = 1
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
-        self.config, self.spec = config, spec
+        self.config, self.spec = config, interpreted(spec, config.policy)
 
     @classmethod
     def tables(cls, config: Config) -> list[Table]:

@@ -10,7 +10,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from distributed.algorithms.actor import Actor, observation_specs
 from distributed.algorithms.quiet import quietly
-from distributed.algorithms.sessions import NOISE, OUTPUTS, open_session
+from distributed.algorithms.sessions import NOISE, OUTPUTS, input_name, open_session
 from distributed.envs.spec import Array
 from distributed.transport.weights import Vector
 
@@ -61,7 +61,9 @@ def _converted(actor: Actor) -> onnx.ModelProto:
 
     noise_spec = tf.TensorSpec([None, actor.head.noise.size])
     traced = tf.function(act, autograph=False).get_concrete_function(noise_spec, *specs.values())
-    inputs = dict(zip((each.name for each in traced.inputs), [NOISE, *specs], strict=False))
+    inputs = dict(
+        zip((each.name for each in traced.inputs), [NOISE, *map(input_name, specs)], strict=False)
+    )
     outputs = dict(zip((each.name for each in traced.outputs), OUTPUTS, strict=True))
 
     # Freezing puts a constant where each variable was; an input then takes its place.

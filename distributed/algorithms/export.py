@@ -36,6 +36,7 @@ from distributed.run import formats
 from distributed.run.credentials import hide_credentials
 from distributed.run.directory import EXPORT_FILES
 from distributed.run.folders import replace_files
+from distributed.run.values import json_form
 from distributed.transport.weights import Vector
 
 
@@ -47,7 +48,7 @@ class Exporter:
         self._template = convert(self.actor)
         bindings = builder.config.bindings()
         env = {"env": "Env.id", "env_kwargs": "Env.kwargs", "wrappers": "Env.wrappers"}
-        described = json.dumps({key: bindings[name] for key, name in env.items()})
+        described = json.dumps({key: json_form(bindings[name]) for key, name in env.items()})
         self._about = {
             formats.VERSION_KEY: formats.EXPORT.version,
             "algorithm": builder.config.run.algorithm,

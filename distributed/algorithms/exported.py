@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from distributed.algorithms.noise import Noise
-from distributed.algorithms.sessions import ACTION, NOISE, open_session
-from distributed.envs.observations import leaves_of, mask_of
+from distributed.algorithms.sessions import ACTION, NOISE, graph_inputs, open_session
+from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
 from distributed.run import formats
 from distributed.run.directory import RunDirectory
@@ -55,9 +55,13 @@ class ExportedPolicy:
         self.seed(seed)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        """Returns the action. A policy that trained with masks takes one; None allows all."""
+        """Returns the action. A policy that trained with masks takes one; None allows all.
+
+        The mask may also be the observation's `action_mask`.
+        """
         leaves = leaves_of(self.spec.observation, observation)
         if self.spec.masked:
+            action_mask = mask_in(observation) if action_mask is None else action_mask
             choices = self.spec.action.choices
             everything = np.ones(sum(choices), bool)
             leaves[ACTION_MASK] = mask_of(
@@ -70,6 +74,7 @@ class ExportedPolicy:
 
     def act(self, batch: Observation) -> Array:
         """Returns actions for a batch of observations, given as leaves by name."""
+        batch = graph_inputs(batch)
         if self._noise:
             size = len(next(iter(batch.values())))
             batch = batch | {NOISE: self._noise.draw(self._random, size)}

@@ -1,5 +1,6 @@
 """Encoders and fully connected layers, as the `Policy` settings describe them."""
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,9 @@ from distributed.algorithms.precision import image_type
 from distributed.algorithms.preparation import Tensors
 from distributed.envs.spec import EnvSpec
 from distributed.run.errors import SettingsError
+from distributed.run.references import Reference
 from distributed.run.settings import Policy
+from distributed.run.sizes import GRID_FILTERS
 
 _HIDDEN_GAIN = math.sqrt(2)
 # Filters, kernel size and stride of each convolution.
@@ -18,6 +21,7 @@ _CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "light": ((16, 8, 4), (32, 4, 2)),
 }
+_GRID_CONVOLUTIONS = ((GRID_FILTERS, 3, 1), (GRID_FILTERS, 3, 1))
 
 
 def dense(
@@ -32,9 +36,7 @@ class Hidden(tf.keras.layers.Layer):
 
     def __init__(self, policy: Policy, head: str) -> None:
         super().__init__(name=head)
-        activation = getattr(tf.nn, str(policy.activation_fn))
-        if policy.activation_fn == "leaky_relu":
-            activation = _leaky_relu
+        activation = _activation(policy.activation_fn)
         self.stages = [
             dense(policy, width, f"hidden_{index}", _HIDDEN_GAIN, activation)
             for index, width in enumerate(policy.layers(head))
@@ -63,7 +65,9 @@ class _Combination(tf.keras.layers.Layer):
         super().__init__(name="encoder")
         self._spec = spec
         images = [field for field in spec.observation if field.image_layout]
-        self.cnns = [_Cnn(policy, f"cnn_{index}") for index in range(len(images))]
+        self.cnns = [
+            _Cnn(policy, field.is_grid, f"cnn_{index}") for index, field in enumerate(images)
+        ]
 
     def call(self, prepared: Tensors) -> tf.Tensor:
         cnns, parts = iter(self.cnns), []
@@ -74,22 +78,25 @@ class _Combination(tf.keras.layers.Layer):
 
 
 class _Cnn(tf.keras.layers.Layer):
-    def __init__(self, policy: Policy, name: str) -> None:
+    def __init__(self, policy: Policy, is_grid: bool, name: str) -> None:
         super().__init__(name=name)
-        self._policy = policy
+        self._policy, self._is_grid = policy, is_grid
 
     def build(self, shape: tf.TensorShape) -> None:
         policy, side = self._policy, min(shape[1:3])
+        convolutions = _GRID_CONVOLUTIONS if self._is_grid else _CONVOLUTIONS[policy.cnn]
         self.stages = []
-        for index, (filters, kernel, stride) in enumerate(_CONVOLUTIONS[policy.cnn]):
-            # A small image runs out of pixels before the last convolution.
-            kernel = min(kernel, side)
-            side = (side - kernel) // stride + 1
+        for index, (filters, kernel, stride) in enumerate(convolutions):
+            if not (self._is_grid or self._is_padded):
+                # A small image runs out of pixels before the last convolution.
+                kernel = min(kernel, side)
+                side = (side - kernel) // stride + 1
             self.stages.append(
                 tf.keras.layers.Conv2D(
                     filters,
                     kernel,
                     stride,
+                    "same" if self._is_grid else "valid",
                     activation="relu",
                     kernel_initializer=_initializer(policy, _HIDDEN_GAIN),
                     name=f"convolution_{index}",
@@ -99,16 +106,30 @@ class _Cnn(tf.keras.layers.Layer):
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         if image_type() == tf.float32:
-            return self.features(_flat(_through(self.stages, images)))
+            for stage in self.stages:
+                images = stage(self._padded(images, stage))
+            return self.features(_flat(images))
         values = tf.cast(images, image_type())
         for stage in (*self.stages, self.features):
             kernel, bias = (tf.cast(each, values.dtype) for each in (stage.kernel, stage.bias))
             if stage is self.features:
                 values = tf.matmul(_flat(values), kernel)
             else:
-                values = stage.convolution_op(values, kernel)
+                values = stage.convolution_op(self._padded(values, stage), kernel)
             values = tf.nn.relu(tf.nn.bias_add(values, bias))
         return tf.cast(values, tf.float32)
+
+    @property
+    def _is_padded(self) -> bool:
+        return self._policy.pad_images is not False
+
+    def _padded(self, values: tf.Tensor, stage: tf.keras.layers.Conv2D) -> tf.Tensor:
+        """Adds the rows and columns without which the last stride would leave pixels unseen."""
+        (kernel, _), (stride, _) = stage.kernel_size, stage.strides
+        extra = [max(kernel - side, (kernel - side) % stride) for side in values.shape[1:3]]
+        if self._is_grid or not self._is_padded or not any(extra):
+            return values
+        return tf.pad(values, [[0, 0], [0, extra[0]], [0, extra[1]], [0, 0]])
 
 
 def _through(stages: Sequence[tf.keras.layers.Layer], values: tf.Tensor) -> tf.Tensor:
@@ -121,6 +142,13 @@ def _flat(values: tf.Tensor) -> tf.Tensor:
     if values.shape.rank == 2:
         return values
     return tf.reshape(values, [-1, math.prod(values.shape[1:])])
+
+
+def _activation(choice: str | Reference | None) -> Any:
+    if isinstance(choice, Reference):
+        function = choice.load()
+        return function() if inspect.isclass(function) else function
+    return _leaky_relu if choice == "leaky_relu" else getattr(tf.nn, str(choice))
 
 
 def _leaky_relu(values: tf.Tensor) -> tf.Tensor:

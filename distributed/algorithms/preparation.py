@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from distributed.algorithms.moments import RunningMoments
 from distributed.envs.spec import EnvSpec, Field
+from distributed.run.settings import Policy
 
 Tensors = Mapping[str, tf.Tensor]
 # Keeps a blank screen finite, and the noise on a nearly blank one small.
@@ -20,16 +21,19 @@ class Preparation(tf.keras.layers.Layer):
 
     Images become [height, width, channels] from 0 to 1, Discrete and MultiDiscrete become one-hot,
     and MultiBinary becomes zeros and ones. If asked, an image is standardised by its own pixels,
-    and another Box by running statistics.
+    and a grid's channels or another Box by running statistics.
     """
 
-    def __init__(self, spec: EnvSpec, normalize: bool, standardize_images: bool) -> None:
+    def __init__(self, spec: EnvSpec, normalize: bool, policy: Policy) -> None:
         super().__init__(name="preparation", autocast=False)
-        self._spec, self._standardize_images = spec, standardize_images
-        boxes = [f for f in spec.observation if f.kind == "box" and not f.image_layout]
+        self._spec, self._policy = spec, policy
+        boxes = [
+            f for f in spec.observation if f.kind == "box" and (f.is_grid or not f.image_layout)
+        ]
         self._normalised = {f.name: i for i, f in enumerate(boxes)} if normalize else {}
         self.moments = [
-            RunningMoments(boxes[i].shape, f"moments_{i}") for i in self._normalised.values()
+            RunningMoments(_channels(field) if field.is_grid else field.shape, f"moments_{i}")
+            for i, field in enumerate(boxes if normalize else ())
         ]
 
     def call(self, observation: Tensors) -> dict[str, tf.Tensor]:
@@ -37,13 +41,19 @@ class Preparation(tf.keras.layers.Layer):
 
     def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         """Adds a batch, or only these rows of it, to the statistics."""
-        for name, index in self._normalised.items():
-            _update_in_chunks(self.moments[index], observation[name], rows)
+        for field in (f for f in self._spec.observation if f.name in self._normalised):
+            moments = self.moments[self._normalised[field.name]]
+            _update_in_chunks(moments, field, observation[field.name], rows)
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
         if field.image_layout:
-            images = _image(field, values)
-            return _standardised(images) if self._standardize_images else images
+            images = _channels_last(field, values)
+            if field.name in self._normalised:
+                images = self.moments[self._normalised[field.name]].standardised(images)
+            elif bounds := field.pixel_bounds(self._policy.image_bounds):
+                low, high = bounds
+                images = (images - low if low else images) * (1 / (high - low))
+            return _standardised(images) if self._policy.standardize_images else images
         if field.kind in ("discrete", "multi_discrete"):
             return _one_hot(field, values)
         values = tf.cast(values, tf.float32)
@@ -52,19 +62,28 @@ class Preparation(tf.keras.layers.Layer):
         return values
 
 
-def _update_in_chunks(moments: RunningMoments, values: tf.Tensor, rows: tf.Tensor | None) -> None:
+def _update_in_chunks(
+    moments: RunningMoments, field: Field, values: tf.Tensor, rows: tf.Tensor | None
+) -> None:
     """The statistics are float64, so a whole batch at once would take seven times its size."""
     rows = tf.range(tf.shape(values)[0]) if rows is None else rows
     size = max(1, _NUMBERS_PER_CHUNK // math.prod(values.shape[1:]))
 
     def add_chunk(start: tf.Tensor) -> list[tf.Tensor]:
-        moments.update(tf.gather(values, rows[start : start + size]))
+        chunk = tf.gather(values, rows[start : start + size])
+        if field.is_grid:
+            chunk = tf.reshape(_channels_last(field, chunk), [-1, *_channels(field)])
+        moments.update(chunk)
         return [start + size]
 
     tf.while_loop(lambda start: start < tf.size(rows), add_chunk, [0], parallel_iterations=1)
 
 
-def _image(field: Field, values: tf.Tensor) -> tf.Tensor:
+def _channels(field: Field) -> tuple[int]:
+    return (field.size // field.pixels,)
+
+
+def _channels_last(field: Field, values: tf.Tensor) -> tf.Tensor:
     if field.image_layout == "hw":
         values = values[..., None]
     elif field.image_layout == "chw":
@@ -73,11 +92,7 @@ def _image(field: Field, values: tf.Tensor) -> tf.Tensor:
         stack, height, width, channels = field.shape
         values = tf.transpose(values, [0, 2, 3, 1, 4])
         values = tf.reshape(values, [-1, height, width, stack * channels])
-    values = tf.cast(values, tf.float32)
-    low, high = min(field.low), max(field.high)
-    if not 0 < high - low < 2**32:
-        return values
-    return (values - low if low else values) * (1 / (high - low))
+    return tf.cast(values, tf.float32)
 
 
 def _standardised(images: tf.Tensor) -> tf.Tensor:

@@ -1,10 +1,26 @@
 """ONNX Runtime sessions, and the names in a policy's graph."""
 
+import functools
+import re
+
 import onnxruntime
+
+from distributed.envs.spec import Observation
 
 NOISE = "_noise"
 ACTION = "action"
 OUTPUTS = (ACTION, "_choice", "_log_prob")
+
+
+@functools.cache
+def input_name(field: str) -> str:
+    """Is the field's path, unless the graph cannot have that name or needs it itself."""
+    is_taken = field in ("", NOISE, *OUTPUTS) or re.fullmatch(r"_weight_\d+", field)
+    return f"observation/{field}" if is_taken else field
+
+
+def graph_inputs(observation: Observation) -> Observation:
+    return {input_name(field): values for field, values in observation.items()}
 
 
 def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:

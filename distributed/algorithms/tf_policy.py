@@ -1,5 +1,6 @@
 """An `Actor` as a TF-Agents policy."""
 
+import re
 from typing import Any
 
 import tensorflow as tf
@@ -19,7 +20,7 @@ class ActorPolicy(tf_policy.TFPolicy):
         action = actor.env_spec.action
         bounds = (bound.astype(action.dtype).reshape(action.shape) for bound in action.bounds)
         action_spec = tensor_spec.BoundedTensorSpec(action.shape, action.dtype, *bounds, "action")
-        observation_spec = as_policy_observation(observation_specs(actor.env_spec))
+        observation_spec = as_policy_observation(_named(observation_specs(actor.env_spec)))
         super().__init__(time_step.time_step_spec(observation_spec), action_spec, clip=False)
         # A closure hides the Keras layers, each of which a SavedModel would otherwise trace.
         self._actor = lambda: actor
@@ -45,6 +46,19 @@ class ActorPolicy(tf_policy.TFPolicy):
             raise NotImplementedError("Only the greedy policy gives a distribution.")
         step = self._action(time_step, policy_state)
         return step._replace(action=tfp.distributions.Deterministic(step.action))
+
+
+def _named(specs: dict[str, tf.TensorSpec]) -> dict[str, tf.TensorSpec]:
+    """A signature's argument names come from the keys, unless TensorFlow cannot use those."""
+    identifiers = {re.sub(r"\W", "_", name).lower() for name in specs}
+    if len(identifiers) == len(specs) and all(
+        re.fullmatch(r"[\w./-]+", n, re.ASCII) for n in specs
+    ):
+        return specs
+    return {
+        name: tf.TensorSpec(spec.shape, spec.dtype, f"observation_{index}")
+        for index, (name, spec) in enumerate(specs.items())
+    }
 
 
 def as_policy_observation(leaves: dict[str, Any]) -> Any:

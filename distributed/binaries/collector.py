@@ -1,19 +1,17 @@
 """Steps environments with the newest policy, and sends the experience to the replay server."""
 
-from absl import flags
-
-from distributed.binaries import shared_flags
+from distributed.binaries import own_flags, shared_flags
 from distributed.binaries.shell import run_binary
 from distributed.roles.departure import enforce_departure
 from distributed.roles.runtime import prepare_tensorflow
 from distributed.run.errors import SettingsError
+from distributed.run.gin_state import apply_user_gin
 from distributed.run.loading import load_config
-from distributed.run.user_gin import apply_user_gin
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVERS = shared_flags.ServersFlags()
 _DEADLINES = shared_flags.DeadlineFlags()
-_TASK = flags.DEFINE_integer(
+_TASK = own_flags.DEFINE_integer(
     "task", None, "This collector's index, which fixes its seeds. Without one it picks its own.", 0
 )
 

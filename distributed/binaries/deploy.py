@@ -3,17 +3,15 @@
 import json
 import sys
 
-from absl import flags
-
-from distributed.binaries import remote_flags
+from distributed.binaries import own_flags, remote_flags
 from distributed.binaries.shell import run_binary
 from distributed.binaries.train_flags import TrainFlags
 from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
 from distributed.launchers.cluster.vertex import custom_job
 from distributed.run.errors import SettingsError
 
-_TARGET = flags.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
-_RESULTS_POD = flags.DEFINE_bool(
+_TARGET = own_flags.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
+_RESULTS_POD = own_flags.DEFINE_bool(
     "results_pod", False, "Kubernetes: print only a pod to copy the results from."
 )
 _TRAIN = TrainFlags()
@@ -21,8 +19,8 @@ _REMOTE = remote_flags.RemoteFlags()
 _KUBERNETES = remote_flags.KubernetesFlags()
 _VERTEX = remote_flags.VertexFlags()
 # So that the flags of a `train` command line can be given as they are.
-flags.DEFINE_enum("training_location", None, ["local", "gcp"], "Ignored: --target says where.")
-flags.DEFINE_bool("wait", False, "Ignored: nothing is started.")
+own_flags.DEFINE_enum("training_location", None, ["local", "gcp"], "Ignored: --target says where.")
+own_flags.DEFINE_bool("wait", False, "Ignored: nothing is started.")
 
 
 def main() -> None:

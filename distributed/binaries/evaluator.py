@@ -1,7 +1,7 @@
 """Scores snapshots of the policy, and keeps the best in the run directory."""
 
 from distributed.binaries import shared_flags
-from distributed.binaries.role_setup import spec_of_env
+from distributed.binaries.role_setup import checked_env
 from distributed.binaries.shell import run_binary
 from distributed.roles.departure import enforce_departure
 from distributed.roles.runtime import prepare_tensorflow
@@ -17,7 +17,7 @@ def main() -> None:
     enforce_departure()
     config = load_config(_CONFIG.sources())
     directory, address = _ROOT.directory(), _VARIABLES.address()
-    spec = spec_of_env(config)
+    spec = checked_env(config).spec
     prepare_tensorflow()
     from distributed.roles.evaluator import run_evaluator
 

@@ -5,7 +5,7 @@ import time
 from absl import logging
 
 from distributed.binaries import shared_flags
-from distributed.binaries.role_setup import spec_of_env
+from distributed.binaries.role_setup import checked_env
 from distributed.binaries.shell import run_binary
 from distributed.roles.admission import Start, admit, load_run_config
 from distributed.roles.departure import enforce_departure
@@ -32,7 +32,7 @@ def main() -> None:
 def _learn(directory: RunDirectory, start: Start) -> None:
     config = load_run_config(directory, _CONFIG.sources(), start)
     servers, patience = _SERVERS.servers(), _DEADLINES.patience()
-    admitted = admit(config, spec_of_env(config), directory, start)
+    admitted = admit(config, checked_env(config), directory, start)
     for note in admitted.config.start_up_notes():
         logging.info("%s", note)
     prepare_tensorflow(convolutions=admitted.spec.has_images)

@@ -4,32 +4,33 @@ import math
 import os
 from pathlib import Path
 
-from absl import flags
-
 from distributed.algorithms.exported import load_exported
-from distributed.binaries import shared_flags
+from distributed.binaries import own_flags, shared_flags
 from distributed.binaries.shell import run_binary
 from distributed.reporting.monitor import Episode
 from distributed.roles.player import Showing, load_play_config, play
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
 from distributed.run.files import write_json
-from distributed.run.user_gin import apply_user_gin
+from distributed.run.gin_state import apply_user_gin
+from distributed.run.user_code import absolute_path
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag()
-_WHICH = flags.DEFINE_enum(
+_WHICH = own_flags.DEFINE_enum(
     "which", None, ["best", "final"], "The policy; by default the best, else the final one."
 )
-_SAMPLE = flags.DEFINE_bool("sample", None, "Sample actions; by default as Evaluation.greedy says.")
-_EPISODES = flags.DEFINE_integer(
+_SAMPLE = own_flags.DEFINE_bool(
+    "sample", None, "Sample actions; by default as Evaluation.greedy says."
+)
+_EPISODES = own_flags.DEFINE_integer(
     "episodes", None, "Stop after so many; without --seconds, Evaluation.episodes.", 1
 )
-_SECONDS = flags.DEFINE_float("seconds", None, "Stop after so long.", 0)
-_RENDER = flags.DEFINE_bool("render", False, "Show the game in a window.")
-_VIDEO = flags.DEFINE_string("video", None, "Record the game in this mp4 file.")
-_FPS = flags.DEFINE_float("fps", None, "Steps per second; by default the env's own.", 0.1, 1000)
-_OUTPUT = flags.DEFINE_string("output", None, "The report; by default play.json in --root_dir.")
+_SECONDS = own_flags.DEFINE_float("seconds", None, "Stop after so long.", 0)
+_RENDER = own_flags.DEFINE_bool("render", False, "Show the game in a window.")
+_VIDEO = own_flags.DEFINE_string("video", None, "Record the game in this mp4 file.")
+_FPS = own_flags.DEFINE_float("fps", None, "Steps per second; by default the env's own.", 0.1, 1000)
+_OUTPUT = own_flags.DEFINE_string("output", None, "The report; by default play.json in --root_dir.")
 
 
 def main() -> None:
@@ -43,7 +44,7 @@ def main() -> None:
         episodes=_EPISODES.value or (math.inf if timed else config.evaluation.episodes),
         seconds=math.inf if _SECONDS.value is None else _SECONDS.value,
         render=_RENDER.value,
-        video=Path(_VIDEO.value).expanduser() if _VIDEO.value else None,
+        video=absolute_path(_VIDEO.value) if _VIDEO.value else None,
         fps=_FPS.value,
     )
     apply_user_gin(config.user_gin)
@@ -57,7 +58,7 @@ def main() -> None:
 def _output_path(directory: RunDirectory) -> Path:
     """Checks now what would otherwise fail only after the last episode."""
     given = _OUTPUT.value or f"{directory.root}/"
-    output = Path(given).expanduser().absolute()
+    output = absolute_path(given)
     if output.is_dir() or given.endswith("/"):
         output /= "play.json"
     folder = next(path for path in output.parents if path.exists())

@@ -1,10 +1,10 @@
 """The flags of `train` and `deploy` that send a run to other machines."""
 
-import sys
 from typing import Any
 
 from absl import flags
 
+from distributed.binaries import own_flags
 from distributed.binaries.train_flags import TrainFlags
 from distributed.launchers.cluster.kubernetes_options import REQUESTS, KubernetesOptions
 from distributed.launchers.cluster.remote_run import SERVER_TIMEOUT_S, RemoteRun, new_run_id
@@ -23,8 +23,8 @@ class RemoteFlags:
             accelerator_type="The learner's GPU or TPU, by the cluster's name for it.",
             tpu_topology="The shape of the learner's TPU, such as 2x2.",
         )
-        self._flags["accelerator_count"] = flags.DEFINE_integer(
-            "accelerator_count", None, "How many the learner gets.", 1, module_name=sys.argv[0]
+        self._flags["accelerator_count"] = own_flags.DEFINE_integer(
+            "accelerator_count", None, "How many the learner gets.", 1
         )
 
     def run(self, train: TrainFlags) -> RemoteRun:
@@ -35,7 +35,7 @@ class RemoteFlags:
             )
         if start.resume and not (start.run_id or train.root.value):
             raise SettingsError("--resume needs the run's --run_id.")
-        is_default = flags.FLAGS["server_timeout"].using_default_value
+        is_default = own_flags.FLAGS["server_timeout"].using_default_value
         artifact_folder = train.outlets().artifact_folder
         return RemoteRun(
             ship_config(train.sources()),
@@ -63,8 +63,8 @@ class VertexFlags:
             collector_machine_type="Vertex AI: give each collector such a machine of its own.",
         )
         doc = "Vertex AI: the job's time limit."
-        self._flags["max_hours"] = flags.DEFINE_float(
-            "max_hours", default.max_hours, doc, 0.01, 24 * 365, module_name=sys.argv[0]
+        self._flags["max_hours"] = own_flags.DEFINE_float(
+            "max_hours", default.max_hours, doc, 0.01, 24 * 365
         )
 
     def options(self) -> VertexOptions:
@@ -93,8 +93,7 @@ class KubernetesFlags:
 
 
 def _texts(**docs: str) -> _Holders:
-    own = sys.argv[0]
-    return {name: flags.DEFINE_string(name, None, d, module_name=own) for name, d in docs.items()}
+    return {name: own_flags.DEFINE_string(name, None, d) for name, d in docs.items()}
 
 
 def _given(holders: _Holders) -> dict[str, Any]:

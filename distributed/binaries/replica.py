@@ -4,8 +4,7 @@ import dataclasses
 import os
 import sys
 
-from absl import flags
-
+from distributed.binaries import own_flags
 from distributed.binaries.shell import run_binary
 from distributed.binaries.train_flags import TrainFlags
 from distributed.binaries.training import train_on_this_host
@@ -15,7 +14,7 @@ from distributed.run.errors import SettingsError
 from distributed.run.loading import load_config
 
 _TRAIN = TrainFlags()
-_COLLECTOR_POOL = flags.DEFINE_bool(
+_COLLECTOR_POOL = own_flags.DEFINE_bool(
     "collector_pool", False, "The collectors are the replicas of the second worker pool."
 )
 

@@ -3,18 +3,19 @@
 import os
 from pathlib import Path
 
+from distributed.envs.checking import Findings
 from distributed.envs.spec import EnvSpec
 from distributed.launchers.environment import CHECKED_SPEC_VARIABLE
-from distributed.roles.admission import checked_spec
+from distributed.roles.admission import check_envs
 from distributed.run.config import Config
 from distributed.run.files import read_json
-from distributed.run.user_gin import apply_user_gin
+from distributed.run.gin_state import apply_user_gin
 
 
-def spec_of_env(config: Config) -> EnvSpec:
+def checked_env(config: Config) -> Findings:
     """Applies the user's bindings, and checks the environment unless `train` has."""
     config.require_env()
     apply_user_gin(config.user_gin)
     if path := os.environ.pop(CHECKED_SPEC_VARIABLE, None):
-        return EnvSpec.from_json(read_json(Path(path)))
-    return checked_spec(config)
+        return Findings(EnvSpec.from_json(read_json(Path(path))))
+    return check_envs(config)

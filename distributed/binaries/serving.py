@@ -1,9 +1,6 @@
 """The body of both server binaries."""
 
-import sys
-
-from absl import flags
-
+from distributed.binaries import own_flags
 from distributed.binaries.shared_flags import ConfigFlags, DeadlineFlags
 from distributed.roles.runtime import prepare_tensorflow
 from distributed.run.loading import load_config
@@ -13,21 +10,19 @@ from distributed.transport.tables import ServerKind, replay_tables, variable_tab
 
 class ServerBinary:
     def __init__(self, kind: ServerKind, default_port: int) -> None:
-        own = sys.argv[0]
         self._kind = kind
         self._config, self._deadlines = ConfigFlags(), DeadlineFlags()
-        self._port = flags.DEFINE_integer(
-            "port", default_port, "The port to serve on.", 1, 65_535, module_name=own
+        self._port = own_flags.DEFINE_integer(
+            "port", default_port, "The port to serve on.", 1, 65_535
         )
-        self._listen = flags.DEFINE_enum(
+        self._listen = own_flags.DEFINE_enum(
             "listen",
             "loopback",
             ["loopback", "all"],
             "Who may connect. There is no authentication.",
-            module_name=own,
         )
-        self._linger = flags.DEFINE_float(
-            "linger", 15, "Seconds to go on serving after the run's end.", 0, module_name=own
+        self._linger = own_flags.DEFINE_float(
+            "linger", 15, "Seconds to go on serving after the run's end.", 0
         )
 
     def main(self) -> None:

@@ -7,8 +7,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from absl import flags
-
+from distributed.binaries import own_flags
 from distributed.binaries.shell import run_binary
 from distributed.run.config import SHARED_SECTIONS
 from distributed.run.gin_reader import presets
@@ -18,7 +17,7 @@ from distributed.run.settings import Run
 from distributed.run.shorthands import ALGORITHM_SECTION, SHORTHANDS
 from distributed.run.values import storable
 
-_ALGORITHM = flags.DEFINE_string(
+_ALGORITHM = own_flags.DEFINE_string(
     "algorithm", None, "Print the defaults of a run with this algorithm."
 )
 

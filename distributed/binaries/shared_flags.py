@@ -1,11 +1,11 @@
 """The flags that several binaries have. Each class defines its flags and reads them."""
 
 import os
-import sys
 from typing import Any
 
 from absl import flags
 
+from distributed.binaries import own_flags
 from distributed.launchers.outlets import Outlets
 from distributed.roles.wiring import Patience, Servers
 from distributed.run.addresses import Address
@@ -15,28 +15,21 @@ from distributed.run.loading import Sources
 from distributed.run.shorthands import SHORTHANDS
 
 
-def _own() -> dict[str, Any]:
-    """Lists a flag in the running binary's --help."""
-    return {"module_name": sys.argv[0]}
-
-
 class ConfigFlags:
     def __init__(self, *, shape: bool = False) -> None:
         """With `shape`, also those that derive the number and size of the collectors."""
-        define = flags.DEFINE_multi_string
-        self._files = define("gin_files", [], "A gin file, or a preset's name.", **_own())
-        self._bindings = define("gin_bindings", [], "A gin binding.", **_own())
+        define = own_flags.DEFINE_multi_string
+        self._files = define("gin_files", [], "A gin file, or a preset's name.")
+        self._bindings = define("gin_bindings", [], "A gin binding.")
         self._shorthands: dict[str, flags.FlagHolder[Any]] = {}
         for name, shorthand in SHORTHANDS.items():
             define_one: Any = (
-                flags.DEFINE_bool if shorthand.kind == "switch" else flags.DEFINE_string
+                own_flags.DEFINE_bool if shorthand.kind == "switch" else own_flags.DEFINE_string
             )
-            self._shorthands[name] = define_one(name, None, shorthand.doc, **_own())
+            self._shorthands[name] = define_one(name, None, shorthand.doc)
         docs = {"collectors": "How many collectors.", "n_envs": "Environments in all collectors."}
         self._shape = {
-            name: flags.DEFINE_string(name, None, doc, **_own())
-            for name, doc in docs.items()
-            if shape
+            name: own_flags.DEFINE_string(name, None, doc) for name, doc in docs.items() if shape
         }
 
     def sources(self) -> Sources:
@@ -51,7 +44,7 @@ class ConfigFlags:
 class DeadlineFlags:
     def __init__(self, *, when_done: bool = True) -> None:
         def seconds(name: str, default: float, doc: str) -> flags.FlagHolder[float]:
-            return flags.DEFINE_float(name, default, doc, lower_bound=1, **_own())
+            return own_flags.DEFINE_float(name, default, doc, lower_bound=1)
 
         self._server = seconds(
             "server_timeout", Patience.server_timeout_s, "Seconds that a server may stay away."
@@ -63,9 +56,7 @@ class DeadlineFlags:
         )
         doc = "Whether to exit at the end of the run, or to wait for a signal."
         self._when_done = (
-            flags.DEFINE_enum("when_done", "exit", ["exit", "idle"], doc, **_own())
-            if when_done
-            else None
+            own_flags.DEFINE_enum("when_done", "exit", ["exit", "idle"], doc) if when_done else None
         )
 
     def patience(self) -> Patience:
@@ -75,7 +66,7 @@ class DeadlineFlags:
 
 class AddressFlag:
     def __init__(self, name: str, server: str) -> None:
-        self._flag = flags.DEFINE_string(name, None, f"HOST:PORT of the {server}.", **_own())
+        self._flag = own_flags.DEFINE_string(name, None, f"HOST:PORT of the {server}.")
 
     @property
     def is_given(self) -> bool:
@@ -102,7 +93,7 @@ class RootFlag:
     def __init__(self, doc: str = "The run directory.", *, for_tests: bool = False) -> None:
         """With `for_tests`, the default is where Bazel keeps a test's outputs."""
         default = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR") if for_tests else None
-        self._flag = flags.DEFINE_string("root_dir", default, doc, **_own())
+        self._flag = own_flags.DEFINE_string("root_dir", default, doc)
 
     @property
     def value(self) -> str | None:
@@ -117,18 +108,18 @@ class RootFlag:
 class LearnerFlags:
     def __init__(self) -> None:
         self._start: dict[str, flags.FlagHolder[Any]] = {
-            "resume": flags.DEFINE_bool("resume", False, "Go on with the run.", **_own()),
-            "force": flags.DEFINE_bool("force", False, "Remove an earlier run first.", **_own()),
-            "init_from": flags.DEFINE_string(
-                "init_from", None, "Start from the weights in this run directory.", **_own()
+            "resume": own_flags.DEFINE_bool("resume", False, "Go on with the run."),
+            "force": own_flags.DEFINE_bool("force", False, "Remove an earlier run first."),
+            "init_from": own_flags.DEFINE_string(
+                "init_from", None, "Start from the weights in this run directory."
             ),
-            "run_id": flags.DEFINE_string("run_id", None, "The run's name.", **_own()),
+            "run_id": own_flags.DEFINE_string("run_id", None, "The run's name."),
         }
         # TF-Agents defines these two as well, whenever it is imported.
-        shared = _own() | {"allow_override": True}
+        shared: dict[str, Any] = {"allow_override": True}
         self._devices: dict[str, flags.FlagHolder[Any]] = {
-            "tpu": flags.DEFINE_string("tpu", None, "Train on this TPU.", **shared),
-            "use_gpu": flags.DEFINE_bool("use_gpu", False, "Train on every GPU.", **shared),
+            "tpu": own_flags.DEFINE_string("tpu", None, "Train on this TPU.", **shared),
+            "use_gpu": own_flags.DEFINE_bool("use_gpu", False, "Train on every GPU.", **shared),
         }
 
     def start(self) -> dict[str, Any]:
@@ -140,17 +131,16 @@ class LearnerFlags:
 
 class OutletFlags:
     def __init__(self) -> None:
-        self._folder = flags.DEFINE_string(
+        self._folder = own_flags.DEFINE_string(
             "artifact_folder",
             None,
             "A folder or gs:// URL that gets a copy of the results at each save and at the end.",
-            **_own(),
         )
-        self._port = flags.DEFINE_integer(
-            "metrics_port", None, "Serve Prometheus metrics on this port.", 1, 65_535, **_own()
+        self._port = own_flags.DEFINE_integer(
+            "metrics_port", None, "Serve Prometheus metrics on this port.", 1, 65_535
         )
-        self._listen = flags.DEFINE_enum(
-            "metrics_listen", "loopback", ["loopback", "all"], "Who may read them.", **_own()
+        self._listen = own_flags.DEFINE_enum(
+            "metrics_listen", "loopback", ["loopback", "all"], "Who may read them."
         )
 
     def outlets(self) -> Outlets:

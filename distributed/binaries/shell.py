@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 from absl import app, flags
 
+from distributed.binaries import own_flags
+from distributed.envs.rendering import install_gl_selection
 from distributed.roles.runtime import BEFORE_ANY_IMPORT
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import (
@@ -23,6 +25,7 @@ from distributed.run.link import launcher
 from distributed.run.platform_check import check_platform
 from distributed.run.signals import Signalled, raise_on_signals
 from distributed.run.streams import ignore_closed_pipes
+from distributed.run.user_code import take_over_process
 
 
 def run_binary(main: Callable[[], None]) -> None:
@@ -36,11 +39,13 @@ def run_binary(main: Callable[[], None]) -> None:
 
 def _parse_flags(argv: list[str]) -> list[str]:
     try:
-        program, *unused = flags.FLAGS(argv)
+        program, *unused = own_flags.parse(argv)
     except flags.Error as error:
         leave_with(SettingsError(f"{error}\n--help lists the flags."))
     if unused:
         leave_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
+    take_over_process()
+    install_gl_selection()
     return [program]
 
 

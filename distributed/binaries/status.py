@@ -4,9 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from absl import flags
-
-from distributed.binaries import shared_flags
+from distributed.binaries import own_flags, shared_flags
 from distributed.binaries.shell import run_binary
 from distributed.reporting.status import Status
 from distributed.roles.runtime import prepare_tensorflow
@@ -16,8 +14,10 @@ from distributed.run.files import read_json
 
 _ROOT = shared_flags.RootFlag("The run directory. Without it, give the two addresses.")
 _SERVERS = shared_flags.ServersFlags()
-_JSON = flags.DEFINE_bool("json", False, "Print one JSON object.")
-_TIMEOUT = flags.DEFINE_float("server_timeout", 10, "Seconds to wait for a server.", lower_bound=1)
+_JSON = own_flags.DEFINE_bool("json", False, "Print one JSON object.")
+_TIMEOUT = own_flags.DEFINE_float(
+    "server_timeout", 10, "Seconds to wait for a server.", lower_bound=1
+)
 
 
 def main() -> None:

@@ -2,9 +2,7 @@
 
 import sys
 
-from absl import flags
-
-from distributed.binaries import remote_flags
+from distributed.binaries import own_flags, remote_flags
 from distributed.binaries.shell import run_binary
 from distributed.binaries.train_flags import TrainFlags
 from distributed.binaries.training import train_on_this_host
@@ -12,10 +10,10 @@ from distributed.launchers.cluster.gcloud import Gcloud
 from distributed.launchers.cluster.vertex import custom_job, results_url
 
 _TRAIN = TrainFlags()
-_LOCATION = flags.DEFINE_enum(
+_LOCATION = own_flags.DEFINE_enum(
     "training_location", "local", ["local", "gcp"], "This host, or a Vertex AI job."
 )
-_WAIT = flags.DEFINE_bool("wait", False, "Vertex AI: wait for the job, and exit as it ends.")
+_WAIT = own_flags.DEFINE_bool("wait", False, "Vertex AI: wait for the job, and exit as it ends.")
 _REMOTE = remote_flags.RemoteFlags()
 _VERTEX = remote_flags.VertexFlags()
 

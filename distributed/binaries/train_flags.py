@@ -1,10 +1,6 @@
 """The flags of `train`, which `deploy` and a Vertex AI replica take too."""
 
-import sys
-
-from absl import flags
-
-from distributed.binaries import shared_flags
+from distributed.binaries import own_flags, shared_flags
 from distributed.launchers.local import LocalOptions
 from distributed.roles.admission import Start
 
@@ -17,8 +13,8 @@ class TrainFlags:
         self._learner = shared_flags.LearnerFlags()
         self._deadlines = shared_flags.DeadlineFlags(when_done=False)
         doc = "Times in a row that a role is started again."
-        self._max_restarts = flags.DEFINE_integer(
-            "max_restarts", LocalOptions.max_restarts, doc, 0, module_name=sys.argv[0]
+        self._max_restarts = own_flags.DEFINE_integer(
+            "max_restarts", LocalOptions.max_restarts, doc, 0
         )
 
     def start(self) -> Start:

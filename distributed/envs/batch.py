@@ -49,12 +49,14 @@ class EnvBatch(Protocol):
 
     `send` and `receive` are apart so that one batch can step while another's actions are
     computed. Every call has the deadline that the `Env` settings give it. `render_fps` is the
-    rate at which pictures show the environment's own speed, if that is known.
+    rate at which pictures show the environment's own speed, if that is known. `warnings` are about
+    environments that would give a wrong or a poor result.
     """
 
     spec: EnvSpec
     size: int
     render_fps: float | None
+    warnings: Sequence[str]
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         """Starts a new episode in every environment, with one seed each."""

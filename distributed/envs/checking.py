@@ -1,12 +1,17 @@
 """Tries an environment once before a run is launched."""
 
 import dataclasses
+import math
 import signal
 import threading
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.envs.advice import Ranges
 from distributed.envs.batch import EnvBatch
 from distributed.envs.opening import open_batches, uses_workers
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Field, Observation
@@ -19,7 +24,26 @@ _STEPS = 5
 _POLL_S = 0.05
 
 
+class Findings(NamedTuple):
+    """What a check has found: the spaces, warnings, and each field's least and greatest value."""
+
+    spec: EnvSpec
+    warnings: Sequence[str] = ()
+    ranges: Ranges = MappingProxyType({})
+
+    def to_json(self) -> dict[str, Any]:
+        return {"spec": self.spec.to_json(), "warnings": self.warnings, "ranges": dict(self.ranges)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Findings":
+        return cls(EnvSpec.from_json(data["spec"]), data["warnings"], data["ranges"])
+
+
 def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
+    return examine_env(settings, user_gin=user_gin).spec
+
+
+def examine_env(settings: Env, *, user_gin: str = "") -> Findings:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
@@ -42,9 +66,10 @@ class _Trial:
     def __init__(self, settings: Env, user_gin: str) -> None:
         self.name = f"The environment {settings.executable or settings.id}"
         self._settings, self._user_gin = settings, user_gin
+        self._ranges: dict[str, tuple[float, float]] = {}
         self._begin("Making it", "start_timeout_s")
 
-    def run(self) -> EnvSpec:
+    def run(self) -> Findings:
         self._begin("Making it and its first reset()", "start_timeout_s")
         try:
             (batch,) = open_batches(self._settings, 1, user_gin=self._user_gin)
@@ -56,7 +81,7 @@ class _Trial:
         except SystemExit as error:
             raise EnvError(f"It tried to end the process:\n{own_traceback(error)}") from error
         self.raise_if_late()  # A batch only logs what interrupts its closing.
-        return batch.spec
+        return Findings(batch.spec, batch.warnings, self._ranges)
 
     def raise_if_late(self) -> None:
         stage, setting, countdown = self._stage
@@ -82,11 +107,14 @@ class _Trial:
             if not np.isfinite(step.reward).all():
                 raise EnvError(f"step() gave the reward {step.reward[0]}. Keep it finite.")
             _check_values(spec, observation, "step()")
+            for name, values in observation.items():
+                least, most = self._ranges.get(name, (math.inf, -math.inf))
+                self._ranges[name] = min(least, float(values.min())), max(most, float(values.max()))
             for ending in step.endings:
                 _check_finite(spec, ending.last_observation, "step()")
 
 
-def _run_with_deadlines(trial: _Trial) -> EnvSpec:
+def _run_with_deadlines(trial: _Trial) -> Findings:
     try:
         return _run_on_a_thread(trial)
     except (EnvError, SettingsError) as error:
@@ -97,8 +125,8 @@ def _run_with_deadlines(trial: _Trial) -> EnvSpec:
     return _run_under_an_alarm(trial)
 
 
-def _run_on_a_thread(trial: _Trial) -> EnvSpec:
-    outcome: Future[EnvSpec] = Future()
+def _run_on_a_thread(trial: _Trial) -> Findings:
+    outcome: Future[Findings] = Future()
 
     def run() -> None:
         try:
@@ -112,7 +140,7 @@ def _run_on_a_thread(trial: _Trial) -> EnvSpec:
     return outcome.result()
 
 
-def _run_under_an_alarm(trial: _Trial) -> EnvSpec:
+def _run_under_an_alarm(trial: _Trial) -> Findings:
     """The second choice, because a signal cannot interrupt native code."""
     handler = signal.signal(signal.SIGALRM, lambda *_: trial.raise_if_late())
     timer = signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)

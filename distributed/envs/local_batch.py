@@ -11,17 +11,24 @@ from typing import Any
 
 import numpy as np
 
+from distributed.envs.advice import env_warnings
 from distributed.envs.batch import Ending, Step
 from distributed.envs.making import make_env
-from distributed.envs.observations import leaves_of, mask_of
+from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.old_gym import layers_of
 from distributed.envs.outcomes import metrics_of, number_of
 from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
 from distributed.envs.tracebacks import own_traceback
-from distributed.run.errors import EnvError, RollcastError
+from distributed.run.errors import EnvError, RollcastError, SettingsError
 from distributed.run.settings import Env
+
+_made_here: set[str] = set()
+
+
+class OnePerProcessError(SettingsError):
+    """Settings that made an environment in this process have failed to make another."""
 
 
 class LocalBatch:
@@ -42,9 +49,10 @@ class LocalBatch:
         self._envs: list[Any] = []
         try:
             for row in range(size):
-                self._envs.append(make_env(settings, render=render and row == 0))
+                self._envs.append(_make_another(settings, render and row == 0))
             self._mask_methods = [_mask_method(env) for env in self._envs]
             self.spec = self._find_spec()
+            self.warnings: Sequence[str] = env_warnings(self._envs[0])
             self.render_fps = frame_rate_of(self._envs[0])
         except BaseException:
             self.close()
@@ -99,7 +107,7 @@ class LocalBatch:
                 else:
                     self._store(row, seen)
                 if masked or (info and ACTION_MASK in info):
-                    self._store_mask(row, info)
+                    self._store_mask(row, seen, info)
         except RollcastError:
             raise
         except Exception as error:
@@ -123,7 +131,7 @@ class LocalBatch:
     def _find_spec(self) -> EnvSpec:
         env = self._envs[0]
         spec = spec_of(env.observation_space, env.action_space)
-        if spec.action.kind == "box":
+        if spec.action.kind == "box" or spec.masked:
             return spec
         masked = self._mask_methods[0] is not None or ACTION_MASK in self._reset(0, seed=0)[1]
         return dataclasses.replace(spec, masked=masked)
@@ -138,7 +146,7 @@ class LocalBatch:
         observation, info = self._reset(row, seed)
         self._store(row, observation)
         if self.spec.masked:
-            self._store_mask(row, info)
+            self._store_mask(row, observation, info)
 
     def _end(
         self, row: int, observation: Any, terminated: Any, truncated: Any, info: Any
@@ -147,7 +155,7 @@ class LocalBatch:
         last = leaves_of(self.spec.observation, observation)
         if self.spec.masked:
             # Nothing acts on this state, so it need not have a mask or a legal action.
-            mask = None if terminated else self._read_mask(row, info)
+            mask = None if terminated else self._read_mask(row, observation, info)
             if mask is None or not self._has_legal_action(mask):
                 mask = np.ones(sum(self._choices), bool)
             last[ACTION_MASK] = mask
@@ -159,15 +167,16 @@ class LocalBatch:
         for name, leaf in leaves_of(self.spec.observation, observation).items():
             self._observation[name][row] = leaf
 
-    def _read_mask(self, row: int, info: Any) -> Array | None:
+    def _read_mask(self, row: int, observation: Any, info: Any) -> Array | None:
         method = self._mask_methods[row]
-        mask = self._call("action_masks", method) if method else (info or {}).get(ACTION_MASK)
+        mask = self._call("action_masks", method) if method else mask_in(observation)
+        mask = (info or {}).get(ACTION_MASK) if mask is None else mask
         return None if mask is None else mask_of(self._choices, mask)
 
-    def _store_mask(self, row: int, info: Any) -> None:
+    def _store_mask(self, row: int, observation: Any, info: Any) -> None:
         if self.spec.action.kind == "box":
             return
-        mask = self._read_mask(row, info) if self.spec.masked else None
+        mask = self._read_mask(row, observation, info) if self.spec.masked else None
         if mask is None:
             raise EnvError(
                 "The action_mask comes only at times. Give it after every reset() and step()."
@@ -194,6 +203,21 @@ class LocalBatch:
 
     def _crashed(self, method: str, error: Exception) -> EnvError:
         return EnvError(f"{self._settings.id} failed in {method}():\n{own_traceback(error)}")
+
+
+def _make_another(settings: Env, render: bool) -> Any:
+    made_from = repr((settings.id, settings.kwargs, settings.wrappers))
+    try:
+        env = make_env(settings, render=render)
+    except SettingsError as error:
+        if made_from not in _made_here:
+            raise
+        raise OnePerProcessError(
+            "A second environment cannot be made in this process. If it allows only one, make "
+            f"Env.workers as many as --envs_per_collector. {error}"
+        ) from error
+    _made_here.add(made_from)
+    return env
 
 
 def _mask_method(env: Any) -> Callable[[], Any] | None:

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import itertools
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,15 @@ from typing import TYPE_CHECKING, Any
 from distributed.envs import old_gym, registry, rendering
 from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import RollcastError, SettingsError, did_you_mean
-from distributed.run.references import Reference, import_object
+from distributed.run.references import Reference, evaluated, import_object
 from distributed.run.settings import Env
+from distributed.run.user_code import owns_process
+from distributed.run.values import expressions_in
 
 if TYPE_CHECKING:
     import gymnasium
+
+_first_folders: dict[str, str] = {}
 
 
 def make_env(settings: Env, render: bool = False) -> "gymnasium.Env[Any, Any]":
@@ -33,7 +38,11 @@ def make_env(settings: Env, render: bool = False) -> "gymnasium.Env[Any, Any]":
     env_id = required_id(settings)
     rendering.prepare_pygame()
     with _explained(env_id):
+        if env_id in _first_folders:  # Making one may move the process, by a relative path.
+            os.chdir(_first_folders[env_id])
         found = registry.find(env_id)
+        if owns_process():
+            _first_folders.setdefault(env_id, os.getcwd())
         if callable(found):
             env = _create(env_id, found, settings.kwargs, render)
             env = _wrap(env, settings.max_episode_steps, settings.wrappers)
@@ -58,7 +67,7 @@ def required_id(settings: Env) -> str:
 def _explained(env_id: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if missing := registry.explain_missing_extra(env_id, error):
             raise missing from error
         if isinstance(error, RollcastError):
@@ -96,14 +105,20 @@ def _make_registered(entry: Any, settings: Env, render: bool) -> Any:
 def _create(name: str, creator: Callable[..., Any], kwargs: Mapping[str, Any], render: bool) -> Any:
     _check_arguments(f"Env.kwargs does not suit {name}", creator, (), kwargs)
     _log_mujoco_warnings()
+    rendering.prefer_offscreen_driver()
     if render and kwargs.get("render_mode") is None and _may_offer_rgb(creator):
         try:
-            return _checked(name, creator(**{**copy.deepcopy(kwargs), "render_mode": "rgb_array"}))
+            return _checked(name, creator(**{**_arguments(kwargs), "render_mode": "rgb_array"}))
         except Exception as error:
             # Any fault that is not about rendering comes back below.
             if isinstance(error, RollcastError) and not isinstance(error, SettingsError):
                 raise
-    return _checked(name, creator(**copy.deepcopy(kwargs)))
+    return _checked(name, creator(**_arguments(kwargs)))
+
+
+def _arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Registered arguments may be any object, so only those with gin expressions are walked."""
+    return {n: evaluated(x) if expressions_in(x) else copy.deepcopy(x) for n, x in kwargs.items()}
 
 
 def _log_mujoco_warnings() -> None:
@@ -120,23 +135,20 @@ def _may_offer_rgb(creator: Callable[..., Any]) -> bool:
 
 
 def _wrap(env: Any, limit: int | None, references: Sequence[Reference]) -> Any:
-    old = list(
-        itertools.takewhile(
-            lambda each: old_gym.is_old_wrapper(import_object(each.path)), references
-        )
-    )
+    wrappers = [(reference.target(), reference) for reference in references]
+    old = list(itertools.takewhile(lambda each: old_gym.is_old_wrapper(each[0]), wrappers))
     if old:
         if limit is not None:
             env = importlib.import_module("gym.wrappers").TimeLimit(env, limit)
         env, limit = _apply(old, env), None
-    return _apply(references[len(old) :], old_gym.adapted(env, limit))
+    return _apply(wrappers[len(old) :], old_gym.adapted(env, limit))
 
 
-def _apply(references: Sequence[Reference], env: Any) -> Any:
-    for reference in references:
-        wrapper, name = import_object(reference.path), f"the wrapper {reference.path}"
+def _apply(wrappers: Sequence[tuple[Any, Reference]], env: Any) -> Any:
+    for wrapper, reference in wrappers:
+        name = f"the wrapper {reference.path}"
         _check_arguments(f"Env.wrappers does not suit {name}", wrapper, (env,), reference.kwargs)
-        env = _checked(name, wrapper(env, **copy.deepcopy(reference.kwargs)))
+        env = _checked(name, wrapper(env, **_arguments(reference.kwargs)))
     return env
 
 

@@ -1,11 +1,11 @@
 """Picks, checks and casts the arrays that an environment gives. Needs only NumPy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from distributed.envs.spec import PLAIN_OBSERVATION, Array, Field, Observation
+from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, Field, Observation
 from distributed.run.errors import EnvError
 
 
@@ -21,6 +21,11 @@ def leaves_of(fields: Sequence[Field], observation: Any) -> Observation:
     """
     alone = len(fields) == 1
     return {field.name: _cast(field, _pick(field.name, observation, alone)) for field in fields}
+
+
+def mask_in(observation: Any) -> Any:
+    """Returns the action mask that an observation holds, if it does."""
+    return observation.get(ACTION_MASK) if isinstance(observation, Mapping) else None
 
 
 def mask_of(choices: Sequence[int], mask: Any) -> Array:
@@ -53,16 +58,24 @@ def _flatten(mask: Any) -> Array:
 def _pick(name: str, observation: Any, alone: bool) -> Any:
     if alone and name == PLAIN_OBSERVATION and not _has_key(observation, name):
         return observation
-    value = observation
-    for key in name.split("/"):
+    for value in _values_at(name.split("/"), observation):
+        return value
+    raise MismatchError(
+        f"The observation has no field '{name}'. Make it match observation_space, part for part."
+    )
+
+
+def _values_at(parts: list[str], parent: Any) -> Iterator[Any]:
+    """A key may hold a '/' itself, so each way to join the parts of a path is tried."""
+    for count in range(1, len(parts) + 1):
         try:
-            value = _child(value, key)
+            child = _child(parent, "/".join(parts[:count]))
         except (LookupError, TypeError, ValueError):
-            raise MismatchError(
-                f"The observation has no field '{name}'. "
-                "Make it match observation_space, part for part."
-            ) from None
-    return value
+            continue
+        if count == len(parts):
+            yield child
+        else:
+            yield from _values_at(parts[count:], child)
 
 
 def _has_key(value: Any, key: str) -> bool:

@@ -1,10 +1,15 @@
 """Chooses how a role's environments are stepped."""
 
+import dataclasses
+import logging
+
 from distributed.envs.batch import EnvBatch
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.local_batch import LocalBatch, OnePerProcessError
 from distributed.envs.making import required_id
 from distributed.envs.vector_batch import open_vector
 from distributed.run.settings import Env
+
+_log = logging.getLogger(__name__)
 
 
 def uses_workers(settings: Env) -> bool:
@@ -37,4 +42,13 @@ def open_batches(
         )
     may_be_vector = settings.native_vector and count > 1 and not (settings.wrappers or render)
     vector = open_vector(settings, count) if may_be_vector else None
-    return [vector or LocalBatch(settings, count, render)]
+    try:
+        return [vector or LocalBatch(settings, count, render)]
+    except OnePerProcessError as error:
+        _log.warning(
+            "%s cannot be made twice in a process (%s), so each gets a worker process.",
+            settings.id,
+            str(error).splitlines()[-1],
+        )
+    apart = dataclasses.replace(settings, workers=count)
+    return open_batches(apart, count, render=render, user_gin=user_gin, first_index=first_index)

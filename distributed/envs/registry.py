@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from distributed.run.errors import SettingsError, did_you_mean, missing_extra
-from distributed.run.references import import_module, import_object
+from distributed.run.references import GinExpression, import_module, import_object
 
 _VERSIONED = re.compile(r"(.+)-v(\d+)")
 _REGISTERED_BY = {
     r"ALE/.+|\w+NoFrameskip-v\d+": "ale_py",
     r"SuperMarioBros.*-v\d+": "gym_super_mario_bros",
 }
+# Other people's packages, which are imported for their ids if they are installed.
+_MAY_REGISTER = ("ale_py", "minigrid", "highway_env", "shimmy")
 _EXTRAS = {
     "Box2D": "box2d",
     "mujoco": "mujoco",
@@ -30,6 +32,11 @@ def find(env_id: str) -> Any:
     Raises:
         SettingsError: The id is unknown or retired, or its package is missing.
     """
+    if env_id.startswith(("@", "%")):
+        found = GinExpression(env_id).evaluate()
+        if isinstance(found, str):
+            return find(found)
+        return found if callable(found) else lambda: found
     module_name, _, name = env_id.rpartition(":")
     if module_name:
         module = import_module(module_name)
@@ -72,9 +79,12 @@ def _callable(path: str) -> Any:
 def _look_up(name: str) -> Any:
     if entry := _entry_in(_entries("gymnasium"), name):
         return entry
-    with contextlib.suppress(ImportError):
-        importlib.import_module("ale_py")  # Ids such as Pong-v4 do not show that they are Atari.
-    return _entry_in(_entries("gymnasium"), name) or _entry_in(_old_entries(), name)
+    for package in _MAY_REGISTER:  # An id such as Pong-v4 does not show whose it is.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(package)
+        if entry := _entry_in(_entries("gymnasium"), name):
+            return entry
+    return _entry_in(_old_entries(), name)
 
 
 def _entry_in(entries: Mapping[str, Any], name: str) -> Any:

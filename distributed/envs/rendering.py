@@ -22,6 +22,7 @@ mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
 context.free()
 """
 _GL_PROBE_TIMEOUT_S = 15
+_FIRST_SDL_WITH_OFFSCREEN = (2, 26)
 
 
 def prepare_pygame() -> None:
@@ -31,6 +32,25 @@ def prepare_pygame() -> None:
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # Or SDL would swallow SIGTERM.
     if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+
+def prefer_offscreen_driver() -> None:
+    """highway-env draws nothing under "dummy". Only a loaded pygame shows if it has the other."""
+    pygame = sys.modules.get("pygame")
+    has_offscreen = pygame and pygame.get_sdl_version() >= _FIRST_SDL_WITH_OFFSCREEN
+    if has_offscreen and os.environ.get("SDL_VIDEODRIVER") == "dummy":
+        os.environ["SDL_VIDEODRIVER"] = "offscreen"
+
+
+def install_gl_selection() -> None:
+    """dm_control picks its OpenGL back end once, when imported, and GLFW even with no display."""
+    sys.meta_path.insert(0, _BeforeDmControl())
+
+
+class _BeforeDmControl:
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "dm_control._render":
+            _select_gl_backend()
 
 
 def guard_mujoco(env: Any) -> None:
@@ -76,6 +96,7 @@ def _select_gl_backend() -> bool:
             subprocess.run(
                 [sys.executable, "-c", _GL_PROBE.format(backend=backend)],
                 env=os.environ | {"MUJOCO_GL": backend},
+                cwd="/",  # No file of the user's may stand in for a package.
                 capture_output=True,
                 timeout=_GL_PROBE_TIMEOUT_S,
                 check=True,

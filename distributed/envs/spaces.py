@@ -1,7 +1,7 @@
 """Turns the spaces of Gymnasium or of the old Gym into an `EnvSpec`."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,30 @@ from distributed.run.errors import SettingsError
 
 _LEAVES = "Box, Discrete, MultiDiscrete or MultiBinary"
 _ACTION = "action"
+MISSION_SPACE = "MissionSpace"
+"""MiniGrid's instruction, which is the same text in most of its tasks."""
 _MOST_CHOICES_OF_INTEGER_BOX = 1024
 
 
 def spec_of(observation_space: Any, action_space: Any) -> EnvSpec:
-    """Describes a pair of spaces, with no mask.
+    """Describes a pair of spaces. They are masked only if the observation holds the mask.
 
     Raises:
         SettingsError: A space is unsupported. The message names its field.
     """
-    return EnvSpec(tuple(_observation_fields(observation_space, ())), _action_field(action_space))
+    action = _action_field(action_space)
+    parts = observation_space.spaces if space_kind(observation_space) == "Dict" else {}
+    is_masked = action.kind != "box" and ACTION_MASK in parts
+    skipped = {key for key, part in parts.items() if type(part).__name__ == MISSION_SPACE}
+    skipped |= {ACTION_MASK} if is_masked else set()
+    fields = tuple(_observation_fields(observation_space, (), skipped))
+    names = [field.name for field in fields]
+    for name in (name for name in names if names.count(name) > 1):
+        raise SettingsError(
+            f"Two fields of the observation have the path {name!r}, which is their keys as text "
+            "joined with '/'. Rename one."
+        )
+    return EnvSpec(fields, action, is_masked)
 
 
 def space_kind(space: Any) -> str | None:
@@ -31,8 +45,10 @@ def space_kind(space: Any) -> str | None:
     return None
 
 
-def _observation_fields(space: Any, path: tuple[str, ...]) -> Iterator[Field]:
-    name = "/".join(path) or PLAIN_OBSERVATION
+def _observation_fields(
+    space: Any, path: tuple[str, ...], skipped: Collection[str] = ()
+) -> Iterator[Field]:
+    name = "/".join(path) if path else PLAIN_OBSERVATION
     label = f"The observation field '{name}'" if path else "The observation space"
     kind = space_kind(space)
     if kind not in ("Dict", "Tuple"):
@@ -42,24 +58,14 @@ def _observation_fields(space: Any, path: tuple[str, ...]) -> Iterator[Field]:
                 f"{label} is {_describe(space)}, which Rollcast cannot train on. "
                 f"Make it a {_LEAVES}, or a Dict or Tuple of those."
             )
-        if path in ((ACTION_MASK,), (_ACTION,)):
-            raise SettingsError(
-                f"{label} has a name that the exported policy uses itself. Rename it. "
-                f"(A mask belongs in action_masks() or in info['{ACTION_MASK}'].)"
-            )
         yield field
         return
     parts = list(space.spaces.items() if kind == "Dict" else enumerate(space.spaces))
-    if not parts:
-        raise SettingsError(f"{label} is an empty {kind}. Fill it or remove it.")
-    keys = [str(key) for key, _ in parts]
-    for key, (_, part) in zip(keys, parts, strict=True):
-        if not key or "/" in key or keys.count(key) > 1:
-            raise SettingsError(
-                f"{label} has the key {key!r}. Fields are named by their keys joined with '/', "
-                "so a key must be unique, not empty and free of '/'. Rename it."
-            )
-        yield from _observation_fields(part, (*path, key))
+    if not (kept := [(key, part) for key, part in parts if key not in skipped]):
+        what = f"has nothing but {', '.join(skipped)}" if parts else f"is an empty {kind}"
+        raise SettingsError(f"{label} {what}. Fill it or remove it.")
+    for key, part in kept:
+        yield from _observation_fields(part, (*path, str(key)))
 
 
 def _action_field(space: Any) -> Field:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
+
+from distributed.run.settings import WIDEST_ACTION_RANGE
 
 Array = npt.NDArray[Any]
 Observation = dict[str, Array]
@@ -16,10 +18,8 @@ PLAIN_OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
 
 ImageLayout = Literal["hw", "hwc", "chw", "shwc"]
-_SMALLEST_IMAGE_SIDE = 16
-_MOST_CHANNELS = 32
-# Wider bounds, such as the largest float32, stand for no bounds.
-_WIDEST_RANGE = 1e6
+MOST_GRID_CELLS = 1024
+_WIDEST_PIXEL_RANGE = 2**32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Field:
         low: The inclusive lower bounds, flat; a single one when all are alike.
             For discrete kinds this is `start`.
         high: The inclusive upper bounds, likewise.
+        image_layout: The order of height, width, channel and stack axes, if it is an image. Like
+            the next two, it comes from the `Policy` settings and not from the environment.
+        is_grid: It is an image so small that every cell matters.
+        widest_range: Bounds further apart, such as the largest float32's, stand for none.
     """
 
     name: str
@@ -42,6 +46,9 @@ class Field:
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
+    image_layout: ImageLayout | None = dataclasses.field(default=None, compare=False)
+    is_grid: bool = dataclasses.field(default=False, compare=False)
+    widest_range: float = dataclasses.field(default=WIDEST_ACTION_RANGE, compare=False)
 
     @property
     def size(self) -> int:
@@ -57,7 +64,7 @@ class Field:
     def bounded(self) -> Array:
         """Whether each element has true bounds, flat."""
         low, high = self.bounds
-        return np.asarray(high / 2 - low / 2 <= _WIDEST_RANGE / 2)
+        return np.asarray(high / 2 - low / 2 <= self.widest_range / 2)
 
     @property
     def choices(self) -> tuple[int, ...]:
@@ -66,21 +73,15 @@ class Field:
         return tuple(int(count) for count in high - low + 1)
 
     @property
-    def image_layout(self) -> ImageLayout | None:
-        """The order of height, width, channel and stack axes, if this is an image."""
-        shape = self.shape
-        if self.kind != "box":
-            return None
-        if len(shape) == 2 and self.dtype == "uint8" and min(shape) >= _SMALLEST_IMAGE_SIDE:
-            return "hw"
-        if len(shape) == 3:
-            first = shape[0] < shape[2]
-            channels, sides = (shape[0], shape[1:]) if first else (shape[2], shape[:2])
-            if channels <= _MOST_CHANNELS and min(sides) >= _SMALLEST_IMAGE_SIDE:
-                return "chw" if first else "hwc"
-        if len(shape) == 4 and shape[3] <= 4 and min(shape[1:3]) >= _SMALLEST_IMAGE_SIDE:
-            return "shwc"
-        return None
+    def pixels(self) -> int:
+        """An image's height times its width."""
+        first = 1 if self.image_layout in ("chw", "shwc") else 0
+        return self.shape[first] * self.shape[first + 1]
+
+    def pixel_bounds(self, given: Sequence[float] | None = None) -> tuple[float, float] | None:
+        """Returns what an image is scaled by, or None if its bounds stand for none."""
+        low, high = given or (min(self.low), max(self.high))
+        return (low, high) if 0 < high - low < _WIDEST_PIXEL_RANGE else None
 
     def to_json(self) -> dict[str, Any]:
         # JSON has no infinity, so an open bound is null.
@@ -91,7 +92,11 @@ class Field:
     def from_json(cls, data: Mapping[str, Any]) -> "Field":
         low = tuple(-math.inf if x is None else x for x in data["low"])
         high = tuple(math.inf if x is None else x for x in data["high"])
-        return cls(data["name"], data["kind"], tuple(data["shape"]), data["dtype"], low, high)
+        read = {
+            name: data[name] for name in ("image_layout", "is_grid", "widest_range") if name in data
+        }
+        shape = tuple(data["shape"])
+        return cls(data["name"], data["kind"], shape, data["dtype"], low, high, **read)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +131,7 @@ class EnvSpec:
     def to_json(self) -> dict[str, Any]:
         return {
             "observation": [field.to_json() for field in self.observation],
-            "action": self.action.to_json(),
+            "action": self.action.to_json() | {"scaled": int(self.action.bounded.sum())},
             "masked": self.masked,
         }
 

@@ -1,6 +1,5 @@
 """Steps the vector form that an environment registered for itself."""
 
-import copy
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +17,7 @@ from distributed.envs.spaces import spec_of
 from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import EnvError, Interrupted, RollcastError
+from distributed.run.references import evaluated
 from distributed.run.settings import Env
 
 # The values of Gymnasium's AutoresetMode.
@@ -26,6 +26,8 @@ _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 
 def open_vector(settings: Env, size: int) -> "VectorBatch | None":
     """Returns the native vector form, or None if there is none that matches the single form."""
+    if required_id(settings).startswith(("@", "%")):  # Looking at it could make an environment.
+        return None
     try:
         entry = registry.find(required_id(settings))
         entry_point = getattr(entry, "vector_entry_point", None)
@@ -45,7 +47,7 @@ def open_vector(settings: Env, size: int) -> "VectorBatch | None":
 def _make_vector(entry: Any, settings: Env, size: int) -> Any:
     import gymnasium
 
-    kwargs = copy.deepcopy(settings.kwargs)
+    kwargs = evaluated(settings.kwargs)
     if settings.max_episode_steps is not None:
         kwargs["max_episode_steps"] = settings.max_episode_steps
     return gymnasium.make_vec(entry, size, "vector_entry_point", **kwargs)
@@ -62,13 +64,16 @@ class VectorBatch:
         """Takes over `env`. Raises `EnvError` unless it can stand in for a single form's `spec`."""
         self.spec, self.size = spec, int(env.num_envs)
         self.render_fps: float | None = None
+        self.warnings: Sequence[str] = ()
         self._settings, self._env = settings, env
         mode = env.metadata.get("autoreset_mode")
         self._mode = getattr(mode, "value", mode)
         try:
             if self._mode not in (_NEXT_STEP, _SAME_STEP, _DISABLED):
                 raise EnvError("Its metadata gives no autoreset_mode.")
-            if spec != spec_of(env.single_observation_space, env.single_action_space):
+            if spec.masked or spec != spec_of(
+                env.single_observation_space, env.single_action_space
+            ):
                 raise EnvError("It has other spaces than the single form, or an action mask.")
         except RollcastError:
             self.close()

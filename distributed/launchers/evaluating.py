@@ -47,7 +47,7 @@ def _played(directory: RunDirectory, config: Config, which: Which | None) -> dic
         tempfile.TemporaryDirectory() as folder,
     ):
         output = Path(folder, "play.json")
-        command = [sys.executable, "-m", "distributed.binaries.play"]
+        command = [sys.executable, "-P", "-m", "distributed.binaries.play"]
         command += [f"--root_dir={directory.root}", f"--gin_files={gin_file.path}"]
         command += [f"--output={output}"]
         played = subprocess.run(

@@ -1,6 +1,7 @@
 """The user's code that `train` runs in its own process, and what that code is given."""
 
 import dataclasses
+import functools
 import inspect
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -118,7 +119,10 @@ def require_callable(name: str, hook: Any) -> None:
 def _instance(callback: Any) -> Any:
     is_class = inspect.isclass(callback)
     if isinstance(callback, Reference):
-        is_class, callback = inspect.isclass(Reference(callback.path).load()), callback.load()
+        callback = callback.load()
+        is_class = inspect.isclass(
+            callback.func if isinstance(callback, functools.partial) else callback
+        )
     if is_class:
         callback = call_hook("Making the callback", callback, has_trained=False)
     if not (callable(callback) or _has_methods(callback)):

@@ -8,6 +8,7 @@ from typing import IO, Any, Self
 
 from distributed.launchers.environment import child_environment
 from distributed.run.countdown import wait_for_exit
+from distributed.run.user_code import start_folder
 
 
 class MemoryFile:
@@ -39,7 +40,8 @@ def run_module(
 ) -> int | None:
     """Runs `python -m module`. Returns its exit status, or None if it was killed for lateness."""
     with subprocess.Popen(
-        [sys.executable, "-m", module, *arguments],
+        [sys.executable, "-P", "-m", module, *arguments],
+        cwd=start_folder(),
         env=child_environment(),
         pass_fds=[file.descriptor for file in files],
         stdin=subprocess.DEVNULL,

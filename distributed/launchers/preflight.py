@@ -5,20 +5,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from distributed.envs.spec import EnvSpec
+from distributed.envs.checking import Findings
+from distributed.envs.rendering import install_gl_selection
 from distributed.launchers.memory_files import MemoryFile, run_module
-from distributed.roles.admission import checked_spec
+from distributed.roles.admission import check_envs
 from distributed.run.config import Config
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.exits import leave_with
+from distributed.run.gin_state import apply_user_gin
 from distributed.run.loading import Sources, load_config
-from distributed.run.user_gin import apply_user_gin
+from distributed.run.user_code import take_over_process
 
 _SLACK_S = 60.0
 
 
-def preflight(config: Config) -> EnvSpec:
-    """Returns the environment's spaces, or raises `SettingsError`."""
+def preflight(config: Config) -> Findings:
+    """Returns what the check found, or raises `SettingsError`."""
     # The check keeps its own deadlines, unless native code hangs and holds the interpreter.
     timeout_s = 2 * (config.env.start_timeout_s + config.env.step_timeout_s) + _SLACK_S
     with (
@@ -38,14 +40,16 @@ def preflight(config: Config) -> EnvSpec:
     found = json.loads(text)
     if "error" in found:
         raise SettingsError(found["error"])
-    return EnvSpec.from_json(found)
+    return Findings.from_json(found)
 
 
 def _answer(question: str, answer: Path) -> None:
+    take_over_process()
+    install_gl_selection()
     try:
         config = load_config(Sources([question]))
         apply_user_gin(config.user_gin)
-        answer.write_text(json.dumps(checked_spec(config).to_json()))
+        answer.write_text(json.dumps(check_envs(config).to_json()))
     except RollcastError as error:
         answer.write_text(json.dumps({"error": str(error)}))
     leave_with(None, at_once=True)

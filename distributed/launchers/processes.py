@@ -17,6 +17,7 @@ from distributed.launchers import nursery
 from distributed.launchers.role_log import RoleLog
 from distributed.run.countdown import wait_for_exit
 from distributed.run.link import Link, Message
+from distributed.run.user_code import start_folder
 
 NURSERY = "nursery"
 _LEAVING_S = nursery.GRACE_S + 5
@@ -49,7 +50,8 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         with theirs:
             # In a session of their own, the roles get Ctrl-C only through the launcher.
             self._nursery = subprocess.Popen(
-                [sys.executable, "-u", "-m", nursery.__name__, str(theirs.fileno())],
+                [sys.executable, "-uP", "-m", nursery.__name__, str(theirs.fileno())],
+                cwd=start_folder(),
                 env=environment,
                 pass_fds=[theirs.fileno(), *descriptors],
                 stdin=subprocess.DEVNULL,

@@ -12,7 +12,8 @@ from distributed.launchers.naming import GUARD, script_module
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
 from distributed.run.exits import leave_with
-from distributed.run.user_gin import apply_user_gin
+from distributed.run.gin_state import apply_user_gin
+from distributed.run.user_code import take_over_process
 
 
 def with_importable_ids(config: Config) -> Config:
@@ -60,6 +61,7 @@ def _first_found_elsewhere(candidates: list[str], config: Config) -> str | None:
 
 
 def _answer(answer: str, user_gin: str, *candidates: str) -> None:
+    take_over_process()
     apply_user_gin(Path(user_gin).read_text(encoding="utf-8"))
     for candidate in candidates:
         with contextlib.suppress(SettingsError):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import logging
 import math
 import uuid
 from collections.abc import Callable, Sequence
@@ -16,11 +17,15 @@ from distributed.launchers.results import FitnessFn, Result, judged
 from distributed.reporting.progress import Progress
 from distributed.roles.admission import Admitted, Start, admit, load_run_config
 from distributed.run.checkpoints import newest_checkpoint
-from distributed.run.config import Config
+from distributed.run.config import WARNING, Config
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import Interrupted, SettingsError
 from distributed.run.files import write_atomically, write_json
+from distributed.run.gin_state import isolated_user_gin, operative_bindings
 from distributed.run.loading import Sources
+from distributed.run.operative_config import record_operative_config, unused_binding_warnings
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +60,23 @@ def train_here(
 ) -> Result:
     config = load_run_config(directory, sources, start)
     config.require_credentials(hooks=True)
+    with isolated_user_gin(config.user_gin):
+        result = _train(directory, config, start, options, hooks, quiet)
+        if config.user_gin and directory.description.exists() and result.state == "finished":
+            used = record_operative_config(directory, config, operative_bindings())
+            for warning in unused_binding_warnings(config, used):
+                _log.warning("%s", warning)
+    return result
+
+
+def _train(
+    directory: RunDirectory,
+    config: Config,
+    start: Start,
+    options: LocalOptions,
+    hooks: UserHooks,
+    quiet: bool,
+) -> Result:
     named = config.hooks
     prune_fn = hooks.prune_fn or (named.prune_fn.load() if named.prune_fn else None)
     fitness_fn = hooks.fitness_fn or (named.fitness_fn.load() if named.fitness_fn else None)
@@ -77,6 +99,9 @@ def train_here(
             for note in _notes(admitted, directory):
                 progress.note(note)
             stack.enter_context(progress)
+        else:
+            for note in filter(lambda note: note.startswith(WARNING), admitted.config.notes):
+                _log.warning("%s", note.removeprefix(WARNING))
         if not admitted.is_spent:
             try:
                 run_locally(admitted, directory, start, options, callbacks, progress)

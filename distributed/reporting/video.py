@@ -1,5 +1,6 @@
 """Streams frames into an mp4 file."""
 
+import logging
 import os
 import select
 import subprocess
@@ -18,6 +19,7 @@ from distributed.run.files import PARTIAL_SUFFIX
 
 DEFAULT_FPS = 30.0
 _TIMEOUT_S = 30.0
+_log = logging.getLogger(__name__)
 
 
 class VideoWriter:
@@ -39,6 +41,7 @@ class VideoWriter:
             raise SettingsError(f"{path} is a folder. Name the video's file, such as play.mp4.")
         self._path, self._fps = path, fps
         self._partial = path.with_name(path.name + PARTIAL_SUFFIX)
+        self._first, self._frames, self._has_changed = b"", 0, False
         self._encoder: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -60,7 +63,13 @@ class VideoWriter:
             rows = np.arange(height) * image.shape[0] // height
             columns = np.arange(width) * image.shape[1] // width
             image = image[np.ix_(rows, columns)]
-        self._send(memoryview(image.tobytes()))
+        pixels = image.tobytes()
+        self._first = self._first or pixels
+        self._frames, self._has_changed = (
+            self._frames + 1,
+            self._has_changed or pixels != self._first,
+        )
+        self._send(memoryview(pixels))
 
     def __exit__(
         self,
@@ -124,6 +133,13 @@ class VideoWriter:
         if status != 0:
             raise self._stalled() if status is None else self._failed()
         self._partial.replace(self._path)
+        if self._frames > 1 and not self._has_changed:
+            _log.warning(
+                "All %d frames of %s are alike. Unless the policy stands still, render() draws "
+                "nothing here: try another SDL_VIDEODRIVER or MUJOCO_GL, or a display.",
+                self._frames,
+                self._path,
+            )
 
     def _stalled(self) -> DeadlineError:
         return DeadlineError(

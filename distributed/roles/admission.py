@@ -4,23 +4,24 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from distributed.algorithms.exported import ABOUT_FILE, load_exported
-from distributed.algorithms.frames import plane_shape
-from distributed.envs.checking import check_env
+from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, task_of
+from distributed.envs.advice import space_notes
+from distributed.envs.checking import Findings, examine_env
 from distributed.envs.spec import EnvSpec
 from distributed.reporting.tracker import check_tracking
 from distributed.run import formats
-from distributed.run.algorithm_settings import Task
 from distributed.run.checkpoints import Checkpoint, list_checkpoints, newest_checkpoint
-from distributed.run.config import Config
+from distributed.run.config import WARNING, Config
 from distributed.run.contract import Terms, differences, network_terms, resume_terms, space_terms
 from distributed.run.credentials import drop_credentials
 from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
+from distributed.run.gin_reader import Binding, read_file
 from distributed.run.loading import Sources, load_config
 from distributed.run.memory_checks import check_memory, local_processes
+from distributed.run.operative_config import agent_binding_warnings
+from distributed.run.values import expressions_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,27 +65,36 @@ def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> 
     return config
 
 
-def checked_spec(config: Config) -> EnvSpec:
+def check_envs(config: Config) -> Findings:
     """Tries the environment, and the one for evaluation if that is another."""
-    spec = check_env(config.env, user_gin=config.user_gin)
+    findings = examine_env(config.env, user_gin=config.user_gin)
     if (other := config.evaluation.env(config.env)) != config.env:
-        theirs = check_env(other, user_gin=config.user_gin)
-        terms = space_terms(theirs.to_json()), space_terms(spec.to_json())
+        theirs = examine_env(other, user_gin=config.user_gin)
+        terms = space_terms(theirs.spec.to_json()), space_terms(findings.spec.to_json())
         if found := differences(*terms, "training"):
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
-    return spec
+        findings = findings._replace(
+            warnings=[*dict.fromkeys([*findings.warnings, *theirs.warnings])]
+        )
+    return findings
 
 
 def admit(
     config: Config,
-    spec: EnvSpec,
+    findings: Findings,
     directory: RunDirectory,
     start: Start,
     local_collectors: int | None = None,
 ) -> Admitted:
     """With `local_collectors`, every role runs on this machine; otherwise only the learner."""
+    if start.init_from:
+        config = _with_network_of(RunDirectory(start.init_from), config)
+    config, spec = fit(config, findings.spec)
     task = task_of(spec)
-    config = config.fitted(task)
+    normalizes = getattr(config.algorithm, "normalize_observations", False)
+    notes = [WARNING + each for each in (*findings.warnings, *agent_binding_warnings(config))]
+    for note in (*space_notes(spec, config.policy, normalizes, findings.ranges), *notes):
+        config = config.noting(note)
     is_alone = local_collectors is None
     processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
     check_memory(config, task, processes)
@@ -94,8 +104,8 @@ def admit(
             described = directory.described()
             saved = described
         else:
-            stored = load_config(Sources().over(directory.config)).fitted(task)
-            saved = formats.RUN.stamped({"terms": resume_terms(stored, spec.to_json())})
+            stored, its_spec = fit(load_config(Sources().over(directory.config)), spec)
+            saved = formats.RUN.stamped({"terms": resume_terms(stored, its_spec.to_json())})
         terms = resume_terms(config, spec.to_json())
         if found := _differences_from_saved(terms, saved, "the saved run"):
             raise SettingsError(
@@ -114,20 +124,19 @@ def admit(
     return Admitted(config, spec, described, checkpoint, origin, is_spent)
 
 
-def task_of(spec: EnvSpec) -> Task:
-    def size(shape: tuple[int, ...], dtype: str) -> int:
-        return int(np.prod(shape)) * np.dtype(dtype).itemsize
-
-    images = [(f, f.image_layout) for f in spec.observation if f.image_layout]
-    return Task(
-        has_images=spec.has_images,
-        bounded_box_action=spec.action.kind == "box" and bool(spec.action.bounded.all()),
-        action_size=spec.action.size,
-        observation_bytes=sum(size(f.shape, f.dtype) for f in spec.observation),
-        image_bytes=sum(size(f.shape, f.dtype) for f, _ in images),
-        newest_frame_bytes=sum(size(plane_shape(f.shape, way), f.dtype) for f, way in images),
-        logits=0 if spec.action.kind == "box" else spec.action.size * max(spec.action.choices),
-    )
+def _with_network_of(source: RunDirectory, config: Config) -> Config:
+    """Its weights need its network, whatever the defaults have become since."""
+    if not source.config.exists():
+        return config
+    values = {
+        each.field: each.value
+        for each in read_file(str(source.config), is_stored=True)
+        if isinstance(each, Binding)
+        and each.selector == "Policy"
+        and each.field in INHERITED_DEFAULTS
+        and not expressions_in(each.value)
+    }
+    return config.with_defaults("policy", **values)
 
 
 def _can_resume(directory: RunDirectory) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 from distributed.algorithms.acting import Acting
 from distributed.algorithms.builder import Builder, builder_class
+from distributed.algorithms.fitting import fit_to_learner, task_of
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.envs.batch import EnvBatch
-from distributed.roles.admission import task_of
 from distributed.roles.guarded_envs import GuardedEnvs
 from distributed.roles.membership import Membership
 from distributed.roles.memory import limit_arenas
@@ -55,8 +55,9 @@ def run_collector(config: Config, servers: Servers, patience: Patience, task: in
     count = config.envs_per_collector
     seed_global_generators(config.run.seed + (task or 0) * count)
     with envs.opened(count, first_index=(task or 0) * count) as batches:
-        spec = batches[0].spec
-        config = config.fitted(task_of(spec))
+        config, spec = fit_to_learner(
+            config, batches[0].spec, lambda: membership.live_learner().policy_defaults
+        )
         check_memory(config, task_of(spec), {"collector": 1})
         builder = builder_class(config)(config, spec)
         _Collector(builder, envs, batches, membership, variables, replay, task).run()

@@ -14,6 +14,7 @@ from distributed.run.contract import resume_terms
 from distributed.run.credentials import hide_credentials
 from distributed.run.directory import RunDirectory
 from distributed.run.files import write_atomically, write_json
+from distributed.run.values import json_form
 
 _PACKAGES = (
     "rollcast",
@@ -42,7 +43,7 @@ def describe_run(admitted: Admitted, directory: RunDirectory, start: Start) -> d
         **{name: admitted.described.get(name, value) for name, value in identity.items()},
         "algorithm": config.run.algorithm,
         "versions": _versions(),
-        "env": json.loads(hide_credentials(json.dumps(env))),
+        "env": json.loads(hide_credentials(json.dumps(json_form(env)))),
         "spaces": spec,
         "terms": resume_terms(config, spec),
     }

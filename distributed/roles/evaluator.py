@@ -6,9 +6,9 @@ import time
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.export import Exporter
+from distributed.algorithms.fitting import fit_to_learner
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.envs.spec import EnvSpec
-from distributed.roles.admission import task_of
 from distributed.roles.membership import Membership
 from distributed.roles.memory import give_back_memory
 from distributed.roles.scorer import Scorer
@@ -39,7 +39,7 @@ def run_evaluator(
     membership = Membership("evaluator", [variables], patience, watchdog)
     use_threads(1)
     hide_accelerators()
-    config = config.fitted(task_of(spec))
+    config, spec = fit_to_learner(config, spec, lambda: membership.live_learner().policy_defaults)
     builder = builder_class(config)(config, spec)
 
     def is_appointed() -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
@@ -9,12 +10,14 @@ from distributed.envs.batch import EnvBatch
 from distributed.envs.opening import open_batches, uses_workers
 from distributed.roles.watchdog import Watchdog
 from distributed.run.settings import Env
+from distributed.run.user_code import start_folder
 
 
 class GuardedEnvs:
     def __init__(self, settings: Env, user_gin: str, watchdog: Watchdog) -> None:
         self._settings, self._user_gin, self._watchdog = settings, user_gin, watchdog
         self.feed = watchdog.feed
+        self._open = 0
 
     @contextlib.contextmanager
     def opened(
@@ -28,12 +31,16 @@ class GuardedEnvs:
                 user_gin=self._user_gin,
                 first_index=first_index,
             )
+        self._open += 1
         try:
             yield batches
         finally:
+            self._open -= 1
             with self._guarding("closing the environment", "step_timeout_s"):
                 for batch in batches:
                     batch.close()
+            if not self._open:  # An environment may have moved the process.
+                os.chdir(start_folder())
 
     def stepping(self) -> AbstractContextManager[None]:
         """Guards resets and steps. Call `feed` after each."""

@@ -33,7 +33,9 @@ from distributed.run.credentials import hide_credentials
 from distributed.run.directory import Outcome, RunDirectory
 from distributed.run.errors import Interrupted, NonFiniteError, RollcastError
 from distributed.run.exits import leave_with
+from distributed.run.gin_state import operative_bindings
 from distributed.run.link import launcher
+from distributed.run.operative_config import record_operative_config, unused_binding_warnings
 from distributed.run.signals import DeferredSignals
 from distributed.transport.connection import Connection
 from distributed.transport.weights import Publisher, Vector, Weights
@@ -258,8 +260,15 @@ class Learner:
         kept = [directory.config, directory.root / "curves.png"]
         kept += [directory.policy, directory.best_model] if state == "finished" else []
         self.journal.flush()
+        config = self.builder.config
+        used = record_operative_config(
+            directory, config, self.roster.operative | operative_bindings()
+        )
+        if state == "finished" and not launcher().is_present:  # That knows what the hooks use too.
+            for warning in unused_binding_warnings(config, used):
+                _log.warning("%s", warning)
         try:
-            draw_curves(directory.root, self.builder.config.env_name)
+            draw_curves(directory.root, config.env_name)
         except Exception as error:  # A picture is no reason to fail a trained run.
             _log.warning("curves.png is not drawn: %r", error)
         self.journal.close(state, kept)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
+from distributed.algorithms.fitting import policy_defaults
 from distributed.algorithms.strategy import make_strategy, use_threads
 from distributed.roles.admission import Admitted, Start
 from distributed.roles.description import claim_directory, describe_run
@@ -113,6 +114,7 @@ def _train(
     state = dataclasses.replace(
         state,
         terms=joining_terms(config, admitted.spec.to_json(), agent.actor.described_weights()),
+        policy_defaults=policy_defaults(config.policy),
         uses_credit=dataset.uses_credit,
         first_step=journal.counters.env_steps,
     )

@@ -16,6 +16,7 @@ from distributed.roles.watchdog import Watchdog
 from distributed.roles.wiring import Patience
 from distributed.run.contract import Terms, differences
 from distributed.run.errors import RunOver, SettingsError
+from distributed.run.gin_state import operative_bindings
 from distributed.transport.connection import Connection
 from distributed.transport.tables import HEARTBEATS, RUN
 
@@ -66,20 +67,22 @@ class Membership:
 
     def current(self) -> RunState:
         """Returns the state of the live run. Call it often: it raises what ends this role."""
-        while True:
-            state = self.follower.state
-            if state and state.is_over:
-                self._end()
-            else:
-                for server in self._servers:
-                    server.check()
-                self.follower.check()
-                if state and self._has_joined(state):
-                    break
+        while not self._has_joined(state := self._state_of_live_run()):
             self._on_wait()
-            time.sleep(_IDLE_POLL_S if state else _POLL_S)
+            time.sleep(_IDLE_POLL_S)
         self._checked = state
         return state
+
+    def live_learner(self) -> RunState:
+        """Waits until a learner is seen to be alive, without joining it."""
+        first = None
+        while True:
+            state = self._state_of_live_run()
+            if first and first.generation == state.generation and state.beat > first.beat:
+                return state
+            first = first if first and first.generation == state.generation else state
+            self._on_wait()
+            time.sleep(_POLL_S)
 
     def check(self) -> None:
         self.current()
@@ -96,6 +99,20 @@ class Membership:
         self.steps += steps
         if self.follower.state is not self._checked:
             self.current()
+
+    def _state_of_live_run(self) -> RunState:
+        while True:
+            state = self.follower.state
+            if state and state.is_over:
+                self._end()
+            else:
+                for server in self._servers:
+                    server.check()
+                self.follower.check()
+                if state:
+                    return state
+            self._on_wait()
+            time.sleep(_IDLE_POLL_S if state else _POLL_S)
 
     def _end(self) -> None:
         if not self._patience.idle_when_done:
@@ -137,6 +154,7 @@ class Membership:
             leaving,
             self.fault,
             self.error,
+            operative_bindings(),
         )
         with self._writing:
             if self._joined and (leaving or self._writer.flush(0.001, but=2)):

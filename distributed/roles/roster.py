@@ -34,6 +34,7 @@ class Roster:
         changed: Is set when a role joins or leaves.
         fault: The first cause for which a collector has ended the run.
         last_error: The last collector to leave with an error of its own, and that error.
+        operative: What the user's configurables have been called with in the other roles.
         steps_taken: The steps that collectors have reported.
         still_s: For how long no collector has reported new steps.
         task_starts: How many collectors of each `--task` have joined the run.
@@ -43,6 +44,7 @@ class Roster:
         self.changed = threading.Event()
         self.fault = self.last_error = ""
         self.steps_taken = 0
+        self.operative: dict[str, str] = {}
         self.still_s = 0.0
         self.task_starts = dict(task_starts)
         self._generation, self._called_at = generation, time.monotonic()
@@ -95,6 +97,7 @@ class Roster:
             return
         identity, now = heartbeat.identity, time.monotonic()
         self.fault = self.fault or heartbeat.fault
+        self.operative = self.operative | heartbeat.operative
         before = self._members.get(identity)
         if before and heartbeat.role == "collector":
             self.steps_taken += heartbeat.steps - before.heartbeat.steps

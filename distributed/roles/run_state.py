@@ -42,6 +42,7 @@ class RunState(_Record):
         cause: Why it failed.
         terms: What a joining role must agree on.
         item_tag: Marks the items, in the algorithm's own tables, that this learner can use.
+        policy_defaults: The `Policy` settings that a role takes from here if it was given none.
         uses_credit: Collectors need a ticket for each unroll.
         first_step: The run's steps when this generation began.
         task_starts: How many collectors of each `--task` have joined so far.
@@ -56,6 +57,7 @@ class RunState(_Record):
     cause: str = ""
     terms: dict[str, str] = dataclasses.field(default_factory=dict)
     item_tag: str = ""
+    policy_defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     uses_credit: bool = False
     first_step: int = 0
     task_starts: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -90,6 +92,7 @@ class Heartbeat(_Record):
         leaving: This is its last heartbeat.
         fault: Why the run cannot go on.
         error: Why this process cannot.
+        operative: What the user's configurables have been called with there.
     """
 
     identity: str
@@ -103,3 +106,4 @@ class Heartbeat(_Record):
     leaving: bool = False
     fault: str = ""
     error: str = ""
+    operative: dict[str, str] = dataclasses.field(default_factory=dict)

@@ -45,6 +45,14 @@ class AlgorithmSettings(Section):
 
     def fitted(self, config: Config, task: Task) -> Config:
         """Fills the defaults that depend on the spaces, and refuses spaces that do not suit."""
+        # A CNN ends with a hidden layer, but one that has seen no other field.
+        policy = config.policy
+        if (
+            task.has_images
+            and task.fields > 1
+            and (policy.encoder, policy.net_arch) == (None, None)
+        ):
+            config = config.with_defaults("policy", net_arch=(256, 256), activation_fn="relu")
         return config.with_defaults(
             "policy",
             net_arch=() if task.has_images else (64, 64),

@@ -1,7 +1,7 @@
 """Every setting of one run, and its form as a gin file."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from distributed.run import formats
@@ -9,8 +9,18 @@ from distributed.run.credentials import drop_credentials, has_hidden_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.references import Reference
 from distributed.run.section import Section
-from distributed.run.settings import Collection, Env, Evaluation, Hooks, Policy, Run, Tracking
+from distributed.run.settings import (
+    WIDEST_ACTION_RANGE,
+    Collection,
+    Env,
+    Evaluation,
+    Hooks,
+    Policy,
+    Run,
+    Tracking,
+)
 from distributed.run.sizes import Task
+from distributed.run.values import gin_text
 
 SHARED_SECTIONS: dict[str, type[Section]] = {
     "run": Run,
@@ -22,6 +32,8 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "hooks": Hooks,
 }
 GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
+WARNING = "Warning: "
+"""Starts a note that is shown even by a quiet run."""
 GIN_VERSION_LINE = f"# {formats.VERSION_KEY}: "
 
 
@@ -84,8 +96,14 @@ class Config:
     def fitted(self, task: Task) -> "Config":
         """Returns a copy in which the defaults that depend on the spaces are filled."""
         config: Config = self.algorithm.fitted(self, task)
-        features_dim = 512 if self.policy.cnn == "nature" else 256
-        return config.with_defaults("policy", features_dim=features_dim)
+        is_large = self.policy.cnn == "nature" and not task.has_only_grids
+        return config.with_defaults(
+            "policy",
+            features_dim=512 if is_large else 256,
+            detect_grids=self.policy.detects_grids,
+            pad_images=True,
+            max_action_range=WIDEST_ACTION_RANGE,
+        )
 
     def start_up_notes(self) -> list[str]:
         """Returns what was rounded, and the shape of the run in words."""
@@ -101,7 +119,11 @@ class Config:
 
     def bindings(self) -> dict[str, Any]:
         """Returns every setting as a plain value, by its gin name."""
-        return {name: value for section in self._sections() for name, value in _bindings(section)}
+        return {
+            name: value
+            for section in self._sections()
+            for name, value in _bindings(section, Reference.described)
+        }
 
     def require_credentials(self, *, hooks: bool = False) -> None:
         """Refuses a value from config.gin whose password or token has not been given again."""
@@ -119,7 +141,9 @@ class Config:
         """Returns a gin file that repeats this config."""
         config = self if keep_credentials else self.without_tracking_credentials()
         paragraphs = [
-            "\n".join(f"{name} = {value!r}" for name, value in _bindings(section))
+            "\n".join(
+                f"{name} = {gin_text(x)}" for name, x in _bindings(section, Reference.as_literal)
+            )
             for section in config._sections()
         ]
         heading = f"{GIN_HEADING}\n{GIN_VERSION_LINE}{formats.CONFIG.version}"
@@ -135,13 +159,11 @@ class Config:
         return [*(getattr(self, name) for name in SHARED_SECTIONS), self.algorithm]
 
 
-def _bindings(section: Section) -> Iterator[tuple[str, Any]]:
+def _bindings(section: Section, form: Callable[[Reference], Any]) -> Iterator[tuple[str, Any]]:
+    def plain(value: Any) -> Any:
+        return form(value) if isinstance(value, Reference) else value
+
     for field in dataclasses.fields(section):
         value = getattr(section, field.name)
-        if isinstance(value, tuple):
-            value = [_plain(item) for item in value]
-        yield f"{type(section).__name__}.{field.name}", _plain(value)
-
-
-def _plain(value: Any) -> Any:
-    return value.as_literal() if isinstance(value, Reference) else value
+        value = [plain(item) for item in value] if isinstance(value, tuple) else plain(value)
+        yield f"{type(section).__name__}.{field.name}", value

@@ -6,6 +6,7 @@ from typing import Any
 
 from distributed.run.config import Config
 from distributed.run.credentials import hide_credentials
+from distributed.run.values import gin_text
 
 Terms = dict[str, str]
 """Values as text, by the name under which a user knows them."""
@@ -35,7 +36,22 @@ def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     names = ["Run.algorithm", *(f"Policy.{field}" for field in _NETWORK)]
     terms = _bound(config, names + _of_algorithm(config, config.algorithm.network))
     terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
-    return terms | space_terms(spec)
+    return terms | space_terms(spec) | interpretation_terms(config, spec)
+
+
+def interpretation_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
+    """What the settings make of the spaces. Those that these spaces do not need are left out."""
+    policy = config.policy
+    images = [
+        f"{field['name']}: {field['image_layout']}{' grid' if field['is_grid'] else ''}"
+        for field in spec["observation"]
+        if field["image_layout"]
+    ]
+    settings = f", Policy.pad_images = {policy.pad_images}, bounds {policy.image_bounds}"
+    return {
+        "the images (see Policy.images)": ", ".join(images) + settings if images else "none",
+        "the scaled actions (see Policy.max_action_range)": repr(spec["action"]["scaled"]),
+    }
 
 
 def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
@@ -76,7 +92,7 @@ def _of_algorithm(config: Config, fields: tuple[str, ...]) -> list[str]:
 
 def _bound(config: Config, names: list[str]) -> Terms:
     bindings = config.bindings()
-    return {name: hide_credentials(repr(_canonical(bindings[name]))) for name in names}
+    return {name: hide_credentials(gin_text(_canonical(bindings[name]))) for name in names}
 
 
 def _canonical(value: Any) -> Any:

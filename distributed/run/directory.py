@@ -14,6 +14,7 @@ from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.files import PARTIAL_SUFFIX, read_json, write_atomically
 from distributed.run.folders import remove_path
+from distributed.run.user_code import absolute_path
 
 LEASE_S = 6.0
 """A learner that shows no sign of life for this long has lost its directory and servers."""
@@ -32,7 +33,7 @@ _WRITTEN = {
     "tensorboard": r"events\.out\.tfevents\..*",
     "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
     ".": r"(summary|play)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|train_fitness\.txt|"
-    + r"(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
+    + r"operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
     + "|".join(OUTCOMES),
 }
 _RESERVED_BYTES = 256_000
@@ -42,8 +43,9 @@ class RunDirectory:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(root):
             raise SettingsError("--root_dir must be a path. Mount a bucket, and give its folder.")
-        self.root = Path(os.path.expanduser(root)).absolute()
+        self.root = absolute_path(root)
         self.config = self.root / "config.gin"
+        self.operative_config = self.root / "operative.gin"
         self.description = self.root / "run.json"
         self.summary = self.root / "summary.json"
         self.monitor = self.root / "monitor.csv"

@@ -35,3 +35,5 @@ def _remove_autograph_files() -> None:
         if name.startswith("__autograph_generated_file"):
             with contextlib.suppress(OSError):
                 os.remove(str(module.__file__))
+                os.remove(compiled := module.__cached__)
+                os.rmdir(os.path.dirname(compiled))

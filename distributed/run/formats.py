@@ -35,6 +35,7 @@ class Format:
 # Version 1 of these two dropped whatever looked like credentials; 2 marks what it hides.
 CONFIG = Format(2)
 RUN = Format(2)
+OPERATIVE_CONFIG = Format(1)
 SUMMARY = Format(1)
 CHECKPOINT = Format(1)
 EXPORT = Format(1)
@@ -44,7 +45,14 @@ PLAY_REPORT = Format(1)
 STATUS_REPORT = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
-    2: {"Collection.max_non_finite_share": 0.0},
+    2: {
+        "Collection.max_non_finite_share": 0.0,
+        "Policy.images": {},
+        "Policy.detect_grids": False,
+        "Policy.pad_images": False,
+        "Policy.image_bounds": None,
+        "Policy.max_action_range": 1e6,
+    },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
 of the releases before it."""

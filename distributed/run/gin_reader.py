@@ -1,13 +1,12 @@
 """Reads gin files and bindings into statements, leaving gin's global state alone."""
 
 import codecs
-import dataclasses
 import glob
 import os
 import re
 import tokenize
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,9 @@ from distributed.run import formats
 from distributed.run.config import GIN_HEADING, GIN_VERSION_LINE
 from distributed.run.credentials import mark_dropped_credentials
 from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.values import mapped
+from distributed.run.gin_state import DYNAMIC_REGISTRATION, Placeholders
+from distributed.run.references import GinExpression, mapped
+from distributed.run.values import from_gin
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the presets inside the package; a checkout has them beside it.
@@ -36,33 +37,19 @@ class Binding(NamedTuple):
 
 
 class Import(NamedTuple):
+    """`alias` is the name that `from` or `as` gives the module."""
+
     module: str
     origin: str
+    alias: str = ""
+
+    def __str__(self) -> str:
+        if self.module == DYNAMIC_REGISTRATION:
+            return "from __gin__ import dynamic_registration"
+        return f"import {self.module}" + (self.alias and f" as {self.alias}")
 
 
 Statement = Binding | Import
-
-
-@dataclasses.dataclass(frozen=True)
-class Macro:
-    name: str
-
-
-@dataclasses.dataclass(frozen=True)
-class GinReference:
-    name: str
-    called: bool
-
-    def __repr__(self) -> str:
-        return f"@{self.name}{'()' if self.called else ''}"
-
-
-class _Placeholders(config_parser.ParserDelegate):
-    def configurable_reference(self, name: str, evaluate: bool) -> GinReference:
-        return GinReference(name, evaluate)
-
-    def macro(self, name: str) -> Macro:
-        return Macro(name)
 
 
 def presets() -> dict[str, Path]:
@@ -102,18 +89,40 @@ class _Reader:
         yield from statements
 
     def text(self, text: str, source: str, including: tuple[Path, ...]) -> Iterator[Statement]:
+        aliases: dict[str, str] | None = None  # Names mean modules only with dynamic registration.
         for statement in _parsed(text, source):
             origin = f"{source}, line {statement.location.line_num}" if including else source
             if isinstance(statement, config_parser.IncludeStatement):
                 beside = including[-1].parent if including else Path()
                 yield from self.file(_find(statement.filename, beside, f"{origin}: "), including)
             elif isinstance(statement, config_parser.ImportStatement):
-                if statement.is_from or statement.alias:
-                    raise SettingsError(f"{origin}: write this as `import {statement.module}`.")
-                yield Import(statement.module, origin)
+                alias = statement.bound_name() if statement.is_from or statement.alias else ""
+                if statement.module == DYNAMIC_REGISTRATION:
+                    aliases = {}
+                elif alias and aliases is not None:
+                    aliases[alias] = statement.module
+                yield Import(statement.module, origin, alias)
             elif isinstance(statement, config_parser.BindingStatement):
                 selector = "/".join(filter(None, [statement.scope, statement.selector]))
-                yield Binding(selector, statement.arg_name, statement.value, origin)
+                value = _without_aliases(from_gin(statement.value), aliases or {})
+                if statement.arg_name:
+                    selector = _full_name(selector, aliases or {})
+                yield Binding(selector, statement.arg_name, value, origin)
+
+
+def _without_aliases(value: Any, aliases: Mapping[str, str]) -> Any:
+    def replace(leaf: Any) -> Any:
+        if not isinstance(leaf, GinExpression) or leaf.is_macro:
+            return leaf
+        return GinExpression("@" + _full_name(leaf.text[1:], aliases))
+
+    return mapped(value, replace) if aliases else value
+
+
+def _full_name(scoped_name: str, aliases: Mapping[str, str]) -> str:
+    scopes, slash, selector = scoped_name.rpartition("/")
+    first, dot, rest = selector.partition(".")
+    return f"{scopes}{slash}{aliases.get(first, first) if dot else first}{dot}{rest}"
 
 
 def _upgraded(statements: Iterable[Statement], text: str, path: Path) -> Iterator[Statement]:
@@ -138,7 +147,7 @@ def _parsed(text: str, source: str) -> list[Any]:
     lines = re.split(r"\r\n|\r|\n", text)
     statements, started = [], 1
     try:
-        parser = config_parser.ConfigParser("\n".join(lines) + "\n", _Placeholders())
+        parser = config_parser.ConfigParser("\n".join(lines) + "\n", Placeholders())
         while statement := parser.parse_statement():
             statements.append(statement)
             started = parser.current_token.start[0]

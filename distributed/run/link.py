@@ -61,6 +61,10 @@ class Launcher:
             os.set_inheritable(int(descriptor), False)
             self._link = Link(socket.socket(fileno=int(descriptor)), self._remember)
 
+    @property
+    def is_present(self) -> bool:
+        return self._link is not None
+
     def tell(self, kind: str, **content: Any) -> None:
         if self._link:
             self._link.send(kind, **content)

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from distributed.run import gin_reader
@@ -12,18 +13,23 @@ from distributed.run.config import SHARED_SECTIONS, Config
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_reader import Binding, Import, Statement
 from distributed.run.macros import without_macros
+from distributed.run.operative_config import our_name_for
 from distributed.run.ppo_settings import PPO
-from distributed.run.references import import_object
+from distributed.run.references import GinExpression, Reference, import_object
 from distributed.run.sac_settings import SAC
 from distributed.run.section import Section
+from distributed.run.settings import Run
 from distributed.run.shorthands import ALGORITHM_SECTION, Merge, number, shorthand_bindings
-from distributed.run.user_gin import UserGin
-from distributed.run.values import storable
+from distributed.run.user_gin import REQUIRED, UserGin
+from distributed.run.values import expressions_in, storable
 
 BUILT_IN_ALGORITHMS: dict[str, type[AlgorithmSettings]] = {"ppo": PPO, "sac": SAC}
 _BUILT_IN_SECTIONS = (*BUILT_IN_ALGORITHMS.values(), *SHARED_SECTIONS.values())
 _MOST_COLLECTORS = 10_000
 _MOST_ENVS = 10**9
+_NAMED_BY_TEXT = ("Env.id", "Evaluation.env_id", "Run.algorithm")
+# Not leaky_relu, whose slope differs from that of the setting of that name.
+_TF_ACTIVATION = re.compile(r"@(?:tf|tensorflow)\.[\w.]*\b(relu|tanh|elu|gelu|silu|swish|sigmoid)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,23 +142,49 @@ def _resolved(statements: Sequence[Statement]) -> Config:
     algorithm: type[AlgorithmSettings] = PPO
     if chosen := _last(bindings, "Run", "algorithm"):
         with _blaming(chosen.origin):
-            algorithm = settings_class_of(str(storable(user.resolved(chosen.value))))
+            algorithm = settings_class_of(str(_value_of(Run, "algorithm", chosen.value, user)))
     by_attribute = SHARED_SECTIONS | {"algorithm": algorithm}
     sections = {section.__name__: section for section in by_attribute.values()}
     sections[ALGORITHM_SECTION] = algorithm
 
     ours = [b for b in bindings if b.selector in sections or not user.accept(b)]
+    user.check_values()
     bound: dict[type[Section], dict[str, Binding]] = {each: {} for each in sections.values()}
     for binding in ours:
         with _blaming(binding.origin):
-            section = _section_of(binding, sections)
-            value = storable(user.resolved(binding.value))
-            if isinstance(binding.value, Merge) and binding.field in bound[section]:
-                value = bound[section][binding.field].value | value
-            value = section.checked(binding.field, value)
+            section, value = _section_of(binding, sections), storable(binding.value)
+            earlier = bound[section].get(binding.field)
+            if isinstance(binding.value, Merge) and earlier and earlier.value != REQUIRED:
+                value = _value_of(section, binding.field, earlier.value, user, value.keys()) | value
+            if not expressions_in(value):  # Gin evaluates only the last, but a typo is a typo.
+                section.checked(binding.field, value)
         bound[section][binding.field] = binding._replace(value=value)
+    for section, fields in bound.items():
+        for field, binding in fields.items():
+            with _blaming(binding.origin):
+                value = section.checked(field, _value_of(section, field, binding.value, user))
+            fields[field] = binding._replace(value=value)
     made = {name: _made(section, bound[section]) for name, section in by_attribute.items()}
     return Config(**made, user_gin=user.text())
+
+
+def _value_of(
+    section: type[Section], field: str, value: Any, user: UserGin, replaced: Collection[str] = ()
+) -> Any:
+    """Resolves the gin expressions in a value, as far as they can be before the run."""
+    label = f"{section.__name__}.{field}"
+    if section.holds_arguments(field) and isinstance(value, dict):
+        return user.as_arguments({key: value[key] for key in value if key not in replaced})
+    if not isinstance(value, GinExpression | list | tuple):
+        return user.as_data(value)
+    if label == "Policy.activation_fn" and (name := _TF_ACTIVATION.fullmatch(repr(value))):
+        return name[1].replace("swish", "silu")
+    if label in _NAMED_BY_TEXT and isinstance(value, GinExpression):
+        found = user.as_code(value)
+        if isinstance(found, Reference) and found.expression and section is not Run:
+            return found.expression.text
+        return found.path if isinstance(found, Reference) else found
+    return user.as_code(value) if section.holds_code(field) else user.as_data(value)
 
 
 def _made(section: type[Section], bindings: Mapping[str, Binding]) -> Any:
@@ -184,7 +216,9 @@ def _section_of(binding: Binding, sections: Mapping[str, type[Section]]) -> type
     hint = did_you_mean(written, namesakes or known)
     if not hint and namesakes:
         hint = f" Did you mean {namesakes[0]}?"
-    if not (section or did_you_mean(selector, sections)):
+    if ours := our_name_for(written, known):
+        hint = ours
+    elif not (section or did_you_mean(selector, sections)):
         hint += f" If {selector} is a configurable of yours, add `import your_module`."
     raise SettingsError(f"there is no setting {written}.{hint} `rollcast settings` lists them all.")
 

@@ -37,6 +37,11 @@ def check_platform() -> None:
             f"Dask's 'distributed' {dask} is installed, and Rollcast has that import name too. "
             + _FIX
         )
+    if not (numpy := _installed_version("numpy") or "1.").startswith("1."):
+        raise SettingsError(
+            f"Rollcast needs NumPy 1.26, but {numpy} is installed. pip upgrades it for another "
+            'package unless it is named too. Run: pip install "numpy<2" THAT_PACKAGE'
+        )
     for part, (series, distributions) in _STACK.items():
         versions = [version for name in distributions if (version := _installed_version(name))]
         if not versions:

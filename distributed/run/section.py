@@ -65,6 +65,15 @@ class Section:
         return _choices(_annotations(cls)[name])
 
     @classmethod
+    def holds_code(cls, name: str) -> bool:
+        return _mentions(_annotations(cls)[name], Reference)
+
+    @classmethod
+    def holds_arguments(cls, name: str) -> bool:
+        """Whether the field is keyword arguments for the user's code, which may be anything."""
+        return bool(_annotations(cls)[name] == dict[str, Any])
+
+    @classmethod
     def checked(cls, name: str, value: Any) -> Any:
         """Returns `value` in the type of the field `name`, or raises `SettingsError`."""
         annotation = _annotations(cls)[name]
@@ -90,6 +99,10 @@ def _check_range(label: str, value: float, limits: Mapping[str, Any]) -> None:
         raise SettingsError(f"{label} must be above {above}, not {value}.")
     if value > most:
         raise SettingsError(f"{label} must be at most {most:,}, not {value:,}.")
+
+
+def _mentions(annotation: Any, kind: type) -> bool:
+    return annotation is kind or any(_mentions(each, kind) for each in typing.get_args(annotation))
 
 
 def _is_union(annotation: Any) -> bool:
@@ -134,6 +147,8 @@ def _reference(value: Any) -> Reference:
     if isinstance(value, Reference):
         return value
     path, kwargs = (value, {}) if isinstance(value, str) else value
+    if isinstance(path, Reference):
+        return dataclasses.replace(path, kwargs=_convert(kwargs, dict[str, Any]))
     if not all(_convert(path, str).partition(":")):
         raise ValueError
     return Reference(path, _convert(kwargs, dict[str, Any]))

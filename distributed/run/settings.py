@@ -12,6 +12,7 @@ from distributed.run.section import Section, setting
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid"]
 Schedule = Literal["constant", "linear", "cosine"]
+WIDEST_ACTION_RANGE = 1e15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,15 +97,34 @@ class Policy(Section):
     net_arch: tuple[int, ...] | dict[str, tuple[int, ...]] | None = setting(
         None, "Hidden layers: a list, or a dict of 'pi' and 'vf' or 'qf'. None: by algorithm."
     )
-    activation_fn: Activation | None = setting(
-        None, "Activation of the hidden layers. None: 'tanh' for PPO, 'relu' for SAC."
+    activation_fn: Activation | Reference | None = setting(
+        None, "Activation of the hidden layers. None: by algorithm and spaces."
     )
     cnn: Literal["nature", "light"] = setting("nature", "The encoder of image observations.")
     features_dim: int | None = setting(
         None,
-        "Width of the image encoder's output. None: 512, or 256 for 'light'.",
+        "Width of the image encoder's output. None: 512, or 256 for 'light' and for grids.",
         least=1,
         most=65_536,
+    )
+    images: dict[str, Literal["hw", "hwc", "chw", "shwc", "vector"]] = setting(
+        {}, "By field, its layout as an image, or 'vector' for none. Others go by their shape."
+    )
+    detect_grids: bool | None = setting(
+        None,
+        "Take boards and other small grids for images, and convolve them with stride 1. None: "
+        "unless there is a Policy.encoder.",
+    )
+    pad_images: bool | None = setting(
+        None, "Pad images so that the CNN sees their last rows and columns. None: True."
+    )
+    image_bounds: tuple[float, ...] | None = setting(
+        None, "The least and the greatest pixel. None: the space's bounds."
+    )
+    max_action_range: float | None = setting(
+        None,
+        "Action bounds further apart stand for none, and are not scaled to. None: 1e15.",
+        above=0,
     )
     standardize_images: bool = setting(
         False, "Give each image a mean of 0 and a variance of 1 before it is encoded."
@@ -126,6 +146,12 @@ class Policy(Section):
                 raise SettingsError(f"Policy.net_arch has the key {head!r}; use pi, vf or qf.")
             if not all(1 <= width <= 65_536 for width in widths):
                 raise SettingsError(f"Policy.net_arch needs widths from 1 to 65,536: {widths}.")
+        if (bounds := self.image_bounds) and not (len(bounds) == 2 and bounds[0] < bounds[1]):
+            raise SettingsError(f"Policy.image_bounds must be like [0, 1], not {list(bounds)}.")
+
+    @property
+    def detects_grids(self) -> bool:
+        return self.encoder is None if self.detect_grids is None else self.detect_grids
 
     def require_heads(self, *heads: str) -> None:
         """Refuses layers for a head that the algorithm lacks, as its own would then have none."""

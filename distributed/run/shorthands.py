@@ -88,7 +88,7 @@ def _policy_bindings(values: Mapping[str, Any], flag: str) -> Iterator[Binding]:
         if key not in known:
             hint = did_you_mean(str(key), known) or f" The keys are: {', '.join(known)}."
             raise SettingsError(f"{flag} has the unknown key {key!r}.{hint}")
-        if key == "activation_fn" and value is not None:
+        if key == "activation_fn" and value is not None and ":" not in str(value):
             # Stable-Baselines3 users write nn.ReLU or "LeakyReLU".
             name = str(getattr(value, "__name__", value)).rpartition(".")[2].lower()
             value = name.replace("leakyrelu", "leaky_relu")

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from distributed.run.settings import Policy
 
+GRID_FILTERS = 16
 _SCALARS_OF_A_STEP = 16
 _COPIES_OF_AN_INPUT = 3
 _COPIES_OF_AN_IMAGE = 6
@@ -18,6 +19,9 @@ class Task:
 
     Attributes:
         logits: The choices of a discrete action, with every element padded to the most; else 0.
+        has_only_grids: It has images, and all are small grids.
+        fields: The leaves of the observation.
+        grid_cells: The cells of its grids together.
     """
 
     has_images: bool
@@ -27,6 +31,9 @@ class Task:
     image_bytes: int
     newest_frame_bytes: int
     logits: int = 0
+    has_only_grids: bool = False
+    fields: int = 1
+    grid_cells: int = 0
 
     @property
     def step_bytes(self) -> int:
@@ -41,8 +48,11 @@ class Task:
     def minibatch_row_bytes(self) -> int:
         """The activations and gradients of one observation."""
         vectors = _COPIES_OF_AN_INPUT * (self.observation_bytes - self.image_bytes)
-        return vectors + 4 * (
-            _COPIES_OF_AN_IMAGE * self.image_bytes + _COPIES_OF_A_LOGIT * self.logits
+        grids = 4 * _COPIES_OF_AN_IMAGE * GRID_FILTERS * self.grid_cells
+        return (
+            vectors
+            + grids
+            + 4 * (_COPIES_OF_AN_IMAGE * self.image_bytes + _COPIES_OF_A_LOGIT * self.logits)
         )
 
     def weight_bytes(self, policy: Policy, head: str) -> int:
@@ -50,7 +60,8 @@ class Task:
         widths = (*policy.layers(head), self.logits if head == "pi" else 1)
         if policy.encoder is None and self.has_images:
             # Both CNNs end with about half as many numbers as one frame has pixels.
-            widths = (self.newest_frame_bytes // 2, policy.features_dim or 0, *widths)
+            outputs = self.newest_frame_bytes // 2 + GRID_FILTERS * self.grid_cells
+            widths = (outputs, policy.features_dim or 0, *widths)
         elif policy.encoder is None:
             widths = (self.observation_bytes // 4, *widths)
         return 4 * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))

@@ -1,41 +1,85 @@
-"""Walks the nested values of bindings, and reduces them to what config.gin can hold."""
+"""The values that a setting can hold, and their forms as gin text and as JSON."""
 
+import ast
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from distributed.run.errors import SettingsError
-from distributed.run.references import Reference
+from distributed.run.references import GinExpression, Reference, mapped
 
-
-def mapped(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """Applies `replace` to whatever is no list, tuple or dict, keys included."""
-    if isinstance(value, Mapping):
-        return {mapped(key, replace): mapped(item, replace) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [mapped(item, replace) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return replace(value)
+# Gin cannot parse every Python literal, so the others are written as {_LITERAL: 'their text'}.
+_LITERAL = "__literal__"
 
 
 def storable(value: Any) -> Any:
-    """Returns the value in plain types whose `repr` gin reads back, or raises `SettingsError`."""
+    """Returns the value in types that config.gin can hold, or raises `SettingsError`."""
     return mapped(value, _storable_leaf)
 
 
+def expressions_in(value: Any) -> list[GinExpression]:
+    leaves: list[Any] = []
+    mapped(value, leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, GinExpression)]
+
+
+def gin_text(value: Any) -> str:
+    """Is `repr`, for what gin can read."""
+    return repr(mapped(value, _gin_leaf))
+
+
+def from_gin(value: Any) -> Any:
+    """Takes what gin has parsed from `gin_text`, and returns the value."""
+    if isinstance(value, dict) and list(value) == [_LITERAL]:
+        return ast.literal_eval(value[_LITERAL])
+    if isinstance(value, dict):
+        return {key: from_gin(item) for key, item in value.items()}
+    return type(value)(map(from_gin, value)) if isinstance(value, list | tuple) else value
+
+
+def json_form(value: Any) -> Any:
+    """For people to read: what JSON lacks becomes text."""
+    if isinstance(value, Mapping):
+        return {k if isinstance(k, str | int) else repr(k): json_form(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_form(item) for item in value]
+    is_number = isinstance(value, int | float) and abs(value) != math.inf
+    return value if is_number or isinstance(value, str | None) else repr(value)
+
+
+class _Text(GinExpression):
+    """Has its text as its `repr`."""
+
+
+def _gin_leaf(value: Any) -> Any:
+    if isinstance(value, set | complex) or value is ...:
+        return {_LITERAL: repr(_literal_leaf(value))}
+    return _literal_leaf(value)
+
+
+def _literal_leaf(value: Any) -> Any:
+    if isinstance(value, set) and value:  # In an order that does not differ between processes.
+        return _Text("{" + ", ".join(sorted(repr(mapped(x, _literal_leaf)) for x in value)) + "}")
+    if isinstance(value, float) and math.isinf(value):
+        return _Text("1e999" if value > 0 else "-1e999")
+    return _Text("...") if value is ... else value
+
+
 def _storable_leaf(value: Any) -> Any:
-    if isinstance(value, Reference):
-        return storable(value.as_literal())
+    if isinstance(value, GinExpression | Reference):
+        return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist") and not isinstance(value, type):
         return storable(value.tolist())
-    if value is None or type(value) in (bool, int, str):
+    if type(value) is set:
+        return set(map(storable, value))
+    if value is None or value is ... or type(value) in (bool, int, str, bytes):
         return value
-    if isinstance(value, float) and math.isfinite(value):
+    if type(value) in (float, complex) and value == value:
         return value
     raise SettingsError(
-        f"{value!r} cannot be a setting. Use finite numbers, text, True, False, None, "
-        "and lists and dicts of those."
+        f"{value!r} cannot be a setting. Use Python literals: finite numbers, text, True, False, "
+        "None, and lists, dicts and sets of those. A gin @reference can stand for anything else."
     )

@@ -77,7 +77,7 @@ def stored_segment(folder, block, version):
 
 
 def test_replay_saved_in_format_version_1_opens_whole(tmp_path):
-    camera = Field("camera", "box", (40, 40, 2), "uint8", (0,), (255,))
+    camera = Field("camera", "box", (40, 40, 2), "uint8", (0,), (255,), "hwc")
     speed = Field("speed", "box", (1,), "float32", (-9,), (9,))
     spec = EnvSpec((camera, speed), Field("action", "box", (2,), "float32", (-1,), (1,)))
     # The choice, reward and discount; then each leaf before and after; then the image planes.

@@ -29,8 +29,7 @@ def stacked(layout, endings=0.0):
     frames = np.random.default_rng(0).integers(0, 256, (count, *frame), np.uint8)
     images = frames[np.arange(len(numbers))[:, None] + WIDTH * np.arange(depth)]
     images = np.moveaxis(images, 1, -1) if layout == "hwc" else images
-    camera = Field("eyes/left", "box", LAYOUTS[layout], "uint8", (0,), (255,))
-    assert camera.image_layout == layout
+    camera = Field("eyes/left", "box", LAYOUTS[layout], "uint8", (0,), (255,), layout)
     observation = {"eyes/left": images.reshape(-1, *camera.shape), "observation": numbers}
     spec = EnvSpec((camera, *NUMBERED.observation), BOX_ACTION)
     return spec, dataclasses.replace(unroll, observation=observation), frames.nbytes

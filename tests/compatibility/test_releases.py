@@ -44,7 +44,9 @@ def newest_weights(run):
 
     reader = tf.train.load_checkpoint(str(max(run.glob("checkpoints/step-*")) / "variables"))
     names = [n for n in sorted(reader.get_variable_to_shape_map()) if "networks/actor" in n]
-    return {name: reader.get_tensor(name) for name in names if re.search("kernel|bias", name)}
+    return {
+        name: reader.get_tensor(name) for name in names if re.search("(kernel|bias)/.ATTR", name)
+    }
 
 
 def assert_same_weights(run, stored):

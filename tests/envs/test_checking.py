@@ -5,8 +5,9 @@ import pytest
 from gymnasium import spaces
 
 from distributed.envs.checking import check_env
+from distributed.envs.images import interpreted
 from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
+from distributed.run.settings import Env, Policy
 from tests.support import odd_envs
 from tests.support.known_answers import ACTIONS, OBSERVATIONS, Cue
 
@@ -28,7 +29,9 @@ def test_every_kind_of_space_passes(observation, action):
     kwargs = {"observation": observation, "action": action, "mask": mask, "length": 3}
     spec = check_env(Env(id=CUE, kwargs=kwargs))
     assert (spec.action.kind, spec.masked) == (action, bool(mask))
-    assert spec.has_images == (observation in ("image_hwc", "image_chw", "dict"))
+    assert interpreted(spec, Policy()).has_images == (
+        observation in ("image_hwc", "image_chw", "dict")
+    )
 
 
 @pytest.mark.parametrize("action", ACTIONS)

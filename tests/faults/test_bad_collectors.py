@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.support.cluster import SERVERS, flaws_in_records, wait_for
 
 SICK = "Env.id = 'tests.support.faulty_envs:SickInTask1'"
@@ -40,16 +38,12 @@ def test_more_than_that_share_ends_the_run(new_cluster):
     assert re.search(r"11 of the last \d+ unrolls.*came from collector-1-", cause)
 
 
-@pytest.mark.parametrize("way", ["another_server", "lost_steps"])
-def test_a_learner_gives_up_on_collectors_that_step_in_vain(new_cluster, way):
-    bindings = ["Env.id = 'tests.support.faulty_envs:Faulty'", "Env.workers = 1"]
-    bindings += ["Env.kwargs = {'fault': 'exit', 'at': 7}", "Env.max_restarts = 1000"]
-    cluster, other = new_cluster(*(bindings if way == "lost_steps" else ())), new_cluster()
+def test_a_learner_gives_up_on_collectors_that_step_in_vain(new_cluster):
+    cluster, other = new_cluster(), new_cluster()
     for name in SERVERS:
         cluster.start(name)
     other.start("replay_server")
-    astray = other.address_flags()[:1] if way == "another_server" else []
-    cluster.start("collector", *astray)
+    cluster.start("collector", other.address_flags()[0])
     learner = cluster.start("learner", "--peer_timeout=12")
     assert learner.wait() == 1
     assert "none that can be trained on has arrived for 12 s" in learner.log

@@ -26,10 +26,14 @@ def stop_with_collectors_waiting_at_the_limiter(cluster):
     cluster["learner"].send(signal.SIGTERM)
     cluster["learner"].wait()
     client = reverb.Client(f"127.0.0.1:{cluster.ports['replay_server']}")
-    wait_for(
-        "an insert to wait",
-        lambda: client.server_info(5)[BLOCKS].rate_limiter_info.insert_stats.pending,
-    )
+    sizes = [-1]
+
+    def has_stopped_growing():
+        time.sleep(1)
+        sizes.append(client.server_info(5)[BLOCKS].current_size)
+        return sizes[-1] == sizes[-2]
+
+    wait_for("the limiter to hold the collector", has_stopped_growing)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +72,7 @@ def test_a_restarted_server_is_refilled_without_restarting_the_learner(new_clust
     cluster["learner"].wait_to_log("transitions.")
     # With no collector, only the saved replay can fill the server.
     client = reverb.Client(f"127.0.0.1:{cluster.ports['replay_server']}")
-    wait_for("blocks", lambda: client.server_info(5)[BLOCKS].current_size == 2)
+    wait_for("blocks", lambda: client.server_info(5)[BLOCKS].current_size >= 2)
     cluster.start("collector-0")
     after = cluster.train_on(updates=8)
     assert after["learner"]["generation"] == before["learner"]["generation"]

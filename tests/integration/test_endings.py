@@ -52,6 +52,7 @@ def test_patience_stops_a_run_with_endless_episodes_and_a_tracker_that_is_down(d
             "--eval_freq=64",
             "--gin_bindings=Evaluation.episode_cap = 12",
             "--gin_bindings=Evaluation.patience = 2",
+            "--gin_bindings=Evaluation.env_kwargs = {'delay_s': 0.08}",
             f"--mlflow_uri={server.uri}",
         )
     assert output.count("Cannot report to MLflow") == 1

@@ -65,3 +65,13 @@ def test_a_missing_package_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
     with pytest.raises(SettingsError, match="'video' extra"):
         VideoWriter(tmp_path / "play.mp4")
+
+
+@pytest.mark.parametrize(
+    ("shades", "warns"), [((0, 0, 0), True), ((0, 0, 9), False), ((0,), False)]
+)
+def test_a_video_whose_frames_are_all_alike_is_warned_of(tmp_path, caplog, shades, warns):
+    with VideoWriter(tmp_path / "play.mp4") as writer:
+        for shade in shades:
+            writer.add(np.full((16, 16, 3), shade, np.uint8))
+    assert ("are alike" in caplog.text) == warns

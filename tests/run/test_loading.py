@@ -14,10 +14,10 @@ from distributed.run.algorithm_settings import Task
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_reader import Import, presets
+from distributed.run.gin_state import apply_user_gin
 from distributed.run.loading import Sources, load_config
 from distributed.run.references import Reference
 from distributed.run.shorthands import ALGORITHM_SECTION, SHORTHANDS
-from distributed.run.user_gin import apply_user_gin
 
 OWN = "tests.support.configurables"
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
@@ -175,11 +175,12 @@ def test_a_configurable_of_the_users_is_bound_only_when_a_role_applies_it(load):
     assert (make().factor, make().shape) == (3, (5, False))
 
 
-def test_a_scoped_or_registered_configurable_takes_its_bindings_along(load):
+def test_a_scoped_or_registered_configurable_gets_its_bindings(load):
     config = load(
         f"import {OWN}\nEnv.wrappers = [@shift, @far/shift, @far/Scale]\n"
         "far/shift.by = 9\nconfigurables.shift.by = 1\nshift.twice = True\nfar/Scale.factor = 4"
     )
+    apply_user_gin(config.user_gin)
     near, far, scale = (each.load()() for each in config.env.wrappers)
     assert (near, far, scale.factor) == ((1, True), (9, True), 4)
 

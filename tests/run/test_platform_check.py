@@ -41,6 +41,7 @@ def test_the_cpu_build_of_tensorflow_fits(tmp_path, monkeypatch):
         (FITTING | {"dm_reverb": "0.13.0"}, "Reverb 0.14, but 0.13.0"),
         (FITTING | {"tf_agents": "0.18.0"}, "TF-Agents 0.19, but 0.18.0"),
         ({"tensorflow": "2.15.1"}, "Reverb 0.14, which is not installed"),
+        (FITTING | {"numpy": "2.4.6"}, r'NumPy 1.26, but 2.4.6 .* "numpy<2"'),
         (FITTING | {"distributed": "2025.1.0"}, "Dask's 'distributed' 2025.1.0"),
     ],
 )

@@ -52,8 +52,8 @@ def defined_flags():
     """Asks absl for each binary's flags, and reads those of the other programs in their source."""
     code = """
 import importlib, pkgutil
-from absl import flags
 from distributed import binaries
+from distributed.binaries import own_flags as flags
 for module in pkgutil.iter_modules(binaries.__path__):
     importlib.import_module(f"distributed.binaries.{module.name}")
     print(*flags.FLAGS)

@@ -1,6 +1,7 @@
 """What a user's own module brings to a gin file."""
 
 import dataclasses
+import enum
 
 import gin
 
@@ -32,3 +33,40 @@ class Hill(OnPolicySettings):
 
 class HillBuilder:
     settings_class = Hill
+
+
+gin.constant("configurables.LIMIT", 7)
+
+
+@gin.constants_from_enum
+class Colour(enum.Enum):
+    RED = 1
+
+
+@gin.configurable
+def leaf(x=0, y=0, seed=0):
+    return x, y, seed
+
+
+@gin.configurable
+def branch(x=0, y=0):
+    return x, y, leaf()
+
+
+@gin.configurable
+def seed():
+    return leaf()[2]
+
+
+@gin.configurable
+def probe(kwargs=None, wrappers=None, seed=None):
+    return kwargs, wrappers, seed
+
+
+@gin.configurable
+def scorer(weight=1):
+    return lambda result: weight * result
+
+
+def undecorated(size=None):
+    return size

@@ -5,12 +5,12 @@ import tensorflow as tf
 
 from distributed.algorithms.acting import Acting
 from distributed.algorithms.builder import builder_class
+from distributed.algorithms.fitting import fit
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.sac.blocks import BlockFormat
 from distributed.algorithms.sac.dataset import minibatches_of
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.local_batch import LocalBatch
-from distributed.roles.admission import task_of
 from distributed.roles.unrolling import Unroller
 from distributed.run.counters import Timers
 from distributed.run.loading import Sources, load_config
@@ -36,7 +36,7 @@ def make_builder(algorithm="ppo", *bindings, env="Cue", **env_kwargs):
     flags = {"algorithm": algorithm, "env": env_id, "env_kwargs": env_kwargs}
     config = load_config(Sources([], [_COMMON, _SMALL[algorithm], *bindings], flags))
     spec = LocalBatch(config.env, 1).spec
-    return builder_class(config)(config.fitted(task_of(spec)), spec)
+    return builder_class(config)(*fit(config, spec))
 
 
 def make_agent(builder, seed=0):

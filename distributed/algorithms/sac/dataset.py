@@ -137,7 +137,10 @@ class ReplayDataset(Dataset):
         older = blocks[: max(0, len(blocks) - present)]
         # Kept and not flushed: these inserts may have to wait for samples that wait for `next`.
         self._writer = replay.writer()
-        for _ in range(min(len(older), settings.warm_up_blocks - present)):
+        # The new limiter must also allow the updates that were still owed.
+        owed = 0 if present >= settings.warm_up_blocks else max(0.0, self._owed)
+        extra = math.ceil(owed / settings.updates_per_step / settings.block_length)
+        for _ in range(min(len(older), settings.warm_up_blocks + extra - present)):
             self._writer.put(BLOCKS, older.pop())
         self._restored = older
         warm_up = max(0, settings.warm_up_blocks - present - len(blocks)) * settings.block_length

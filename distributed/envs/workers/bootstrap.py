@@ -30,7 +30,6 @@ def main() -> None:
     spec.loader.exec_module(module)
 
     socket_fd, memfd = map(int, sys.argv[1:])
-    del sys.argv[1:]  # Some environments parse the command line.
     importlib.import_module("distributed.envs.workers.python_worker").serve(socket_fd, memfd)
 
 

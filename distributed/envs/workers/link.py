@@ -29,6 +29,7 @@ class Link(abc.ABC):
     process: WorkerProcess
     spec: EnvSpec
     render_fps: float | None = None
+    warnings: Sequence[str] = ()
     _channel: Channel
 
     def __init__(self, settings: Env, size: int) -> None:

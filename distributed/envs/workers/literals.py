@@ -6,18 +6,21 @@ JSON would turn the tuples in `Env.kwargs` into lists and their integer keys int
 import ast
 import dataclasses
 import math
-from typing import Any
+from typing import Any, cast
 
 from distributed.run.errors import SettingsError
+from distributed.run.references import GinExpression, Reference, mapped
 from distributed.run.settings import Env
 
 _NAMED_FLOATS = {"inf": math.inf, "nan": math.nan}
+_EXPRESSION = "gin"
 
 
 def encode_settings(settings: Env) -> str:
     """Returns the settings as text, or raises `SettingsError` if a value is no plain one."""
     values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
     values["wrappers"] = [wrapper.as_literal() for wrapper in settings.wrappers]
+    values = mapped(values, _as_literal)
     for name, value in values.items():
         try:
             _evaluate(repr(value))
@@ -31,13 +34,30 @@ def encode_settings(settings: Env) -> str:
 
 
 def decode_settings(text: str) -> Env:
-    return Env(**_evaluate(text))
+    values = _evaluate(text)
+    wrappers = [each if isinstance(each, tuple) else (each, {}) for each in values["wrappers"]]
+    values["wrappers"] = [
+        Reference(name, kwargs) if isinstance(name, str) else Reference(name.text, kwargs, name)
+        for name, kwargs in wrappers
+    ]
+    return Env(**values)
 
 
-class _NamedFloats(ast.NodeTransformer):
+def _as_literal(leaf: Any) -> Any:
+    if isinstance(leaf, GinExpression):
+        return GinExpression(f"{_EXPRESSION}({leaf.text!r})")
+    return GinExpression("...") if leaf is ... else leaf
+
+
+class _Constants(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if ast.unparse(node.func) != _EXPRESSION:
+            return node
+        return ast.Constant(cast(Any, GinExpression(ast.literal_eval(node.args[0]))))
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return ast.Constant(_NAMED_FLOATS[node.id]) if node.id in _NAMED_FLOATS else node
 
 
 def _evaluate(text: str) -> Any:
-    return ast.literal_eval(_NamedFloats().visit(ast.parse(text, mode="eval")))
+    return ast.literal_eval(_Constants().visit(ast.parse(text, mode="eval")))

@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from distributed.run.errors import SettingsError
+from distributed.run.user_code import absolute_path, start_folder
 
 _LOG_TAIL_BYTES = 8192
 _REAP_TIMEOUT_S = 5.0
@@ -26,9 +27,9 @@ class WorkerFailure(Exception):
 
 def find_program(setting: str, name: str) -> str:
     """Returns the absolute path of a program that is given as a path or by its name on PATH."""
-    path = os.path.expanduser(name)
+    path = str(absolute_path(name))
     if not os.path.isfile(path):
-        path = shutil.which(path) or path
+        path = shutil.which(name) or path
     if os.path.isdir(path):
         raise SettingsError(f"{setting}: {name} is a folder. Name the program inside it.")
     if not os.path.exists(path):
@@ -56,6 +57,7 @@ class WorkerProcess:
         try:
             self._child = subprocess.Popen(
                 command,
+                cwd=start_folder(),
                 env={**environment, **_ONE_THREAD},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

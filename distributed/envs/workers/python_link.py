@@ -18,6 +18,7 @@ from distributed.envs.workers.messages import Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
 from distributed.envs.workers.python_worker import SHOW_STACK_SIGNAL
 from distributed.envs.workers.shared_step import SharedStep
+from distributed.run.gin_state import add_workers_bindings
 from distributed.run.settings import Env
 
 _BOOTSTRAP = str(pathlib.Path(__file__).with_name("bootstrap.py"))
@@ -58,6 +59,8 @@ class PythonLink(Link):
     def await_spaces(self) -> None:
         described = json.loads(self._receive(Kind.SPACES, self._start_deadline))
         self.spec, self.render_fps = EnvSpec.from_json(described), described.get("render_fps")
+        self.warnings = described["warnings"]
+        add_workers_bindings(described["operative"])
         with self._memory:
             self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)
 
@@ -73,7 +76,8 @@ class PythonLink(Link):
     def receive(self) -> Step:
         payload = self._receive(Kind.RESULTS, self._step_deadline())
         shared = self._shared
-        ended = json.loads(payload) if payload else ()
+        ended, operative = json.loads(payload) if payload else ((), {})
+        add_workers_bindings(operative)
         last = shared.last_observation.items()
         return Step(
             dict(shared.observation),

@@ -13,15 +13,18 @@ from typing import Any
 import numpy as np
 
 from distributed.envs.batch import EnvBatch, Step
+from distributed.envs.rendering import install_gl_selection
 from distributed.envs.spec import Array, Observation
 from distributed.envs.tracebacks import own_traceback
 from distributed.envs.workers.literals import decode_settings
 from distributed.envs.workers.messages import HEADER, PICTURE_SIZE, Kind, frame
 from distributed.envs.workers.shared_step import SharedStep
 from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.user_code import take_over_process
 
 SHOW_STACK_SIGNAL = signal.SIGUSR1
 _LONGEST_REPORT = 2**16
+_reported: set[str] = set()
 
 
 def serve(socket_fd: int, memfd: int) -> None:
@@ -41,6 +44,7 @@ def serve(socket_fd: int, memfd: int) -> None:
             cleanup.callback(batch.close)
             shared = SharedStep(memfd, batch.spec, batch.size)
             described = batch.spec.to_json() | {"render_fps": batch.render_fps}
+            described |= {"warnings": batch.warnings, "operative": _new_operative_bindings()}
             connection.sendall(frame(Kind.SPACES, json.dumps(described).encode()))
             for kind, payload in requests:
                 connection.sendall(_answer(kind, payload, batch, shared))
@@ -57,6 +61,8 @@ def _requests(connection: socket.socket) -> Iterator[tuple[int, bytes]]:
 
 def _make_batch(config: dict[str, Any]) -> EnvBatch:
     sys.path[:] = dict.fromkeys([*config["path"], *sys.path, os.getcwd()])
+    take_over_process()
+    install_gl_selection()
     if config["user_gin"].strip():
         _apply_gin(config["user_gin"])
     from distributed.envs.local_batch import LocalBatch  # Its import errors get reported.
@@ -66,14 +72,22 @@ def _make_batch(config: dict[str, Any]) -> EnvBatch:
 
 def _apply_gin(text: str) -> None:
     try:
-        # Importing the name, not the module, is not fooled by a folder of presets called gin.
-        from gin import parse_config
+        from distributed.run.gin_state import apply_user_gin
     except ImportError:
         raise SettingsError(
             "The gin config has imports or bindings of your own, so the worker needs gin. "
             f"Run: {sys.executable} -m pip install gin-config"
         ) from None
-    parse_config(text)
+    apply_user_gin(text)
+
+
+def _new_operative_bindings() -> dict[str, str]:
+    """Returns what the user's configurables have been called with since the last time."""
+    gin_state = sys.modules.get("distributed.run.gin_state")
+    used = gin_state.operative_bindings() if gin_state else {}
+    new = {name: value for name, value in used.items() if name not in _reported}
+    _reported.update(new)
+    return new
 
 
 def _answer(kind: int, payload: bytes, batch: EnvBatch, shared: SharedStep) -> bytes:
@@ -103,7 +117,7 @@ def _share_step(step: Step, shared: SharedStep) -> bytes:
         for name, array in shared.last_observation.items():
             array[ending.env] = ending.last_observation[name]
     endings = [(int(ending.env), dict(ending.metrics)) for ending in step.endings]
-    return json.dumps(endings).encode()
+    return json.dumps([endings, _new_operative_bindings()]).encode()
 
 
 def _pack_picture(picture: Array | None) -> bytes:

@@ -30,7 +30,7 @@ class WorkerBatch:
         """Takes over a ready `link`. `relaunch` starts another for a number of environments."""
         self.spec = link.spec
         self.size = link.size
-        self.render_fps = link.render_fps
+        self.render_fps, self.warnings = link.render_fps, link.warnings
         self._name = name
         self._link = link
         self._relaunch = relaunch

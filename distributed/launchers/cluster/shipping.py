@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 from distributed.run.config import SHARED_SECTIONS, Config
 from distributed.run.credentials import has_hidden_credentials, hide_credentials
 from distributed.run.errors import SettingsError
-from distributed.run.gin_reader import Binding, GinReference, Import, Statement
+from distributed.run.gin_reader import Binding, Import, Statement
+from distributed.run.gin_state import DYNAMIC_REGISTRATION
 from distributed.run.loading import BUILT_IN_ALGORITHMS, Sources, load_config, settings_class_of
-from distributed.run.shorthands import ALGORITHM_SECTION
+from distributed.run.shorthands import ALGORITHM_SECTION, Merge
+from distributed.run.user_gin import REQUIRED
+from distributed.run.values import expressions_in, gin_text
 
 
 class ShippedConfig(NamedTuple):
@@ -38,9 +41,9 @@ def ship_config(sources: Sources) -> ShippedConfig:
         if value != defaults[name] or name in sieve.bound
     }
     values |= sieve.withheld
-    statements = [f"import {module}" for module in sieve.modules]
+    statements = list(sieve.imports)
     for name, value in values.items():
-        statement = f"{name} = {value!r}"
+        statement = f"{name} = {gin_text(value)}"
         if has_hidden_credentials(hide_credentials(statement)):
             raise SettingsError(
                 f"{name} holds a password or token, which anyone who can see the job could read. "
@@ -64,32 +67,35 @@ class _Sieve:
     """Holds back the imports, the bindings of the user's configurables, and every @reference."""
 
     def __init__(self) -> None:
-        self.modules: list[str] = []
+        self.imports: list[str] = []
         self.withheld: dict[str, Any] = {}
         self.bound: set[str] = set()
 
     def sift(self, statements: list[Statement]) -> list[Statement]:
-        self.modules = [*dict.fromkeys(s.module for s in statements if isinstance(s, Import))]
+        imports = [each for each in statements if isinstance(each, Import)]
+        imports.sort(key=lambda each: each.module != DYNAMIC_REGISTRATION)
+        self.imports = list(dict.fromkeys(map(str, imports)))
         bindings = [each for each in statements if isinstance(each, Binding)]
         chosen = [b.value for b in bindings if (b.selector, b.field) == ("Run", "algorithm")]
         algorithm = settings_class_of(str(chosen[-1]) if chosen else "ppo")
         sections = (*SHARED_SECTIONS.values(), *BUILT_IN_ALGORITHMS.values(), algorithm)
         ours = {section.__name__ for section in sections}
-        kept: list[Statement] = []
+        kept: list[Binding] = []
         for binding in bindings:
             selector, value = binding.selector, binding.value
             selector = algorithm.__name__ if selector == ALGORITHM_SECTION else selector
             name = f"{selector}.{binding.field}"
-            if _has_reference(value) or (self.modules and selector not in ours):
+            if isinstance(value, Merge) and isinstance(self.withheld.get(name), dict):
+                value = self.withheld[name] | value
+            is_left_to_gin = bool(expressions_in(value)) and value != REQUIRED
+            if is_left_to_gin or (self.imports and selector not in ours):
+                self.withheld.pop(name, None)
                 self.withheld[name] = value
+                kept = [
+                    b for b in kept if (b.selector, b.field) != (binding.selector, binding.field)
+                ]
             else:
                 self.withheld.pop(name, None)
                 self.bound.add(name)
                 kept.append(binding)
-        return kept
-
-
-def _has_reference(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_has_reference, value))
-    return isinstance(value, GinReference)
+        return list(kept)

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from distributed.envs.checking import examine_env
 from distributed.envs.mario import make
 from distributed.run.errors import SettingsError
+from distributed.run.settings import Env
 
 pytest.importorskip("stable_retro")
 pytest.importorskip("nes_py")
@@ -186,3 +188,8 @@ def test_auto_prefers_retro_and_falls_back(monkeypatch):
     assert console_name() == "RetroConsole"
     monkeypatch.setitem(sys.modules, "stable_retro", None)
     assert console_name() == "NesPyConsole"
+
+
+def test_the_raw_game_points_to_the_preset():
+    (warning,) = examine_env(Env(id="SuperMarioBros-v0")).warnings
+    assert "--gin_files=mario_ppo.gin" in warning

@@ -1,0 +1,26 @@
+"""Rollcast's flags, kept apart from absl's global ones, where users' modules define theirs."""
+
+import functools
+import sys
+
+from absl import flags
+
+FLAGS = flags.FlagValues()
+DEFINE_bool = functools.partial(flags.DEFINE_bool, flag_values=FLAGS)
+DEFINE_enum = functools.partial(flags.DEFINE_enum, flag_values=FLAGS)
+DEFINE_float = functools.partial(flags.DEFINE_float, flag_values=FLAGS)
+DEFINE_integer = functools.partial(flags.DEFINE_integer, flag_values=FLAGS)
+DEFINE_multi_string = functools.partial(flags.DEFINE_multi_string, flag_values=FLAGS)
+DEFINE_string = functools.partial(flags.DEFINE_string, flag_values=FLAGS)
+
+
+def parse(argv: list[str]) -> list[str]:
+    """Parses ours together with absl's own, such as --help. Returns the other arguments."""
+    flags.FLAGS.append_flag_values(FLAGS)
+    for name in FLAGS:
+        flags.FLAGS.register_flag_by_module(sys.argv[0], FLAGS[name])
+    try:
+        return flags.FLAGS(argv)
+    finally:
+        flags.FLAGS.remove_flag_values(FLAGS)
+        FLAGS.mark_as_parsed()

@@ -1,0 +1,93 @@
+"""Decides which fields are images, and on which axis their channels lie."""
+
+import dataclasses
+
+import numpy as np
+
+from distributed.envs.spec import MOST_GRID_CELLS, EnvSpec, Field, ImageLayout
+from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.settings import Policy
+
+_RANKS = {"hw": 2, "hwc": 3, "chw": 3, "shwc": 4}
+_SMALLEST_IMAGE_SIDE, _SMALLEST_GRID_SIDE = 16, 3
+_MOST_IMAGE_CHANNELS, _MOST_GRID_CHANNELS = 32, 256
+
+
+def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
+    """Returns the spaces with what the `Policy` settings make of them."""
+    names = [field.name for field in spec.observation]
+    for name in policy.images.keys() - names:
+        raise SettingsError(
+            f"Policy.images names the field {name!r}.{did_you_mean(name, names)} "
+            f"The observation has: {', '.join(names)}."
+        )
+    observation = tuple(_interpreted(field, policy) for field in spec.observation)
+    widest = policy.max_action_range or spec.action.widest_range
+    action = dataclasses.replace(spec.action, widest_range=widest)
+    return dataclasses.replace(spec, observation=observation, action=action)
+
+
+def _interpreted(field: Field, policy: Policy) -> Field:
+    given, detects_grids = policy.images.get(field.name), policy.detects_grids
+    layout = (_grid_layout(field) if detects_grids else None) or _image_layout(field, detects_grids)
+    if given:
+        layout = None if given == "vector" else given
+    if layout and (len(field.shape) != _RANKS[layout] or field.kind not in ("box", "multi_binary")):
+        raise SettingsError(
+            f"Policy.images makes '{field.name}' an image of the layout {layout!r}, which needs a "
+            f"Box with {_RANKS[layout]} axes. It is a {field.kind} of the shape {field.shape}."
+        )
+    field = dataclasses.replace(field, image_layout=layout)
+    is_grid = bool(layout and detects_grids and field.pixels <= MOST_GRID_CELLS)
+    return dataclasses.replace(field, is_grid=is_grid)
+
+
+def _grid_layout(field: Field) -> ImageLayout | None:
+    shape = field.shape
+    if field.kind not in ("box", "multi_binary"):
+        return None
+    if len(shape) == 2:
+        # A small matrix of floats is more often a list of vectors than a board.
+        is_large_square = shape[0] == shape[1] >= _SMALLEST_IMAGE_SIDE
+        is_board = np.dtype(field.dtype).kind != "f" and _is_grid(shape)
+        return "hw" if is_board or is_large_square else None
+    if len(shape) != 3:
+        return None
+    layout, channels, sides = _channel_axis(shape, True)
+    return layout if _is_grid(sides) and channels <= _MOST_GRID_CHANNELS else None
+
+
+def _image_layout(field: Field, prefers_square: bool) -> ImageLayout | None:
+    shape = field.shape
+    if field.kind != "box":
+        return None
+    if len(shape) == 2 and field.dtype == "uint8" and min(shape) >= _SMALLEST_IMAGE_SIDE:
+        return "hw"
+    if len(shape) == 3:
+        layout, channels, sides = _channel_axis(shape, prefers_square)
+        most = (
+            _MOST_GRID_CHANNELS if prefers_square and len(set(sides)) == 1 else _MOST_IMAGE_CHANNELS
+        )
+        if channels <= most and min(sides) >= _SMALLEST_IMAGE_SIDE:
+            return layout
+    if len(shape) == 4 and shape[3] <= 4 and min(shape[1:3]) >= _SMALLEST_IMAGE_SIDE:
+        return "shwc"
+    return None
+
+
+def _channel_axis(
+    shape: tuple[int, ...], prefers_square: bool
+) -> tuple[ImageLayout, int, tuple[int, ...]]:
+    """Returns the layout, the channels and the sides. Channels are the shorter outer axis, unless
+    the other two are a square."""
+    is_first = shape[0] < shape[2]
+    if prefers_square and (shape[0] == shape[1]) != (shape[1] == shape[2]):
+        square_side = shape[1]
+        # Three rows of three channels are no square.
+        if square_side > _SMALLEST_GRID_SIDE or max(shape) < _SMALLEST_IMAGE_SIDE:
+            is_first = shape[1] == shape[2]
+    return ("chw", shape[0], shape[1:]) if is_first else ("hwc", shape[2], shape[:2])
+
+
+def _is_grid(sides: tuple[int, ...]) -> bool:
+    return min(sides) >= _SMALLEST_GRID_SIDE and sides[0] * sides[1] <= MOST_GRID_CELLS
