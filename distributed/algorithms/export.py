@@ -30,7 +30,7 @@ from distributed.algorithms.exported import (
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.algorithms.quiet import quietly
 from distributed.algorithms.sessions import ACTION, NOISE
-from distributed.algorithms.tf_policy import ActorPolicy, as_policy_observation
+from distributed.algorithms.tf_policy import ActorPolicy, as_policy_observation, has_plain_names
 from distributed.envs.spec import Array, Observation
 from distributed.run import formats
 from distributed.run.credentials import hide_credentials
@@ -106,7 +106,10 @@ class Exporter:
 
     @functools.cached_property
     def _saver(self) -> policy_saver.PolicySaver:
-        return policy_saver.PolicySaver(ActorPolicy(self.actor, greedy=True))
+        return policy_saver.PolicySaver(
+            ActorPolicy(self.actor, greedy=True),
+            use_nest_path_signatures=has_plain_names(self.actor.env_spec),
+        )
 
     def _model(self, weights: Vector, greedy: bool, facts: Mapping[str, Any]) -> bytes:
         assert self._template is not None

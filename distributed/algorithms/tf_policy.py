@@ -10,7 +10,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step, time_step
 
 from distributed.algorithms.actor import Actor, observation_specs
-from distributed.envs.spec import PLAIN_OBSERVATION
+from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec
 
 
 class ActorPolicy(tf_policy.TFPolicy):
@@ -20,7 +20,7 @@ class ActorPolicy(tf_policy.TFPolicy):
         action = actor.env_spec.action
         bounds = (bound.astype(action.dtype).reshape(action.shape) for bound in action.bounds)
         action_spec = tensor_spec.BoundedTensorSpec(action.shape, action.dtype, *bounds, "action")
-        observation_spec = as_policy_observation(_named(observation_specs(actor.env_spec)))
+        observation_spec = as_policy_observation(_named_specs(actor.env_spec))
         super().__init__(time_step.time_step_spec(observation_spec), action_spec, clip=False)
         # A closure hides the Keras layers, each of which a SavedModel would otherwise trace.
         self._actor = lambda: actor
@@ -48,16 +48,21 @@ class ActorPolicy(tf_policy.TFPolicy):
         return step._replace(action=tfp.distributions.Deterministic(step.action))
 
 
-def _named(specs: dict[str, tf.TensorSpec]) -> dict[str, tf.TensorSpec]:
-    """A signature's argument names come from the keys, unless TensorFlow cannot use those."""
-    identifiers = {re.sub(r"\W", "_", name).lower() for name in specs}
-    if len(identifiers) == len(specs) and all(
-        re.fullmatch(r"[\w./-]+", n, re.ASCII) for n in specs
-    ):
-        return specs
+def has_plain_names(spec: EnvSpec) -> bool:
+    """Whether TensorFlow can name a signature's arguments after the observation's keys."""
+    names = [field.name for field in spec.inputs]
+    identifiers = {re.sub(r"\W", "_", name).lower() for name in names}
+    return len(identifiers) == len(names) and all(
+        re.fullmatch(r"[\w./-]+", name, re.ASCII) for name in names
+    )
+
+
+def _named_specs(spec: EnvSpec) -> dict[str, tf.TensorSpec]:
+    if has_plain_names(spec):
+        return observation_specs(spec)
     return {
-        name: tf.TensorSpec(spec.shape, spec.dtype, f"observation_{index}")
-        for index, (name, spec) in enumerate(specs.items())
+        field.name: tf.TensorSpec(field.shape, field.dtype, f"observation_{index}")
+        for index, field in enumerate(spec.inputs)
     }
 
 

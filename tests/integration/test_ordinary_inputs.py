@@ -56,7 +56,7 @@ import gin.tf.external_configurables
 Policy.activation_fn = @tf.nn.leaky_relu
 Env.id = @train/scoped_quiz
 Evaluation.env_id = @eval/scoped_quiz
-Env.kwargs = {{'extra': @bonus/questions()}}
+Env.kwargs = {'extra': @bonus/questions()}
 Env.workers = 1
 scoped_quiz.pace = %Pace.SLOW
 train/questions.count = 4
