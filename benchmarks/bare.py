@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from benchmarks.workload import gin_file
-from distributed.algorithms.fitting import fit
-from distributed.envs.opening import open_batches
-from distributed.roles.runtime import prepare_tensorflow
+from distributed.algorithms.fit_to_spaces import fit
+from distributed.envs.batch_factory import open_batches
+from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.counters import Timers
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 
 if TYPE_CHECKING:
     from distributed.algorithms.builder import Builder
@@ -37,9 +37,9 @@ def _timed(work: Callable[[], int]) -> dict[str, float]:
 
 def _experience(builder: "Builder", shipment: "Shipment") -> tuple[Any, int]:
     """Repeats one unroll into the input of one call. Also returns the steps that it stands for."""
+    from distributed.algorithms.replay.blocks import BlockFormat
+    from distributed.algorithms.replay.dataset import minibatches_of
     from distributed.algorithms.rollout import Rollout
-    from distributed.algorithms.sac.blocks import BlockFormat
-    from distributed.algorithms.sac.dataset import minibatches_of
     from distributed.algorithms.unroll import Unroll
 
     settings = builder.config.algorithm
@@ -56,10 +56,10 @@ def main(workload: str, answer: str) -> None:
     config = load_config(Sources([str(gin_file(workload))]))
     (envs,) = open_batches(config.env, config.envs_per_collector)
     prepare_tensorflow(convolutions=envs.spec.has_images)
-    from distributed.algorithms.acting import Acting
     from distributed.algorithms.builder import builder_class
-    from distributed.roles.learner_start import use_learner_threads
-    from distributed.roles.unrolling import Unroller
+    from distributed.algorithms.inference.runners import Acting
+    from distributed.algorithms.unroller import Unroller
+    from distributed.roles.learner.start import use_learner_threads
 
     builder = builder_class(config)(*fit(config, envs.spec))
     use_learner_threads(builder)

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.processes import RunError, rollcast, running
-from distributed.run.directory import RunDirectory
+from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 
 Summary = Mapping[str, Any]

@@ -14,16 +14,16 @@ import time
 import numpy as np
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.fitting import fit
+from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.unroll import Unroll
-from distributed.envs.checking import check_env
-from distributed.roles.collector import connect
-from distributed.roles.membership import Membership
-from distributed.roles.watchdog import Watchdog
-from distributed.roles.wiring import Patience, Servers
+from distributed.coordination.membership import Membership
+from distributed.coordination.timeouts import Patience, Servers
+from distributed.envs.env_checker import check_env
+from distributed.process.watchdog import Watchdog
+from distributed.roles.collector.loop import connect
 from distributed.run.addresses import Address
 from distributed.run.config import Config
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import Arrays, unpack
 from distributed.transport.tables import UNROLLS, credit_table

@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.processes import ROOT, RunError, rollcast, run_to_end, running
 from benchmarks.window import Mark, Window, steps_per_s
 from benchmarks.workload import Peer, gin_file, read_bindings
-from distributed.run.machine import usable_cores
+from distributed.process.resources import usable_cores
 
 _PEER_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 _SLACK_S = 600  # For start-up and warm-up, on top of the window.

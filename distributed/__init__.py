@@ -9,9 +9,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from distributed.launchers.api import evaluate, load_policy, train
-    from distributed.launchers.hooks import Callback, Event
-    from distributed.launchers.results import Result
+    from distributed.api.callbacks import Callback, Event
+    from distributed.api.functions import evaluate, load_policy, train
+    from distributed.api.results import Result
     from distributed.run.errors import RollcastError, SettingsError
 
 # ONNX Runtime reads this when it is imported; nothing later stops its uploads.
@@ -27,7 +27,7 @@ __all__ = [
     "load_policy",
     "train",
 ]
-_MODULES = ("run.errors", "launchers.hooks", "launchers.results", "launchers.api")
+_MODULES = ("run.errors", "api.callbacks", "api.results", "api.functions")
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from distributed.algorithms.heads import Head
-from distributed.algorithms.layers import Hidden, make_encoder
-from distributed.algorithms.preparation import Preparation, Tensors
+from distributed.algorithms.networks.encoders import Hidden, make_encoder
+from distributed.algorithms.networks.preprocessing import Preparation, Tensors
 from distributed.envs.spec import ACTION_MASK, EnvSpec
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Policy

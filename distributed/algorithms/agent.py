@@ -10,12 +10,12 @@ import tensorflow as tf
 from tf_agents.agents import tf_agent
 
 from distributed.algorithms.actor import Actor
+from distributed.algorithms.export.tf_policy import ActorPolicy
 from distributed.algorithms.literal_paths import LiteralFolder
-from distributed.algorithms.precision import tracing_with
+from distributed.algorithms.networks.mixed_precision import tracing_with
 from distributed.algorithms.replicas import Replicas
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.shared_arrays import as_tensor
-from distributed.algorithms.tf_policy import ActorPolicy
 from distributed.run.settings import Run
 from distributed.transport.weights import Vector
 

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.networks import network
 
-from distributed.algorithms.layers import Hidden, dense
+from distributed.algorithms.networks.encoders import Hidden, dense
 from distributed.run.settings import Policy
 
 

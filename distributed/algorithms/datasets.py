@@ -14,9 +14,9 @@ from distributed.envs.spec import EnvSpec
 from distributed.run.config import Config
 from distributed.run.counters import Counters
 from distributed.transport.connection import Connection
-from distributed.transport.credit import Credit
 from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.items import Arrays
+from distributed.transport.tickets import Credit
 from distributed.transport.weights import Weights
 
 # Waiting for a slow collector costs speed, so a little data may go stale first.

@@ -7,14 +7,14 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from distributed.algorithms.noise import Noise
-from distributed.algorithms.sessions import ACTION, NOISE, graph_inputs, open_session
+from distributed.algorithms.inference.noise import Noise
+from distributed.algorithms.inference.onnx_session import ACTION, NOISE, graph_inputs, open_session
 from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
-from distributed.run import formats
-from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
-from distributed.run.folders import whole_folder
+from distributed.run.storage import formats
+from distributed.run.storage.atomic_folders import whole_folder
+from distributed.run.storage.directory import RunDirectory
 
 GREEDY_FILE = "policy.onnx"
 SAMPLING_FILE = "sampling.onnx"

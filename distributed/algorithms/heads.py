@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.distributions import Categoricals, Gaussian
-from distributed.algorithms.layers import dense
-from distributed.algorithms.noise import Noise
+from distributed.algorithms.inference.noise import Noise
+from distributed.algorithms.networks.distributions import Categoricals, Gaussian
+from distributed.algorithms.networks.encoders import dense
 from distributed.envs.spec import Field
 from distributed.run.settings import Policy
 

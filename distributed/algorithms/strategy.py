@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from distributed.process.resources import usable_cores
 from distributed.run.errors import SettingsError
-from distributed.run.machine import usable_cores
 
 
 def use_threads(threads: int, branches: int = 1) -> None:

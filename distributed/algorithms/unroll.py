@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distributed.algorithms.frames import join_planes, split_planes
+from distributed.algorithms.frame_deduplication import join_planes, split_planes
 from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.transport.items import Arrays
 

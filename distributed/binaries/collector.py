@@ -1,17 +1,17 @@
 """Steps environments with the newest policy, and sends the experience to the replay server."""
 
-from distributed.binaries import own_flags, shared_flags
-from distributed.binaries.shell import run_binary
-from distributed.roles.departure import enforce_departure
-from distributed.roles.runtime import prepare_tensorflow
+from distributed.binaries.common import flag_values, shared_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.process.departure import enforce_departure
+from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
-from distributed.run.gin_state import apply_user_gin
-from distributed.run.loading import load_config
+from distributed.run.gin_config.gin_state import apply_user_gin
+from distributed.run.gin_config.loading import load_config
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVERS = shared_flags.ServersFlags()
 _DEADLINES = shared_flags.DeadlineFlags()
-_TASK = own_flags.DEFINE_integer(
+_TASK = flag_values.DEFINE_integer(
     "task", None, "This collector's index, which fixes its seeds. Without one it picks its own.", 0
 )
 
@@ -27,7 +27,7 @@ def main() -> None:
         )
     apply_user_gin(config.user_gin)
     prepare_tensorflow()
-    from distributed.roles.collector import run_collector
+    from distributed.roles.collector.loop import run_collector
 
     run_collector(config, servers, _DEADLINES.patience(), _TASK.value)
 

@@ -3,9 +3,9 @@
 import runpy
 import sys
 
+from distributed.process.platform_check import check_platform
+from distributed.process.streams import ignore_closed_pipes
 from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.platform_check import check_platform
-from distributed.run.streams import ignore_closed_pipes
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",

@@ -3,15 +3,15 @@
 import json
 import sys
 
-from distributed.binaries import own_flags, remote_flags
-from distributed.binaries.shell import run_binary
-from distributed.binaries.train_flags import TrainFlags
+from distributed.binaries.common import flag_values, remote_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.train_flags import TrainFlags
 from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
 from distributed.launchers.cluster.vertex import custom_job
 from distributed.run.errors import SettingsError
 
-_TARGET = own_flags.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
-_RESULTS_POD = own_flags.DEFINE_bool(
+_TARGET = flag_values.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
+_RESULTS_POD = flag_values.DEFINE_bool(
     "results_pod", False, "Kubernetes: print only a pod to copy the results from."
 )
 _TRAIN = TrainFlags()
@@ -19,8 +19,10 @@ _REMOTE = remote_flags.RemoteFlags()
 _KUBERNETES = remote_flags.KubernetesFlags()
 _VERTEX = remote_flags.VertexFlags()
 # So that the flags of a `train` command line can be given as they are.
-own_flags.DEFINE_enum("training_location", None, ["local", "gcp"], "Ignored: --target says where.")
-own_flags.DEFINE_bool("wait", False, "Ignored: nothing is started.")
+flag_values.DEFINE_enum(
+    "training_location", None, ["local", "gcp"], "Ignored: --target says where."
+)
+flag_values.DEFINE_bool("wait", False, "Ignored: nothing is started.")
 
 
 def main() -> None:

@@ -1,11 +1,11 @@
 """Scores snapshots of the policy, and keeps the best in the run directory."""
 
-from distributed.binaries import shared_flags
-from distributed.binaries.role_setup import checked_env
-from distributed.binaries.shell import run_binary
-from distributed.roles.departure import enforce_departure
-from distributed.roles.runtime import prepare_tensorflow
-from distributed.run.loading import load_config
+from distributed.binaries.common import shared_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.role_setup import checked_env
+from distributed.process.departure import enforce_departure
+from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.run.gin_config.loading import load_config
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)
@@ -19,7 +19,7 @@ def main() -> None:
     directory, address = _ROOT.directory(), _VARIABLES.address()
     spec = checked_env(config).spec
     prepare_tensorflow()
-    from distributed.roles.evaluator import run_evaluator
+    from distributed.roles.evaluator.loop import run_evaluator
 
     run_evaluator(config, spec, directory, address, _DEADLINES.patience())
 

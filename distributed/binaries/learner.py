@@ -4,13 +4,13 @@ import time
 
 from absl import logging
 
-from distributed.binaries import shared_flags
-from distributed.binaries.role_setup import checked_env
-from distributed.binaries.shell import run_binary
-from distributed.roles.admission import Start, admit, load_run_config
-from distributed.roles.departure import enforce_departure
-from distributed.roles.runtime import prepare_tensorflow
-from distributed.run.directory import RunDirectory
+from distributed.binaries.common import shared_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.role_setup import checked_env
+from distributed.process.departure import enforce_departure
+from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.roles.learner.launch_checks import Start, admit, load_run_config
+from distributed.run.storage.directory import RunDirectory
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)
@@ -36,7 +36,7 @@ def _learn(directory: RunDirectory, start: Start) -> None:
     for note in admitted.config.start_up_notes():
         logging.info("%s", note)
     prepare_tensorflow(convolutions=admitted.spec.has_images)
-    from distributed.roles.learner_start import Devices, run_learner
+    from distributed.roles.learner.start import Devices, run_learner
 
     run_learner(admitted, directory, start, servers, patience, Devices(**_LEARNER.devices()))
 

@@ -5,32 +5,36 @@ import os
 from pathlib import Path
 
 from distributed.algorithms.exported import load_exported
-from distributed.binaries import own_flags, shared_flags
-from distributed.binaries.shell import run_binary
+from distributed.binaries.common import flag_values, shared_flags
+from distributed.binaries.common.entry_point import run_binary
 from distributed.reporting.monitor import Episode
 from distributed.roles.player import Showing, load_play_config, play
-from distributed.run.directory import RunDirectory
 from distributed.run.errors import SettingsError
-from distributed.run.files import write_json
-from distributed.run.gin_state import apply_user_gin
+from distributed.run.gin_config.gin_state import apply_user_gin
+from distributed.run.storage.atomic_files import write_json
+from distributed.run.storage.directory import RunDirectory
 from distributed.run.user_code import absolute_path
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag()
-_WHICH = own_flags.DEFINE_enum(
+_WHICH = flag_values.DEFINE_enum(
     "which", None, ["best", "final"], "The policy; by default the best, else the final one."
 )
-_SAMPLE = own_flags.DEFINE_bool(
+_SAMPLE = flag_values.DEFINE_bool(
     "sample", None, "Sample actions; by default as Evaluation.greedy says."
 )
-_EPISODES = own_flags.DEFINE_integer(
+_EPISODES = flag_values.DEFINE_integer(
     "episodes", None, "Stop after so many; without --seconds, Evaluation.episodes.", 1
 )
-_SECONDS = own_flags.DEFINE_float("seconds", None, "Stop after so long.", 0)
-_RENDER = own_flags.DEFINE_bool("render", False, "Show the game in a window.")
-_VIDEO = own_flags.DEFINE_string("video", None, "Record the game in this mp4 file.")
-_FPS = own_flags.DEFINE_float("fps", None, "Steps per second; by default the env's own.", 0.1, 1000)
-_OUTPUT = own_flags.DEFINE_string("output", None, "The report; by default play.json in --root_dir.")
+_SECONDS = flag_values.DEFINE_float("seconds", None, "Stop after so long.", 0)
+_RENDER = flag_values.DEFINE_bool("render", False, "Show the game in a window.")
+_VIDEO = flag_values.DEFINE_string("video", None, "Record the game in this mp4 file.")
+_FPS = flag_values.DEFINE_float(
+    "fps", None, "Steps per second; by default the env's own.", 0.1, 1000
+)
+_OUTPUT = flag_values.DEFINE_string(
+    "output", None, "The report; by default play.json in --root_dir."
+)
 
 
 def main() -> None:

@@ -4,17 +4,17 @@ import dataclasses
 import os
 import sys
 
-from distributed.binaries import own_flags
-from distributed.binaries.shell import run_binary
-from distributed.binaries.train_flags import TrainFlags
-from distributed.binaries.training import train_on_this_host
+from distributed.binaries.common import flag_values
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.local_train import train_on_this_host
+from distributed.binaries.common.train_flags import TrainFlags
 from distributed.launchers.cluster.cluster_spec import Place, read_cluster_spec
 from distributed.launchers.cluster.remote_run import as_flags
 from distributed.run.errors import SettingsError
-from distributed.run.loading import load_config
+from distributed.run.gin_config.loading import load_config
 
 _TRAIN = TrainFlags()
-_COLLECTOR_POOL = own_flags.DEFINE_bool(
+_COLLECTOR_POOL = flag_values.DEFINE_bool(
     "collector_pool", False, "The collectors are the replicas of the second worker pool."
 )
 

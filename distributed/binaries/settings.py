@@ -7,17 +7,17 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from distributed.binaries import own_flags
-from distributed.binaries.shell import run_binary
+from distributed.binaries.common import flag_values
+from distributed.binaries.common.entry_point import run_binary
 from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_reader import presets
-from distributed.run.loading import BUILT_IN_ALGORITHMS, settings_class_of
+from distributed.run.gin_config.loading import BUILT_IN_ALGORITHMS, settings_class_of
+from distributed.run.gin_config.parser import presets
+from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS
 from distributed.run.section import Section
 from distributed.run.settings import Run
-from distributed.run.shorthands import ALGORITHM_SECTION, SHORTHANDS
 from distributed.run.values import storable
 
-_ALGORITHM = own_flags.DEFINE_string(
+_ALGORITHM = flag_values.DEFINE_string(
     "algorithm", None, "Print the defaults of a run with this algorithm."
 )
 

@@ -4,18 +4,18 @@ import dataclasses
 import json
 from typing import Any
 
-from distributed.binaries import own_flags, shared_flags
-from distributed.binaries.shell import run_binary
+from distributed.binaries.common import flag_values, shared_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.reporting.status import Status
-from distributed.roles.runtime import prepare_tensorflow
-from distributed.run import formats
 from distributed.run.errors import SettingsError
-from distributed.run.files import read_json
+from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import read_json
 
 _ROOT = shared_flags.RootFlag("The run directory. Without it, give the two addresses.")
 _SERVERS = shared_flags.ServersFlags()
-_JSON = own_flags.DEFINE_bool("json", False, "Print one JSON object.")
-_TIMEOUT = own_flags.DEFINE_float(
+_JSON = flag_values.DEFINE_bool("json", False, "Print one JSON object.")
+_TIMEOUT = flag_values.DEFINE_float(
     "server_timeout", 10, "Seconds to wait for a server.", lower_bound=1
 )
 
@@ -44,7 +44,7 @@ def _from_directory() -> dict[str, Any]:
 def _from_servers() -> dict[str, Any]:
     servers = _SERVERS.servers()
     prepare_tensorflow()
-    from distributed.roles.inspection import summary_from
+    from distributed.coordination.status_query import summary_from
 
     return summary_from(servers, _TIMEOUT.value)
 

@@ -2,18 +2,18 @@
 
 import sys
 
-from distributed.binaries import own_flags, remote_flags
-from distributed.binaries.shell import run_binary
-from distributed.binaries.train_flags import TrainFlags
-from distributed.binaries.training import train_on_this_host
+from distributed.binaries.common import flag_values, remote_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.local_train import train_on_this_host
+from distributed.binaries.common.train_flags import TrainFlags
 from distributed.launchers.cluster.gcloud import Gcloud
 from distributed.launchers.cluster.vertex import custom_job, results_url
 
 _TRAIN = TrainFlags()
-_LOCATION = own_flags.DEFINE_enum(
+_LOCATION = flag_values.DEFINE_enum(
     "training_location", "local", ["local", "gcp"], "This host, or a Vertex AI job."
 )
-_WAIT = own_flags.DEFINE_bool("wait", False, "Vertex AI: wait for the job, and exit as it ends.")
+_WAIT = flag_values.DEFINE_bool("wait", False, "Vertex AI: wait for the job, and exit as it ends.")
 _REMOTE = remote_flags.RemoteFlags()
 _VERTEX = remote_flags.VertexFlags()
 

@@ -1,7 +1,7 @@
 """Serves the policy's weights, credit, heartbeats and the run's state."""
 
-from distributed.binaries.serving import ServerBinary
-from distributed.binaries.shell import run_binary
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.server_binary import ServerBinary
 
 if __name__ == "__main__":
     run_binary(ServerBinary("variable", default_port=8009).main)

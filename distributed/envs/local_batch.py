@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from distributed.envs.advice import env_warnings
+from distributed.envs.adapters.old_gym import layers_of
 from distributed.envs.batch import Ending, Step
-from distributed.envs.making import make_env
+from distributed.envs.factory import make_env
 from distributed.envs.observations import leaves_of, mask_in, mask_of
-from distributed.envs.old_gym import layers_of
-from distributed.envs.outcomes import metrics_of, number_of
 from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
+from distributed.envs.start_warnings import env_warnings
+from distributed.envs.step_values import metrics_of, number_of
 from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import EnvError, RollcastError, SettingsError
 from distributed.run.settings import Env

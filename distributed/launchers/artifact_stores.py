@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from distributed.run.errors import SettingsError, missing_extra
-from distributed.run.files import PARTIAL_SUFFIX
+from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
 
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 _REQUEST_S = 60.0

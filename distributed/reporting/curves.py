@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distributed.reporting.metrics_table import FILE_NAME, read_rows
-from distributed.run.files import write_atomically
+from distributed.run.storage.atomic_files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,7 @@ from distributed.reporting.appending import (
     read_header,
 )
 from distributed.run.errors import SettingsError
-from distributed.run.files import write_atomically
+from distributed.run.storage.atomic_files import write_atomically
 
 FILE_NAME = "metrics.csv"
 _LEADING = ["env_steps", "time_s"]

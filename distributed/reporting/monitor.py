@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from distributed.reporting.appending import append, cut_tail, header_line, read_header
-from distributed.run import formats
 from distributed.run.errors import SettingsError
-from distributed.run.files import write_atomically
+from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import write_atomically
 
 _LEADING = ("r", "l", "t", "env_steps")
 # Stable-Baselines3 loads every *monitor.csv of a folder into one table; this tells them apart.

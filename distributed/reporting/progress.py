@@ -8,10 +8,10 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
-from distributed.reporting.standing import Standing, printable
+from distributed.reporting.progress_text import Standing, printable
 
 if TYPE_CHECKING:
-    from distributed.reporting.board import Board
+    from distributed.reporting.live_display import Board
 
 _LINE_INTERVAL_S = 5.0
 _WRITING = threading.Lock()
@@ -30,7 +30,7 @@ class Progress:
 
     def __enter__(self) -> Self:
         if _can_animate(self._stream):
-            from distributed.reporting.board import Board
+            from distributed.reporting.live_display import Board
 
             self._board = Board.join(self._stream, self._standing)
         return self

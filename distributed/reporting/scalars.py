@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from distributed.reporting.metrics_table import FILE_NAME, MetricsTable, read_rows
-from distributed.reporting.tracker import Tracker, check_tracking
+from distributed.reporting.mlflow_tracker import Tracker, check_tracking
 from distributed.run.settings import Tracking
 
 __all__ = ["Scalars", "check_tracking"]
@@ -44,7 +44,7 @@ class Scalars:
         self._events = None
         self._tracker = None
         if tracking.tensorboard:
-            from distributed.reporting.events import EventLog
+            from distributed.reporting.tensorboard_writer import EventLog
 
             self._events = EventLog(root_dir / "tensorboard", keep_until)
         if tracking.mlflow_uri:

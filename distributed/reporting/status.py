@@ -9,9 +9,9 @@ from typing import Any, Self
 from rich.console import Console
 from rich.table import Table
 
-from distributed.reporting.standing import printable
-from distributed.run import formats
-from distributed.run.directory import LEASE_S, is_gone
+from distributed.reporting.progress_text import printable
+from distributed.run.storage import formats
+from distributed.run.storage.directory import LEASE_S, is_gone
 
 _LIVE = ("starting", "running", "finishing")
 _WITHOUT_LEARNER = {

@@ -5,7 +5,7 @@ import sys
 
 from numpy.typing import ArrayLike
 
-from distributed.reporting.frames import as_rgb
+from distributed.reporting.rgb_frames import as_rgb
 from distributed.run.errors import SettingsError
 
 _SMALLEST_SIDE = 480

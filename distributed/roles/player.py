@@ -10,22 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from distributed.algorithms.exported import ExportedPolicy
+from distributed.coordination.evaluation_messages import episode_values
 from distributed.envs.batch import EnvBatch
+from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
+from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.window import Window
-from distributed.roles.episodes import Stage, evaluation_env
-from distributed.roles.guarded_envs import GuardedEnvs
-from distributed.roles.snapshots import episode_values
-from distributed.roles.watchdog import Watchdog
-from distributed.run import formats
+from distributed.roles.evaluator.episode_runner import Stage, evaluation_env
+from distributed.run.compatibility_checks import differences, space_terms
 from distributed.run.config import Config
-from distributed.run.contract import differences, space_terms
 from distributed.run.counters import Timers
-from distributed.run.directory import RunDirectory
 from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
+from distributed.run.storage import formats
+from distributed.run.storage.directory import RunDirectory
 
 _OF_THE_ENV = ("env", "env_executable", "env_kwargs", "max_episode_steps")
 

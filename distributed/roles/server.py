@@ -7,9 +7,9 @@ import math
 import time
 from collections.abc import Sequence
 
-from distributed.roles.following import Follower
-from distributed.roles.memory import limit_arenas
-from distributed.roles.wiring import Patience
+from distributed.coordination.lease_watcher import Follower
+from distributed.coordination.timeouts import Patience
+from distributed.process.memory import limit_arenas
 from distributed.run.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.server import Server

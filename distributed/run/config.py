@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from distributed.run import formats
 from distributed.run.credentials import drop_credentials, has_hidden_credentials, hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.references import Reference
@@ -20,6 +19,7 @@ from distributed.run.settings import (
     Tracking,
 )
 from distributed.run.sizes import Task
+from distributed.run.storage import formats
 from distributed.run.values import gin_text
 
 SHARED_SECTIONS: dict[str, type[Section]] = {

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from distributed.run.config import Config
-from distributed.run.directory import this_process
+from distributed.run.storage.directory import this_process
 from distributed.transport.items import PROTOCOL_VERSION
 
 ServerKind = Literal["replay", "variable"]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from distributed.algorithms.acting import through_tensorflow
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.fitting import fit
+from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.inference.runners import through_tensorflow
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.in_process import trained
 
 SIZES = "Collection.collectors = 1\nPPO:\n n_steps = 256\n batch_size = 64\n gamma = 0"

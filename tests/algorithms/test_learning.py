@@ -6,11 +6,11 @@ import pytest
 from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 from tf_agents.trajectories import time_step
 
-from distributed.algorithms.export import Exporter
+from distributed.algorithms.export.exporter import Exporter
 from distributed.algorithms.exported import load_exported
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.directory import RunDirectory
 from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.storage.directory import RunDirectory
 from tests.support import known_answers
 from tests.support.in_process import make_builder, observations, random_weights, trained, weights_of
 

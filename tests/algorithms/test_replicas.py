@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from distributed.algorithms.networks.mixed_precision import image_type, tracing_with
 from distributed.algorithms.ppo import agent as ppo
-from distributed.algorithms.precision import image_type, tracing_with
 from distributed.algorithms.sac import agent as sac
 from distributed.algorithms.strategy import make_strategy
 from distributed.run.errors import SettingsError

@@ -7,8 +7,8 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
-from distributed.algorithms.sac.archive import Archive
-from distributed.algorithms.sac.blocks import BlockFormat
+from distributed.algorithms.replay.blocks import BlockFormat
+from distributed.algorithms.replay.saved_replay import Archive
 from distributed.envs.spec import EnvSpec, Field
 from distributed.run.errors import SettingsError
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of

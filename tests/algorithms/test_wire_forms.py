@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from distributed.algorithms.sac.archive import Archive
-from distributed.algorithms.sac.blocks import BlockFormat
-from distributed.algorithms.sac.pool import Pool
+from distributed.algorithms.replay.blocks import BlockFormat
+from distributed.algorithms.replay.saved_replay import Archive
+from distributed.algorithms.replay.shuffle_buffer import Pool
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.spec import EnvSpec, Field
 from distributed.transport.items import pack, unpack

@@ -11,9 +11,9 @@ import numpy as np
 import distributed
 from distributed.algorithms.builder import builder_class
 from distributed.envs.spec import EnvSpec
-from distributed.run.checkpoints import newest_checkpoint
-from distributed.run.directory import RunDirectory
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
+from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.run.storage.directory import RunDirectory
 
 COUNT = 16
 

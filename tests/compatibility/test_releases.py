@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import distributed
-from distributed.envs.checking import check_env
-from distributed.run import formats
-from distributed.run.directory import RunDirectory
-from distributed.run.loading import Sources, load_config
+from distributed.envs.env_checker import check_env
+from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.settings import Env
+from distributed.run.storage import formats
+from distributed.run.storage.directory import RunDirectory
 from tests.compatibility.greedy_actions import greedy_actions
 from tests.support.commands import NO_VIDEO, Desk, each_version_of, read_json, read_table
 from tests.support.simulators import build_c_example

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from distributed.launchers.artifacts import copying_results
-from distributed.run.directory import RunDirectory
+from distributed.launchers.artifact_sync import copying_results
 from distributed.run.errors import Interrupted, RollcastError, SettingsError
-from distributed.run.files import write_json
+from distributed.run.storage.atomic_files import write_json
+from distributed.run.storage.directory import RunDirectory
 from tests.support.commands import wait_until
 
 

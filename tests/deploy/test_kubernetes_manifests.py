@@ -7,10 +7,10 @@ import yaml
 
 from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
 from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
+from distributed.launchers.cluster.remote_config import ship_config
 from distributed.launchers.cluster.remote_run import RemoteRun
-from distributed.launchers.cluster.shipping import ship_config
 from distributed.run.errors import SettingsError
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.commands import ROOT
 
 DEPLOY = ("deploy", "--target=kubernetes", "--env=CartPole-v1", "--image=a/b:1", "--run_id=r")

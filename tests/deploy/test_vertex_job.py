@@ -3,11 +3,11 @@ import json
 import pytest
 
 from distributed.launchers.cluster.cluster_spec import read_cluster_spec
+from distributed.launchers.cluster.remote_config import ship_config
 from distributed.launchers.cluster.remote_run import RemoteRun
-from distributed.launchers.cluster.shipping import ship_config
 from distributed.launchers.cluster.vertex import VertexOptions, custom_job
 from distributed.run.errors import SettingsError
-from distributed.run.loading import Sources
+from distributed.run.gin_config.loading import Sources
 from tests.support.google_cloud import JOB
 
 FLAGS = ("--env=absent:World-v0", "--image=a/b:1", "--run_id=r", "--project=p", "--bucket=results")

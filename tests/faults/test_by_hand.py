@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import sys
 
-from distributed.run.directory import RunDirectory
+from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 from tests.support.cluster import PATIENCE_S, flaws_in_records, wait_for
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from distributed.run.checkpoints import newest_checkpoint
+from distributed.run.storage.checkpoints import newest_checkpoint
 from tests.support.cluster import SERVERS, SLEEPY_SAC, flaws_in_records, wait_for
 
 

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import tensorflow as tf
 
-from distributed.run.checkpoints import newest_checkpoint
+from distributed.run.storage.checkpoints import newest_checkpoint
 from tests.support.cluster import flaws_in_records, wait_for
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from distributed.run.checkpoints import newest_checkpoint
-from distributed.run.directory import RunDirectory
+from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.run.storage.directory import RunDirectory
 from tests.support.cluster import PATIENCE_S, SLEEPY_PPO, flaws_in_records, wait_for
 
 

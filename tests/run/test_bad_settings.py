@@ -6,7 +6,7 @@ import pytest
 
 from distributed.run.algorithm_settings import Task
 from distributed.run.errors import SettingsError
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.references import import_object
 
 OWN = "tests.support.configurables"

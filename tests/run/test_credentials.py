@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from distributed.run.config import GIN_HEADING
 from distributed.run.errors import SettingsError
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 
 SECRET = [
     "https://me:hunter2@host:5000/path",

@@ -13,7 +13,7 @@ import pytest
 import distributed
 from distributed.binaries.command import COMMANDS
 from distributed.run.config import SHARED_SECTIONS
-from distributed.run.loading import BUILT_IN_ALGORITHMS, Sources, load_config
+from distributed.run.gin_config.loading import BUILT_IN_ALGORITHMS, Sources, load_config
 
 PUBLIC = tomllib.loads(Path(__file__).with_name("public_names.toml").read_text())
 OPTIONS = {

@@ -14,10 +14,10 @@ from typing import Any, Self, TypeVar
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 
-from distributed.launchers.environment import child_environment
-from distributed.launchers.processes import NURSERY, Processes
-from distributed.roles.runtime import tensorflow_variables
-from distributed.run.directory import RunDirectory
+from distributed.launchers.local.child_environ import child_environment
+from distributed.launchers.local.role_processes import NURSERY, Processes
+from distributed.process.tensorflow_setup import tensorflow_variables
+from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 from tests.support.namespaces import Host
 

@@ -3,17 +3,17 @@
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.acting import Acting
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.fitting import fit
+from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.inference.runners import Acting
+from distributed.algorithms.replay.blocks import BlockFormat
+from distributed.algorithms.replay.dataset import minibatches_of
 from distributed.algorithms.rollout import Rollout
-from distributed.algorithms.sac.blocks import BlockFormat
-from distributed.algorithms.sac.dataset import minibatches_of
 from distributed.algorithms.unroll import Unroll
+from distributed.algorithms.unroller import Unroller
 from distributed.envs.local_batch import LocalBatch
-from distributed.roles.unrolling import Unroller
 from distributed.run.counters import Timers
-from distributed.run.loading import Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 from distributed.transport.items import pack, unpack
 
 _COMMON = """

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from distributed.algorithms.ppo.builder import PPOBuilder
 from distributed.algorithms.sac.builder import SACBuilder
-from distributed.roles import learner_start
+from distributed.roles.learner import start
 
 
 def two_logical_cpus(*_flags):
@@ -16,7 +16,7 @@ def two_logical_cpus(*_flags):
 class _Mirrored:
     def __init__(self, config, spec):
         super().__init__(config, spec)
-        learner_start.make_strategy = two_logical_cpus
+        start.make_strategy = two_logical_cpus
 
 
 class MirroredPPO(_Mirrored, PPOBuilder):

@@ -11,7 +11,7 @@ import pytest
 from distributed.run.addresses import Address
 from distributed.run.counters import Counters
 from distributed.run.errors import DeadlineError, SettingsError
-from distributed.transport import credit
+from distributed.transport import tickets
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.items import unpack
@@ -196,8 +196,8 @@ def test_the_inbox_opens_unrolls_before_they_are_asked_for_and_passes_on_a_fault
 
 
 def test_only_a_ticket_that_is_neither_waiting_nor_held_expires(connection, monkeypatch):
-    monkeypatch.setattr(credit, "EXPIRY_S", 0.2)
-    ledger, reader = credit.Credit(connection, held=lambda: {1}), connection.reader(CREDIT)
+    monkeypatch.setattr(tickets, "EXPIRY_S", 0.2)
+    ledger, reader = tickets.Credit(connection, held=lambda: {1}), connection.reader(CREDIT)
     for _ in range(3):
         ledger.issue(weights())
     assert [unpack(reader.read(PATIENCE_S)).header["ticket"] for _ in range(2)] == [0, 1]

@@ -9,16 +9,16 @@ from tf_agents.agents.tf_agent import LossInfo
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.critics import ValueNetwork
-from distributed.algorithms.layers import make_encoder
-from distributed.algorithms.moments import RunningMoments
+from distributed.algorithms.networks.encoders import make_encoder
+from distributed.algorithms.networks.preprocessing import Tensors
+from distributed.algorithms.networks.running_moments import RunningMoments
 from distributed.algorithms.optimizer import Adam, scheduled
 from distributed.algorithms.ppo.advantages import estimate_advantages
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
-from distributed.algorithms.preparation import Tensors
+from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.replicas import gathered
 from distributed.algorithms.rollout import Rollout
 from distributed.run.config import Config
-from distributed.run.ppo_settings import PPO
 
 # Bounds the variance that one step from a much older policy can add.
 _LARGEST_IMPORTANCE = 5.0

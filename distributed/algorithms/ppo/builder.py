@@ -6,8 +6,8 @@ from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder, Packer
 from distributed.algorithms.ppo.agent import PPOAgent
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN, RunningReturns
+from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.unroll import Shipment, Unroll
-from distributed.run.ppo_settings import PPO
 
 
 class PPOBuilder(Builder):

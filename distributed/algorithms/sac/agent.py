@@ -8,10 +8,10 @@ from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.optimizer import Adam
-from distributed.algorithms.sac.dataset import Transitions
+from distributed.algorithms.replay.dataset import Transitions
 from distributed.algorithms.sac.networks import SACActor, TwinCritics
+from distributed.algorithms.sac.settings import SAC
 from distributed.run.config import Config
-from distributed.run.sac_settings import SAC
 
 
 class Minibatch(NamedTuple):

@@ -7,14 +7,14 @@ import numpy as np
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder, Packer
 from distributed.algorithms.datasets import Supply
+from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
+from distributed.algorithms.replay.dataset import ReplayDataset
+from distributed.algorithms.replay.saved_replay import blocks_as_arrays
 from distributed.algorithms.sac.agent import SACAgent
-from distributed.algorithms.sac.archive import blocks_as_arrays
-from distributed.algorithms.sac.blocks import BLOCKS, BlockFormat
-from distributed.algorithms.sac.dataset import ReplayDataset
 from distributed.algorithms.sac.networks import SACActor
+from distributed.algorithms.sac.settings import SAC
 from distributed.algorithms.unroll import Shipment, Unroll
 from distributed.run.config import Config
-from distributed.run.sac_settings import SAC
 from distributed.transport.tables import Limiter, Table
 
 

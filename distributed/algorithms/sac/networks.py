@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from distributed.algorithms.actor import Actor, Decision
 from distributed.algorithms.critics import ValueNetwork
-from distributed.algorithms.distributions import Gaussian, SquashedGaussian
 from distributed.algorithms.heads import BoxHead
-from distributed.algorithms.layers import dense, make_encoder
-from distributed.algorithms.preparation import Tensors
+from distributed.algorithms.networks.distributions import Gaussian, SquashedGaussian
+from distributed.algorithms.networks.encoders import dense, make_encoder
+from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.envs.spec import EnvSpec, Field
 from distributed.run.settings import Policy
 

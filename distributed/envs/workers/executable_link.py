@@ -14,11 +14,11 @@ import numpy as np
 from distributed.envs.batch import Ending, Step
 from distributed.envs.spec import ACTION_MASK, Array, Field, Observation
 from distributed.envs.workers.channel import Channel
-from distributed.envs.workers.description import read_description
-from distributed.envs.workers.doorway import Doorway
-from distributed.envs.workers.link import Link
+from distributed.envs.workers.handshake import Doorway
 from distributed.envs.workers.messages import Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
+from distributed.envs.workers.spaces_message import read_description
+from distributed.envs.workers.worker_link import Link
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Env
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 from distributed.envs.batch import EnvBatch
 from distributed.envs.workers.executable_link import ExecutableLink
-from distributed.envs.workers.link import Link
 from distributed.envs.workers.process import WorkerFailure
 from distributed.envs.workers.python_link import PythonLink
 from distributed.envs.workers.worker_batch import WorkerBatch
+from distributed.envs.workers.worker_link import Link
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Env
 

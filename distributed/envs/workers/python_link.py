@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from distributed.envs.batch import Ending, Step
 from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.envs.workers.channel import Channel, Deadline, WorkerComplaint, WorkerSilent
-from distributed.envs.workers.link import Link
 from distributed.envs.workers.literals import encode_settings
 from distributed.envs.workers.messages import Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
 from distributed.envs.workers.python_worker import SHOW_STACK_SIGNAL
 from distributed.envs.workers.shared_step import SharedStep
-from distributed.run.gin_state import add_workers_bindings
+from distributed.envs.workers.worker_link import Link
+from distributed.run.gin_config.gin_state import add_workers_bindings
 from distributed.run.settings import Env
 
 _BOOTSTRAP = str(pathlib.Path(__file__).with_name("bootstrap.py"))

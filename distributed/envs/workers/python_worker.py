@@ -72,7 +72,7 @@ def _make_batch(config: dict[str, Any]) -> EnvBatch:
 
 def _apply_gin(text: str) -> None:
     try:
-        from distributed.run.gin_state import apply_user_gin
+        from distributed.run.gin_config.gin_state import apply_user_gin
     except ImportError:
         raise SettingsError(
             "The gin config has imports or bindings of your own, so the worker needs gin. "
@@ -83,7 +83,7 @@ def _apply_gin(text: str) -> None:
 
 def _new_operative_bindings() -> dict[str, str]:
     """Returns what the user's configurables have been called with since the last time."""
-    gin_state = sys.modules.get("distributed.run.gin_state")
+    gin_state = sys.modules.get("distributed.run.gin_config.gin_state")
     used = gin_state.operative_bindings() if gin_state else {}
     new = {name: value for name, value in used.items() if name not in _reported}
     _reported.update(new)

@@ -7,8 +7,8 @@ import numpy as np
 
 from distributed.envs.batch import Step
 from distributed.envs.spec import Array, Observation
-from distributed.envs.workers.link import Link
 from distributed.envs.workers.process import WorkerFailure
+from distributed.envs.workers.worker_link import Link
 from distributed.run.errors import EnvError, SettingsError
 
 _LOG = logging.getLogger(__name__)

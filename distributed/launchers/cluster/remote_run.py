@@ -6,9 +6,9 @@ import re
 import uuid
 from typing import Any
 
+from distributed.coordination.timeouts import Patience
 from distributed.launchers.artifact_stores import BucketPath
-from distributed.launchers.cluster.shipping import ShippedConfig
-from distributed.roles.wiring import Patience
+from distributed.launchers.cluster.remote_config import ShippedConfig
 from distributed.run.errors import SettingsError
 
 SERVER_TIMEOUT_S = 600.0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from distributed.envs.checking import examine_env
+from distributed.envs.env_checker import examine_env
 from distributed.envs.mario import make
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Env

@@ -1,0 +1,1 @@
+"""Writes and verifies the ONNX and SavedModel forms of a policy."""

@@ -1,0 +1,1 @@
+"""Runs an actor quickly, through ONNX Runtime."""

@@ -1,0 +1,87 @@
+"""Converts an actor to an ONNX graph that takes its weights as inputs."""
+
+import logging
+from collections.abc import Mapping
+
+import onnx
+import tensorflow as tf
+import tf2onnx
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from distributed.algorithms.actor import Actor, observation_specs
+from distributed.algorithms.inference.library_logs import quietly
+from distributed.algorithms.inference.onnx_session import NOISE, OUTPUTS, input_name, open_session
+from distributed.envs.spec import Array
+from distributed.transport.weights import Vector
+
+_OPSET = 17
+_log = logging.getLogger(__name__)
+
+
+def _weight_input(index: int) -> str:
+    return f"_weight_{index}"
+
+
+def convert(actor: Actor) -> onnx.ModelProto | None:
+    """Returns the graph of `actor.act`, or None, with a warning, if it does not convert."""
+    try:
+        with quietly():
+            model = _converted(actor)
+        open_session(model.SerializeToString())
+    except Exception as error:
+        _log.warning(
+            "The network does not convert to ONNX, so it acts through a slower tf.function, "
+            "and only its SavedModel is exported: %s",
+            error,
+        )
+        return None
+    return model
+
+
+def with_constants(template: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
+    """Returns a copy of the graph in which these inputs are constants."""
+    model = onnx.ModelProto()
+    model.CopyFrom(template)
+    for each in [each for each in model.graph.input if each.name in values]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values[each.name], each.name))
+        model.graph.input.remove(each)
+    return model
+
+
+def weight_inputs(actor: Actor, weights: Vector) -> dict[str, Array]:
+    """Returns views of the flat vector, by the names that the graph gives them."""
+    return {_weight_input(index): part for index, part in enumerate(actor.split(weights))}
+
+
+def _converted(actor: Actor) -> onnx.ModelProto:
+    specs = observation_specs(actor.env_spec, None)
+
+    def act(noise: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        return list(actor.act(dict(zip(specs, leaves, strict=True)), noise))
+
+    noise_spec = tf.TensorSpec([None, actor.head.noise.size])
+    traced = tf.function(act, autograph=False).get_concrete_function(noise_spec, *specs.values())
+    inputs = dict(
+        zip((each.name for each in traced.inputs), [NOISE, *map(input_name, specs)], strict=False)
+    )
+    outputs = dict(zip((each.name for each in traced.outputs), OUTPUTS, strict=True))
+
+    # Freezing puts a constant where each variable was; an input then takes its place.
+    graph = convert_variables_to_constants_v2(traced).graph.as_graph_def()
+    nodes = {node.name: node for node in graph.node}
+    captured = {id(handle): inner.op.name for handle, inner in traced.graph.captures}
+    for index, variable in enumerate(actor.acting_variables):
+        if node := nodes.get(captured.get(id(variable.handle))):
+            node.op = "Placeholder"
+            del node.attr["value"]
+            node.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
+            inputs[f"{node.name}:0"] = _weight_input(index)
+    model, _ = tf2onnx.convert.from_graph_def(
+        graph,
+        name="policy",
+        input_names=list(inputs),
+        output_names=list(outputs),
+        opset=_OPSET,
+        tensors_to_rename=inputs | outputs,
+    )
+    return model

@@ -1,0 +1,1 @@
+"""The layers that actors and critics are made of."""

@@ -1,0 +1,161 @@
+"""Encoders and fully connected layers, as the `Policy` settings describe them."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from distributed.algorithms.networks.mixed_precision import image_type
+from distributed.algorithms.networks.preprocessing import Tensors
+from distributed.envs.spec import EnvSpec
+from distributed.run.errors import SettingsError
+from distributed.run.references import Reference
+from distributed.run.settings import Policy
+from distributed.run.sizes import GRID_FILTERS
+
+_HIDDEN_GAIN = math.sqrt(2)
+# Filters, kernel size and stride of each convolution.
+_CONVOLUTIONS = {
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "light": ((16, 8, 4), (32, 4, 2)),
+}
+_GRID_CONVOLUTIONS = ((GRID_FILTERS, 3, 1), (GRID_FILTERS, 3, 1))
+
+
+def dense(
+    policy: Policy, width: int, name: str, gain: float = 1.0, activation: Any = None
+) -> tf.keras.layers.Layer:
+    initializer = _initializer(policy, gain)
+    return tf.keras.layers.Dense(width, activation, kernel_initializer=initializer, name=name)
+
+
+class Hidden(tf.keras.layers.Layer):
+    """The hidden layers of the head 'pi', 'vf' or 'qf'."""
+
+    def __init__(self, policy: Policy, head: str) -> None:
+        super().__init__(name=head)
+        activation = _activation(policy.activation_fn)
+        self.stages = [
+            dense(policy, width, f"hidden_{index}", _HIDDEN_GAIN, activation)
+            for index, width in enumerate(policy.layers(head))
+        ]
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        return _through(self.stages, features)
+
+
+def make_encoder(policy: Policy, spec: EnvSpec) -> tf.keras.layers.Layer:
+    """Returns a layer from prepared observations, by name, to a batch of feature vectors."""
+    if policy.encoder is None:
+        return _Combination(policy, spec)
+    encoder = policy.encoder.load()(spec)
+    if not isinstance(encoder, tf.keras.layers.Layer):
+        raise SettingsError(
+            f"Policy.encoder ({policy.encoder.path}) must return a Keras layer, not {encoder!r}."
+        )
+    return encoder
+
+
+class _Combination(tf.keras.layers.Layer):
+    """Gives each image a CNN, flattens the rest, and joins them."""
+
+    def __init__(self, policy: Policy, spec: EnvSpec) -> None:
+        super().__init__(name="encoder")
+        self._spec = spec
+        images = [field for field in spec.observation if field.image_layout]
+        self.cnns = [
+            _Cnn(policy, field.is_grid, f"cnn_{index}") for index, field in enumerate(images)
+        ]
+
+    def call(self, prepared: Tensors) -> tf.Tensor:
+        cnns, parts = iter(self.cnns), []
+        for field in self._spec.observation:
+            values = prepared[field.name]
+            parts.append(next(cnns)(values) if field.image_layout else _flat(values))
+        return tf.concat(parts, axis=1) if len(parts) > 1 else parts[0]
+
+
+class _Cnn(tf.keras.layers.Layer):
+    def __init__(self, policy: Policy, is_grid: bool, name: str) -> None:
+        super().__init__(name=name)
+        self._policy, self._is_grid = policy, is_grid
+
+    def build(self, shape: tf.TensorShape) -> None:
+        policy, side = self._policy, min(shape[1:3])
+        convolutions = _GRID_CONVOLUTIONS if self._is_grid else _CONVOLUTIONS[policy.cnn]
+        self.stages = []
+        for index, (filters, kernel, stride) in enumerate(convolutions):
+            if not (self._is_grid or self._is_padded):
+                # A small image runs out of pixels before the last convolution.
+                kernel = min(kernel, side)
+                side = (side - kernel) // stride + 1
+            self.stages.append(
+                tf.keras.layers.Conv2D(
+                    filters,
+                    kernel,
+                    stride,
+                    "same" if self._is_grid else "valid",
+                    activation="relu",
+                    kernel_initializer=_initializer(policy, _HIDDEN_GAIN),
+                    name=f"convolution_{index}",
+                )
+            )
+        self.features = dense(policy, policy.features_dim or 0, "features", _HIDDEN_GAIN, "relu")
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        if image_type() == tf.float32:
+            for stage in self.stages:
+                images = stage(self._padded(images, stage))
+            return self.features(_flat(images))
+        values = tf.cast(images, image_type())
+        for stage in (*self.stages, self.features):
+            kernel, bias = (tf.cast(each, values.dtype) for each in (stage.kernel, stage.bias))
+            if stage is self.features:
+                values = tf.matmul(_flat(values), kernel)
+            else:
+                values = stage.convolution_op(self._padded(values, stage), kernel)
+            values = tf.nn.relu(tf.nn.bias_add(values, bias))
+        return tf.cast(values, tf.float32)
+
+    @property
+    def _is_padded(self) -> bool:
+        return self._policy.pad_images is not False
+
+    def _padded(self, values: tf.Tensor, stage: tf.keras.layers.Conv2D) -> tf.Tensor:
+        """Adds the rows and columns without which the last stride would leave pixels unseen."""
+        (kernel, _), (stride, _) = stage.kernel_size, stage.strides
+        extra = [max(kernel - side, (kernel - side) % stride) for side in values.shape[1:3]]
+        if self._is_grid or not self._is_padded or not any(extra):
+            return values
+        return tf.pad(values, [[0, 0], [0, extra[0]], [0, extra[1]], [0, 0]])
+
+
+def _through(stages: Sequence[tf.keras.layers.Layer], values: tf.Tensor) -> tf.Tensor:
+    for stage in stages:
+        values = stage(values)
+    return values
+
+
+def _flat(values: tf.Tensor) -> tf.Tensor:
+    if values.shape.rank == 2:
+        return values
+    return tf.reshape(values, [-1, math.prod(values.shape[1:])])
+
+
+def _activation(choice: str | Reference | None) -> Any:
+    if isinstance(choice, Reference):
+        function = choice.load()
+        return function() if inspect.isclass(function) else function
+    return _leaky_relu if choice == "leaky_relu" else getattr(tf.nn, str(choice))
+
+
+def _leaky_relu(values: tf.Tensor) -> tf.Tensor:
+    return tf.nn.leaky_relu(values, alpha=0.01)  # PyTorch's slope; TensorFlow's is 0.2.
+
+
+def _initializer(policy: Policy, gain: float) -> Any:
+    if policy.ortho_init:
+        return tf.keras.initializers.Orthogonal(gain)
+    return tf.keras.initializers.VarianceScaling(1 / 3, distribution="uniform")  # As PyTorch does.

@@ -1,0 +1,112 @@
+"""Turns observations, as the environment gives them, into float32 that a network can take."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from distributed.algorithms.networks.running_moments import RunningMoments
+from distributed.envs.spec import EnvSpec, Field
+from distributed.run.settings import Policy
+
+Tensors = Mapping[str, tf.Tensor]
+# Keeps a blank screen finite, and the noise on a nearly blank one small.
+_LEAST_IMAGE_VARIANCE = 1e-3
+_NUMBERS_PER_CHUNK = 2**20
+
+
+class Preparation(tf.keras.layers.Layer):
+    """Prepares each leaf of a batch of observations.
+
+    Images become [height, width, channels] from 0 to 1, Discrete and MultiDiscrete become one-hot,
+    and MultiBinary becomes zeros and ones. If asked, an image is standardised by its own pixels,
+    and a grid's channels or another Box by running statistics.
+    """
+
+    def __init__(self, spec: EnvSpec, normalize: bool, policy: Policy) -> None:
+        super().__init__(name="preparation", autocast=False)
+        self._spec, self._policy = spec, policy
+        boxes = [
+            f for f in spec.observation if f.kind == "box" and (f.is_grid or not f.image_layout)
+        ]
+        self._normalised = {f.name: i for i, f in enumerate(boxes)} if normalize else {}
+        self.moments = [
+            RunningMoments(_channels(field) if field.is_grid else field.shape, f"moments_{i}")
+            for i, field in enumerate(boxes if normalize else ())
+        ]
+
+    def call(self, observation: Tensors) -> dict[str, tf.Tensor]:
+        return {f.name: self._prepared(f, observation[f.name]) for f in self._spec.observation}
+
+    def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
+        """Adds a batch, or only these rows of it, to the statistics."""
+        for field in (f for f in self._spec.observation if f.name in self._normalised):
+            moments = self.moments[self._normalised[field.name]]
+            _update_in_chunks(moments, field, observation[field.name], rows)
+
+    def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
+        if field.image_layout:
+            images = _channels_last(field, values)
+            if field.name in self._normalised:
+                images = self.moments[self._normalised[field.name]].standardised(images)
+            elif bounds := field.pixel_bounds(self._policy.image_bounds):
+                low, high = bounds
+                images = (images - low if low else images) * (1 / (high - low))
+            return _standardised(images) if self._policy.standardize_images else images
+        if field.kind in ("discrete", "multi_discrete"):
+            return _one_hot(field, values)
+        values = tf.cast(values, tf.float32)
+        if field.name in self._normalised:
+            return self.moments[self._normalised[field.name]].standardised(values)
+        return values
+
+
+def _update_in_chunks(
+    moments: RunningMoments, field: Field, values: tf.Tensor, rows: tf.Tensor | None
+) -> None:
+    """The statistics are float64, so a whole batch at once would take seven times its size."""
+    rows = tf.range(tf.shape(values)[0]) if rows is None else rows
+    size = max(1, _NUMBERS_PER_CHUNK // math.prod(values.shape[1:]))
+
+    def add_chunk(start: tf.Tensor) -> list[tf.Tensor]:
+        chunk = tf.gather(values, rows[start : start + size])
+        if field.is_grid:
+            chunk = tf.reshape(_channels_last(field, chunk), [-1, *_channels(field)])
+        moments.update(chunk)
+        return [start + size]
+
+    tf.while_loop(lambda start: start < tf.size(rows), add_chunk, [0], parallel_iterations=1)
+
+
+def _channels(field: Field) -> tuple[int]:
+    return (field.size // field.pixels,)
+
+
+def _channels_last(field: Field, values: tf.Tensor) -> tf.Tensor:
+    if field.image_layout == "hw":
+        values = values[..., None]
+    elif field.image_layout == "chw":
+        values = tf.transpose(values, [0, 2, 3, 1])
+    elif field.image_layout == "shwc":
+        stack, height, width, channels = field.shape
+        values = tf.transpose(values, [0, 2, 3, 1, 4])
+        values = tf.reshape(values, [-1, height, width, stack * channels])
+    return tf.cast(values, tf.float32)
+
+
+def _standardised(images: tf.Tensor) -> tf.Tensor:
+    """Treats a stack as one image, so that what changes between its frames is kept."""
+    centred = images - tf.reduce_mean(images, (1, 2, 3), keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), (1, 2, 3), keepdims=True)
+    return centred * tf.math.rsqrt(variance + _LEAST_IMAGE_VARIANCE)
+
+
+def _one_hot(field: Field, values: tf.Tensor) -> tf.Tensor:
+    """Compares each element with every value that it can take."""
+    low, _ = field.bounds
+    element = np.repeat(np.arange(field.size), field.choices)
+    value = np.concatenate([np.arange(count) for count in field.choices]) + low[element]
+    flat = tf.reshape(tf.cast(values, tf.int64), [-1, field.size])
+    spread = flat if field.size == 1 else tf.gather(flat, element, axis=1)
+    return tf.cast(tf.equal(spread, value.astype(np.int64)), tf.float32)

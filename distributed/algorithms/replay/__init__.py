@@ -1,0 +1,1 @@
+"""Experience replay, for any off-policy algorithm."""

@@ -1,0 +1,101 @@
+"""Replay items: short blocks of n-step transitions, as fixed records plus distinct planes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from distributed.algorithms.frame_deduplication import join_planes, plane_shape, split_planes
+from distributed.algorithms.unroll import Unroll
+from distributed.envs.spec import Array, EnvSpec, Field
+
+BLOCKS = "blocks"
+
+
+class BlockFormat:
+    """Packs and unpacks transitions, which are rows of a structured array.
+
+    A transition has `choice`, `reward` and `discount`, and for the i-th leaf of the observation
+    `leaf_i`, which holds the pair of before and after.
+    """
+
+    def __init__(self, spec: EnvSpec, block_length: int) -> None:
+        self._length = block_length
+        self.leaves = {f"leaf_{index}": field for index, field in enumerate(spec.observation)}
+        self._images = {key: field for key, field in self.leaves.items() if field.image_layout}
+        shared = [("choice", "<f4", (spec.action.size,)), ("reward", "<f4"), ("discount", "<f4")]
+        whole = {key: (key, f.dtype, (2, *f.shape)) for key, f in self.leaves.items()}
+        numbered = {key: (key, "<i4", (2, _planes_in(f))) for key, f in self._images.items()}
+        self.transition = np.dtype([*shared, *whole.values()], align=True)
+        self._record = np.dtype([*shared, *(whole | numbered).values()], align=True)
+
+    def transitions(self, unroll: Unroll, gamma: float, n_steps: int) -> Array:
+        """Returns the valid steps, one environment after another so that blocks share frames."""
+        before, after = unroll.rows()
+        reward, discount, last = _n_step_returns(unroll, gamma, n_steps)
+        env, step = np.nonzero(unroll.valid.T)
+        transitions = np.zeros(len(step), self.transition)
+        transitions["choice"] = unroll.choice[step, env]
+        transitions["reward"], transitions["discount"] = reward[step, env], discount[step, env]
+        rows = np.stack([before[step, env], after[last[step, env], env]], axis=1)
+        for key, field in self.leaves.items():
+            transitions[key] = unroll.observation[field.name][rows]
+        return transitions
+
+    def pack(self, transitions: Array) -> bytes:
+        """Returns one block."""
+        records, planes = np.zeros(self._length, self._record), []
+        for key in self._record.names or ():
+            if (field := self._images.get(key)) and field.image_layout:
+                images = transitions[key].reshape(-1, *field.shape)
+                distinct, numbers = split_planes(images, field.image_layout)
+                records[key] = numbers.reshape(self._length, 2, -1)
+                planes.append(distinct.tobytes())
+            else:
+                records[key] = transitions[key]
+        return b"".join([records.tobytes(), *planes])
+
+    def unpack(self, blocks: Sequence[bytes]) -> Array:
+        if not self._images:
+            return np.frombuffer(b"".join(blocks), self.transition)
+        transitions = np.zeros((len(blocks), self._length), self.transition)
+        for block, into in zip(blocks, transitions, strict=True):
+            self._unpack_into(block, into)
+        return transitions.reshape(-1)
+
+    def _unpack_into(self, block: bytes, transitions: Array) -> None:
+        records = np.frombuffer(block, self._record, self._length)
+        offset = records.nbytes
+        for key in self._record.names or ():
+            if (field := self._images.get(key)) and field.image_layout:
+                numbers = records[key].reshape(2 * self._length, -1)
+                shape = (numbers.max() + 1, *plane_shape(field.shape, field.image_layout))
+                planes = np.frombuffer(block, field.dtype, math.prod(shape), offset).reshape(shape)
+                offset += planes.nbytes
+                images = join_planes(planes, numbers, field.image_layout)
+                transitions[key] = images.reshape(self._length, 2, *field.shape)
+            else:
+                transitions[key] = records[key]
+
+
+def _planes_in(field: Field) -> int:
+    return field.size // math.prod(plane_shape(field.shape, field.image_layout or "hw"))
+
+
+def _n_step_returns(unroll: Unroll, gamma: float, n_steps: int) -> tuple[Array, Array, Array]:
+    """Returns, per step, the summed reward, the discount after it, and the last step summed.
+
+    A sum stops at the end of its episode, and at the end of the unroll.
+    """
+    length, width = unroll.reward.shape
+    envs = np.arange(width)
+    goes_on = np.zeros_like(unroll.valid)
+    goes_on[:-1] = unroll.valid[1:] & ~(unroll.terminated | unroll.truncated)[:-1]
+    last = np.repeat(np.arange(length)[:, None], width, axis=1)
+    reward, discount = unroll.reward.astype(np.float64), np.full((length, width), gamma)
+    for _ in range(n_steps - 1):
+        longer = goes_on[last, envs]
+        last += longer
+        reward += longer * discount * unroll.reward[last, envs]
+        discount[longer] *= gamma
+    return reward, discount * ~unroll.terminated[last, envs], last

@@ -1,0 +1,188 @@
+"""Steps a collector's environments into unrolls. This is its hot loop."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distributed.algorithms.inference.noise import Noise
+from distributed.algorithms.inference.runners import Act
+from distributed.algorithms.unroll import Unroll
+from distributed.envs.batch import Ending, EnvBatch
+from distributed.envs.spec import Array, Observation
+from distributed.reporting.monitor import Episode
+from distributed.run.counters import Timers
+from distributed.run.errors import EnvError, NonFiniteError
+
+
+class Harvest(NamedTuple):
+    unroll: Unroll
+    episodes: list[Episode]
+    worker_restarts: int
+
+
+class Unroller:
+    """With several batches, each steps in its worker while the next one's actions are computed."""
+
+    def __init__(
+        self,
+        batches: Sequence[EnvBatch],
+        act_for: Callable[[int], Act],
+        noise: Noise,
+        length: int,
+        timers: Timers,
+    ) -> None:
+        self._noise, self._length, self._timers = noise, length, timers
+        self._fields = batches[0].spec.inputs
+        starts = np.cumsum([0, *(batch.size for batch in batches)]).tolist()
+        self._lanes = [
+            (batch, act_for(batch.size), slice(start, start + batch.size))
+            for batch, start in zip(batches, starts, strict=False)
+        ]
+        width = self._width = starts[-1]
+        # One more step's room for last observations usually saves copying the whole table.
+        self._tables = {
+            f.name: np.zeros(((length + 2) * width, *f.shape), f.dtype) for f in self._fields
+        }
+        self._observation = {
+            name: table[:-width].reshape(length + 1, width, *table.shape[1:])
+            for name, table in self._tables.items()
+        }
+        self._latest: list[Observation] = []
+        self._returns, self._lengths = np.zeros(width), np.zeros(width, np.int64)
+        self._steps_taken = 0
+        action = batches[0].spec.action
+        choice_type = np.float32 if action.kind == "box" else np.int32
+        self._choice = np.zeros((length, width, action.size), choice_type)
+        self._log_prob = np.zeros((length, width), np.float32)
+
+    def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
+        self._random = random
+        self._returns[:] = self._lengths[:] = 0
+        self._latest = [batch.reset(seeds[columns]) for batch, _, columns in self._lanes]
+        for (_, _, columns), observation in zip(self._lanes, self._latest, strict=True):
+            for name, values in self._observation.items():
+                values[-1, columns] = observation[name]
+
+    def restart(self) -> None:
+        """Abandons the episodes under way, and starts new ones from new seeds."""
+        for values in (*self._observation.values(), self._choice):
+            values[:] = 0
+        self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
+
+    def unroll(self, after_step: Callable[[], None]) -> Harvest:
+        """Takes the next steps. The unroll's arrays are valid until the next call."""
+        shape = (self._length, self._width)
+        self._reward, self._valid = np.zeros(shape), np.ones(shape, bool)
+        self._endings: list[tuple[int, int, bool, Ending | None]] = []
+        self._restarts = 0
+        for values in self._observation.values():
+            values[0] = values[-1]
+        try:
+            self._step_all(after_step)
+        except EnvError:
+            # A NaN observation makes a NaN action, at which an environment may fail first.
+            self._check_finite()
+            raise
+        self._check_finite()
+        self._steps_taken += self._length
+        return self._harvest()
+
+    def _step_all(self, after_step: Callable[[], None]) -> None:
+        noise = self._noise.draw(self._random, self._length, self._width)
+        latest, lanes, clock = self._latest, list(enumerate(self._lanes)), time.perf_counter
+        start, inference_s = clock(), 0.0
+        for t in range(self._length + 1):
+            for lane, (batch, act, columns) in lanes:
+                if t:
+                    latest[lane] = self._record(t - 1, batch, columns)
+                if t < self._length:
+                    before = clock()
+                    action, choice, log_prob = act(latest[lane], noise[t, columns])
+                    self._choice[t, columns], self._log_prob[t, columns] = choice, log_prob
+                    inference_s += clock() - before
+                    batch.send(action)
+            if t:
+                after_step()
+        self._timers.add({"inference": inference_s, "stepping": clock() - start - inference_s})
+
+    def _record(self, t: int, batch: EnvBatch, columns: slice) -> Observation:
+        step = batch.receive()
+        for name, values in self._observation.items():
+            values[t + 1, columns] = step.observation[name]
+        if step.lost:
+            self._restarts += 1
+            self._valid[t, columns] = False
+            self._endings += [(t, env, False, None) for env in range(columns.start, columns.stop)]
+            return step.observation
+        self._reward[t, columns] = step.reward
+        if step.idle is not None:
+            self._valid[t, columns] = ~step.idle
+        for ending in step.endings:
+            terminated = bool(step.terminated[ending.env])
+            if not terminated:
+                last = {name: np.array(leaf) for name, leaf in ending.last_observation.items()}
+                ending = ending._replace(last_observation=last)
+            self._endings.append((t, columns.start + ending.env, terminated, ending))
+        return step.observation
+
+    def _harvest(self) -> Harvest:
+        reward, valid = self._reward * self._valid, self._valid
+        terminated, truncated = np.zeros((2, *valid.shape), bool)
+        # Sums since the start of the unroll, from which each episode's is a difference.
+        returns, lengths = reward.cumsum(0), valid.cumsum(0)
+        began = [0] * self._width
+        episodes, last_observations = [], []
+        for t, env, ended, ending in sorted(self._endings, key=lambda each: each[:2]):
+            if ending is None:
+                valid[began[env] : t, env] = False
+            else:
+                (terminated if ended else truncated)[t, env] = True
+                if not ended:
+                    last_observations.append(ending.last_observation)
+                total = float(self._returns[env] + returns[t, env])
+                length = int(self._lengths[env] + lengths[t, env])
+                episodes.append(Episode(total, length, _finite(ending)))
+            self._returns[env], self._lengths[env] = -returns[t, env], -lengths[t, env]
+            began[env] = t + 1
+        self._returns += returns[-1]
+        self._lengths += lengths[-1]
+
+        table, rows = {}, (self._length + 1) * self._width
+        for name, values in self._tables.items():
+            table[name] = values[: rows + len(last_observations)]
+            if last_observations:
+                last = np.stack([each[name] for each in last_observations])
+                self._require_finite(f"last observation's field '{name}'", last[None], exact=False)
+                if len(last) <= self._width:
+                    table[name][rows:] = last
+                else:
+                    table[name] = np.concatenate([values[:rows], last])
+        per_step = (self._choice, self._log_prob, reward.astype(np.float32), terminated, truncated)
+        return Harvest(Unroll(table, *per_step, valid), episodes, self._restarts)
+
+    def _check_finite(self) -> None:
+        for name, values in self._observation.items():
+            self._require_finite(f"observation's field '{name}'", values)
+        with np.errstate(over="ignore"):
+            self._require_finite("reward", self._reward.astype(np.float32), offset=1)
+        self._require_finite("policy's action", self._choice, offset=1)
+
+    def _require_finite(
+        self, what: str, values: Array, offset: int = 0, exact: bool = True
+    ) -> None:
+        if values.dtype.kind != "f" or np.isfinite(values).all():
+            return
+        t, env = np.argwhere(~np.isfinite(values))[0][:2]
+        where = f"at step {self._steps_taken + t + offset:,} of its environment {env}"
+        raise NonFiniteError(
+            f"The {what} held a NaN or an infinity "
+            + (where if exact else f"in the unroll before step {self._steps_taken:,}")
+            + ". Nothing was trained on it. Keep the environment's numbers finite, or let the run "
+            "drop some such unrolls with Collection.max_non_finite_share."
+        )
+
+
+def _finite(ending: Ending) -> dict[str, float]:
+    return {name: value for name, value in ending.metrics.items() if np.isfinite(value)}

@@ -1,0 +1,1 @@
+"""The Python API, which the `train` command uses too. Imports no TensorFlow."""

@@ -1,0 +1,119 @@
+"""The functions that `distributed` exports. Any number of threads may call them at once."""
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from distributed.algorithms.exported import ExportedPolicy, Which, load_exported
+from distributed.api.arguments import checked, listed, sources_of, training_arguments
+from distributed.api.evaluation import evaluate_here
+from distributed.api.results import FitnessFn, Result
+from distributed.api.training import UserHooks, run_directory, train_here
+from distributed.launchers.local.child_environ import refuse_within_a_child
+from distributed.process.platform_check import check_platform
+from distributed.roles.player import load_play_config
+from distributed.run.config import Config
+from distributed.run.errors import Interrupted, SettingsError
+from distributed.run.storage.directory import RunDirectory
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    root_dir: PathLike | None = None,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+    prune_fn: Callable[[Config], Any] | None = None,
+    fitness_fn: FitnessFn | None = None,
+    callbacks: Sequence[Any] = (),
+    *,
+    quiet: bool = False,
+    **flags: Any,
+) -> Result:
+    """Trains on this host, as `rollcast train` does, and returns once the run has ended.
+
+    Args:
+        root_dir: The run directory; by default results/<run_id>.
+        gin_files: Paths, or names of presets.
+        gin_bindings: Gin statements.
+        prune_fn: Sees the config before anything starts. If it returns true, nothing is trained.
+        fitness_fn: Sees the result once the files are complete, and returns the fitness.
+        callbacks: `Callback` objects, or functions of an `Event`.
+        quiet: Show no progress.
+        **flags: The other flags of `rollcast train`, shorthands included. `env` may also be
+            a class or a function.
+
+    Raises:
+        SettingsError: Bad input. Nothing has been written.
+        RollcastError: The run failed, or a hook raised. What was trained is kept.
+    """
+    check_platform()
+    refuse_within_a_child()
+    sources, start, options, outlets = training_arguments(gin_files, gin_bindings, flags)
+    directory = run_directory(checked("root_dir", root_dir), start)
+    hooks = UserHooks(prune_fn, fitness_fn, listed(callbacks))
+    try:
+        with outlets.opened(directory, resume=start.resume, force=start.force):
+            return train_here(directory, sources, start, options, hooks, quiet=quiet)
+    except Interrupted as interruption:
+        # The roles have ended in good order; now the signal takes its usual course.
+        signal.raise_signal(interruption.exit_status - 128)
+        raise
+
+
+def evaluate(
+    root_dir: PathLike,
+    name: str | None = None,
+    *,
+    which: Which | None = None,
+    episodes: int | None = None,
+    greedy: bool | None = None,
+    seed: int | None = None,
+    fitness_fn: FitnessFn | None = None,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+    **flags: Any,
+) -> Result:
+    """Scores a run's exported policy. By default it repeats the evaluator's episodes.
+
+    Args:
+        root_dir: The run directory.
+        name: With one, `<name>_config.gin` and `<name>_fitness.txt` are written there.
+        which: "best" or "final"; by default the best, else the final one.
+        episodes: How many to play.
+        greedy: False samples the actions.
+        seed: Episode i is seeded with seed + i.
+        fitness_fn: Sees the result, and returns the fitness. By default that is the mean return.
+        gin_files: Overrides of the run's config, like the next two.
+        gin_bindings: Gin statements.
+        **flags: Shorthands, such as `env_kwargs`.
+    """
+    check_platform()
+    refuse_within_a_child()
+    directory = _existing(root_dir)
+    given = {"eval_episodes": episodes} if episodes is not None else {}
+    sources = sources_of(gin_files, gin_bindings, flags | given | {"seed": seed})
+    config = load_play_config(directory, sources, checked("greedy", greedy))
+    return evaluate_here(directory, config, which, checked("name", name), fitness_fn)
+
+
+def load_policy(
+    root_dir: PathLike, which: Which | None = None, *, greedy: bool = True, seed: int | None = None
+) -> ExportedPolicy:
+    """Returns a callable from one observation, as the wrapped environment gives it, to an action.
+
+    Args:
+        root_dir: The run directory.
+        which: "best" or "final"; by default the best, else the final one.
+        greedy: False samples the actions.
+        seed: Seeds that sampling.
+    """
+    greedy = checked("greedy", greedy) is not False
+    return load_exported(_existing(root_dir), which, greedy=greedy, seed=checked("seed", seed))
+
+
+def _existing(root_dir: PathLike) -> RunDirectory:
+    if not (root := checked("root_dir", root_dir)):
+        raise SettingsError("root_dir is required. Give it the run's directory.")
+    return RunDirectory(root)

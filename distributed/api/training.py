@@ -1,0 +1,167 @@
+"""One training run from start to result, for the `train` command and the Python API."""
+
+import contextlib
+import dataclasses
+import datetime
+import logging
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from distributed.api.callbacks import Callbacks, Event, call_hook, require_callable
+from distributed.api.results import FitnessFn, Result, judged
+from distributed.launchers.local.env_preflight import preflight
+from distributed.launchers.local.env_registrations import with_importable_ids
+from distributed.launchers.local.launch import LocalOptions, run_locally
+from distributed.reporting.progress import Progress
+from distributed.roles.learner.launch_checks import Admitted, Start, admit, load_run_config
+from distributed.run.config import WARNING, Config
+from distributed.run.errors import Interrupted, SettingsError
+from distributed.run.gin_config.gin_state import isolated_user_gin, operative_bindings
+from distributed.run.gin_config.loading import Sources
+from distributed.run.gin_config.operative_config import (
+    record_operative_config,
+    unused_binding_warnings,
+)
+from distributed.run.storage.atomic_files import write_atomically, write_json
+from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.run.storage.directory import RunDirectory
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class UserHooks:
+    """Given as arguments. The functions replace those named in gin; callbacks come after them."""
+
+    prune_fn: Callable[[Config], Any] | None = None
+    fitness_fn: FitnessFn | None = None
+    callbacks: Sequence[Any] = ()
+
+
+def run_directory(root_dir: Any, start: Start) -> RunDirectory:
+    """Returns the directory given, or else results/<run_id>."""
+    if root_dir:
+        return RunDirectory(root_dir)
+    if start.resume and not start.run_id:
+        raise SettingsError("--resume needs the run's --root_dir or --run_id.")
+    if start.run_id and ("/" in start.run_id or not start.run_id.strip(".")):
+        raise SettingsError(f"--run_id names one folder, which {start.run_id!r} cannot.")
+    now = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    return RunDirectory(f"results/{start.run_id or f'run-{now}-{uuid.uuid4().hex[:4]}'}")
+
+
+def train_here(
+    directory: RunDirectory,
+    sources: Sources,
+    start: Start,
+    options: LocalOptions,
+    hooks: UserHooks,
+    *,
+    quiet: bool = False,
+) -> Result:
+    config = load_run_config(directory, sources, start)
+    config.require_credentials(hooks=True)
+    with isolated_user_gin(config.user_gin):
+        result = _train(directory, config, start, options, hooks, quiet)
+        if config.user_gin and directory.description.exists() and result.state == "finished":
+            used = record_operative_config(directory, config, operative_bindings())
+            for warning in unused_binding_warnings(config, used):
+                _log.warning("%s", warning)
+    return result
+
+
+def _train(
+    directory: RunDirectory,
+    config: Config,
+    start: Start,
+    options: LocalOptions,
+    hooks: UserHooks,
+    quiet: bool,
+) -> Result:
+    named = config.hooks
+    prune_fn = hooks.prune_fn or (named.prune_fn.load() if named.prune_fn else None)
+    fitness_fn = hooks.fitness_fn or (named.fitness_fn.load() if named.fitness_fn else None)
+    callbacks = Callbacks([*named.callbacks, *hooks.callbacks])
+    require_callable("prune_fn", prune_fn)
+    require_callable("fitness_fn", fitness_fn)
+    if prune_fn and call_hook("prune_fn", prune_fn, config, has_trained=False):
+        if start.force:
+            directory.clear()
+        _mark_pruned(directory)
+        return _concluded(directory, callbacks, fitness_fn)
+
+    config = with_importable_ids(config)
+    collectors = 0 if options.open_ports else config.collectors
+    admitted = admit(config, preflight(config), directory, start, collectors)
+    title = f"{type(config.algorithm).__name__} on {config.env_name}"
+    with contextlib.ExitStack() as stack:
+        progress = None if quiet else Progress(config.run.total_timesteps, title)
+        if progress:
+            for note in _notes(admitted, directory):
+                progress.note(note)
+            stack.enter_context(progress)
+        else:
+            for note in filter(lambda note: note.startswith(WARNING), admitted.config.notes):
+                _log.warning("%s", note.removeprefix(WARNING))
+        if not admitted.is_spent:
+            try:
+                run_locally(admitted, directory, start, options, callbacks, progress)
+            except Interrupted:
+                if progress:
+                    _show_what_is_saved(progress, directory)
+                raise
+        if callbacks.has_pruned:  # The learner may have finished before it heard of that.
+            _mark_pruned(directory)
+        if progress:
+            progress.update(directory.read_summary())
+    return _concluded(directory, callbacks, fitness_fn)
+
+
+def _notes(admitted: Admitted, directory: RunDirectory) -> list[str]:
+    if admitted.is_spent:
+        return ["The run has spent its budget. A larger --total_timesteps goes on with it."]
+    notes = admitted.config.start_up_notes()
+    if source := admitted.checkpoint or admitted.origin:
+        notes.append(f"Starting from {source.folder}.")
+    return [*notes, f"Results go to {directory.root}."]
+
+
+def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:
+    """The learner's last words come after the launcher has stopped listening."""
+    if (summary := directory.read_summary()).get("state") == "interrupted":
+        progress.update(summary)
+        with contextlib.suppress(SettingsError):  # A resume reports damaged checkpoints.
+            if checkpoint := newest_checkpoint(directory.checkpoints):
+                progress.note(f"--resume goes on from {checkpoint.folder}.")
+
+
+def _mark_pruned(directory: RunDirectory) -> None:
+    directory.root.mkdir(parents=True, exist_ok=True)
+    directory.mark("pruned")
+    if summary := directory.read_summary():
+        write_json(directory.summary, summary | {"state": "pruned"})
+
+
+def _concluded(
+    directory: RunDirectory, callbacks: Callbacks, fitness_fn: FitnessFn | None
+) -> Result:
+    summary = directory.read_summary()
+    returns = {
+        "train/return": summary.get("train_return"),
+        "eval/return": summary.get("eval_return"),
+    }
+    metrics = {name: value for name, value in returns.items() if value is not None}
+    callbacks.call(
+        Event("end", summary.get("env_steps", 0), metrics, directory.root, lambda _: None)
+    )
+    if callbacks.error:
+        raise callbacks.error
+    if directory.outcome() == "pruned":
+        result = Result(directory.root, "pruned", -math.inf, None, summary)
+    else:
+        score = summary["eval_return"]
+        result = judged(Result(directory.root, "finished", score, score, summary), fitness_fn)
+    write_atomically(directory.fitness, f"{result.fitness!r}\n")
+    return result

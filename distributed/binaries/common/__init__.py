@@ -1,0 +1,1 @@
+"""What several binaries share: flags, and the work around `main`."""

@@ -1,0 +1,84 @@
+"""What every binary does around its own work: flags, logging, signals and the exit status."""
+
+import contextlib
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable
+
+from absl import app, flags
+
+from distributed.binaries.common import flag_values
+from distributed.envs.rendering import install_gl_selection
+from distributed.process.exits import leave_with
+from distributed.process.launcher_link import launcher
+from distributed.process.platform_check import check_platform
+from distributed.process.shutdown import Signalled, raise_on_signals
+from distributed.process.streams import ignore_closed_pipes
+from distributed.process.tensorflow_setup import BEFORE_ANY_IMPORT
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import (
+    Interrupted,
+    RollcastError,
+    RunOver,
+    SettingsError,
+    explain_os_error,
+)
+from distributed.run.user_code import take_over_process
+
+
+def run_binary(main: Callable[[], None]) -> None:
+    """Runs `main` as an absl app, and never returns."""
+    ignore_closed_pipes()
+    os.environ.update(BEFORE_ANY_IMPORT)
+    if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # `bazel run` starts elsewhere.
+        os.chdir(folder)
+    app.run(lambda _: leave_with(_fault_of(main)), flags_parser=_parse_flags)
+
+
+def _parse_flags(argv: list[str]) -> list[str]:
+    try:
+        program, *unused = flag_values.parse(argv)
+    except flags.Error as error:
+        leave_with(SettingsError(f"{error}\n--help lists the flags."))
+    if unused:
+        leave_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
+    take_over_process()
+    install_gl_selection()
+    return [program]
+
+
+def _fault_of(main: Callable[[], None]) -> RollcastError | None:
+    raise_on_signals()
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_filter_credentials)
+    logging.getLogger("distributed").addHandler(_WarningsToLauncher(logging.WARNING))
+    try:
+        check_platform()
+        main()
+        if sys.stdout:
+            sys.stdout.flush()
+    except RunOver:
+        logging.info("The run is over.")
+    except Signalled as signalled:
+        return Interrupted(signalled.signal_number)
+    except RollcastError as error:
+        return error
+    except OSError as error:
+        return RollcastError(explain_os_error(error))
+    except Exception as error:
+        sys.stderr.write(hide_credentials(traceback.format_exc()))
+        return RollcastError(f"{type(error).__name__}: {error}")
+    return None
+
+
+def _filter_credentials(record: logging.LogRecord) -> bool:
+    with contextlib.suppress(TypeError, ValueError):  # The handler reports a bad format itself.
+        record.msg, record.args = hide_credentials(record.getMessage()), ()
+    return True
+
+
+class _WarningsToLauncher(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        launcher().tell("note", text=hide_credentials(record.getMessage()))

@@ -1,0 +1,149 @@
+"""The flags that several binaries have. Each class defines its flags and reads them."""
+
+import os
+from typing import Any
+
+from absl import flags
+
+from distributed.binaries.common import flag_values
+from distributed.coordination.timeouts import Patience, Servers
+from distributed.launchers.exporters import Outlets
+from distributed.run.addresses import Address
+from distributed.run.errors import SettingsError
+from distributed.run.gin_config.loading import Sources
+from distributed.run.gin_config.shorthands import SHORTHANDS
+from distributed.run.storage.directory import RunDirectory
+
+
+class ConfigFlags:
+    def __init__(self, *, shape: bool = False) -> None:
+        """With `shape`, also those that derive the number and size of the collectors."""
+        define = flag_values.DEFINE_multi_string
+        self._files = define("gin_files", [], "A gin file, or a preset's name.")
+        self._bindings = define("gin_bindings", [], "A gin binding.")
+        self._shorthands: dict[str, flags.FlagHolder[Any]] = {}
+        for name, shorthand in SHORTHANDS.items():
+            define_one: Any = (
+                flag_values.DEFINE_bool if shorthand.kind == "switch" else flag_values.DEFINE_string
+            )
+            self._shorthands[name] = define_one(name, None, shorthand.doc)
+        docs = {"collectors": "How many collectors.", "n_envs": "Environments in all collectors."}
+        self._shape = {
+            name: flag_values.DEFINE_string(name, None, doc) for name, doc in docs.items() if shape
+        }
+
+    def sources(self) -> Sources:
+        return Sources(
+            list(self._files.value),
+            list(self._bindings.value),
+            {name: flag.value for name, flag in self._shorthands.items()},
+            **{name: flag.value for name, flag in self._shape.items()},
+        )
+
+
+class DeadlineFlags:
+    def __init__(self, *, when_done: bool = True) -> None:
+        def seconds(name: str, default: float, doc: str) -> flags.FlagHolder[float]:
+            return flag_values.DEFINE_float(name, default, doc, lower_bound=1)
+
+        self._server = seconds(
+            "server_timeout", Patience.server_timeout_s, "Seconds that a server may stay away."
+        )
+        self._peer = seconds(
+            "peer_timeout",
+            Patience.peer_timeout_s,
+            "Seconds that the learner, or all collectors, may stay away.",
+        )
+        doc = "Whether to exit at the end of the run, or to wait for a signal."
+        self._when_done = (
+            flag_values.DEFINE_enum("when_done", "exit", ["exit", "idle"], doc)
+            if when_done
+            else None
+        )
+
+    def patience(self) -> Patience:
+        idle = self._when_done is not None and self._when_done.value == "idle"
+        return Patience(self._server.value, self._peer.value, idle)
+
+
+class AddressFlag:
+    def __init__(self, name: str, server: str) -> None:
+        self._flag = flag_values.DEFINE_string(name, None, f"HOST:PORT of the {server}.")
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self._flag.value)
+
+    def address(self) -> Address:
+        return Address.parse(self._flag.value, f"--{self._flag.name}")
+
+
+def variable_address_flag() -> AddressFlag:
+    return AddressFlag("variable_container_server_address", "variable server")
+
+
+class ServersFlags:
+    def __init__(self) -> None:
+        self.replay = AddressFlag("replay_buffer_server_address", "replay server")
+        self.variables = variable_address_flag()
+
+    def servers(self) -> Servers:
+        return Servers(self.replay.address(), self.variables.address())
+
+
+class RootFlag:
+    def __init__(self, doc: str = "The run directory.", *, for_tests: bool = False) -> None:
+        """With `for_tests`, the default is where Bazel keeps a test's outputs."""
+        default = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR") if for_tests else None
+        self._flag = flag_values.DEFINE_string("root_dir", default, doc)
+
+    @property
+    def value(self) -> str | None:
+        return self._flag.value
+
+    def directory(self) -> RunDirectory:
+        if not self._flag.value:
+            raise SettingsError("--root_dir is required. Give it the run's directory.")
+        return RunDirectory(self._flag.value)
+
+
+class LearnerFlags:
+    def __init__(self) -> None:
+        self._start: dict[str, flags.FlagHolder[Any]] = {
+            "resume": flag_values.DEFINE_bool("resume", False, "Go on with the run."),
+            "force": flag_values.DEFINE_bool("force", False, "Remove an earlier run first."),
+            "init_from": flag_values.DEFINE_string(
+                "init_from", None, "Start from the weights in this run directory."
+            ),
+            "run_id": flag_values.DEFINE_string("run_id", None, "The run's name."),
+        }
+        # TF-Agents defines these two as well, whenever it is imported.
+        shared: dict[str, Any] = {"allow_override": True}
+        self._devices: dict[str, flags.FlagHolder[Any]] = {
+            "tpu": flag_values.DEFINE_string("tpu", None, "Train on this TPU.", **shared),
+            "use_gpu": flag_values.DEFINE_bool("use_gpu", False, "Train on every GPU.", **shared),
+        }
+
+    def start(self) -> dict[str, Any]:
+        return {name: flag.value for name, flag in self._start.items()}
+
+    def devices(self) -> dict[str, Any]:
+        return {name: flag.value for name, flag in self._devices.items()}
+
+
+class OutletFlags:
+    def __init__(self) -> None:
+        self._folder = flag_values.DEFINE_string(
+            "artifact_folder",
+            None,
+            "A folder or gs:// URL that gets a copy of the results at each save and at the end.",
+        )
+        self._port = flag_values.DEFINE_integer(
+            "metrics_port", None, "Serve Prometheus metrics on this port.", 1, 65_535
+        )
+        self._listen = flag_values.DEFINE_enum(
+            "metrics_listen", "loopback", ["loopback", "all"], "Who may read them."
+        )
+
+    def outlets(self) -> Outlets:
+        return Outlets(self._folder.value, self._port.value, self._listen.value)

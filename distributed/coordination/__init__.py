@@ -1,0 +1,1 @@
+"""How roles agree on who is alive and who is the learner."""

@@ -1,0 +1,164 @@
+"""A collector's or an evaluator's place in a run: joining, heartbeats, and the end."""
+
+import contextlib
+import logging
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from distributed.coordination.lease_watcher import Follower
+from distributed.coordination.messages import SILENT_S, Heartbeat, RunState
+from distributed.coordination.timeouts import Patience
+from distributed.process.watchdog import Watchdog
+from distributed.run.compatibility_checks import Terms, differences
+from distributed.run.errors import RunOver, SettingsError
+from distributed.run.gin_config.gin_state import operative_bindings
+from distributed.transport.connection import Connection
+from distributed.transport.tables import HEARTBEATS, RUN
+
+_POLL_S = 0.02
+_IDLE_POLL_S = 0.2
+_log = logging.getLogger(__name__)
+
+
+class Membership:
+    """Sends heartbeats on a thread of its own, so that they go on during a slow step.
+
+    Attributes:
+        holding: As in `Heartbeat`, like `version`, `steps`, `fault` and `error`. The role
+            keeps them up.
+    """
+
+    def __init__(
+        self,
+        role: str,
+        servers: Sequence[Connection],
+        patience: Patience,
+        watchdog: Watchdog,
+        task: int | None = None,
+    ) -> None:
+        """The first of `servers` is the variable server."""
+        place = socket.gethostname() if task is None else task
+        self.identity = f"{role}-{place}-{uuid.uuid4().hex[:8]}"
+        self.holding: int | None = None
+        self.version = self.steps = 0
+        self.fault = self.error = ""
+        self._on_wait = watchdog.feed
+        self._role, self._task, self._servers, self._patience = role, task, servers, patience
+        self._terms: Terms = {}
+        self._joined: RunState | None = None
+        self._checked: RunState | None = None
+        self._misfit: RunState | None = None
+        self._writer, self._writing = servers[0].writer(), threading.Lock()
+        self.follower = Follower(role, servers[0].reader(RUN).read, patience, self._beat)
+
+    @contextlib.contextmanager
+    def joined(self, terms: Terms) -> Iterator[RunState]:
+        """Waits for a learner whose terms these match, and takes leave of it at the end."""
+        self._terms = terms
+        try:
+            yield self.current()
+        finally:
+            self._beat(leaving=True)
+
+    def current(self) -> RunState:
+        """Returns the state of the live run. Call it often: it raises what ends this role."""
+        while not self._has_joined(state := self._state_of_live_run()):
+            self._on_wait()
+            time.sleep(_IDLE_POLL_S)
+        self._checked = state
+        return state
+
+    def live_learner(self) -> RunState:
+        """Waits until a learner is seen to be alive, without joining it."""
+        first = None
+        while True:
+            state = self._state_of_live_run()
+            if first and first.generation == state.generation and state.beat > first.beat:
+                return state
+            first = first if first and first.generation == state.generation else state
+            self._on_wait()
+            time.sleep(_POLL_S)
+
+    def check(self) -> None:
+        self.current()
+
+    def caught_up_with(self, generation: str) -> RunState:
+        """Like `current`, for an item that may have overtaken the news of its learner."""
+        deadline = time.monotonic() + SILENT_S
+        while (state := self.current()).generation < generation and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        return state
+
+    def count_steps(self, steps: int) -> None:
+        """Cheap enough for every step, so that a slow environment does not delay the end."""
+        self.steps += steps
+        if self.follower.state is not self._checked:
+            self.current()
+
+    def _state_of_live_run(self) -> RunState:
+        while True:
+            state = self.follower.state
+            if state and state.is_over:
+                self._end()
+            else:
+                for server in self._servers:
+                    server.check()
+                self.follower.check()
+                if state:
+                    return state
+            self._on_wait()
+            time.sleep(_IDLE_POLL_S if state else _POLL_S)
+
+    def _end(self) -> None:
+        if not self._patience.idle_when_done:
+            self.follower.raise_if_failed()
+            raise RunOver
+
+    def _has_joined(self, state: RunState) -> bool:
+        """Joins a learner that fits. One that does not is waited out, unless it is alive."""
+        if self._joined and self._joined.generation == state.generation:
+            return True
+        if found := differences(self._terms, state.terms, "the learner"):
+            self._joined = None
+            if not (self._misfit and self._misfit.generation == state.generation):
+                self._misfit = state
+                _log.info("%s: the last learner had other settings: %s.", self._role, found[0])
+            if not (state.is_live and state.beat > self._misfit.beat):
+                return False
+            raise SettingsError(
+                f"{self._role}: refused, because {'; '.join(found)}. Give it the learner's gin "
+                "files and flags; the run directory's config.gin has them all."
+            )
+        self._joined = state
+        _log.info("%s joined the learner's generation %s.", self.identity, state.generation)
+        self._beat()
+        return True
+
+    def _beat(self, leaving: bool = False) -> None:
+        if not (joined := self._joined):
+            return
+        heartbeat = Heartbeat(
+            self.identity,
+            self._role,
+            joined.generation,
+            self._task,
+            self.holding,
+            self.version,
+            self.steps,
+            psutil.Process().memory_info().rss / 1e6,
+            leaving,
+            self.fault,
+            self.error,
+            operative_bindings(),
+        )
+        with self._writing:
+            if self._joined and (leaving or self._writer.flush(0.001, but=2)):
+                self._writer.put(HEARTBEATS, heartbeat.packed())
+            if leaving:
+                self._joined = None
+                self._writer.flush(1.0)

@@ -1,0 +1,1 @@
+"""Gives other environment APIs the one that Rollcast steps."""

@@ -1,0 +1,185 @@
+"""Tries an environment once before a run is launched."""
+
+import dataclasses
+import math
+import signal
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distributed.envs.batch import EnvBatch
+from distributed.envs.batch_factory import open_batches, uses_workers
+from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Field, Observation
+from distributed.envs.start_warnings import Ranges
+from distributed.envs.tracebacks import own_traceback
+from distributed.process.countdown import Countdown
+from distributed.run.errors import DeadlineError, EnvError, SettingsError
+from distributed.run.settings import Env
+
+_STEPS = 5
+_POLL_S = 0.05
+
+
+class Findings(NamedTuple):
+    """What a check has found: the spaces, warnings, and each field's least and greatest value."""
+
+    spec: EnvSpec
+    warnings: Sequence[str] = ()
+    ranges: Ranges = MappingProxyType({})
+
+    def to_json(self) -> dict[str, Any]:
+        return {"spec": self.spec.to_json(), "warnings": self.warnings, "ranges": dict(self.ranges)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Findings":
+        return cls(EnvSpec.from_json(data["spec"]), data["warnings"], data["ranges"])
+
+
+def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
+    return examine_env(settings, user_gin=user_gin).spec
+
+
+def examine_env(settings: Env, *, user_gin: str = "") -> Findings:
+    """Opens one environment, resets it, takes a few legal steps and closes it.
+
+    Each call into it has the deadline that the settings give. One that hangs in this process
+    is left behind on a daemon thread.
+
+    Raises:
+        SettingsError: It cannot be made, raises, hangs, or gives a value that does not fit.
+    """
+    once = dataclasses.replace(settings, workers=min(settings.workers, 1), max_restarts=0)
+    trial = _Trial(once, user_gin)
+    try:
+        return trial.run() if uses_workers(settings) else _run_with_deadlines(trial)
+    except (EnvError, DeadlineError) as error:
+        raise SettingsError(f"{trial.name} did not pass its check. {error}") from error
+
+
+class _Trial:
+    """The check itself, which says at each stage how long that may take."""
+
+    def __init__(self, settings: Env, user_gin: str) -> None:
+        self.name = f"The environment {settings.executable or settings.id}"
+        self._settings, self._user_gin = settings, user_gin
+        self._ranges: dict[str, tuple[float, float]] = {}
+        self._begin("Making it", "start_timeout_s")
+
+    def run(self) -> Findings:
+        self._begin("Making it and its first reset()", "start_timeout_s")
+        try:
+            (batch,) = open_batches(self._settings, 1, user_gin=self._user_gin)
+            try:
+                self._play(batch)
+            finally:
+                self._begin("close()", "step_timeout_s")
+                batch.close()
+        except SystemExit as error:
+            raise EnvError(f"It tried to end the process:\n{own_traceback(error)}") from error
+        self.raise_if_late()  # A batch only logs what interrupts its closing.
+        return Findings(batch.spec, batch.warnings, self._ranges)
+
+    def raise_if_late(self) -> None:
+        stage, setting, countdown = self._stage
+        if not countdown.left_s:
+            raise DeadlineError(
+                f"{stage} took over {getattr(self._settings, setting):g} s. "
+                f"If it is only slow, raise Env.{setting}."
+            )
+
+    def _begin(self, stage: str, setting: str) -> None:
+        self._stage = stage, setting, Countdown(getattr(self._settings, setting))
+
+    def _play(self, batch: EnvBatch) -> None:
+        spec, random = batch.spec, np.random.default_rng(0)
+        self._begin("reset()", "step_timeout_s")
+        observation = batch.reset([0])
+        _check_values(spec, observation, "reset()")
+        for _ in range(_STEPS):
+            self._begin("step()", "step_timeout_s")
+            batch.send(_legal_action(spec.action, observation.get(ACTION_MASK), random))
+            step = batch.receive()
+            observation = step.observation
+            if not np.isfinite(step.reward).all():
+                raise EnvError(f"step() gave the reward {step.reward[0]}. Keep it finite.")
+            _check_values(spec, observation, "step()")
+            for name, values in observation.items():
+                least, most = self._ranges.get(name, (math.inf, -math.inf))
+                self._ranges[name] = min(least, float(values.min())), max(most, float(values.max()))
+            for ending in step.endings:
+                _check_finite(spec, ending.last_observation, "step()")
+
+
+def _run_with_deadlines(trial: _Trial) -> Findings:
+    try:
+        return _run_on_a_thread(trial)
+    except (EnvError, SettingsError) as error:
+        # Signal handlers, event loops and windows ask for the main thread, and say so.
+        wants_main_thread = "thread" in str(error.__cause__).lower()
+        if not wants_main_thread or threading.current_thread() is not threading.main_thread():
+            raise
+    return _run_under_an_alarm(trial)
+
+
+def _run_on_a_thread(trial: _Trial) -> Findings:
+    outcome: Future[Findings] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(trial.run())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="env-check", daemon=True).start()
+    while not wait([outcome], _POLL_S).done:
+        trial.raise_if_late()
+    return outcome.result()
+
+
+def _run_under_an_alarm(trial: _Trial) -> Findings:
+    """The second choice, because a signal cannot interrupt native code."""
+    handler = signal.signal(signal.SIGALRM, lambda *_: trial.raise_if_late())
+    timer = signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)
+    try:
+        return trial.run()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _legal_action(field: Field, masks: Array | None, random: np.random.Generator) -> Array:
+    low, high = field.bounds
+    if field.kind == "box":
+        middle = np.clip(0.0, low, high)
+        action = random.uniform(np.maximum(low, middle - 1), np.minimum(high, middle + 1))
+    else:
+        flags = np.ones(sum(field.choices), bool) if masks is None else masks[0]
+        by_element = np.split(flags, np.cumsum(field.choices)[:-1])
+        if not all(legal.any() for legal in by_element):
+            raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
+        action = low + [random.choice(np.flatnonzero(legal)) for legal in by_element]
+    return action.astype(field.dtype).reshape(1, *field.shape)
+
+
+def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:
+    for field in spec.observation:
+        if not np.isfinite(observation[field.name]).all():
+            raise EnvError(
+                f"{source} gave a NaN or an infinity in the field '{field.name}'. Keep it finite."
+            )
+
+
+def _check_values(spec: EnvSpec, observation: Observation, source: str) -> None:
+    _check_finite(spec, observation, source)
+    # A Box's bounds are often only nominal, but an unknown choice cannot be encoded.
+    for field in (field for field in spec.observation if field.kind != "box"):
+        values, (low, high) = observation[field.name].ravel(), field.bounds
+        for index in np.flatnonzero((values < low) | (values > high)):
+            raise EnvError(
+                f"{source} gave {values[index]} in the field '{field.name}', whose space runs "
+                f"from {low[index]} to {high[index]}. Correct the observation or observation_space."
+            )

@@ -1,0 +1,106 @@
+"""Resolves a config for an image, without importing the user's modules, which may be only there."""
+
+from typing import Any, NamedTuple
+
+from distributed.run.config import SHARED_SECTIONS, Config
+from distributed.run.credentials import has_hidden_credentials, hide_credentials
+from distributed.run.errors import SettingsError
+from distributed.run.gin_config.gin_state import DYNAMIC_REGISTRATION
+from distributed.run.gin_config.loading import (
+    BUILT_IN_ALGORITHMS,
+    Sources,
+    load_config,
+    settings_class_of,
+)
+from distributed.run.gin_config.parser import Binding, Import, Statement
+from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, Merge
+from distributed.run.gin_config.user_bindings import REQUIRED
+from distributed.run.values import expressions_in, gin_text
+
+
+class ShippedConfig(NamedTuple):
+    """A config on its way to other machines.
+
+    Attributes:
+        config: All of it that can be resolved here.
+        statements: The whole of it as gin, with no include, macro or credentials left.
+        notes: For the user to read before it runs.
+    """
+
+    config: Config
+    statements: list[str]
+    notes: list[str]
+
+
+def ship_config(sources: Sources) -> ShippedConfig:
+    sieve = _Sieve()
+    given = load_config(sources, sieve.sift)
+    config = given.without_tracking_credentials()
+    config.require_env()
+    sections: dict[str, Any] = {name: section() for name, section in SHARED_SECTIONS.items()}
+    defaults = Config(**sections, algorithm=type(config.algorithm)()).bindings()
+    # A default that was asked for is shipped too, to override the config.gin of a resumed run.
+    values = {
+        name: value
+        for name, value in config.bindings().items()
+        if value != defaults[name] or name in sieve.bound
+    }
+    values |= sieve.withheld
+    statements = list(sieve.imports)
+    for name, value in values.items():
+        statement = f"{name} = {gin_text(value)}"
+        if has_hidden_credentials(hide_credentials(statement)):
+            raise SettingsError(
+                f"{name} holds a password or token, which anyone who can see the job could read. "
+                "Take it out, and have your code read it from an environment variable; on "
+                "Kubernetes, --secret sets those."
+            )
+        statements.append(statement)
+
+    notes = config.start_up_notes()
+    if sieve.withheld:
+        notes.append(f"Only the image can check these settings: {', '.join(sieve.withheld)}.")
+    if config != given:
+        notes.append(
+            "The credentials in Tracking.mlflow_uri are left out. Hand them over in the "
+            "environment, as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+        )
+    return ShippedConfig(config, statements, notes)
+
+
+class _Sieve:
+    """Holds back the imports, the bindings of the user's configurables, and every @reference."""
+
+    def __init__(self) -> None:
+        self.imports: list[str] = []
+        self.withheld: dict[str, Any] = {}
+        self.bound: set[str] = set()
+
+    def sift(self, statements: list[Statement]) -> list[Statement]:
+        imports = [each for each in statements if isinstance(each, Import)]
+        imports.sort(key=lambda each: each.module != DYNAMIC_REGISTRATION)
+        self.imports = list(dict.fromkeys(map(str, imports)))
+        bindings = [each for each in statements if isinstance(each, Binding)]
+        chosen = [b.value for b in bindings if (b.selector, b.field) == ("Run", "algorithm")]
+        algorithm = settings_class_of(str(chosen[-1]) if chosen else "ppo")
+        sections = (*SHARED_SECTIONS.values(), *BUILT_IN_ALGORITHMS.values(), algorithm)
+        ours = {section.__name__ for section in sections}
+        kept: list[Binding] = []
+        for binding in bindings:
+            selector, value = binding.selector, binding.value
+            selector = algorithm.__name__ if selector == ALGORITHM_SECTION else selector
+            name = f"{selector}.{binding.field}"
+            if isinstance(value, Merge) and isinstance(self.withheld.get(name), dict):
+                value = self.withheld[name] | value
+            is_left_to_gin = bool(expressions_in(value)) and value != REQUIRED
+            if is_left_to_gin or (self.imports and selector not in ours):
+                self.withheld.pop(name, None)
+                self.withheld[name] = value
+                kept = [
+                    b for b in kept if (b.selector, b.field) != (binding.selector, binding.field)
+                ]
+            else:
+                self.withheld.pop(name, None)
+                self.bound.add(name)
+                kept.append(binding)
+        return list(kept)

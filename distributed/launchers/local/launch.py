@@ -1,0 +1,203 @@
+"""Runs every role on this host, as processes on free ports."""
+
+import contextlib
+import dataclasses
+import json
+import queue
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Self
+
+from distributed.api.callbacks import EVENT_KINDS, Callbacks, Event
+from distributed.coordination.timeouts import Patience
+from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE, child_environment
+from distributed.launchers.local.memory_files import MemoryFile
+from distributed.launchers.local.role_processes import Processes
+from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Supervisor
+from distributed.process.launcher_link import Message
+from distributed.process.shutdown import DeferredSignals
+from distributed.process.tensorflow_setup import tensorflow_variables
+from distributed.reporting.progress import Progress
+from distributed.roles.learner.launch_checks import Admitted, Start
+from distributed.run.errors import Interrupted
+from distributed.run.storage.atomic_files import write_json
+from distributed.run.storage.directory import RunDirectory
+from distributed.transport.listening import reserve_port
+
+_LINGER_S = 5.0
+"""For collectors on other hosts to hear that the run is over."""
+_POLL_S = 0.02
+_CALLBACK_GRACE_S = 0.5
+_MOST_UNSHOWN = 1_000
+_LAST_LINES_S = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalOptions:
+    """The flags of the same names.
+
+    Attributes:
+        open_ports: For collectors on other hosts: the replay server's port and the variable
+            server's, which listen to all. No collector is started here.
+    """
+
+    tpu: str | None = None
+    use_gpu: bool = False
+    server_timeout: float = Patience.server_timeout_s
+    peer_timeout: float = Patience.peer_timeout_s
+    max_restarts: int = 3
+    open_ports: tuple[int, int] | None = None
+
+
+def run_locally(
+    admitted: Admitted,
+    directory: RunDirectory,
+    start: Start,
+    options: LocalOptions,
+    callbacks: Callbacks,
+    progress: Progress | None,
+) -> None:
+    """Returns once the run is finished or pruned. No process outlives this call.
+
+    Callbacks run on the caller's thread. The roles are watched from another, and progress is
+    shown from a third, so that neither a callback nor a full pipe can hold the supervisor up.
+    """
+    events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+    ended: Future[None] = Future()
+    caller_has_left = threading.Event()
+
+    def listen(message: Message) -> None:
+        kind = message["kind"]
+        if kind == "claimed":
+            processes.write_logs_to(directory.logs)
+        elif kind in EVENT_KINDS:
+            path = Path(message.get("path", directory.root))
+            metrics = message.get("metrics", {})
+            events.put(Event(kind, message["env_steps"], metrics, path, supervisor.order))
+        else:
+            display.show(message)
+
+    def check() -> None:
+        signals.check()
+        if caller_has_left.is_set():
+            raise Interrupted(signal.SIGTERM)
+
+    def supervise() -> None:
+        try:
+            with processes:
+                try:
+                    supervisor.run(check)
+                finally:
+                    if options.open_ports and not signals.number:
+                        time.sleep(_LINGER_S)
+            ended.set_result(None)
+        except BaseException as error:
+            if supervisor.is_claimed and not isinstance(error, Interrupted):
+                _mark_failed(directory, str(error))
+            ended.set_exception(error)
+        while not caller_has_left.wait(_CALLBACK_GRACE_S):
+            signals.interrupt()
+
+    with contextlib.ExitStack() as stack:
+        signals = stack.enter_context(DeferredSignals())
+        display = stack.enter_context(_Display(progress))
+        gin_file = stack.enter_context(MemoryFile(admitted.config.to_gin(keep_credentials=True)))
+        spec_file = stack.enter_context(MemoryFile(json.dumps(admitted.spec.to_json())))
+        # Held to the end, so that a restarted server finds its port still free.
+        holders = [stack.enter_context(reserve_port(port)) for port in options.open_ports or (0, 0)]
+        ports = [holder.getsockname()[1] for holder in holders]
+        roles = _roles(admitted, directory, start, options, gin_file.path, ports)
+        environment = child_environment() | {CHECKED_SPEC_VARIABLE: spec_file.path}
+        environment |= tensorflow_variables(convolutions=admitted.spec.has_images)
+        processes = Processes(environment, [gin_file.descriptor, spec_file.descriptor])
+        supervisor = Supervisor(processes, roles, options.max_restarts, listen)
+        thread = threading.Thread(target=supervise, name="supervisor", daemon=True)
+        thread.start()
+        stack.callback(thread.join)  # Ending the roles has a deadline.
+        stack.callback(caller_has_left.set)
+        while not (ended.done() and events.empty()):
+            with contextlib.suppress(queue.Empty):
+                event = events.get(timeout=_POLL_S)
+                with signals.interruptible():
+                    if not signals.number:
+                        callbacks.call(event)
+        ended.result()
+        signals.check()
+
+
+class _Display:
+    """Shows the roles' progress and notes, and skips them while the stream takes nothing."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress
+        self._messages: queue.Queue[Message] = queue.Queue(_MOST_UNSHOWN)
+        self._thread = threading.Thread(target=self._show_all, name="progress", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.show({})
+        self._thread.join(_LAST_LINES_S)
+
+    def show(self, message: Message) -> None:
+        with contextlib.suppress(queue.Full):
+            self._messages.put_nowait(message)
+
+    def _show_all(self) -> None:
+        while message := self._messages.get():
+            if self._progress and message["kind"] == "progress":
+                self._progress.update(message["summary"])
+            elif self._progress and message["kind"] == "note":
+                self._progress.note(message["text"])
+
+
+def _roles(
+    admitted: Admitted,
+    directory: RunDirectory,
+    start: Start,
+    options: LocalOptions,
+    gin_file: str,
+    ports: Sequence[int],
+) -> list[Role]:
+    config = admitted.config
+    shared = _flags(
+        gin_files=gin_file, server_timeout=options.server_timeout, peer_timeout=options.peer_timeout
+    )
+    replay = _flags(replay_buffer_server_address=f"127.0.0.1:{ports[0]}")
+    variables = _flags(variable_container_server_address=f"127.0.0.1:{ports[1]}")
+    root = _flags(root_dir=directory.root)
+    learner = [*root, *shared, *replay, *variables]
+    learner += _flags(
+        tpu=options.tpu, use_gpu=options.use_gpu, init_from=start.init_from, run_id=start.run_id
+    )
+    first = [*learner, *_flags(resume=start.resume, force=start.force)]
+    roles = [Role(LEARNER, "learner", first, [*learner, "--resume"], must_claim=start.force)]
+    for name, port in zip(("replay_server", "variable_server"), ports, strict=True):
+        listen = "all" if options.open_ports else None
+        roles.append(Role(name, name, [*_flags(port=port, listen=listen), *shared]))
+    for task in range(0 if options.open_ports else config.collectors):
+        flags = [*_flags(task=task), *shared, *replay, *variables]
+        is_spare = not config.run.deterministic  # That takes a share from every collector.
+        roles.append(Role(f"collector-{task}", "collector", flags, may_be_dropped=is_spare))
+    if config.evaluation.freq:
+        roles.append(Role(EVALUATOR, "evaluator", [*root, *shared, *variables]))
+    return roles
+
+
+def _flags(**values: object) -> list[str]:
+    given = {name: value for name, value in values.items() if value is not None}
+    return [f"--{name}={value}" for name, value in given.items() if value is not False]
+
+
+def _mark_failed(directory: RunDirectory, cause: str) -> None:
+    """Does what a learner that was killed, or stopped for another's fault, could not."""
+    with contextlib.suppress(OSError):
+        if directory.outcome() is None:
+            directory.mark("failed", cause)
+            write_json(directory.summary, directory.read_summary() | {"state": "failed"})

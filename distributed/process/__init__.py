@@ -1,0 +1,1 @@
+"""What every process needs: threads, deadlines, shutdown and resources. Imports no TensorFlow."""

@@ -1,0 +1,156 @@
+"""Refuses sizes that cannot be sent or held, before anything is allocated.
+
+The figures are measured: `scripts/benchmark memory` compares the estimate with real runs.
+"""
+
+import math
+import resource
+from collections.abc import Mapping
+
+from distributed.process.resources import usable_memory, usable_threads
+from distributed.run.config import Config
+from distributed.run.errors import SettingsError
+from distributed.run.sizes import MemoryNeed, Task
+
+Processes = Mapping[str, int]
+"""How many processes of each role share this machine."""
+
+# Reverb items and ONNX graphs are protocol buffers.
+_LARGEST_MESSAGE = 2**31
+_TENSORFLOW_BYTES = 550e6  # Forked roles share it.
+_WORKER_BYTES = 30e6
+# Each role's own bytes, and its copies of the policy's weights.
+_OVERHEADS = {
+    "learner": (180e6, 16),
+    "collector": (80e6, 7),
+    "evaluator": (110e6, 10),
+    "replay_server": (20e6, 0),
+    "variable_server": (20e6, 6),
+}
+# Our message, and Reverb's tensor, chunk and request, at each end of a connection.
+_COPIES_IN_A_SENDER, _COPIES_IN_THE_SERVER = 4, 2.5
+_ADVISED_SHARE = 0.7
+_DESCRIPTORS_PER_COLLECTOR, _SPARE_DESCRIPTORS = 3, 100
+_THREADS_PER_COLLECTOR, _SPARE_THREADS = 40, 300
+
+
+def local_processes(config: Config, collectors: int) -> Processes:
+    return dict.fromkeys(_OVERHEADS, 1) | {
+        "collector": collectors,
+        "evaluator": int(bool(config.evaluation.freq)),
+    }
+
+
+def _check_messages(config: Config, task: Task) -> None:
+    """Refuses an unroll or a network that is too large on any machine."""
+    step = task.sent_step_bytes
+    if config.unroll_steps * step >= _LARGEST_MESSAGE:
+        raise SettingsError(
+            f"An unroll of {config.unroll_length:,} steps in {config.envs_per_collector:,} "
+            f"environments takes {_gigabytes(config.unroll_steps * step)}, and one message holds "
+            f"{_gigabytes(_LARGEST_MESSAGE)}. Keep Collection.unroll_length times "
+            f"Collection.envs_per_collector under {_LARGEST_MESSAGE // 2 // step:,}."
+        )
+    for head in ("pi", "vf", "qf"):
+        if (size := task.weight_bytes(config.policy, head)) >= _LARGEST_MESSAGE:
+            raise SettingsError(
+                f"The network '{head}' would have about {_gigabytes(size)} of weights, and the "
+                f"most is {_gigabytes(_LARGEST_MESSAGE)}. Narrow Policy.net_arch"
+                + (" or Policy.features_dim, or shrink the images." if task.has_images else ".")
+            )
+
+
+def estimate_memory(config: Config, task: Task, processes: Processes) -> float:
+    """Returns the bytes that these processes take at their peak, without the environments' own."""
+    own = sum(count * _process_bytes(config, task, role) for role, count in processes.items())
+    in_transit = _COPIES_IN_THE_SERVER * config.unroll_steps * task.sent_step_bytes
+    senders = processes.get("replay_server", 0) * processes.get("collector", 0)
+    workers = processes.get("collector", 0) * min(config.env.workers, config.envs_per_collector)
+    return _TENSORFLOW_BYTES + own + senders * in_transit + workers * _WORKER_BYTES
+
+
+def check_memory(config: Config, task: Task, processes: Processes) -> None:
+    """Refuses processes that this machine could not hold, and names sizes that it could."""
+    _check_messages(config, task)
+    memory, needs = usable_memory(), _needs(config, task)
+    collectors = processes.get("collector", 0)
+    most, limit = _most_collectors(config, task, processes, memory)
+    total = estimate_memory(config, task, processes)
+    if 1 <= most < collectors and (total > memory or limit):
+        cause = limit or f"about {_gigabytes(total)}, and this machine has {_gigabytes(memory)}"
+        raise SettingsError(
+            f"{collectors:,} collectors on one machine need {cause}. --collectors={most} fits; "
+            "`rollcast deploy` spreads more over a cluster."
+        )
+    if total > memory:
+        advice = _advice(needs, processes, total - _ADVISED_SHARE * memory)
+        raise SettingsError(
+            f"The run needs about {_gigabytes(total)}, and this machine has "
+            f"{_gigabytes(memory)}. {advice}"
+        )
+    address_space = _soft_limit(resource.RLIMIT_AS)
+    for role in filter(processes.get, _OVERHEADS):
+        if (size := _TENSORFLOW_BYTES + _process_bytes(config, task, role)) > address_space:
+            advice = _advice(needs, {role: 1}, size - _ADVISED_SHARE / 2 * address_space)
+            raise SettingsError(
+                f"The {role} needs about {_gigabytes(size)}, and `ulimit -v` allows "
+                f"{_gigabytes(address_space)}. {advice}"
+            )
+
+
+def _needs(config: Config, task: Task) -> list[MemoryNeed]:
+    noise = 4 * (task.logits or task.action_size)
+    step = task.step_bytes + _COPIES_IN_A_SENDER * task.sent_step_bytes + noise
+    unroll = MemoryNeed(
+        "collector",
+        "Collection.unroll_length",
+        config.unroll_length,
+        config.envs_per_collector * step,
+    )
+    return [unroll, *config.algorithm.memory_needs(config, task, usable_memory())]
+
+
+def _process_bytes(config: Config, task: Task, role: str) -> float:
+    own, copies = _OVERHEADS[role]
+    sized = sum(need.bytes for need in _needs(config, task) if need.role == role)
+    return own + copies * task.weight_bytes(config.policy, "pi") + sized
+
+
+def _most_collectors(
+    config: Config, task: Task, processes: Processes, memory: float
+) -> tuple[int, str]:
+    """Returns a number that fits, and which limit other than memory is passed, if one is."""
+    none, one = (estimate_memory(config, task, {**processes, "collector": n}) for n in (0, 1))
+    files, threads = _soft_limit(resource.RLIMIT_NOFILE), usable_threads()
+    allowed = {
+        f"more open files than the {files:,.0f} that `ulimit -n` allows": (
+            (files - _SPARE_DESCRIPTORS) / _DESCRIPTORS_PER_COLLECTOR
+        ),
+        f"more threads than the {threads:,} that it allows": (
+            (threads - _SPARE_THREADS) / _THREADS_PER_COLLECTOR
+        ),
+    }
+    passed = [limit for limit, most in allowed.items() if most < processes.get("collector", 0)]
+    most = min((_ADVISED_SHARE * memory - none) / (one - none), *allowed.values())
+    return math.floor(most), "".join(passed[:1])
+
+
+def _advice(needs: list[MemoryNeed], processes: Processes, excess: float) -> str:
+    """Shrinks the largest needs by one factor, and as few of them as will do."""
+    sizes = {need: need.bytes * processes.get(need.role, 0) for need in needs}
+    largest = sorted(needs, key=sizes.__getitem__, reverse=True)
+    for count in range(1, len(largest) + 1):
+        factor = 1 - excess / max(1.0, sum(sizes[need] for need in largest[:count]))
+        if all(need.value * factor >= 1 for need in largest[:count]):
+            limits = [f"{n.setting} under {int(n.value * factor):,}" for n in largest[:count]]
+            return f"Keep {', and '.join(limits)}."
+    return "Use a smaller network, fewer environments or smaller observations."
+
+
+def _soft_limit(kind: int) -> float:
+    limit, _ = resource.getrlimit(kind)
+    return math.inf if limit == resource.RLIM_INFINITY else limit
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"

@@ -1,0 +1,62 @@
+"""Puts a deadline on code that cannot be interrupted, by ending the process."""
+
+import contextlib
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from distributed.process.exits import leave_with
+from distributed.run.errors import DeadlineError
+
+_TICK_S = 0.1
+
+
+class _Guard(NamedTuple):
+    timeout_s: float
+    message: str
+    thread: int
+
+
+class Watchdog:
+    """Counts its own ticks, so time that the whole process spends frozen does not count.
+
+    Attributes:
+        last_words: Is given the message before the process ends.
+    """
+
+    def __init__(self, role: str) -> None:
+        self.last_words: Callable[[str], None] = lambda _: None
+        self._role = role
+        self._guard: _Guard | None = None
+        self._hungry_s = 0.0
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @contextlib.contextmanager
+    def guarding(self, what: str, timeout_s: float, advice: str) -> Iterator[None]:
+        """Ends the process if `timeout_s` passes inside this block without a `feed`."""
+        message = f"{self._role}: {what} took over {timeout_s:g} s. {advice}"
+        outer = self._guard
+        self.feed()
+        self._guard = _Guard(timeout_s, message, threading.get_ident())
+        try:
+            yield
+        finally:
+            self.feed()
+            self._guard = outer
+
+    def feed(self) -> None:
+        self._hungry_s = 0.0
+
+    def _watch(self) -> None:
+        while not ((guard := self._guard) and self._hungry_s > guard.timeout_s):
+            time.sleep(_TICK_S)
+            self._hungry_s += _TICK_S
+        frames = traceback.format_stack(sys._current_frames()[guard.thread], limit=4)
+        message = f"{guard.message} It was at:\n{''.join(frames)}".rstrip()
+        try:
+            self.last_words(message)
+        finally:
+            leave_with(DeadlineError(message), at_once=True)

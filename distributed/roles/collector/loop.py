@@ -1,0 +1,231 @@
+"""The collector: gets leave, fetches weights, collects an unroll and writes it."""
+
+import collections
+import dataclasses
+import itertools
+from typing import Any
+
+from distributed.algorithms.builder import Builder, builder_class
+from distributed.algorithms.fit_to_spaces import fit_to_learner, task_of
+from distributed.algorithms.inference.runners import Acting
+from distributed.algorithms.strategy import hide_accelerators, use_threads
+from distributed.algorithms.unroller import Harvest, Unroller
+from distributed.coordination.membership import Membership
+from distributed.coordination.messages import RunState
+from distributed.coordination.timeouts import Patience, Servers
+from distributed.envs.batch import EnvBatch
+from distributed.envs.guarded_envs import GuardedEnvs
+from distributed.process.memory import limit_arenas
+from distributed.process.memory_checks import check_memory
+from distributed.process.resources import usable_cores
+from distributed.process.watchdog import Watchdog
+from distributed.roles.collector.seeding import collector_seeds, seed_global_generators
+from distributed.run.compatibility_checks import joining_terms
+from distributed.run.config import Config
+from distributed.run.counters import Timers
+from distributed.run.errors import EnvError, NonFiniteError
+from distributed.transport.connection import Connection
+from distributed.transport.inbox import Parcel
+from distributed.transport.items import pack, unpack
+from distributed.transport.tables import UNROLLS, credit_table
+from distributed.transport.weights import Subscriber, Weights
+
+_POLL_S = 0.2
+_MOST_THREADS = 4
+# Collectors can be hundreds, and need no fresh table sizes.
+_PROBE_INTERVAL_S = 2.0
+
+
+def connect(servers: Servers, patience: Patience) -> tuple[Connection, Connection]:
+    """Returns a collector's connections to the variable server and the replay server."""
+    timeout_s = patience.server_timeout_s
+    return (
+        Connection("collector", "variable", servers.variables, timeout_s, _PROBE_INTERVAL_S),
+        Connection("collector", "replay", servers.replay, timeout_s, _PROBE_INTERVAL_S),
+    )
+
+
+def run_collector(config: Config, servers: Servers, patience: Patience, task: int | None) -> None:
+    """Collects until the run is over, which it signals by raising `RunOver`."""
+    limit_arenas()
+    variables, replay = connect(servers, patience)
+    watchdog = Watchdog("collector")
+    membership = Membership("collector", [variables, replay], patience, watchdog, task)
+    envs = GuardedEnvs(config.env, config.user_gin, watchdog)
+    count = config.envs_per_collector
+    seed_global_generators(config.run.seed + (task or 0) * count)
+    with envs.opened(count, first_index=(task or 0) * count) as batches:
+        config, spec = fit_to_learner(
+            config, batches[0].spec, lambda: membership.live_learner().policy_defaults
+        )
+        check_memory(config, task_of(spec), {"collector": 1})
+        builder = builder_class(config)(config, spec)
+        _Collector(builder, envs, batches, membership, variables, replay, task).run()
+
+
+class _Collector:
+    def __init__(
+        self,
+        builder: Builder,
+        envs: GuardedEnvs,
+        batches: list[EnvBatch],
+        membership: Membership,
+        variables: Connection,
+        replay: Connection,
+        task: int | None,
+    ) -> None:
+        config = self._config = builder.config
+        self._envs, self._membership, self._task = envs, membership, task
+        share = usable_cores() // config.collectors if builder.spec.has_images else 1
+        threads = max(1, min(share, _MOST_THREADS))
+        use_threads(threads)
+        hide_accelerators()
+        actor = builder.make_actor()
+        self._terms = joining_terms(config, builder.spec.to_json(), actor.described_weights())
+        self._acting, self._builder, self._replay = Acting(actor, threads), builder, replay
+        self._item_tag: str | None = None
+        self._timers = Timers()
+        self._unroller = Unroller(
+            batches, self._acting.for_batch, actor.head.noise, config.unroll_length, self._timers
+        )
+        self._tickets = variables.reader(credit_table(task if config.run.deterministic else None))
+        self._subscriber, self._writer = Subscriber(variables), replay.writer(resend=True)
+        self._sequence = itertools.count()
+        self._loaded: Weights | None = None
+        window = config.algorithm.credit_window(config) if config.run.deterministic else 0
+        self._slots_sent: collections.deque[tuple[Any, bytes]] = collections.deque(
+            maxlen=window // config.collectors + 1
+        )
+
+    def run(self) -> None:
+        with self._membership.joined(self._terms) as run:
+            try:
+                self._reset(run)
+                while True:
+                    self._collect_one()
+            except NonFiniteError as error:
+                self._membership.fault = f"{self._membership.identity}: {error}"
+                raise
+            except EnvError as error:
+                self._membership.error = str(error)
+                raise
+
+    def _reset(self, run: RunState) -> None:
+        config = self._config
+        seeds = collector_seeds(config.run.seed, config.envs_per_collector, self._task, run)
+        seed_global_generators(seeds.envs[0])
+        with self._envs.stepping():
+            self._unroller.reset(*seeds)
+
+    def _collect_one(self) -> None:
+        with self._timers.phase("waiting"):
+            ticket, weights = self._leave_to_collect()
+        if earlier := dict(self._slots_sent).get((weights.generation, ticket.get("slot"))):
+            self._repeat(earlier, ticket)
+        else:
+            if weights is not self._loaded:
+                self._acting.load(weights.vector)
+                self._loaded, self._membership.version = weights, weights.version
+            try:
+                with self._envs.stepping():
+                    harvest = self._unroller.unroll(self._after_step)
+            except NonFiniteError as error:
+                if not self._config.collection.max_non_finite_share:
+                    raise
+                self._drop(error, ticket, weights)
+            else:
+                self._write(harvest, ticket, weights)
+        self._membership.holding = None
+
+    def _after_step(self) -> None:
+        self._envs.feed()
+        self._membership.count_steps(self._config.envs_per_collector)
+
+    def _leave_to_collect(self) -> tuple[dict[str, Any], Weights]:
+        """Returns a ticket, if the run uses them, and the weights to act with."""
+        while True:
+            run, ticket = self._membership.current(), {}
+            if run.uses_credit:
+                if not (content := self._tickets.read(_POLL_S)):
+                    continue
+                item = unpack(content)
+                ticket = item.header
+                run = self._membership.caught_up_with(ticket["generation"])
+                if ticket["generation"] != run.generation:
+                    continue
+                self._membership.holding = ticket["ticket"]
+                if item.arrays:
+                    self._follow_item_tag(run.item_tag)
+                    return ticket, Weights.of(item)
+            weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
+            while not weights and self._membership.current().generation == run.generation:
+                weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
+            if weights:
+                self._follow_item_tag(run.item_tag)
+                return ticket, weights
+
+    def _follow_item_tag(self, tag: str) -> None:
+        """Makes sure that no step collected for one run is sent as another's."""
+        if tag != self._item_tag:
+            self._item_tag, self._pack = tag, self._builder.make_packer()
+            self._replay.tag_items(self._builder.tables(self._config), tag)
+
+    def _write(self, harvest: Harvest, ticket: dict[str, Any], weights: Weights) -> None:
+        with self._timers.phase("writing"):
+            shipment = self._pack(harvest.unroll)
+            for table, content in shipment.items:
+                self._writer.put(table, content)
+        if shipment.items:
+            with self._timers.phase("waiting"):  # For the table's limiter.
+                self._flush()
+        with self._timers.phase("writing"):
+            parcel = dataclasses.replace(
+                self._empty_parcel(ticket, weights),
+                steps=int(harvest.unroll.valid.sum()),
+                episodes=harvest.episodes,
+                worker_restarts=harvest.worker_restarts,
+                arrays=shipment.arrays,
+            )
+            self._flush()
+            self._writer.put(UNROLLS, content := parcel.packed())
+        if parcel.slot is not None:
+            self._slots_sent.append(((parcel.generation, parcel.slot), content))
+
+    def _drop(self, error: NonFiniteError, ticket: dict[str, Any], weights: Weights) -> None:
+        """Reports an unroll that is not finite, and starts new episodes."""
+        cause = f"{self._membership.identity}: {error}"
+        parcel = dataclasses.replace(self._empty_parcel(ticket, weights), non_finite=cause)
+        self._flush()
+        self._writer.put(UNROLLS, parcel.packed())
+        with self._envs.stepping():
+            self._unroller.restart()
+
+    def _empty_parcel(self, ticket: dict[str, Any], weights: Weights) -> Parcel:
+        return Parcel(
+            collector=self._membership.identity,
+            sequence=next(self._sequence),
+            generation=weights.generation,
+            version=weights.version,
+            ticket=ticket.get("ticket"),
+            slot=ticket.get("slot"),
+            steps=0,
+            episodes=[],
+            timers=self._timers.take(),
+            worker_restarts=0,
+            arrays={},
+        )
+
+    def _repeat(self, content: bytes, ticket: dict[str, Any]) -> None:
+        """Answers a slot's second ticket with the same unroll, as a new one would change the run.
+
+        The first ticket expires if this process stalls for a few seconds.
+        """
+        header, arrays = unpack(content)
+        header |= {"sequence": next(self._sequence), "ticket": ticket["ticket"]}
+        header |= {"episodes": [], "timers": {}, "worker_restarts": 0}
+        self._flush()
+        self._writer.put(UNROLLS, pack(header, arrays))
+
+    def _flush(self) -> None:
+        while not self._writer.flush(_POLL_S):
+            self._membership.check()

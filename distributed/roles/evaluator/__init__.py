@@ -1,0 +1,1 @@
+"""The evaluator process. The learner and `play` score with its parts too."""

@@ -1,0 +1,79 @@
+"""The evaluator: scores the newest snapshot, without ever slowing the learner."""
+
+import contextlib
+import os
+import time
+
+from distributed.algorithms.builder import builder_class
+from distributed.algorithms.export.exporter import Exporter
+from distributed.algorithms.fit_to_spaces import fit_to_learner
+from distributed.algorithms.strategy import hide_accelerators, use_threads
+from distributed.coordination.evaluation_messages import Snapshot
+from distributed.coordination.membership import Membership
+from distributed.coordination.timeouts import Patience
+from distributed.envs.spec import EnvSpec
+from distributed.process.memory import give_back_memory
+from distributed.process.watchdog import Watchdog
+from distributed.roles.evaluator.scorer import Scorer
+from distributed.run.addresses import Address
+from distributed.run.compatibility_checks import network_terms
+from distributed.run.config import Config
+from distributed.run.storage.directory import RunDirectory
+from distributed.transport.connection import Connection
+from distributed.transport.tables import SCORES, SNAPSHOTS
+
+_POLL_S = 0.1
+_NICENESS = 5
+
+
+class _Dismissed(Exception):
+    """The learner has given the run directory to another evaluator, or taken it back."""
+
+
+def run_evaluator(
+    config: Config, spec: EnvSpec, directory: RunDirectory, address: Address, patience: Patience
+) -> None:
+    """Scores until the run is over, which it signals by raising `RunOver`."""
+    variables = Connection("evaluator", "variable", address, patience.server_timeout_s)
+    watchdog = Watchdog("evaluator")
+    membership = Membership("evaluator", [variables], patience, watchdog)
+    use_threads(1)
+    hide_accelerators()
+    config, spec = fit_to_learner(config, spec, lambda: membership.live_learner().policy_defaults)
+    builder = builder_class(config)(config, spec)
+
+    def is_appointed() -> bool:
+        return membership.current().evaluator == membership.identity
+
+    def check() -> None:
+        membership.steps += 1
+        if not is_appointed():
+            raise _Dismissed
+
+    snapshots, writer = variables.reader(SNAPSHOTS), variables.writer()
+
+    def next_snapshot() -> Snapshot:
+        while True:
+            if not is_appointed():
+                membership.follower.eager.set()
+                time.sleep(_POLL_S)
+                continue
+            membership.follower.eager.clear()
+            if content := snapshots.read(_POLL_S):
+                snapshot = Snapshot.unpacked(content)
+                if membership.caught_up_with(snapshot.generation).generation == snapshot.generation:
+                    membership.holding = snapshot.number
+                    return snapshot
+
+    first_index = config.collectors * config.envs_per_collector
+    with Scorer(config, Exporter(builder), directory, watchdog, check, first_index) as scorer:
+        weights = {"the weights": scorer.exporter.actor.described_weights()}
+        with membership.joined(network_terms(config, spec.to_json()) | weights):
+            os.nice(_NICENESS)
+            while True:
+                membership.holding = None
+                with scorer.timers.phase("waiting"):
+                    snapshot = next_snapshot()
+                with contextlib.suppress(_Dismissed):
+                    writer.put(SCORES, scorer.score(snapshot).packed())
+                give_back_memory()

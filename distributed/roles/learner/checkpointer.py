@@ -1,0 +1,119 @@
+"""When the learner saves a checkpoint, and how it can even in the middle of a long update."""
+
+import contextlib
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import tensorflow as tf
+
+from distributed.algorithms.agent import Agent
+from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.coordination.lease import Lease
+from distributed.process.launcher_link import launcher
+from distributed.roles.learner.metrics import Journal
+from distributed.run.counters import Every
+from distributed.run.settings import Run
+from distributed.run.storage.checkpoints import prune_checkpoints, save_checkpoint
+
+_LONG_UPDATE_S = 2.0
+_log = logging.getLogger(__name__)
+
+
+class Saver:
+    """The variables are unfit to save from `before_update` until `after_update` has ended.
+
+    While updates are long, a spare copy from before each stands in for them.
+    """
+
+    def __init__(
+        self,
+        settings: Run,
+        folder: Path,
+        agent: Agent,
+        dataset: Dataset,
+        journal: Journal,
+        lease: Lease,
+    ) -> None:
+        self._settings, self._folder, self._lease = settings, folder, lease
+        self._agent, self._dataset, self._journal = agent, dataset, journal
+        counters = self._counters = journal.counters
+        self._due = Every(settings.save_freq, counters.env_steps)
+        self._saved_at, self._saved_version = time.monotonic(), counters.version
+        self._lock = threading.RLock()
+        self._in_update: Delivery | None = None
+        self._update_began = self._update_s = 0.0
+        self._spare: dict[str, bytes] = {}
+
+    @property
+    def waiting_steps(self) -> int:
+        """The steps that have been received, and do not count as anything else yet."""
+        delivery = self._in_update or Delivery()
+        parcels = (*delivery.trained, *delivery.stale)
+        return self._dataset.waiting_steps + sum(parcel.steps for parcel in parcels)
+
+    def before_update(self, delivery: Delivery) -> None:
+        is_needed = self._update_s > _LONG_UPDATE_S and self._has_progress()
+        spare = self._copy_variables() if is_needed else {}
+        with self._lock:
+            self._in_update, self._spare, self._update_began = delivery, spare, time.monotonic()
+
+    @contextlib.contextmanager
+    def after_update(self) -> Iterator[None]:
+        """The block brings the journal up to date with a sound update."""
+        with self._lock:
+            self._in_update, self._update_s = None, time.monotonic() - self._update_began
+            yield
+
+    def seize_update(self) -> bool:
+        """Whether an update is running. If so it never counts, and this thread alone may save."""
+        self._lock.acquire()
+        if self._in_update is None:
+            self._lock.release()
+            return False
+        return True
+
+    def save_if_due(self) -> None:
+        overdue = time.monotonic() - self._saved_at > self._settings.save_interval_s
+        if self._due.due(self._counters.env_steps) or overdue:
+            self.save()
+
+    def save_progress(self) -> None:
+        """Saves the last sound update, if that is news and is still to be had."""
+        if self._has_progress() and (self._in_update is None or self._spare):
+            self.save()
+
+    def save(self) -> None:
+        counters = self._counters
+        with self._lock:
+            self._lease.confirm()
+            self._journal.flush()
+            counters.task_starts = self._lease.state.task_starts
+            state = self._journal.state(self.waiting_steps) | {"dataset": self._dataset.save()}
+            write = self._write_spare if self._in_update else self._agent.save
+            saved = save_checkpoint(self._folder, counters.env_steps, write, state)
+            self._lease.confirm()  # After a freeze, pruning would take a successor's checkpoints.
+            prune_checkpoints(self._folder, saved, self._settings.keep_checkpoints)
+            self._saved_at, self._saved_version = time.monotonic(), counters.version
+        _log.info("Saved %s.", saved)
+        launcher().tell("checkpoint", env_steps=counters.env_steps, path=str(saved))
+
+    def _has_progress(self) -> bool:
+        return self._saved_version != self._counters.version
+
+    def _copy_variables(self) -> dict[str, bytes]:
+        """Returns the files of a checkpoint, by what follows their prefix."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="rollcast-") as folder:
+                self._agent.save(f"{folder}/_")
+                return {path.name[1:]: path.read_bytes() for path in Path(folder).iterdir()}
+        except (OSError, tf.errors.OpError) as error:
+            _log.info("A signal during this update would leave no new checkpoint: %s", error)
+            return {}
+
+    def _write_spare(self, prefix: str) -> None:
+        for suffix, content in self._spare.items():
+            Path(prefix + suffix).write_bytes(content)

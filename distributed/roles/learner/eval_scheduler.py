@@ -1,0 +1,90 @@
+"""The learner's side of evaluation: hands out snapshots and acts on the scores."""
+
+import logging
+import queue
+import time
+from collections.abc import Callable
+
+from distributed.coordination.evaluation_messages import Score, Snapshot
+from distributed.coordination.lease import Lease
+from distributed.coordination.messages import SILENT_S
+from distributed.coordination.worker_registry import Roster
+from distributed.roles.learner.metrics import Journal
+from distributed.run.counters import Every
+from distributed.run.settings import Evaluation
+from distributed.transport.connection import Connection
+from distributed.transport.tables import SCORES, SNAPSHOTS
+from distributed.transport.weights import Weights
+
+_log = logging.getLogger(__name__)
+
+
+class Judging:
+    """Never waits, except for the final score.
+
+    Attributes:
+        skipped: Snapshots that a newer one replaced before they were scored.
+        says_stop: The scores call for an early stop.
+    """
+
+    def __init__(self, settings: Evaluation, variables: Connection, journal: Journal) -> None:
+        self.skipped = 0
+        self.says_stop = False
+        self._settings, self._journal = settings, journal
+        self._due = Every(settings.freq, journal.counters.env_steps)
+        self._writer = variables.writer()
+        self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._generation = ""
+        self._offered = self._scored = self._since_best = 0
+        self._last: Score | None = None
+        variables.subscribe(SCORES, self._arrived.put)
+
+    def offer_if_due(self, weights: Weights) -> None:
+        if self._due.due(self._journal.counters.env_steps) and self._writer.flush(0.001, but=1):
+            self._writer.put(SNAPSHOTS, self.snapshot(weights, final=False).packed())
+
+    def snapshot(self, weights: Weights, *, final: bool) -> Snapshot:
+        self._offered, self._generation = self._offered + 1, weights.generation
+        env_steps = self._journal.counters.env_steps
+        return Snapshot(weights.generation, self._offered, env_steps, final, weights.vector)
+
+    def take_scores(self) -> None:
+        while not self._arrived.empty():
+            self.accept(Score.unpacked(self._arrived.get()))
+
+    def accept(self, score: Score) -> None:
+        if score.generation != self._generation or score.number <= self._scored:
+            return
+        self.skipped += score.number - self._scored - 1
+        self._scored, self._last = score.number, score
+        self._since_best = 0 if score.is_best else self._since_best + 1
+        self._journal.record_score(score)
+        _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.means["return"])
+        target, patience = self._settings.stop_at_return, self._settings.patience
+        self.says_stop |= target is not None and score.means["return"] >= target
+        self.says_stop |= patience is not None and self._since_best >= patience
+
+    def offer(self, snapshot: Snapshot) -> None:
+        self._writer.put(SNAPSHOTS, snapshot.packed())
+
+    def await_score(
+        self, snapshot: Snapshot, lease: Lease, roster: Roster, check: Callable[[], None]
+    ) -> Score | None:
+        """Returns the score of an offered snapshot, or None once there is no evaluator.
+
+        The wait is bounded by the evaluator's own deadlines, and by its heartbeat.
+        """
+        busy_at = time.monotonic()
+        while self._scored < snapshot.number:
+            check()
+            heartbeat = roster.live("evaluator").get(lease.state.evaluator or "")
+            if heartbeat is None:
+                return None
+            if heartbeat.holding is not None:
+                busy_at = time.monotonic()
+            elif time.monotonic() - busy_at > SILENT_S:  # A server lost it, or its score.
+                self.offer(snapshot)
+                busy_at = time.monotonic()
+            time.sleep(0.02)
+            self.take_scores()
+        return self._last

@@ -1,0 +1,76 @@
+"""Ends a run whose collectors send nothing that it can train on."""
+
+import collections
+import logging
+import math
+
+from distributed.coordination.worker_registry import Roster
+from distributed.run.counters import Counters
+from distributed.run.errors import DeadlineError, NonFiniteError
+from distributed.transport.inbox import Parcel
+
+_UNROLLS_OF_GRACE = 3
+_DROPS_PER_WINDOW = 10
+_SHORTEST_WINDOW = 100
+_log = logging.getLogger(__name__)
+
+
+class StallCheck:
+    """A slow environment is no stall, as long as its steps arrive once an unroll is complete."""
+
+    def __init__(self, roster: Roster, unroll_steps: int, timeout_s: float, now: float) -> None:
+        self.updated_at = self._arrived_at = now
+        self._roster, self._unroll_steps, self._timeout_s = roster, unroll_steps, timeout_s
+        self._most_usable = self._taken_before = 0
+
+    def check(self, usable_steps: int, now: float) -> None:
+        """`usable_steps` have been trained on, or are waiting for that."""
+        roster, limit = self._roster, self._timeout_s
+        if usable_steps > self._most_usable:
+            self._most_usable, self._arrived_at = usable_steps, now
+            self._taken_before = roster.steps_taken
+        last_error = roster.last_error and f"\nThe last to fail was {roster.last_error}"
+        if min(now - self.updated_at, roster.still_s) > limit:
+            raise DeadlineError(
+                f"learner: no collector has taken a step for {limit:g} s. Start one with the "
+                f"same servers, or raise --peer_timeout.{last_error}"
+            )
+        if now - self._arrived_at <= limit:
+            return
+        taken = roster.steps_taken - self._taken_before
+        if taken > _UNROLLS_OF_GRACE * self._unroll_steps * max(1, len(roster.live("collector"))):
+            raise DeadlineError(
+                f"learner: the collectors have taken {taken:,} steps, and none that can be "
+                f"trained on has arrived for {limit:g} s. Check that they have this learner's "
+                "--replay_buffer_server_address, and their logs for failing environments."
+                + last_error
+            )
+
+
+class NonFiniteLimit:
+    """Counts the unrolls that collectors dropped for a NaN, and allows a share of recent ones."""
+
+    def __init__(self, share: float, counters: Counters) -> None:
+        self._share, self._counters = share, counters
+        size = max(_SHORTEST_WINDOW, math.ceil(_DROPS_PER_WINDOW / share)) if share else 1
+        self._size, self._seen = size, 0
+        self._dropped_at: collections.deque[int] = collections.deque()
+        self._named: set[str] = set()
+
+    def record(self, parcel: Parcel) -> None:
+        self._seen += 1
+        if not parcel.non_finite:
+            return
+        self._counters.non_finite_unrolls += 1
+        self._dropped_at.append(self._seen)
+        while self._dropped_at[0] <= self._seen - self._size:
+            self._dropped_at.popleft()
+        if len(self._dropped_at) > self._share * self._size:
+            raise NonFiniteError(
+                f"{len(self._dropped_at)} of the last {min(self._seen, self._size):,} unrolls were "
+                f"not finite, and Collection.max_non_finite_share is {self._share:g}. "
+                f"The last came from {parcel.non_finite}"
+            )
+        if parcel.collector not in self._named:
+            self._named.add(parcel.collector)
+            _log.warning("An unroll is dropped; later ones are only counted. %s", parcel.non_finite)

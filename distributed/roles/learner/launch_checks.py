@@ -1,0 +1,187 @@
+"""The checks that a run passes before anything is written. They need no TensorFlow."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from distributed.algorithms.exported import ABOUT_FILE, load_exported
+from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
+from distributed.envs.env_checker import Findings, examine_env
+from distributed.envs.spec import EnvSpec
+from distributed.envs.start_warnings import space_notes
+from distributed.process.memory_checks import check_memory, local_processes
+from distributed.reporting.mlflow_tracker import check_tracking
+from distributed.run.compatibility_checks import (
+    Terms,
+    differences,
+    network_terms,
+    resume_terms,
+    space_terms,
+)
+from distributed.run.config import WARNING, Config
+from distributed.run.credentials import drop_credentials
+from distributed.run.errors import SettingsError
+from distributed.run.gin_config.loading import Sources, load_config
+from distributed.run.gin_config.operative_config import agent_binding_warnings
+from distributed.run.gin_config.parser import Binding, read_file
+from distributed.run.storage import formats
+from distributed.run.storage.checkpoints import Checkpoint, list_checkpoints, newest_checkpoint
+from distributed.run.storage.directory import RunDirectory
+from distributed.run.values import expressions_in
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """How a run starts, from the flags of the same names."""
+
+    resume: bool = False
+    force: bool = False
+    init_from: str | None = None
+    run_id: str | None = None
+
+
+class Admitted(NamedTuple):
+    """A run that may start.
+
+    Attributes:
+        config: With the defaults that depend on the spaces filled in.
+        spec: The environment's spaces.
+        described: The run.json that it goes on from; empty for a new run.
+        checkpoint: What it resumes from.
+        origin: What `--init_from` takes the weights from.
+        is_spent: It has finished, its export and score are intact, and its budget has not grown.
+    """
+
+    config: Config
+    spec: EnvSpec
+    described: dict[str, Any]
+    checkpoint: Checkpoint | None
+    origin: Checkpoint | None
+    is_spent: bool
+
+
+def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> Config:
+    """Returns the config, on top of the directory's own when resuming."""
+    if start.resume and _can_resume(directory):
+        sources = sources.over(directory.config)
+    config = load_config(sources)
+    config.require_env()
+    check_tracking(config.tracking)
+    directory.check_usable(resume=start.resume, force=start.force)
+    return config
+
+
+def check_envs(config: Config) -> Findings:
+    """Tries the environment, and the one for evaluation if that is another."""
+    findings = examine_env(config.env, user_gin=config.user_gin)
+    if (other := config.evaluation.env(config.env)) != config.env:
+        theirs = examine_env(other, user_gin=config.user_gin)
+        terms = space_terms(theirs.spec.to_json()), space_terms(findings.spec.to_json())
+        if found := differences(*terms, "training"):
+            raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
+        findings = findings._replace(
+            warnings=[*dict.fromkeys([*findings.warnings, *theirs.warnings])]
+        )
+    return findings
+
+
+def admit(
+    config: Config,
+    findings: Findings,
+    directory: RunDirectory,
+    start: Start,
+    local_collectors: int | None = None,
+) -> Admitted:
+    """With `local_collectors`, every role runs on this machine; otherwise only the learner."""
+    if start.init_from:
+        config = _with_network_of(RunDirectory(start.init_from), config)
+    config, spec = fit(config, findings.spec)
+    task = task_of(spec)
+    normalizes = getattr(config.algorithm, "normalize_observations", False)
+    notes = [WARNING + each for each in (*findings.warnings, *agent_binding_warnings(config))]
+    for note in (*space_notes(spec, config.policy, normalizes, findings.ranges), *notes):
+        config = config.noting(note)
+    is_alone = local_collectors is None
+    processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
+    check_memory(config, task, processes)
+    described, checkpoint, origin = {}, None, None
+    if start.resume and _can_resume(directory):
+        if directory.description.exists():
+            described = directory.described()
+            saved = described
+        else:
+            stored, its_spec = fit(load_config(Sources().over(directory.config)), spec)
+            saved = formats.RUN.stamped({"terms": resume_terms(stored, its_spec.to_json())})
+        terms = resume_terms(config, spec.to_json())
+        if found := _differences_from_saved(terms, saved, "the saved run"):
+            raise SettingsError(
+                f"Cannot resume, because {'; '.join(found)}. To start a new run from its weights, "
+                f"give another --root_dir and --init_from={directory.root}."
+            )
+        checkpoint = newest_checkpoint(directory.checkpoints)
+    if start.resume and not checkpoint and (directory.policy / ABOUT_FILE).exists():
+        raise SettingsError(
+            f"Cannot resume, because {directory.root} has no checkpoint, and starting again would "
+            "overwrite its policy. Put the checkpoints back, or give --force to start over."
+        )
+    if start.init_from and not checkpoint:
+        origin = _origin(config, spec, RunDirectory(start.init_from), directory)
+    is_spent = bool(checkpoint and _is_spent(config, directory, checkpoint))
+    return Admitted(config, spec, described, checkpoint, origin, is_spent)
+
+
+def _with_network_of(source: RunDirectory, config: Config) -> Config:
+    """Its weights need its network, whatever the defaults have become since."""
+    if not source.config.exists():
+        return config
+    values = {
+        each.field: each.value
+        for each in read_file(str(source.config), is_stored=True)
+        if isinstance(each, Binding)
+        and each.selector == "Policy"
+        and each.field in INHERITED_DEFAULTS
+        and not expressions_in(each.value)
+    }
+    return config.with_defaults("policy", **values)
+
+
+def _can_resume(directory: RunDirectory) -> bool:
+    """Whether there is a run to go on with. Refuses checkpoints whose settings are unknown."""
+    if directory.description.exists():
+        return bool(directory.described())
+    has_checkpoints = bool(list_checkpoints(directory.checkpoints))
+    if has_checkpoints and not directory.config.exists():
+        raise SettingsError(
+            f"Cannot resume, because {directory.root} has checkpoints but no config.gin. Put the "
+            "run's own back, or give --force to start over."
+        )
+    return has_checkpoints
+
+
+def _differences_from_saved(terms: Terms, described: Mapping[str, Any], other: str) -> list[str]:
+    if described[formats.VERSION_KEY] == 1:
+        terms = {name: drop_credentials(value) for name, value in terms.items()}
+    return differences(terms, described["terms"], other)
+
+
+def _origin(config: Config, spec: EnvSpec, source: RunDirectory, own: RunDirectory) -> Checkpoint:
+    if source.root.resolve() == own.root.resolve():
+        raise SettingsError("--init_from must be another directory than --root_dir.")
+    terms = network_terms(config, spec.to_json())
+    if found := _differences_from_saved(terms, source.described(), str(source.root)):
+        raise SettingsError(f"--init_from needs the same spaces and network: {'; '.join(found)}.")
+    if not (checkpoint := newest_checkpoint(source.checkpoints)):
+        raise SettingsError(f"--init_from needs a checkpoint, and {source.root} has none.")
+    return checkpoint
+
+
+def _is_spent(config: Config, directory: RunDirectory, checkpoint: Checkpoint) -> bool:
+    steps = checkpoint.state["counters"]["trained"]
+    if directory.outcome() != "finished" or steps < config.run.total_timesteps:
+        return False
+    try:
+        for greedy in (True, False):
+            load_exported(directory, "final", greedy=greedy)
+    except SettingsError:
+        return False
+    return directory.read_summary().get("eval_return") is not None

@@ -1,0 +1,180 @@
+"""The learner's records: counters, episodes, metrics and the summary."""
+
+import collections
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import psutil
+
+from distributed.algorithms.datasets import Delivery
+from distributed.coordination.evaluation_messages import Score, episode_means
+from distributed.process.launcher_link import launcher
+from distributed.reporting.monitor import Episode, Monitor
+from distributed.reporting.scalars import Scalars
+from distributed.run.config import Config
+from distributed.run.counters import Counters, Every, Timers
+from distributed.run.credentials import hide_credentials
+from distributed.run.storage import formats
+from distributed.run.storage.directory import RunDirectory
+
+_RECENT_EPISODES = 100
+_RATE_WINDOW_S = 30.0
+_LOG_ROWS = 1000
+
+
+class Journal:
+    """Goes on from `saved`, which is what `state` returned for a checkpoint, or is empty.
+
+    Attributes:
+        timers: Seconds by role and phase, over the whole run.
+        scores: The evaluation returns of summary.json.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        directory: RunDirectory,
+        run: Mapping[str, str],
+        saved: Mapping[str, Any],
+    ) -> None:
+        self.counters = counters = Counters(**saved.get("counters", {}))
+        self.timers: dict[str, Timers] = collections.defaultdict(Timers)
+        for role, seconds in saved.get("timers", {}).items():
+            self.timers[role].add(seconds)
+        self.scores: dict[str, float | None] = dict.fromkeys(
+            ("eval_return", "last_eval_return", "best_eval_return")
+        )
+        self._config = config
+        recent = (Episode(*each) for each in saved.get("recent_episodes", ()))
+        self._recent = collections.deque(recent, _RECENT_EPISODES)
+        self._unlogged: dict[str, list[float]] = collections.defaultdict(list)
+        self._logged: dict[str, float] = {}
+        steps = counters.env_steps
+        log_freq = config.run.log_freq or max(1, config.run.total_timesteps // _LOG_ROWS)
+        self._log_due = Every(log_freq, steps)
+        self._pace: collections.deque[tuple[float, int]] = collections.deque()
+        self._clock_start = time.monotonic() - counters.elapsed_s
+
+        columns = config.env.info_metrics
+        self._monitor = Monitor(directory.monitor, config.env_name, columns, keep_until=steps)
+        if directory.eval_monitor.exists():
+            Monitor(directory.eval_monitor, config.env_name, columns, keep_until=steps).close()
+        self._scalars = Scalars(
+            directory.root,
+            config.tracking,
+            run_id=run["run_id"],
+            parameters={n: hide_credentials(str(v)) for n, v in config.bindings().items()},
+            keep_until=steps,
+            tracker_run=run["uid"],
+        )
+
+    def record_delivery(self, delivery: Delivery) -> None:
+        counters = self.counters
+        counters.trained += sum(parcel.steps for parcel in delivery.trained)
+        counters.stale += sum(parcel.steps for parcel in delivery.stale)
+        for parcel in delivery.trained:
+            self._unlogged["train/policy_lag"].append(counters.version - parcel.version)
+        for parcel in (*delivery.stale, *delivery.trained):
+            episodes = [Episode(*each) for each in parcel.episodes]
+            self._monitor.add(episodes, counters.env_steps)
+            self._recent.extend(episodes)
+            self.timers["collector"].add(parcel.timers)
+            counters.episodes += len(episodes)
+            counters.worker_restarts += parcel.worker_restarts
+
+    def record_update(self, metrics: Mapping[str, float], updates: int) -> None:
+        counters, now = self.counters, time.monotonic()
+        counters.updates += updates
+        counters.version += 1
+        counters.elapsed_s = now - self._clock_start
+        self._pace.append((now, counters.env_steps))
+        while len(self._pace) > 2 and now - self._pace[1][0] > _RATE_WINDOW_S:
+            self._pace.popleft()
+        for name, value in metrics.items():
+            self._unlogged[name].append(value)
+        if self._log_due.due(counters.env_steps):
+            self.log()
+
+    def restart_rate(self) -> None:
+        """Leaves the time so far out of the rate, as part of start-up."""
+        self._pace.clear()
+
+    def record_score(self, score: Score) -> None:
+        values = {f"eval/{name}": value for name, value in score.means.items()}
+        self._scalars.write(score.env_steps, values)
+        self.timers["evaluator"].add(score.timers)
+        seconds = self.timers["evaluator"].seconds.items()  # No row may follow the last score.
+        self._scalars.write(self.counters.env_steps, {f"time/evaluator/{n}": s for n, s in seconds})
+        self.scores["last_eval_return"] = score.means["return"]
+        if score.is_best:
+            self.scores["best_eval_return"] = score.means["return"]
+        launcher().tell("evaluation", env_steps=score.env_steps, metrics=values)
+
+    def log(self) -> None:
+        """Writes one row, with the means since the last."""
+        if not self._unlogged:
+            return
+        row = {name: statistics.fmean(values) for name, values in self._unlogged.items()}
+        self._unlogged.clear()
+        row |= {f"train/{name}": mean for name, mean in episode_means(self._recent).items()}
+        if rate := self._steps_per_s():
+            row["speed/steps_per_s"] = rate
+        self._logged = row
+        seconds = self._seconds().items()
+        times = {f"time/{role}/{phase}": s for role, each in seconds for phase, s in each.items()}
+        self._scalars.write(self.counters.env_steps, row | times)
+        launcher().tell("update", env_steps=self.counters.env_steps, metrics=row)
+
+    def summary(self, waiting_steps: int, gauges: Mapping[str, Any]) -> dict[str, Any]:
+        counts = self.counters.to_json(waiting_steps)
+        returns = [episode.reward for episode in self._recent]
+        return {
+            formats.VERSION_KEY: formats.SUMMARY.version,
+            "env_steps": self.counters.env_steps,
+            "total_timesteps": self._config.run.total_timesteps,
+            "updates": counts["updates"],
+            "policy_version": counts["version"],
+            "episodes": counts["episodes"],
+            "elapsed_s": counts["elapsed_s"],
+            "steps_per_s": self._steps_per_s(),
+            "train_return": statistics.fmean(returns) if returns else None,
+            **self.scores,
+            "steps": {
+                n: counts[n] for n in ("received", "trained", "stale", "duplicate", "unused")
+            },
+            "timers": self._seconds(),
+            "gauges": {
+                "worker_restarts": counts["worker_restarts"],
+                "non_finite_unrolls": counts["non_finite_unrolls"],
+                "learner_memory_mb": round(psutil.Process().memory_info().rss / 1e6),
+                **gauges,
+                **self._logged,
+            },
+        }
+
+    def state(self, waiting_steps: int) -> dict[str, Any]:
+        return {
+            "counters": self.counters.to_json(waiting_steps),
+            "timers": self._seconds(),
+            "recent_episodes": list(self._recent),
+        }
+
+    def flush(self) -> None:
+        self._monitor.flush()
+        self._scalars.flush()
+
+    def close(self, state: str, artifacts: Sequence[Any] = ()) -> None:
+        self._monitor.close()
+        self._scalars.close(state, artifacts)
+
+    def _seconds(self) -> dict[str, dict[str, float]]:
+        return {role: dict(timers.seconds) for role, timers in self.timers.items()}
+
+    def _steps_per_s(self) -> float:
+        """The recent rate, counted from the first update so that start-up is left out."""
+        if len(self._pace) < 2:
+            return 0.0
+        (start, first), (end, last) = self._pace[0], self._pace[-1]
+        return (last - first) / (end - start)

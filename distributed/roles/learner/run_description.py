@@ -1,0 +1,72 @@
+"""Writes config.gin and run.json, which say what a run is."""
+
+import contextlib
+import datetime
+import json
+import platform
+import uuid
+from importlib import metadata
+from typing import Any
+
+from distributed.roles.learner.launch_checks import Admitted, Start
+from distributed.run.compatibility_checks import resume_terms
+from distributed.run.credentials import hide_credentials
+from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import write_atomically, write_json
+from distributed.run.storage.directory import RunDirectory
+from distributed.run.values import json_form
+
+_PACKAGES = (
+    "rollcast",
+    "tensorflow",
+    "tf-agents",
+    "dm-reverb",
+    "gymnasium",
+    "numpy",
+    "onnxruntime",
+)
+
+
+def describe_run(admitted: Admitted, directory: RunDirectory, start: Start) -> dict[str, Any]:
+    """Returns the content of run.json. A resumed run keeps its identity."""
+    config, spec = admitted.config, admitted.spec.to_json()
+    bindings = config.bindings()
+    env = {n.removeprefix("Env."): value for n, value in bindings.items() if n.startswith("Env.")}
+    identity = {
+        "run_id": start.run_id or directory.root.name,
+        "uid": uuid.uuid4().hex,
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "init_from": str(admitted.origin.folder) if admitted.origin else None,
+    }
+    return {
+        formats.VERSION_KEY: formats.RUN.version,
+        **{name: admitted.described.get(name, value) for name, value in identity.items()},
+        "algorithm": config.run.algorithm,
+        "versions": _versions(),
+        "env": json.loads(hide_credentials(json.dumps(json_form(env)))),
+        "spaces": spec,
+        "terms": resume_terms(config, spec),
+    }
+
+
+def claim_directory(
+    admitted: Admitted, directory: RunDirectory, start: Start, description: dict[str, Any]
+) -> None:
+    # Minutes may have passed since the first check, in waiting for the servers.
+    directory.check_usable(resume=start.resume, force=start.force)
+    if start.force:
+        directory.clear()
+    directory.root.mkdir(parents=True, exist_ok=True)
+    directory.mark(None)
+    directory.fitness.unlink(missing_ok=True)
+    write_atomically(directory.config, admitted.config.to_gin(), durable=True)
+    write_json(directory.description, description, durable=True)
+    directory.reserve_space()
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,0 +1,186 @@
+"""Starts a learner: builds the agent, takes the lease, and only then writes anything."""
+
+import contextlib
+import dataclasses
+import logging
+
+import tensorflow as tf
+
+from distributed.algorithms.agent import Agent
+from distributed.algorithms.builder import Builder, builder_class
+from distributed.algorithms.datasets import Supply
+from distributed.algorithms.fit_to_spaces import policy_defaults
+from distributed.algorithms.strategy import make_strategy, use_threads
+from distributed.coordination.lease import Lease
+from distributed.coordination.messages import RunState
+from distributed.coordination.takeover import fence_off, last_holders, next_generation
+from distributed.coordination.timeouts import Patience, Servers
+from distributed.coordination.worker_registry import Roster
+from distributed.process.launcher_link import launcher
+from distributed.process.resources import usable_cores
+from distributed.roles.evaluator.scorer import best_return
+from distributed.roles.learner.eval_scheduler import Judging
+from distributed.roles.learner.experience_checks import NonFiniteLimit
+from distributed.roles.learner.launch_checks import Admitted, Start
+from distributed.roles.learner.loop import Learner
+from distributed.roles.learner.metrics import Journal
+from distributed.roles.learner.run_description import claim_directory, describe_run
+from distributed.run.compatibility_checks import item_tag, joining_terms
+from distributed.run.errors import SettingsError
+from distributed.run.storage.directory import RunDirectory, this_process
+from distributed.transport import tables
+from distributed.transport.connection import Connection
+from distributed.transport.inbox import Inbox, Parcel
+from distributed.transport.tickets import Credit
+from distributed.transport.weights import Publisher
+
+# Below this many multiplications in a layer, a second thread costs more than it saves.
+_WORTH_SHARING = 16_000_000
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    tpu: str | None = None
+    use_gpu: bool = False
+
+
+def run_learner(
+    admitted: Admitted,
+    directory: RunDirectory,
+    start: Start,
+    servers: Servers,
+    patience: Patience,
+    devices: Devices,
+) -> None:
+    """Trains to the end of the run."""
+    _log.info("The gin config is:\n%s", admitted.config.to_gin())
+    variables = Connection("learner", "variable", servers.variables, patience.server_timeout_s)
+    replay = Connection("learner", "replay", servers.replay, patience.server_timeout_s)
+    # A learner that idles afterwards must take nothing from the next one.
+    with contextlib.closing(variables), contextlib.closing(replay):
+        _train(admitted, directory, start, (variables, replay), patience, devices)
+
+
+def _train(
+    admitted: Admitted,
+    directory: RunDirectory,
+    start: Start,
+    servers: tuple[Connection, Connection],
+    patience: Patience,
+    devices: Devices,
+) -> None:
+    config, (variables, replay) = admitted.config, servers
+    builder = builder_class(config)(config, admitted.spec)
+    use_learner_threads(builder)
+    agent = _make_agent(builder, admitted, make_strategy(devices.tpu, devices.use_gpu))
+
+    description = describe_run(admitted, directory, start)
+    run, tag = description["uid"], item_tag(config, description["uid"])
+    generation = _take_over_servers(builder, servers, directory, run, tag)
+    state = RunState(run, generation, this_process(), item_tag=tag)
+    saved = admitted.checkpoint.state if admitted.checkpoint else {}
+    roster = Roster(variables, generation, saved.get("counters", {}).get("task_starts", {}))
+    if admitted.is_spent:
+        _log.info("The run has spent its budget. A larger --total_timesteps goes on with it.")
+        lease = Lease(state, None, servers, roster)
+        lease.summary = directory.read_summary()
+        lease.announce("finished")
+        return
+
+    claim_directory(admitted, directory, start, description)
+    fence_off(directory, state)
+    launcher().tell("claimed")
+    journal = Journal(config, directory, description, saved)
+    journal.scores["best_eval_return"] = best_return(directory)
+    credit = Credit(variables, roster.held_tickets)
+    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, journal.counters)
+
+    def on_parcel(parcel: Parcel) -> None:
+        non_finite.record(parcel)
+        if parcel.non_finite:
+            credit.redeem(parcel.ticket)
+
+    supply = Supply(
+        Inbox(replay, state.generation, journal.counters, on_parcel),
+        credit,
+        replay,
+        journal.counters,
+        directory.checkpoints / "replay",
+        saved.get("dataset", {}),
+        agent.replicas.prefetched,
+    )
+    dataset = builder.make_dataset(supply)
+    state = dataclasses.replace(
+        state,
+        terms=joining_terms(config, admitted.spec.to_json(), agent.actor.described_weights()),
+        policy_defaults=policy_defaults(config.policy),
+        uses_credit=dataset.uses_credit,
+        first_step=journal.counters.env_steps,
+    )
+    Learner(
+        builder=builder,
+        agent=agent,
+        dataset=dataset,
+        directory=directory,
+        journal=journal,
+        judging=Judging(config.evaluation, variables, journal),
+        lease=Lease(state, directory, servers, roster),
+        roster=roster,
+        publisher=Publisher(variables),
+        servers=servers,
+        patience=patience,
+    ).run(save_first=admitted.origin is not None)
+
+
+def _take_over_servers(
+    builder: Builder,
+    servers: tuple[Connection, Connection],
+    directory: RunDirectory,
+    run: str,
+    tag: str,
+) -> str:
+    """Waits out any earlier learner, clears away what it left, and returns the new generation."""
+    variables, replay = servers
+    shared, own = tables.variable_tables(builder.config), builder.tables(builder.config)
+    for server, needed in ((variables, shared), (replay, own)):
+        server.wait_until_answering()
+        server.require(needed)
+    on_variables, on_replay = holders = last_holders(servers)
+    if on_variables:
+        variables.sweep([tables.HEARTBEATS, tables.SCORES])
+    variables.empty([table.name for table in shared if table.kind == "mailbox"])
+    if on_replay:
+        replay.sweep([tables.UNROLLS])
+    if not (on_replay and on_replay.item_tag == tag):
+        if on_replay and on_replay.run == run and any(replay.sizes[table.name] for table in own):
+            _log.warning("The server's replay was collected with other settings, and is discarded.")
+        replay.empty([tables.UNROLLS, *(table.name for table in own)])
+    replay.tag_items(own, tag)
+    return next_generation(directory, holders)
+
+
+def use_learner_threads(builder: Builder) -> None:
+    config = builder.config
+    widest = max((w for head in ("pi", "vf", "qf") for w in config.policy.layers(head)), default=0)
+    work = getattr(config.algorithm, "batch_size", 1) * widest**2
+    threads = usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
+    use_threads(config.run.learner_threads or threads, builder.parallel_branches)
+
+
+def _make_agent(builder: Builder, admitted: Admitted, strategy: tf.distribute.Strategy) -> Agent:
+    tf.keras.utils.set_random_seed(builder.config.run.seed)
+    if builder.config.run.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    with strategy.scope():
+        agent = builder.make_agent(builder.make_actor())
+    _log.info("Training on %d replica(s) under %s.", agent.replicas.count, type(strategy).__name__)
+    if source := admitted.checkpoint or admitted.origin:
+        try:
+            agent.restore(source.prefix, everything=source is admitted.checkpoint)
+        except (ValueError, AssertionError, tf.errors.OpError) as error:
+            raise SettingsError(
+                f"The weights in {source.folder} do not fit this network: {error}"
+            ) from error
+        _log.info("Restored %s.", source.folder)
+    return agent

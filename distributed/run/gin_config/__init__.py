@@ -1,0 +1,1 @@
+"""From gin files, bindings and flags to a `Config`."""

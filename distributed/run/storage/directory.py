@@ -1,0 +1,189 @@
+"""The run directory: its paths, its markers, and who may write there."""
+
+import contextlib
+import os
+import re
+import socket
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+from distributed.run.config import GIN_HEADING
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import SettingsError
+from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_atomically
+from distributed.run.storage.atomic_folders import remove_path
+from distributed.run.user_code import absolute_path
+
+LEASE_S = 6.0
+"""A learner that shows no sign of life for this long has lost its directory and servers."""
+
+Outcome = Literal["finished", "pruned", "failed"]
+OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
+CHECKPOINT_NAME = r"step-\d{12,}\+*"
+EXPORT_FILES = r"policy\.onnx|sampling\.onnx|policy\.json|saved_model"
+# Users keep files of their own in these folders too, so ours are known by name.
+_WRITTEN = {
+    "checkpoints": f"{CHECKPOINT_NAME}|replay",
+    "policy": EXPORT_FILES,
+    "best_model": EXPORT_FILES,
+    "videos": r"step-\d{12,}\.mp4",
+    "tensorboard/*": r"events\.out\.tfevents\..*",
+    "tensorboard": r"events\.out\.tfevents\..*",
+    "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
+    ".": r"(summary|play)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|train_fitness\.txt|"
+    + r"operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
+    + "|".join(OUTCOMES),
+}
+_RESERVED_BYTES = 256_000
+
+
+class RunDirectory:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(root):
+            raise SettingsError("--root_dir must be a path. Mount a bucket, and give its folder.")
+        self.root = absolute_path(root)
+        self.config = self.root / "config.gin"
+        self.operative_config = self.root / "operative.gin"
+        self.description = self.root / "run.json"
+        self.summary = self.root / "summary.json"
+        self.monitor = self.root / "monitor.csv"
+        self.eval_monitor = self.root / "eval_monitor.csv"
+        self.checkpoints = self.root / "checkpoints"
+        self.policy = self.root / "policy"
+        self.best_model = self.root / "best_model"
+        self.videos = self.root / "videos"
+        self.fitness = self.root / "train_fitness.txt"
+        self.logs = self.root / "logs"
+        self._reserve = self.root / f".reserve{PARTIAL_SUFFIX}"
+        self._silent_learner: dict[str, Any] | None = None
+
+    def described(self) -> dict[str, Any]:
+        """Returns run.json, or raises `SettingsError` if this release cannot open the run."""
+        if not self.description.exists():
+            raise SettingsError(f"{self.root} holds no Rollcast run: it has no run.json.")
+        description = read_json(self.description)
+        formats.RUN.version_of(description, self.description)
+        return description
+
+    def check_usable(self, *, resume: bool, force: bool) -> None:
+        """Refuses a directory that is used, unwritable, or held by a live learner."""
+        if resume and force:
+            raise SettingsError("--resume keeps the run and --force removes it. Give only one.")
+        nearest = next(path for path in (self.root, *self.root.parents) if os.path.lexists(path))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
+        if self._has_foreign_config():
+            raise SettingsError(
+                f"A run would overwrite {self.config}, which Rollcast did not write. "
+                "Rename that file, or use another --root_dir."
+            )
+        if self._holds_a_run() and not (resume or force):
+            raise SettingsError(
+                f"{self.root} already holds a run. Give --resume to go on with it, "
+                "--force to start over, or another --root_dir."
+            )
+        if self._has_live_learner():
+            raise SettingsError(
+                f"Another learner is training in {self.root}. Stop it, or use another --root_dir."
+            )
+
+    def clear(self) -> None:
+        """Removes what Rollcast wrote here, and nothing else."""
+        for path in self._written():
+            remove_path(path)
+        for folder in (self.checkpoints, self.policy, self.best_model, self.videos):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    def outcome(self) -> Outcome | None:
+        return next((name for name in OUTCOMES if (self.root / name).exists()), None)
+
+    def mark(self, outcome: Outcome | None, cause: str = "") -> None:
+        """Leaves this marker and no other."""
+        for name in OUTCOMES:
+            (self.root / name).unlink(missing_ok=True)
+        self.release_space()
+        if outcome:
+            try:
+                write_atomically(self.root / outcome, cause and hide_credentials(cause) + "\n")
+            except OSError:
+                (self.root / outcome).touch()  # An empty file needs no space.
+
+    def reserve_space(self) -> None:
+        """Holds enough to record a failure once the disk is full. `mark` releases it."""
+        self._reserve.write_bytes(os.urandom(_RESERVED_BYTES))
+
+    def release_space(self) -> None:
+        self._reserve.unlink(missing_ok=True)
+
+    def read_summary(self) -> dict[str, Any]:
+        """Returns summary.json, or nothing if there is none to read."""
+        try:
+            return read_json(self.summary)
+        except SettingsError:
+            return {}
+
+    def _holds_a_run(self) -> bool:
+        leftovers = {self.fitness, *(self.root / name for name in OUTCOMES)}
+        return any(path not in leftovers and path.parent != self.logs for path in self._written())
+
+    def _has_foreign_config(self) -> bool:
+        if self.description.exists() or not self.config.is_file():
+            return False
+        return not self.config.read_bytes().startswith(GIN_HEADING.encode())
+
+    def _written(self) -> list[Path]:
+        """Lists what makes this a run last, so that a broken-off `clear` can be repeated."""
+        paths = [
+            path
+            for folder, names in _WRITTEN.items()
+            for path in self.root.glob(f"{folder}/*")
+            if re.fullmatch(names, path.name.removesuffix(PARTIAL_SUFFIX))
+        ]
+        for config in self.root.glob("*_config.gin"):
+            fitness = self.root / config.name.replace("_config.gin", "_fitness.txt")
+            paths += [config, fitness] if fitness.exists() else []
+        last = [self.description] if self._has_foreign_config() else [self.description, self.config]
+        return paths + [path for path in last if path.exists()]
+
+    def _has_live_learner(self) -> bool:
+        """Waits out the lease, unless the learner that held it is known to be gone."""
+        first = self.read_summary()
+        holder = first.get("learner", {})
+        if first.get("state") not in ("starting", "running", "finishing") or is_gone(holder):
+            return False
+        if holder == self._silent_learner:
+            return False
+        deadline = time.monotonic() + LEASE_S
+        while time.monotonic() < deadline:
+            if self.read_summary().get("learner", holder) != holder:
+                return True
+            time.sleep(0.2)
+        self._silent_learner = holder
+        return False
+
+
+def this_process() -> dict[str, Any]:
+    """Identifies this process, for `is_gone`."""
+    return {"host": socket.gethostname(), "pid": os.getpid(), "pids": _pid_namespace()}
+
+
+def is_gone(process: dict[str, Any]) -> bool:
+    """Whether that process ran beside this one and has ended. False if it cannot be known."""
+    beside = (process.get("host"), process.get("pids")) == (socket.gethostname(), _pid_namespace())
+    if not beside:
+        return False
+    try:
+        status = Path(f"/proc/{process['pid']}/stat").read_bytes()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    except OSError:
+        return False
+    # A zombie has ended, though nothing has reaped it yet.
+    return status.rpartition(b")")[2].split()[0] == b"Z"
+
+
+def _pid_namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino

@@ -1,0 +1,132 @@
+"""SAC's losses against TF-Agents' own, and what its updates do."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.agents.sac.sac_agent import SacAgent
+from tf_agents.networks import network
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.trajectories import time_step
+
+from distributed.algorithms.replay.dataset import Transitions
+from distributed.algorithms.sac.agent import Minibatch
+from tests.support.in_process import Collector, make_agent, make_builder, trained, weights_of
+
+SEEN, DONE = tf.TensorSpec([3]), BoundedTensorSpec([2], tf.float32, -1, 1)
+
+
+class Lent(network.Network):
+    """Lends one of our networks to the stock agent."""
+
+    def __init__(self, spec, function):
+        super().__init__(spec)
+        self._function = function
+
+    def call(self, inputs, step_type=None, network_state=(), training=False):
+        return self._function(inputs), network_state
+
+
+def gaussian_of(agent, seen):
+    mean, log_std = agent.actor({"observation": seen})[0].unsquashed
+    return tfp.distributions.MultivariateNormalDiag(mean, tf.exp(log_std))
+
+
+def stock_twin(agent):
+    def critic(pair, twin):
+        return Lent((SEEN, DONE), lambda given: pair({"observation": given[0]}, given[1])[twin])
+
+    return SacAgent(
+        time_step.time_step_spec(SEEN),
+        DONE,
+        critic(agent.critics, 0),
+        Lent(SEEN, lambda seen: tfp.bijectors.Tanh()(gaussian_of(agent, seen))),
+        *(tf.keras.optimizers.legacy.Adam() for _ in range(3)),
+        critic_network_2=critic(agent.critics, 1),
+        target_critic_network=critic(agent.targets, 0),
+        target_critic_network_2=critic(agent.targets, 1),
+        initial_log_alpha=np.log(0.3),
+        target_entropy=-2.0,
+    )
+
+
+def test_the_three_losses_and_their_gradients_are_those_of_the_stock_agent():
+    agent = make_agent(make_builder("sac", "SAC.temperature = 0.3", action="box"))
+    random = np.random.default_rng(0)
+
+    def uniform(*shape):
+        return tf.constant(random.uniform(-1, 1, shape), tf.float32)
+
+    for variable in agent.targets.trainable_variables:
+        variable.assign_add(0.1 * uniform(*variable.shape))
+    stock = stock_twin(agent)
+    seen, choice, reward, next_seen = uniform(32, 3), uniform(32, 2), uniform(32), uniform(32, 3)
+    goes_on = tf.cast(uniform(32) < 0.5, tf.float32)
+    now, then = (time_step.transition(each, reward, goes_on, [32]) for each in (seen, next_seen))
+
+    def seeded(function, *arguments):
+        """The stock agent draws its own noise, so each call starts from one seed."""
+        tf.random.set_seed(1)
+        return function(*arguments)
+
+    normal = gaussian_of(agent, seen)
+    noise = (seeded(normal.sample) - normal.mean()) / normal.stddev()
+    before, after = {"observation": seen}, {"observation": next_seen}
+    batch = Minibatch(Transitions(before, choice, reward, 0.9 * goes_on, after), noise, noise)
+    with tf.GradientTape(persistent=True) as tape:
+        actor_loss, log_prob = agent.actor_loss(batch)
+        ours = [agent.critic_loss(batch), actor_loss, agent.temperature_loss(log_prob)]
+        theirs = [
+            0.5 * seeded(stock.critic_loss, now, choice, then, tf.math.squared_difference, 0.9),
+            seeded(stock.actor_loss, now),
+            seeded(stock.alpha_loss, now),
+        ]
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    for own, twin, part in zip(ours, theirs, (agent.critics, agent.actor), strict=False):
+        gradients = (tape.gradient(loss, part.trainable_variables) for loss in (own, twin))
+        for left, right in zip(*gradients, strict=True):
+            np.testing.assert_allclose(left, right, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("ending", "length", "n_steps", "value"),
+    [("truncated", 3, 1, 5), ("truncated", 3, 2, 5), ("terminated", 1, 2, 1)],
+)
+def test_the_true_value_is_learnt(ending, length, n_steps, value):
+    settings = (
+        f"SAC:\n gamma = 0.8\n tau = 0.2\n n_step_returns = {n_steps}\n"
+        " temperature = 1e-6\n learn_temperature = False"
+    )
+    builder = make_builder(
+        "sac", settings, env="Constant", ending=ending, length=length, action="box"
+    )
+    agent, seen = trained(builder, 30), {"observation": tf.ones([1, 1])}
+    choice = agent.actor.act(seen, tf.zeros([1, 2])).choice
+    np.testing.assert_allclose(np.ravel(agent.critics(seen, choice)), value, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("learnt", "target_entropy", "moves"), [(True, -9, -1), (True, 9, 1), (False, 9, 0)]
+)
+def test_one_step_moves_the_targets_by_tau_and_the_temperature_to_its_aim(
+    learnt, target_entropy, moves
+):
+    settings = (
+        "SAC:\n gradient_steps = 1\n tau = 0.25\n temperature = 0.5\n critic_learning_rate = 0.02\n"
+        f" learn_temperature = {learnt}\n target_entropy = {target_entropy}\n"
+        " temperature_learning_rate = 0.1"
+    )
+    builder = make_builder("sac", settings, action="box")
+    agent = make_agent(builder)
+
+    def flat(layer):
+        return np.concatenate([np.ravel(each) for each in layer.trainable_variables])
+
+    actor, critics = flat(agent.actor), flat(agent.critics)
+    _, metrics = agent.update(Collector(builder).experience(weights_of(agent)), 0.0)
+    step = flat(agent.critics) - critics
+    np.testing.assert_allclose(flat(agent.targets), critics + 0.25 * step, atol=1e-6)
+    # Adam's first step moves a weight by its learning rate.
+    assert np.abs(step).max() == pytest.approx(0.02, rel=0.01)
+    assert np.abs(flat(agent.actor) - actor).max() == pytest.approx(0.005, rel=0.01)
+    assert metrics["sac/temperature"] == pytest.approx(0.5 * np.exp(0.1 * moves), rel=1e-4)
