@@ -57,14 +57,14 @@ def main(workload: str, answer: str) -> None:
     (envs,) = open_batches(config.env, config.envs_per_collector)
     prepare_tensorflow(convolutions=envs.spec.has_images)
     from distributed.algorithms.builder import builder_class
-    from distributed.algorithms.inference.runners import Acting
+    from distributed.algorithms.inference.runners import InferenceRunner
     from distributed.algorithms.unroller import Unroller
     from distributed.roles.learner.start import use_learner_threads
 
     builder = builder_class(config)(*fit(config, envs.spec))
     use_learner_threads(builder)
     agent, timers = builder.make_agent(builder.make_actor()), Timers()
-    acting = Acting(agent.actor)
+    acting = InferenceRunner(agent.actor)
     unroller = Unroller(
         [envs], acting.for_batch, agent.actor.head.noise, config.unroll_length, timers
     )

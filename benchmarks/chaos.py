@@ -14,7 +14,7 @@ from benchmarks.pacing import paced
 from benchmarks.processes import exit_on_sigterm
 from benchmarks.report import Report
 from tests.support import namespaces
-from tests.support.cluster import SERVERS, Cluster, Nursery, flaws_in_records, wait_for
+from tests.support.cluster import SERVERS, Cluster, ForkServer, flaws_in_records, wait_for
 
 _COLLECTORS = 3
 _ROLES = (*SERVERS, "learner", "evaluator", *(f"collector-{n}" for n in range(_COLLECTORS)))
@@ -147,8 +147,8 @@ def _run(preset: str, faults: int, seed: int, report: Report) -> dict[str, Any]:
     flags = (f"--gin_files={preset}.gin", f"--seed={seed}", f"--total_timesteps={steps}")
     with (
         namespaces.Host() as host,
-        Nursery(host) as nursery,
-        Cluster(nursery, folder, (*_BINDINGS, *workload.bindings, *pacing), *flags) as cluster,
+        ForkServer(host) as fork_server,
+        Cluster(fork_server, folder, (*_BINDINGS, *workload.bindings, *pacing), *flags) as cluster,
     ):
         result = train_under(cluster, rounds, calm)
     report.add(f"{preset}, seed {seed}", result)

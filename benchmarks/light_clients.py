@@ -17,7 +17,7 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.unroll import Unroll
 from distributed.coordination.membership import Membership
-from distributed.coordination.timeouts import Patience, Servers
+from distributed.coordination.timeouts import Servers, Timeouts
 from distributed.envs.env_checker import check_env
 from distributed.process.watchdog import Watchdog
 from distributed.roles.collector.loop import connect
@@ -26,11 +26,11 @@ from distributed.run.config import Config
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import Arrays, unpack
-from distributed.transport.tables import UNROLLS, credit_table
+from distributed.transport.tables import UNROLLS, ticket_table
 from distributed.transport.weights import Subscriber
 
 _POLL_S = 1.0
-_PATIENCE = Patience(server_timeout_s=600)
+_PATIENCE = Timeouts(server_timeout_s=600)
 
 
 def _canned_unroll(config: Config) -> Arrays:
@@ -52,7 +52,7 @@ def _canned_unroll(config: Config) -> Arrays:
 def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: float) -> None:
     variables, replay = connect(servers, _PATIENCE)
     membership = Membership("collector", [variables, replay], _PATIENCE, watchdog)
-    tickets, subscriber = variables.reader(credit_table(None)), Subscriber(variables)
+    tickets, subscriber = variables.reader(ticket_table(None)), Subscriber(variables)
     writer, steps = replay.writer(), arrays["valid"].size
     with membership.joined({}) as run:
         replay.wait_until_answering()

@@ -75,7 +75,7 @@ def soak(names: list[str], seconds: float, folder: Path) -> dict[str, Samples]:
     return samples
 
 
-def judged(role: str, samples: list[Sample]) -> dict[str, Any]:
+def with_fitness(role: str, samples: list[Sample]) -> dict[str, Any]:
     """A process that did not live from a tenth of the run to its end fails."""
     early = [each for each in samples if 0.1 - _WINDOW <= each.share_of_run <= 0.1]
     late = [each for each in samples if each.share_of_run >= 1 - _WINDOW]
@@ -138,7 +138,7 @@ def main() -> int:
         summary = RunDirectory(folder / name).read_summary()
         roles = []
         for (role, _), each in sorted(samples.items()):
-            result = judged(role, each)
+            result = with_fitness(role, each)
             roles.append({"role": role, **result, "samples": each})
             rows.append(_row(name, role, result))
         report.add(name, {"minutes": arguments.minutes, "summary": summary, "roles": roles})

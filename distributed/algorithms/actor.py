@@ -8,7 +8,7 @@ from tf_agents.networks import network
 
 from distributed.algorithms.heads import Head
 from distributed.algorithms.networks.encoders import Hidden, make_encoder
-from distributed.algorithms.networks.preprocessing import Preparation, Tensors
+from distributed.algorithms.networks.preprocessing import Preprocessing, Tensors
 from distributed.envs.spec import ACTION_MASK, EnvSpec
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Policy
@@ -34,7 +34,7 @@ class Actor(network.Network):
         super().__init__(observation_specs(spec), name="actor")
         self._autocast = False
         self.env_spec = spec
-        self.preparation = Preparation(spec, normalize, policy)
+        self.preparation = Preprocessing(spec, normalize, policy)
         self.encoder = make_encoder(policy, spec)
         self.hidden = Hidden(policy, "pi")
         self.head = head

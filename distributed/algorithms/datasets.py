@@ -16,7 +16,7 @@ from distributed.run.counters import Counters
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.items import Arrays
-from distributed.transport.tickets import Credit
+from distributed.transport.tickets import TicketLedger
 from distributed.transport.weights import Weights
 
 # Waiting for a slow collector costs speed, so a little data may go stale first.
@@ -29,7 +29,7 @@ class Supply(NamedTuple):
 
     Attributes:
         inbox: The unrolls that collectors send.
-        credit: Leave for collectors, if the dataset uses it.
+        tickets: Leave for collectors, if the dataset uses it.
         replay: The server that has the algorithm's own tables.
         counters: The run's progress, to read.
         folder: Where the dataset may keep files for a resume.
@@ -38,7 +38,7 @@ class Supply(NamedTuple):
     """
 
     inbox: Inbox
-    credit: Credit
+    tickets: TicketLedger
     replay: Connection
     counters: Counters
     folder: Path
@@ -58,11 +58,11 @@ class Dataset(abc.ABC):
     """The learner's source of experience.
 
     Attributes:
-        uses_credit: Collectors must hold a ticket for each unroll.
+        uses_tickets: Collectors must hold a ticket for each unroll.
         most_collectors: How many can be at work at once; None if there is no such limit.
     """
 
-    uses_credit = False
+    uses_tickets = False
     most_collectors: int | None = None
 
     @abc.abstractmethod
@@ -90,14 +90,14 @@ class Dataset(abc.ABC):
 
 
 class OnPolicyDataset(Dataset):
-    """Delivers a `Rollout` of `n_steps`, and bounds the policy's lag by credit."""
+    """Delivers a `Rollout` of `n_steps`, and bounds the policy's lag by tickets."""
 
-    uses_credit = True
+    uses_tickets = True
 
     def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
         self._spec, self._supply = spec, supply
         self._per_update: int = config.algorithm.unrolls_per_update(config)
-        self._window: int = config.algorithm.credit_window(config)
+        self._window: int = config.algorithm.max_tickets(config)
         self._max_lag: int = config.algorithm.max_policy_lag
         self._waiting: list[Parcel] = []
         unrolls = max(_SHORTEST_WINDOW, _WINDOW_UPDATES * self._per_update)
@@ -137,16 +137,16 @@ class OnPolicyDataset(Dataset):
 
     def _receive(self, timeout_s: float) -> None:
         for parcel in self._supply.inbox.take(timeout_s):
-            self._supply.credit.redeem(parcel.ticket)
+            self._supply.tickets.redeem(parcel.ticket)
             self._waiting.append(parcel)
         self._waiting.sort(key=lambda parcel: (parcel.slot or 0, parcel.version))
 
     def _grant(self, published: Weights) -> None:
-        for _ in range(self._window - len(self._supply.credit.outstanding) - len(self._waiting)):
-            self._supply.credit.issue(published)
+        for _ in range(self._window - len(self._supply.tickets.outstanding) - len(self._waiting)):
+            self._supply.tickets.issue(published)
 
     def _replace_expired(self, published: Weights) -> None:
-        self._supply.credit.expired()
+        self._supply.tickets.expired()
         self._grant(published)
 
     def _drop_stale(self, version: int) -> list[Parcel]:
@@ -157,7 +157,7 @@ class OnPolicyDataset(Dataset):
     def _ready(self, version: int) -> bool:
         if len(self._waiting) < self._per_update:
             return False
-        tickets = self._supply.credit.outstanding.values()
+        tickets = self._supply.tickets.outstanding.values()
         oldest = min((ticket.weights.version for ticket in tickets), default=math.inf)
         last_chance = version - oldest >= self._max_lag
         recent = self._was_stale
@@ -175,11 +175,11 @@ class LockstepDataset(OnPolicyDataset):
     def _grant(self, published: Weights) -> None:
         while self._next_slot < published.version * self._per_update + self._window:
             slot, self._next_slot = self._next_slot, self._next_slot + 1
-            self._supply.credit.issue(published, slot % self._collectors, slot)
+            self._supply.tickets.issue(published, slot % self._collectors, slot)
 
     def _replace_expired(self, published: Weights) -> None:
-        for ticket in self._supply.credit.expired():
-            self._supply.credit.issue(ticket.weights, ticket.task, ticket.slot)
+        for ticket in self._supply.tickets.expired():
+            self._supply.tickets.issue(ticket.weights, ticket.task, ticket.slot)
 
     def _drop_stale(self, version: int) -> list[Parcel]:
         """Drops the second unroll of a slot, which a replaced ticket can bring."""

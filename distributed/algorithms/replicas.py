@@ -32,7 +32,7 @@ class Replicas:
         with self._on_device(0):
             return tf.nest.map_structure(tf.identity, arrays)
 
-    def dealt(self, table: Any, rows: tf.Tensor) -> Callable[[tf.Tensor], Any]:
+    def shard_rows(self, table: Any, rows: tf.Tensor) -> Callable[[tf.Tensor], Any]:
         """Gives each replica its part of `table[rows]` once, and returns a way to pick from that.
 
         The function takes places in `rows`, an equal number from each replica's part and in the

@@ -16,7 +16,7 @@ from distributed.run.counters import Timers
 from distributed.run.errors import EnvError, NonFiniteError
 
 
-class Harvest(NamedTuple):
+class CollectedUnroll(NamedTuple):
     unroll: Unroll
     episodes: list[Episode]
     worker_restarts: int
@@ -71,7 +71,7 @@ class Unroller:
             values[:] = 0
         self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
 
-    def unroll(self, after_step: Callable[[], None]) -> Harvest:
+    def unroll(self, after_step: Callable[[], None]) -> CollectedUnroll:
         """Takes the next steps. The unroll's arrays are valid until the next call."""
         shape = (self._length, self._width)
         self._reward, self._valid = np.zeros(shape), np.ones(shape, bool)
@@ -87,7 +87,7 @@ class Unroller:
             raise
         self._check_finite()
         self._steps_taken += self._length
-        return self._harvest()
+        return self._collected()
 
     def _step_all(self, after_step: Callable[[], None]) -> None:
         noise = self._noise.draw(self._random, self._length, self._width)
@@ -127,7 +127,7 @@ class Unroller:
             self._endings.append((t, columns.start + ending.env, terminated, ending))
         return step.observation
 
-    def _harvest(self) -> Harvest:
+    def _collected(self) -> CollectedUnroll:
         reward, valid = self._reward * self._valid, self._valid
         terminated, truncated = np.zeros((2, *valid.shape), bool)
         # Sums since the start of the unroll, from which each episode's is a difference.
@@ -160,7 +160,7 @@ class Unroller:
                 else:
                     table[name] = np.concatenate([values[:rows], last])
         per_step = (self._choice, self._log_prob, reward.astype(np.float32), terminated, truncated)
-        return Harvest(Unroll(table, *per_step, valid), episodes, self._restarts)
+        return CollectedUnroll(Unroll(table, *per_step, valid), episodes, self._restarts)
 
     def _check_finite(self) -> None:
         for name, values in self._observation.items():

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from distributed.launchers.exporters import Outlets
 from distributed.launchers.local.importable_names import importable_name
 from distributed.launchers.local.launch import LocalOptions
+from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config.loading import Sources
@@ -57,10 +57,10 @@ def listed(value: Any) -> list[Any]:
 
 def training_arguments(
     gin_files: Any, gin_bindings: Any, flags: Mapping[str, Any]
-) -> tuple[Sources, Start, LocalOptions, Outlets]:
+) -> tuple[Sources, Start, LocalOptions, ResultExporters]:
     """Sorts the flags of `train` into the things that they describe."""
     rest = dict(flags)
-    known = [*SHORTHANDS, *_SHAPE, *_names(Start), *_names(LocalOptions), *_names(Outlets)]
+    known = [*SHORTHANDS, *_SHAPE, *_names(Start), *_names(LocalOptions), *_names(ResultExporters)]
     if rest.pop("training_location", None) not in (None, "local"):
         raise SettingsError("distributed.train trains on this host. Use `rollcast train` instead.")
     for keyword in rest.keys() - known:
@@ -70,10 +70,10 @@ def training_arguments(
         values = {name: checked(name, rest.pop(name, None)) for name in _names(kind)}
         return kind(**{name: value for name, value in values.items() if value is not None})
 
-    start, options, outlets = taken(Start), taken(LocalOptions), taken(Outlets)
+    start, options, exporters = taken(Start), taken(LocalOptions), taken(ResultExporters)
     shape = {name: rest.pop(name, None) for name in _SHAPE}
     sources = dataclasses.replace(sources_of(gin_files, gin_bindings, rest), **shape)
-    return sources, start, options, outlets
+    return sources, start, options, exporters
 
 
 def sources_of(gin_files: Any, gin_bindings: Any, shorthands: Mapping[str, Any]) -> Sources:

@@ -11,7 +11,7 @@ from typing import Any
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.references import Reference
 
-EVENT_KINDS = ("update", "evaluation", "checkpoint", "end")
+_EVENT_KINDS = ("update", "evaluation", "checkpoint", "end")
 _running_hooks: list[str] = []
 
 
@@ -131,4 +131,4 @@ def _instance(callback: Any) -> Any:
 
 
 def _has_methods(callback: Any) -> bool:
-    return any(hasattr(callback, f"on_{kind}") for kind in EVENT_KINDS)
+    return any(hasattr(callback, f"on_{kind}") for kind in _EVENT_KINDS)

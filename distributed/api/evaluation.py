@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed.algorithms.exported import Which, load_exported
 from distributed.api.callbacks import require_callable
-from distributed.api.results import FitnessFn, Result, judged
+from distributed.api.results import FitnessFn, Result, with_fitness
 from distributed.launchers.local.child_environ import child_environment
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.memory_files import MemoryFile
@@ -34,7 +34,7 @@ def evaluate_here(
     config = with_importable_ids(config)
     report = _played(directory, config, which)
     mean = report["gauges"]["return"]["mean"]
-    result = judged(Result(directory.root, "finished", mean, mean, report), fitness_fn)
+    result = with_fitness(Result(directory.root, "finished", mean, mean, report), fitness_fn)
     if name:
         write_atomically(directory.root / f"{name}_config.gin", config.to_gin())
         write_atomically(directory.root / f"{name}_fitness.txt", f"{result.fitness!r}\n")

@@ -12,6 +12,7 @@ from distributed.api.results import FitnessFn, Result
 from distributed.api.training import UserHooks, run_directory, train_here
 from distributed.launchers.local.child_environ import refuse_within_a_child
 from distributed.process.platform_check import check_platform
+from distributed.process.threads import separate_thread_faults
 from distributed.roles.player import load_play_config
 from distributed.run.config import Config
 from distributed.run.errors import Interrupted, SettingsError
@@ -50,11 +51,14 @@ def train(
     """
     check_platform()
     refuse_within_a_child()
-    sources, start, options, outlets = training_arguments(gin_files, gin_bindings, flags)
+    sources, start, options, exporters = training_arguments(gin_files, gin_bindings, flags)
     directory = run_directory(checked("root_dir", root_dir), start)
     hooks = UserHooks(prune_fn, fitness_fn, listed(callbacks))
     try:
-        with outlets.opened(directory, resume=start.resume, force=start.force):
+        with (
+            separate_thread_faults(),
+            exporters.opened(directory, resume=start.resume, force=start.force),
+        ):
             return train_here(directory, sources, start, options, hooks, quiet=quiet)
     except Interrupted as interruption:
         # The roles have ended in good order; now the signal takes its usual course.

@@ -30,7 +30,7 @@ class Result:
 FitnessFn = Callable[[Result], float]
 
 
-def judged(result: Result, fitness_fn: FitnessFn | None) -> Result:
+def with_fitness(result: Result, fitness_fn: FitnessFn | None) -> Result:
     if fitness_fn is None:
         return result
     value = call_hook("fitness_fn", fitness_fn, result, has_trained=True)

@@ -7,15 +7,17 @@ import logging
 import math
 import uuid
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from distributed.api.callbacks import Callbacks, Event, call_hook, require_callable
-from distributed.api.results import FitnessFn, Result, judged
+from distributed.api.results import FitnessFn, Result, with_fitness
 from distributed.launchers.local.env_preflight import preflight
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions, run_locally
+from distributed.process.launcher_link import Message
 from distributed.reporting.progress import Progress
-from distributed.roles.learner.launch_checks import Admitted, Start, admit, load_run_config
+from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run, load_run_config
 from distributed.run.config import WARNING, Config
 from distributed.run.errors import Interrupted, SettingsError
 from distributed.run.gin_config.gin_state import isolated_user_gin, operative_bindings
@@ -24,7 +26,7 @@ from distributed.run.gin_config.operative_config import (
     record_operative_config,
     unused_binding_warnings,
 )
-from distributed.run.storage.atomic_files import write_atomically, write_json
+from distributed.run.storage.atomic_files import write_atomically
 from distributed.run.storage.checkpoints import newest_checkpoint
 from distributed.run.storage.directory import RunDirectory
 
@@ -90,24 +92,28 @@ def _train(
         if start.force:
             directory.clear()
         _mark_pruned(directory)
-        return _concluded(directory, callbacks, fitness_fn)
+        return _result_of(directory, callbacks, fitness_fn)
+
+    def on_event(message: Message, order: Callable[[str], None]) -> None:
+        path, metrics = Path(message.get("path", directory.root)), message.get("metrics", {})
+        callbacks.call(Event(message["kind"], message["env_steps"], metrics, path, order))
 
     config = with_importable_ids(config)
     collectors = 0 if options.open_ports else config.collectors
-    admitted = admit(config, preflight(config), directory, start, collectors)
+    checked_run = check_run(config, preflight(config), directory, start, collectors)
     title = f"{type(config.algorithm).__name__} on {config.env_name}"
     with contextlib.ExitStack() as stack:
         progress = None if quiet else Progress(config.run.total_timesteps, title)
         if progress:
-            for note in _notes(admitted, directory):
+            for note in _notes(checked_run, directory):
                 progress.note(note)
             stack.enter_context(progress)
         else:
-            for note in filter(lambda note: note.startswith(WARNING), admitted.config.notes):
+            for note in filter(lambda note: note.startswith(WARNING), checked_run.config.notes):
                 _log.warning("%s", note.removeprefix(WARNING))
-        if not admitted.is_spent:
+        if not checked_run.is_spent:
             try:
-                run_locally(admitted, directory, start, options, callbacks, progress)
+                run_locally(checked_run, directory, start, options, on_event, progress)
             except Interrupted:
                 if progress:
                     _show_what_is_saved(progress, directory)
@@ -116,20 +122,20 @@ def _train(
             _mark_pruned(directory)
         if progress:
             progress.update(directory.read_summary())
-    return _concluded(directory, callbacks, fitness_fn)
+    return _result_of(directory, callbacks, fitness_fn)
 
 
-def _notes(admitted: Admitted, directory: RunDirectory) -> list[str]:
-    if admitted.is_spent:
+def _notes(checked_run: CheckedRun, directory: RunDirectory) -> list[str]:
+    if checked_run.is_spent:
         return ["The run has spent its budget. A larger --total_timesteps goes on with it."]
-    notes = admitted.config.start_up_notes()
-    if source := admitted.checkpoint or admitted.origin:
+    notes = checked_run.config.start_up_notes()
+    if source := checked_run.checkpoint or checked_run.origin:
         notes.append(f"Starting from {source.folder}.")
     return [*notes, f"Results go to {directory.root}."]
 
 
 def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:
-    """The learner's last words come after the launcher has stopped listening."""
+    """The learner's last summary comes after the launcher has stopped listening."""
     if (summary := directory.read_summary()).get("state") == "interrupted":
         progress.update(summary)
         with contextlib.suppress(SettingsError):  # A resume reports damaged checkpoints.
@@ -140,11 +146,10 @@ def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:
 def _mark_pruned(directory: RunDirectory) -> None:
     directory.root.mkdir(parents=True, exist_ok=True)
     directory.mark("pruned")
-    if summary := directory.read_summary():
-        write_json(directory.summary, summary | {"state": "pruned"})
+    directory.update_summary(state="pruned")
 
 
-def _concluded(
+def _result_of(
     directory: RunDirectory, callbacks: Callbacks, fitness_fn: FitnessFn | None
 ) -> Result:
     summary = directory.read_summary()
@@ -162,6 +167,6 @@ def _concluded(
         result = Result(directory.root, "pruned", -math.inf, None, summary)
     else:
         score = summary["eval_return"]
-        result = judged(Result(directory.root, "finished", score, score, summary), fitness_fn)
+        result = with_fitness(Result(directory.root, "finished", score, score, summary), fitness_fn)
     write_atomically(directory.fitness, f"{result.fitness!r}\n")
     return result

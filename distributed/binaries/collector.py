@@ -2,7 +2,7 @@
 
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
-from distributed.process.departure import enforce_departure
+from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
@@ -17,7 +17,7 @@ _TASK = flag_values.DEFINE_integer(
 
 
 def main() -> None:
-    enforce_departure()
+    enforce_shutdown_deadline()
     config, servers = load_config(_CONFIG.sources()), _SERVERS.servers()
     config.require_env()
     if config.run.deterministic and _TASK.value not in range(config.collectors):
@@ -29,7 +29,7 @@ def main() -> None:
     prepare_tensorflow()
     from distributed.roles.collector.loop import run_collector
 
-    run_collector(config, servers, _DEADLINES.patience(), _TASK.value)
+    run_collector(config, servers, _DEADLINES.timeouts(), _TASK.value)
 
 
 if __name__ == "__main__":

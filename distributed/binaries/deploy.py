@@ -5,7 +5,7 @@ import sys
 
 from distributed.binaries.common import flag_values, remote_flags
 from distributed.binaries.common.entry_point import run_binary
-from distributed.binaries.common.train_flags import TrainFlags
+from distributed.binaries.common.train_command import TrainFlags
 from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
 from distributed.launchers.cluster.vertex import custom_job
 from distributed.run.errors import SettingsError
@@ -30,10 +30,10 @@ def main() -> None:
         raise SettingsError("--target is required. Give it kubernetes or vertex.")
     run = _REMOTE.run(_TRAIN)
     if _TARGET.value == "vertex":
-        notes = run.shipped.notes
+        notes = run.remote_config.notes
         text = json.dumps(custom_job(run, _VERTEX.options()), indent=2) + "\n"
     else:
-        cluster = KubernetesRun(run, _KUBERNETES.options(), _TRAIN.outlets().metrics_port)
+        cluster = KubernetesRun(run, _KUBERNETES.options(), _TRAIN.exporters().metrics_port)
         notes = [] if _RESULTS_POD.value else cluster.notes()
         text = to_yaml([cluster.results_pod()] if _RESULTS_POD.value else cluster.manifests())
     sys.stdout.write(text)

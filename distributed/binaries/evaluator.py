@@ -3,7 +3,7 @@
 from distributed.binaries.common import shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
-from distributed.process.departure import enforce_departure
+from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.gin_config.loading import load_config
 
@@ -14,14 +14,14 @@ _DEADLINES = shared_flags.DeadlineFlags()
 
 
 def main() -> None:
-    enforce_departure()
+    enforce_shutdown_deadline()
     config = load_config(_CONFIG.sources())
     directory, address = _ROOT.directory(), _VARIABLES.address()
     spec = checked_env(config).spec
     prepare_tensorflow()
     from distributed.roles.evaluator.loop import run_evaluator
 
-    run_evaluator(config, spec, directory, address, _DEADLINES.patience())
+    run_evaluator(config, spec, directory, address, _DEADLINES.timeouts())
 
 
 if __name__ == "__main__":

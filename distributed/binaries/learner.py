@@ -7,9 +7,9 @@ from absl import logging
 from distributed.binaries.common import shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
-from distributed.process.departure import enforce_departure
+from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.roles.learner.launch_checks import Start, admit, load_run_config
+from distributed.roles.learner.launch_checks import Start, check_run, load_run_config
 from distributed.run.storage.directory import RunDirectory
 
 _CONFIG = shared_flags.ConfigFlags()
@@ -17,28 +17,28 @@ _ROOT = shared_flags.RootFlag(for_tests=True)
 _SERVERS = shared_flags.ServersFlags()
 _LEARNER = shared_flags.LearnerFlags()
 _DEADLINES = shared_flags.DeadlineFlags()
-_OUTLETS = shared_flags.OutletFlags()
+_EXPORTERS = shared_flags.ExporterFlags()
 
 
 def main() -> None:
-    enforce_departure()
+    enforce_shutdown_deadline()
     directory, start = _ROOT.directory(), Start(**_LEARNER.start())
-    with _OUTLETS.outlets().opened(directory, resume=start.resume, force=start.force):
+    with _EXPORTERS.exporters().opened(directory, resume=start.resume, force=start.force):
         _learn(directory, start)
-    while _DEADLINES.patience().idle_when_done:
+    while _DEADLINES.timeouts().idle_when_done:
         time.sleep(1)  # A signal that another thread receives would not end `signal.pause`.
 
 
 def _learn(directory: RunDirectory, start: Start) -> None:
     config = load_run_config(directory, _CONFIG.sources(), start)
-    servers, patience = _SERVERS.servers(), _DEADLINES.patience()
-    admitted = admit(config, checked_env(config), directory, start)
-    for note in admitted.config.start_up_notes():
+    servers, timeouts = _SERVERS.servers(), _DEADLINES.timeouts()
+    checked_run = check_run(config, checked_env(config), directory, start)
+    for note in checked_run.config.start_up_notes():
         logging.info("%s", note)
-    prepare_tensorflow(convolutions=admitted.spec.has_images)
+    prepare_tensorflow(convolutions=checked_run.spec.has_images)
     from distributed.roles.learner.start import Devices, run_learner
 
-    run_learner(admitted, directory, start, servers, patience, Devices(**_LEARNER.devices()))
+    run_learner(checked_run, directory, start, servers, timeouts, Devices(**_LEARNER.devices()))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from distributed.algorithms.exported import load_exported
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.reporting.monitor import Episode
-from distributed.roles.player import Showing, load_play_config, play
+from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.storage.atomic_files import write_json
@@ -44,7 +44,7 @@ def main() -> None:
     policy = load_exported(directory, _WHICH.value, greedy=config.evaluation.greedy)
     output = _output_path(directory)
     timed = _SECONDS.value is not None
-    showing = Showing(
+    options = PlayOptions(
         episodes=_EPISODES.value or (math.inf if timed else config.evaluation.episodes),
         seconds=math.inf if _SECONDS.value is None else _SECONDS.value,
         render=_RENDER.value,
@@ -52,7 +52,7 @@ def main() -> None:
         fps=_FPS.value,
     )
     apply_user_gin(config.user_gin)
-    report = play(config, policy, showing, _print_episode)
+    report = play(config, policy, options, _print_episode)
     output.parent.mkdir(parents=True, exist_ok=True)
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])

@@ -6,8 +6,7 @@ import sys
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
-from distributed.binaries.common.local_train import train_on_this_host
-from distributed.binaries.common.train_flags import TrainFlags
+from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
 from distributed.launchers.cluster.cluster_spec import Place, read_cluster_spec
 from distributed.launchers.cluster.remote_run import as_flags
 from distributed.run.errors import SettingsError

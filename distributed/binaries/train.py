@@ -4,8 +4,7 @@ import sys
 
 from distributed.binaries.common import flag_values, remote_flags
 from distributed.binaries.common.entry_point import run_binary
-from distributed.binaries.common.local_train import train_on_this_host
-from distributed.binaries.common.train_flags import TrainFlags
+from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
 from distributed.launchers.cluster.gcloud import Gcloud
 from distributed.launchers.cluster.vertex import custom_job, results_url
 
@@ -29,7 +28,7 @@ def _train_on_vertex() -> None:
     """Only the job's id goes to standard output, for scripts to keep."""
     options, run = _VERTEX.options(), _REMOTE.run(_TRAIN)
     job, gcloud = custom_job(run, options), Gcloud(options)
-    for note in (*run.shipped.notes, f"Results go to {results_url(run, options)}."):
+    for note in (*run.remote_config.notes, f"Results go to {results_url(run, options)}."):
         _say(note)
     name = gcloud.submit(job)
     print(name, flush=True)

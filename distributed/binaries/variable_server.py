@@ -1,4 +1,4 @@
-"""Serves the policy's weights, credit, heartbeats and the run's state."""
+"""Serves the policy's weights, tickets, heartbeats and the run's state."""
 
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.server_binary import ServerBinary

@@ -9,7 +9,8 @@ from typing import Any
 
 from distributed.coordination.messages import BEAT_S, SILENT_S, RunState
 from distributed.coordination.takeover import generation_in
-from distributed.coordination.worker_registry import Roster
+from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.process.threads import start_thread
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.storage.atomic_files import write_json
 from distributed.run.storage.directory import RunDirectory
@@ -40,13 +41,13 @@ class Lease:
         state: RunState,
         directory: RunDirectory | None,
         servers: tuple[Connection, Connection],
-        roster: Roster,
+        registry: WorkerRegistry,
     ) -> None:
         """The first of `servers` is the variable server."""
         self.state = state
         self.summary: dict[str, Any] = {}
         self.wants_evaluator = True
-        self._directory, self._variables, self._roster = directory, servers[0], roster
+        self._directory, self._variables, self._registry = directory, servers[0], registry
         self._writers = {server: server.writer() for server in servers}
         self._reader = self._variables.reader(RUN)
         self._lock = threading.Lock()
@@ -54,7 +55,7 @@ class Lease:
 
     def keep(self, on_beat: Callable[[], None]) -> None:
         self._renew()
-        threading.Thread(target=self._keep, args=(on_beat,), daemon=True).start()
+        start_thread("lease", self._keep, on_beat)
 
     def check(self) -> None:
         if self._superseded:
@@ -99,10 +100,10 @@ class Lease:
 
     def _keep(self, on_beat: Callable[[], None]) -> None:
         while self.state.is_live:
-            self._roster.changed.wait(BEAT_S)
-            self._roster.changed.clear()
+            self._registry.changed.wait(BEAT_S)
+            self._registry.changed.clear()
             self._look_for_successor()
-            self._roster.call_the_roll(can_hear=self._variables.answering)
+            self._registry.call_the_roll(can_hear=self._variables.answering)
             try:
                 self._renew()
             except Superseded:
@@ -123,7 +124,7 @@ class Lease:
             self.state = dataclasses.replace(
                 self.state,
                 beat=self.state.beat + 1,
-                task_starts=self._roster.task_starts,
+                task_starts=self._registry.task_starts,
                 evaluator=self._appointed(),
             )
             summary = self._summary()
@@ -140,7 +141,7 @@ class Lease:
         writer.put(NOTICES, state)
 
     def _appointed(self) -> str | None:
-        live = self._roster.live("evaluator") if self.wants_evaluator else {}
+        live = self._registry.live("evaluator") if self.wants_evaluator else {}
         return self.state.evaluator if self.state.evaluator in live else next(iter(live), None)
 
     def _summary(self) -> dict[str, Any]:
@@ -157,7 +158,7 @@ class Lease:
             "state": self.state.state,
             "learner": self.state.described_learner(),
             "servers": servers,
-            "roles": self._roster.described(self.summary.get("policy_version", 0)),
+            "roles": self._registry.described(self.summary.get("policy_version", 0)),
         }
 
     def _write_summary(self, summary: dict[str, Any]) -> None:

@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable
 
 from distributed.coordination.messages import BEAT_S, SILENT_S, RunState
-from distributed.coordination.timeouts import Patience
+from distributed.coordination.timeouts import Timeouts
+from distributed.process.threads import start_thread
 from distributed.run.errors import DeadlineError, RollcastError, SettingsError
 
 _EAGER_S = 0.05
 _log = logging.getLogger(__name__)
 
 
-class Follower:
+class LeaseWatcher:
     """Reads the run's state every second, and calls `on_beat` each time, on its own thread.
 
     Attributes:
@@ -26,24 +27,24 @@ class Follower:
         self,
         role: str,
         read: Callable[[float], bytes | None],
-        patience: Patience,
+        timeouts: Timeouts,
         on_beat: Callable[[], None] = lambda: None,
     ) -> None:
         """`read` returns the packed state, or None after the timeout that it is given."""
         self.state: RunState | None = None
         self.eager = threading.Event()
-        self._role, self._read, self._patience, self._on_beat = role, read, patience, on_beat
+        self._role, self._read, self._timeouts, self._on_beat = role, read, timeouts, on_beat
         self._silent_s = 0.0
         self._refusal: SettingsError | None = None
-        threading.Thread(target=self._follow, daemon=True).start()
+        start_thread("lease-watcher", self._follow)
 
     def check(self) -> None:
         """Raises if the learner speaks another protocol, or has been silent too long."""
         if self._refusal:
             raise self._refusal
-        if self._silent_s > self._patience.peer_timeout_s:
+        if self._silent_s > self._timeouts.peer_timeout_s:
             raise DeadlineError(
-                f"{self._role}: no learner has been heard for {self._patience.peer_timeout_s:g} s. "
+                f"{self._role}: no learner has been heard for {self._timeouts.peer_timeout_s:g} s. "
                 "Start it with the same servers (--resume goes on), or raise --peer_timeout."
             )
 
@@ -80,7 +81,7 @@ class Follower:
         # `train` shows every role's warnings, and one of them is enough.
         level = logging.WARNING if before and self._role == "variable_server" else logging.INFO
         if self._silent_s > SILENT_S and not was_silent:
-            limit_s = self._patience.peer_timeout_s
+            limit_s = self._timeouts.peer_timeout_s
             limit = f" up to {limit_s:g} s" if math.isfinite(limit_s) else ""
             _log.log(level, "%s: waiting%s to hear from a learner.", self._role, limit)
         elif heard and was_silent:

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 
 import psutil
 
-from distributed.coordination.lease_watcher import Follower
+from distributed.coordination.lease_watcher import LeaseWatcher
 from distributed.coordination.messages import SILENT_S, Heartbeat, RunState
-from distributed.coordination.timeouts import Patience
+from distributed.coordination.timeouts import Timeouts
 from distributed.process.watchdog import Watchdog
 from distributed.run.compatibility_checks import Terms, differences
 from distributed.run.errors import RunOver, SettingsError
@@ -37,7 +37,7 @@ class Membership:
         self,
         role: str,
         servers: Sequence[Connection],
-        patience: Patience,
+        timeouts: Timeouts,
         watchdog: Watchdog,
         task: int | None = None,
     ) -> None:
@@ -48,13 +48,13 @@ class Membership:
         self.version = self.steps = 0
         self.fault = self.error = ""
         self._on_wait = watchdog.feed
-        self._role, self._task, self._servers, self._patience = role, task, servers, patience
+        self._role, self._task, self._servers, self._timeouts = role, task, servers, timeouts
         self._terms: Terms = {}
         self._joined: RunState | None = None
         self._checked: RunState | None = None
-        self._misfit: RunState | None = None
+        self._mismatched: RunState | None = None
         self._writer, self._writing = servers[0].writer(), threading.Lock()
-        self.follower = Follower(role, servers[0].reader(RUN).read, patience, self._beat)
+        self.watcher = LeaseWatcher(role, servers[0].reader(RUN).read, timeouts, self._beat)
 
     @contextlib.contextmanager
     def joined(self, terms: Terms) -> Iterator[RunState]:
@@ -97,26 +97,26 @@ class Membership:
     def count_steps(self, steps: int) -> None:
         """Cheap enough for every step, so that a slow environment does not delay the end."""
         self.steps += steps
-        if self.follower.state is not self._checked:
+        if self.watcher.state is not self._checked:
             self.current()
 
     def _state_of_live_run(self) -> RunState:
         while True:
-            state = self.follower.state
+            state = self.watcher.state
             if state and state.is_over:
                 self._end()
             else:
                 for server in self._servers:
                     server.check()
-                self.follower.check()
+                self.watcher.check()
                 if state:
                     return state
             self._on_wait()
             time.sleep(_IDLE_POLL_S if state else _POLL_S)
 
     def _end(self) -> None:
-        if not self._patience.idle_when_done:
-            self.follower.raise_if_failed()
+        if not self._timeouts.idle_when_done:
+            self.watcher.raise_if_failed()
             raise RunOver
 
     def _has_joined(self, state: RunState) -> bool:
@@ -125,10 +125,10 @@ class Membership:
             return True
         if found := differences(self._terms, state.terms, "the learner"):
             self._joined = None
-            if not (self._misfit and self._misfit.generation == state.generation):
-                self._misfit = state
+            if not (self._mismatched and self._mismatched.generation == state.generation):
+                self._mismatched = state
                 _log.info("%s: the last learner had other settings: %s.", self._role, found[0])
-            if not (state.is_live and state.beat > self._misfit.beat):
+            if not (state.is_live and state.beat > self._mismatched.beat):
                 return False
             raise SettingsError(
                 f"{self._role}: refused, because {'; '.join(found)}. Give it the learner's gin "

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from distributed.coordination.messages import BEAT_S, RunState
+from distributed.process.threads import start_thread
 from distributed.run.errors import SettingsError
 from distributed.run.storage.atomic_files import write_json
 from distributed.run.storage.directory import LEASE_S, RunDirectory, is_gone
 from distributed.transport.connection import Connection
-from distributed.transport.reading import in_background
 from distributed.transport.tables import RUN
 
 _POLL_S = 0.2
@@ -29,7 +29,7 @@ def last_holders(servers: Sequence[Connection]) -> list[RunState | None]:
 
     holders: list[Future[RunState | None]] = [Future() for _ in servers]
     for server, holder in zip(servers, holders, strict=True):
-        in_background(find, server, holder)
+        start_thread(f"{server.kind}-takeover", find, server, holder)
     return [holder.result() for holder in holders]
 
 

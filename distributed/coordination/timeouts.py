@@ -6,7 +6,7 @@ from distributed.run.addresses import Address
 
 
 @dataclasses.dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """Deadlines that come from flags.
 
     Attributes:

@@ -27,7 +27,7 @@ class _Member:
         return self.silent_s > SILENT_S
 
 
-class Roster:
+class WorkerRegistry:
     """Listens on a thread of its own.
 
     Attributes:

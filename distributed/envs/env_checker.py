@@ -17,6 +17,7 @@ from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Field, Observatio
 from distributed.envs.start_warnings import Ranges
 from distributed.envs.tracebacks import own_traceback
 from distributed.process.countdown import Countdown
+from distributed.process.threads import start_thread
 from distributed.run.errors import DeadlineError, EnvError, SettingsError
 from distributed.run.settings import Env
 
@@ -24,7 +25,7 @@ _STEPS = 5
 _POLL_S = 0.05
 
 
-class Findings(NamedTuple):
+class EnvReport(NamedTuple):
     """What a check has found: the spaces, warnings, and each field's least and greatest value."""
 
     spec: EnvSpec
@@ -35,7 +36,7 @@ class Findings(NamedTuple):
         return {"spec": self.spec.to_json(), "warnings": self.warnings, "ranges": dict(self.ranges)}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Findings":
+    def from_json(cls, data: Mapping[str, Any]) -> "EnvReport":
         return cls(EnvSpec.from_json(data["spec"]), data["warnings"], data["ranges"])
 
 
@@ -43,7 +44,7 @@ def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
     return examine_env(settings, user_gin=user_gin).spec
 
 
-def examine_env(settings: Env, *, user_gin: str = "") -> Findings:
+def examine_env(settings: Env, *, user_gin: str = "") -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
@@ -69,7 +70,7 @@ class _Trial:
         self._ranges: dict[str, tuple[float, float]] = {}
         self._begin("Making it", "start_timeout_s")
 
-    def run(self) -> Findings:
+    def run(self) -> EnvReport:
         self._begin("Making it and its first reset()", "start_timeout_s")
         try:
             (batch,) = open_batches(self._settings, 1, user_gin=self._user_gin)
@@ -81,7 +82,7 @@ class _Trial:
         except SystemExit as error:
             raise EnvError(f"It tried to end the process:\n{own_traceback(error)}") from error
         self.raise_if_late()  # A batch only logs what interrupts its closing.
-        return Findings(batch.spec, batch.warnings, self._ranges)
+        return EnvReport(batch.spec, batch.warnings, self._ranges)
 
     def raise_if_late(self) -> None:
         stage, setting, countdown = self._stage
@@ -114,7 +115,7 @@ class _Trial:
                 _check_finite(spec, ending.last_observation, "step()")
 
 
-def _run_with_deadlines(trial: _Trial) -> Findings:
+def _run_with_deadlines(trial: _Trial) -> EnvReport:
     try:
         return _run_on_a_thread(trial)
     except (EnvError, SettingsError) as error:
@@ -125,8 +126,8 @@ def _run_with_deadlines(trial: _Trial) -> Findings:
     return _run_under_an_alarm(trial)
 
 
-def _run_on_a_thread(trial: _Trial) -> Findings:
-    outcome: Future[Findings] = Future()
+def _run_on_a_thread(trial: _Trial) -> EnvReport:
+    outcome: Future[EnvReport] = Future()
 
     def run() -> None:
         try:
@@ -134,13 +135,13 @@ def _run_on_a_thread(trial: _Trial) -> Findings:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="env-check", daemon=True).start()
+    start_thread("env-check", run)
     while not wait([outcome], _POLL_S).done:
         trial.raise_if_late()
     return outcome.result()
 
 
-def _run_under_an_alarm(trial: _Trial) -> Findings:
+def _run_under_an_alarm(trial: _Trial) -> EnvReport:
     """The second choice, because a signal cannot interrupt native code."""
     handler = signal.signal(signal.SIGALRM, lambda *_: trial.raise_if_late())
     timer = signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)

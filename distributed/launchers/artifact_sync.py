@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from distributed.launchers.artifact_stores import Store, open_store
+from distributed.process.threads import start_thread
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
 from distributed.run.storage.directory import OUTCOMES, RunDirectory
@@ -32,8 +33,7 @@ def copying_results(
     """
     copy = _checked_copy(directory, location, resume=resume, force=force)
     ended = threading.Event()
-    follower = threading.Thread(target=copy.follow, args=(ended,), daemon=True)
-    follower.start()
+    thread = start_thread("artifact-sync", copy.follow, ended)
     fault: BaseException | None = None
     try:
         yield
@@ -42,7 +42,7 @@ def copying_results(
         raise
     finally:
         ended.set()
-        follower.join()  # Each of its requests has a deadline.
+        thread.join()  # Each of its requests has a deadline.
         was_refused = isinstance(fault, SettingsError)
         if not was_refused and (failure := copy.refresh()):
             if not fault:

@@ -6,9 +6,10 @@ import json
 import os
 import queue
 import socket
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from distributed.process.threads import start_thread
 
 LINK_VARIABLE = "ROLLCAST_LINK_FD"
 Message = dict[str, Any]
@@ -20,9 +21,8 @@ class Link:
     def __init__(self, channel: socket.socket, deliver: Callable[[Message | None], None]) -> None:
         self._channel = channel
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._sender = threading.Thread(target=self._send_all, daemon=True)
-        self._sender.start()
-        threading.Thread(target=self._receive_all, args=(deliver,), daemon=True).start()
+        self._sender = start_thread("link-send", self._send_all)
+        start_thread("link-receive", self._receive_all, deliver)
 
     def send(self, kind: str, **content: Any) -> None:
         self._outbox.put(json.dumps({"kind": kind, **content}).encode() + b"\n")

@@ -1,5 +1,7 @@
-"""The cores, memory and threads that this process may really use."""
+"""The cores, memory and threads that this process may use, and how it limits its heap."""
 
+import ctypes
+import gc
 import math
 import os
 import resource
@@ -8,6 +10,7 @@ from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_M_ARENA_MAX = -8
 
 
 def usable_cores(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
@@ -63,3 +66,16 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
+
+
+def release_memory() -> None:
+    """An export leaves megabytes of graphs in cycles, which Python would seldom collect."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def limit_arenas() -> None:
+    """Otherwise each of gRPC's threads keeps the largest item's memory in its own heap."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_M_ARENA_MAX, 2)

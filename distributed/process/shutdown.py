@@ -1,15 +1,26 @@
-"""Turns SIGTERM, SIGHUP and Ctrl-C into an orderly exit."""
+"""What a process does on SIGTERM, SIGHUP or Ctrl-C, and how it exits."""
 
 import contextlib
+import os
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Self
+from typing import NoReturn, Self
 
-from distributed.run.errors import Interrupted
+from distributed.process.launcher_link import launcher
+from distributed.process.threads import start_thread
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import Interrupted, RollcastError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_GRACE_S = 4.0
+_LATE_HANDLERS_S = 5.0
+
+when_late: list[Callable[[Interrupted], None]] = []
+"""Each is called, on a thread of its own, if the process still runs `_GRACE_S` after a signal."""
 
 
 class Signalled(KeyboardInterrupt):
@@ -21,14 +32,14 @@ class Signalled(KeyboardInterrupt):
 
 
 def raise_on_signals() -> None:
-    def leave(signal_number: int, _: FrameType | None) -> None:
+    def on_signal(signal_number: int, _: FrameType | None) -> None:
         # A second signal would break off the clean-up that the first one began.
         for each in _handled_signals():
             signal.signal(each, lambda *_: None)
         raise Signalled(signal_number)
 
     for each in _handled_signals():
-        signal.signal(each, leave)
+        signal.signal(each, on_signal)
 
 
 class DeferredSignals:
@@ -80,3 +91,60 @@ class DeferredSignals:
 def _handled_signals() -> list[signal.Signals]:
     is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [each for each in STOP_SIGNALS if not (each == signal.SIGHUP and is_under_nohup)]
+
+
+def exit_with(error: RollcastError | None, *, at_once: bool = False) -> NoReturn:
+    """Exits, telling the user and the launcher of `error`, if there is one."""
+    if error:
+        message = hide_credentials(str(error))
+        launcher().tell("error", message=message)
+        with contextlib.suppress(OSError):
+            print(message if error.exit_status > 128 else f"Error: {message}", file=sys.stderr)
+    launcher().close()
+    status = error.exit_status if error else 0
+    _remove_autograph_files()
+    # Threads that are blocked inside Reverb would abort an orderly interpreter shutdown.
+    if not at_once and "reverb" not in sys.modules:
+        sys.exit(status)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
+def _remove_autograph_files() -> None:
+    """TensorFlow leaves that to `atexit`, which `os._exit` skips."""
+    for name, module in sys.modules.copy().items():
+        if name.startswith("__autograph_generated_file"):
+            with contextlib.suppress(OSError):
+                os.remove(str(module.__file__))
+                os.remove(compiled := module.__cached__)
+                os.rmdir(os.path.dirname(compiled))
+
+
+def enforce_shutdown_deadline(is_stuck: Callable[[], bool] = lambda: True) -> None:
+    """Makes the process exit within 10 s of a signal, whatever its main thread is doing.
+
+    Python runs a handler only on the main thread, and not during a call such as an update. Call
+    this once, on that thread, after the handlers are set. A process is given more time
+    for as long as `is_stuck` is false.
+    """
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    # A signal to a process that an environment forks is none to this one.
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    start_thread("shutdown-deadline", _await_signal, reading, is_stuck)
+
+
+def _await_signal(descriptor: int, is_stuck: Callable[[], bool]) -> None:
+    while (number := os.read(descriptor, 1)[0]) not in STOP_SIGNALS:
+        pass
+    interruption = Interrupted(number)
+    time.sleep(_GRACE_S)
+    for handler in when_late:
+        start_thread("late-shutdown", handler, interruption)
+    time.sleep(_LATE_HANDLERS_S)
+    while not is_stuck():
+        time.sleep(_GRACE_S)
+    exit_with(interruption, at_once=True)

@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from distributed.process.exits import leave_with
+from distributed.process.shutdown import exit_with
+from distributed.process.threads import start_thread
 from distributed.run.errors import DeadlineError
 
 _TICK_S = 0.1
@@ -24,15 +25,15 @@ class Watchdog:
     """Counts its own ticks, so time that the whole process spends frozen does not count.
 
     Attributes:
-        last_words: Is given the message before the process ends.
+        on_timeout: Is given the message before the process ends.
     """
 
     def __init__(self, role: str) -> None:
-        self.last_words: Callable[[str], None] = lambda _: None
+        self.on_timeout: Callable[[str], None] = lambda _: None
         self._role = role
         self._guard: _Guard | None = None
-        self._hungry_s = 0.0
-        threading.Thread(target=self._watch, daemon=True).start()
+        self._since_fed_s = 0.0
+        start_thread("watchdog", self._watch)
 
     @contextlib.contextmanager
     def guarding(self, what: str, timeout_s: float, advice: str) -> Iterator[None]:
@@ -48,15 +49,15 @@ class Watchdog:
             self._guard = outer
 
     def feed(self) -> None:
-        self._hungry_s = 0.0
+        self._since_fed_s = 0.0
 
     def _watch(self) -> None:
-        while not ((guard := self._guard) and self._hungry_s > guard.timeout_s):
+        while not ((guard := self._guard) and self._since_fed_s > guard.timeout_s):
             time.sleep(_TICK_S)
-            self._hungry_s += _TICK_S
+            self._since_fed_s += _TICK_S
         frames = traceback.format_stack(sys._current_frames()[guard.thread], limit=4)
         message = f"{guard.message} It was at:\n{''.join(frames)}".rstrip()
         try:
-            self.last_words(message)
+            self.on_timeout(message)
         finally:
-            leave_with(DeadlineError(message), at_once=True)
+            exit_with(DeadlineError(message), at_once=True)

@@ -12,85 +12,85 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from distributed.reporting.progress_text import Standing
+from distributed.reporting.progress_text import ProgressState
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _WIDEST = 88
 _COLORS = {"finished": "green", "failed": "red", "pruned": "yellow", "interrupted": "yellow"}
 
 
-class Board:
+class LiveDisplay:
     """One panel per run, redrawn a few times a second below whatever else is printed."""
 
     _lock: ClassVar = threading.Lock()
-    _by_stream: ClassVar[dict[TextIO, "Board"]] = {}
+    _by_stream: ClassVar[dict[TextIO, "LiveDisplay"]] = {}
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
-        self._standings: tuple[Standing, ...] = ()
+        self._runs: tuple[ProgressState, ...] = ()
         self._console = Console(
             file=stream, force_jupyter=False, markup=False, emoji=False, highlight=False
         )
         self._live = Live(
             console=self._console,
-            get_renderable=lambda: Group(*map(self._panel, self._standings)),
+            get_renderable=lambda: Group(*map(self._panel, self._runs)),
             transient=True,
             redirect_stdout=stream is sys.stderr and sys.stdout.isatty(),
             redirect_stderr=stream is sys.stderr,
         )
 
     @classmethod
-    def join(cls, stream: TextIO, standing: Standing) -> "Board":
+    def join(cls, stream: TextIO, run: ProgressState) -> "LiveDisplay":
         """Adds a panel to the stream's display, which starts with its first."""
         with cls._lock:
             if stream not in cls._by_stream:
                 cls._by_stream[stream] = cls(stream)
-            board = cls._by_stream[stream]
-            board._standings += (standing,)
-            board._live.start(refresh=True)
-            return board
+            display = cls._by_stream[stream]
+            display._runs += (run,)
+            display._live.start(refresh=True)
+            return display
 
-    def leave(self, standing: Standing) -> None:
+    def remove(self, run: ProgressState) -> None:
         """Prints the run's panel for good. The display ends with its last panel."""
         with self._lock:
-            self._standings = tuple(other for other in self._standings if other is not standing)
-            if self._standings:
+            self._runs = tuple(other for other in self._runs if other is not run)
+            if self._runs:
                 self._live.refresh()
             else:
                 del self._by_stream[self._stream]
                 self._live.stop()
-            self._console.print(self._panel(standing))
+            self._console.print(self._panel(run))
 
     def note(self, text: str) -> None:
         self._console.print(Text(text), soft_wrap=True)
 
-    def _panel(self, standing: Standing) -> RenderableType:
+    def _panel(self, run: ProgressState) -> RenderableType:
         width = min(_WIDEST, self._console.width)
-        color = _COLORS.get(standing.state, "cyan")
-        best = standing.score("best_eval_return")
-        bar = ProgressBar(1.0, standing.fraction, complete_style=color, finished_style=color)
+        color = _COLORS.get(run.state, "cyan")
+        best = run.score("best_eval_return")
+        bar = ProgressBar(1.0, run.fraction, complete_style=color, finished_style=color)
 
         rows = Table.grid(padding=(0, 2), expand=True)
         rows.add_column(style="dim", width=10, no_wrap=True)
         rows.add_column(style="bold", width=9, justify="right", no_wrap=True)
         rows.add_column(ratio=1, no_wrap=True)
-        rows.add_row("Progress", f"{int(100 * standing.fraction)}%", bar)
+        rows.add_row("Progress", f"{int(100 * run.fraction)}%", bar)
         rows.add_row(
             "Return",
-            standing.score("train_return") or "-",
-            Text(_sparkline(standing.returns, max(1, width - 28)), style=color),
+            run.score("train_return") or "-",
+            Text(_sparkline(run.returns, max(1, width - 28)), style=color),
         )
         rows.add_row(
             "Evaluation",
-            standing.score("eval_return", "last_eval_return") or "-",
+            run.score("eval_return", "last_eval_return") or "-",
             Text(f"best {best}" if best else "", style="dim"),
         )
-        pace = Text(" · ").join(map(Text, standing.pace()))
+        pace = Text(" · ").join(map(Text, run.pace()))
         return Panel(
             Group(rows, pace),
-            title=Text(standing.title, style="bold"),
+            title=Text(run.title, style="bold"),
             title_align="left",
-            subtitle=Text(f"{standing.state} · {standing.elapsed()}"),
+            subtitle=Text(f"{run.state} · {run.elapsed()}"),
             subtitle_align="right",
             border_style=color,
             width=width,

@@ -9,6 +9,7 @@ import urllib.parse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from distributed.process.threads import start_thread
 from distributed.reporting.mlflow_run import MOST_POINTS_PER_CALL, MlflowRun, Point, import_mlflow
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError, missing_extra
@@ -54,8 +55,7 @@ class Tracker:
         self._ending: tuple[str, Sequence[Path]] = ("interrupted", ())
         self._wake, self._closing = threading.Event(), threading.Event()
         self._failing = self._warned = False
-        self._thread = threading.Thread(target=self._report, name="mlflow", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("mlflow", self._report)
 
     def write(self, env_steps: int, values: Mapping[str, float], wall_time: float) -> None:
         self._points.extend([Point(*item, wall_time, env_steps) for item in values.items()])

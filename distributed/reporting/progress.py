@@ -8,10 +8,10 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
-from distributed.reporting.progress_text import Standing, printable
+from distributed.reporting.progress_text import ProgressState, printable
 
 if TYPE_CHECKING:
-    from distributed.reporting.live_display import Board
+    from distributed.reporting.live_display import LiveDisplay
 
 _LINE_INTERVAL_S = 5.0
 _WRITING = threading.Lock()
@@ -24,53 +24,57 @@ class Progress:
         stream = sys.stderr if stream is None else stream
         # While another run's display is live, rich stands in for sys.stderr.
         self._stream: TextIO = getattr(stream, "rich_proxied_file", stream)
-        self._standing = Standing(total_timesteps, title)
-        self._board: Board | None = None
+        self._progress = ProgressState(total_timesteps, title)
+        self._display: LiveDisplay | None = None
         self._next_line_at = 0.0
 
     def __enter__(self) -> Self:
         if _can_animate(self._stream):
-            from distributed.reporting.live_display import Board
+            from distributed.reporting.live_display import LiveDisplay
 
-            self._board = Board.join(self._stream, self._standing)
+            self._display = LiveDisplay.join(self._stream, self._progress)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        board, self._board = self._board, None
-        standing = self._standing
-        if board:
+        display, self._display = self._display, None
+        state = self._progress
+        if display:
             with contextlib.suppress(OSError):
-                board.leave(standing)
+                display.remove(state)
         elif kind is None:
-            self._write(self._line(f"{standing.state} after {standing.elapsed()}"))
-        elif standing.steps:  # A refused run has nothing to show beside its error.
-            self._write(self._line(f"stopped after {standing.elapsed()}"))
+            self._write(self._line(f"{state.state} after {state.elapsed()}"))
+        elif state.steps:  # A refused run has nothing to show beside its error.
+            self._write(self._line(f"stopped after {state.elapsed()}"))
 
     def update(self, summary: Mapping[str, Any]) -> None:
         """Takes the content of summary.json, of which any value may be None or absent."""
-        self._standing.update(summary)
-        if self._board is None and self._standing.steps and time.monotonic() >= self._next_line_at:
+        self._progress.update(summary)
+        if (
+            self._display is None
+            and self._progress.steps
+            and time.monotonic() >= self._next_line_at
+        ):
             self._next_line_at = time.monotonic() + _LINE_INTERVAL_S
-            self._write(self._line("finishing" if self._standing.state == "finishing" else ""))
+            self._write(self._line("finishing" if self._progress.state == "finishing" else ""))
 
     def note(self, text: str) -> None:
         """Prints a message that stays."""
-        if self._board is None:
+        if self._display is None:
             self._write(printable(text))
         else:
             with contextlib.suppress(OSError):
-                self._board.note(printable(text))
+                self._display.note(printable(text))
 
     def _line(self, *more: str) -> str:
-        standing = self._standing
+        state = self._progress
         scores = {
-            "return": standing.score("train_return"),
-            "evaluation": standing.score("eval_return", "last_eval_return"),
-            "best": standing.score("best_eval_return"),
+            "return": state.score("train_return"),
+            "evaluation": state.score("eval_return", "last_eval_return"),
+            "best": state.score("best_eval_return"),
         }
         known = [f"{label} {score}" for label, score in scores.items() if score]
-        phrases = [f"{int(100 * standing.fraction)}%", *standing.pace(), *known, *more]
-        return f"{standing.title}: " + " | ".join(filter(None, phrases))
+        phrases = [f"{int(100 * state.fraction)}%", *state.pace(), *known, *more]
+        return f"{state.title}: " + " | ".join(filter(None, phrases))
 
     def _write(self, line: str) -> None:
         encoding = getattr(self._stream, "encoding", None) or "utf-8"

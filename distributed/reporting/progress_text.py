@@ -10,7 +10,7 @@ _MOST_RETURNS = 512
 _ENDED = ("finished", "pruned", "failed", "interrupted")
 
 
-class Standing:
+class ProgressState:
     """The newest summary of a run, and its training returns so far."""
 
     def __init__(self, total_timesteps: int, title: str) -> None:

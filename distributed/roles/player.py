@@ -18,7 +18,7 @@ from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.window import Window
-from distributed.roles.evaluator.episode_runner import Stage, evaluation_env
+from distributed.roles.evaluator.episode_runner import EpisodeRunner, evaluation_env
 from distributed.run.compatibility_checks import differences, space_terms
 from distributed.run.config import Config
 from distributed.run.counters import Timers
@@ -31,7 +31,7 @@ _OF_THE_ENV = ("env", "env_executable", "env_kwargs", "max_episode_steps")
 
 
 @dataclasses.dataclass(frozen=True)
-class Showing:
+class PlayOptions:
     """When to stop, and where the pictures go."""
 
     episodes: float = math.inf
@@ -76,7 +76,7 @@ def _with_env(config: Config, shorthands: Mapping[str, Any]) -> Config:
 def play(
     config: Config,
     policy: ExportedPolicy,
-    showing: Showing,
+    options: PlayOptions,
     on_episode: Callable[[int, Episode], None],
 ) -> dict[str, Any]:
     """Returns the content of play.json."""
@@ -84,14 +84,14 @@ def play(
     episodes: list[Episode] = []
     timers = Timers()
     with contextlib.ExitStack() as stack:
-        window = Window(config.env_name) if showing.render else None
+        window = Window(config.env_name) if options.render else None
         if window:
             stack.callback(window.close)
-        (batch,) = stack.enter_context(envs.opened(1, render=bool(window or showing.video)))
+        (batch,) = stack.enter_context(envs.opened(1, render=bool(window or options.video)))
         _check_fit(policy, batch)
-        fps = showing.fps or batch.render_fps or DEFAULT_FPS
-        video = stack.enter_context(VideoWriter(showing.video, fps)) if showing.video else None
-        deadline = time.monotonic() + showing.seconds
+        fps = options.fps or batch.render_fps or DEFAULT_FPS
+        video = stack.enter_context(VideoWriter(options.video, fps)) if options.video else None
+        deadline = time.monotonic() + options.seconds
 
         def goes_on(_: Observation) -> bool:
             if window or video:
@@ -100,9 +100,11 @@ def play(
                         return False
             return time.monotonic() < deadline
 
-        stage = Stage(envs, batch, config.evaluation.episode_cap, timers)
-        while len(episodes) < showing.episodes:
-            if not (episode := stage.play(policy, config.evaluation.seed + len(episodes), goes_on)):
+        runner = EpisodeRunner(envs, batch, config.evaluation.episode_cap, timers)
+        while len(episodes) < options.episodes:
+            if not (
+                episode := runner.play(policy, config.evaluation.seed + len(episodes), goes_on)
+            ):
                 break
             episodes.append(episode)
             on_episode(len(episodes), episode)

@@ -7,9 +7,10 @@ import math
 import time
 from collections.abc import Sequence
 
-from distributed.coordination.lease_watcher import Follower
-from distributed.coordination.timeouts import Patience
-from distributed.process.memory import limit_arenas
+from distributed.coordination.lease_watcher import LeaseWatcher
+from distributed.coordination.timeouts import Timeouts
+from distributed.process.resources import limit_arenas
+from distributed.process.threads import check_threads
 from distributed.run.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.server import Server
@@ -25,7 +26,7 @@ def run_server(
     kind: ServerKind,
     tables: Sequence[Table],
     port: int,
-    patience: Patience,
+    timeouts: Timeouts,
     *,
     listen_to_all: bool,
     linger_s: float,
@@ -39,14 +40,15 @@ def run_server(
     itself = Address("127.0.0.1", server.port, "--port")
     newest: collections.deque[bytes] = collections.deque(maxlen=1)
     # Reading RUN each second would do, but inside the server Reverb logs a line for each read.
-    Connection(role, kind, itself, patience.server_timeout_s).subscribe(NOTICES, newest.append)
-    if patience.idle_when_done:  # It holds the replay for the next learner, whenever that comes.
-        patience = dataclasses.replace(patience, peer_timeout_s=math.inf)
-    follower = Follower(role, lambda _: newest[0] if newest else None, patience)
+    Connection(role, kind, itself, timeouts.server_timeout_s).subscribe(NOTICES, newest.append)
+    if timeouts.idle_when_done:  # It holds the replay for the next learner, whenever that comes.
+        timeouts = dataclasses.replace(timeouts, peer_timeout_s=math.inf)
+    watcher = LeaseWatcher(role, lambda _: newest[0] if newest else None, timeouts)
     over_for_s = 0.0
-    while patience.idle_when_done or over_for_s <= linger_s:
+    while timeouts.idle_when_done or over_for_s <= linger_s:
         time.sleep(_POLL_S)
-        follower.check()
-        over_for_s = over_for_s + _POLL_S if follower.state and follower.state.is_over else 0.0
-    follower.raise_if_failed()
+        check_threads()
+        watcher.check()
+        over_for_s = over_for_s + _POLL_S if watcher.state and watcher.state.is_over else 0.0
+    watcher.raise_if_failed()
     _log.info("%s: the run is over.", role)

@@ -77,7 +77,7 @@ class OnPolicySettings(AlgorithmSettings):
     def unrolls_per_update(self, config: Config) -> int:
         return self.n_steps // config.unroll_steps
 
-    def credit_window(self, config: Config) -> int:
+    def max_tickets(self, config: Config) -> int:
         """How many unrolls may be under way or waiting at once."""
         return self.unrolls_per_update(config) * (2 if self.max_policy_lag else 1)
 
@@ -108,7 +108,7 @@ class OnPolicySettings(AlgorithmSettings):
         return config
 
     def described(self, config: Config) -> list[str]:
-        envs, window = config.collectors * config.envs_per_collector, self.credit_window(config)
+        envs, window = config.collectors * config.envs_per_collector, self.max_tickets(config)
         sentences = [
             *super().described(config),
             f"An update takes n_steps = {self.n_steps:,} in all, which is "

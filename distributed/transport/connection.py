@@ -10,11 +10,12 @@ from typing import Any
 
 import reverb
 
+from distributed.process.threads import check_threads, start_thread
 from distributed.run.addresses import Address
 from distributed.run.errors import DeadlineError, SettingsError
-from distributed.transport.reading import Reader, in_background
+from distributed.transport.reading import Reader
 from distributed.transport.sockets import drop_stalled_connections
-from distributed.transport.tables import INSTANCE, ServerKind, Table, nameplate, process_plate
+from distributed.transport.tables import INSTANCE, ServerKind, Table, identity_table, process_table
 from distributed.transport.writing import Writer
 
 _PROBE_INTERVAL_S = 0.5
@@ -32,7 +33,7 @@ _log = logging.getLogger(__name__)
 class Connection:
     """Watches a server, which need not be there yet, and gives ways to read and write.
 
-    `role` names the caller in messages. `calm_interval_s` is the pause between probes for as long
+    `role` names the caller in messages. `probe_interval_s` is the pause between probes for as long
     as the server answers them.
 
     Attributes:
@@ -48,7 +49,7 @@ class Connection:
         kind: ServerKind,
         address: Address,
         timeout_s: float,
-        calm_interval_s: float = _PROBE_INTERVAL_S,
+        probe_interval_s: float = _PROBE_INTERVAL_S,
     ) -> None:
         self.kind, self.address = kind, address
         self.sizes: dict[str, int] = {}
@@ -56,7 +57,7 @@ class Connection:
         self.silent_s = 0.0
         self.instance = ""
         self._tags: dict[str, bytes] = {}
-        self._role, self._timeout_s, self._calm_interval_s = role, timeout_s, calm_interval_s
+        self._role, self._timeout_s, self._probe_interval_s = role, timeout_s, probe_interval_s
         self._name = f"the {kind} server at {address}"
         self._infos: dict[str, Any] = {}
         self._required: Sequence[Table] = ()
@@ -65,10 +66,14 @@ class Connection:
         self._replacements = 0
         self._subscriptions: dict[str, Callable[[bytes], None]] = {}
         self._reached, self._closed = threading.Event(), threading.Event()
-        in_background(self._watch)
+        start_thread(f"{kind}-probe", self._watch)
 
     def check(self) -> None:
-        """Raises if the server has been away too long, or is not what it should be."""
+        """Raises if the server has been away too long, or is not what it should be.
+
+        Every wait calls this, so it raises the faults of background threads too.
+        """
+        check_threads()
         if (infos := self._infos) is not self._checked_infos:  # It may have been replaced.
             self._check_identity()
             self.require(self._required)
@@ -100,7 +105,11 @@ class Connection:
                 )
 
     def reader(self, table: str) -> Reader:
-        return Reader(lambda: next(self.samples(table, count=1), None), lambda: self._replacements)
+        return Reader(
+            f"read-{table}",
+            lambda: next(self.samples(table, count=1), None),
+            lambda: self._replacements,
+        )
 
     def writer(self, *, resend: bool = False) -> Writer:
         return Writer(lambda: self._client, self._tags, resend=resend)
@@ -115,7 +124,7 @@ class Connection:
     def subscribe(self, table: str, deliver: Callable[[bytes], None]) -> None:
         """Hands every item of a queue or mailbox to `deliver`, on a thread of its own."""
         self._subscriptions[table] = deliver
-        in_background(self._pump, table, self._replacements)
+        start_thread(f"subscribe-{table}", self._deliver_all, table, self._replacements)
 
     def samples(self, table: str, count: int = _ENDLESS, in_flight: int = 1) -> Iterator[bytes]:
         """Yields items, across restarts of the server. Blocks freely: use a daemon thread."""
@@ -162,7 +171,7 @@ class Connection:
                 return False
             return True
 
-        resetting = Reader(reset, lambda: self._replacements)
+        resetting = Reader("reset-tables", reset, lambda: self._replacements)
         while not resetting.read(_PROBE_INTERVAL_S):
             self.check()
         self.sizes = self.sizes | dict.fromkeys(tables, 0)
@@ -171,7 +180,7 @@ class Connection:
         """Stops watching. Each subscription ends at its next item."""
         self._closed.set()
 
-    def _pump(self, table: str, replacements: int) -> None:
+    def _deliver_all(self, table: str, replacements: int) -> None:
         for content in self.samples(table, in_flight=_SUBSCRIBED_IN_FLIGHT):
             if content != _BLANK:
                 self._subscriptions[table](content)
@@ -179,24 +188,24 @@ class Connection:
                 return
 
     def _check_identity(self) -> None:
-        if nameplate(self.kind) not in self._infos:
+        if identity_table(self.kind) not in self._infos:
             found = [name for name in self._infos if name.startswith("rollcast/")]
             raise SettingsError(
                 f"{self._role}: {self.address} serves {found[0] if found else 'other tables'}, "
-                f"not {nameplate(self.kind)} (kind and protocol version). Correct "
+                f"not {identity_table(self.kind)} (kind and protocol version). Correct "
                 f"{self.address.flag}, and give every role the same release of Rollcast."
             )
-        if self._mistakes_us_for_itself():
+        if self._has_our_process_id():
             raise SettingsError(
                 f"{self._role}: {self._name} has the same process id in another container, which "
                 "would crash Reverb. Let the containers share process ids, or give "
                 f"{self.address.flag} an address that is not loopback."
             )
 
-    def _mistakes_us_for_itself(self) -> bool:
+    def _has_our_process_id(self) -> bool:
         """Over loopback, Reverb hands a client with its own process id a raw pointer."""
         twins = [name for name in self._infos if name.startswith(f"process/{os.getpid()}/")]
-        return self.address.is_loopback and twins not in ([], [process_plate()])
+        return self.address.is_loopback and twins not in ([], [process_table()])
 
     def _watch(self) -> None:
         told = False
@@ -219,7 +228,7 @@ class Connection:
 
     def _interval_s(self) -> float:
         if self.answering:
-            return self._calm_interval_s
+            return self._probe_interval_s
         return _PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S
 
     def _reconnect(self) -> bool:
@@ -240,7 +249,7 @@ class Connection:
             self._client = fresh
             self._replacements += 1
             for table in list(self._subscriptions):
-                in_background(self._pump, table, self._replacements)
+                start_thread(f"subscribe-{table}", self._deliver_all, table, self._replacements)
         return True
 
     def _answers(self, client: reverb.Client | None, timeout_s: int = _PROBE_TIMEOUT_S) -> bool:
@@ -252,7 +261,7 @@ class Connection:
             return False
         self.sizes = {name: info.current_size for name, info in self._infos.items()}
         self.instance = next((name for name in self._infos if name.startswith(INSTANCE)), "")
-        return not self._mistakes_us_for_itself()
+        return not self._has_our_process_id()
 
 
 def _client_of(address: Address) -> reverb.Client:
@@ -266,18 +275,18 @@ def _client_of(address: Address) -> reverb.Client:
 
 def _terms(table: Table) -> str:
     if limiter := table.limiter:
-        return _worded(table.capacity, limiter.samples_per_insert, limiter.min_size)
+        return _limiter_text(table.capacity, limiter.samples_per_insert, limiter.min_size)
     return f"room for {table.capacity:,} items"
 
 
 def _terms_of_info(info: Any, table: Table) -> str:
     if table.limiter:
         limiter = info.rate_limiter_info
-        return _worded(info.max_size, limiter.samples_per_insert, limiter.min_size_to_sample)
+        return _limiter_text(info.max_size, limiter.samples_per_insert, limiter.min_size_to_sample)
     return f"room for {info.max_size:,} items"
 
 
-def _worded(capacity: int, samples_per_insert: float, min_size: int) -> str:
+def _limiter_text(capacity: int, samples_per_insert: float, min_size: int) -> str:
     return (
         f"room for {capacity:,} items, {samples_per_insert:g} samples per insert "
         f"and a warm-up of {min_size:,} items"

@@ -1,13 +1,10 @@
 """Puts a timeout on Reverb's reads, which ignore signals and wait forever on a dead server."""
 
 import queue
-import threading
 from collections.abc import Callable
 from typing import Any
 
-
-def in_background(target: Callable[..., object], *arguments: Any) -> None:
-    threading.Thread(target=target, args=arguments, daemon=True).start()
+from distributed.process.threads import start_thread
 
 
 class Reader:
@@ -16,8 +13,8 @@ class Reader:
     When `channel()` changes, a call that is stuck on the old channel is made again on the new.
     """
 
-    def __init__(self, call: Callable[[], Any], channel: Callable[[], object]) -> None:
-        self._call, self._channel = call, channel
+    def __init__(self, name: str, call: Callable[[], Any], channel: Callable[[], object]) -> None:
+        self._name, self._call, self._channel = name, call, channel
         self._asked = False
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._start()
@@ -43,7 +40,7 @@ class Reader:
     def _start(self) -> None:
         self._started_on, self._asked = self._channel(), False
         self._questions: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        in_background(self._answer_all, self._questions)
+        start_thread(self._name, self._answer_all, self._questions)
 
     def _answer_all(self, questions: "queue.SimpleQueue[bool]") -> None:
         while questions.get():

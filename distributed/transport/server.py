@@ -9,7 +9,7 @@ import reverb
 
 from distributed.run.errors import SettingsError
 from distributed.transport.listening import confine_to_loopback, reserve_port
-from distributed.transport.tables import INSTANCE, Table, process_plate
+from distributed.transport.tables import INSTANCE, Table, process_table
 
 _log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class Server:
     def __init__(self, tables: Sequence[Table], port: int, *, listen_to_all: bool) -> None:
         tables = [
             *tables,
-            Table(process_plate(), "latest"),
+            Table(process_table(), "latest"),
             Table(INSTANCE + uuid.uuid4().hex, "latest"),
         ]
         # Reverb restores from, and deletes from, this folder. It is gone before either matters.

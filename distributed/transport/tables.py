@@ -14,7 +14,7 @@ NOTICES = "notices"
 STATUS = "status"
 WEIGHTS = "weights"
 VERSION = "version"
-CREDIT = "credit"
+TICKETS = "tickets"
 HEARTBEATS = "heartbeats"
 SNAPSHOTS = "snapshots"
 SCORES = "scores"
@@ -22,7 +22,7 @@ UNROLLS = "unrolls"
 INSTANCE = "instance/"
 """Starts the name of an empty table, whose rest is new with each start of a server."""
 
-_ROOMY = 16_384
+_QUEUE_CAPACITY = 16_384
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,37 +61,37 @@ class Table:
     limiter: Limiter | None = None
 
 
-def nameplate(kind: ServerKind) -> str:
+def identity_table(kind: ServerKind) -> str:
     """Names the empty table that tells a client what it has reached."""
     return f"rollcast/{kind}/{PROTOCOL_VERSION}"
 
 
-def credit_table(task: int | None) -> str:
+def ticket_table(task: int | None) -> str:
     """Names the table of one collector's tickets, or of those that any collector may take."""
-    return CREDIT if task is None else f"{CREDIT}/{task}"
+    return TICKETS if task is None else f"{TICKETS}/{task}"
 
 
 def replay_tables() -> list[Table]:
     """The tables that a replay server has besides the algorithm's own."""
-    return [*_common_tables("replay"), Table(UNROLLS, "queue", _ROOMY)]
+    return [*_common_tables("replay"), Table(UNROLLS, "queue", _QUEUE_CAPACITY)]
 
 
 def variable_tables(config: Config) -> list[Table]:
     tasks = range(config.collectors) if config.run.deterministic else ()
-    mailboxes = (HEARTBEATS, SCORES, *(credit_table(task) for task in (None, *tasks)))
+    mailboxes = (HEARTBEATS, SCORES, *(ticket_table(task) for task in (None, *tasks)))
     return [
         *_common_tables("variable"),
         *(Table(name, "latest") for name in (STATUS, WEIGHTS, VERSION)),
-        *(Table(name, "mailbox", _ROOMY) for name in mailboxes),
+        *(Table(name, "mailbox", _QUEUE_CAPACITY) for name in mailboxes),
         Table(SNAPSHOTS, "mailbox"),
     ]
 
 
-def process_plate() -> str:
+def process_table() -> str:
     """Names the empty table that tells a client which process it has reached."""
     return "process/{pid}/{pids}".format_map(this_process())
 
 
 def _common_tables(kind: ServerKind) -> list[Table]:
     """RUN has the run's state for clients, and NOTICES has it for the server itself."""
-    return [Table(nameplate(kind), "latest"), Table(RUN, "latest"), Table(NOTICES, "mailbox")]
+    return [Table(identity_table(kind), "latest"), Table(RUN, "latest"), Table(NOTICES, "mailbox")]

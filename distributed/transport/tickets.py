@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 from distributed.transport.connection import Connection
 from distributed.transport.items import pack
-from distributed.transport.tables import credit_table
+from distributed.transport.tables import ticket_table
 from distributed.transport.weights import Weights
 
 EXPIRY_S = 4.0
@@ -33,7 +33,7 @@ class Ticket:
     missing_s: float = 0.0
 
 
-class Credit:
+class TicketLedger:
     """The learner's ledger of tickets that have not come back as unrolls yet."""
 
     def __init__(self, variables: Connection, held: Callable[[], Collection[int]]) -> None:
@@ -49,7 +49,7 @@ class Credit:
         header = {"generation": weights.generation, "version": weights.version}
         header |= {"ticket": ticket.number, "slot": slot}
         arrays = None if task is None else {"weights": weights.vector}
-        self._writer.put(credit_table(task), pack(header, arrays))
+        self._writer.put(ticket_table(task), pack(header, arrays))
 
     def redeem(self, number: int | None) -> None:
         if number is not None:
@@ -66,7 +66,7 @@ class Credit:
         # A table hands out its oldest first, so the newest tickets are the ones still there.
         later: collections.Counter[str] = collections.Counter()
         for ticket in reversed(self.outstanding.values()):
-            table = credit_table(ticket.task)
+            table = ticket_table(ticket.task)
             later[table] += 1
             if later[table] <= self._variables.sizes.get(table, 0) or ticket.number in held:
                 ticket.missing_s = 0.0

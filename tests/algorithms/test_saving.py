@@ -8,7 +8,7 @@ import safetensors.numpy
 import tensorflow as tf
 
 from distributed.algorithms.replay.blocks import BlockFormat
-from distributed.algorithms.replay.saved_replay import Archive
+from distributed.algorithms.replay.saved_replay import SavedReplay
 from distributed.envs.spec import EnvSpec, Field
 from distributed.run.errors import SettingsError
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
@@ -73,7 +73,7 @@ def stored_segment(folder, block, version):
         "lengths": np.array([len(block)]),
     }
     safetensors.numpy.save_file(arrays, folder / "old.blocks")
-    return Archive(folder, 4, [("old.blocks", 1)])
+    return SavedReplay(folder, 4, [("old.blocks", 1)])
 
 
 def test_replay_saved_in_format_version_1_opens_whole(tmp_path):
@@ -96,8 +96,8 @@ def test_replay_of_a_later_format_is_refused_and_not_taken_for_damaged(tmp_path)
 
 
 def test_saved_replay_outlives_a_change_of_the_wire_protocol(tmp_path, monkeypatch):
-    archive = Archive(tmp_path, 4, ())
+    archive = SavedReplay(tmp_path, 4, ())
     archive.add([b"block"])
     segments = archive.save()
     monkeypatch.setattr("distributed.transport.items.PROTOCOL_VERSION", 99)
-    assert Archive(tmp_path, 4, segments).load() == [b"block"]
+    assert SavedReplay(tmp_path, 4, segments).load() == [b"block"]

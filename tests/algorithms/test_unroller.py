@@ -28,8 +28,8 @@ def unroller_of(batches, length, choice=1):
     return lambda: unroller.unroll(lambda: None)
 
 
-def scores(harvest):
-    return [tuple(episode[:2]) for episode in harvest.episodes]
+def scores(collected):
+    return [tuple(episode[:2]) for episode in collected.episodes]
 
 
 class Scripted:
@@ -83,9 +83,9 @@ def test_a_time_limit_brings_the_true_last_observation_in_every_batch():
 
 
 def test_an_ending_at_the_time_limit_is_a_true_one():
-    harvest = unroller_of([Scripted(".B")], 2)()
-    assert (harvest.unroll.terminated.sum(), harvest.unroll.truncated.sum()) == (1, 0)
-    assert harvest.episodes[0][2] == {"a": 1.0}
+    collected = unroller_of([Scripted(".B")], 2)()
+    assert (collected.unroll.terminated.sum(), collected.unroll.truncated.sum()) == (1, 0)
+    assert collected.episodes[0][2] == {"a": 1.0}
 
 
 def test_a_step_that_only_resets_counts_for_nothing():
@@ -97,9 +97,9 @@ def test_a_step_that_only_resets_counts_for_nothing():
 
 
 def test_a_lost_worker_costs_its_broken_episode_and_no_other():
-    harvest = unroller_of([Scripted(".E..L..E"), Scripted(".......E")], 8)()
-    assert harvest.unroll.valid.T.tolist() == [[1, 1, 0, 0, 0, 1, 1, 1], [1] * 8]
-    assert (scores(harvest), harvest.worker_restarts) == ([(2, 2), (3, 3), (8, 8)], 1)
+    collected = unroller_of([Scripted(".E..L..E"), Scripted(".......E")], 8)()
+    assert collected.unroll.valid.T.tolist() == [[1, 1, 0, 0, 0, 1, 1, 1], [1] * 8]
+    assert (scores(collected), collected.worker_restarts) == ([(2, 2), (3, 3), (8, 8)], 1)
 
 
 @pytest.mark.parametrize(

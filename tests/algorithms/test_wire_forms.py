@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.replay.blocks import BlockFormat
-from distributed.algorithms.replay.saved_replay import Archive
-from distributed.algorithms.replay.shuffle_buffer import Pool
+from distributed.algorithms.replay.saved_replay import SavedReplay
+from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.spec import EnvSpec, Field
 from distributed.transport.items import pack, unpack
@@ -68,7 +68,7 @@ def test_the_packer_sends_each_transition_once_in_full_blocks():
 
 def test_the_pool_gives_each_transition_once_and_breaks_blocks_up():
     numbered = np.arange(60_000).view([("number", np.int64)])
-    pool = Pool(numbered[:4096], np.random.default_rng(0))
+    pool = ShuffleBuffer(numbered[:4096], np.random.default_rng(0))
     batches = [pool.exchange(numbered[at : at + 128])["number"] for at in range(4096, 59_000, 128)]
     drawn = np.concatenate(batches)
     assert len(set(drawn)) == len(drawn)
@@ -79,13 +79,13 @@ def test_the_pool_gives_each_transition_once_and_breaks_blocks_up():
 
 def test_the_archive_keeps_the_newest_blocks_for_the_last_two_checkpoints(tmp_path, caplog):
     blocks = [b"block %d" % number for number in range(12)]
-    archive, saved = Archive(tmp_path, 4, ()), []
+    archive, saved = SavedReplay(tmp_path, 4, ()), []
     for start in range(0, 12, 3):
         archive.add(blocks[start : start + 3])
         saved.append(archive.save())
-    assert Archive(tmp_path, 4, saved[-1]).load() == blocks[8:]
-    assert Archive(tmp_path, 4, saved[-2]).load() == blocks[5:9]
+    assert SavedReplay(tmp_path, 4, saved[-1]).load() == blocks[8:]
+    assert SavedReplay(tmp_path, 4, saved[-2]).load() == blocks[5:9]
     assert len(list(tmp_path.iterdir())) == 3
     (tmp_path / saved[-1][0][0]).write_bytes(b"damaged")
-    assert Archive(tmp_path, 4, saved[-1]).load() == blocks[9:]
+    assert SavedReplay(tmp_path, 4, saved[-1]).load() == blocks[9:]
     assert "damaged" in caplog.text

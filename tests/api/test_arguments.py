@@ -11,9 +11,9 @@ import pytest
 
 import distributed
 from distributed.api.arguments import training_arguments
-from distributed.launchers.exporters import Outlets
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions
+from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
 from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.known_answers import Constant
@@ -70,7 +70,9 @@ def test_evaluate_refuses_bad_arguments(tmp_path, arguments, message):
 
 
 def test_every_flag_is_checked():
-    for field in (f for kind in (Start, LocalOptions, Outlets) for f in dataclasses.fields(kind)):
+    for field in (
+        f for kind in (Start, LocalOptions, ResultExporters) for f in dataclasses.fields(kind)
+    ):
         with pytest.raises(distributed.SettingsError, match=field.name):
             training_arguments((), (), {field.name: object()})
 

@@ -7,7 +7,7 @@ import yaml
 
 from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
 from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
-from distributed.launchers.cluster.remote_config import ship_config
+from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import RemoteRun
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
@@ -17,7 +17,7 @@ DEPLOY = ("deploy", "--target=kubernetes", "--env=CartPole-v1", "--image=a/b:1",
 
 
 def manifests(options=None, shorthands=None, **flags):
-    shipped = ship_config(Sources(shorthands={"env": "CartPole-v1"} | (shorthands or {})))
+    shipped = resolve_remote_config(Sources(shorthands={"env": "CartPole-v1"} | (shorthands or {})))
     run = RemoteRun(shipped, **{"run_id": "r", "image": "a/b:1"} | flags)
     return by_name(KubernetesRun(run, KubernetesOptions(**options or {})).manifests())
 
@@ -146,7 +146,7 @@ def test_the_advice_on_too_many_collectors_can_be_followed(rollcast):
     followed = rollcast(*DEPLOY, "--collectors=16", *flags)
     gin = by_name(yaml.safe_load_all(followed.stdout))["ConfigMap/r-gin"]["data"]["run.gin"]
     config = load_config(Sources(gin_bindings=[gin]))
-    assert config.algorithm.credit_window(config) >= 16
+    assert config.algorithm.max_tickets(config) >= 16
     assert "--n_steps=" not in followed.stderr
 
 

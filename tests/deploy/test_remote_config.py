@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from distributed.launchers.cluster.remote_config import ship_config
+from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.gin_config.parser import presets
@@ -22,7 +22,7 @@ Policy.encoder = None
 
 
 def arrived(sources):
-    return load_config(Sources(gin_bindings=ship_config(sources).statements))
+    return load_config(Sources(gin_bindings=resolve_remote_config(sources).statements))
 
 
 @pytest.mark.parametrize("preset", presets())
@@ -49,7 +49,9 @@ def test_nothing_of_the_users_is_imported(tmp_path, monkeypatch):
     (tmp_path / "my_world.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(tmp_path)
     gin = "import my_world\nimport absent\nEnv.wrappers = [@absent.Wrap]\nWorld.size = 3"
-    shipped = ship_config(Sources(gin_bindings=[gin], shorthands={"env": "my_world:World-v0"}))
+    shipped = resolve_remote_config(
+        Sources(gin_bindings=[gin], shorthands={"env": "my_world:World-v0"})
+    )
     assert set(gin.splitlines()) <= set(shipped.statements)
     assert "my_world" not in sys.modules
     assert "Env.wrappers, World.size" in shipped.notes[-1]
@@ -57,17 +59,19 @@ def test_nothing_of_the_users_is_imported(tmp_path, monkeypatch):
 
 def test_a_misspelt_setting_is_still_refused():
     with pytest.raises(SettingsError, match=r"Did you mean PPO\.n_steps"):
-        ship_config(Sources(["cartpole_ppo.gin"], ["import absent", "PPO.n_step = 3"]))
+        resolve_remote_config(Sources(["cartpole_ppo.gin"], ["import absent", "PPO.n_step = 3"]))
 
 
 def test_a_default_that_was_asked_for_overrides_a_resumed_runs_value():
-    shipped = ship_config(Sources(shorthands={"env": "CartPole-v1", "learning_rate": "3e-4"}))
+    shipped = resolve_remote_config(
+        Sources(shorthands={"env": "CartPole-v1", "learning_rate": "3e-4"})
+    )
     assert "PPO.learning_rate = 0.0003" in shipped.statements
 
 
 def test_mlflows_credentials_are_left_out_and_the_user_is_told():
     shorthands = {"env": "CartPole-v1", "mlflow_uri": "https://me:hunter2@mlflow.invalid"}
-    shipped = ship_config(Sources([], [], shorthands))
+    shipped = resolve_remote_config(Sources([], [], shorthands))
     assert "hunter2" not in str([shipped.statements, shipped.notes])
     assert "Tracking.mlflow_uri = 'https://mlflow.invalid'" in shipped.statements
     assert "MLFLOW_TRACKING_PASSWORD" in shipped.notes[-1]
@@ -76,7 +80,7 @@ def test_mlflows_credentials_are_left_out_and_the_user_is_told():
 def test_any_other_value_is_shipped_as_it_is_or_refused():
     def ship(url):
         own = ["import absent", f"World.url = {url!r}"]
-        return ship_config(Sources([], own, {"env": "CartPole-v1"})).statements
+        return resolve_remote_config(Sources([], own, {"env": "CartPole-v1"})).statements
 
     assert "World.url = 'abfss://corpus@acct/x'" in ship("abfss://corpus@acct/x")
     with pytest.raises(SettingsError, match=r"^World\.url holds a password.*--secret"):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from distributed.launchers.cluster.cluster_spec import read_cluster_spec
-from distributed.launchers.cluster.remote_config import ship_config
+from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import RemoteRun
 from distributed.launchers.cluster.vertex import VertexOptions, custom_job
 from distributed.run.errors import SettingsError
@@ -15,7 +15,7 @@ TRAIN = ("train", "--training_location=gcp", *FLAGS)
 
 
 def pools(options=None, **flags):
-    shipped = ship_config(Sources(shorthands={"env": "CartPole-v1"}, collectors=3))
+    shipped = resolve_remote_config(Sources(shorthands={"env": "CartPole-v1"}, collectors=3))
     options = VertexOptions(**{"project": "p", "bucket": "results"} | (options or {}))
     return custom_job(RemoteRun(shipped, "r", "a/b:1", **flags), options)["jobSpec"][
         "workerPoolSpecs"

@@ -4,21 +4,21 @@ from pathlib import Path
 import pytest
 
 from tests.support import namespaces
-from tests.support.cluster import PATIENCE_S, SLEEPY_PPO, Cluster, Nursery
+from tests.support.cluster import PATIENCE_S, SLEEPY_PPO, Cluster, ForkServer
 
 
 @pytest.fixture(scope="session")
-def nursery():
-    with Nursery() as nursery:
-        yield nursery
+def fork_server():
+    with ForkServer() as fork_server:
+        yield fork_server
 
 
 @pytest.fixture(scope="session")
 def isolated_nursery():
     if reason := namespaces.why_unavailable():
         pytest.skip(reason)
-    with namespaces.Host() as host, Nursery(host) as nursery:
-        yield nursery
+    with namespaces.Host() as host, ForkServer(host) as fork_server:
+        yield fork_server
 
 
 @pytest.fixture
@@ -28,8 +28,10 @@ def new_cluster(request, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def make(*bindings, base=SLEEPY_PPO, flags=(), isolated=False):
-            nursery = request.getfixturevalue("isolated_nursery" if isolated else "nursery")
-            cluster = Cluster(nursery, tmp_path / str(len(clusters)), [*base, *bindings], *flags)
+            fork_server = request.getfixturevalue("isolated_nursery" if isolated else "fork_server")
+            cluster = Cluster(
+                fork_server, tmp_path / str(len(clusters)), [*base, *bindings], *flags
+            )
             clusters.append(stack.enter_context(cluster))
             return cluster
 

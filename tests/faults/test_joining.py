@@ -10,8 +10,8 @@ from tests.support.cluster import SERVERS, SLEEPY_PPO, Cluster, wait_for
 
 
 @pytest.fixture(scope="module")
-def running(nursery, tmp_path_factory):
-    with Cluster(nursery, tmp_path_factory.mktemp("joining"), SLEEPY_PPO) as cluster:
+def running(fork_server, tmp_path_factory):
+    with Cluster(fork_server, tmp_path_factory.mktemp("joining"), SLEEPY_PPO) as cluster:
         cluster.start_all(collectors=1)
         cluster.train_on()
         yield cluster
@@ -57,7 +57,7 @@ def test_status_shows_the_same_run_from_its_directory_and_from_its_servers(runni
         roles = {each["role"]: each for each in status["roles"]}
         assert set(roles) == {"learner", "collector", *SERVERS}
         assert roles["collector"]["policy_lag"] >= 0
-        # One collector that sleeps cannot feed the learner, whose credit would let four work.
+        # One collector that sleeps cannot feed the learner, whose tickets would let four work.
         assert (status["state"], status["bottleneck"]) == ("running", "collectors")
         assert 1 < status["useful_collectors"] <= 4
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.support import namespaces
-from tests.support.cluster import SERVERS, Nursery, flaws_in_records
+from tests.support.cluster import SERVERS, ForkServer, flaws_in_records
 
 
 def test_a_cut_is_reported_and_recovered_from(new_cluster):
@@ -44,8 +44,8 @@ def test_another_host_reaches_a_server_only_with_listen_all(new_cluster, isolate
             cluster[name].kill()
             cluster.start(name, "--listen=all").wait_to_log("open on every interface")
 
-        with Nursery(other) as remote:
+        with ForkServer(other) as remote:
             cluster.start("learner")
-            cluster.start("collector", *cluster.address_flags("10.77.0.1"), nursery=remote)
+            cluster.start("collector", *cluster.address_flags("10.77.0.1"), fork_server=remote)
             cluster.train_on()
             assert set(cluster.finish().values()) == {0}

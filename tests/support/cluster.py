@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto.event_pb2 import Event
 
 from distributed.launchers.local.child_environ import child_environment
-from distributed.launchers.local.role_processes import NURSERY, Processes
+from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.tensorflow_setup import tensorflow_variables
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
@@ -63,7 +63,7 @@ def wait_for(what: str, find: Callable[[], _Value], timeout_s: float = PATIENCE_
     return found
 
 
-class Nursery(Processes):
+class ForkServer(Processes):
     """Forks binaries from one import of TensorFlow, on `host` if one is given."""
 
     def __init__(self, host: Host | None = None) -> None:
@@ -78,7 +78,7 @@ class Nursery(Processes):
         return self.host.entered() if self.host else contextlib.nullcontext()
 
     def _note_exits(self) -> None:
-        while (report := self.reports.get()).name != NURSERY:
+        while (report := self.reports.get()).name != FORK_SERVER:
             if report.message["kind"] == "exit":
                 self.statuses[report.name] = report.message["status"]
 
@@ -86,19 +86,21 @@ class Nursery(Processes):
 class Process:
     """One start of a binary."""
 
-    def __init__(self, nursery: Nursery, binary: str, flags: Sequence[str], log: Path) -> None:
-        self._nursery, self._name, self.log_path = nursery, log.stem, log
-        nursery.logs[self._name].write_to(log)
-        nursery.start(self._name, binary, flags)
+    def __init__(
+        self, fork_server: ForkServer, binary: str, flags: Sequence[str], log: Path
+    ) -> None:
+        self._fork_server, self._name, self.log_path = fork_server, log.stem, log
+        fork_server.logs[self._name].write_to(log)
+        fork_server.start(self._name, binary, flags)
 
     @property
     def status(self) -> int | None:
-        return self._nursery.statuses.get(self._name)
+        return self._fork_server.statuses.get(self._name)
 
     @property
     def pid(self) -> int | None:
         """None once it has ended."""
-        pids = self._nursery.pids
+        pids = self._fork_server.pids
         wait_for(f"{self._name} to start", lambda: self._name in pids or self.status is not None)
         return pids.get(self._name)
 
@@ -116,13 +118,13 @@ class Process:
         self.wait()
 
     def order(self, kind: str) -> None:
-        self._nursery.order(self._name, kind)
+        self._fork_server.order(self._name, kind)
 
     def wait(self, timeout_s: float = PATIENCE_S) -> int:
         """Returns the exit status, once the log is complete."""
         wait_for(f"{self._name} to end", lambda: self.status is not None, timeout_s)
-        self._nursery.logs[self._name].tail()
-        return self._nursery.statuses[self._name]
+        self._fork_server.logs[self._name].tail()
+        return self._fork_server.statuses[self._name]
 
     def wait_to_log(self, text: str, times: int = 1) -> None:
         wait_for(f"{text!r} in {self.log_path}", lambda: self.log.count(text) >= times)
@@ -135,17 +137,17 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
     """
 
     def __init__(
-        self, nursery: Nursery, folder: Path, bindings: Sequence[str], *flags: str
+        self, fork_server: ForkServer, folder: Path, bindings: Sequence[str], *flags: str
     ) -> None:
         """`flags` are for every role."""
         self.directory = RunDirectory(folder / "run")
         self.roles: dict[str, Process] = {}
-        self._nursery, self._folder = nursery, folder
+        self._fork_server, self._folder = fork_server, folder
         self._flags = [*(f"--gin_bindings={binding}" for binding in bindings), *flags]
         self._started: list[Process] = []
         self._addresses: dict[str, str] = {}
         folder.mkdir(parents=True, exist_ok=True)
-        with nursery.on_host():
+        with fork_server.on_host():
             self._holders = {name: reserve_port() for name in SERVERS}
         self.ports = {name: holder.getsockname()[1] for name, holder in self._holders.items()}
 
@@ -161,11 +163,11 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
     def __getitem__(self, name: str) -> Process:
         return self.roles[name]
 
-    def start(self, name: str, *flags: str, nursery: Nursery | None = None) -> Process:
+    def start(self, name: str, *flags: str, fork_server: ForkServer | None = None) -> Process:
         """`flags` come last, so they replace those that wire the role up."""
         binary = name.partition("-")[0]
         wiring = self._wiring(name, binary)
-        self.roles[name] = self.run(binary, *self._flags, *wiring, *flags, nursery=nursery)
+        self.roles[name] = self.run(binary, *self._flags, *wiring, *flags, fork_server=fork_server)
         return self.roles[name]
 
     def start_all(
@@ -177,10 +179,10 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         for task in range(collectors):
             self.start(f"collector-{task}", f"--task={task}")
 
-    def run(self, binary: str, *flags: str, nursery: Nursery | None = None) -> Process:
+    def run(self, binary: str, *flags: str, fork_server: ForkServer | None = None) -> Process:
         """Starts a binary with these flags and no others."""
-        log = self._folder / f"{binary}-{next(self._nursery.serials)}.log"
-        self._started.append(Process(nursery or self._nursery, binary, flags, log))
+        log = self._folder / f"{binary}-{next(self._fork_server.serials)}.log"
+        self._started.append(Process(fork_server or self._fork_server, binary, flags, log))
         return self._started[-1]
 
     def address_flags(self, host: str = "127.0.0.1") -> list[str]:
@@ -228,9 +230,9 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         return {name: process.wait() for name, process in self.roles.items()}
 
     def _host(self) -> Host:
-        if not self._nursery.host:
-            raise ValueError("Only a nursery on a Host of its own can be cut.")
-        return self._nursery.host
+        if not self._fork_server.host:
+            raise ValueError("Only a fork server on a Host of its own can be cut.")
+        return self._fork_server.host
 
     def _wiring(self, name: str, binary: str) -> list[str]:
         if binary in SERVERS:

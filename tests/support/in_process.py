@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.inference.runners import Acting
+from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.replay.blocks import BlockFormat
 from distributed.algorithms.replay.dataset import minibatches_of
 from distributed.algorithms.rollout import Rollout
@@ -61,7 +61,7 @@ class Collector:
         config = self._config = builder.config
         self._spec = builder.spec
         actor = builder.make_actor()
-        self._acting, self._pack = Acting(actor), builder.make_packer()
+        self._acting, self._pack = InferenceRunner(actor), builder.make_packer()
         self._random, self._blocks = np.random.default_rng(0), []
         envs = LocalBatch(config.env, config.envs_per_collector)
         self._unroller = Unroller(

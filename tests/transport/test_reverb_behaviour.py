@@ -16,17 +16,17 @@ from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.items import unpack
 from distributed.transport.listening import reserve_port
-from distributed.transport.tables import CREDIT, UNROLLS, VERSION, WEIGHTS, Table, nameplate
+from distributed.transport.tables import TICKETS, UNROLLS, VERSION, WEIGHTS, Table, identity_table
 from distributed.transport.weights import Publisher, Subscriber, Weights
 from tests.support.cluster import PATIENCE_S, wait_for
 from tests.support.table_servers import table_servers
 
 OUTAGE_S = 12  # By then gRPC waits over 5 s between its attempts.
 TABLES = [
-    *(Table(name, "latest") for name in (nameplate("variable"), "latest", WEIGHTS, VERSION)),
+    *(Table(name, "latest") for name in (identity_table("variable"), "latest", WEIGHTS, VERSION)),
     Table("queue", "queue", 1),
     Table("mailbox", "mailbox", 2),
-    Table(CREDIT, "mailbox", 100),
+    Table(TICKETS, "mailbox", 100),
     Table(UNROLLS, "queue", 100),
 ]
 
@@ -109,20 +109,20 @@ def test_after_a_long_outage_everything_goes_on_with_the_empty_server_in_its_pla
         with table_servers() as serve_for_a_while:
             serve_for_a_while(TABLES, port)
             connection.wait_until_answering()
-            connection.require([Table(CREDIT, "mailbox", 100)])
+            connection.require([Table(TICKETS, "mailbox", 100)])
             put(connection, "latest", b"lost")
             assert reader.read(0.1) is None
         writer.put(UNROLLS, b"during")
         time.sleep(OUTAGE_S)
         assert not connection.answering
 
-        serve([table for table in TABLES if table.name != CREDIT], port)
+        serve([table for table in TABLES if table.name != TICKETS], port)
         wait_for("the item to be sent", lambda: writer.flush(0.1))
         assert arrived.get(timeout=PATIENCE_S) == b"during"
         put(connection, "mailbox", b"after")
         assert wait_for("the read", lambda: reader.read(0.1)) == b"after"
         assert connection.sizes["latest"] == 0
-        with pytest.raises(SettingsError, match="needs the table 'credit'"):
+        with pytest.raises(SettingsError, match="needs the table 'tickets'"):
             wait_for("the refusal", connection.check)
 
 
@@ -197,11 +197,11 @@ def test_the_inbox_opens_unrolls_before_they_are_asked_for_and_passes_on_a_fault
 
 def test_only_a_ticket_that_is_neither_waiting_nor_held_expires(connection, monkeypatch):
     monkeypatch.setattr(tickets, "EXPIRY_S", 0.2)
-    ledger, reader = tickets.Credit(connection, held=lambda: {1}), connection.reader(CREDIT)
+    ledger, reader = tickets.TicketLedger(connection, held=lambda: {1}), connection.reader(TICKETS)
     for _ in range(3):
         ledger.issue(weights())
     assert [unpack(reader.read(PATIENCE_S)).header["ticket"] for _ in range(2)] == [0, 1]
-    wait_for("the table's size", lambda: connection.sizes[CREDIT] == 1)
+    wait_for("the table's size", lambda: connection.sizes[TICKETS] == 1)
     assert [ticket.number for ticket in wait_for("an expiry", ledger.expired)] == [0]
     assert list(ledger.outstanding) == [1, 2]
 

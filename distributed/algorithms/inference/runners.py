@@ -24,7 +24,7 @@ class _Runner(Protocol):
     def for_batch(self, size: int) -> Act: ...
 
 
-class Acting:
+class InferenceRunner:
     """Runs the actor through ONNX Runtime, or as a `tf.function` if it does not convert."""
 
     def __init__(self, actor: Actor, threads: int = 1) -> None:

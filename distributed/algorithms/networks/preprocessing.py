@@ -16,7 +16,7 @@ _LEAST_IMAGE_VARIANCE = 1e-3
 _NUMBERS_PER_CHUNK = 2**20
 
 
-class Preparation(tf.keras.layers.Layer):
+class Preprocessing(tf.keras.layers.Layer):
     """Prepares each leaf of a batch of observations.
 
     Images become [height, width, channels] from 0 to 1, Discrete and MultiDiscrete become one-hot,

@@ -79,8 +79,8 @@ class PPOAgent(Agent):
         if settings.normalize_rewards:
             self.returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
             rollout = rollout._replace(reward=self.returns.scaled(rollout.reward))
-        steps = self._assessed(rollout)
-        valid = _merged(tf.cast(rollout.valid, tf.float32))
+        steps = self._compute_advantages(rollout)
+        valid = _flatten_time(tf.cast(rollout.valid, tf.float32))
         diagnostics, minibatches = self._run_epochs(rollout.observation, steps, valid)
         seen = tf.boolean_mask(rollout.before, rollout.valid)
         self.actor.preparation.update(rollout.observation, seen)
@@ -109,34 +109,38 @@ class PPOAgent(Agent):
         value, _ = self.critic(features if shared else self.value_encoder(prepared))
         return self.actor.distribution(features, observation), value
 
-    def _assessed(self, rollout: Rollout) -> Minibatch:
+    def _compute_advantages(self, rollout: Rollout) -> Minibatch:
         """Returns every step, with its row in place of its observation."""
-        rows, choice = _merged(rollout.before), _merged(rollout.choice)
-        log_probs, values = self._assess_table(rollout.observation, rows, choice)
+        rows, choice = _flatten_time(rollout.before), _flatten_time(rollout.choice)
+        log_probs, values = self._evaluate_table(rollout.observation, rows, choice)
         value, next_value = tf.gather(values, rollout.before), tf.gather(values, rollout.after)
         gamma, gae_lambda = self._settings.gamma, self._settings.gae_lambda
-        advantage = _merged(estimate_advantages(rollout, value, next_value, gamma, gae_lambda))
-        log_prob, value = tf.gather(log_probs, rows), _merged(value)
-        log_importance = log_prob - _merged(rollout.log_prob)
+        advantage = _flatten_time(
+            estimate_advantages(rollout, value, next_value, gamma, gae_lambda)
+        )
+        log_prob, value = tf.gather(log_probs, rows), _flatten_time(value)
+        log_importance = log_prob - _flatten_time(rollout.log_prob)
         importance = tf.exp(tf.minimum(log_importance, math.log(_LARGEST_IMPORTANCE)))
         return Minibatch(rows, choice, log_prob, importance, value, advantage, value + advantage)
 
-    def _assess_table(self, table: Tensors, rows: tf.Tensor, choice: tf.Tensor) -> list[tf.Tensor]:
+    def _evaluate_table(
+        self, table: Tensors, rows: tf.Tensor, choice: tf.Tensor
+    ) -> list[tf.Tensor]:
         """Returns each row's log-probability and value, a minibatch at a time to bound memory."""
         size = self._settings.batch_size
         length = tf.shape(next(iter(table.values())))[0]
         choices = tf.scatter_nd(rows[:, None], choice, [length, choice.shape[1]])
 
-        def assess(observation: Tensors, choice: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def evaluate_rows(observation: Tensors, choice: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             distribution, value = self.evaluate(observation)
             return distribution.log_prob(choice), value
 
-        def assess_from(start: tf.Tensor) -> Any:
+        def evaluate_chunk(start: tf.Tensor) -> Any:
             chunk = tf.minimum(start + tf.range(size), length - 1)
-            return self.replicas.stacked(assess, *gathered((table, choices), chunk))
+            return self.replicas.stacked(evaluate_rows, *gathered((table, choices), chunk))
 
         chunks = tf.map_fn(
-            assess_from,
+            evaluate_chunk,
             tf.range(0, length, size),
             parallel_iterations=1,
             fn_output_signature=(tf.float32, tf.float32),
@@ -149,7 +153,7 @@ class PPOAgent(Agent):
         """Returns the mean diagnostics, and how many minibatches ran before the KL limit."""
         settings = self._settings
         order = self._minibatches(valid.shape[0])
-        observations_of = self.replicas.dealt(table, steps.observation)
+        observations_of = self.replicas.shard_rows(table, steps.observation)
         kl_limit = _KL_MARGIN * (settings.target_kl or math.inf)
 
         def goes_on(done: tf.Tensor, _: tf.Tensor, kl: tf.Tensor) -> tf.Tensor:
@@ -216,7 +220,7 @@ class PPOAgent(Agent):
         )
 
 
-def _merged(values: tf.Tensor) -> tf.Tensor:
+def _flatten_time(values: tf.Tensor) -> tf.Tensor:
     """Joins the axes [time, environment], laying one sequence after another."""
     return tf.reshape(tf.experimental.numpy.swapaxes(values, 0, 1), [-1, *values.shape[2:]])
 

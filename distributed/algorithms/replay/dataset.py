@@ -4,7 +4,6 @@ import itertools
 import logging
 import math
 import queue
-import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,11 +11,12 @@ import numpy as np
 
 from distributed.algorithms.datasets import Dataset, Delivery, Supply
 from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
-from distributed.algorithms.replay.saved_replay import Archive, blocks_from_arrays
-from distributed.algorithms.replay.shuffle_buffer import Pool
+from distributed.algorithms.replay.saved_replay import SavedReplay, blocks_from_arrays
+from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer
 from distributed.algorithms.sac.settings import SAC
 from distributed.algorithms.shared_arrays import aligned_copy
 from distributed.envs.spec import Array, EnvSpec
+from distributed.process.threads import start_thread
 from distributed.run.config import Config
 from distributed.transport.weights import Weights
 
@@ -50,7 +50,7 @@ def minibatches_of(rows: Array, form: BlockFormat) -> Transitions:
 class ReplayDataset(Dataset):
     """The limiter sets the collectors' pace. Tickets only keep them within the run's budget."""
 
-    uses_credit = True
+    uses_tickets = True
 
     def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
         settings: SAC = config.algorithm
@@ -58,11 +58,11 @@ class ReplayDataset(Dataset):
         self._format = BlockFormat(spec, settings.block_length)
         self._random = np.random.default_rng([config.run.seed, supply.counters.version])
         self._ready: queue.Queue[Transitions | Exception] = queue.Queue(maxsize=1)
-        self._archive = None
+        self._saved_replay = None
         if settings.save_replay:
             same_shape = supply.saved.get("shape") == self._block_shape()
             segments = supply.saved["segments"] if same_shape else ()
-            self._archive = Archive(supply.folder, settings.buffer_blocks, segments)
+            self._saved_replay = SavedReplay(supply.folder, settings.buffer_blocks, segments)
             if "shape" in supply.saved and not same_shape:
                 _log.warning("The saved replay was made with other settings, and is not used.")
         self._budget, self._unroll_steps = config.run.total_timesteps, config.unroll_steps
@@ -71,7 +71,7 @@ class ReplayDataset(Dataset):
         self._owed: float = supply.saved.get("owed", 0)
         self._starved_s = 0.0
         self._refill()
-        threading.Thread(target=self._prepare_all, daemon=True).start()
+        start_thread("replay-sampler", self._prepare_all)
 
     def next(self, published: Weights, timeout_s: float) -> Delivery:
         supply = self._supply
@@ -88,11 +88,11 @@ class ReplayDataset(Dataset):
             self._owed -= self._settings.gradient_steps
         reports = supply.inbox.take(0)
         for report in reports:
-            supply.credit.redeem(report.ticket)
+            supply.tickets.redeem(report.ticket)
             self._owed += report.steps * self._settings.updates_per_step
-            if self._archive:
-                self._archive.add(blocks_from_arrays(report.arrays))
-        supply.credit.expired()
+            if self._saved_replay:
+                self._saved_replay.add(blocks_from_arrays(report.arrays))
+        supply.tickets.expired()
         self._starved_s = self._starved_s + timeout_s if experience is None and not reports else 0.0
         return Delivery(experience, trained=reports)
 
@@ -107,8 +107,8 @@ class ReplayDataset(Dataset):
 
     def save(self) -> dict[str, Any]:
         saved: dict[str, Any] = {"owed": max(0.0, self._owed)}
-        if self._archive:
-            saved |= {"shape": self._block_shape(), "segments": self._archive.save()}
+        if self._saved_replay:
+            saved |= {"shape": self._block_shape(), "segments": self._saved_replay.save()}
         return saved
 
     def _block_shape(self) -> list[float]:
@@ -116,15 +116,15 @@ class ReplayDataset(Dataset):
         return [settings.block_length, settings.n_step_returns, settings.gamma]
 
     def _grant(self, published: Weights) -> None:
-        credit, counters = self._supply.credit, self._supply.counters
+        tickets, counters = self._supply.tickets, self._supply.counters
         unrolls = math.ceil((self._budget - counters.env_steps) / self._unroll_steps)
         if unrolls <= 0 and self._starved_s > _STARVED_S:
             # The rest is owed for steps in unfinished blocks, or on a server that was lost.
             self._owed = self._starved_s = 0.0
             unrolls = 0 if counters.updates else 1
-        wanted = min(unrolls, len(credit.held()) + self._spare_tickets)
-        for _ in range(min(wanted - len(credit.outstanding), _SPARE_TICKETS)):
-            credit.issue(published)
+        wanted = min(unrolls, len(tickets.held()) + self._spare_tickets)
+        for _ in range(min(wanted - len(tickets.outstanding), _SPARE_TICKETS)):
+            tickets.issue(published)
 
     def _refill(self) -> None:
         """Fills a new server's warm-up from the saved replay, and keeps the older blocks here.
@@ -133,7 +133,7 @@ class ReplayDataset(Dataset):
         """
         settings, replay = self._settings, self._supply.replay
         self._server, present = replay.instance, replay.sizes[BLOCKS]
-        blocks = self._archive.load() if self._archive else []
+        blocks = self._saved_replay.load() if self._saved_replay else []
         older = blocks[: max(0, len(blocks) - present)]
         # Kept and not flushed: these inserts may have to wait for samples that wait for `next`.
         self._writer = replay.writer()
@@ -157,15 +157,15 @@ class ReplayDataset(Dataset):
             pool = None
             if settings.pool_size:
                 size = max(count, min(settings.pool_size, affordable))
-                pool = Pool(self._fetch(blocks, size), self._random)
-            for fresh in self._portions(blocks, count):
+                pool = ShuffleBuffer(self._fetch(blocks, size), self._random)
+            for fresh in self._batches(blocks, count):
                 mixed = pool.exchange(fresh) if pool else fresh
                 rows = mixed.reshape(settings.gradient_steps, -1)
                 self._ready.put(self._supply.prefetch(minibatches_of(rows, self._format)))
         except Exception as error:
             self._ready.put(error)
 
-    def _portions(self, blocks: Iterator[bytes], count: int) -> Iterator[Array]:
+    def _batches(self, blocks: Iterator[bytes], count: int) -> Iterator[Array]:
         left = np.zeros(0, self._format.transition)
         while True:
             fetched = self._fetch(blocks, count - len(left))

@@ -27,7 +27,7 @@ def blocks_from_arrays(arrays: Arrays) -> list[bytes]:
     return [part.tobytes() for part in np.split(arrays["blocks"], ends)[:-1]]
 
 
-class Archive:
+class SavedReplay:
     """`segments` is what `save` returned for the checkpoint that the run resumes from."""
 
     def __init__(self, folder: Path, capacity: int, segments: Sequence[Any]) -> None:

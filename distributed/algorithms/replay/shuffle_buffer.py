@@ -5,7 +5,7 @@ import numpy as np
 from distributed.envs.spec import Array
 
 
-class Pool:
+class ShuffleBuffer:
     """A shuffle buffer: each transition that goes in comes out once, at a random later time."""
 
     def __init__(self, first: Array, random: np.random.Generator) -> None:

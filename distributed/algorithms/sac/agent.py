@@ -61,7 +61,7 @@ class SACAgent(Agent):
         def step(done: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             minibatch = tf.nest.map_structure(lambda x: tf.gather(x, done), minibatches)
             result = self.replicas.summed(lambda share: self.train(share).extra, minibatch)
-            self._follow_critics()
+            self._update_targets()
             return done + 1, totals + tf.stack(result)
 
         start = (0, tf.zeros(len(Diagnostics._fields)))
@@ -126,7 +126,7 @@ class SACAgent(Agent):
             return tf.exp(self.log_temperature)
         return tf.constant(self._settings.temperature)
 
-    def _follow_critics(self) -> None:
+    def _update_targets(self) -> None:
         pairs = zip(self.targets.trainable_variables, self.critics.trainable_variables, strict=True)
         for target, source in pairs:
             target.assign_add(self._settings.tau * (source - target))

@@ -11,10 +11,9 @@ from absl import app, flags
 
 from distributed.binaries.common import flag_values
 from distributed.envs.rendering import install_gl_selection
-from distributed.process.exits import leave_with
 from distributed.process.launcher_link import launcher
 from distributed.process.platform_check import check_platform
-from distributed.process.shutdown import Signalled, raise_on_signals
+from distributed.process.shutdown import Signalled, exit_with, raise_on_signals
 from distributed.process.streams import ignore_closed_pipes
 from distributed.process.tensorflow_setup import BEFORE_ANY_IMPORT
 from distributed.run.credentials import hide_credentials
@@ -34,16 +33,16 @@ def run_binary(main: Callable[[], None]) -> None:
     os.environ.update(BEFORE_ANY_IMPORT)
     if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # `bazel run` starts elsewhere.
         os.chdir(folder)
-    app.run(lambda _: leave_with(_fault_of(main)), flags_parser=_parse_flags)
+    app.run(lambda _: exit_with(_fault_of(main)), flags_parser=_parse_flags)
 
 
 def _parse_flags(argv: list[str]) -> list[str]:
     try:
         program, *unused = flag_values.parse(argv)
     except flags.Error as error:
-        leave_with(SettingsError(f"{error}\n--help lists the flags."))
+        exit_with(SettingsError(f"{error}\n--help lists the flags."))
     if unused:
-        leave_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
+        exit_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
     take_over_process()
     install_gl_selection()
     return [program]

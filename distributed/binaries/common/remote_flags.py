@@ -5,9 +5,9 @@ from typing import Any
 from absl import flags
 
 from distributed.binaries.common import flag_values
-from distributed.binaries.common.train_flags import TrainFlags
+from distributed.binaries.common.train_command import TrainFlags
 from distributed.launchers.cluster.kubernetes_options import REQUESTS, KubernetesOptions
-from distributed.launchers.cluster.remote_config import ship_config
+from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import SERVER_TIMEOUT_S, RemoteRun, new_run_id
 from distributed.launchers.cluster.vertex import VertexOptions
 from distributed.run.errors import SettingsError
@@ -36,9 +36,9 @@ class RemoteFlags:
         if start.resume and not (start.run_id or train.root.value):
             raise SettingsError("--resume needs the run's --run_id.")
         is_default = flag_values.FLAGS["server_timeout"].using_default_value
-        artifact_folder = train.outlets().artifact_folder
+        artifact_folder = train.exporters().artifact_folder
         return RemoteRun(
-            ship_config(train.sources()),
+            resolve_remote_config(train.sources()),
             run_id=new_run_id() if start.run_id is None else start.run_id,
             root_dir=train.root.value,
             init_from=start.init_from,

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from distributed.envs.env_checker import Findings
+from distributed.envs.env_checker import EnvReport
 from distributed.envs.spec import EnvSpec
 from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE
 from distributed.roles.learner.launch_checks import check_envs
@@ -12,10 +12,10 @@ from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.storage.atomic_files import read_json
 
 
-def checked_env(config: Config) -> Findings:
+def checked_env(config: Config) -> EnvReport:
     """Applies the user's bindings, and checks the environment unless `train` has."""
     config.require_env()
     apply_user_gin(config.user_gin)
     if path := os.environ.pop(CHECKED_SPEC_VARIABLE, None):
-        return Findings(EnvSpec.from_json(read_json(Path(path))))
+        return EnvReport(EnvSpec.from_json(read_json(Path(path))))
     return check_envs(config)

@@ -40,7 +40,7 @@ class ServerBinary:
             self._kind,
             tables,
             self._port.value,
-            self._deadlines.patience(),
+            self._deadlines.timeouts(),
             listen_to_all=self._listen.value == "all",
             linger_s=self._linger.value,
         )

@@ -6,8 +6,8 @@ from typing import Any
 from absl import flags
 
 from distributed.binaries.common import flag_values
-from distributed.coordination.timeouts import Patience, Servers
-from distributed.launchers.exporters import Outlets
+from distributed.coordination.timeouts import Servers, Timeouts
+from distributed.launchers.result_exporters import ResultExporters
 from distributed.run.addresses import Address
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
@@ -47,11 +47,11 @@ class DeadlineFlags:
             return flag_values.DEFINE_float(name, default, doc, lower_bound=1)
 
         self._server = seconds(
-            "server_timeout", Patience.server_timeout_s, "Seconds that a server may stay away."
+            "server_timeout", Timeouts.server_timeout_s, "Seconds that a server may stay away."
         )
         self._peer = seconds(
             "peer_timeout",
-            Patience.peer_timeout_s,
+            Timeouts.peer_timeout_s,
             "Seconds that the learner, or all collectors, may stay away.",
         )
         doc = "Whether to exit at the end of the run, or to wait for a signal."
@@ -61,9 +61,9 @@ class DeadlineFlags:
             else None
         )
 
-    def patience(self) -> Patience:
+    def timeouts(self) -> Timeouts:
         idle = self._when_done is not None and self._when_done.value == "idle"
-        return Patience(self._server.value, self._peer.value, idle)
+        return Timeouts(self._server.value, self._peer.value, idle)
 
 
 class AddressFlag:
@@ -131,7 +131,7 @@ class LearnerFlags:
         return {name: flag.value for name, flag in self._devices.items()}
 
 
-class OutletFlags:
+class ExporterFlags:
     def __init__(self) -> None:
         self._folder = flag_values.DEFINE_string(
             "artifact_folder",
@@ -145,5 +145,5 @@ class OutletFlags:
             "metrics_listen", "loopback", ["loopback", "all"], "Who may read them."
         )
 
-    def outlets(self) -> Outlets:
-        return Outlets(self._folder.value, self._port.value, self._listen.value)
+    def exporters(self) -> ResultExporters:
+        return ResultExporters(self._folder.value, self._port.value, self._listen.value)

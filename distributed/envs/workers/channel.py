@@ -19,7 +19,7 @@ class WorkerSilent(WorkerFailure):
     """A deadline passed."""
 
 
-class WorkerComplaint(WorkerFailure):
+class WorkerReportedError(WorkerFailure):
     """The worker sent an ERROR message."""
 
 
@@ -61,7 +61,9 @@ class Channel:
         found, length = HEADER.unpack(self._read(HEADER.size, kind, deadline))
         if found == Kind.ERROR:
             text = self._read(min(length, _LONGEST_ERROR), Kind.ERROR, deadline)
-            raise WorkerComplaint("reported an error:\n" + text.decode(errors="replace").strip())
+            raise WorkerReportedError(
+                "reported an error:\n" + text.decode(errors="replace").strip()
+            )
         if found != kind:
             raise WorkerFailure(
                 f"sent a malformed message: kind {found}, where {kind.name} ({kind.value}) was due."

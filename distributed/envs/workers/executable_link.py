@@ -14,7 +14,7 @@ import numpy as np
 from distributed.envs.batch import Ending, Step
 from distributed.envs.spec import ACTION_MASK, Array, Field, Observation
 from distributed.envs.workers.channel import Channel
-from distributed.envs.workers.handshake import Doorway
+from distributed.envs.workers.handshake import Handshake
 from distributed.envs.workers.messages import Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
 from distributed.envs.workers.spaces_message import read_description
@@ -41,16 +41,16 @@ class ExecutableLink(Link):
         command = _command(settings, index)
         self._config = _CONFIG.pack(size, index, render) + _kwargs_json(settings)
         self._render = render
-        self._doorway = Doorway()
+        self._handshake = Handshake()
         try:
-            self.process = WorkerProcess(command, os.environ | self._doorway.variables)
+            self.process = WorkerProcess(command, os.environ | self._handshake.variables)
         except WorkerFailure:
-            self._doorway.close()
+            self._handshake.close()
             raise
 
     def connect(self) -> None:
-        connection = self._doorway.admit(self.process, self._start_deadline)
-        self._doorway.close()
+        connection = self._handshake.check_run(self.process, self._start_deadline)
+        self._handshake.close()
         self._channel = Channel(connection, self.process)
         self._channel.send(Kind.CONFIG, self._config)
 
@@ -113,7 +113,7 @@ class ExecutableLink(Link):
         return super().render() if self._render else None
 
     def close(self, grace_s: float = 0.0) -> None:
-        self._doorway.close()
+        self._handshake.close()
         super().close(grace_s)
 
     def _reset(self, seeds: dict[int, int]) -> None:

@@ -21,7 +21,7 @@ _HELLO_BYTES = HEADER.size + _HELLO.size
 _MOST_CALLERS = 16
 
 
-class Doorway:
+class Handshake:
     """A port that is open until the build has shown its token.
 
     Any local process can connect, so a caller without the token is dropped and the wait goes on.
@@ -42,7 +42,7 @@ class Doorway:
         """The environment variables that tell a build how to get in."""
         return {"ROLLCAST_PORT": str(self._port), "ROLLCAST_TOKEN": self._token}
 
-    def admit(self, process: WorkerProcess, deadline: Deadline) -> socket.socket:
+    def check_run(self, process: WorkerProcess, deadline: Deadline) -> socket.socket:
         """Returns the build's connection, just after its HELLO."""
         while True:
             end, late = process.wait(0), not deadline.left_s

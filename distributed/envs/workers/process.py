@@ -6,10 +6,10 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Mapping, Sequence
 
+from distributed.process.threads import start_thread
 from distributed.run.errors import SettingsError
 from distributed.run.user_code import absolute_path, start_folder
 
@@ -77,10 +77,7 @@ class WorkerProcess:
             os.close(far_end)
         self.pid = self._child.pid
         self._tail = b""
-        self._reader = threading.Thread(
-            target=self._read_output, args=(echo,), name=f"worker-{self.pid}-log", daemon=True
-        )
-        self._reader.start()
+        self._reader = start_thread(f"worker-{self.pid}-log", self._read_output, echo)
 
     @property
     def log_tail(self) -> str:

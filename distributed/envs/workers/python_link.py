@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from distributed.envs.batch import Ending, Step
 from distributed.envs.spec import Array, EnvSpec, Observation
-from distributed.envs.workers.channel import Channel, Deadline, WorkerComplaint, WorkerSilent
+from distributed.envs.workers.channel import Channel, Deadline, WorkerReportedError, WorkerSilent
 from distributed.envs.workers.literals import encode_settings
 from distributed.envs.workers.messages import Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
@@ -95,7 +95,7 @@ class PythonLink(Link):
         super().close(grace_s)
 
     def post_mortem(self, failure: WorkerFailure) -> str:
-        if isinstance(failure, WorkerComplaint):
+        if isinstance(failure, WorkerReportedError):
             self.close()
             return str(failure)  # It holds the traceback, and the log has been echoed.
         if isinstance(failure, WorkerSilent):

@@ -59,7 +59,7 @@ class WorkerBatch:
             try:
                 return self._link.reset(self._seeds)
             except WorkerFailure as failure:
-                self._bury(failure)
+                self._handle_exit(failure)
         return self._replace(lambda: self._seeds)
 
     def send(self, actions: Array) -> None:
@@ -84,7 +84,7 @@ class WorkerBatch:
             try:
                 step = self._link.receive()
             except WorkerFailure as failure:
-                self._bury(failure)
+                self._handle_exit(failure)
             else:
                 if step.endings:
                     self._failures_in_a_row = 0
@@ -102,7 +102,7 @@ class WorkerBatch:
             try:
                 return self._link.render()
             except WorkerFailure as failure:
-                self._bury(failure)
+                self._handle_exit(failure)
         return None
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ class WorkerBatch:
         if self._closed:
             raise EnvError(f"{self._name} is closed.")
 
-    def _bury(self, failure: WorkerFailure) -> None:
+    def _handle_exit(self, failure: WorkerFailure) -> None:
         report = str(failure) if self._dead else self._link.post_mortem(failure)
         self._dead = True
         self._failures_in_a_row += 1
@@ -146,9 +146,9 @@ class WorkerBatch:
                     raise WorkerFailure("came back with other spaces or fewer environments.")
                 return self._link.reset(seeds())
             except SettingsError as error:  # The program has gone since the run began.
-                self._bury(WorkerFailure(f"could not be started again. {error}"))
+                self._handle_exit(WorkerFailure(f"could not be started again. {error}"))
             except WorkerFailure as failure:
-                self._bury(failure)
+                self._handle_exit(failure)
 
     def _spare_seeds(self) -> list[int]:
         """Returns seeds that this batch has not used, and that follow from those it was given."""

@@ -35,13 +35,13 @@ class KubernetesRun:
         self, run: RemoteRun, options: KubernetesOptions, metrics_port: int | None = None
     ) -> None:
         _check(run)
-        self._run, self._options, self._config = run, options, run.shipped.config
+        self._run, self._options, self._config = run, options, run.remote_config.config
         self._metrics_port = metrics_port or _METRICS_PORT
-        self._gin = "\n".join(run.shipped.statements) + "\n"
+        self._gin = "\n".join(run.remote_config.statements) + "\n"
         self._root_dir = run.root_dir or f"{_RUNS_FOLDER}/{run.run_id}"
 
     def notes(self) -> list[str]:
-        notes = list(self._run.shipped.notes)
+        notes = list(self._run.remote_config.notes)
         if self._config.hooks != Hooks():
             notes.append("Hooks run inside `train`, so on Kubernetes they are not called.")
         return notes

@@ -18,7 +18,7 @@ from distributed.run.gin_config.user_bindings import REQUIRED
 from distributed.run.values import expressions_in, gin_text
 
 
-class ShippedConfig(NamedTuple):
+class RemoteConfig(NamedTuple):
     """A config on its way to other machines.
 
     Attributes:
@@ -32,21 +32,21 @@ class ShippedConfig(NamedTuple):
     notes: list[str]
 
 
-def ship_config(sources: Sources) -> ShippedConfig:
-    sieve = _Sieve()
-    given = load_config(sources, sieve.sift)
+def resolve_remote_config(sources: Sources) -> RemoteConfig:
+    binding_filter = _UserBindingFilter()
+    given = load_config(sources, binding_filter.select)
     config = given.without_tracking_credentials()
     config.require_env()
     sections: dict[str, Any] = {name: section() for name, section in SHARED_SECTIONS.items()}
     defaults = Config(**sections, algorithm=type(config.algorithm)()).bindings()
-    # A default that was asked for is shipped too, to override the config.gin of a resumed run.
+    # A default that was asked for is sent too, to override the config.gin of a resumed run.
     values = {
         name: value
         for name, value in config.bindings().items()
-        if value != defaults[name] or name in sieve.bound
+        if value != defaults[name] or name in binding_filter.bound
     }
-    values |= sieve.withheld
-    statements = list(sieve.imports)
+    values |= binding_filter.withheld
+    statements = list(binding_filter.imports)
     for name, value in values.items():
         statement = f"{name} = {gin_text(value)}"
         if has_hidden_credentials(hide_credentials(statement)):
@@ -58,17 +58,19 @@ def ship_config(sources: Sources) -> ShippedConfig:
         statements.append(statement)
 
     notes = config.start_up_notes()
-    if sieve.withheld:
-        notes.append(f"Only the image can check these settings: {', '.join(sieve.withheld)}.")
+    if binding_filter.withheld:
+        notes.append(
+            f"Only the image can check these settings: {', '.join(binding_filter.withheld)}."
+        )
     if config != given:
         notes.append(
             "The credentials in Tracking.mlflow_uri are left out. Hand them over in the "
             "environment, as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
         )
-    return ShippedConfig(config, statements, notes)
+    return RemoteConfig(config, statements, notes)
 
 
-class _Sieve:
+class _UserBindingFilter:
     """Holds back the imports, the bindings of the user's configurables, and every @reference."""
 
     def __init__(self) -> None:
@@ -76,7 +78,7 @@ class _Sieve:
         self.withheld: dict[str, Any] = {}
         self.bound: set[str] = set()
 
-    def sift(self, statements: list[Statement]) -> list[Statement]:
+    def select(self, statements: list[Statement]) -> list[Statement]:
         imports = [each for each in statements if isinstance(each, Import)]
         imports.sort(key=lambda each: each.module != DYNAMIC_REGISTRATION)
         self.imports = list(dict.fromkeys(map(str, imports)))

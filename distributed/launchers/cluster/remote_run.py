@@ -6,9 +6,9 @@ import re
 import uuid
 from typing import Any
 
-from distributed.coordination.timeouts import Patience
+from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.artifact_stores import BucketPath
-from distributed.launchers.cluster.remote_config import ShippedConfig
+from distributed.launchers.cluster.remote_config import RemoteConfig
 from distributed.run.errors import SettingsError
 
 SERVER_TIMEOUT_S = 600.0
@@ -21,9 +21,9 @@ _IMAGE = re.compile(r"[A-Za-z0-9][\w.:-]*(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]*)?(@
 
 @dataclasses.dataclass(frozen=True)
 class RemoteRun:
-    """Besides `shipped`, the flags of the same names. Making one checks them."""
+    """Besides `remote_config`, the flags of the same names. Making one checks them."""
 
-    shipped: ShippedConfig
+    remote_config: RemoteConfig
     run_id: str
     image: str = ""
     root_dir: str | None = None
@@ -36,7 +36,7 @@ class RemoteRun:
     accelerator_type: str | None = None
     accelerator_count: int | None = None
     server_timeout: float = SERVER_TIMEOUT_S
-    peer_timeout: float = Patience.peer_timeout_s
+    peer_timeout: float = Timeouts.peer_timeout_s
     max_restarts: int = 3
 
     def __post_init__(self) -> None:

@@ -48,7 +48,7 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
     flags += as_flags(
         max_restarts=run.max_restarts, collector_pool=bool(options.collector_machine_type)
     )
-    flags += [f"--gin_bindings={statement}" for statement in run.shipped.statements]
+    flags += [f"--gin_bindings={statement}" for statement in run.remote_config.statements]
     if sum(map(len, flags)) > _MOST_ARGUMENT_CHARACTERS:
         raise SettingsError(
             f"The config is over the {_MOST_ARGUMENT_CHARACTERS:,} characters that a job's "
@@ -60,7 +60,7 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
         pools.append(
             {
                 "machineSpec": {"machineType": options.collector_machine_type},
-                "replicaCount": run.shipped.config.collectors,
+                "replicaCount": run.remote_config.config.collectors,
                 "containerSpec": container,
             }
         )

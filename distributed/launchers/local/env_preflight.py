@@ -5,10 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from distributed.envs.env_checker import Findings
+from distributed.envs.env_checker import EnvReport
 from distributed.envs.rendering import install_gl_selection
 from distributed.launchers.local.memory_files import MemoryFile, run_module
-from distributed.process.exits import leave_with
+from distributed.process.shutdown import exit_with
 from distributed.roles.learner.launch_checks import check_envs
 from distributed.run.config import Config
 from distributed.run.errors import RollcastError, SettingsError
@@ -19,7 +19,7 @@ from distributed.run.user_code import take_over_process
 _SLACK_S = 60.0
 
 
-def preflight(config: Config) -> Findings:
+def preflight(config: Config) -> EnvReport:
     """Returns what the check found, or raises `SettingsError`."""
     # The check keeps its own deadlines, unless native code hangs and holds the interpreter.
     timeout_s = 2 * (config.env.start_timeout_s + config.env.step_timeout_s) + _SLACK_S
@@ -40,7 +40,7 @@ def preflight(config: Config) -> Findings:
     found = json.loads(text)
     if "error" in found:
         raise SettingsError(found["error"])
-    return Findings.from_json(found)
+    return EnvReport.from_json(found)
 
 
 def _answer(question: str, answer: Path) -> None:
@@ -52,7 +52,7 @@ def _answer(question: str, answer: Path) -> None:
         answer.write_text(json.dumps(check_envs(config).to_json()))
     except RollcastError as error:
         answer.write_text(json.dumps({"error": str(error)}))
-    leave_with(None, at_once=True)
+    exit_with(None, at_once=True)
 
 
 if __name__ == "__main__":

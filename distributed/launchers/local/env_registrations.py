@@ -9,7 +9,7 @@ from typing import Any
 from distributed.envs import registry
 from distributed.launchers.local.importable_names import GUARD, script_module
 from distributed.launchers.local.memory_files import MemoryFile, run_module
-from distributed.process.exits import leave_with
+from distributed.process.shutdown import exit_with
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
@@ -32,7 +32,7 @@ def _importable(env_id: str | None, config: Config) -> str | None:
     entry = getattr(sys.modules.get("gymnasium"), "registry", {}).get(env_id)
     if entry is None:
         return env_id
-    candidates = [name, *(f"{home}:{name}" for home in _likely_homes(entry))]
+    candidates = [name, *(f"{home}:{name}" for home in _candidate_modules(entry))]
     if found := _first_found_elsewhere(candidates, config):
         return found
     raise SettingsError(
@@ -42,7 +42,7 @@ def _importable(env_id: str | None, config: Config) -> str | None:
     )
 
 
-def _likely_homes(entry: Any) -> list[str]:
+def _candidate_modules(entry: Any) -> list[str]:
     """Returns the modules whose import may register it: the environment's own, and the script."""
     creator = entry.entry_point
     own = creator.partition(":")[0] if isinstance(creator, str) else creator.__module__
@@ -68,7 +68,7 @@ def _answer(answer: str, user_gin: str, *candidates: str) -> None:
             registry.find(candidate)
             Path(answer).write_text(candidate)
             break
-    leave_with(None, at_once=True)
+    exit_with(None, at_once=True)
 
 
 if __name__ == "__main__":

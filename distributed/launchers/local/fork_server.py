@@ -1,7 +1,7 @@
 """A process that imports TensorFlow once, and forks every local role from that.
 
 It saves each role seconds of start-up and most of its memory. When the launcher goes, even by
-SIGKILL, the nursery ends the roles. It must start no thread, or forking would not be safe.
+SIGKILL, the fork server ends the roles. It must start no thread, or forking would not be safe.
 """
 
 import contextlib

@@ -7,13 +7,11 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Self
 
-from distributed.api.callbacks import EVENT_KINDS, Callbacks, Event
-from distributed.coordination.timeouts import Patience
+from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE, child_environment
 from distributed.launchers.local.memory_files import MemoryFile
 from distributed.launchers.local.role_processes import Processes
@@ -21,10 +19,10 @@ from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Sup
 from distributed.process.launcher_link import Message
 from distributed.process.shutdown import DeferredSignals
 from distributed.process.tensorflow_setup import tensorflow_variables
+from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.progress import Progress
-from distributed.roles.learner.launch_checks import Admitted, Start
+from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.run.errors import Interrupted
-from distributed.run.storage.atomic_files import write_json
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 
@@ -34,6 +32,10 @@ _POLL_S = 0.02
 _CALLBACK_GRACE_S = 0.5
 _MOST_UNSHOWN = 1_000
 _LAST_LINES_S = 5.0
+_EVENT_KINDS = ("update", "evaluation", "checkpoint")
+
+OnEvent = Callable[[Message, Callable[[str], None]], None]
+"""Is given the learner's message, and a function that sends it an order."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,26 +49,26 @@ class LocalOptions:
 
     tpu: str | None = None
     use_gpu: bool = False
-    server_timeout: float = Patience.server_timeout_s
-    peer_timeout: float = Patience.peer_timeout_s
+    server_timeout: float = Timeouts.server_timeout_s
+    peer_timeout: float = Timeouts.peer_timeout_s
     max_restarts: int = 3
     open_ports: tuple[int, int] | None = None
 
 
 def run_locally(
-    admitted: Admitted,
+    checked_run: CheckedRun,
     directory: RunDirectory,
     start: Start,
     options: LocalOptions,
-    callbacks: Callbacks,
+    on_event: OnEvent,
     progress: Progress | None,
 ) -> None:
     """Returns once the run is finished or pruned. No process outlives this call.
 
-    Callbacks run on the caller's thread. The roles are watched from another, and progress is
+    `on_event` runs on the caller's thread. The roles are watched from another, and progress is
     shown from a third, so that neither a callback nor a full pipe can hold the supervisor up.
     """
-    events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+    events: queue.SimpleQueue[Message] = queue.SimpleQueue()
     ended: Future[None] = Future()
     caller_has_left = threading.Event()
 
@@ -74,15 +76,14 @@ def run_locally(
         kind = message["kind"]
         if kind == "claimed":
             processes.write_logs_to(directory.logs)
-        elif kind in EVENT_KINDS:
-            path = Path(message.get("path", directory.root))
-            metrics = message.get("metrics", {})
-            events.put(Event(kind, message["env_steps"], metrics, path, supervisor.order))
+        elif kind in _EVENT_KINDS:
+            events.put(message)
         else:
             display.show(message)
 
     def check() -> None:
         signals.check()
+        check_threads()
         if caller_has_left.is_set():
             raise Interrupted(signal.SIGTERM)
 
@@ -105,18 +106,17 @@ def run_locally(
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(DeferredSignals())
         display = stack.enter_context(_Display(progress))
-        gin_file = stack.enter_context(MemoryFile(admitted.config.to_gin(keep_credentials=True)))
-        spec_file = stack.enter_context(MemoryFile(json.dumps(admitted.spec.to_json())))
+        gin_file = stack.enter_context(MemoryFile(checked_run.config.to_gin(keep_credentials=True)))
+        spec_file = stack.enter_context(MemoryFile(json.dumps(checked_run.spec.to_json())))
         # Held to the end, so that a restarted server finds its port still free.
         holders = [stack.enter_context(reserve_port(port)) for port in options.open_ports or (0, 0)]
         ports = [holder.getsockname()[1] for holder in holders]
-        roles = _roles(admitted, directory, start, options, gin_file.path, ports)
+        roles = _roles(checked_run, directory, start, options, gin_file.path, ports)
         environment = child_environment() | {CHECKED_SPEC_VARIABLE: spec_file.path}
-        environment |= tensorflow_variables(convolutions=admitted.spec.has_images)
+        environment |= tensorflow_variables(convolutions=checked_run.spec.has_images)
         processes = Processes(environment, [gin_file.descriptor, spec_file.descriptor])
         supervisor = Supervisor(processes, roles, options.max_restarts, listen)
-        thread = threading.Thread(target=supervise, name="supervisor", daemon=True)
-        thread.start()
+        thread = start_thread("supervisor", supervise)
         stack.callback(thread.join)  # Ending the roles has a deadline.
         stack.callback(caller_has_left.set)
         while not (ended.done() and events.empty()):
@@ -124,7 +124,7 @@ def run_locally(
                 event = events.get(timeout=_POLL_S)
                 with signals.interruptible():
                     if not signals.number:
-                        callbacks.call(event)
+                        on_event(event, supervisor.order)
         ended.result()
         signals.check()
 
@@ -135,10 +135,9 @@ class _Display:
     def __init__(self, progress: Progress | None) -> None:
         self._progress = progress
         self._messages: queue.Queue[Message] = queue.Queue(_MOST_UNSHOWN)
-        self._thread = threading.Thread(target=self._show_all, name="progress", daemon=True)
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        self._thread = start_thread("progress", self._show_all)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -158,14 +157,14 @@ class _Display:
 
 
 def _roles(
-    admitted: Admitted,
+    checked_run: CheckedRun,
     directory: RunDirectory,
     start: Start,
     options: LocalOptions,
     gin_file: str,
     ports: Sequence[int],
 ) -> list[Role]:
-    config = admitted.config
+    config = checked_run.config
     shared = _flags(
         gin_files=gin_file, server_timeout=options.server_timeout, peer_timeout=options.peer_timeout
     )
@@ -200,4 +199,4 @@ def _mark_failed(directory: RunDirectory, cause: str) -> None:
     with contextlib.suppress(OSError):
         if directory.outcome() is None:
             directory.mark("failed", cause)
-            write_json(directory.summary, directory.read_summary() | {"state": "failed"})
+            directory.update_summary(state="failed")

@@ -5,6 +5,8 @@ import os
 import threading
 from pathlib import Path
 
+from distributed.process.threads import Thread, start_thread
+
 _MOST_HELD = 1_000_000
 _TAIL = 3_000
 
@@ -14,13 +16,12 @@ class RoleLog:
         self._lock = threading.Lock()
         self._path: Path | None = None
         self._held = self._tail = b""
-        self._reader: threading.Thread | None = None
+        self._reader: Thread | None = None
 
     def new_pipe(self) -> int:
         """Returns a descriptor for a process to write to."""
         reading, writing = os.pipe()
-        self._reader = threading.Thread(target=self._read_all, args=(reading,), daemon=True)
-        self._reader.start()
+        self._reader = start_thread("role-log", self._read_all, reading)
         return writing
 
     def write_to(self, path: Path) -> None:

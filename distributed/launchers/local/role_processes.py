@@ -1,4 +1,4 @@
-"""The launcher's handle on the nursery and on the roles forked from it."""
+"""The launcher's handle on the fork server and on the roles forked from it."""
 
 import collections
 import contextlib
@@ -17,9 +17,10 @@ from distributed.launchers.local import fork_server
 from distributed.launchers.local.role_log import RoleLog
 from distributed.process.countdown import wait_for_exit
 from distributed.process.launcher_link import Link, Message
+from distributed.process.threads import start_thread
 from distributed.run.user_code import start_folder
 
-NURSERY = "nursery"
+FORK_SERVER = "fork_server"
 _LEAVING_S = fork_server.GRACE_S + 5
 
 
@@ -46,10 +47,10 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         self.pids: dict[str, int] = {}
         self._links: dict[str, tuple[Link, threading.Event]] = {}
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        output = self.logs[NURSERY].new_pipe()
+        output = self.logs[FORK_SERVER].new_pipe()
         with theirs:
             # In a session of their own, the roles get Ctrl-C only through the launcher.
-            self._nursery = subprocess.Popen(
+            self._fork_server = subprocess.Popen(
                 [sys.executable, "-uP", "-m", fork_server.__name__, str(theirs.fileno())],
                 cwd=start_folder(),
                 env=environment,
@@ -60,7 +61,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
                 start_new_session=True,
             )
         os.close(output)
-        threading.Thread(target=self._follow_nursery, daemon=True).start()
+        start_thread("fork-server-reports", self._follow_fork_server)
 
     def __enter__(self) -> Self:
         return self
@@ -68,10 +69,10 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
     def __exit__(self, *exception: Any) -> None:
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
-        self._nursery.terminate()  # Ends it during its imports. Later it ends the roles first.
-        if wait_for_exit(self._nursery, _LEAVING_S) is None:
-            self._nursery.kill()
-            self._nursery.wait()
+        self._fork_server.terminate()  # Ends it during its imports. Later it ends the roles first.
+        if wait_for_exit(self._fork_server, _LEAVING_S) is None:
+            self._fork_server.kill()
+            self._fork_server.wait()
         for name, (link, drained) in self._links.items():
             drained.wait(1.0)
             link.close()
@@ -93,7 +94,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         self._links[name] = Link(ours, deliver), drained
         output = self.logs[name].new_pipe()
         request = json.dumps({"name": name, "binary": binary, "flags": list(flags)}).encode()
-        # If the nursery has died, its report is on the way.
+        # If the fork server has died, its report is on the way.
         with theirs, contextlib.suppress(OSError):
             socket.send_fds(self._channel, [request], [output, theirs.fileno()])
         os.close(output)
@@ -106,7 +107,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         for name in self._links:
             self.logs[name].write_to(folder / f"{name}.log")
 
-    def _follow_nursery(self) -> None:
+    def _follow_fork_server(self) -> None:
         with contextlib.suppress(OSError):
             while content := self._channel.recv(fork_server.LARGEST_MESSAGE):
                 news = json.loads(content)
@@ -116,4 +117,4 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
                 del self.pids[news["name"]]
                 self._links[news["name"]][1].wait(1.0)
                 self.reports.put(Report(news["name"], {"kind": "exit", "status": news["status"]}))
-        self.reports.put(Report(NURSERY, {"kind": "exit", "status": None}))
+        self.reports.put(Report(FORK_SERVER, {"kind": "exit", "status": None}))

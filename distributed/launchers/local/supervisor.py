@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from distributed.launchers.local.role_processes import NURSERY, Processes
+from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.launcher_link import Message
 from distributed.run.errors import RollcastError, SettingsError
 
@@ -71,8 +71,8 @@ class Supervisor:
                 name, message = self._processes.reports.get(timeout=_POLL_S)
             except queue.Empty:
                 continue
-            if name == NURSERY:
-                output = self._processes.logs[NURSERY].tail()
+            if name == FORK_SERVER:
+                output = self._processes.logs[FORK_SERVER].tail()
                 raise RollcastError(f"The process that starts the roles has died.\n{output}")
             if message["kind"] == "error":
                 self._roles[name].error = message["message"]

@@ -7,17 +7,16 @@ from typing import Any
 
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.fit_to_spaces import fit_to_learner, task_of
-from distributed.algorithms.inference.runners import Acting
+from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.strategy import hide_accelerators, use_threads
-from distributed.algorithms.unroller import Harvest, Unroller
+from distributed.algorithms.unroller import CollectedUnroll, Unroller
 from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
-from distributed.coordination.timeouts import Patience, Servers
+from distributed.coordination.timeouts import Servers, Timeouts
 from distributed.envs.batch import EnvBatch
 from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.process.memory import limit_arenas
 from distributed.process.memory_checks import check_memory
-from distributed.process.resources import usable_cores
+from distributed.process.resources import limit_arenas, usable_cores
 from distributed.process.watchdog import Watchdog
 from distributed.roles.collector.seeding import collector_seeds, seed_global_generators
 from distributed.run.compatibility_checks import joining_terms
@@ -27,7 +26,7 @@ from distributed.run.errors import EnvError, NonFiniteError
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import pack, unpack
-from distributed.transport.tables import UNROLLS, credit_table
+from distributed.transport.tables import UNROLLS, ticket_table
 from distributed.transport.weights import Subscriber, Weights
 
 _POLL_S = 0.2
@@ -36,21 +35,21 @@ _MOST_THREADS = 4
 _PROBE_INTERVAL_S = 2.0
 
 
-def connect(servers: Servers, patience: Patience) -> tuple[Connection, Connection]:
+def connect(servers: Servers, timeouts: Timeouts) -> tuple[Connection, Connection]:
     """Returns a collector's connections to the variable server and the replay server."""
-    timeout_s = patience.server_timeout_s
+    timeout_s = timeouts.server_timeout_s
     return (
         Connection("collector", "variable", servers.variables, timeout_s, _PROBE_INTERVAL_S),
         Connection("collector", "replay", servers.replay, timeout_s, _PROBE_INTERVAL_S),
     )
 
 
-def run_collector(config: Config, servers: Servers, patience: Patience, task: int | None) -> None:
+def run_collector(config: Config, servers: Servers, timeouts: Timeouts, task: int | None) -> None:
     """Collects until the run is over, which it signals by raising `RunOver`."""
     limit_arenas()
-    variables, replay = connect(servers, patience)
+    variables, replay = connect(servers, timeouts)
     watchdog = Watchdog("collector")
-    membership = Membership("collector", [variables, replay], patience, watchdog, task)
+    membership = Membership("collector", [variables, replay], timeouts, watchdog, task)
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)
     count = config.envs_per_collector
     seed_global_generators(config.run.seed + (task or 0) * count)
@@ -82,17 +81,17 @@ class _Collector:
         hide_accelerators()
         actor = builder.make_actor()
         self._terms = joining_terms(config, builder.spec.to_json(), actor.described_weights())
-        self._acting, self._builder, self._replay = Acting(actor, threads), builder, replay
+        self._acting, self._builder, self._replay = InferenceRunner(actor, threads), builder, replay
         self._item_tag: str | None = None
         self._timers = Timers()
         self._unroller = Unroller(
             batches, self._acting.for_batch, actor.head.noise, config.unroll_length, self._timers
         )
-        self._tickets = variables.reader(credit_table(task if config.run.deterministic else None))
+        self._tickets = variables.reader(ticket_table(task if config.run.deterministic else None))
         self._subscriber, self._writer = Subscriber(variables), replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
-        window = config.algorithm.credit_window(config) if config.run.deterministic else 0
+        window = config.algorithm.max_tickets(config) if config.run.deterministic else 0
         self._slots_sent: collections.deque[tuple[Any, bytes]] = collections.deque(
             maxlen=window // config.collectors + 1
         )
@@ -119,7 +118,7 @@ class _Collector:
 
     def _collect_one(self) -> None:
         with self._timers.phase("waiting"):
-            ticket, weights = self._leave_to_collect()
+            ticket, weights = self._await_ticket_and_weights()
         if earlier := dict(self._slots_sent).get((weights.generation, ticket.get("slot"))):
             self._repeat(earlier, ticket)
         else:
@@ -128,24 +127,24 @@ class _Collector:
                 self._loaded, self._membership.version = weights, weights.version
             try:
                 with self._envs.stepping():
-                    harvest = self._unroller.unroll(self._after_step)
+                    collected = self._unroller.unroll(self._after_step)
             except NonFiniteError as error:
                 if not self._config.collection.max_non_finite_share:
                     raise
                 self._drop(error, ticket, weights)
             else:
-                self._write(harvest, ticket, weights)
+                self._write(collected, ticket, weights)
         self._membership.holding = None
 
     def _after_step(self) -> None:
         self._envs.feed()
         self._membership.count_steps(self._config.envs_per_collector)
 
-    def _leave_to_collect(self) -> tuple[dict[str, Any], Weights]:
+    def _await_ticket_and_weights(self) -> tuple[dict[str, Any], Weights]:
         """Returns a ticket, if the run uses them, and the weights to act with."""
         while True:
             run, ticket = self._membership.current(), {}
-            if run.uses_credit:
+            if run.uses_tickets:
                 if not (content := self._tickets.read(_POLL_S)):
                     continue
                 item = unpack(content)
@@ -170,9 +169,9 @@ class _Collector:
             self._item_tag, self._pack = tag, self._builder.make_packer()
             self._replay.tag_items(self._builder.tables(self._config), tag)
 
-    def _write(self, harvest: Harvest, ticket: dict[str, Any], weights: Weights) -> None:
+    def _write(self, collected: CollectedUnroll, ticket: dict[str, Any], weights: Weights) -> None:
         with self._timers.phase("writing"):
-            shipment = self._pack(harvest.unroll)
+            shipment = self._pack(collected.unroll)
             for table, content in shipment.items:
                 self._writer.put(table, content)
         if shipment.items:
@@ -181,9 +180,9 @@ class _Collector:
         with self._timers.phase("writing"):
             parcel = dataclasses.replace(
                 self._empty_parcel(ticket, weights),
-                steps=int(harvest.unroll.valid.sum()),
-                episodes=harvest.episodes,
-                worker_restarts=harvest.worker_restarts,
+                steps=int(collected.unroll.valid.sum()),
+                episodes=collected.episodes,
+                worker_restarts=collected.worker_restarts,
                 arrays=shipment.arrays,
             )
             self._flush()

@@ -23,7 +23,7 @@ def evaluation_env(config: Config) -> Env:
 
 
 @dataclasses.dataclass(frozen=True)
-class Stage:
+class EpisodeRunner:
     """One environment to play in. An episode is cut after `cap` steps."""
 
     envs: GuardedEnvs

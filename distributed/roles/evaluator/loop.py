@@ -10,9 +10,9 @@ from distributed.algorithms.fit_to_spaces import fit_to_learner
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.coordination.membership import Membership
-from distributed.coordination.timeouts import Patience
+from distributed.coordination.timeouts import Timeouts
 from distributed.envs.spec import EnvSpec
-from distributed.process.memory import give_back_memory
+from distributed.process.resources import release_memory
 from distributed.process.watchdog import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.run.addresses import Address
@@ -26,17 +26,17 @@ _POLL_S = 0.1
 _NICENESS = 5
 
 
-class _Dismissed(Exception):
+class _NotAppointed(Exception):
     """The learner has given the run directory to another evaluator, or taken it back."""
 
 
 def run_evaluator(
-    config: Config, spec: EnvSpec, directory: RunDirectory, address: Address, patience: Patience
+    config: Config, spec: EnvSpec, directory: RunDirectory, address: Address, timeouts: Timeouts
 ) -> None:
     """Scores until the run is over, which it signals by raising `RunOver`."""
-    variables = Connection("evaluator", "variable", address, patience.server_timeout_s)
+    variables = Connection("evaluator", "variable", address, timeouts.server_timeout_s)
     watchdog = Watchdog("evaluator")
-    membership = Membership("evaluator", [variables], patience, watchdog)
+    membership = Membership("evaluator", [variables], timeouts, watchdog)
     use_threads(1)
     hide_accelerators()
     config, spec = fit_to_learner(config, spec, lambda: membership.live_learner().policy_defaults)
@@ -48,17 +48,17 @@ def run_evaluator(
     def check() -> None:
         membership.steps += 1
         if not is_appointed():
-            raise _Dismissed
+            raise _NotAppointed
 
     snapshots, writer = variables.reader(SNAPSHOTS), variables.writer()
 
     def next_snapshot() -> Snapshot:
         while True:
             if not is_appointed():
-                membership.follower.eager.set()
+                membership.watcher.eager.set()
                 time.sleep(_POLL_S)
                 continue
-            membership.follower.eager.clear()
+            membership.watcher.eager.clear()
             if content := snapshots.read(_POLL_S):
                 snapshot = Snapshot.unpacked(content)
                 if membership.caught_up_with(snapshot.generation).generation == snapshot.generation:
@@ -74,6 +74,6 @@ def run_evaluator(
                 membership.holding = None
                 with scorer.timers.phase("waiting"):
                     snapshot = next_snapshot()
-                with contextlib.suppress(_Dismissed):
+                with contextlib.suppress(_NotAppointed):
                     writer.put(SCORES, scorer.score(snapshot).packed())
-                give_back_memory()
+                release_memory()

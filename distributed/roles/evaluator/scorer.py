@@ -20,7 +20,7 @@ from distributed.envs.spec import Observation
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode, Monitor
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
-from distributed.roles.evaluator.episode_runner import Stage, evaluation_env
+from distributed.roles.evaluator.episode_runner import EpisodeRunner, evaluation_env
 from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.run.errors import RollcastError, SettingsError
@@ -80,7 +80,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self.exporter.checked_files(weights, {}, observations, live)
         policy = self.exporter.policy(weights, greedy=self._settings.greedy)
         deadline = time.monotonic() + _REHEARSAL_S
-        self._stage.play(
+        self._runner.play(
             policy,
             self._settings.seed,
             lambda observation: self._goes_on(observation) and time.monotonic() < deadline,
@@ -88,7 +88,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     def observe(self, weights: Vector, most_s: float = math.inf) -> Observation:
         """Returns a batch of real observations, from the start of the first episodes."""
-        policy, stage = self.exporter.policy(weights, greedy=False), self._stage
+        policy, runner = self.exporter.policy(weights, greedy=False), self._runner
         deadline = time.monotonic() + most_s
         seen: list[Observation] = []
 
@@ -97,7 +97,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
             is_late = len(seen) > 1 and time.monotonic() > deadline
             return len(seen) < _CHECKED_OBSERVATIONS and not is_late
 
-        while stage.play(policy, self._settings.seed + len(seen), keep):
+        while runner.play(policy, self._settings.seed + len(seen), keep):
             pass
         return {name: np.concatenate([each[name] for each in seen]) for name in seen[0]}
 
@@ -105,7 +105,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         settings = self._settings
         policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
         seeds = range(settings.seed, settings.seed + settings.episodes)
-        played = [self._stage.play(policy, seed, self._goes_on) for seed in seeds]
+        played = [self._runner.play(policy, seed, self._goes_on) for seed in seeds]
         episodes = [episode for episode in played if episode]
         means = episode_means(episodes)
         means["return_std"] = float(np.std([episode.reward for episode in episodes]))
@@ -130,9 +130,9 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         )
 
     @functools.cached_property
-    def _stage(self) -> Stage:
+    def _runner(self) -> EpisodeRunner:
         (batch,) = self._open.enter_context(self._envs.opened(1, first_index=self._first_index))
-        return Stage(self._envs, batch, self._settings.episode_cap, self.timers)
+        return EpisodeRunner(self._envs, batch, self._settings.episode_cap, self.timers)
 
     def _goes_on(self, _: Observation) -> bool:
         self._check()
@@ -188,7 +188,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
                 video.add(picture)
                 return self._goes_on(observation) and time.monotonic() < deadline
 
-            stage = Stage(
+            runner = EpisodeRunner(
                 self._envs, batch, min(settings.video_frames, settings.episode_cap), Timers()
             )
-            stage.play(policy, settings.seed, film)
+            runner.play(policy, settings.seed, film)

@@ -20,7 +20,7 @@ class _Work(NamedTuple):
     collectors_s: float
 
 
-class Balance:
+class BottleneckEstimator:
     """`most_collectors` is how many the dataset lets work at once, if there is a limit."""
 
     def __init__(self, config: Config, most_collectors: int | None) -> None:

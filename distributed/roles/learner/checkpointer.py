@@ -14,7 +14,7 @@ from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.coordination.lease import Lease
 from distributed.process.launcher_link import launcher
-from distributed.roles.learner.metrics import Journal
+from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.counters import Every
 from distributed.run.settings import Run
 from distributed.run.storage.checkpoints import prune_checkpoints, save_checkpoint
@@ -23,7 +23,7 @@ _LONG_UPDATE_S = 2.0
 _log = logging.getLogger(__name__)
 
 
-class Saver:
+class Checkpointer:
     """The variables are unfit to save from `before_update` until `after_update` has ended.
 
     While updates are long, a spare copy from before each stands in for them.
@@ -35,12 +35,12 @@ class Saver:
         folder: Path,
         agent: Agent,
         dataset: Dataset,
-        journal: Journal,
+        run_metrics: RunMetrics,
         lease: Lease,
     ) -> None:
         self._settings, self._folder, self._lease = settings, folder, lease
-        self._agent, self._dataset, self._journal = agent, dataset, journal
-        counters = self._counters = journal.counters
+        self._agent, self._dataset, self._run_metrics = agent, dataset, run_metrics
+        counters = self._counters = run_metrics.counters
         self._due = Every(settings.save_freq, counters.env_steps)
         self._saved_at, self._saved_version = time.monotonic(), counters.version
         self._lock = threading.RLock()
@@ -63,7 +63,7 @@ class Saver:
 
     @contextlib.contextmanager
     def after_update(self) -> Iterator[None]:
-        """The block brings the journal up to date with a sound update."""
+        """The block brings the run_metrics up to date with a sound update."""
         with self._lock:
             self._in_update, self._update_s = None, time.monotonic() - self._update_began
             yield
@@ -90,9 +90,9 @@ class Saver:
         counters = self._counters
         with self._lock:
             self._lease.confirm()
-            self._journal.flush()
+            self._run_metrics.flush()
             counters.task_starts = self._lease.state.task_starts
-            state = self._journal.state(self.waiting_steps) | {"dataset": self._dataset.save()}
+            state = self._run_metrics.state(self.waiting_steps) | {"dataset": self._dataset.save()}
             write = self._write_spare if self._in_update else self._agent.save
             saved = save_checkpoint(self._folder, counters.env_steps, write, state)
             self._lease.confirm()  # After a freeze, pruning would take a successor's checkpoints.

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from distributed.coordination.evaluation_messages import Score, Snapshot
 from distributed.coordination.lease import Lease
 from distributed.coordination.messages import SILENT_S
-from distributed.coordination.worker_registry import Roster
-from distributed.roles.learner.metrics import Journal
+from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.counters import Every
 from distributed.run.settings import Evaluation
 from distributed.transport.connection import Connection
@@ -19,7 +19,7 @@ from distributed.transport.weights import Weights
 _log = logging.getLogger(__name__)
 
 
-class Judging:
+class EvalScheduler:
     """Never waits, except for the final score.
 
     Attributes:
@@ -27,11 +27,13 @@ class Judging:
         says_stop: The scores call for an early stop.
     """
 
-    def __init__(self, settings: Evaluation, variables: Connection, journal: Journal) -> None:
+    def __init__(
+        self, settings: Evaluation, variables: Connection, run_metrics: RunMetrics
+    ) -> None:
         self.skipped = 0
         self.says_stop = False
-        self._settings, self._journal = settings, journal
-        self._due = Every(settings.freq, journal.counters.env_steps)
+        self._settings, self._run_metrics = settings, run_metrics
+        self._due = Every(settings.freq, run_metrics.counters.env_steps)
         self._writer = variables.writer()
         self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._generation = ""
@@ -40,12 +42,12 @@ class Judging:
         variables.subscribe(SCORES, self._arrived.put)
 
     def offer_if_due(self, weights: Weights) -> None:
-        if self._due.due(self._journal.counters.env_steps) and self._writer.flush(0.001, but=1):
+        if self._due.due(self._run_metrics.counters.env_steps) and self._writer.flush(0.001, but=1):
             self._writer.put(SNAPSHOTS, self.snapshot(weights, final=False).packed())
 
     def snapshot(self, weights: Weights, *, final: bool) -> Snapshot:
         self._offered, self._generation = self._offered + 1, weights.generation
-        env_steps = self._journal.counters.env_steps
+        env_steps = self._run_metrics.counters.env_steps
         return Snapshot(weights.generation, self._offered, env_steps, final, weights.vector)
 
     def take_scores(self) -> None:
@@ -58,7 +60,7 @@ class Judging:
         self.skipped += score.number - self._scored - 1
         self._scored, self._last = score.number, score
         self._since_best = 0 if score.is_best else self._since_best + 1
-        self._journal.record_score(score)
+        self._run_metrics.record_score(score)
         _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.means["return"])
         target, patience = self._settings.stop_at_return, self._settings.patience
         self.says_stop |= target is not None and score.means["return"] >= target
@@ -68,7 +70,7 @@ class Judging:
         self._writer.put(SNAPSHOTS, snapshot.packed())
 
     def await_score(
-        self, snapshot: Snapshot, lease: Lease, roster: Roster, check: Callable[[], None]
+        self, snapshot: Snapshot, lease: Lease, registry: WorkerRegistry, check: Callable[[], None]
     ) -> Score | None:
         """Returns the score of an offered snapshot, or None once there is no evaluator.
 
@@ -77,7 +79,7 @@ class Judging:
         busy_at = time.monotonic()
         while self._scored < snapshot.number:
             check()
-            heartbeat = roster.live("evaluator").get(lease.state.evaluator or "")
+            heartbeat = registry.live("evaluator").get(lease.state.evaluator or "")
             if heartbeat is None:
                 return None
             if heartbeat.holding is not None:

@@ -4,7 +4,7 @@ import collections
 import logging
 import math
 
-from distributed.coordination.worker_registry import Roster
+from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.run.counters import Counters
 from distributed.run.errors import DeadlineError, NonFiniteError
 from distributed.transport.inbox import Parcel
@@ -18,27 +18,29 @@ _log = logging.getLogger(__name__)
 class StallCheck:
     """A slow environment is no stall, as long as its steps arrive once an unroll is complete."""
 
-    def __init__(self, roster: Roster, unroll_steps: int, timeout_s: float, now: float) -> None:
+    def __init__(
+        self, registry: WorkerRegistry, unroll_steps: int, timeout_s: float, now: float
+    ) -> None:
         self.updated_at = self._arrived_at = now
-        self._roster, self._unroll_steps, self._timeout_s = roster, unroll_steps, timeout_s
+        self._registry, self._unroll_steps, self._timeout_s = registry, unroll_steps, timeout_s
         self._most_usable = self._taken_before = 0
 
     def check(self, usable_steps: int, now: float) -> None:
         """`usable_steps` have been trained on, or are waiting for that."""
-        roster, limit = self._roster, self._timeout_s
+        registry, limit = self._registry, self._timeout_s
         if usable_steps > self._most_usable:
             self._most_usable, self._arrived_at = usable_steps, now
-            self._taken_before = roster.steps_taken
-        last_error = roster.last_error and f"\nThe last to fail was {roster.last_error}"
-        if min(now - self.updated_at, roster.still_s) > limit:
+            self._taken_before = registry.steps_taken
+        last_error = registry.last_error and f"\nThe last to fail was {registry.last_error}"
+        if min(now - self.updated_at, registry.still_s) > limit:
             raise DeadlineError(
                 f"learner: no collector has taken a step for {limit:g} s. Start one with the "
                 f"same servers, or raise --peer_timeout.{last_error}"
             )
         if now - self._arrived_at <= limit:
             return
-        taken = roster.steps_taken - self._taken_before
-        if taken > _UNROLLS_OF_GRACE * self._unroll_steps * max(1, len(roster.live("collector"))):
+        taken = registry.steps_taken - self._taken_before
+        if taken > _UNROLLS_OF_GRACE * self._unroll_steps * max(1, len(registry.live("collector"))):
             raise DeadlineError(
                 f"learner: the collectors have taken {taken:,} steps, and none that can be "
                 f"trained on has arrived for {limit:g} s. Check that they have this learner's "

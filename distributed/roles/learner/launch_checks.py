@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from distributed.algorithms.exported import ABOUT_FILE, load_exported
 from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
-from distributed.envs.env_checker import Findings, examine_env
+from distributed.envs.env_checker import EnvReport, examine_env
 from distributed.envs.spec import EnvSpec
 from distributed.envs.start_warnings import space_notes
 from distributed.process.memory_checks import check_memory, local_processes
@@ -40,7 +40,7 @@ class Start:
     run_id: str | None = None
 
 
-class Admitted(NamedTuple):
+class CheckedRun(NamedTuple):
     """A run that may start.
 
     Attributes:
@@ -71,35 +71,33 @@ def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> 
     return config
 
 
-def check_envs(config: Config) -> Findings:
+def check_envs(config: Config) -> EnvReport:
     """Tries the environment, and the one for evaluation if that is another."""
-    findings = examine_env(config.env, user_gin=config.user_gin)
+    report = examine_env(config.env, user_gin=config.user_gin)
     if (other := config.evaluation.env(config.env)) != config.env:
         theirs = examine_env(other, user_gin=config.user_gin)
-        terms = space_terms(theirs.spec.to_json()), space_terms(findings.spec.to_json())
+        terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())
         if found := differences(*terms, "training"):
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
-        findings = findings._replace(
-            warnings=[*dict.fromkeys([*findings.warnings, *theirs.warnings])]
-        )
-    return findings
+        report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
+    return report
 
 
-def admit(
+def check_run(
     config: Config,
-    findings: Findings,
+    report: EnvReport,
     directory: RunDirectory,
     start: Start,
     local_collectors: int | None = None,
-) -> Admitted:
+) -> CheckedRun:
     """With `local_collectors`, every role runs on this machine; otherwise only the learner."""
     if start.init_from:
         config = _with_network_of(RunDirectory(start.init_from), config)
-    config, spec = fit(config, findings.spec)
+    config, spec = fit(config, report.spec)
     task = task_of(spec)
     normalizes = getattr(config.algorithm, "normalize_observations", False)
-    notes = [WARNING + each for each in (*findings.warnings, *agent_binding_warnings(config))]
-    for note in (*space_notes(spec, config.policy, normalizes, findings.ranges), *notes):
+    notes = [WARNING + each for each in (*report.warnings, *agent_binding_warnings(config))]
+    for note in (*space_notes(spec, config.policy, normalizes, report.ranges), *notes):
         config = config.noting(note)
     is_alone = local_collectors is None
     processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
@@ -127,7 +125,7 @@ def admit(
     if start.init_from and not checkpoint:
         origin = _origin(config, spec, RunDirectory(start.init_from), directory)
     is_spent = bool(checkpoint and _is_spent(config, directory, checkpoint))
-    return Admitted(config, spec, described, checkpoint, origin, is_spent)
+    return CheckedRun(config, spec, described, checkpoint, origin, is_spent)
 
 
 def _with_network_of(source: RunDirectory, config: Config) -> Config:

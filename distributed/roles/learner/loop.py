@@ -16,21 +16,20 @@ from distributed.algorithms.builder import Builder
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.algorithms.export.exporter import Exporter
 from distributed.coordination.lease import Lease, Superseded
-from distributed.coordination.timeouts import Patience
-from distributed.coordination.worker_registry import Roster
-from distributed.process import departure
-from distributed.process.exits import leave_with
+from distributed.coordination.timeouts import Timeouts
+from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.process import shutdown
 from distributed.process.launcher_link import launcher
-from distributed.process.memory import give_back_memory
-from distributed.process.shutdown import DeferredSignals
+from distributed.process.resources import release_memory
+from distributed.process.shutdown import DeferredSignals, exit_with
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.curves import draw_curves
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.roles.learner.bottleneck import Balance
-from distributed.roles.learner.checkpointer import Saver
-from distributed.roles.learner.eval_scheduler import Judging
+from distributed.roles.learner.bottleneck import BottleneckEstimator
+from distributed.roles.learner.checkpointer import Checkpointer
+from distributed.roles.learner.eval_scheduler import EvalScheduler
 from distributed.roles.learner.experience_checks import StallCheck
-from distributed.roles.learner.metrics import Journal
+from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.counters import Every
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import Interrupted, NonFiniteError, RollcastError
@@ -57,26 +56,28 @@ class Learner:
     agent: Agent
     dataset: Dataset
     directory: RunDirectory
-    journal: Journal
-    judging: Judging
+    run_metrics: RunMetrics
+    evaluation: EvalScheduler
     lease: Lease
-    roster: Roster
+    registry: WorkerRegistry
     publisher: Publisher
     servers: tuple[Connection, Connection]
-    patience: Patience
+    timeouts: Timeouts
 
     def __post_init__(self) -> None:
         config, folder = self.builder.config, self.directory.checkpoints
-        self._settings, self._counters = config.run, self.journal.counters
-        self._timers = self.journal.timers["learner"]
-        self._saver = Saver(config.run, folder, self.agent, self.dataset, self.journal, self.lease)
-        self._balance = Balance(config, self.dataset.most_collectors)
+        self._settings, self._counters = config.run, self.run_metrics.counters
+        self._timers = self.run_metrics.timers["learner"]
+        self._saver = Checkpointer(
+            config.run, folder, self.agent, self.dataset, self.run_metrics, self.lease
+        )
+        self._bottleneck = BottleneckEstimator(config, self.dataset.most_collectors)
         self._watchdog = Watchdog("learner")
-        self._watchdog.last_words = self._give_up
-        departure.when_late.append(self._leave_during_update)
+        self._watchdog.on_timeout = self._give_up
+        shutdown.when_late.append(self._leave_during_update)
         now = self._started_at = time.monotonic()
         self._stall = StallCheck(
-            self.roster, config.unroll_steps, self.patience.peer_timeout_s, now
+            self.registry, config.unroll_steps, self.timeouts.peer_timeout_s, now
         )
         self._has_rehearsed = False
         self._summary_due, self._flush_due = Every(_SUMMARY_S, now), Every(_FLUSH_S, now)
@@ -104,13 +105,13 @@ class Learner:
 
     def _train_and_finish(self) -> Outcome:
         advice = "If updates are only slow, raise --peer_timeout."
-        with self._watchdog.guarding("an update", self.patience.peer_timeout_s, advice):
+        with self._watchdog.guarding("an update", self.timeouts.peer_timeout_s, advice):
             while not (self._is_spent() or self._is_told_to_stop()):
                 self._rehearse_if_due()
                 self._step()
                 self._tend()
                 self._check_collectors()
-        self.journal.log()
+        self.run_metrics.log()
         if self._counters.version:
             self._saver.save_progress()
         else:
@@ -127,14 +128,16 @@ class Learner:
         return counters.env_steps >= self._settings.total_timesteps and is_trained
 
     def _is_told_to_stop(self) -> bool:
-        return self.judging.says_stop or not launcher().orders.keys().isdisjoint(("stop", "prune"))
+        return self.evaluation.says_stop or not launcher().orders.keys().isdisjoint(
+            ("stop", "prune")
+        )
 
     def _step(self) -> None:
         progress = min(1.0, self._counters.env_steps / self._settings.total_timesteps)
         with self._timers.phase("waiting"):
             delivery = self.dataset.next(self._published, _POLL_S)
         if delivery.experience is None:
-            self.journal.record_delivery(delivery)
+            self.run_metrics.record_delivery(delivery)
             return
         self._saver.before_update(delivery)
         with self._timers.phase("updating"):
@@ -143,11 +146,11 @@ class Learner:
         self._require_finite(metrics | {"the policy's weights": largest}, delivery)
         self._stall.updated_at = time.monotonic()
         with self._timers.phase("writing"), self._saver.after_update():
-            self.journal.record_delivery(delivery)
-            self.journal.record_update(metrics, self.agent.updates_per_call)
+            self.run_metrics.record_delivery(delivery)
+            self.run_metrics.record_update(metrics, self.agent.updates_per_call)
             self._publish(weights)
             if not self._is_spent():
-                self.judging.offer_if_due(self._published)
+                self.evaluation.offer_if_due(self._published)
             self._saver.save_if_due()
 
     def _require_finite(self, values: dict[str, float], delivery: Delivery) -> None:
@@ -168,30 +171,30 @@ class Learner:
         self._watchdog.feed()
         self.lease.check()
         self._signals.check()
-        self.judging.take_scores()
+        self.evaluation.take_scores()
         now = time.monotonic()
         if self._summary_due.due(now):
             self._summarise()
         if self._flush_due.due(now):
             self.lease.confirm()
-            self.journal.flush()
+            self.run_metrics.flush()
 
     def _check_collectors(self) -> None:
-        if self.roster.fault:
-            raise RollcastError(self.roster.fault)
+        if self.registry.fault:
+            raise RollcastError(self.registry.fault)
         for server in self.servers:
             server.check()
         now = time.monotonic()
         if self._complaint_due.due(now) and now - self._stall.updated_at > _COMPLAINT_S:
-            live = len(self.roster.live("collector"))
+            live = len(self.registry.live("collector"))
             _log.info("learner: waiting for experience, with %d collector(s) alive.", live)
         self._stall.check(self._counters.trained + self.dataset.waiting_steps, now)
 
     def _summarise(self) -> None:
-        self._balance.record(self._counters.version, self.journal.timers)
-        gauges = self._balance.gauges(len(self.roster.live("collector")))
-        gauges |= {"queue_fill": self.dataset.fill, "skipped_snapshots": self.judging.skipped}
-        summary = self.journal.summary(self._saver.waiting_steps, gauges)
+        self._bottleneck.record(self._counters.version, self.run_metrics.timers)
+        gauges = self._bottleneck.gauges(len(self.registry.live("collector")))
+        gauges |= {"queue_fill": self.dataset.fill, "skipped_snapshots": self.evaluation.skipped}
+        summary = self.run_metrics.summary(self._saver.waiting_steps, gauges)
         if dropped := launcher().orders.get("dropped"):
             summary["dropped_collectors"] = dropped["collectors"]
         launcher().tell("progress", summary=summary | {"state": self.lease.state.state})
@@ -206,8 +209,8 @@ class Learner:
         self._has_rehearsed = True
         with self._scorer() as scorer:
             scorer.rehearse(self._published.vector, self.agent.actor)
-        give_back_memory()
-        self.journal.restart_rate()
+        release_memory()
+        self.run_metrics.restart_rate()
         _log.info("The export and the scoring have been rehearsed.")
 
     @functools.cached_property
@@ -222,22 +225,22 @@ class Learner:
         )
 
     def _export_and_score(self) -> None:
-        judging = self.judging
-        snapshot = judging.snapshot(self._published, final=True)
-        judging.offer(snapshot)
+        evaluation = self.evaluation
+        snapshot = evaluation.snapshot(self._published, final=True)
+        evaluation.offer(snapshot)
         with self._scorer() as scorer:
             facts, seen = {"env_steps": snapshot.env_steps}, scorer.observe(snapshot.weights)
             self.lease.confirm()
             scorer.exporter.export(
                 self.directory.policy, snapshot.weights, facts, seen, live=self.agent.actor
             )
-            score = judging.await_score(snapshot, self.lease, self.roster, self._tend)
+            score = evaluation.await_score(snapshot, self.lease, self.registry, self._tend)
             if score is None:
                 self.lease.wants_evaluator = False
                 self.lease.announce("finishing")
                 score = scorer.score(snapshot)
-                judging.accept(score)
-        self.journal.scores["eval_return"] = score.means["return"]
+                evaluation.accept(score)
+        self.run_metrics.scores["eval_return"] = score.means["return"]
 
     def _end(self, outcome: Outcome) -> None:
         self._close_records(outcome)
@@ -262,10 +265,10 @@ class Learner:
         directory = self.directory
         kept = [directory.config, directory.root / "curves.png"]
         kept += [directory.policy, directory.best_model] if state == "finished" else []
-        self.journal.flush()
+        self.run_metrics.flush()
         config = self.builder.config
         used = record_operative_config(
-            directory, config, self.roster.operative | operative_bindings()
+            directory, config, self.registry.operative | operative_bindings()
         )
         if state == "finished" and not launcher().is_present:  # That knows what the hooks use too.
             for warning in unused_binding_warnings(config, used):
@@ -274,7 +277,7 @@ class Learner:
             draw_curves(directory.root, config.env_name)
         except Exception as error:  # A picture is no reason to fail a trained run.
             _log.warning("curves.png is not drawn: %r", error)
-        self.journal.close(state, kept)
+        self.run_metrics.close(state, kept)
 
     def _announce(self, state: str, cause: str = "") -> None:
         self._summarise()
@@ -285,7 +288,7 @@ class Learner:
             try:
                 self._break_off("interrupted")
             finally:
-                leave_with(interruption, at_once=True)
+                exit_with(interruption, at_once=True)
 
     def _give_up(self, cause: str) -> None:
         self.lease.confirm()

@@ -24,7 +24,7 @@ _RATE_WINDOW_S = 30.0
 _LOG_ROWS = 1000
 
 
-class Journal:
+class RunMetrics:
     """Goes on from `saved`, which is what `state` returned for a checkpoint, or is empty.
 
     Attributes:

@@ -8,7 +8,7 @@ import uuid
 from importlib import metadata
 from typing import Any
 
-from distributed.roles.learner.launch_checks import Admitted, Start
+from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.run.compatibility_checks import resume_terms
 from distributed.run.credentials import hide_credentials
 from distributed.run.storage import formats
@@ -27,20 +27,20 @@ _PACKAGES = (
 )
 
 
-def describe_run(admitted: Admitted, directory: RunDirectory, start: Start) -> dict[str, Any]:
+def describe_run(checked_run: CheckedRun, directory: RunDirectory, start: Start) -> dict[str, Any]:
     """Returns the content of run.json. A resumed run keeps its identity."""
-    config, spec = admitted.config, admitted.spec.to_json()
+    config, spec = checked_run.config, checked_run.spec.to_json()
     bindings = config.bindings()
     env = {n.removeprefix("Env."): value for n, value in bindings.items() if n.startswith("Env.")}
     identity = {
         "run_id": start.run_id or directory.root.name,
         "uid": uuid.uuid4().hex,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "init_from": str(admitted.origin.folder) if admitted.origin else None,
+        "init_from": str(checked_run.origin.folder) if checked_run.origin else None,
     }
     return {
         formats.VERSION_KEY: formats.RUN.version,
-        **{name: admitted.described.get(name, value) for name, value in identity.items()},
+        **{name: checked_run.described.get(name, value) for name, value in identity.items()},
         "algorithm": config.run.algorithm,
         "versions": _versions(),
         "env": json.loads(hide_credentials(json.dumps(json_form(env)))),
@@ -50,7 +50,7 @@ def describe_run(admitted: Admitted, directory: RunDirectory, start: Start) -> d
 
 
 def claim_directory(
-    admitted: Admitted, directory: RunDirectory, start: Start, description: dict[str, Any]
+    checked_run: CheckedRun, directory: RunDirectory, start: Start, description: dict[str, Any]
 ) -> None:
     # Minutes may have passed since the first check, in waiting for the servers.
     directory.check_usable(resume=start.resume, force=start.force)
@@ -59,7 +59,7 @@ def claim_directory(
     directory.root.mkdir(parents=True, exist_ok=True)
     directory.mark(None)
     directory.fitness.unlink(missing_ok=True)
-    write_atomically(directory.config, admitted.config.to_gin(), durable=True)
+    write_atomically(directory.config, checked_run.config.to_gin(), durable=True)
     write_json(directory.description, description, durable=True)
     directory.reserve_space()
 

@@ -14,16 +14,16 @@ from distributed.algorithms.strategy import make_strategy, use_threads
 from distributed.coordination.lease import Lease
 from distributed.coordination.messages import RunState
 from distributed.coordination.takeover import fence_off, last_holders, next_generation
-from distributed.coordination.timeouts import Patience, Servers
-from distributed.coordination.worker_registry import Roster
+from distributed.coordination.timeouts import Servers, Timeouts
+from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.process.launcher_link import launcher
 from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.scorer import best_return
-from distributed.roles.learner.eval_scheduler import Judging
+from distributed.roles.learner.eval_scheduler import EvalScheduler
 from distributed.roles.learner.experience_checks import NonFiniteLimit
-from distributed.roles.learner.launch_checks import Admitted, Start
+from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.roles.learner.loop import Learner
-from distributed.roles.learner.metrics import Journal
+from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.run.compatibility_checks import item_tag, joining_terms
 from distributed.run.errors import SettingsError
@@ -31,7 +31,7 @@ from distributed.run.storage.directory import RunDirectory, this_process
 from distributed.transport import tables
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
-from distributed.transport.tickets import Credit
+from distributed.transport.tickets import TicketLedger
 from distributed.transport.weights import Publisher
 
 # Below this many multiplications in a layer, a second thread costs more than it saves.
@@ -46,66 +46,68 @@ class Devices:
 
 
 def run_learner(
-    admitted: Admitted,
+    checked_run: CheckedRun,
     directory: RunDirectory,
     start: Start,
     servers: Servers,
-    patience: Patience,
+    timeouts: Timeouts,
     devices: Devices,
 ) -> None:
     """Trains to the end of the run."""
-    _log.info("The gin config is:\n%s", admitted.config.to_gin())
-    variables = Connection("learner", "variable", servers.variables, patience.server_timeout_s)
-    replay = Connection("learner", "replay", servers.replay, patience.server_timeout_s)
+    _log.info("The gin config is:\n%s", checked_run.config.to_gin())
+    variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout_s)
+    replay = Connection("learner", "replay", servers.replay, timeouts.server_timeout_s)
     # A learner that idles afterwards must take nothing from the next one.
     with contextlib.closing(variables), contextlib.closing(replay):
-        _train(admitted, directory, start, (variables, replay), patience, devices)
+        _train(checked_run, directory, start, (variables, replay), timeouts, devices)
 
 
 def _train(
-    admitted: Admitted,
+    checked_run: CheckedRun,
     directory: RunDirectory,
     start: Start,
     servers: tuple[Connection, Connection],
-    patience: Patience,
+    timeouts: Timeouts,
     devices: Devices,
 ) -> None:
-    config, (variables, replay) = admitted.config, servers
-    builder = builder_class(config)(config, admitted.spec)
+    config, (variables, replay) = checked_run.config, servers
+    builder = builder_class(config)(config, checked_run.spec)
     use_learner_threads(builder)
-    agent = _make_agent(builder, admitted, make_strategy(devices.tpu, devices.use_gpu))
+    agent = _make_agent(builder, checked_run, make_strategy(devices.tpu, devices.use_gpu))
 
-    description = describe_run(admitted, directory, start)
+    description = describe_run(checked_run, directory, start)
     run, tag = description["uid"], item_tag(config, description["uid"])
     generation = _take_over_servers(builder, servers, directory, run, tag)
     state = RunState(run, generation, this_process(), item_tag=tag)
-    saved = admitted.checkpoint.state if admitted.checkpoint else {}
-    roster = Roster(variables, generation, saved.get("counters", {}).get("task_starts", {}))
-    if admitted.is_spent:
+    saved = checked_run.checkpoint.state if checked_run.checkpoint else {}
+    registry = WorkerRegistry(
+        variables, generation, saved.get("counters", {}).get("task_starts", {})
+    )
+    if checked_run.is_spent:
         _log.info("The run has spent its budget. A larger --total_timesteps goes on with it.")
-        lease = Lease(state, None, servers, roster)
+        lease = Lease(state, None, servers, registry)
         lease.summary = directory.read_summary()
         lease.announce("finished")
         return
 
-    claim_directory(admitted, directory, start, description)
+    claim_directory(checked_run, directory, start, description)
     fence_off(directory, state)
     launcher().tell("claimed")
-    journal = Journal(config, directory, description, saved)
-    journal.scores["best_eval_return"] = best_return(directory)
-    credit = Credit(variables, roster.held_tickets)
-    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, journal.counters)
+    run_metrics = RunMetrics(config, directory, description, saved)
+    run_metrics.scores["best_eval_return"] = best_return(directory)
+    tickets = TicketLedger(variables, registry.held_tickets)
+    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, run_metrics.counters)
 
     def on_parcel(parcel: Parcel) -> None:
         non_finite.record(parcel)
         if parcel.non_finite:
-            credit.redeem(parcel.ticket)
+            tickets.redeem(parcel.ticket)
 
     supply = Supply(
-        Inbox(replay, state.generation, journal.counters, on_parcel),
-        credit,
+        Inbox(replay, state.generation, run_metrics.counters, on_parcel),
+        tickets,
         replay,
-        journal.counters,
+        run_metrics.counters,
         directory.checkpoints / "replay",
         saved.get("dataset", {}),
         agent.replicas.prefetched,
@@ -113,24 +115,24 @@ def _train(
     dataset = builder.make_dataset(supply)
     state = dataclasses.replace(
         state,
-        terms=joining_terms(config, admitted.spec.to_json(), agent.actor.described_weights()),
+        terms=joining_terms(config, checked_run.spec.to_json(), agent.actor.described_weights()),
         policy_defaults=policy_defaults(config.policy),
-        uses_credit=dataset.uses_credit,
-        first_step=journal.counters.env_steps,
+        uses_tickets=dataset.uses_tickets,
+        first_step=run_metrics.counters.env_steps,
     )
     Learner(
         builder=builder,
         agent=agent,
         dataset=dataset,
         directory=directory,
-        journal=journal,
-        judging=Judging(config.evaluation, variables, journal),
-        lease=Lease(state, directory, servers, roster),
-        roster=roster,
+        run_metrics=run_metrics,
+        evaluation=EvalScheduler(config.evaluation, variables, run_metrics),
+        lease=Lease(state, directory, servers, registry),
+        registry=registry,
         publisher=Publisher(variables),
         servers=servers,
-        patience=patience,
-    ).run(save_first=admitted.origin is not None)
+        timeouts=timeouts,
+    ).run(save_first=checked_run.origin is not None)
 
 
 def _take_over_servers(
@@ -168,16 +170,18 @@ def use_learner_threads(builder: Builder) -> None:
     use_threads(config.run.learner_threads or threads, builder.parallel_branches)
 
 
-def _make_agent(builder: Builder, admitted: Admitted, strategy: tf.distribute.Strategy) -> Agent:
+def _make_agent(
+    builder: Builder, checked_run: CheckedRun, strategy: tf.distribute.Strategy
+) -> Agent:
     tf.keras.utils.set_random_seed(builder.config.run.seed)
     if builder.config.run.deterministic:
         tf.config.experimental.enable_op_determinism()
     with strategy.scope():
         agent = builder.make_agent(builder.make_actor())
     _log.info("Training on %d replica(s) under %s.", agent.replicas.count, type(strategy).__name__)
-    if source := admitted.checkpoint or admitted.origin:
+    if source := checked_run.checkpoint or checked_run.origin:
         try:
-            agent.restore(source.prefix, everything=source is admitted.checkpoint)
+            agent.restore(source.prefix, everything=source is checked_run.checkpoint)
         except (ValueError, AssertionError, tf.errors.OpError) as error:
             raise SettingsError(
                 f"The weights in {source.folder} do not fit this network: {error}"

@@ -63,15 +63,15 @@ class Sources:
 
 
 def load_config(
-    sources: Sources, sift: Callable[[list[Statement]], list[Statement]] = list
+    sources: Sources, select: Callable[[list[Statement]], list[Statement]] = list
 ) -> Config:
     """Returns the config with its unroll planned, or raises `SettingsError`.
 
-    `sift` gets the imports and the bindings, with macros expanded, and returns those to resolve.
+    `select` gets the imports and the bindings, with macros expanded, and returns those to resolve.
     """
     written = parser.read_file(sources.stored, is_stored=True) if sources.stored else []
     written += [each for name in sources.gin_files for each in parser.read_file(name)]
-    config = _resolved(sift(without_macros([*written, *_overrides(sources)], _BUILT_IN_SECTIONS)))
+    config = _resolved(select(without_macros([*written, *_overrides(sources)], _BUILT_IN_SECTIONS)))
     collectors = _count(sources.collectors, "--collectors", _MOST_COLLECTORS)
     if n_envs := _count(sources.n_envs, "--n_envs", _MOST_ENVS):
         config = _spread(config, n_envs, collectors, sources.shorthands.get("envs_per_collector"))
@@ -134,7 +134,7 @@ def _last(statements: Sequence[Statement], selector: str, field: str) -> Binding
 
 
 @contextlib.contextmanager
-def _blaming(origin: str) -> Iterator[None]:
+def _errors_located_at(origin: str) -> Iterator[None]:
     try:
         yield
     except SettingsError as error:
@@ -146,7 +146,7 @@ def _resolved(statements: Sequence[Statement]) -> Config:
     bindings = [each for each in statements if isinstance(each, Binding)]
     algorithm: type[AlgorithmSettings] = PPO
     if chosen := _last(bindings, "Run", "algorithm"):
-        with _blaming(chosen.origin):
+        with _errors_located_at(chosen.origin):
             algorithm = settings_class_of(str(_value_of(Run, "algorithm", chosen.value, user)))
     by_attribute = SHARED_SECTIONS | {"algorithm": algorithm}
     sections = {section.__name__: section for section in by_attribute.values()}
@@ -156,7 +156,7 @@ def _resolved(statements: Sequence[Statement]) -> Config:
     user.check_values()
     bound: dict[type[Section], dict[str, Binding]] = {each: {} for each in sections.values()}
     for binding in ours:
-        with _blaming(binding.origin):
+        with _errors_located_at(binding.origin):
             section, value = _section_of(binding, sections), storable(binding.value)
             earlier = bound[section].get(binding.field)
             if isinstance(binding.value, Merge) and earlier and earlier.value != REQUIRED:
@@ -166,7 +166,7 @@ def _resolved(statements: Sequence[Statement]) -> Config:
         bound[section][binding.field] = binding._replace(value=value)
     for section, fields in bound.items():
         for field, binding in fields.items():
-            with _blaming(binding.origin):
+            with _errors_located_at(binding.origin):
                 value = section.checked(field, _value_of(section, field, binding.value, user))
             fields[field] = binding._replace(value=value)
     made = {name: _made(section, bound[section]) for name, section in by_attribute.items()}
@@ -231,7 +231,7 @@ def _section_of(binding: Binding, sections: Mapping[str, type[Section]]) -> type
 def _count(value: int | str | None, flag: str, most: int) -> int | None:
     if value is None:
         return None
-    with _blaming(flag):
+    with _errors_located_at(flag):
         plain = storable(value)
     count = number(plain, flag)
     if not (isinstance(count, int | float) and 1 <= count <= most) or count % 1:
@@ -258,5 +258,5 @@ def _spread(config: Config, n_envs: int, collectors: int | None, fixed_envs: Any
             f"--n_envs is rounded from {n_envs} to {collectors * envs}: "
             f"{collectors} collectors with {envs} each."
         )
-    with _blaming(f"--n_envs={n_envs}"):
+    with _errors_located_at(f"--n_envs={n_envs}"):
         return config.changed("collection", collectors=collectors, envs_per_collector=envs)

@@ -12,7 +12,12 @@ from distributed.run.config import GIN_HEADING
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_atomically
+from distributed.run.storage.atomic_files import (
+    PARTIAL_SUFFIX,
+    read_json,
+    write_atomically,
+    write_json,
+)
 from distributed.run.storage.atomic_folders import remove_path
 from distributed.run.user_code import absolute_path
 
@@ -124,6 +129,11 @@ class RunDirectory:
             return read_json(self.summary)
         except SettingsError:
             return {}
+
+    def update_summary(self, **changes: Any) -> None:
+        """Changes summary.json, if there is one, for a learner that is not there to do so."""
+        if summary := self.read_summary():
+            write_json(self.summary, summary | changes)
 
     def _holds_a_run(self) -> bool:
         leftovers = {self.fitness, *(self.root / name for name in OUTCOMES)}

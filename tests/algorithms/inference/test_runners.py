@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from distributed.algorithms.inference.runners import Acting
+from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.envs.spec import ACTION_MASK, EnvSpec, Field
 from distributed.run.errors import SettingsError
 from tests.support.in_process import make_builder, observations, random_weights
@@ -17,7 +17,7 @@ def noise_for(actor, size, seed=0):
 
 def assert_acts_as_the_learner(builder):
     learner, batch = builder.make_actor(), observations(builder)
-    acting = Acting(builder.make_actor())
+    acting = InferenceRunner(builder.make_actor())
     act = acting.for_batch(12)
     for swap in range(2):
         weights = random_weights(learner, swap)
@@ -104,7 +104,7 @@ def test_box_actions_reach_their_uneven_bounds_and_never_cross_them(algorithm, d
     field = Field("action", "box", (2, 2), dtype, tuple(low.tolist()), tuple(high.tolist()))
     builder.spec = EnvSpec(builder.spec.observation, field)
     actor = builder.make_actor()
-    act = Acting(actor).for_batch(64)
+    act = InferenceRunner(actor).for_batch(64)
     action = act(observations(builder, 64), 100 * noise_for(actor, 64)).action
     assert (action.shape, action.dtype) == ((64, 2, 2), dtype)
     flat = action.reshape(64, 4)
@@ -116,7 +116,7 @@ def test_sac_warms_up_with_uniform_actions():
     builder, count = make_builder("sac", action="box"), 20_000
     actor = builder.make_actor()
     batch = {name: np.repeat(x, count, 0) for name, x in observations(builder, 1).items()}
-    action = Acting(actor).for_batch(count)(batch, noise_for(actor, count)).action
+    action = InferenceRunner(actor).for_batch(count)(batch, noise_for(actor, count)).action
     shares = np.linspace(0, 1, 9)
     uniform = np.linspace(*builder.spec.action.bounds, 9)
     np.testing.assert_allclose(np.quantile(action, shares, axis=0), uniform, atol=0.06)

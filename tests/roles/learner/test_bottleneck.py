@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from distributed.roles.learner.bottleneck import Balance
+from distributed.roles.learner.bottleneck import BottleneckEstimator
 from distributed.run.counters import Timers
 from distributed.run.gin_config.loading import Sources, load_config
 
 
 def gauges(collector_s, collectors, most=4):
     """Each update costs the learner 1 s, and the collectors `collector_s`."""
-    balance = Balance(load_config(Sources(["cartpole_ppo.gin"], [], {})), most)
+    balance = BottleneckEstimator(load_config(Sources(["cartpole_ppo.gin"], [], {})), most)
     timers = {"learner": Timers(), "collector": Timers()}
     for version in range(4):
         timers["learner"].add({"updating": 100 if version == 1 else 1, "waiting": 9})

@@ -8,14 +8,14 @@ from distributed.run.errors import DeadlineError, NonFiniteError
 
 
 def test_a_slow_unroll_is_no_stall_but_steps_that_never_arrive_are():
-    roster = SimpleNamespace(steps_taken=0, still_s=0, last_error="", live=lambda _: "ab")
-    stall = StallCheck(roster, unroll_steps=100, timeout_s=10, now=0)
+    registry = SimpleNamespace(steps_taken=0, still_s=0, last_error="", live=lambda _: "ab")
+    stall = StallCheck(registry, unroll_steps=100, timeout_s=10, now=0)
     for second in range(1, 1000):  # Two collectors take one step a second each.
-        roster.steps_taken += 2
+        registry.steps_taken += 2
         stall.check(usable_steps=second // 100 * 200, now=second)
     with pytest.raises(DeadlineError, match="none that can be trained on"):
         for second in range(1000, 1400):
-            roster.steps_taken += 2
+            registry.steps_taken += 2
             stall.check(usable_steps=1800, now=second)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distributed.launchers.cluster.remote_config import ship_config
+from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import (
     apply_user_gin,
@@ -136,7 +136,7 @@ Env.wrappers = [@own.undecorated]
 own.undecorated.size = @own.leaf()
 own.leaf.x = 4
 """
-    shipped = ship_config(Sources(gin_bindings=[text])).statements
+    shipped = resolve_remote_config(Sources(gin_bindings=[text])).statements
     for config in (load(text), load(load(text).to_gin()), load("", *shipped)):
         with isolated_user_gin(config.user_gin):
             assert config.env.wrappers[0].load()()[0] == 4

@@ -11,7 +11,7 @@ from distributed.run.storage.directory import RunDirectory
 
 
 @dataclasses.dataclass(frozen=True)
-class Outlets:
+class ResultExporters:
     """The flags of the same names."""
 
     artifact_folder: str | os.PathLike[str] | None = None
