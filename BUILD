@@ -63,11 +63,14 @@ py_library(
     )
     for folder in [
         "algorithms",
+        "api",
+        "binaries",
         "compatibility",
+        "coordination",
         "envs",
         "faults",
         "integration",
-        "launchers",
+        "process",
         "reporting",
         "roles",
         "run",

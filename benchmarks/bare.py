@@ -46,7 +46,7 @@ def _experience(builder: "Builder", shipment: "Shipment") -> tuple[Any, int]:
     if not shipment.items:
         unroll = Unroll.from_arrays(shipment.arrays, builder.spec)
         return Rollout.of([unroll] * settings.unrolls_per_update(builder.config)), settings.n_steps
-    form = BlockFormat(builder.spec, settings.block_length)
+    form = BlockFormat(builder.spec, settings.block_length, builder.make_head().choice)
     replay = form.unpack([block for _, block in shipment.items])
     rows = np.random.default_rng(0).choice(replay, (settings.gradient_steps, settings.batch_size))
     return minibatches_of(rows, form), round(settings.gradient_steps / settings.updates_per_step)
@@ -58,15 +58,13 @@ def main(workload: str, answer: str) -> None:
     prepare_tensorflow(convolutions=envs.spec.has_images)
     from distributed.algorithms.builder import builder_class
     from distributed.algorithms.inference.runners import InferenceRunner
-    from distributed.algorithms.unroller import Unroller
     from distributed.roles.learner.start import use_learner_threads
 
     builder = builder_class(config)(*fit(config, envs.spec))
     use_learner_threads(builder)
     agent, timers = builder.make_agent(builder.make_actor()), Timers()
-    acting = InferenceRunner(agent.actor)
-    unroller = Unroller(
-        [envs], acting.for_batch, agent.actor.head.noise, config.unroll_length, timers
+    unroller = builder.make_unroller(
+        [envs], InferenceRunner(agent.actor).for_batch, agent.actor, timers
     )
     unroller.reset(range(envs.size), np.random.default_rng(0))
     shipment = builder.make_packer()(unroller.unroll(lambda: None).unroll)

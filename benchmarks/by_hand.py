@@ -17,7 +17,7 @@ from distributed.transport.listening import reserve_port
 
 Summary = Mapping[str, Any]
 
-_PATIENCE_S = 180.0
+_TIMEOUT_S = 180.0
 
 
 class Run:
@@ -42,7 +42,7 @@ class Run:
                 f"--root_dir={self.directory.root}",
                 f"--replay_buffer_server_address={self._addresses[0]}",
                 f"--variable_container_server_address={self._addresses[1]}",
-                f"--server_timeout={_PATIENCE_S}",
+                f"--server_timeout={_TIMEOUT_S}",
             ],
         }
         return {name: self.start_role(name, *own) for name, own in flags.items()}
@@ -52,7 +52,7 @@ class Run:
         self._start([sys.executable, "-m", "benchmarks.light_clients", *words])
 
     def until(self, holds: Callable[[Summary], bool]) -> Summary:
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         while not ((summary := self.directory.read_summary()).get("gauges") and holds(summary)):
             for process, log in self._logs.items():
                 if process.poll() is not None:

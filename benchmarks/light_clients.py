@@ -17,11 +17,11 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.unroll import Unroll
 from distributed.coordination.membership import Membership
-from distributed.coordination.timeouts import Servers, Timeouts
+from distributed.coordination.timeouts import Timeouts
 from distributed.envs.env_checker import check_env
 from distributed.process.watchdog import Watchdog
 from distributed.roles.collector.loop import connect
-from distributed.run.addresses import Address
+from distributed.run.addresses import Address, Servers
 from distributed.run.config import Config
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.transport.inbox import Parcel

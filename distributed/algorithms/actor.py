@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.networks import network
 
-from distributed.algorithms.heads import Head
+from distributed.algorithms.heads import ChoiceSpec, Head, choice_spec
 from distributed.algorithms.networks.encoders import Hidden, make_encoder
 from distributed.algorithms.networks.preprocessing import Preprocessing, Tensors
-from distributed.envs.spec import ACTION_MASK, EnvSpec
+from distributed.envs.spec import ACTION_MASK, Array, EnvSpec
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Policy
 from distributed.transport.weights import Vector
@@ -23,12 +23,28 @@ class Decision(NamedTuple):
     log_prob: Any
 
 
+class ActorStep(NamedTuple):
+    """A `Decision`, the state for the next step, and further outputs to record by name."""
+
+    action: Any
+    choice: Any
+    log_prob: Any
+    state: Any
+    extras: dict[str, Any]
+
+
 def observation_specs(spec: EnvSpec, *batch: int | None) -> dict[str, tf.TensorSpec]:
     return {f.name: tf.TensorSpec([*batch, *f.shape], f.dtype) for f in spec.inputs}
 
 
 class Actor(network.Network):
-    """From observations to a distribution over choices. Its variables exist once it is made."""
+    """From observations to a distribution over choices. Its variables exist once it is made.
+
+    Attributes:
+        state_size: The float32 numbers that `step` carries from one call to the next.
+    """
+
+    state_size = 0
 
     def __init__(self, spec: EnvSpec, policy: Policy, head: Head, normalize: bool) -> None:
         super().__init__(observation_specs(spec), name="actor")
@@ -54,6 +70,27 @@ class Actor(network.Network):
         distribution, _ = self.call(observation)
         choice, log_prob = distribution.sample(noise)
         return Decision(self.head.to_action(choice), choice, log_prob)
+
+    def step(
+        self, observation: Tensors, state: tf.Tensor, first: tf.Tensor, noise: tf.Tensor
+    ) -> ActorStep:
+        """What collectors and exports run. Override it for memory or for extra outputs.
+
+        Args:
+            observation: A batch of each field.
+            state: [batch, state_size], from the step before.
+            first: [batch], true at an episode's first step, where `state` must count as zeros.
+            noise: As for `act`.
+        """
+        return ActorStep(*self.act(observation, noise), state, {})
+
+    def initial_state(self, batch_size: int) -> tuple[Array, Array]:
+        """Returns `state` and `first` for the start of episodes."""
+        return np.zeros((batch_size, self.state_size), np.float32), np.ones(batch_size, bool)
+
+    @property
+    def choice_spec(self) -> ChoiceSpec:
+        return choice_spec(self.head, self.env_spec.action)
 
     def blank_observation(self) -> dict[str, tf.Tensor]:
         specs = observation_specs(self.env_spec, 1)

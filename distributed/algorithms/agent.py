@@ -22,6 +22,13 @@ from distributed.transport.weights import Vector
 _DEFAULTS = Run()
 
 
+class WithFeedback(NamedTuple):
+    """What `_update` may return instead of its scalars alone. `feedback` goes to the dataset."""
+
+    metrics: dict[str, tf.Tensor]
+    feedback: Any
+
+
 class Update(NamedTuple):
     """The actor's new weights, and the update's diagnostics by name."""
 
@@ -64,21 +71,24 @@ class Agent(tf_agent.TFAgent):
         self._graph: Any = None
 
     @abc.abstractmethod
-    def _update(self, experience: Any, progress: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _update(self, experience: Any, progress: tf.Tensor) -> dict[str, tf.Tensor] | WithFeedback:
         """Builds the graph of one call, and returns float32 scalars to log.
 
         `progress` is the share of the run that is done. `train_step_counter` counts calls.
         """
 
-    def update(self, experience: Any, progress: float) -> Update:
+    def update(
+        self, experience: Any, progress: float, on_feedback: Callable[[Any], None] | None = None
+    ) -> Update:
         """Trains on what the dataset delivered."""
         leaves = map(as_tensor, tf.nest.flatten(experience))
         if self._graph is None:
             self._graph = self._traced(experience)
-        weights, metrics = self._graph(*leaves, tf.constant(progress, tf.float32))
-        return Update(
-            weights.numpy(), dict(zip(self._names, metrics.numpy().tolist(), strict=True))
-        )
+        weights, values, feedback = self._graph(*leaves, tf.constant(progress, tf.float32))
+        metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
+        if on_feedback:
+            on_feedback(tf.nest.map_structure(np.asarray, feedback))
+        return Update(weights.numpy(), metrics)
 
     def gradients(
         self,
@@ -114,11 +124,12 @@ class Agent(tf_agent.TFAgent):
         return tf.train.Checkpoint(**parts)
 
     def _traced(self, experience: Any) -> Any:
-        def call(*leaves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            metrics = self._update(tf.nest.pack_sequence_as(experience, leaves[:-1]), leaves[-1])
+        def call(*leaves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Any]:
+            result = self._update(tf.nest.pack_sequence_as(experience, leaves[:-1]), leaves[-1])
+            metrics, feedback = result if isinstance(result, WithFeedback) else (result, ())
             self.train_step_counter.assign_add(1)
             self._names = list(metrics)
-            return self.actor.flat_weights(), tf.stack(list(metrics.values()))
+            return self.actor.flat_weights(), tf.stack(list(metrics.values())), feedback
 
         specs = tf.nest.map_structure(_spec_of, experience)
         if isinstance(experience, Rollout):

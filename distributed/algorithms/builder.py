@@ -1,26 +1,26 @@
 """An algorithm is one builder. The roles know nothing else of it."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, LockstepDataset, OnPolicyDataset, Supply
-from distributed.algorithms.heads import make_head
+from distributed.algorithms.heads import Head, make_head
+from distributed.algorithms.inference.runners import Act
 from distributed.algorithms.unroll import Shipment, Unroll
+from distributed.algorithms.unroller import Unroller
+from distributed.envs.batch import EnvBatch
 from distributed.envs.images import interpreted
 from distributed.envs.spec import EnvSpec
+from distributed.run.algorithm_registry import import_builder
 from distributed.run.algorithm_settings import AlgorithmSettings
 from distributed.run.config import Config
-from distributed.run.references import import_object
+from distributed.run.counters import Timers
 from distributed.transport.tables import Table
 
 Packer = Callable[[Unroll], Shipment]
-_BUILT_IN = {
-    "ppo": "distributed.algorithms.ppo.builder:PPOBuilder",
-    "sac": "distributed.algorithms.sac.builder:SACBuilder",
-}
 
 
 class Builder(abc.ABC):
@@ -42,15 +42,28 @@ class Builder(abc.ABC):
         """Describes the tables that the replay server needs besides its queue of unrolls."""
         return []
 
+    def make_head(self) -> Head:
+        """Runs wherever `make_actor` does."""
+        return make_head(self.config.policy, self.spec.action)
+
     def make_actor(self) -> Actor:
         """Runs in every role that acts, and in the learner."""
-        policy = self.config.policy
-        normalize = getattr(self.config.algorithm, "normalize_observations", False)
-        return Actor(self.spec, policy, make_head(policy, self.spec.action), normalize)
+        normalize = self.config.algorithm.normalizes_observations
+        return Actor(self.spec, self.config.policy, self.make_head(), normalize)
 
     @abc.abstractmethod
     def make_agent(self, actor: Actor) -> Agent:
         """Runs in the learner, inside the strategy's scope."""
+
+    def make_unroller(
+        self,
+        batches: Sequence[EnvBatch],
+        act_for: Callable[[int], Act],
+        actor: Actor,
+        timers: Timers,
+    ) -> Unroller:
+        """Runs in each collector. `act_for` gives `actor.step` for a batch size."""
+        return Unroller(batches, act_for, actor, self.config.unroll_length, timers)
 
     def make_packer(self) -> Packer:
         """Runs in each collector, which hands the packer its unrolls in order."""
@@ -63,6 +76,5 @@ class Builder(abc.ABC):
 
 
 def builder_class(config: Config) -> type[Builder]:
-    name = config.run.algorithm
-    builder: type[Builder] = import_object(_BUILT_IN.get(name, name))
+    builder: type[Builder] = import_builder(config.run.algorithm)
     return builder

@@ -29,7 +29,7 @@ class Supply(NamedTuple):
 
     Attributes:
         inbox: The unrolls that collectors send.
-        tickets: Leave for collectors, if the dataset uses it.
+        tickets: Each lets a collector collect one unroll, if the dataset uses them.
         replay: The server that has the algorithm's own tables.
         counters: The run's progress, to read.
         folder: Where the dataset may keep files for a resume.
@@ -84,13 +84,16 @@ class Dataset(abc.ABC):
         """Whether steps that were delivered still lack updates, which come before the end."""
         return False
 
+    def take_feedback(self, feedback: Any) -> None:  # noqa: B027
+        """Is given what the update returned as feedback on the last experience delivered."""
+
     def save(self) -> dict[str, Any]:
         """Returns plain values to keep in a checkpoint."""
         return {}
 
 
 class OnPolicyDataset(Dataset):
-    """Delivers a `Rollout` of `n_steps`, and bounds the policy's lag by tickets."""
+    """Delivers a `Rollout` of `n_steps`, and uses tickets to bound the policy's lag."""
 
     uses_tickets = True
 

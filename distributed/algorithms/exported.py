@@ -8,7 +8,14 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from distributed.algorithms.inference.noise import Noise
-from distributed.algorithms.inference.onnx_session import ACTION, NOISE, graph_inputs, open_session
+from distributed.algorithms.inference.onnx_session import (
+    ACTION,
+    NEXT_STATE,
+    NOISE,
+    STATE,
+    graph_inputs,
+    open_session,
+)
 from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
 from distributed.run.errors import SettingsError
@@ -29,6 +36,8 @@ class BatchPolicy(Protocol):
     def act(self, batch: Observation) -> Array: ...
 
     def seed(self, seed: int | None) -> None: ...
+
+    def reset(self) -> None: ...
 
 
 class ExportedPolicy:
@@ -52,6 +61,9 @@ class ExportedPolicy:
         self.spec = EnvSpec.from_json(self.about["spaces"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._noise = Noise(*self.about["noise"]) if NOISE in self._inputs else None
+        self._state_size: int = self.about.get("state_size", 0)
+        self._outputs = [ACTION, NEXT_STATE] if self._state_size else [ACTION]
+        self._state: list[Array] = []
         self.seed(seed)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
@@ -75,11 +87,20 @@ class ExportedPolicy:
     def act(self, batch: Observation) -> Array:
         """Returns actions for a batch of observations, given as leaves by name."""
         batch = graph_inputs(batch)
+        size = len(next(iter(batch.values())))
         if self._noise:
-            size = len(next(iter(batch.values())))
-            batch = batch | {NOISE: self._noise.draw(self._random, size)}
-        actions: Array = self._session.run([ACTION], {n: batch[n] for n in self._inputs})[0]
-        return actions
+            batch[NOISE] = self._noise.draw(self._random, size)
+        if self._state_size:
+            batch[STATE] = (
+                self._state[0] if self._state else np.zeros((size, self._state_size), "f")
+            )
+        outputs: list[Array] = self._session.run(self._outputs, {n: batch[n] for n in self._inputs})
+        self._state = outputs[1:]
+        return outputs[0]
+
+    def reset(self) -> None:
+        """Clears the state of a policy that has one. Call it at the start of each episode."""
+        self._state = []
 
     def seed(self, seed: int | None) -> None:
         """Seeds the sampling."""

@@ -1,5 +1,7 @@
 """The last layer of a policy: from features to a distribution, and from a choice to an action."""
 
+import dataclasses
+
 import numpy as np
 import tensorflow as tf
 
@@ -13,14 +15,40 @@ _POLICY_GAIN = 0.01
 _IMPOSSIBLE = -1e9
 
 
+@dataclasses.dataclass(frozen=True)
+class ChoiceSpec:
+    """A choice is the policy's own form of an action: a flat vector of this size and type."""
+
+    size: int
+    dtype: str
+
+    @classmethod
+    def of(cls, action: Field) -> "ChoiceSpec":
+        """One number for each element of a Box, or else one index from 0."""
+        return cls(action.size, "float32" if action.kind == "box" else "int32")
+
+
 class Head(tf.keras.layers.Layer):
-    """Called with features and an action mask or None, it returns a distribution."""
+    """Called with features and an action mask or None, it returns a distribution.
+
+    The distribution's `sample(noise)` returns a choice and its log-probability.
+
+    Attributes:
+        noise: What `sample` takes.
+        choice: What it returns, from which unrolls and replay blocks are allocated. Without it,
+            `ChoiceSpec.of` the action space is assumed.
+    """
 
     noise: Noise
+    choice: ChoiceSpec
 
     def to_action(self, choice: tf.Tensor) -> tf.Tensor:
         """Returns the action in the environment's own shape, type and units."""
         raise NotImplementedError
+
+
+def choice_spec(head: Head, action: Field) -> ChoiceSpec:
+    return getattr(head, "choice", None) or ChoiceSpec.of(action)
 
 
 def make_head(policy: Policy, action: Field) -> Head:
@@ -35,6 +63,7 @@ class CategoricalHead(Head):
         self._action = action
         self.logits = dense(policy, sum(action.choices), "logits", _POLICY_GAIN)
         self.noise = Noise("gumbel", action.size * max(action.choices))
+        self.choice = ChoiceSpec.of(action)
 
     def call(self, features: tf.Tensor, legal: tf.Tensor | None = None) -> Categoricals:
         logits, counts = self.logits(features), np.array(self._action.choices)
@@ -61,6 +90,7 @@ class BoxHead(Head):
         super().__init__(name="head")
         self._action = action
         self.noise = Noise("normal", action.size)
+        self.choice = ChoiceSpec.of(action)
 
     def to_action(self, choice: tf.Tensor) -> tf.Tensor:
         field = self._action

@@ -17,13 +17,22 @@ def scheduled(start: float, schedule: Schedule, progress: tf.Tensor) -> tf.Tenso
     return tf.constant(start)
 
 
-class Adam(tf.Module):
-    """Adam over fixed variables.
+class Hyperparameter:
+    """A number that an update may change. It is not saved, so a resume takes it from settings."""
 
-    Attributes:
-        learning_rate: A float, or a tensor of the graph being traced. It is not saved, so a
-            resumed run takes it from its settings.
-    """
+    def __init__(self, value: float) -> None:
+        first_replica = tf.VariableAggregation.ONLY_FIRST_REPLICA
+        self._variable = tf.Variable(float(value), trainable=False, aggregation=first_replica)
+
+    def get(self) -> tf.Tensor:
+        return tf.convert_to_tensor(self._variable)
+
+    def set(self, value: float | tf.Tensor) -> None:
+        self._variable.assign(tf.cast(value, tf.float32))
+
+
+class Adam(tf.Module):
+    """Adam over fixed variables. An update may assign to `learning_rate`, which is not saved."""
 
     def __init__(
         self,
@@ -33,12 +42,20 @@ class Adam(tf.Module):
         epsilon: float = 1e-8,
     ) -> None:
         super().__init__(name="adam")
-        self.learning_rate = learning_rate
+        self._learning_rate = Hyperparameter(learning_rate)
         self._max_norm = max_norm
         self._variables = lambda: variables
         # The legacy optimiser has one fused kernel per variable; the new one has a dozen.
-        self.state = tf.keras.optimizers.legacy.Adam(lambda: self.learning_rate, epsilon=epsilon)
+        self.state = tf.keras.optimizers.legacy.Adam(self._learning_rate.get, epsilon=epsilon)
         self.state._create_all_weights(variables)
+
+    @property
+    def learning_rate(self) -> tf.Tensor:
+        return self._learning_rate.get()
+
+    @learning_rate.setter
+    def learning_rate(self, value: float | tf.Tensor) -> None:
+        self._learning_rate.set(value)
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
         """Takes a step on the sum of the replicas' gradients. Returns the norm before clipping."""

@@ -10,6 +10,7 @@ from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.transport.items import Arrays
 
 PER_STEP = ("choice", "log_prob", "reward", "terminated", "truncated", "valid")
+STATE, FIRST = "state", "first"
 _EXTRA = "extra/"
 
 
@@ -27,7 +28,8 @@ class Unroll:
         terminated: The episode truly ended.
         truncated: The episode was cut short, and did not also end.
         valid: The step is a transition. Others are to be left out of everything.
-        extras: Further per-step arrays, such as a recurrent policy's state.
+        extras: Further per-step arrays: those that `Actor.step` returned and, for an actor with
+            state, the `state` and `first` that it was given.
     """
 
     observation: Observation

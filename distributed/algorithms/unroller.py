@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distributed.algorithms.inference.noise import Noise
+from distributed.algorithms.actor import Actor, ActorStep
 from distributed.algorithms.inference.runners import Act
-from distributed.algorithms.unroll import Unroll
+from distributed.algorithms.unroll import FIRST, STATE, Unroll
 from distributed.envs.batch import Ending, EnvBatch
 from distributed.envs.spec import Array, Observation
 from distributed.reporting.monitor import Episode
@@ -29,11 +29,11 @@ class Unroller:
         self,
         batches: Sequence[EnvBatch],
         act_for: Callable[[int], Act],
-        noise: Noise,
+        actor: Actor,
         length: int,
         timers: Timers,
     ) -> None:
-        self._noise, self._length, self._timers = noise, length, timers
+        self._noise, self._length, self._timers = actor.head.noise, length, timers
         self._fields = batches[0].spec.inputs
         starts = np.cumsum([0, *(batch.size for batch in batches)]).tolist()
         self._lanes = [
@@ -52,14 +52,18 @@ class Unroller:
         self._latest: list[Observation] = []
         self._returns, self._lengths = np.zeros(width), np.zeros(width, np.int64)
         self._steps_taken = 0
-        action = batches[0].spec.action
-        choice_type = np.float32 if action.kind == "box" else np.int32
-        self._choice = np.zeros((length, width, action.size), choice_type)
+        choice = actor.choice_spec
+        self._choice = np.zeros((length, width, choice.size), choice.dtype)
         self._log_prob = np.zeros((length, width), np.float32)
+        self._has_state = bool(actor.state_size)
+        self._memory = [actor.initial_state(batch.size) for batch in batches]
+        self._extras: dict[str, Array] = {}
 
     def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
         self._random = random
         self._returns[:] = self._lengths[:] = 0
+        for state, first in self._memory:
+            state[:], first[:] = 0, True
         self._latest = [batch.reset(seeds[columns]) for batch, _, columns in self._lanes]
         for (_, _, columns), observation in zip(self._lanes, self._latest, strict=True):
             for name, values in self._observation.items():
@@ -95,20 +99,38 @@ class Unroller:
         start, inference_s = clock(), 0.0
         for t in range(self._length + 1):
             for lane, (batch, act, columns) in lanes:
+                state, first = self._memory[lane]
                 if t:
-                    latest[lane] = self._record(t - 1, batch, columns)
+                    latest[lane] = self._record(t - 1, batch, columns, first)
                 if t < self._length:
                     before = clock()
-                    action, choice, log_prob = act(latest[lane], noise[t, columns])
-                    self._choice[t, columns], self._log_prob[t, columns] = choice, log_prob
+                    step = act(latest[lane], state, first, noise[t, columns])
+                    self._choice[t, columns], self._log_prob[t, columns] = step[1:3]
+                    if self._has_state or step.extras:
+                        self._record_extras(t, columns, step, state, first)
                     inference_s += clock() - before
-                    batch.send(action)
+                    batch.send(step.action)
             if t:
                 after_step()
         self._timers.add({"inference": inference_s, "stepping": clock() - start - inference_s})
 
-    def _record(self, t: int, batch: EnvBatch, columns: slice) -> Observation:
+    def _record_extras(
+        self, t: int, columns: slice, step: ActorStep, state: Array, first: Array
+    ) -> None:
+        """Also moves `state` on to the next step."""
+        memory = {STATE: state, FIRST: first} if self._has_state else {}
+        for name, values in (step.extras | memory).items():
+            if name not in self._extras:
+                shape = (self._length, self._width, *values.shape[1:])
+                self._extras[name] = np.zeros(shape, values.dtype)
+            self._extras[name][t, columns] = values
+        state[...] = step.state
+
+    def _record(self, t: int, batch: EnvBatch, columns: slice, first: Array) -> Observation:
         step = batch.receive()
+        if self._has_state:
+            first[:] = step.lost or (False if step.idle is None else step.idle)
+            first[[ending.env for ending in step.endings]] = True
         for name, values in self._observation.items():
             values[t + 1, columns] = step.observation[name]
         if step.lost:
@@ -160,7 +182,9 @@ class Unroller:
                 else:
                     table[name] = np.concatenate([values[:rows], last])
         per_step = (self._choice, self._log_prob, reward.astype(np.float32), terminated, truncated)
-        return CollectedUnroll(Unroll(table, *per_step, valid), episodes, self._restarts)
+        return CollectedUnroll(
+            Unroll(table, *per_step, valid, self._extras), episodes, self._restarts
+        )
 
     def _check_finite(self) -> None:
         for name, values in self._observation.items():

@@ -9,8 +9,8 @@ from typing import Any
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
+from distributed.run.algorithm_registry import built_in_settings, settings_class_of
 from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_config.loading import BUILT_IN_ALGORITHMS, settings_class_of
 from distributed.run.gin_config.parser import presets
 from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS
 from distributed.run.section import Section
@@ -33,7 +33,7 @@ def _listing(algorithm: str | None) -> str:
         _listed(section, {"algorithm": algorithm} if algorithm and section is Run else {})
         for section in (*SHARED_SECTIONS.values(), running)
     ]
-    for name, other in BUILT_IN_ALGORITHMS.items():
+    for name, other in built_in_settings().items():
         if not algorithm and other is not running:
             parts += [
                 f"# A run takes one algorithm's section, so {other.__name__}'s is commented out.\n"

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 import psutil
 
 from distributed.coordination.lease_watcher import LeaseWatcher
-from distributed.coordination.messages import SILENT_S, Heartbeat, RunState
-from distributed.coordination.timeouts import Timeouts
+from distributed.coordination.messages import Heartbeat, RunState
+from distributed.coordination.timeouts import SILENT_S, Timeouts
 from distributed.process.watchdog import Watchdog
 from distributed.run.compatibility_checks import Terms, differences
 from distributed.run.errors import RunOver, SettingsError
@@ -58,7 +58,7 @@ class Membership:
 
     @contextlib.contextmanager
     def joined(self, terms: Terms) -> Iterator[RunState]:
-        """Waits for a learner whose terms these match, and takes leave of it at the end."""
+        """Waits for a learner whose terms these match, and sends a last heartbeat at the end."""
         self._terms = terms
         try:
             yield self.current()
@@ -88,7 +88,7 @@ class Membership:
         self.current()
 
     def caught_up_with(self, generation: str) -> RunState:
-        """Like `current`, for an item that may have overtaken the news of its learner."""
+        """Like `current`, for an item that may have arrived before its learner's lease."""
         deadline = time.monotonic() + SILENT_S
         while (state := self.current()).generation < generation and time.monotonic() < deadline:
             time.sleep(_POLL_S)

@@ -8,10 +8,6 @@ from distributed.run.errors import SettingsError
 from distributed.run.storage.directory import OUTCOMES
 from distributed.transport.items import pack, unpack
 
-BEAT_S = 1.0
-SILENT_S = 5.0
-"""A role that has sent no heartbeat for this long counts as lost."""
-
 
 @dataclasses.dataclass(frozen=True)
 class _Record:
@@ -72,13 +68,13 @@ class RunState(_Record):
         return self.state in ("running", "finishing")
 
     def described_learner(self) -> dict[str, Any]:
-        """Returns the lease as summary.json holds it."""
+        """Identifies the holder, for lease.json and summary.json."""
         return self.learner | {"generation": self.generation, "heartbeat": time.time()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Heartbeat(_Record):
-    """A collector's or an evaluator's sign of life.
+    """What a collector or an evaluator sends every second.
 
     Attributes:
         identity: Unique to the process.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from distributed.coordination.timeouts import Servers
+from distributed.run.addresses import Servers
 from distributed.run.errors import RollcastError
 from distributed.transport.connection import Connection
 from distributed.transport.items import unpack

@@ -1,8 +1,10 @@
-"""Where a role finds the others, and how long it waits for them."""
+"""How often roles send heartbeats, and how long they wait for each other."""
 
 import dataclasses
 
-from distributed.run.addresses import Address
+BEAT_S = 1.0
+SILENT_S = 5.0
+"""A role that has sent no heartbeat for this long counts as lost."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,9 +20,3 @@ class Timeouts:
     server_timeout_s: float = 60.0
     peer_timeout_s: float = 600.0
     idle_when_done: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class Servers:
-    replay: Address
-    variables: Address

@@ -2,21 +2,17 @@
 
 import dataclasses
 import logging
-import threading
-import time
 from typing import Any
 
-from distributed.coordination.messages import BEAT_S, SILENT_S, Heartbeat
-from distributed.run.errors import SettingsError
-from distributed.transport.connection import Connection
-from distributed.transport.tables import HEARTBEATS
+from distributed.coordination.messages import Heartbeat
+from distributed.coordination.timeouts import BEAT_S, SILENT_S
 
 _FORGOTTEN_S = 600.0
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
-class _Member:
+class _Worker:
     heartbeat: Heartbeat
     heard_at: float
     steps_per_s: float = 0.0
@@ -28,10 +24,9 @@ class _Member:
 
 
 class WorkerRegistry:
-    """Listens on a thread of its own.
+    """A state machine with no I/O, which is given heartbeats and the time.
 
     Attributes:
-        changed: Is set when a role joins or leaves.
         fault: The first cause for which a collector has ended the run.
         last_error: The last collector to leave with an error of its own, and that error.
         operative: What the user's configurables have been called with in the other roles.
@@ -40,74 +35,68 @@ class WorkerRegistry:
         task_starts: How many collectors of each `--task` have joined the run.
     """
 
-    def __init__(self, variables: Connection, generation: str, task_starts: dict[str, int]) -> None:
-        self.changed = threading.Event()
+    def __init__(self, generation: str, task_starts: dict[str, int], now: float) -> None:
         self.fault = self.last_error = ""
         self.steps_taken = 0
         self.operative: dict[str, str] = {}
         self.still_s = 0.0
         self.task_starts = dict(task_starts)
-        self._generation, self._called_at = generation, time.monotonic()
-        self._members: dict[str, _Member] = {}
-        variables.subscribe(HEARTBEATS, self._hear)
+        self._generation, self._expired_at = generation, now
+        self._workers: dict[str, _Worker] = {}
 
     def live(self, role: str) -> dict[str, Heartbeat]:
-        members = list(self._members.items())
-        return {i: m.heartbeat for i, m in members if m.heartbeat.role == role and not m.is_lost}
+        workers = list(self._workers.items())
+        return {i: m.heartbeat for i, m in workers if m.heartbeat.role == role and not m.is_lost}
 
     def held_tickets(self) -> set[int]:
         return {h.holding for h in self.live("collector").values() if h.holding is not None}
 
-    def call_the_roll(self, *, can_hear: bool) -> None:
-        """Marks the roles that have fallen silent, while this one was neither deaf nor frozen."""
-        now = time.monotonic()
-        waited_s = min(now - self._called_at, 2 * BEAT_S) if can_hear else 0.0
-        self._called_at = now
+    def expire(self, now: float, *, can_hear: bool) -> None:
+        """Marks silent workers as lost. Time without the server, or suspended, does not count."""
+        waited_s = min(now - self._expired_at, 2 * BEAT_S) if can_hear else 0.0
+        self._expired_at = now
         self.still_s += waited_s
-        for identity, member in list(self._members.items()):
-            was_lost = member.is_lost
-            member.silent_s += min(waited_s, now - member.heard_at)
-            if member.silent_s > _FORGOTTEN_S:
-                self._members.pop(identity, None)
-            elif member.is_lost and not was_lost:
-                _log.warning("%s is lost: no heartbeat for %d s.", identity, member.silent_s)
+        for identity, worker in list(self._workers.items()):
+            was_lost = worker.is_lost
+            worker.silent_s += min(waited_s, now - worker.heard_at)
+            if worker.silent_s > _FORGOTTEN_S:
+                self._workers.pop(identity, None)
+            elif worker.is_lost and not was_lost:
+                _log.warning("%s is lost: no heartbeat for %d s.", identity, worker.silent_s)
 
-    def described(self, version: int) -> list[dict[str, Any]]:
+    def described(self, version: int, now: float) -> list[dict[str, Any]]:
         return [
             {
                 "identity": identity,
-                "role": member.heartbeat.role,
-                "lost": member.is_lost,
-                "heartbeat_age_s": round(time.monotonic() - member.heard_at, 1),
-                "steps_per_s": round(member.steps_per_s, 1),
-                "policy_lag": max(0, version - member.heartbeat.version)
-                if member.heartbeat.role == "collector"
+                "role": worker.heartbeat.role,
+                "lost": worker.is_lost,
+                "heartbeat_age_s": round(now - worker.heard_at, 1),
+                "steps_per_s": round(worker.steps_per_s, 1),
+                "policy_lag": max(0, version - worker.heartbeat.version)
+                if worker.heartbeat.role == "collector"
                 else None,
-                "memory_mb": round(member.heartbeat.memory_mb),
+                "memory_mb": round(worker.heartbeat.memory_mb),
             }
-            for identity, member in sorted(self._members.copy().items())
+            for identity, worker in sorted(self._workers.copy().items())
         ]
 
-    def _hear(self, content: bytes) -> None:
-        try:
-            heartbeat = Heartbeat.unpacked(content)
-        except SettingsError:
-            return
+    def record(self, heartbeat: Heartbeat, now: float) -> bool:
+        """Returns whether a worker has joined, left or come back."""
         if heartbeat.generation != self._generation:
-            return
-        identity, now = heartbeat.identity, time.monotonic()
+            return False
+        identity = heartbeat.identity
         self.fault = self.fault or heartbeat.fault
         self.operative = self.operative | heartbeat.operative
-        before = self._members.get(identity)
+        before = self._workers.get(identity)
         if before and heartbeat.role == "collector":
             self.steps_taken += heartbeat.steps - before.heartbeat.steps
         if heartbeat.leaving:
-            self._members.pop(identity, None)
+            self._workers.pop(identity, None)
             _log.info("%s has left. %s", identity, heartbeat.error)
             if heartbeat.error:
                 self.last_error = f"{identity}: {heartbeat.error}"
         elif before is None:
-            self._members[identity] = _Member(heartbeat, now)
+            self._workers[identity] = _Worker(heartbeat, now)
             if heartbeat.task is not None:
                 task = str(heartbeat.task)
                 self.task_starts = self.task_starts | {task: self.task_starts.get(task, 0) + 1}
@@ -115,10 +104,10 @@ class WorkerRegistry:
         else:
             steps = heartbeat.steps - before.heartbeat.steps
             rate = steps / max(now - before.heard_at, 0.5)
-            self._members[identity] = _Member(heartbeat, now, rate)
+            self._workers[identity] = _Worker(heartbeat, now, rate)
             if steps and heartbeat.role == "collector":
                 self.still_s = 0.0
             if not before.is_lost:
-                return
+                return False
             _log.warning("%s is back.", identity)
-        self.changed.set()
+        return True

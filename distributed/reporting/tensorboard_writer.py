@@ -1,12 +1,12 @@
 """Writes TensorBoard's event files, without TensorFlow."""
 
-import struct
+import io
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from distributed.reporting.appending import append
 from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, write_atomically
@@ -70,26 +70,24 @@ class EventLog:
             write_atomically(path, b"".join(kept))
 
 
-def _checked(data: bytes) -> bytes:
-    """Returns `data` followed by its masked CRC-32C, as in a TFRecord."""
-    crc = google_crc32c.value(data)
-    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
 def _record(event: Event) -> bytes:
-    data = event.SerializeToString()
-    return _checked(len(data).to_bytes(_LENGTH_BYTES, "little")) + _checked(data)
+    return _framed(event.SerializeToString())
+
+
+def _framed(data: bytes) -> bytes:
+    record = io.BytesIO()
+    RecordWriter(record).write(data)
+    return record.getvalue()
 
 
 def _read_records(content: bytes) -> Iterator[tuple[bytes, Event]]:
     """Yields each record with its event, up to the first that is torn or damaged."""
     start = 0
     while start < len(content):
-        length = content[start : start + _LENGTH_BYTES]
+        length = int.from_bytes(content[start : start + _LENGTH_BYTES], "little")
         data_start = start + _LENGTH_BYTES + _CHECKSUM_BYTES
-        data = content[data_start : data_start + int.from_bytes(length, "little")]
-        record = _checked(length) + _checked(data)
-        if not content.startswith(record, start):
+        data = content[data_start : data_start + length]
+        if not content.startswith(record := _framed(data), start):
             return
         yield record, Event.FromString(data)
         start += len(record)

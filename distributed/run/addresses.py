@@ -1,5 +1,6 @@
 """Server addresses as people type them."""
 
+import dataclasses
 import ipaddress
 import re
 import socket
@@ -48,3 +49,9 @@ class Address(NamedTuple):
         except (OSError, UnicodeError):
             return False
         return True
+
+
+@dataclasses.dataclass(frozen=True)
+class Servers:
+    replay: Address
+    variables: Address

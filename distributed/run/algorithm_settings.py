@@ -1,17 +1,13 @@
 """What the settings of every algorithm can do, before TensorFlow is loaded."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from distributed.run.config import Config
 from distributed.run.errors import SettingsError
 from distributed.run.section import Section, setting
 from distributed.run.sizes import MemoryNeed, Task
-
-if TYPE_CHECKING:
-    from distributed.run.config import Config
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +27,24 @@ class AlgorithmSettings(Section):
     shaping: ClassVar[tuple[str, ...]] = ()
     network: ClassVar[tuple[str, ...]] = ()
     in_items: ClassVar[tuple[str, ...] | None] = None
+
+    @property
+    def normalizes_observations(self) -> bool:
+        """Is the section's `normalize_observations`, if it has that setting."""
+        return bool(getattr(self, "normalize_observations", False))
+
+    @property
+    def minibatch_size(self) -> int:
+        """Is the section's `batch_size`, if it has that setting."""
+        return int(getattr(self, "batch_size", 1))
+
+    def max_tickets(self, config: Config) -> int | None:
+        """How many unrolls may be under way or waiting at once, if there is a limit."""
+        return None
+
+    def n_steps_for(self, collectors: int, config: Config) -> int | None:
+        """Returns the `n_steps` that lets this many collectors work at once, if some cannot now."""
+        return None
 
     def planned(self, config: Config) -> Config:
         """Derives the unroll length, rounds counts, and refuses what could only stall."""
@@ -78,8 +92,14 @@ class OnPolicySettings(AlgorithmSettings):
         return self.n_steps // config.unroll_steps
 
     def max_tickets(self, config: Config) -> int:
-        """How many unrolls may be under way or waiting at once."""
         return self.unrolls_per_update(config) * (2 if self.max_policy_lag else 1)
+
+    def n_steps_for(self, collectors: int, config: Config) -> int | None:
+        most = self.max_tickets(config)
+        if collectors <= most or config.run.deterministic:
+            return None
+        unrolls = math.ceil(collectors * self.n_steps / most / config.unroll_steps)
+        return unrolls * config.unroll_steps
 
     def planned(self, config: Config) -> Config:
         envs, label = config.envs_per_collector, f"{type(self).__name__}.n_steps"
@@ -114,11 +134,10 @@ class OnPolicySettings(AlgorithmSettings):
             f"An update takes n_steps = {self.n_steps:,} in all, which is "
             f"{self.n_steps / envs:,.6g} per environment, as Stable-Baselines3 counts it.",
         ]
-        if config.collectors > window:
-            enough = math.ceil(config.collectors * self.n_steps / window / config.unroll_steps)
+        if enough := self.n_steps_for(config.collectors, config):
             sentences.append(
                 f"Only {window} collectors can work at once. To use all, give --n_envs={envs}, or "
-                f"--n_steps={enough * config.unroll_steps} "
+                f"--n_steps={enough} "
                 f"--gin_bindings=Collection.unroll_length={config.unroll_length}."
             )
         return sentences

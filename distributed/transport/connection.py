@@ -1,12 +1,13 @@
 """A client of one server, none of whose calls can block for good."""
 
+import contextlib
 import itertools
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import reverb
 
@@ -28,6 +29,15 @@ _BLANK = b"-"
 _SWEEP_S = 0.2
 _channel_numbers = itertools.count()
 _log = logging.getLogger(__name__)
+
+
+class Sample(NamedTuple):
+    """An item, its key, and its probability of being sampled from a table of `table_size`."""
+
+    content: bytes
+    key: int
+    probability: float
+    table_size: int
 
 
 class Connection:
@@ -128,25 +138,17 @@ class Connection:
 
     def samples(self, table: str, count: int = _ENDLESS, in_flight: int = 1) -> Iterator[bytes]:
         """Yields items, across restarts of the server. Blocks freely: use a daemon thread."""
-        self._reached.wait()
-        while count and not self._closed.is_set():
-            client = self._client
-            try:
-                # Client.sample keeps one item in flight, which costs six times the CPU.
-                sampler = client._client.NewSampler(table, count, in_flight)
-                while count and client is self._client:
-                    sample = sampler.GetNextTrajectory()
-                    content, tag = sample[-1].item(), self._tags.get(table, b"")
-                    if isinstance(content, bytes) and content.endswith(tag):
-                        count -= 1
-                        yield content.removesuffix(tag)
-                    else:
-                        client.mutate_priorities(table, deletes=[sample[0].item()])
-                        if count < _ENDLESS // 2:
-                            break  # This sampler would end one item short.
-            except (RuntimeError, ValueError) as error:
-                _log.debug("%s: reading %s from %s: %s", self._role, table, self._name, error)
-                self._closed.wait(_PROBE_INTERVAL_S)
+        return (content for content, _ in self._raw_samples(table, count, in_flight))
+
+    def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[Sample]:
+        """Like `samples`, for prioritised replay."""
+        for content, (key, probability, size, *_) in self._raw_samples(table, _ENDLESS, in_flight):
+            yield Sample(content, key.item(), probability.item(), size.item())
+
+    def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
+        """Ignores keys that are gone, and a server that is. Blocks freely: use a daemon thread."""
+        with contextlib.suppress(RuntimeError):
+            self._client.mutate_priorities(table, updates=priorities)
 
     def sweep(self, tables: Sequence[str]) -> None:
         """Feeds blanks to an earlier subscriber, whose requests outlive it if it froze or its
@@ -179,6 +181,27 @@ class Connection:
     def close(self) -> None:
         """Stops watching. Each subscription ends at its next item."""
         self._closed.set()
+
+    def _raw_samples(self, table: str, count: int, in_flight: int) -> Iterator[tuple[bytes, Any]]:
+        self._reached.wait()
+        while count and not self._closed.is_set():
+            client = self._client
+            try:
+                # Client.sample keeps one item in flight, which costs six times the CPU.
+                sampler = client._client.NewSampler(table, count, in_flight)
+                while count and client is self._client:
+                    sample = sampler.GetNextTrajectory()
+                    content, tag = sample[-1].item(), self._tags.get(table, b"")
+                    if isinstance(content, bytes) and content.endswith(tag):
+                        count -= 1
+                        yield content.removesuffix(tag), sample
+                    else:
+                        client.mutate_priorities(table, deletes=[sample[0].item()])
+                        if count < _ENDLESS // 2:
+                            break  # This sampler would end one item short.
+            except (RuntimeError, ValueError) as error:
+                _log.debug("%s: reading %s from %s: %s", self._role, table, self._name, error)
+                self._closed.wait(_PROBE_INTERVAL_S)
 
     def _deliver_all(self, table: str, replacements: int) -> None:
         for content in self.samples(table, in_flight=_SUBSCRIBED_IN_FLIGHT):
@@ -275,19 +298,24 @@ def _client_of(address: Address) -> reverb.Client:
 
 def _terms(table: Table) -> str:
     if limiter := table.limiter:
-        return _limiter_text(table.capacity, limiter.samples_per_insert, limiter.min_size)
+        exponent = table.priority_exponent if table.kind == "prioritized" else 0
+        return _limiter_text(table.capacity, limiter.samples_per_insert, limiter.min_size, exponent)
     return f"room for {table.capacity:,} items"
 
 
 def _terms_of_info(info: Any, table: Table) -> str:
     if table.limiter:
         limiter = info.rate_limiter_info
-        return _limiter_text(info.max_size, limiter.samples_per_insert, limiter.min_size_to_sample)
+        exponent = info.sampler_options.prioritized.priority_exponent
+        return _limiter_text(
+            info.max_size, limiter.samples_per_insert, limiter.min_size_to_sample, exponent
+        )
     return f"room for {info.max_size:,} items"
 
 
-def _limiter_text(capacity: int, samples_per_insert: float, min_size: int) -> str:
+def _limiter_text(capacity: int, samples_per_insert: float, min_size: int, exponent: float) -> str:
+    priorities = f"a priority exponent of {exponent:g}, " if exponent else ""
     return (
-        f"room for {capacity:,} items, {samples_per_insert:g} samples per insert "
+        f"room for {capacity:,} items, {priorities}{samples_per_insert:g} samples per insert "
         f"and a warm-up of {min_size:,} items"
     )

@@ -63,9 +63,13 @@ def _built(table: Table) -> reverb.Table:
             limits.min_size,
             (level - limits.ahead, level + limits.behind),
         )
+    samplers = {
+        "uniform": reverb.selectors.Uniform(),
+        "prioritized": reverb.selectors.Prioritized(table.priority_exponent),
+    }
     return reverb.Table(
         table.name,
-        sampler=reverb.selectors.Uniform() if table.kind == "uniform" else reverb.selectors.Fifo(),
+        sampler=samplers.get(table.kind, reverb.selectors.Fifo()),
         remover=reverb.selectors.Fifo(),
         max_size=table.capacity,
         rate_limiter=limiter,

@@ -52,13 +52,16 @@ class Table:
             makes inserts wait when it is full. "mailbox" does too, but drops the oldest instead.
             "uniform" samples at random behind `limiter`, and drops the oldest.
         capacity: The most items it holds.
-        limiter: For "uniform".
+        limiter: For "uniform" and "prioritized".
+        priority_exponent: "prioritized" is like "uniform", but samples in proportion to each
+            item's priority to this power. An item's priority starts as 1.
     """
 
     name: str
-    kind: Literal["latest", "queue", "mailbox", "uniform"]
+    kind: Literal["latest", "queue", "mailbox", "uniform", "prioritized"]
     capacity: int = 1
     limiter: Limiter | None = None
+    priority_exponent: float = 1.0
 
 
 def identity_table(kind: ServerKind) -> str:

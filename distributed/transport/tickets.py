@@ -1,10 +1,10 @@
-"""Tickets, each the learner's leave to collect one unroll. They bound the policy's lag."""
+"""Tickets, each of which lets a collector collect one unroll. They bound the policy's lag."""
 
 import collections
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from distributed.transport.connection import Connection
 from distributed.transport.items import pack
@@ -17,7 +17,7 @@ EXPIRY_S = 4.0
 
 @dataclasses.dataclass
 class Ticket:
-    """Leave for one unroll.
+    """Permission to collect one unroll.
 
     Attributes:
         number: Unique within the generation.
@@ -34,31 +34,38 @@ class Ticket:
 
 
 class TicketLedger:
-    """The learner's ledger of tickets that have not come back as unrolls yet."""
+    """The tickets that have not come back as unrolls yet. A state machine with no I/O.
 
-    def __init__(self, variables: Connection, held: Callable[[], Collection[int]]) -> None:
+    Attributes:
+        held: Returns the numbers of the tickets that live collectors name in their heartbeats.
+    """
+
+    def __init__(
+        self,
+        send: Callable[[Ticket], None],
+        queued: Callable[[], Mapping[str, int] | None],
+        held: Callable[[], Collection[int]],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`queued` returns the size of each table, or None while the server does not answer."""
         self.outstanding: dict[int, Ticket] = {}
-        self._variables, self.held = variables, held
-        self._writer = variables.writer()
+        self._send, self._queued, self.held, self._clock = send, queued, held, clock
         self._numbers = itertools.count()
-        self._audited_at = time.monotonic()
+        self._audited_at = clock()
 
     def issue(self, weights: Weights, task: int | None = None, slot: int | None = None) -> None:
         ticket = Ticket(next(self._numbers), weights, task, slot)
         self.outstanding[ticket.number] = ticket
-        header = {"generation": weights.generation, "version": weights.version}
-        header |= {"ticket": ticket.number, "slot": slot}
-        arrays = None if task is None else {"weights": weights.vector}
-        self._writer.put(ticket_table(task), pack(header, arrays))
+        self._send(ticket)
 
     def redeem(self, number: int | None) -> None:
         if number is not None:
             self.outstanding.pop(number, None)
 
     def expired(self) -> list[Ticket]:
-        """Removes and returns the tickets that died with a collector or a server."""
-        now = time.monotonic()
-        if now - self._audited_at < EXPIRY_S / 8 or not self._variables.answering:
+        """Removes and returns the tickets that were lost with a collector or a server."""
+        now = self._clock()
+        if now - self._audited_at < EXPIRY_S / 8 or (sizes := self._queued()) is None:
             return []
         # Two looks, far apart, may both catch a ticket on its way from one holder to the next.
         waited_s, self._audited_at = min(now - self._audited_at, EXPIRY_S / 4), now
@@ -68,10 +75,24 @@ class TicketLedger:
         for ticket in reversed(self.outstanding.values()):
             table = ticket_table(ticket.task)
             later[table] += 1
-            if later[table] <= self._variables.sizes.get(table, 0) or ticket.number in held:
+            if later[table] <= sizes.get(table, 0) or ticket.number in held:
                 ticket.missing_s = 0.0
                 continue
             if ticket.missing_s > EXPIRY_S:
                 void.append(ticket)
             ticket.missing_s += waited_s
         return [self.outstanding.pop(ticket.number) for ticket in reversed(void)]
+
+
+def ledger_on(variables: Connection, held: Callable[[], Collection[int]]) -> TicketLedger:
+    """Returns a ledger whose tickets go to the variable server."""
+    writer = variables.writer()
+
+    def send(ticket: Ticket) -> None:
+        weights = ticket.weights
+        header = {"generation": weights.generation, "version": weights.version}
+        header |= {"ticket": ticket.number, "slot": ticket.slot}
+        arrays = None if ticket.task is None else {"weights": weights.vector}
+        writer.put(ticket_table(ticket.task), pack(header, arrays))
+
+    return TicketLedger(send, lambda: variables.sizes if variables.answering else None, held)

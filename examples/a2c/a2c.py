@@ -9,16 +9,18 @@ import dataclasses
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from distributed.algorithms.actor import Actor
-from distributed.algorithms.agent import Agent
-from distributed.algorithms.builder import Builder
-from distributed.algorithms.critics import ValueNetwork
-from distributed.algorithms.optimizer import Adam
-from distributed.algorithms.ppo.advantages import estimate_advantages
-from distributed.algorithms.rollout import Rollout
-from distributed.run.algorithm_settings import OnPolicySettings
-from distributed.run.config import Config
-from distributed.run.section import setting
+from distributed.extend import (
+    Actor,
+    Adam,
+    Agent,
+    Builder,
+    Config,
+    OnPolicySettings,
+    Rollout,
+    ValueNetwork,
+    estimate_advantages,
+    setting,
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,13 @@ def greedy_reward(agent, config):
     envs, total = LocalBatch(config.env, 32), 0.0
     observation, act = envs.reset(range(32)), through_tensorflow(agent.actor)
     for _ in range(4):
-        envs.send(act(observation, np.zeros((32, agent.actor.head.noise.size), np.float32)).action)
+        envs.send(
+            act(
+                observation,
+                *agent.actor.initial_state(32),
+                np.zeros((32, agent.actor.head.noise.size), np.float32),
+            ).action
+        )
         step = envs.receive()
         observation, total = step.observation, total + step.reward.mean()
     return total / 4

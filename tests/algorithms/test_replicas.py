@@ -52,7 +52,9 @@ def test_a_whole_gradient_step_compiles_as_a_tpu_needs(algorithm):
     if algorithm == "ppo":
         batch = ppo.Minibatch(seen, choice, -2 * ones, ones, ones, ones, ones), ones / 32
     else:
-        batch = (sac.Minibatch(sac.Transitions(seen, choice, ones, ones, seen), choice, choice),)
+        batch = (
+            sac.Minibatch(sac.Transitions(seen, choice, ones, ones, seen, ones), choice, choice),
+        )
     expected = agent.loss(*batch).loss if algorithm == "ppo" else agent.critic_loss(*batch)
     info = tf.function(agent.train, jit_compile=True, autograph=False)(*batch)
     found = info.loss if algorithm == "ppo" else info.extra.critic_loss

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
+from distributed.algorithms.heads import ChoiceSpec
 from distributed.algorithms.replay.blocks import BlockFormat
 from distributed.algorithms.replay.saved_replay import SavedReplay
 from distributed.envs.spec import EnvSpec, Field
@@ -84,7 +85,9 @@ def test_replay_saved_in_format_version_1_opens_whole(tmp_path):
     record = struct.pack("<2f f f 4i 2f", 0.5, -0.5, 3.0, 0.75, 0, 1, 1, 2, 7.0, 8.0)
     planes = b"".join(bytes([shade]) * 40 * 40 for shade in (10, 20, 30))
 
-    (step,) = BlockFormat(spec, 1).unpack(stored_segment(tmp_path, record + planes, 1).load())
+    (step,) = BlockFormat(spec, 1, ChoiceSpec.of(spec.action)).unpack(
+        stored_segment(tmp_path, record + planes, 1).load()
+    )
     assert (step["choice"].tolist(), step["reward"], step["discount"]) == ([0.5, -0.5], 3.0, 0.75)
     assert (step["leaf_0"] == np.reshape([10, 20, 20, 30], (2, 1, 1, 2))).all()
     assert step["leaf_1"].tolist() == [[7.0], [8.0]]

@@ -1,9 +1,12 @@
 """What a collector makes of its environments' steps."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from distributed.algorithms.actor import Decision
+from distributed.algorithms.actor import ActorStep
+from distributed.algorithms.heads import ChoiceSpec
 from distributed.algorithms.inference.noise import Noise
 from distributed.algorithms.unroller import Unroller
 from distributed.envs.batch import Ending, Step
@@ -19,11 +22,17 @@ COUNTING = "tests.support.faulty_envs:Faulty"
 def unroller_of(batches, length, choice=1):
     def act_for(size):
         choices = np.full((size, 1), choice)
-        return lambda observation, noise: Decision(
-            choices, choices, observation["observation"][:, -1]
+        return lambda observation, state, first, noise: ActorStep(
+            choices, choices, observation["observation"][:, -1], state, {}
         )
 
-    unroller = Unroller(batches, act_for, Noise("normal", 1), length, Timers())
+    actor = SimpleNamespace(
+        head=SimpleNamespace(noise=Noise("normal", 1)),
+        choice_spec=ChoiceSpec.of(batches[0].spec.action),
+        state_size=0,
+        initial_state=lambda size: (np.zeros((size, 0)), np.ones(size, bool)),
+    )
+    unroller = Unroller(batches, act_for, actor, length, Timers())
     unroller.reset(range(sum(batch.size for batch in batches)), np.random.default_rng(0))
     return lambda: unroller.unroll(lambda: None)
 

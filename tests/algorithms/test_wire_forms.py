@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from distributed.algorithms.heads import ChoiceSpec
 from distributed.algorithms.replay.blocks import BlockFormat
 from distributed.algorithms.replay.saved_replay import SavedReplay
 from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer
@@ -49,7 +50,7 @@ def test_an_unroll_arrives_whole_with_each_frame_once(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_blocks_arrive_whole_and_cost_little_more_than_their_frames(layout):
     spec, unroll, frame_bytes = stacked(layout, endings=0.02)
-    form = BlockFormat(spec, 32)
+    form = BlockFormat(spec, 32, ChoiceSpec.of(spec.action))
     transitions = form.transitions(unroll, 0.9, 3)
     blocks = [form.pack(part) for part in np.split(transitions, len(transitions) // 32)]
     np.testing.assert_array_equal(form.unpack(blocks), transitions)
@@ -59,7 +60,7 @@ def test_blocks_arrive_whole_and_cost_little_more_than_their_frames(layout):
 def test_the_packer_sends_each_transition_once_in_full_blocks():
     builder = make_builder("sac", env="Constant", action="box")
     builder.spec = NUMBERED
-    packer, form = builder.make_packer(), BlockFormat(NUMBERED, 8)
+    packer, form = builder.make_packer(), BlockFormat(NUMBERED, 8, ChoiceSpec.of(NUMBERED.action))
     parts = [unroll_of(5, 1, seed, endings=0.2, invalid=0.2) for seed in range(9)]
     blocks = [block for unroll in parts for _, block in packer(unroll).items]
     rewards = np.concatenate([unroll.reward[unroll.valid] for unroll in parts])

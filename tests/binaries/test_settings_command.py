@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from distributed.run.algorithm_registry import built_in_settings
 from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_config.loading import BUILT_IN_ALGORITHMS
 from distributed.run.gin_config.shorthands import SHORTHANDS
 
-SECTIONS = {s.__name__: s for s in (*SHARED_SECTIONS.values(), *BUILT_IN_ALGORITHMS.values())}
+SECTIONS = {s.__name__: s for s in (*SHARED_SECTIONS.values(), *built_in_settings().values())}
 SETTINGS = {f"{name}.{field}" for name, each in SECTIONS.items() for field in each.field_names()}
 PAGES = sorted(map(str, [*Path().glob("README.md"), *Path("docs").glob("*.md")]))
 OTHER_PROGRAMS = r"pip|uv|git|docker|kubectl|gcloud|bazel|pytest|tensorboard|mlflow|optuna|cc|helm"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import namespaces
-from tests.support.cluster import PATIENCE_S, SLEEPY_PPO, Cluster, ForkServer
+from tests.support.cluster import SLEEPY_PPO, TIMEOUT_S, Cluster, ForkServer
 
 
 @pytest.fixture(scope="session")
@@ -14,7 +14,7 @@ def fork_server():
 
 
 @pytest.fixture(scope="session")
-def isolated_nursery():
+def isolated_fork_server():
     if reason := namespaces.why_unavailable():
         pytest.skip(reason)
     with namespaces.Host() as host, ForkServer(host) as fork_server:
@@ -28,7 +28,9 @@ def new_cluster(request, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def make(*bindings, base=SLEEPY_PPO, flags=(), isolated=False):
-            fork_server = request.getfixturevalue("isolated_nursery" if isolated else "fork_server")
+            fork_server = request.getfixturevalue(
+                "isolated_fork_server" if isolated else "fork_server"
+            )
             cluster = Cluster(
                 fork_server, tmp_path / str(len(clusters)), [*base, *bindings], *flags
             )
@@ -44,4 +46,4 @@ def pytest_collection_modifyitems(items):
     """Every wait here has a deadline of its own, which says more than pytest's would."""
     for item in items:
         if item.path.parent == Path(__file__).parent:
-            item.add_marker(pytest.mark.timeout(3 * PATIENCE_S))
+            item.add_marker(pytest.mark.timeout(3 * TIMEOUT_S))

@@ -6,7 +6,7 @@ import sys
 
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
-from tests.support.cluster import PATIENCE_S, flaws_in_records, wait_for
+from tests.support.cluster import TIMEOUT_S, flaws_in_records, wait_for
 
 SETTINGS = """
 include 'cartpole_ppo.gin'
@@ -37,7 +37,7 @@ def test_binaries_started_in_an_awkward_order_train_cartpole_and_all_exit_0(tmp_
         def logged(name):
             return (tmp_path / f"{name}.log").read_text()
 
-        patient = f"--server_timeout={PATIENCE_S}"
+        patient = f"--server_timeout={TIMEOUT_S}"
         start("collector-first", replay, variables, patient)
         start("learner", root, replay, variables, patient)
         wait_for("the learner to miss a server", lambda: "waiting up to" in logged("learner"))
@@ -51,7 +51,7 @@ def test_binaries_started_in_an_awkward_order_train_cartpole_and_all_exit_0(tmp_
             lambda: (found := directory.read_summary()["roles"])[1:] and found,
         )
         start("evaluator", root, variables)  # Only its scores can end the run.
-        statuses = {name: process.wait(PATIENCE_S) for name, process in processes.items()}
+        statuses = {name: process.wait(TIMEOUT_S) for name, process in processes.items()}
 
     assert set(statuses.values()) == {0}, statuses
     assert directory.outcome() == "finished"

@@ -31,6 +31,12 @@ def test_a_collector_that_differs_is_refused_and_the_run_goes_on(running, flag, 
     assert running.train_on()["gauges"]["collectors"] == 1
 
 
+def test_a_users_tables_get_the_same_config_in_the_server_as_in_the_learner(new_cluster):
+    cluster = new_cluster("Run.algorithm = 'tests.support.fitted_tables:FittedTables'")
+    cluster.start_all(collectors=1)
+    assert cluster.train_on()["updates"] >= 3
+
+
 def test_swapped_addresses_are_named(running):
     swapped = running.start(
         "collector-swapped",

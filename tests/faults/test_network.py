@@ -33,10 +33,10 @@ def test_a_cut_is_reported_and_recovered_from(new_cluster):
     assert flaws_in_records(cluster.directory) == []
 
 
-def test_another_host_reaches_a_server_only_with_listen_all(new_cluster, isolated_nursery):
+def test_another_host_reaches_a_server_only_with_listen_all(new_cluster, isolated_fork_server):
     cluster = new_cluster(isolated=True)
     with namespaces.Host() as other:
-        isolated_nursery.host.connect("10.77.0.1", other, "10.77.0.2")
+        isolated_fork_server.host.connect("10.77.0.1", other, "10.77.0.2")
         for name in SERVERS:
             cluster.start(name).wait_to_log("serving on port")
             with other.entered(), pytest.raises(ConnectionRefusedError):

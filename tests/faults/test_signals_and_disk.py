@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -93,6 +94,28 @@ def test_a_run_that_fills_its_disk_is_marked_as_failed_with_the_cause(new_cluste
         assert status_of(cluster) == cluster.summary()["state"] == "failed"
     finally:
         subprocess.run(["umount", "--lazy", root], check=True)
+
+
+def test_heartbeats_go_on_while_a_write_to_the_disk_hangs(new_cluster):
+    cluster = new_cluster()
+    cluster.start_all(collectors=1)
+    cluster.train_on()
+
+    def block_the_next_write():
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(cluster.directory.root / "summary.json.partial")
+            return True
+        return False
+
+    def steps_on_the_server():
+        status = cluster.run("status", *cluster.address_flags(), "--json")
+        assert status.wait() == 0
+        return json.loads(status.log[status.log.index("{\n") :])["env_steps"]
+
+    wait_for("a blocked write", block_the_next_write)
+    on_disk = cluster.summary()["env_steps"]
+    wait_for("later heartbeats", lambda: steps_on_the_server() > on_disk + 1000)
+    assert cluster.summary()["env_steps"] == on_disk
 
 
 def test_status_does_not_call_a_run_with_a_killed_learner_running(new_cluster):

@@ -12,7 +12,7 @@ import pytest
 
 from distributed.run.storage.checkpoints import newest_checkpoint
 from distributed.run.storage.directory import RunDirectory
-from tests.support.cluster import PATIENCE_S, SLEEPY_PPO, flaws_in_records, wait_for
+from tests.support.cluster import SLEEPY_PPO, TIMEOUT_S, flaws_in_records, wait_for
 
 
 class Train:
@@ -83,7 +83,7 @@ def test_killed_roles_are_restarted_and_ctrl_c_saves_and_ends_them_all(start_tra
 
     children = train.descendants()
     train.process.send_signal(signal.SIGINT)
-    assert train.process.wait(PATIENCE_S) == 130
+    assert train.process.wait(TIMEOUT_S) == 130
     assert are_gone(children)
     checkpoint = newest_checkpoint(train.directory.checkpoints)
     steps = checkpoint.state["counters"]["trained"]
@@ -112,7 +112,7 @@ def test_a_role_that_keeps_dying_fails_the_run_at_the_limit(start_train):
     for _ in range(3):
         killed = train.role("replay_server", but=killed)
         killed.kill()
-    assert train.process.wait(PATIENCE_S) == 1
+    assert train.process.wait(TIMEOUT_S) == 1
     assert "restarts in 0.5 s" in train.output
     cause = (train.directory.root / "failed").read_text()
     assert "replay_server ended by 'Killed', after 2 restarts" in cause
@@ -122,7 +122,7 @@ def test_a_learner_that_stays_frozen_fails_the_run(start_train):
     train = start_train("--peer_timeout=30")
     wait_for("the learner to start", train.directory.summary.exists)
     train.role("learner").suspend()
-    assert train.process.wait(PATIENCE_S) == 1
+    assert train.process.wait(TIMEOUT_S) == 1
     assert "no learner has been heard for 30 s" in train.output
     assert train.directory.outcome() == "failed"
 
@@ -137,7 +137,7 @@ def test_a_blocked_callback_stops_neither_restarts_nor_a_signal(start_train, cal
     train.train_on()
     children = train.descendants()
     train.process.terminate()
-    assert train.process.wait(PATIENCE_S) == 143
+    assert train.process.wait(TIMEOUT_S) == 143
     wait_for("every child to end", lambda: are_gone(children))
     assert train.directory.read_summary()["state"] == "interrupted"
 
@@ -173,12 +173,12 @@ def test_a_closed_terminal_saves_the_run_and_no_file_ever_holds_its_password(
     train.train_on()
     assert files_with_the_password() == []
     train.process.send_signal(signal.SIGHUP)
-    assert train.process.wait(PATIENCE_S) == 129
+    assert train.process.wait(TIMEOUT_S) == 129
     assert newest_checkpoint(train.directory.checkpoints)
     assert files_with_the_password() == []
 
     again = start_train("--resume", "--env=tests.support.user_code:with_server")
-    assert again.process.wait(PATIENCE_S) == 2
+    assert again.process.wait(TIMEOUT_S) == 2
     assert "Give the value again with --env_kwargs" in again.output
 
 

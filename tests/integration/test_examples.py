@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.commands import NO_VIDEO, each_version_of, read_json, read_table
+from tests.support.commands import NO_VIDEO, ROOT, each_version_of, read_json, read_table
 
 
 @each_version_of("custom_env.py", "onnx_inference.py")
@@ -26,6 +26,13 @@ def test_a_third_algorithm_learns(desk, examples):
     assert desk.summary()["best_eval_return"] > 60  # Random play scores about 22.
     assert "A2C.gamma = 0.98" in (desk.run / "config.gin").read_text()
     assert desk.play()["gauges"]["return"]["mean"] == desk.summary()["best_eval_return"]
+
+
+def test_an_off_policy_algorithm_learns_pendulum(desk):
+    shutil.copytree(ROOT / "examples/td3", desk.folder, dirs_exist_ok=True)
+    desk.train("--gin_files=pendulum_td3.gin", "--eval_freq=0", "--eval_episodes=20", NO_VIDEO)
+    assert desk.summary()["eval_return"] > -300  # Random play scores about -1,200.
+    assert desk.summary()["updates"] == pytest.approx(11_000, abs=100)
 
 
 @each_version_of("optuna_sweep.py")

@@ -74,3 +74,11 @@ def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
 def test_what_cannot_work_is_refused_before_launch(desk, flag, message):
     assert message in desk.train(*SMALL, flag, status=2)
     assert desk.contents() == {}
+
+
+def test_prioritised_replay_trains_and_resumes_from_its_saved_blocks(desk):
+    flags = ["--gin_bindings=SAC.priority_exponent = 0.6", "--gin_bindings=SAC.save_replay = True"]
+    desk.train(*SMALL, *flags, "--total_timesteps=1536", "--eval_freq=0", NO_VIDEO)
+    desk.train("--resume", "--total_timesteps=2560")
+    assert "Restored 1536 transitions" in (desk.run / "logs/learner.log").read_text()
+    assert desk.summary()["updates"] == pytest.approx(2560 - WARM_UP, rel=0.05)

@@ -12,8 +12,9 @@ import pytest
 
 import distributed
 from distributed.binaries.command import COMMANDS
+from distributed.run.algorithm_registry import built_in_settings
 from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_config.loading import BUILT_IN_ALGORITHMS, Sources, load_config
+from distributed.run.gin_config.loading import Sources, load_config
 
 PUBLIC = tomllib.loads(Path(__file__).with_name("public_names.toml").read_text())
 OPTIONS = {
@@ -30,6 +31,7 @@ def assert_listed(present, listed):
 def test_the_commands_and_the_exported_names():
     assert_listed(COMMANDS, PUBLIC["flags"])
     assert_listed(distributed.__all__, PUBLIC["exported"].split())
+    assert_listed(pkgutil.resolve_name("distributed.extend:__all__"), PUBLIC["extend"].split())
 
 
 @pytest.mark.parametrize("command", PUBLIC["flags"])
@@ -41,7 +43,7 @@ def test_the_flags(command):
 
 
 def test_the_gin_names():
-    sections = [*SHARED_SECTIONS.values(), *BUILT_IN_ALGORITHMS.values()]
+    sections = [*SHARED_SECTIONS.values(), *built_in_settings().values()]
     present = [f"{each.__name__}.{field}" for each in sections for field in each.field_names()]
     listed = [f"{name}.{field}" for name, text in PUBLIC["gin"].items() for field in text.split()]
     assert_listed(present, listed)

@@ -21,7 +21,7 @@ from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 from tests.support.namespaces import Host
 
-PATIENCE_S = 400.0
+TIMEOUT_S = 400.0
 """Only a hang, or a machine with dozens of processes to a core, comes near this."""
 SERVERS = ("replay_server", "variable_server")
 _SLEEPY = (
@@ -53,7 +53,7 @@ SLEEPY_SAC = (
 _Value = TypeVar("_Value")
 
 
-def wait_for(what: str, find: Callable[[], _Value], timeout_s: float = PATIENCE_S) -> _Value:
+def wait_for(what: str, find: Callable[[], _Value], timeout_s: float = TIMEOUT_S) -> _Value:
     """Returns the first result of `find` that is true."""
     deadline = time.monotonic() + timeout_s
     while not (found := find()):
@@ -120,7 +120,7 @@ class Process:
     def order(self, kind: str) -> None:
         self._fork_server.order(self._name, kind)
 
-    def wait(self, timeout_s: float = PATIENCE_S) -> int:
+    def wait(self, timeout_s: float = TIMEOUT_S) -> int:
         """Returns the exit status, once the log is complete."""
         wait_for(f"{self._name} to end", lambda: self.status is not None, timeout_s)
         self._fork_server.logs[self._name].tail()

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PATIENCE_S = 280
+TIMEOUT_S = 280
 ROLLCAST = (sys.executable, "-c", "from distributed.binaries.command import main; main()")
 NO_VIDEO = "--gin_bindings=Evaluation.video = False"
 RUN_FILES = (
@@ -90,7 +90,7 @@ class Desk:
 
     def finish(self, process, status=0):
         """Checks the exit status, and that no process is left behind."""
-        output, _ = process.communicate(timeout=PATIENCE_S)
+        output, _ = process.communicate(timeout=TIMEOUT_S)
         assert process.returncode == status, output
         wait_until(lambda: not self.processes(), "every process to end", 10)
         return output
@@ -134,7 +134,7 @@ def each_version_of(*names):
     return pytest.mark.parametrize("examples", distinct, ids=ids)
 
 
-def wait_until(condition, what, timeout_s=PATIENCE_S):
+def wait_until(condition, what, timeout_s=TIMEOUT_S):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Waited {timeout_s} s for {what}."

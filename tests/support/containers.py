@@ -17,7 +17,7 @@ from tests.support.commands import ROOT
 from tests.support.namespaces import Host
 
 USER = 10001
-PATIENCE_S = 600
+TIMEOUT_S = 600
 _SOFTWARE = ("/usr", "/bin", "/lib", "/lib64", "/etc/fonts", ROOT, sys.prefix, sys.base_prefix)
 _ENTER = """
 set -e
@@ -115,10 +115,10 @@ class Container:
                 for child in psutil.Process(self._process.pid).children():
                     child.kill()
             self._process.kill()
-            self._process.wait(PATIENCE_S)
+            self._process.wait(TIMEOUT_S)
 
     def expect(self, status):
-        assert self._process.wait(PATIENCE_S) == status, self.log
+        assert self._process.wait(TIMEOUT_S) == status, self.log
 
 
 def _configure(host, *commands):

@@ -6,11 +6,9 @@ import tensorflow as tf
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.inference.runners import InferenceRunner
-from distributed.algorithms.replay.blocks import BlockFormat
 from distributed.algorithms.replay.dataset import minibatches_of
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.unroll import Unroll
-from distributed.algorithms.unroller import Unroller
 from distributed.envs.local_batch import LocalBatch
 from distributed.run.counters import Timers
 from distributed.run.gin_config.loading import Sources, load_config
@@ -59,18 +57,16 @@ class Collector:
 
     def __init__(self, builder):
         config = self._config = builder.config
-        self._spec = builder.spec
+        self._builder, self._spec = builder, builder.spec
         actor = builder.make_actor()
-        self._acting, self._pack = InferenceRunner(actor), builder.make_packer()
+        self._inference, self._pack = InferenceRunner(actor), builder.make_packer()
         self._random, self._blocks = np.random.default_rng(0), []
         envs = LocalBatch(config.env, config.envs_per_collector)
-        self._unroller = Unroller(
-            [envs], self._acting.for_batch, actor.head.noise, config.unroll_length, Timers()
-        )
+        self._unroller = builder.make_unroller([envs], self._inference.for_batch, actor, Timers())
         self._unroller.reset(range(envs.size), self._random)
 
     def experience(self, weights):
-        self._acting.load(weights)
+        self._inference.load(weights)
         shipment = self._pack(self._unroller.unroll(lambda: None).unroll)
         if not shipment.items:
             arrays = unpack(pack({}, shipment.arrays)).arrays
@@ -80,7 +76,7 @@ class Collector:
 
     def _replayed(self):
         settings = self._config.algorithm
-        form = BlockFormat(self._spec, settings.block_length)
+        form = self._builder.block_format()
         replay = form.unpack(self._blocks)
         rows = self._random.choice(replay, (settings.gradient_steps, settings.batch_size))
         return minibatches_of(rows, form)

@@ -18,7 +18,7 @@ from distributed.transport.items import unpack
 from distributed.transport.listening import reserve_port
 from distributed.transport.tables import TICKETS, UNROLLS, VERSION, WEIGHTS, Table, identity_table
 from distributed.transport.weights import Publisher, Subscriber, Weights
-from tests.support.cluster import PATIENCE_S, wait_for
+from tests.support.cluster import TIMEOUT_S, wait_for
 from tests.support.table_servers import table_servers
 
 OUTAGE_S = 12  # By then gRPC waits over 5 s between its attempts.
@@ -31,7 +31,7 @@ TABLES = [
 ]
 
 
-def connect(port, timeout_s=PATIENCE_S):
+def connect(port, timeout_s=TIMEOUT_S):
     return contextlib.closing(
         Connection("test", "variable", Address("127.0.0.1", port, "--at"), timeout_s)
     )
@@ -59,7 +59,7 @@ def put(connection, table, *contents):
     writer = connection.writer()
     for content in contents:
         writer.put(table, content)
-    assert writer.flush(PATIENCE_S)
+    assert writer.flush(TIMEOUT_S)
 
 
 def weights(generation="1", version=0):
@@ -69,16 +69,16 @@ def weights(generation="1", version=0):
 def test_latest_keeps_one_item_for_every_reader_with_its_trailing_zeros(connection):
     put(connection, "latest", b"old", b"new\0\0")
     reader = connection.reader("latest")
-    assert [reader.read(PATIENCE_S) for _ in range(2)] == [b"new\0\0"] * 2
+    assert [reader.read(TIMEOUT_S) for _ in range(2)] == [b"new\0\0"] * 2
 
 
 def test_a_mailbox_drops_its_oldest_and_hands_out_the_rest_once_in_order(connection):
     put(connection, "mailbox", b"1", b"2", b"3")
     reader = connection.reader("mailbox")
-    assert [reader.read(PATIENCE_S), reader.read(PATIENCE_S)] == [b"2", b"3"]
+    assert [reader.read(TIMEOUT_S), reader.read(TIMEOUT_S)] == [b"2", b"3"]
     assert reader.read(0.1) is None
     put(connection, "mailbox", b"4")
-    assert reader.read(PATIENCE_S) == b"4"  # The read that timed out has not lost it.
+    assert reader.read(TIMEOUT_S) == b"4"  # The read that timed out has not lost it.
 
 
 def test_an_item_whose_flush_timed_out_arrives_later_and_once(connection):
@@ -86,8 +86,8 @@ def test_an_item_whose_flush_timed_out_arrives_later_and_once(connection):
     for content in (b"1", b"2", b"3"):
         writer.put("queue", content)
     assert not writer.flush(0)  # To Reverb, a timeout of 0 is none.
-    assert [reader.read(PATIENCE_S) for _ in range(3)] == [b"1", b"2", b"3"]
-    assert writer.flush(PATIENCE_S)
+    assert [reader.read(TIMEOUT_S) for _ in range(3)] == [b"1", b"2", b"3"]
+    assert writer.flush(TIMEOUT_S)
     assert reader.read(0.1) is None
 
 
@@ -98,7 +98,7 @@ def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there(serv
         assert not writer.flush(0.01)
         serve(TABLES, port)
         wait_for("the item to be sent", lambda: writer.flush(0.1))
-        assert connection.reader("queue").read(PATIENCE_S) == b"early"
+        assert connection.reader("queue").read(TIMEOUT_S) == b"early"
 
 
 def test_after_a_long_outage_everything_goes_on_with_the_empty_server_in_its_place(serve):
@@ -118,7 +118,7 @@ def test_after_a_long_outage_everything_goes_on_with_the_empty_server_in_its_pla
 
         serve([table for table in TABLES if table.name != TICKETS], port)
         wait_for("the item to be sent", lambda: writer.flush(0.1))
-        assert arrived.get(timeout=PATIENCE_S) == b"during"
+        assert arrived.get(timeout=TIMEOUT_S) == b"during"
         put(connection, "mailbox", b"after")
         assert wait_for("the read", lambda: reader.read(0.1)) == b"after"
         assert connection.sizes["latest"] == 0
@@ -158,11 +158,11 @@ def test_a_closed_subscriber_takes_nothing_once_it_has_been_swept(port, connecti
     with connect(port) as earlier:
         earlier.subscribe(UNROLLS, old.put)
         put(connection, UNROLLS, b"first")
-        assert old.get(timeout=PATIENCE_S) == b"first"
+        assert old.get(timeout=TIMEOUT_S) == b"first"
     connection.sweep([UNROLLS])
     connection.subscribe(UNROLLS, new.put)
     put(connection, UNROLLS, b"second", b"third")
-    assert [new.get(timeout=PATIENCE_S) for _ in range(2)] == [b"second", b"third"]
+    assert [new.get(timeout=TIMEOUT_S) for _ in range(2)] == [b"second", b"third"]
     assert old.empty()
 
 
@@ -192,15 +192,15 @@ def test_the_inbox_opens_unrolls_before_they_are_asked_for_and_passes_on_a_fault
     assert [parcel.opened for parcel in inbox.take(0)] == ["open"]
     send(2, "2", {})
     with pytest.raises(KeyError, match="x"):
-        inbox.take(PATIENCE_S)
+        inbox.take(TIMEOUT_S)
 
 
 def test_only_a_ticket_that_is_neither_waiting_nor_held_expires(connection, monkeypatch):
     monkeypatch.setattr(tickets, "EXPIRY_S", 0.2)
-    ledger, reader = tickets.TicketLedger(connection, held=lambda: {1}), connection.reader(TICKETS)
+    ledger, reader = tickets.ledger_on(connection, held=lambda: {1}), connection.reader(TICKETS)
     for _ in range(3):
         ledger.issue(weights())
-    assert [unpack(reader.read(PATIENCE_S)).header["ticket"] for _ in range(2)] == [0, 1]
+    assert [unpack(reader.read(TIMEOUT_S)).header["ticket"] for _ in range(2)] == [0, 1]
     wait_for("the table's size", lambda: connection.sizes[TICKETS] == 1)
     assert [ticket.number for ticket in wait_for("an expiry", ledger.expired)] == [0]
     assert list(ledger.outstanding) == [1, 2]

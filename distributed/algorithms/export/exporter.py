@@ -3,7 +3,7 @@
 import functools
 import json
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from distributed.algorithms.export.tf_policy import (
     as_policy_observation,
     has_plain_names,
 )
-from distributed.algorithms.export.verify import check_agreement
+from distributed.algorithms.export.verify import StatefulPolicy, check_agreement
 from distributed.algorithms.exported import (
     ABOUT_FILE,
     GREEDY_FILE,
@@ -32,7 +32,7 @@ from distributed.algorithms.exported import (
 )
 from distributed.algorithms.inference.library_logs import quietly
 from distributed.algorithms.inference.onnx_conversion import convert, weight_inputs, with_constants
-from distributed.algorithms.inference.onnx_session import ACTION, NOISE
+from distributed.algorithms.inference.onnx_session import ACTION, FIRST, NEXT_STATE, NOISE
 from distributed.algorithms.inference.runners import through_tensorflow
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.envs.spec import Array, Observation
@@ -43,13 +43,17 @@ from distributed.run.storage.directory import EXPORT_FILES
 from distributed.run.values import json_form
 from distributed.transport.weights import Vector
 
+# The extractor recurses once for each node on a path.
+_MOST_EXTRACTED_NODES = 700
+
 
 class Exporter:
     """Converts and traces once, and then exports any weights."""
 
     def __init__(self, builder: Builder) -> None:
         self.actor = builder.make_actor()
-        self._template = convert(self.actor)
+        model = convert(self.actor)
+        self._template = _with_only(model, [ACTION, NEXT_STATE]) if model else None
         bindings = builder.config.bindings()
         env = {"env": "Env.id", "env_kwargs": "Env.kwargs", "wrappers": "Env.wrappers"}
         described = json.dumps({key: json_form(bindings[name]) for key, name in env.items()})
@@ -59,6 +63,7 @@ class Exporter:
             **json.loads(hide_credentials(described)),
             "spaces": builder.spec.to_json(),
             "noise": self.actor.head.noise,
+            "state_size": self.actor.state_size,
         }
 
     def policy(self, weights: Vector, *, greedy: bool) -> BatchPolicy:
@@ -98,13 +103,11 @@ class Exporter:
             self._saver.save(draft.path)
             for path in filter(Path.is_file, Path(folder).rglob("*")):
                 files[f"{SAVED_MODEL}/{path.relative_to(folder)}"] = path.read_bytes()
-            forms: dict[str, Callable[[Observation], Array]] = {
-                "The SavedModel": functools.partial(_act, tf.saved_model.load(draft.path))
-            }
+            forms: dict[str, StatefulPolicy] = {"The SavedModel": _SavedModelPolicy(draft.path)}
             if self._template:
                 files[GREEDY_FILE] = self._model(weights, True, facts)
                 files[SAMPLING_FILE] = self._model(weights, False, facts)
-                forms[GREEDY_FILE] = ExportedPolicy(files[GREEDY_FILE], Path(GREEDY_FILE)).act
+                forms[GREEDY_FILE] = ExportedPolicy(files[GREEDY_FILE], Path(GREEDY_FILE))
             check_agreement(self.actor if live is None else live, forms, observations)
         return files
 
@@ -120,9 +123,10 @@ class Exporter:
         constants = weight_inputs(self.actor, weights)
         if greedy:
             constants[NOISE] = np.zeros((1, self.actor.head.noise.size), np.float32)
+        if self.actor.state_size:  # Its caller gives zeros at an episode's start instead.
+            constants[FIRST] = np.zeros(1, bool)
         model = with_constants(self._template, constants)
         graph = model.graph
-        _keep_only(graph, ACTION)
         for each in (*graph.input, *graph.output):
             each.type.tensor_type.shape.dim[0].dim_param = "batch"
         onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps({**self._about, **facts})})
@@ -130,39 +134,59 @@ class Exporter:
         return serialized
 
 
-def _keep_only(graph: onnx.GraphProto, output: str) -> None:
-    """Removes the other outputs, and the nodes that only they need."""
-    for each in [each for each in graph.output if each.name != output]:
+def _with_only(model: onnx.ModelProto, wanted: list[str]) -> onnx.ModelProto:
+    """Removes the other outputs and, where ONNX's extractor can, the nodes that only they need."""
+    graph = model.graph
+    for each in [each for each in graph.output if each.name not in wanted]:
         graph.output.remove(each)
-    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
-        return  # A subgraph can use any name without listing it.
-    needed = {output}
-    for index, node in reversed(list(enumerate(graph.node))):
-        if needed.isdisjoint(node.output):
-            del graph.node[index]
+    # The extractor does not see the names that a subgraph takes from the outer one.
+    has_subgraphs = any(each.HasField("g") for node in graph.node for each in node.attribute)
+    if has_subgraphs or len(graph.node) > _MOST_EXTRACTED_NODES:
+        return model
+    inputs, outputs = ([each.name for each in part] for part in (graph.input, graph.output))
+    extracted = onnx.utils.Extractor(model).extract_model(inputs, outputs)
+    del extracted.graph.value_info[:]  # Its batch axes would contradict a constant input's.
+    return extracted
+
+
+class _SavedModelPolicy:
+    def __init__(self, path: str) -> None:
+        self._model = tf.saved_model.load(path)
+        self._state: Any = None
+
+    def act(self, batch: Observation) -> Array:
+        size = len(next(iter(batch.values())))
+        observation = as_policy_observation({name: tf.constant(x) for name, x in batch.items()})
+        if self._state is None:
+            given = time_step.restart(observation, size), self._model.get_initial_state(size)
         else:
-            needed.update(node.input)
-    for each in [each for each in graph.initializer if each.name not in needed]:
-        graph.initializer.remove(each)
+            given = time_step.transition(observation, tf.zeros(size)), self._state
+        action, self._state, _ = self._model.action(*given)
+        return np.asarray(action)
 
-
-def _act(saved_model: Any, batch: Observation) -> Array:
-    size = len(next(iter(batch.values())))
-    observation = as_policy_observation({name: tf.constant(x) for name, x in batch.items()})
-    actions: Array = saved_model.action(time_step.restart(observation, size)).action.numpy()
-    return actions
+    def reset(self) -> None:
+        self._state = None
 
 
 class _UnconvertedPolicy:
     def __init__(self, actor: Actor, greedy: bool) -> None:
-        self._act, self._noise = through_tensorflow(actor), actor.head.noise
+        self._actor, self._act = actor, through_tensorflow(actor)
         self._scale = np.float32(not greedy)
+        self._state: Array | None = None
         self.seed(None)
 
     def act(self, batch: Observation) -> Array:
-        noise = self._noise.draw(self._random, len(next(iter(batch.values()))))
-        actions: Array = self._act(batch, noise * self._scale).action
-        return actions
+        size = len(next(iter(batch.values())))
+        state, first = self._actor.initial_state(size)
+        if self._state is not None and self._actor.state_size:
+            state, first = self._state, ~first
+        noise = self._actor.head.noise.draw(self._random, size) * self._scale
+        step = self._act(batch, state, first, noise)
+        self._state = step.state
+        return np.asarray(step.action)
 
     def seed(self, seed: int | None) -> None:
         self._random = np.random.default_rng(seed)
+
+    def reset(self) -> None:
+        self._state = None

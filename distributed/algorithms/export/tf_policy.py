@@ -21,7 +21,10 @@ class ActorPolicy(tf_policy.TFPolicy):
         bounds = (bound.astype(action.dtype).reshape(action.shape) for bound in action.bounds)
         action_spec = tensor_spec.BoundedTensorSpec(action.shape, action.dtype, *bounds, "action")
         observation_spec = as_policy_observation(_named_specs(actor.env_spec))
-        super().__init__(time_step.time_step_spec(observation_spec), action_spec, clip=False)
+        state_spec = tf.TensorSpec([actor.state_size], name="state") if actor.state_size else ()
+        super().__init__(
+            time_step.time_step_spec(observation_spec), action_spec, state_spec, clip=False
+        )
         # A closure hides the Keras layers, each of which a SavedModel would otherwise trace.
         self._actor = lambda: actor
         self._greedy = greedy
@@ -39,7 +42,9 @@ class ActorPolicy(tf_policy.TFPolicy):
             noise = tf.random.normal(shape, seed=seed)
         else:
             noise = -tf.math.log(-tf.math.log(tf.random.uniform(shape, 1e-20, seed=seed)))
-        return policy_step.PolicyStep(actor.act(observation, noise).action, policy_state)
+        state = policy_state if actor.state_size else noise[:, :0]
+        step = actor.step(observation, state, time_step.is_first(), noise)
+        return policy_step.PolicyStep(step.action, step.state if actor.state_size else policy_state)
 
     def _distribution(self, time_step: Any, policy_state: Any) -> Any:
         if not self._greedy:

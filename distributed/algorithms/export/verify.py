@@ -1,6 +1,8 @@
 """Checks that exported policies act as the live one does."""
 
+import functools
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import numpy as np
 
@@ -12,27 +14,54 @@ _TOLERANCE = 1e-3
 _NUDGES = 16
 
 
+class StatefulPolicy(Protocol):
+    def act(self, batch: Observation) -> Array: ...
+
+    def reset(self) -> None: ...
+
+
 def check_agreement(
-    live: Actor, forms: Mapping[str, Callable[[Observation], Array]], observations: Observation
+    live: Actor, forms: Mapping[str, StatefulPolicy], observations: Observation
 ) -> None:
-    """Raises unless every form gives the live greedy actions, one at a time and as a batch."""
+    """Raises unless every form gives the live greedy actions, as a batch and one at a time.
+
+    One at a time, the observations are a sequence, along which a policy carries its state.
+    """
     count = len(next(iter(observations.values())))
-    zeros = np.zeros((count, live.head.noise.size), np.float32)
-    expected = live.act(observations, zeros).action.numpy()
-    for name, act in forms.items():
-        singly = [
-            act({n: x[row : row + 1] for n, x in observations.items()}) for row in range(count)
-        ]
-        for size, actions in ((1, np.concatenate(singly)), (count, act(observations))):
+    rows = [{n: x[row : row + 1] for n, x in observations.items()} for row in range(count)]
+    at_start = functools.partial(_live_actions, live, observations, *live.initial_state(count))
+    in_sequence = functools.partial(_live_actions, live, observations, *_states_along(live, rows))
+    for name, form in forms.items():
+        for batches, live_actions in ((rows, in_sequence), ([observations], at_start)):
+            form.reset()
+            actions = np.concatenate([form.act(batch) for batch in batches])
+            expected = live_actions(np.zeros((count, live.head.noise.size), np.float32))
             wrong = _differing(live, actions, expected)
             if wrong.any() and live.env_spec.action.kind != "box":
-                wrong &= ~_tied(live, observations, expected)
+                wrong &= ~_tied(live, live_actions, expected)
             for row in np.flatnonzero(wrong):
                 raise RollcastError(
-                    f"{name} disagrees with the live policy at batch {size}: it gives "
-                    f"{actions[row]} for {expected[row]}. Nothing was exported; the checkpoints "
-                    "are kept. A Policy.encoder must be a pure function of each observation."
+                    f"{name} disagrees with the live policy at batch {count // len(batches)}: it "
+                    f"gives {actions[row]} for {expected[row]}. Nothing was exported; the "
+                    "checkpoints are kept. A Policy.encoder must be a pure function of each "
+                    "observation."
                 )
+
+
+def _live_actions(
+    live: Actor, observations: Observation, state: Array, first: Array, noise: Array
+) -> Array:
+    return np.asarray(live.step(observations, state, first, noise).action)
+
+
+def _states_along(live: Actor, rows: list[Observation]) -> tuple[Array, Array]:
+    """Returns the `state` and `first` that each step of one episode is given."""
+    state, first = live.initial_state(len(rows))
+    first[1:] = False
+    no_noise = np.zeros((1, live.head.noise.size), np.float32)
+    for t, row in enumerate(rows[:-1] if live.state_size else ()):
+        state[t + 1] = live.step(row, state[t : t + 1], first[t : t + 1], no_noise).state[0]
+    return state, first
 
 
 def _differing(live: Actor, actions: Array, expected: Array) -> Array:
@@ -46,11 +75,11 @@ def _differing(live: Actor, actions: Array, expected: Array) -> Array:
     return differing
 
 
-def _tied(live: Actor, observations: Observation, expected: Array) -> Array:
+def _tied(live: Actor, live_actions: Callable[[Array], Array], expected: Array) -> Array:
     """Finds the rows whose two best choices are so close that rounding decides between them."""
     random = np.random.default_rng(0)
     tied = np.zeros(len(expected), bool)
     for _ in range(_NUDGES):
         nudge = _TOLERANCE * live.head.noise.draw(random, len(expected))
-        tied |= _differing(live, live.act(observations, nudge).action.numpy(), expected)
+        tied |= _differing(live, live_actions(nudge), expected)
     return tied

@@ -10,8 +10,18 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from distributed.algorithms.actor import Actor, observation_specs
 from distributed.algorithms.inference.library_logs import quietly
-from distributed.algorithms.inference.onnx_session import NOISE, OUTPUTS, input_name, open_session
+from distributed.algorithms.inference.onnx_session import (
+    EXTRA_PREFIX,
+    FIRST,
+    NEXT_STATE,
+    NOISE,
+    OUTPUTS,
+    STATE,
+    input_name,
+    open_session,
+)
 from distributed.envs.spec import Array
+from distributed.run.errors import SettingsError
 from distributed.transport.weights import Vector
 
 _OPSET = 17
@@ -23,7 +33,12 @@ def _weight_input(index: int) -> str:
 
 
 def convert(actor: Actor) -> onnx.ModelProto | None:
-    """Returns the graph of `actor.act`, or None, with a warning, if it does not convert."""
+    """Returns the graph of `actor.step`, or None, with a warning, if it does not convert."""
+    for field in actor.env_spec.inputs if actor.state_size else ():
+        if field.name in (STATE, FIRST, NEXT_STATE):
+            raise SettingsError(
+                f"A policy with state needs the name {field.name!r}. Rename the field."
+            )
     try:
         with quietly():
             model = _converted(actor)
@@ -56,15 +71,30 @@ def weight_inputs(actor: Actor, weights: Vector) -> dict[str, Array]:
 def _converted(actor: Actor) -> onnx.ModelProto:
     specs = observation_specs(actor.env_spec, None)
 
-    def act(noise: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        return list(actor.act(dict(zip(specs, leaves, strict=True)), noise))
+    others = {NOISE: tf.TensorSpec([None, actor.head.noise.size])}
+    if actor.state_size:
+        others[STATE] = tf.TensorSpec([None, actor.state_size])
+        others[FIRST] = tf.TensorSpec([None], tf.bool)
+    output_names: list[str] = []
 
-    noise_spec = tf.TensorSpec([None, actor.head.noise.size])
-    traced = tf.function(act, autograph=False).get_concrete_function(noise_spec, *specs.values())
-    inputs = dict(
-        zip((each.name for each in traced.inputs), [NOISE, *map(input_name, specs)], strict=False)
-    )
-    outputs = dict(zip((each.name for each in traced.outputs), OUTPUTS, strict=True))
+    def step(noise: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
+        observation = dict(zip(specs, rest[len(others) - 1 :], strict=True))
+        if actor.state_size:
+            state, first = rest[:2]
+        else:
+            state, first = noise[:, :0], tf.zeros(tf.shape(noise)[:1], tf.bool)
+        result = actor.step(observation, state, first, noise)
+        named = dict(zip(OUTPUTS, result, strict=False))
+        named |= {NEXT_STATE: result.state} if actor.state_size else {}
+        named |= {EXTRA_PREFIX + name: values for name, values in result.extras.items()}
+        output_names[:] = named
+        return list(named.values())
+
+    function = tf.function(step, autograph=False)
+    traced = function.get_concrete_function(*others.values(), *specs.values())
+    input_names = [*others, *map(input_name, specs)]
+    inputs = dict(zip((each.name for each in traced.inputs), input_names, strict=False))
+    outputs = dict(zip((each.name for each in traced.outputs), output_names, strict=True))
 
     # Freezing puts a constant where each variable was; an input then takes its place.
     graph = convert_variables_to_constants_v2(traced).graph.as_graph_def()

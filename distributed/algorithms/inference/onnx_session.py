@@ -10,6 +10,9 @@ from distributed.envs.spec import Observation
 NOISE = "_noise"
 ACTION = "action"
 OUTPUTS = (ACTION, "_choice", "_log_prob")
+# Only the graph of an actor with state has these three.
+STATE, FIRST, NEXT_STATE = "_state", "_first", "_next_state"
+EXTRA_PREFIX = "_extra/"
 
 
 @functools.cache

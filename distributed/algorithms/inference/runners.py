@@ -8,14 +8,23 @@ import onnx
 import tensorflow as tf
 from onnxruntime import OrtValue
 
-from distributed.algorithms.actor import Actor, Decision
+from distributed.algorithms.actor import Actor, ActorStep
 from distributed.algorithms.inference.onnx_conversion import convert, weight_inputs, with_constants
-from distributed.algorithms.inference.onnx_session import NOISE, OUTPUTS, graph_inputs, open_session
+from distributed.algorithms.inference.onnx_session import (
+    EXTRA_PREFIX,
+    FIRST,
+    NEXT_STATE,
+    NOISE,
+    OUTPUTS,
+    STATE,
+    graph_inputs,
+    open_session,
+)
 from distributed.envs.spec import Array, Observation
 from distributed.transport.weights import Vector
 
-Act = Callable[[Observation, Array], Decision]
-"""From observations and noise to a decision, whose arrays are valid until the next call."""
+Act = Callable[[Observation, Array, Array, Array], ActorStep]
+"""`Actor.step` on arrays. What it returns is valid until the next call."""
 
 
 class _Runner(Protocol):
@@ -56,22 +65,30 @@ class _WeightsAsInputs:
         session, actor = self._session, self._actor
         leaves = {f.name: np.zeros((size, *f.shape), f.dtype) for f in actor.env_spec.inputs}
         held_noise = np.zeros((size, actor.head.noise.size), np.float32)
-        inputs = weight_inputs(actor, self._weights) | graph_inputs(leaves) | {NOISE: held_noise}
+        held_state, held_first = actor.initial_state(size)
+        has_state = bool(actor.state_size)
+        inputs = weight_inputs(actor, self._weights) | _inputs(
+            leaves, held_state, held_first, held_noise
+        )
         inputs = {each.name: inputs[each.name] for each in session.get_inputs()}
-        decision = Decision(*(np.array(each) for each in session.run(OUTPUTS, inputs)))
+        names = [each.name for each in session.get_outputs()]
+        outputs = dict(zip(names, map(np.array, session.run(names, inputs)), strict=True))
+        step = _as_step(outputs, held_state)
 
         binding = session.io_binding()
         for name, array in inputs.items():
             binding.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(array))
-        for name, array in zip(OUTPUTS, decision, strict=True):
+        for name, array in outputs.items():
             binding.bind_ortvalue_output(name, OrtValue.ortvalue_from_numpy(array))
 
-        def act(observation: Observation, noise: Array) -> Decision:
+        def act(observation: Observation, state: Array, first: Array, noise: Array) -> ActorStep:
             for name, held in leaves.items():
                 held[...] = observation[name]
             held_noise[...] = noise
+            if has_state:
+                held_state[...], held_first[...] = state, first
             session.run_with_iobinding(binding)
-            return decision
+            return step
 
         return act
 
@@ -89,9 +106,12 @@ class _WeightsAsConstants:
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def for_batch(self, size: int) -> Act:
-        def act(observation: Observation, noise: Array) -> Decision:
-            given = graph_inputs(observation) | {NOISE: noise}
-            return Decision(*self._session.run(OUTPUTS, {n: given[n] for n in self._inputs}))
+        names = [each.name for each in self._session.get_outputs()]
+
+        def act(observation: Observation, state: Array, first: Array, noise: Array) -> ActorStep:
+            given = _inputs(observation, state, first, noise)
+            outputs = self._session.run(names, {n: given[n] for n in self._inputs})
+            return _as_step(dict(zip(names, outputs, strict=True)), state)
 
         return act
 
@@ -106,5 +126,17 @@ class _ThroughTensorFlow:
 
 
 def through_tensorflow(actor: Actor) -> Act:
-    graph = tf.function(actor.act, autograph=False)
-    return lambda observation, noise: Decision(*(x.numpy() for x in graph(observation, noise)))
+    graph = tf.function(actor.step, autograph=False)
+    return lambda *inputs: tf.nest.map_structure(np.asarray, graph(*inputs))
+
+
+def _inputs(observation: Observation, state: Array, first: Array, noise: Array) -> Observation:
+    return {STATE: state, FIRST: first, NOISE: noise} | graph_inputs(observation)
+
+
+def _as_step(outputs: dict[str, Array], state: Array) -> ActorStep:
+    extras = {
+        n.removeprefix(EXTRA_PREFIX): x for n, x in outputs.items() if n.startswith(EXTRA_PREFIX)
+    }
+    action, choice, log_prob = (outputs[name] for name in OUTPUTS)
+    return ActorStep(action, choice, log_prob, outputs.get(NEXT_STATE, state), extras)

@@ -12,7 +12,7 @@ from distributed.algorithms.critics import ValueNetwork
 from distributed.algorithms.networks.encoders import make_encoder
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.networks.running_moments import RunningMoments
-from distributed.algorithms.optimizer import Adam, scheduled
+from distributed.algorithms.optimizer import Adam, Hyperparameter, scheduled
 from distributed.algorithms.ppo.advantages import estimate_advantages
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
 from distributed.algorithms.ppo.settings import PPO
@@ -54,7 +54,7 @@ class PPOAgent(Agent):
         super().__init__(actor, config.run)
         settings: PPO = config.algorithm
         self._settings, self._seed = settings, config.run.seed
-        self._clip_range: Any = settings.clip_range
+        self._clip_range = Hyperparameter(settings.clip_range)
         self.replicas.check_divides("PPO.batch_size", settings.batch_size)
 
         shared = config.policy.share_features_extractor
@@ -74,7 +74,8 @@ class PPOAgent(Agent):
         settings, rollout = self._settings, experience
         rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
         self.optimizer.learning_rate = rate
-        self._clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, progress)
+        clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, progress)
+        self._clip_range.set(clip_range)
 
         if settings.normalize_rewards:
             self.returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
@@ -98,7 +99,7 @@ class PPOAgent(Agent):
             "ppo/gradient_norm": diagnostics.gradient_norm,
             "ppo/minibatches": minibatches,
             "ppo/learning_rate": rate,
-            "ppo/clip_range": self._clip_range,
+            "ppo/clip_range": clip_range,
         }
 
     def evaluate(self, observation: Tensors) -> tuple[Any, tf.Tensor]:
@@ -194,7 +195,7 @@ class PPOAgent(Agent):
 
     def _loss(self, experience: Minibatch, weights: tf.Tensor, training: bool = True) -> LossInfo:
         """`weights` sum to one over all replicas."""
-        settings, clip, steps = self._settings, self._clip_range, experience
+        settings, clip, steps = self._settings, self._clip_range.get(), experience
         distribution, value = self.evaluate(steps.observation)
 
         log_ratio = distribution.log_prob(steps.choice) - steps.log_prob

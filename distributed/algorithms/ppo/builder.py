@@ -20,7 +20,7 @@ class PPOBuilder(Builder):
         returns = RunningReturns(self.config.algorithm.gamma)
 
         def pack(unroll: Unroll) -> Shipment:
-            extras = {DISCOUNTED_RETURN: returns.of(unroll)}
+            extras = unroll.extras | {DISCOUNTED_RETURN: returns.of(unroll)}
             return Shipment(dataclasses.replace(unroll, extras=extras).to_arrays(self.spec))
 
         return pack

@@ -1,17 +1,12 @@
 """The gin section `PPO`."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING
 
 from distributed.run.algorithm_settings import OnPolicySettings, Task, nearest_divisor
+from distributed.run.config import Config
 from distributed.run.section import setting
 from distributed.run.settings import Schedule
 from distributed.run.sizes import MemoryNeed
-
-if TYPE_CHECKING:
-    from distributed.run.config import Config
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from distributed.algorithms.frame_deduplication import join_planes, plane_shape, split_planes
+from distributed.algorithms.heads import ChoiceSpec
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.spec import Array, EnvSpec, Field
 
@@ -16,14 +17,14 @@ class BlockFormat:
     """Packs and unpacks transitions, which are rows of a structured array.
 
     A transition has `choice`, `reward` and `discount`, and for the i-th leaf of the observation
-    `leaf_i`, which holds the pair of before and after.
+    `leaf_i`, which holds the pair of before and after. An action mask is one of the leaves.
     """
 
-    def __init__(self, spec: EnvSpec, block_length: int) -> None:
+    def __init__(self, spec: EnvSpec, block_length: int, choice: ChoiceSpec) -> None:
         self._length = block_length
-        self.leaves = {f"leaf_{index}": field for index, field in enumerate(spec.observation)}
+        self.leaves = {f"leaf_{index}": field for index, field in enumerate(spec.inputs)}
         self._images = {key: field for key, field in self.leaves.items() if field.image_layout}
-        shared = [("choice", "<f4", (spec.action.size,)), ("reward", "<f4"), ("discount", "<f4")]
+        shared = [("choice", choice.dtype, (choice.size,)), ("reward", "<f4"), ("discount", "<f4")]
         whole = {key: (key, f.dtype, (2, *f.shape)) for key, f in self.leaves.items()}
         numbered = {key: (key, "<i4", (2, _planes_in(f))) for key, f in self._images.items()}
         self.transition = np.dtype([*shared, *whole.values()], align=True)

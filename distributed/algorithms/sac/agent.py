@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from distributed.algorithms.agent import Agent
+from distributed.algorithms.agent import Agent, WithFeedback
+from distributed.algorithms.critics import TwinCritics
 from distributed.algorithms.optimizer import Adam
 from distributed.algorithms.replay.dataset import Transitions
-from distributed.algorithms.sac.networks import SACActor, TwinCritics
+from distributed.algorithms.replay.warm_up import WarmUpActor
 from distributed.algorithms.sac.settings import SAC
 from distributed.run.config import Config
 
@@ -30,11 +31,12 @@ class Diagnostics(NamedTuple):
 
 
 class SACAgent(Agent):
-    def __init__(self, actor: SACActor, config: Config) -> None:
+    def __init__(self, actor: WarmUpActor, config: Config) -> None:
         super().__init__(actor, config.run)
         settings: SAC = config.algorithm
         self._settings, self._seed = settings, config.run.seed
         self.updates_per_call = settings.gradient_steps
+        self._is_prioritized = bool(settings.priority_exponent)
         self.replicas.check_divides("SAC.batch_size", settings.batch_size)
 
         self.critics, self.targets = (TwinCritics(actor, config.policy) for _ in range(2))
@@ -52,7 +54,7 @@ class SACAgent(Agent):
         )
         self.training_state.update(optimizers=self.optimizers)
 
-    def _update(self, experience: Transitions, progress: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _update(self, experience: Transitions, progress: tf.Tensor) -> WithFeedback:
         steps = self._settings.gradient_steps
         seed = tf.stack([self._seed, self.train_step_counter])
         noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
@@ -67,15 +69,27 @@ class SACAgent(Agent):
         start = (0, tf.zeros(len(Diagnostics._fields)))
         _, totals = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
         self.actor.preparation.update({n: x[0] for n, x in experience.observation.items()})
-        self.actor.warming_up.assign([0.0])
+        self.actor.end_warm_up()
         mean = Diagnostics(*tf.unstack(totals / steps))
-        return {
+        metrics = {
             "loss/critic": mean.critic_loss,
             "loss/actor": mean.actor_loss,
             "loss/temperature": mean.temperature_loss,
             "sac/entropy": mean.entropy,
             "sac/temperature": self._temperature(),
         }
+        return WithFeedback(metrics, self._errors(minibatches) if self._is_prioritized else ())
+
+    def _errors(self, minibatches: Minibatch) -> tf.Tensor:
+        """Returns each transition's TD error after the update, which becomes its priority."""
+
+        def errors_of(minibatch: Minibatch) -> tf.Tensor:
+            squares = self.replicas.stacked(self._squared_errors, minibatch)
+            return tf.sqrt(squares / 2)
+
+        return tf.map_fn(
+            errors_of, minibatches, parallel_iterations=1, fn_output_signature=tf.float32
+        )
 
     def _train(self, experience: Minibatch, weights: tf.Tensor | None = None) -> LossInfo:
         # All gradients come from the same weights, so that two cores can share the work.
@@ -99,12 +113,17 @@ class SACAgent(Agent):
         return LossInfo(critic_loss + actor_loss + temperature_loss, diagnostics)
 
     def critic_loss(self, minibatch: Minibatch) -> tf.Tensor:
+        errors = self._squared_errors(minibatch)
+        if self._is_prioritized:
+            errors *= minibatch.transitions.weight
+        return 0.5 * self._mean(errors)
+
+    def _squared_errors(self, minibatch: Minibatch) -> tf.Tensor:
         steps = minibatch.transitions
         soft_value, _ = self._soft_value(self.targets, steps.next_observation, minibatch.next_noise)
         target = tf.stop_gradient(steps.reward + steps.discount * soft_value)
         first, second = self.critics(self.actor.preparation(steps.observation), steps.choice)
-        errors = tf.square(first - target) + tf.square(second - target)
-        return 0.5 * self._mean(errors)
+        return tf.square(first - target) + tf.square(second - target)
 
     def actor_loss(self, minibatch: Minibatch) -> tuple[tf.Tensor, tf.Tensor]:
         """Also returns the log-probabilities of the choices that it sampled."""

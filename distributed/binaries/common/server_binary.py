@@ -1,8 +1,12 @@
 """The body of both server binaries."""
 
+import inspect
+
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.shared_flags import ConfigFlags, DeadlineFlags
 from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.run.algorithm_registry import is_built_in
+from distributed.run.config import Config
 from distributed.run.gin_config.loading import load_config
 from distributed.transport.listening import reserve_port
 from distributed.transport.tables import ServerKind, replay_tables, variable_tables
@@ -28,6 +32,8 @@ class ServerBinary:
     def main(self) -> None:
         config = load_config(self._config.sources())
         reserve_port(self._port.value).close()
+        if self._kind == "replay":
+            config = _as_the_learner_has_it(config)
         prepare_tensorflow()
         from distributed.roles.server import run_server
 
@@ -44,3 +50,16 @@ class ServerBinary:
             listen_to_all=self._listen.value == "all",
             linger_s=self._linger.value,
         )
+
+
+def _as_the_learner_has_it(config: Config) -> Config:
+    """Fits the config to the spaces for a user's `Builder.tables`. Ours do not depend on them."""
+    if is_built_in(config.run.algorithm) or not config.env_name:
+        return config
+    from distributed.algorithms.builder import Builder, builder_class
+    from distributed.algorithms.fit_to_spaces import fit
+    from distributed.binaries.common.role_setup import checked_env
+
+    if inspect.getattr_static(builder_class(config), "tables") is vars(Builder)["tables"]:
+        return config
+    return fit(config, checked_env(config).spec)[0]

@@ -6,9 +6,9 @@ from typing import Any
 from absl import flags
 
 from distributed.binaries.common import flag_values
-from distributed.coordination.timeouts import Servers, Timeouts
+from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.result_exporters import ResultExporters
-from distributed.run.addresses import Address
+from distributed.run.addresses import Address, Servers
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
 from distributed.run.gin_config.shorthands import SHORTHANDS

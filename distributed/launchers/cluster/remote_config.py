@@ -2,15 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from distributed.run.algorithm_registry import built_in_settings, settings_class_of
 from distributed.run.config import SHARED_SECTIONS, Config
 from distributed.run.credentials import has_hidden_credentials, hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import DYNAMIC_REGISTRATION
 from distributed.run.gin_config.loading import (
-    BUILT_IN_ALGORITHMS,
     Sources,
     load_config,
-    settings_class_of,
 )
 from distributed.run.gin_config.parser import Binding, Import, Statement
 from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, Merge
@@ -85,7 +84,7 @@ class _UserBindingFilter:
         bindings = [each for each in statements if isinstance(each, Binding)]
         chosen = [b.value for b in bindings if (b.selector, b.field) == ("Run", "algorithm")]
         algorithm = settings_class_of(str(chosen[-1]) if chosen else "ppo")
-        sections = (*SHARED_SECTIONS.values(), *BUILT_IN_ALGORITHMS.values(), algorithm)
+        sections = (*SHARED_SECTIONS.values(), *built_in_settings().values(), algorithm)
         ours = {section.__name__ for section in sections}
         kept: list[Binding] = []
         for binding in bindings:

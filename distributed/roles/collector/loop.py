@@ -1,4 +1,4 @@
-"""The collector: gets leave, fetches weights, collects an unroll and writes it."""
+"""The collector: takes a ticket, fetches weights, collects an unroll and writes it."""
 
 import collections
 import dataclasses
@@ -9,16 +9,17 @@ from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.fit_to_spaces import fit_to_learner, task_of
 from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.strategy import hide_accelerators, use_threads
-from distributed.algorithms.unroller import CollectedUnroll, Unroller
+from distributed.algorithms.unroller import CollectedUnroll
 from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
-from distributed.coordination.timeouts import Servers, Timeouts
+from distributed.coordination.timeouts import Timeouts
 from distributed.envs.batch import EnvBatch
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.process.memory_checks import check_memory
 from distributed.process.resources import limit_arenas, usable_cores
 from distributed.process.watchdog import Watchdog
 from distributed.roles.collector.seeding import collector_seeds, seed_global_generators
+from distributed.run.addresses import Servers
 from distributed.run.compatibility_checks import joining_terms
 from distributed.run.config import Config
 from distributed.run.counters import Timers
@@ -81,17 +82,21 @@ class _Collector:
         hide_accelerators()
         actor = builder.make_actor()
         self._terms = joining_terms(config, builder.spec.to_json(), actor.described_weights())
-        self._acting, self._builder, self._replay = InferenceRunner(actor, threads), builder, replay
+        self._inference, self._builder, self._replay = (
+            InferenceRunner(actor, threads),
+            builder,
+            replay,
+        )
         self._item_tag: str | None = None
         self._timers = Timers()
-        self._unroller = Unroller(
-            batches, self._acting.for_batch, actor.head.noise, config.unroll_length, self._timers
+        self._unroller = builder.make_unroller(
+            batches, self._inference.for_batch, actor, self._timers
         )
         self._tickets = variables.reader(ticket_table(task if config.run.deterministic else None))
         self._subscriber, self._writer = Subscriber(variables), replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
-        window = config.algorithm.max_tickets(config) if config.run.deterministic else 0
+        window = config.algorithm.max_tickets(config) or 0
         self._slots_sent: collections.deque[tuple[Any, bytes]] = collections.deque(
             maxlen=window // config.collectors + 1
         )
@@ -123,7 +128,7 @@ class _Collector:
             self._repeat(earlier, ticket)
         else:
             if weights is not self._loaded:
-                self._acting.load(weights.vector)
+                self._inference.load(weights.vector)
                 self._loaded, self._membership.version = weights, weights.version
             try:
                 with self._envs.stepping():

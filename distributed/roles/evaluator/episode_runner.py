@@ -68,5 +68,6 @@ class EpisodeRunner:
 
     def _begin(self, policy: BatchPolicy, seed: int) -> Observation:
         policy.seed(seed)
+        policy.reset()
         seed_global_generators(seed)
         return self.batch.reset([seed])

@@ -1,49 +1,30 @@
-"""Scores snapshots, and keeps the best model and its videos. One process at a time does."""
+"""Scores a snapshot over seeded episodes, and writes eval_monitor.csv."""
 
 import contextlib
 import functools
-import logging
 import math
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import ABOUT_FILE, BatchPolicy, load_exported
 from distributed.coordination.evaluation_messages import Score, Snapshot, episode_means
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode, Monitor
-from distributed.reporting.video import DEFAULT_FPS, VideoWriter
+from distributed.roles.evaluator.best_model import BestModel
 from distributed.roles.evaluator.episode_runner import EpisodeRunner, evaluation_env
 from distributed.run.config import Config
 from distributed.run.counters import Timers
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.storage.atomic_files import read_json
-from distributed.run.storage.atomic_folders import whole_folder
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.weights import Vector
 
 _CHECKED_OBSERVATIONS = 16
 _REHEARSAL_S = 0.2
-_log = logging.getLogger(__name__)
-
-
-def best_return(directory: RunDirectory) -> float | None:
-    """Returns the score of the model in best_model/, if there is one."""
-    return _about_best(directory).get("eval_return")
-
-
-def _about_best(directory: RunDirectory) -> dict[str, Any]:
-    try:
-        return read_json(whole_folder(directory.best_model) / ABOUT_FILE)
-    except SettingsError:
-        return {}
 
 
 class Scorer(contextlib.AbstractContextManager["Scorer"]):
@@ -64,9 +45,9 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._envs = GuardedEnvs(evaluation_env(config), config.user_gin, watchdog)
         self._open = contextlib.ExitStack()
         self.timers = Timers()
-        self._best: Snapshot | None = None
-        self._can_record = config.evaluation.video
-        self._last_video_at = time.monotonic()
+        self._best = BestModel(
+            config.evaluation, exporter, directory, self._envs, check, first_index + 1
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -109,17 +90,16 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         episodes = [episode for episode in played if episode]
         means = episode_means(episodes)
         means["return_std"] = float(np.std([episode.reward for episode in episodes]))
-        best = best_return(self._directory)
-        is_best = best is None or means["return"] > best
+        is_best = self._best.is_beaten_by(means["return"])
         observations = self.observe(snapshot.weights) if is_best else {}
         self._check()
         with self.timers.phase("writing"):
             self._write_episodes(episodes, snapshot.env_steps)
             if is_best:
-                self._keep_as_best(snapshot, means["return"], observations)
-        if snapshot.final or time.monotonic() - self._last_video_at >= settings.video_interval_s:
+                self._best.replace(snapshot, means["return"], observations)
+        if snapshot.final or self._best.is_video_due:
             with self.timers.phase("recording"):
-                self._record_best()
+                self._best.record_video()
         return Score(
             snapshot.generation,
             snapshot.number,
@@ -144,51 +124,3 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         monitor = Monitor(path, config.env_name, config.env.info_metrics, env_steps - 1)
         monitor.add(episodes, env_steps)
         monitor.close()
-
-    def _keep_as_best(self, snapshot: Snapshot, score: float, observations: Observation) -> None:
-        facts = {"env_steps": snapshot.env_steps, "eval_return": score}
-        self.exporter.export(self._directory.best_model, snapshot.weights, facts, observations)
-        self._video_path(snapshot.env_steps).unlink(missing_ok=True)  # From before a resume.
-        self._best = snapshot
-
-    def _video_path(self, env_steps: int) -> Path:
-        return self._directory.videos / f"step-{env_steps:012d}.mp4"
-
-    def _record_best(self) -> None:
-        """Films best_model/ if it has no video yet. Another process may have exported it."""
-        env_steps, greedy = _about_best(self._directory)["env_steps"], self._settings.greedy
-        if not self._can_record or (path := self._video_path(env_steps)).exists():
-            return
-        try:
-            if self._best and self._best.env_steps == env_steps:
-                self._record(self.exporter.policy(self._best.weights, greedy=greedy), path)
-            else:
-                self._record(load_exported(self._directory, "best", greedy=greedy), path)
-        except RollcastError as error:
-            self._check()  # If this is what raised, the work is over and the video is not at fault.
-            self._can_record = False
-            _log.warning("No videos are recorded. %s", error)
-        self._last_video_at = time.monotonic()
-
-    def _record(self, policy: BatchPolicy, path: Path) -> None:
-        settings = self._settings
-        with (
-            self._envs.opened(1, first_index=self._first_index + 1, render=True) as (batch,),
-            VideoWriter(path, batch.render_fps or DEFAULT_FPS) as video,
-        ):
-            # Without a GPU, MuJoCo takes minutes to draw one episode.
-            deadline = time.monotonic() + settings.video_budget_s
-
-            def film(observation: Observation) -> bool:
-                if (picture := batch.render()) is None:
-                    raise SettingsError(
-                        "The environment cannot render rgb_array; Evaluation.video = False "
-                        "silences this."
-                    )
-                video.add(picture)
-                return self._goes_on(observation) and time.monotonic() < deadline
-
-            runner = EpisodeRunner(
-                self._envs, batch, min(settings.video_frames, settings.episode_cap), Timers()
-            )
-            runner.play(policy, settings.seed, film)

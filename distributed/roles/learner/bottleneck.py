@@ -1,4 +1,4 @@
-"""Weighs the learner's work against the collectors': who waits for whom."""
+"""Finds the bottleneck, the learner or the collectors, and how many collectors are useful."""
 
 import collections
 import math
@@ -53,7 +53,8 @@ class BottleneckEstimator:
             "most_collectors": most,
             "useful_collectors": min(limits, default=None),
             "bottleneck": bottleneck,
-            "n_steps_for_all_collectors": self._n_steps_for(collectors),
+            "n_steps_for_all_collectors": most
+            and self._config.algorithm.n_steps_for(collectors, self._config),
         }
 
     def _collectors_that_match_the_learner(self) -> float | None:
@@ -62,13 +63,6 @@ class BottleneckEstimator:
         first, last = self._recent[0], self._recent[-1]
         learner_s = last.learner_s - first.learner_s
         return (last.collectors_s - first.collectors_s) / learner_s if learner_s else None
-
-    def _n_steps_for(self, collectors: int) -> int | None:
-        config, n_steps = self._config, getattr(self._config.algorithm, "n_steps", None)
-        if not n_steps or not self._most or collectors <= self._most or config.run.deterministic:
-            return None
-        unrolls = math.ceil(collectors * n_steps / self._most / config.unroll_steps)
-        return int(unrolls * config.unroll_steps)
 
 
 def _busy_s(timers: Timers) -> float:

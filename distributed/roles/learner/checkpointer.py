@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
-from distributed.coordination.lease import Lease
+from distributed.coordination.directory_lease import DirectoryLease
 from distributed.process.launcher_link import launcher
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.counters import Every
@@ -26,27 +26,27 @@ _log = logging.getLogger(__name__)
 class Checkpointer:
     """The variables are unfit to save from `before_update` until `after_update` has ended.
 
-    While updates are long, a spare copy from before each stands in for them.
+    While updates are long, a backup from before each is saved instead.
     """
 
     def __init__(
         self,
         settings: Run,
-        folder: Path,
+        on_disk: DirectoryLease,
         agent: Agent,
         dataset: Dataset,
-        run_metrics: RunMetrics,
-        lease: Lease,
+        metrics: RunMetrics,
     ) -> None:
-        self._settings, self._folder, self._lease = settings, folder, lease
-        self._agent, self._dataset, self._run_metrics = agent, dataset, run_metrics
-        counters = self._counters = run_metrics.counters
+        self._settings, self._on_disk = settings, on_disk
+        self._folder = on_disk.directory.checkpoints
+        self._agent, self._dataset, self._metrics = agent, dataset, metrics
+        counters = self._counters = metrics.counters
         self._due = Every(settings.save_freq, counters.env_steps)
         self._saved_at, self._saved_version = time.monotonic(), counters.version
         self._lock = threading.RLock()
         self._in_update: Delivery | None = None
         self._update_began = self._update_s = 0.0
-        self._spare: dict[str, bytes] = {}
+        self._backup: dict[str, bytes] = {}
 
     @property
     def waiting_steps(self) -> int:
@@ -57,18 +57,18 @@ class Checkpointer:
 
     def before_update(self, delivery: Delivery) -> None:
         is_needed = self._update_s > _LONG_UPDATE_S and self._has_progress()
-        spare = self._copy_variables() if is_needed else {}
+        backup = self._copy_variables() if is_needed else {}
         with self._lock:
-            self._in_update, self._spare, self._update_began = delivery, spare, time.monotonic()
+            self._in_update, self._backup, self._update_began = delivery, backup, time.monotonic()
 
     @contextlib.contextmanager
     def after_update(self) -> Iterator[None]:
-        """The block brings the run_metrics up to date with a sound update."""
+        """The block brings the metrics up to date with an update that was finite."""
         with self._lock:
             self._in_update, self._update_s = None, time.monotonic() - self._update_began
             yield
 
-    def seize_update(self) -> bool:
+    def abandon_update(self) -> bool:
         """Whether an update is running. If so it never counts, and this thread alone may save."""
         self._lock.acquire()
         if self._in_update is None:
@@ -82,20 +82,20 @@ class Checkpointer:
             self.save()
 
     def save_progress(self) -> None:
-        """Saves the last sound update, if that is news and is still to be had."""
-        if self._has_progress() and (self._in_update is None or self._spare):
+        """Saves the last complete update, unless it is saved already or has been overwritten."""
+        if self._has_progress() and (self._in_update is None or self._backup):
             self.save()
 
     def save(self) -> None:
         counters = self._counters
         with self._lock:
-            self._lease.confirm()
-            self._run_metrics.flush()
-            counters.task_starts = self._lease.state.task_starts
-            state = self._run_metrics.state(self.waiting_steps) | {"dataset": self._dataset.save()}
-            write = self._write_spare if self._in_update else self._agent.save
+            self._on_disk.confirm()
+            self._metrics.flush()
+            counters.task_starts = self._on_disk.lease.state.task_starts
+            state = self._metrics.state(self.waiting_steps) | {"dataset": self._dataset.save()}
+            write = self._write_backup if self._in_update else self._agent.save
             saved = save_checkpoint(self._folder, counters.env_steps, write, state)
-            self._lease.confirm()  # After a freeze, pruning would take a successor's checkpoints.
+            self._on_disk.confirm()  # After a freeze, pruning would take a successor's checkpoints.
             prune_checkpoints(self._folder, saved, self._settings.keep_checkpoints)
             self._saved_at, self._saved_version = time.monotonic(), counters.version
         _log.info("Saved %s.", saved)
@@ -114,6 +114,6 @@ class Checkpointer:
             _log.info("A signal during this update would leave no new checkpoint: %s", error)
             return {}
 
-    def _write_spare(self, prefix: str) -> None:
-        for suffix, content in self._spare.items():
+    def _write_backup(self, prefix: str) -> None:
+        for suffix, content in self._backup.items():
             Path(prefix + suffix).write_bytes(content)

@@ -1,4 +1,4 @@
-"""The learner's side of evaluation: hands out snapshots and acts on the scores."""
+"""Schedules evaluations, and stops the run early if their scores call for it."""
 
 import logging
 import queue
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from distributed.coordination.evaluation_messages import Score, Snapshot
 from distributed.coordination.lease import Lease
-from distributed.coordination.messages import SILENT_S
+from distributed.coordination.timeouts import SILENT_S
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.counters import Every
@@ -27,13 +27,11 @@ class EvalScheduler:
         says_stop: The scores call for an early stop.
     """
 
-    def __init__(
-        self, settings: Evaluation, variables: Connection, run_metrics: RunMetrics
-    ) -> None:
+    def __init__(self, settings: Evaluation, variables: Connection, metrics: RunMetrics) -> None:
         self.skipped = 0
         self.says_stop = False
-        self._settings, self._run_metrics = settings, run_metrics
-        self._due = Every(settings.freq, run_metrics.counters.env_steps)
+        self._settings, self._metrics = settings, metrics
+        self._due = Every(settings.freq, metrics.counters.env_steps)
         self._writer = variables.writer()
         self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._generation = ""
@@ -42,12 +40,12 @@ class EvalScheduler:
         variables.subscribe(SCORES, self._arrived.put)
 
     def offer_if_due(self, weights: Weights) -> None:
-        if self._due.due(self._run_metrics.counters.env_steps) and self._writer.flush(0.001, but=1):
+        if self._due.due(self._metrics.counters.env_steps) and self._writer.flush(0.001, but=1):
             self._writer.put(SNAPSHOTS, self.snapshot(weights, final=False).packed())
 
     def snapshot(self, weights: Weights, *, final: bool) -> Snapshot:
         self._offered, self._generation = self._offered + 1, weights.generation
-        env_steps = self._run_metrics.counters.env_steps
+        env_steps = self._metrics.counters.env_steps
         return Snapshot(weights.generation, self._offered, env_steps, final, weights.vector)
 
     def take_scores(self) -> None:
@@ -60,7 +58,7 @@ class EvalScheduler:
         self.skipped += score.number - self._scored - 1
         self._scored, self._last = score.number, score
         self._since_best = 0 if score.is_best else self._since_best + 1
-        self._run_metrics.record_score(score)
+        self._metrics.record_score(score)
         _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.means["return"])
         target, patience = self._settings.stop_at_return, self._settings.patience
         self.says_stop |= target is not None and score.means["return"] >= target

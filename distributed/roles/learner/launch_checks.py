@@ -95,7 +95,7 @@ def check_run(
         config = _with_network_of(RunDirectory(start.init_from), config)
     config, spec = fit(config, report.spec)
     task = task_of(spec)
-    normalizes = getattr(config.algorithm, "normalize_observations", False)
+    normalizes = config.algorithm.normalizes_observations
     notes = [WARNING + each for each in (*report.warnings, *agent_binding_warnings(config))]
     for note in (*space_notes(spec, config.policy, normalizes, report.ranges), *notes):
         config = config.noting(note)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import time
 
 import tensorflow as tf
 
@@ -11,27 +12,32 @@ from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.fit_to_spaces import policy_defaults
 from distributed.algorithms.strategy import make_strategy, use_threads
-from distributed.coordination.lease import Lease
+from distributed.coordination.directory_lease import DirectoryLease, generation_in
+from distributed.coordination.learner_heartbeat import LearnerHeartbeat
+from distributed.coordination.lease import Lease, next_generation
 from distributed.coordination.messages import RunState
-from distributed.coordination.takeover import fence_off, last_holders, next_generation
-from distributed.coordination.timeouts import Servers, Timeouts
+from distributed.coordination.takeover import last_holders
+from distributed.coordination.timeouts import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.process.launcher_link import launcher
 from distributed.process.resources import usable_cores
-from distributed.roles.evaluator.scorer import best_return
-from distributed.roles.learner.eval_scheduler import EvalScheduler
+from distributed.roles.evaluator.best_model import best_return
 from distributed.roles.learner.experience_checks import NonFiniteLimit
 from distributed.roles.learner.launch_checks import CheckedRun, Start
-from distributed.roles.learner.loop import Learner
+from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.run_description import claim_directory, describe_run
+from distributed.roles.learner.training_step import Learner
+from distributed.run.addresses import Servers
 from distributed.run.compatibility_checks import item_tag, joining_terms
+from distributed.run.config import Config
+from distributed.run.counters import Counters
 from distributed.run.errors import SettingsError
 from distributed.run.storage.directory import RunDirectory, this_process
 from distributed.transport import tables
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
-from distributed.transport.tickets import TicketLedger
+from distributed.transport.tickets import TicketLedger, ledger_on
 from distributed.transport.weights import Publisher
 
 # Below this many multiplications in a layer, a second thread costs more than it saves.
@@ -78,61 +84,59 @@ def _train(
     description = describe_run(checked_run, directory, start)
     run, tag = description["uid"], item_tag(config, description["uid"])
     generation = _take_over_servers(builder, servers, directory, run, tag)
-    state = RunState(run, generation, this_process(), item_tag=tag)
+    lease = Lease(RunState(run, generation, this_process(), item_tag=tag))
     saved = checked_run.checkpoint.state if checked_run.checkpoint else {}
-    registry = WorkerRegistry(
-        variables, generation, saved.get("counters", {}).get("task_starts", {})
-    )
+    task_starts = saved.get("counters", {}).get("task_starts", {})
+    registry = WorkerRegistry(generation, task_starts, time.monotonic())
     if checked_run.is_spent:
         _log.info("The run has spent its budget. A larger --total_timesteps goes on with it.")
-        lease = Lease(state, None, servers, registry)
-        lease.summary = directory.read_summary()
-        lease.announce("finished")
+        heartbeat = LearnerHeartbeat(lease, None, servers, registry)
+        heartbeat.summary = directory.read_summary()
+        heartbeat.announce("finished")
         return
 
+    on_disk = DirectoryLease(lease, directory)
+    heartbeat = LearnerHeartbeat(lease, on_disk, servers, registry)
     claim_directory(checked_run, directory, start, description)
-    fence_off(directory, state)
+    on_disk.acquire()
     launcher().tell("claimed")
-    run_metrics = RunMetrics(config, directory, description, saved)
-    run_metrics.scores["best_eval_return"] = best_return(directory)
-    tickets = TicketLedger(variables, registry.held_tickets)
-    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, run_metrics.counters)
-
-    def on_parcel(parcel: Parcel) -> None:
-        non_finite.record(parcel)
-        if parcel.non_finite:
-            tickets.redeem(parcel.ticket)
-
+    metrics = RunMetrics(config, directory, description, saved)
+    metrics.scores["best_eval_return"] = best_return(directory)
+    tickets = ledger_on(variables, registry.held_tickets)
     supply = Supply(
-        Inbox(replay, state.generation, run_metrics.counters, on_parcel),
+        _inbox(config, replay, generation, metrics.counters, tickets),
         tickets,
         replay,
-        run_metrics.counters,
+        metrics.counters,
         directory.checkpoints / "replay",
         saved.get("dataset", {}),
         agent.replicas.prefetched,
     )
     dataset = builder.make_dataset(supply)
-    state = dataclasses.replace(
-        state,
+    lease.state = dataclasses.replace(
+        lease.state,
         terms=joining_terms(config, checked_run.spec.to_json(), agent.actor.described_weights()),
         policy_defaults=policy_defaults(config.policy),
         uses_tickets=dataset.uses_tickets,
-        first_step=run_metrics.counters.env_steps,
+        first_step=metrics.counters.env_steps,
     )
-    Learner(
-        builder=builder,
-        agent=agent,
-        dataset=dataset,
-        directory=directory,
-        run_metrics=run_metrics,
-        evaluation=EvalScheduler(config.evaluation, variables, run_metrics),
-        lease=Lease(state, directory, servers, registry),
-        registry=registry,
-        publisher=Publisher(variables),
-        servers=servers,
-        timeouts=timeouts,
-    ).run(save_first=checked_run.origin is not None)
+    publisher = Publisher(variables)
+    learner = Learner(config, agent, dataset, metrics, on_disk, publisher.publish)
+    loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts.peer_timeout_s)
+    loop.run(publisher.refill, save_first=checked_run.origin is not None)
+
+
+def _inbox(
+    config: Config, replay: Connection, generation: str, counters: Counters, tickets: TicketLedger
+) -> Inbox:
+    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, counters)
+
+    def on_parcel(parcel: Parcel) -> None:
+        non_finite.record(parcel)
+        if parcel.non_finite:  # The dataset never sees it.
+            tickets.redeem(parcel.ticket)
+
+    return Inbox(replay, generation, counters, on_parcel)
 
 
 def _take_over_servers(
@@ -159,13 +163,13 @@ def _take_over_servers(
             _log.warning("The server's replay was collected with other settings, and is discarded.")
         replay.empty([tables.UNROLLS, *(table.name for table in own)])
     replay.tag_items(own, tag)
-    return next_generation(directory, holders)
+    return next_generation([generation_in(directory), *(h.generation for h in holders if h)])
 
 
 def use_learner_threads(builder: Builder) -> None:
     config = builder.config
     widest = max((w for head in ("pi", "vf", "qf") for w in config.policy.layers(head)), default=0)
-    work = getattr(config.algorithm, "batch_size", 1) * widest**2
+    work = config.algorithm.minibatch_size * widest**2
     threads = usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
     use_threads(config.run.learner_threads or threads, builder.parallel_branches)
 

@@ -7,9 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from distributed.algorithms.ppo.settings import PPO
-from distributed.algorithms.sac.settings import SAC
-from distributed.run.algorithm_settings import AlgorithmSettings
+from distributed.run.algorithm_registry import built_in_settings, settings_class_of
 from distributed.run.config import SHARED_SECTIONS, Config
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config import parser
@@ -23,13 +21,11 @@ from distributed.run.gin_config.shorthands import (
     shorthand_bindings,
 )
 from distributed.run.gin_config.user_bindings import REQUIRED, UserGin
-from distributed.run.references import GinExpression, Reference, import_object
+from distributed.run.references import GinExpression, Reference
 from distributed.run.section import Section
 from distributed.run.settings import Run
 from distributed.run.values import expressions_in, storable
 
-BUILT_IN_ALGORITHMS: dict[str, type[AlgorithmSettings]] = {"ppo": PPO, "sac": SAC}
-_BUILT_IN_SECTIONS = (*BUILT_IN_ALGORITHMS.values(), *SHARED_SECTIONS.values())
 _MOST_COLLECTORS = 10_000
 _MOST_ENVS = 10**9
 _NAMED_BY_TEXT = ("Env.id", "Evaluation.env_id", "Run.algorithm")
@@ -71,7 +67,8 @@ def load_config(
     """
     written = parser.read_file(sources.stored, is_stored=True) if sources.stored else []
     written += [each for name in sources.gin_files for each in parser.read_file(name)]
-    config = _resolved(select(without_macros([*written, *_overrides(sources)], _BUILT_IN_SECTIONS)))
+    built_in = (*built_in_settings().values(), *SHARED_SECTIONS.values())
+    config = _resolved(select(without_macros([*written, *_overrides(sources)], built_in)))
     collectors = _count(sources.collectors, "--collectors", _MOST_COLLECTORS)
     if n_envs := _count(sources.n_envs, "--n_envs", _MOST_ENVS):
         config = _spread(config, n_envs, collectors, sources.shorthands.get("envs_per_collector"))
@@ -87,20 +84,6 @@ def load_config(
     config = config.algorithm.planned(config)
     config = _noting_new_length(config, written, sources)
     return config.changed("collection", collectors=collectors or config.collectors)
-
-
-def settings_class_of(algorithm: str) -> type[AlgorithmSettings]:
-    if algorithm in BUILT_IN_ALGORITHMS:
-        return BUILT_IN_ALGORITHMS[algorithm]
-    if ":" not in algorithm:
-        raise SettingsError(
-            f"Run.algorithm must be 'ppo', 'sac' or 'module:Builder', not {algorithm!r}."
-            + did_you_mean(algorithm, BUILT_IN_ALGORITHMS)
-        )
-    settings = getattr(import_object(algorithm), "settings_class", None)
-    if not (isinstance(settings, type) and issubclass(settings, AlgorithmSettings)):
-        raise SettingsError(f"{algorithm} needs a `settings_class` based on AlgorithmSettings.")
-    return settings
 
 
 def _reshapes(sources: Sources) -> bool:
@@ -144,7 +127,7 @@ def _errors_located_at(origin: str) -> Iterator[None]:
 def _resolved(statements: Sequence[Statement]) -> Config:
     user = UserGin(each for each in statements if isinstance(each, Import))
     bindings = [each for each in statements if isinstance(each, Binding)]
-    algorithm: type[AlgorithmSettings] = PPO
+    algorithm = settings_class_of(Run.algorithm)
     if chosen := _last(bindings, "Run", "algorithm"):
         with _errors_located_at(chosen.origin):
             algorithm = settings_class_of(str(_value_of(Run, "algorithm", chosen.value, user)))
@@ -207,7 +190,7 @@ def _section_of(binding: Binding, sections: Mapping[str, type[Section]]) -> type
     if section and field in section.field_names():
         return section
     running = sections[ALGORITHM_SECTION]
-    for name, other in BUILT_IN_ALGORITHMS.items():
+    for name, other in built_in_settings().items():
         if selector in (other.__name__, ALGORITHM_SECTION) and field in other.field_names():
             shared = field in running.field_names()
             fix = f"Write {running.__name__}.{field}" if shared else "Remove it"

@@ -22,7 +22,7 @@ from distributed.run.storage.atomic_folders import remove_path
 from distributed.run.user_code import absolute_path
 
 LEASE_S = 6.0
-"""A learner that shows no sign of life for this long has lost its directory and servers."""
+"""A learner that does not renew its lease for this long has lost its directory and servers."""
 
 Outcome = Literal["finished", "pruned", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
@@ -37,8 +37,8 @@ _WRITTEN = {
     "tensorboard/*": r"events\.out\.tfevents\..*",
     "tensorboard": r"events\.out\.tfevents\..*",
     "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
-    ".": r"(summary|play)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|train_fitness\.txt|"
-    + r"operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
+    ".": r"(summary|lease|play)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|"
+    + r"train_fitness\.txt|operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
     + "|".join(OUTCOMES),
 }
 _RESERVED_BYTES = 256_000
@@ -53,6 +53,7 @@ class RunDirectory:
         self.operative_config = self.root / "operative.gin"
         self.description = self.root / "run.json"
         self.summary = self.root / "summary.json"
+        self.lease = self.root / "lease.json"
         self.monitor = self.root / "monitor.csv"
         self.eval_monitor = self.root / "eval_monitor.csv"
         self.checkpoints = self.root / "checkpoints"
@@ -130,6 +131,18 @@ class RunDirectory:
         except SettingsError:
             return {}
 
+    def read_lease(self) -> dict[str, Any]:
+        """Returns the `learner` that last held the directory and its `state`, or nothing."""
+        try:
+            lease = read_json(self.lease)
+        except SettingsError:
+            return self.read_summary()  # Where the first release kept both.
+        formats.LEASE.version_of(lease, self.lease)
+        return lease
+
+    def write_lease(self, state: str, learner: dict[str, Any]) -> None:
+        write_json(self.lease, formats.LEASE.stamped({"state": state, "learner": learner}))
+
     def update_summary(self, **changes: Any) -> None:
         """Changes summary.json, if there is one, for a learner that is not there to do so."""
         if summary := self.read_summary():
@@ -160,7 +173,7 @@ class RunDirectory:
 
     def _has_live_learner(self) -> bool:
         """Waits out the lease, unless the learner that held it is known to be gone."""
-        first = self.read_summary()
+        first = self.read_lease()
         holder = first.get("learner", {})
         if first.get("state") not in ("starting", "running", "finishing") or is_gone(holder):
             return False
@@ -168,7 +181,7 @@ class RunDirectory:
             return False
         deadline = time.monotonic() + LEASE_S
         while time.monotonic() < deadline:
-            if self.read_summary().get("learner", holder) != holder:
+            if self.read_lease().get("learner", holder) != holder:
                 return True
             time.sleep(0.2)
         self._silent_learner = holder

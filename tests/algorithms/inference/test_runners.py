@@ -24,7 +24,7 @@ def assert_acts_as_the_learner(builder):
         learner.load_flat_weights(weights)
         acting.load(weights)
         noise = noise_for(learner, 12, swap)
-        action, choice, log_prob = act(batch, noise)
+        action, choice, log_prob, *_ = act(batch, *learner.initial_state(12), noise)
         distribution, _ = learner(batch)
         np.testing.assert_allclose(log_prob, distribution.log_prob(choice), atol=1e-4)
         np.testing.assert_allclose(action, learner.act(batch, noise).action, atol=1e-4)
@@ -105,7 +105,9 @@ def test_box_actions_reach_their_uneven_bounds_and_never_cross_them(algorithm, d
     builder.spec = EnvSpec(builder.spec.observation, field)
     actor = builder.make_actor()
     act = InferenceRunner(actor).for_batch(64)
-    action = act(observations(builder, 64), 100 * noise_for(actor, 64)).action
+    action = act(
+        observations(builder, 64), *actor.initial_state(64), 100 * noise_for(actor, 64)
+    ).action
     assert (action.shape, action.dtype) == ((64, 2, 2), dtype)
     flat = action.reshape(64, 4)
     assert ((low <= flat) & (flat <= high)).all()
@@ -116,7 +118,11 @@ def test_sac_warms_up_with_uniform_actions():
     builder, count = make_builder("sac", action="box"), 20_000
     actor = builder.make_actor()
     batch = {name: np.repeat(x, count, 0) for name, x in observations(builder, 1).items()}
-    action = InferenceRunner(actor).for_batch(count)(batch, noise_for(actor, count)).action
+    action = (
+        InferenceRunner(actor)
+        .for_batch(count)(batch, *actor.initial_state(count), noise_for(actor, count))
+        .action
+    )
     shares = np.linspace(0, 1, 9)
     uniform = np.linspace(*builder.spec.action.bounds, 9)
     np.testing.assert_allclose(np.quantile(action, shares, axis=0), uniform, atol=0.06)

@@ -12,7 +12,14 @@ from tf_agents.trajectories import time_step
 
 from distributed.algorithms.ppo.agent import Minibatch
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
-from tests.support.in_process import Collector, make_agent, make_builder, trained, weights_of
+from tests.support.in_process import (
+    Collector,
+    make_agent,
+    make_builder,
+    observations,
+    trained,
+    weights_of,
+)
 
 ONE_STEP = ("PPO.n_epochs = 1", "PPO.batch_size = 128")
 
@@ -214,3 +221,14 @@ def test_an_update_stops_at_its_target_kl(tmp_path):
     quick, slow, still = (update(progress).metrics for progress in (0, 0.8, 1))
     assert 1 < quick["ppo/minibatches"] < slow["ppo/minibatches"] < still["ppo/minibatches"] == 100
     assert 0 < slow["ppo/approx_kl"] < 0.015
+
+
+def test_loss_and_train_can_be_called_after_an_update():
+    builder = make_builder("ppo", "PPO.learning_rate_schedule = 'linear'")
+    agent, zeros = trained(builder, 2), np.zeros(12, np.float32)
+    choice = np.zeros((12, 1), np.int32)
+    batch = Minibatch(observations(builder), choice, zeros, zeros + 1, zeros, zeros, zeros + 5)
+    before = agent.loss(batch, zeros + 1 / 12).loss
+    agent.train(batch, zeros + 1 / 12)
+    assert agent.loss(batch, zeros + 1 / 12).loss < before
+    assert agent.optimizer.learning_rate.numpy() == pytest.approx(0.005 / 2)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distributed.algorithms.heads import ChoiceSpec
 from distributed.algorithms.networks.running_moments import RunningMoments
 from distributed.algorithms.ppo.advantages import estimate_advantages
 from distributed.algorithms.ppo.returns import RunningReturns
@@ -76,7 +77,9 @@ def plain_transition(unroll, start, env, gamma, n_steps):
 @SEEDED
 @given(unrolls(), shares, st.integers(1, 5))
 def test_n_step_returns(unroll, gamma, n_steps):
-    made = BlockFormat(NUMBERED, 4).transitions(unroll, gamma, n_steps)
+    made = BlockFormat(NUMBERED, 4, ChoiceSpec.of(NUMBERED.action)).transitions(
+        unroll, gamma, n_steps
+    )
     found = np.column_stack(
         [made["leaf_0"][..., 0], made["choice"], made["reward"], made["discount"]]
     )

@@ -72,7 +72,7 @@ def test_the_three_losses_and_their_gradients_are_those_of_the_stock_agent():
     normal = gaussian_of(agent, seen)
     noise = (seeded(normal.sample) - normal.mean()) / normal.stddev()
     before, after = {"observation": seen}, {"observation": next_seen}
-    batch = Minibatch(Transitions(before, choice, reward, 0.9 * goes_on, after), noise, noise)
+    batch = Minibatch(Transitions(before, choice, reward, 0.9 * goes_on, after, ()), noise, noise)
     with tf.GradientTape(persistent=True) as tape:
         actor_loss, log_prob = agent.actor_loss(batch)
         ours = [agent.critic_loss(batch), actor_loss, agent.temperature_loss(log_prob)]

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import time
@@ -32,7 +33,7 @@ def gauges(collector_s, collectors, most=4):
         (0.5, 0, 4, ("collectors", 1, None)),
     ],
 )
-def test_the_balance_leaves_out_waiting_and_the_first_update(
+def test_the_estimate_leaves_out_waiting_and_the_first_update(
     collector_s, collectors, most, expected
 ):
     found = gauges(collector_s, collectors, most)
@@ -59,7 +60,7 @@ def test_status_reads_a_directory_without_tensorflow_and_sees_a_silent_learner(t
     result = status(f"--root_dir={tmp_path}")
 
     assert result.returncode == 0
-    assert "tensorflow" not in result.stderr
+    assert not re.search(r"\btensorflow\b", result.stderr)
     for text in ("LOST", "50% full", "30 of 1,000", "could use 4", "--n_steps=5120", r"[red]\x1b"):
         assert text in result.stdout
 

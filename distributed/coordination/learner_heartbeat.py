@@ -1,0 +1,153 @@
+"""The learner's heartbeat, which renews its lease, and its intake of the others' heartbeats."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from distributed.coordination.directory_lease import DirectoryLease
+from distributed.coordination.lease import Lease, Superseded
+from distributed.coordination.messages import Heartbeat, RunState
+from distributed.coordination.timeouts import BEAT_S, SILENT_S
+from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.process.threads import start_thread
+from distributed.run.errors import RollcastError, SettingsError
+from distributed.transport.connection import Connection
+from distributed.transport.items import pack
+from distributed.transport.tables import HEARTBEATS, NOTICES, RUN, STATUS
+
+_LAST_ANNOUNCEMENT_S = 1.5
+_POLL_S = 0.1
+_MOST_ITEMS_UNDER_WAY = 6
+_log = logging.getLogger(__name__)
+
+
+class LearnerHeartbeat:
+    """Runs on threads of its own, so also during a long update: one for servers, one for disk.
+
+    Attributes:
+        summary: The newest content for summary.json, which the learner keeps up.
+    """
+
+    def __init__(
+        self,
+        lease: Lease,
+        on_disk: DirectoryLease | None,
+        servers: tuple[Connection, Connection],
+        registry: WorkerRegistry,
+    ) -> None:
+        """The first of `servers` is the variable server."""
+        self.lease, self.servers, self.registry = lease, servers, registry
+        self.summary: dict[str, Any] = {}
+        self._on_disk, self._variables = on_disk, servers[0]
+        self._writers = {server: server.writer() for server in servers}
+        self._reader = self._variables.reader(RUN)
+        self._lock = threading.Lock()
+        self._workers_changed, self._has_beaten = threading.Event(), threading.Event()
+        self._variables.subscribe(HEARTBEATS, self._receive)
+
+    def start(self, on_beat: Callable[[], None]) -> None:
+        self._write_to_disk()
+        self._beat()
+        start_thread("learner-heartbeat", self._beat_until_over, on_beat)
+        start_thread("lease-and-summary", self._write_until_over)
+
+    def announce(self, state: str, cause: str = "") -> None:
+        """Writes the new state to disk, and tells every role at once.
+
+        Nobody would repeat that the run has ended well, so that waits for a server up to its
+        timeout. Any other last state waits only briefly.
+        """
+        with self._lock:
+            self.lease.enter(state, cause)
+        self._write_to_disk()
+        self._beat()
+        if self.lease.state.is_live:
+            return
+        must_arrive = state in ("finished", "pruned")
+        deadline = time.monotonic() + _LAST_ANNOUNCEMENT_S
+        for server in self.servers:
+            while not self._has_arrived(server) and (must_arrive or time.monotonic() < deadline):
+                try:
+                    server.check()
+                except RollcastError as error:
+                    _log.warning("A server has not heard that the run is over. %s", error)
+                    break
+
+    def _receive(self, content: bytes) -> None:
+        with contextlib.suppress(SettingsError):
+            if self.registry.record(Heartbeat.unpacked(content), time.monotonic()):
+                self._workers_changed.set()
+
+    def _beat_until_over(self, on_beat: Callable[[], None]) -> None:
+        with contextlib.suppress(Superseded):  # The learner's loop raises it.
+            while self.lease.state.is_live:
+                self._workers_changed.wait(BEAT_S)
+                self._workers_changed.clear()
+                self._has_beaten.set()
+                self._look_for_successor()
+                self.registry.expire(time.monotonic(), can_hear=self._variables.answering)
+                self._beat()
+                on_beat()
+                time.sleep(0.02)  # Hundreds of collectors may join at once.
+
+    def _write_until_over(self) -> None:
+        with contextlib.suppress(Superseded):
+            while self.lease.state.is_live:
+                self._write_to_disk()
+                self._has_beaten.wait(2 * BEAT_S)
+                self._has_beaten.clear()
+
+    def _write_to_disk(self) -> None:
+        if self._on_disk:
+            self._on_disk.renew(self._full_summary)
+
+    def _look_for_successor(self) -> None:
+        if self._variables.sizes.get(RUN) and (content := self._reader.read(_POLL_S)):
+            try:
+                self.lease.observe(RunState.unpacked(content).generation)
+            except SettingsError as error:
+                _log.warning("The run's state on the variable server is replaced: %s", error)
+
+    def _beat(self) -> None:
+        with self._lock:
+            self.lease.renew(self.registry.live("evaluator"), self.registry.task_starts)
+            for server, writer in self._writers.items():
+                # A server that is away must not build up a backlog.
+                if writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY):
+                    self._send(server)
+
+    def _has_arrived(self, server: Connection) -> bool:
+        with self._lock:
+            writer = self._writers[server]
+            if not writer.flush(_POLL_S):
+                return False
+            self._send(server)  # An outage may have dropped the first.
+            return writer.flush(_POLL_S * 10)
+
+    def _send(self, server: Connection) -> None:
+        writer, state = self._writers[server], self.lease.state.packed()
+        if server is self._variables:
+            writer.put(STATUS, pack(self._full_summary()))
+        writer.put(RUN, state)
+        writer.put(NOTICES, state)
+
+    def _full_summary(self) -> dict[str, Any]:
+        servers = [
+            {
+                "identity": str(server.address),
+                "role": f"{server.kind}_server",
+                "lost": server.silent_s > SILENT_S,
+                "heartbeat_age_s": round(server.silent_s, 1),
+            }
+            for server in self.servers
+        ]
+        summary, state = self.summary, self.lease.state
+        return summary | {
+            "state": state.state,
+            "learner": state.described_learner(),
+            "servers": servers,
+            "roles": self.registry.described(summary.get("policy_version", 0), time.monotonic()),
+        }

@@ -1,0 +1,69 @@
+"""Exports and scores the final policy, and rehearses both early so that they cannot fail late."""
+
+import functools
+import logging
+from collections.abc import Callable
+
+from distributed.algorithms.builder import Builder
+from distributed.algorithms.export.exporter import Exporter
+from distributed.coordination.directory_lease import DirectoryLease
+from distributed.coordination.learner_heartbeat import LearnerHeartbeat
+from distributed.process.resources import release_memory
+from distributed.process.watchdog import Watchdog
+from distributed.roles.evaluator.scorer import Scorer
+from distributed.roles.learner.eval_scheduler import EvalScheduler
+from distributed.roles.learner.training_step import Learner
+
+_log = logging.getLogger(__name__)
+
+
+class FinalExport:
+    """`poll` is called during every wait, and ends the work by raising."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        learner: Learner,
+        on_disk: DirectoryLease,
+        watchdog: Watchdog,
+        poll: Callable[[], None],
+    ) -> None:
+        self.is_rehearsed = False
+        self._builder, self._learner, self._on_disk = builder, learner, on_disk
+        self._watchdog, self._poll = watchdog, poll
+
+    def rehearse(self) -> None:
+        self.is_rehearsed = True
+        with self._scorer() as scorer:
+            scorer.rehearse(self._learner.weights.vector, self._learner.agent.actor)
+        release_memory()
+        self._learner.metrics.restart_rate()
+        _log.info("The export and the scoring have been rehearsed.")
+
+    def export_and_score(self, evaluation: EvalScheduler, heartbeat: LearnerHeartbeat) -> None:
+        """The evaluator scores meanwhile. Without one, the learner does."""
+        learner, folder = self._learner, self._on_disk.directory.policy
+        snapshot = evaluation.snapshot(learner.weights, final=True)
+        evaluation.offer(snapshot)
+        with self._scorer() as scorer:
+            facts, seen = {"env_steps": snapshot.env_steps}, scorer.observe(snapshot.weights)
+            self._on_disk.confirm()
+            scorer.exporter.export(folder, snapshot.weights, facts, seen, learner.agent.actor)
+            score = evaluation.await_score(
+                snapshot, heartbeat.lease, heartbeat.registry, self._poll
+            )
+            if score is None:
+                heartbeat.lease.wants_evaluator = False
+                heartbeat.announce("finishing")
+                score = scorer.score(snapshot)
+                evaluation.accept(score)
+        learner.metrics.scores["eval_return"] = score.means["return"]
+
+    @functools.cached_property
+    def _exporter(self) -> Exporter:
+        return Exporter(self._builder)
+
+    def _scorer(self) -> Scorer:
+        config, directory = self._builder.config, self._on_disk.directory
+        first_index = config.collectors * config.envs_per_collector + 2
+        return Scorer(config, self._exporter, directory, self._watchdog, self._poll, first_index)

@@ -1,0 +1,104 @@
+"""What the learner saves, marks and announces when it finishes, fails or gets a signal."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from typing import Literal
+
+from distributed.coordination.directory_lease import DirectoryLease
+from distributed.coordination.learner_heartbeat import LearnerHeartbeat
+from distributed.coordination.lease import Superseded
+from distributed.process.launcher_link import launcher
+from distributed.process.shutdown import exit_with
+from distributed.reporting.curves import draw_curves
+from distributed.roles.learner.training_step import Learner
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import Interrupted, RollcastError
+from distributed.run.gin_config.gin_state import operative_bindings
+from distributed.run.gin_config.operative_config import (
+    record_operative_config,
+    unused_binding_warnings,
+)
+from distributed.run.storage.directory import Outcome
+
+_log = logging.getLogger(__name__)
+
+
+class LearnerShutdown:
+    """`summarise` brings the heartbeat's summary up to date."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        on_disk: DirectoryLease,
+        heartbeat: LearnerHeartbeat,
+        summarise: Callable[[], None],
+    ) -> None:
+        self._learner, self._heartbeat, self._summarise = learner, heartbeat, summarise
+        self._directory, self._confirm = on_disk.directory, on_disk.confirm
+
+    def finish(self, outcome: Outcome) -> None:
+        self._close_records(outcome)
+        self._directory.mark(outcome)
+        self._announce(outcome)
+
+    def on_signal(self) -> None:
+        self._abort("interrupted")
+
+    def on_error(self, error: Exception) -> None:
+        self._confirm()  # A successor may have caused it.
+        is_explained = isinstance(error, RollcastError | OSError)
+        cause = str(error) if is_explained else "".join(traceback.format_exception(error))
+        self._abort("failed", hide_credentials(cause))
+
+    def on_signal_during_update(self, interruption: Interrupted) -> None:
+        """Runs on another thread, when an update has kept the main one from the signal."""
+        if self._learner.checkpointer.abandon_update():
+            try:
+                self.on_signal()
+            finally:
+                exit_with(interruption, at_once=True)
+
+    def on_timeout(self, cause: str) -> None:
+        """Runs on the watchdog's thread, just before that ends the process."""
+        self._confirm()
+        self._directory.mark("failed", cause)
+        self._heartbeat.announce("failed", cause)
+
+    def _abort(self, state: Literal["failed", "interrupted"], cause: str = "") -> None:
+        """Does as much as it can, the most needed first: the disk may be full, or time short."""
+        steps: list[Callable[[], None]] = [
+            self._learner.checkpointer.save_progress,
+            self._confirm,
+            lambda: self._directory.mark("failed" if state == "failed" else None, cause),
+            lambda: self._announce(state, cause),
+            lambda: self._close_records(state),
+        ]
+        for step in steps:
+            try:
+                step()
+            except Superseded:
+                raise
+            except Exception as error:
+                _log.warning("While ending the %s run: %s", state, error)
+
+    def _close_records(self, state: str) -> None:
+        self._confirm()
+        directory, config, metrics = self._directory, self._learner.config, self._learner.metrics
+        artifacts = [directory.config, directory.root / "curves.png"]
+        artifacts += [directory.policy, directory.best_model] if state == "finished" else []
+        metrics.flush()
+        operative = self._heartbeat.registry.operative | operative_bindings()
+        used = record_operative_config(directory, config, operative)
+        if state == "finished" and not launcher().is_present:  # That knows what the hooks use too.
+            for warning in unused_binding_warnings(config, used):
+                _log.warning("%s", warning)
+        try:
+            draw_curves(directory.root, config.env_name)
+        except Exception as error:  # A picture is no reason to fail a trained run.
+            _log.warning("curves.png is not drawn: %r", error)
+        metrics.close(state, artifacts)
+
+    def _announce(self, state: str, cause: str = "") -> None:
+        self._summarise()
+        self._heartbeat.announce(state, cause)

@@ -1,0 +1,83 @@
+"""One step of the learner: take experience, update, record and save. It needs no servers."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from distributed.algorithms.agent import Agent
+from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.coordination.directory_lease import DirectoryLease
+from distributed.roles.learner.checkpointer import Checkpointer
+from distributed.roles.learner.metrics import RunMetrics
+from distributed.run.config import Config
+from distributed.run.errors import NonFiniteError
+from distributed.transport.weights import Vector, Weights
+
+
+class Learner:
+    """Trains an agent on a dataset, and hands each version of its weights to `publish`.
+
+    Attributes:
+        weights: The newest version.
+        has_updated: Whether this learner has made an update, as opposed to an earlier one.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        agent: Agent,
+        dataset: Dataset,
+        metrics: RunMetrics,
+        on_disk: DirectoryLease,
+        publish: Callable[[Weights], None],
+    ) -> None:
+        self.config, self.agent, self.dataset, self.metrics = config, agent, dataset, metrics
+        self.checkpointer = Checkpointer(config.run, on_disk, agent, dataset, metrics)
+        self.has_updated = False
+        self._generation, self._publish = on_disk.lease.state.generation, publish
+        self._counters, self._timers = metrics.counters, metrics.timers["learner"]
+        self._set_weights(agent.actor.flat_weights().numpy())
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the run's budget of steps has been trained on."""
+        counters = self._counters
+        is_trained = counters.updates > 0 and not self.dataset.owes_updates
+        return counters.env_steps >= self.config.run.total_timesteps and is_trained
+
+    def step(self, timeout_s: float) -> bool:
+        """Returns whether it made an update, for which it waits about `timeout_s` at most."""
+        progress = min(1.0, self._counters.env_steps / self.config.run.total_timesteps)
+        with self._timers.phase("waiting"):
+            delivery = self.dataset.next(self.weights, timeout_s)
+        if delivery.experience is None:
+            self.metrics.record_delivery(delivery)
+            return False
+        self.checkpointer.before_update(delivery)
+        with self._timers.phase("updating"):
+            weights, values = self.agent.update(
+                delivery.experience, progress, self.dataset.take_feedback
+            )
+        largest = float(np.abs(weights).max())
+        self._require_finite(values | {"the policy's weights": largest}, delivery)
+        with self._timers.phase("writing"), self.checkpointer.after_update():
+            self.metrics.record_delivery(delivery)
+            self.metrics.record_update(values, self.agent.updates_per_call)
+            self._set_weights(weights)
+            self.checkpointer.save_if_due()
+        self.has_updated = True
+        return True
+
+    def _set_weights(self, vector: Vector) -> None:
+        self.weights = Weights(self._generation, self._counters.version, vector)
+        self._publish(self.weights)
+
+    def _require_finite(self, values: dict[str, float], delivery: Delivery) -> None:
+        for name in (name for name, value in values.items() if not math.isfinite(value)):
+            step = self._counters.env_steps + sum(parcel.steps for parcel in delivery.trained)
+            raise NonFiniteError(
+                f"learner: {name} became {values[name]} in the update at step {step:,}. "
+                "Nothing of it was published or saved. Lower the learning rate or scale the "
+                "rewards, and --resume from the last checkpoint."
+            )

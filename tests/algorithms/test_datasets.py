@@ -1,0 +1,139 @@
+"""The on-policy datasets and their ticket ledger, with collectors that stall, repeat and die."""
+
+import collections
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+
+from distributed.algorithms.datasets import LockstepDataset, OnPolicyDataset, Supply
+from distributed.run.counters import Counters
+from distributed.run.gin_config.loading import Sources, load_config
+from distributed.transport.inbox import Inbox, Parcel
+from distributed.transport.tables import ticket_table
+from distributed.transport.tickets import EXPIRY_S, TicketLedger
+from distributed.transport.weights import Weights
+from tests.support.state_machines import explore
+from tests.support.unrolls import NUMBERED, unroll_of
+
+COLLECTORS, UNROLL_STEPS, N_STEPS = 2, 2, 4
+TASKS = st.integers(0, COLLECTORS - 1)
+
+
+class Pipeline(RuleBasedStateMachine):
+    def __init__(self, max_lag, deterministic):
+        super().__init__()
+        bindings = [f"PPO.max_policy_lag = {max_lag}", f"Collection.unroll_length = {UNROLL_STEPS}"]
+        flags = {"n_steps": N_STEPS, "envs_per_collector": 1, "deterministic": deterministic}
+        self.config = load_config(Sources([], bindings, flags, COLLECTORS))
+        self.max_lag, self.deterministic = max_lag, deterministic
+        self.now, self.counters, self.sent = 0.0, Counters(), 0
+        self.tables, self.held = collections.defaultdict(collections.deque), {}
+        self.last_sent, self.slots = None, []
+        self.tickets = TicketLedger(
+            lambda ticket: self.tables[ticket_table(ticket.task)].append(ticket),
+            lambda: {name: len(table) for name, table in self.tables.items()},
+            lambda: {ticket.number for ticket, _ in self.held.values()},
+            lambda: self.now,
+        )
+        server = SimpleNamespace(subscribe=lambda _, deliver: setattr(self, "deliver", deliver))
+        self.inbox = Inbox(server, "1", self.counters)
+        supply = Supply(self.inbox, self.tickets, None, self.counters, None, {}, lambda x: x)
+        kind = LockstepDataset if deterministic else OnPolicyDataset
+        self.dataset = kind(self.config, NUMBERED, supply)
+
+    @rule(task=TASKS)
+    def take_a_ticket(self, task):
+        table = self.tables[ticket_table(task if self.deterministic else None)]
+        if table and task not in self.held:
+            ticket = table.popleft()
+            version = ticket.weights.version if self.deterministic else self.counters.version
+            self.held[task] = ticket, version
+
+    @rule(task=TASKS)
+    def send_an_unroll(self, task):
+        if task in self.held:
+            ticket, version = self.held.pop(task)
+            self.sent += 1
+            arrays = unroll_of(UNROLL_STEPS, 1).to_arrays(NUMBERED)
+            stamp = str(task), self.sent, "1", version, ticket.number, ticket.slot
+            self.last_sent = Parcel(*stamp, UNROLL_STEPS, [], {}, 0, arrays).packed()
+            self.deliver(self.last_sent)
+
+    @rule(task=TASKS, unrolls=st.integers(1, 8))
+    def run_ahead(self, task, unrolls):
+        for _ in range(unrolls):
+            self.take_a_ticket(task)
+            self.send_an_unroll(task)
+            self.learn(0)
+
+    @rule()
+    def send_it_again(self):
+        if self.last_sent:
+            self.deliver(self.last_sent)
+
+    @rule(task=TASKS)
+    def kill_a_collector(self, task):
+        self.held.pop(task, None)
+
+    @rule()
+    def restart_the_variable_server(self):
+        self.tables.clear()
+
+    @rule(seconds=st.sampled_from([0, 1]))
+    def learn(self, seconds):
+        self.now += seconds
+        counters, held = self.counters, {ticket.number for ticket, _ in self.held.values()}
+        safe = held | {ticket.number for table in self.tables.values() for ticket in table}
+        safe &= self.tickets.outstanding.keys()
+        delivery = self.dataset.next(Weights("1", counters.version, np.zeros(1, "f")), 0)
+        assert safe <= self.tickets.outstanding.keys(), "A ticket that was not lost has expired."
+        counters.stale += sum(parcel.steps for parcel in delivery.stale)
+        if delivery.experience is not None:
+            assert delivery.experience.valid.sum() == N_STEPS
+            assert all(counters.version - p.version <= self.max_lag for p in delivery.trained)
+            self.slots += [parcel.slot for parcel in delivery.trained]
+            counters.trained += N_STEPS
+            counters.version += 1
+
+    @invariant()
+    def every_step_is_counted_once(self):
+        c = self.counters
+        assert c.received == c.trained + c.stale + c.duplicate + self.dataset.waiting_steps
+        assert c.received - c.duplicate <= self.sent * UNROLL_STEPS
+
+    @invariant()
+    def tickets_are_bounded_and_lockstep_keeps_its_order(self):
+        assert len(self.tickets.outstanding) <= self.config.algorithm.max_tickets(self.config)
+        assert not self.deterministic or self.slots == list(range(len(self.slots)))
+
+    def teardown(self):
+        """Whatever has happened, healthy collectors bring further updates."""
+        version = self.counters.version
+        for _ in range(4 * int(EXPIRY_S + 3)):
+            self.learn(1)
+            for task in range(COLLECTORS):
+                self.run_ahead(task, 1)
+            if self.counters.version > version + 2:
+                return
+        raise AssertionError("The pipeline has stalled.")
+
+
+@pytest.mark.parametrize(
+    ("max_lag", "deterministic"), [(0, False), (1, False), (4, False), (0, True), (4, True)]
+)
+def test_lag_is_bounded_steps_are_counted_and_nothing_stalls(max_lag, deterministic):
+    explore(lambda: Pipeline(max_lag, deterministic), examples=30, steps=40)
+
+
+def test_an_unroll_beyond_max_policy_lag_is_dropped_and_counted():
+    pipeline = Pipeline(max_lag=1, deterministic=False)
+    pipeline.learn(0)
+    pipeline.take_a_ticket(0)
+    pipeline.run_ahead(1, 6)
+    assert pipeline.counters.version == 3
+    pipeline.send_an_unroll(0)
+    pipeline.learn(0)
+    assert (pipeline.counters.stale, pipeline.counters.trained) == (UNROLL_STEPS, 3 * N_STEPS)

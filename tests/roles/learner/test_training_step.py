@@ -1,0 +1,50 @@
+"""The learner's step, with no servers."""
+
+import numpy as np
+import pytest
+
+from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.coordination.directory_lease import DirectoryLease
+from distributed.coordination.lease import Lease, Superseded
+from distributed.coordination.messages import RunState
+from distributed.roles.learner.metrics import RunMetrics
+from distributed.roles.learner.training_step import Learner
+from distributed.run.errors import NonFiniteError
+from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.run.storage.directory import RunDirectory
+from distributed.transport.inbox import Parcel
+from tests.support.in_process import Collector, make_agent, make_builder
+
+
+class LocalDataset(Dataset):
+    fill, reward_scale = 0.0, np.float32(1)
+
+    def __init__(self, builder):
+        self._collector = Collector(builder)
+
+    def next(self, published, timeout_s):
+        rollout = self._collector.experience(published.vector)
+        report = Parcel("c", 0, "1", published.version, None, None, 128, [], {}, 0, {})
+        return Delivery(rollout._replace(reward=rollout.reward * self.reward_scale), [report])
+
+
+def test_it_trains_publishes_and_saves_until_a_nan_or_a_successor_stops_it(tmp_path):
+    builder = make_builder("ppo", "Run.total_timesteps = 384", "Run.save_freq = 128")
+    config, directory, published = builder.config, RunDirectory(tmp_path), []
+    metrics = RunMetrics(config, directory, {"run_id": "r", "uid": "u"}, {})
+    on_disk = DirectoryLease(Lease(RunState("u", "1", {})), directory)
+    dataset = LocalDataset(builder)
+    learner = Learner(config, make_agent(builder), dataset, metrics, on_disk, published.append)
+    while not learner.is_done:
+        assert learner.step(0)
+    assert [weights.version for weights in published] == [0, 1, 2, 3]
+    assert not np.array_equal(published[0].vector, published[3].vector)
+
+    directory.write_lease("running", {"generation": "2"})
+    with pytest.raises(Superseded):
+        learner.step(0)
+    dataset.reward_scale, count = np.float32("nan"), len(published)
+    with pytest.raises(NonFiniteError):
+        learner.step(0)
+    assert len(published) == count
+    assert newest_checkpoint(directory.checkpoints).state["counters"]["trained"] == 384
