@@ -28,8 +28,8 @@ CORE = [
     "tf2onnx~=1.17.0",
     "gymnasium~=1.3.0",  # 1.4 needs a newer typing-extensions than TF-Agents allows.
     "absl-py>=2",
+    "fsspec>=2026.9",
     "gin-config~=0.5.0",
-    "google-crc32c>=1.5",
     "matplotlib>=3.8",
     "onnxruntime~=1.32.0",
     "prometheus-client>=0.20",
@@ -52,7 +52,8 @@ EXTRAS = {
     "mlflow": ["mlflow-skinny~=3.5.1"],
     "video": ["imageio>=2.34", "imageio-ffmpeg>=0.5"],
     "sweep": ["optuna~=5.1"],
-    "gcp": ["google-cloud-storage>=3"],
+    "gcp": ["gcsfs>=2026.9"],
+    "azure": ["adlfs>=2026.8"],
     "test": [
         "flask>=3",  # With flask-cors, it lets mlflow-skinny run a real tracking server.
         "flask-cors>=4",
@@ -64,6 +65,8 @@ EXTRAS = {
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
 EXTRAS["gpu"] = ["tensorflow[and-cuda]~=2.15.1"]
+# botocore needs an older python-dateutil than requirements/all.txt has.
+EXTRAS["s3"] = ["s3fs>=2026.9"]
 
 
 class BuildWithPresets(build_py):

@@ -1,21 +1,32 @@
-"""The places that can hold a copy of a run: a folder, or a folder in a Cloud Storage bucket."""
+"""The places that can hold a copy of a run: a folder, or a folder in a bucket, through fsspec."""
 
-import abc
 import contextlib
+import importlib
+import logging
 import os
 import re
 import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError, missing_extra
 from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
 
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
-_REQUEST_S = 60.0
-_RETRYING_S = 20.0
+_AZURE_ACCOUNT = re.compile(r"([^/@]+)@([a-z0-9]+)\.(?:dfs|blob)\.core\.windows\.net(/.*)?")
+# The extra, module and class of each scheme. gcsfs's top-level class also calls a gRPC service.
+_BACKENDS = {
+    "gs": ("gcp", "gcsfs.core", "GCSFileSystem"),
+    "s3": ("s3", "s3fs", "S3FileSystem"),
+    **dict.fromkeys(("az", "abfs", "abfss"), ("azure", "adlfs", "AzureBlobFileSystem")),
+}
+_CALL_S = 60.0
+_SLOWEST_BYTES_PER_S = 250_000
+_IN_MEMORY_BYTES = 32 * 2**20
 
 
 class BucketPath(NamedTuple):
@@ -23,115 +34,136 @@ class BucketPath(NamedTuple):
     folder: str
 
     @classmethod
-    def parse(cls, url: str, flag: str) -> "BucketPath":
-        bucket, _, folder = url.removeprefix("gs://").partition("/")
+    def parse(cls, url: str, flag: str, scheme: str = "gs") -> "BucketPath":
+        bucket, _, folder = url.removeprefix(f"{scheme}://").partition("/")
         if not _BUCKET_NAME.fullmatch(bucket) or {".", ".."} & set(folder.split("/")):
-            raise SettingsError(f"{flag}={url} names no bucket. Give it as gs://BUCKET/FOLDER.")
+            raise SettingsError(
+                f"{flag}={hide_credentials(url)} names no bucket. "
+                f"Give it as {scheme}://BUCKET/FOLDER."
+            )
         return cls(bucket, folder.strip("/"))
 
 
-class Store(abc.ABC):
-    """Holds files by their relative names. Every fault is an `OSError`."""
+class Store:
+    """Holds files by their relative names. Every fault is an `OSError`.
 
-    @abc.abstractmethod
+    It uses only fsspec's single-file calls, since the others read a path as a glob pattern.
+    """
+
+    def __init__(self, file_system: Any, root: str) -> None:
+        self._file_system, self._root = file_system, root
+        self._prefix = root.rstrip("/") + "/"
+        self._is_azure = "abfs" in file_system.protocol
+
     def names(self) -> set[str]:
         """Lists what it holds, and fails if the place cannot be used."""
+        paths = self._call("find", self._root)
+        if not paths and self._is_azure:
+            # adlfs finds no files in a missing container, and raises nothing.
+            self._call("ls", self._root.partition("/")[0])
+        return {path.removeprefix(self._prefix) for path in paths if path.startswith(self._prefix)}
 
-    @abc.abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        return bytes(self._call("cat_file", self._prefix + name))
 
-    @abc.abstractmethod
     def write(self, name: str, file: BinaryIO, size: int) -> None:
         """Replaces the file at once. One that is growing may be cut at `size`."""
+        # adlfs's `pipe_file` parses the first folder as a host name, and fails on `arch=[64,64]`.
+        if size <= _IN_MEMORY_BYTES and not self._is_azure:
+            self._call("pipe_file", self._prefix + name, file.read(size), size=size)
+            return
+        # `put_file` needs a file that does not grow, and `open` commits even a failed upload.
+        with tempfile.NamedTemporaryFile() as snapshot:
+            shutil.copyfileobj(file, snapshot)
+            snapshot.flush()
+            self._call("put_file", snapshot.name, self._prefix + name, size=size)
 
-    @abc.abstractmethod
     def remove(self, name: str) -> None:
         """Does nothing if there is no such file."""
+        try:
+            self._call("rm_file", self._prefix + name)
+        except OSError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                raise
 
-
-def open_store(location: str) -> Store:
-    if location.startswith("gs://"):
-        return _Bucket(BucketPath.parse(location, "--artifact_folder"))
-    if "://" in location:
-        raise SettingsError("--artifact_folder must be a folder or a gs:// URL.")
-    return _Folder(Path(location).expanduser().absolute())
+    def _call(self, method: str, *arguments: str | bytes, size: int = 0) -> Any:
+        """The deadline covers all of a remote call's requests and retries."""
+        timeout = _CALL_S + size / _SLOWEST_BYTES_PER_S
+        options = {"timeout": timeout} if self._file_system.async_impl else {}
+        with _as_os_error():
+            return getattr(self._file_system, method)(*arguments, **options)
 
 
 class _Folder(Store):
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    """Adds what a bucket has by itself: atomic writes, and folders that vanish when empty."""
 
     def names(self) -> set[str]:
-        nearest = next(path for path in (self._root, *self._root.parents) if path.exists())
+        root = Path(self._root)
+        nearest = next(path for path in (root, *root.parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise OSError(f"{nearest} is no writable folder")
-        files = (path for path in self._root.rglob("*") if path.is_file())
-        return {str(path.relative_to(self._root)) for path in files}
-
-    def read(self, name: str) -> bytes:
-        return (self._root / name).read_bytes()
+        return super().names()
 
     def write(self, name: str, file: BinaryIO, size: int) -> None:
-        partial = self._root / (name + PARTIAL_SUFFIX)
+        partial = Path(self._root, name + PARTIAL_SUFFIX)
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as copy:
                 shutil.copyfileobj(file, copy)
-            partial.replace(self._root / name)
+            partial.replace(self._prefix + name)
         finally:
             partial.unlink(missing_ok=True)
 
     def remove(self, name: str) -> None:
-        path = self._root / name
-        path.unlink(missing_ok=True)
-        if path.parent != self._root:
+        super().remove(name)
+        if "/" in name:
             with contextlib.suppress(OSError):
-                path.parent.rmdir()
+                Path(self._root, name).parent.rmdir()
 
 
-class _Bucket(Store):
-    def __init__(self, path: BucketPath) -> None:
-        try:
-            # They advise upgrades of Python and gRPC that Reverb rules out.
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                from google.auth.credentials import AnonymousCredentials
-                from google.cloud import storage
-                from google.cloud.storage.retry import DEFAULT_RETRY
-        except ImportError as error:
-            raise missing_extra("A gs:// --artifact_folder", "gcp") from error
+def open_store(location: str) -> Store:
+    scheme, is_url, path = location.partition("://")
+    if not is_url:
+        from fsspec.implementations.local import LocalFileSystem
+
+        return _Folder(LocalFileSystem(), str(Path(location).expanduser().resolve()))
+    if scheme not in _BACKENDS:
+        schemes = ", ".join(f"{known}://" for known in _BACKENDS)
+        raise SettingsError(f"--artifact_folder must be a folder or a URL of one of: {schemes}.")
+    extra, module, class_name = _BACKENDS[scheme]
+    options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
+    if extra == "gcp":
         # An emulator needs no credentials, and looking for some would ask a metadata server.
-        anonymous = AnonymousCredentials() if os.environ.get("STORAGE_EMULATOR_HOST") else None
-        with _as_os_error():
-            self._bucket = storage.Client(project=None, credentials=anonymous).bucket(path.bucket)
-        self._prefix = path.folder and f"{path.folder}/"
-        self._deadlines = {"timeout": _REQUEST_S, "retry": DEFAULT_RETRY.with_timeout(_RETRYING_S)}
-
-    def names(self) -> set[str]:
-        with _as_os_error():
-            blobs = self._bucket.list_blobs(prefix=self._prefix, **self._deadlines)
-            return {blob.name.removeprefix(self._prefix) for blob in blobs}
-
-    def read(self, name: str) -> bytes:
-        with _as_os_error():
-            return bytes(
-                self._bucket.blob(self._prefix + name).download_as_bytes(**self._deadlines)
-            )
-
-    def write(self, name: str, file: BinaryIO, size: int) -> None:
-        with _as_os_error():
-            blob = self._bucket.blob(self._prefix + name)
-            blob.upload_from_file(file, size=size, **self._deadlines)
-
-    def remove(self, name: str) -> None:
-        with _as_os_error():
-            blobs = [self._prefix + name]
-            self._bucket.delete_blobs(blobs, on_error=lambda _: None, **self._deadlines)
+        token = "anon" if os.environ.get("STORAGE_EMULATOR_HOST") else "google_default"
+        options |= {"token": token, "consistency": "md5"}
+    elif "?" in path or "#" in path:
+        raise SettingsError(
+            f"--artifact_folder cannot have '?' or '#' after {scheme}://. "
+            "Give credentials in environment variables."
+        )
+    elif extra == "azure" and (match := _AZURE_ACCOUNT.fullmatch(path)):
+        path, options["account_name"] = match[1] + (match[3] or ""), match[2]
+    root = "/".join(BucketPath.parse(f"{scheme}://{path}", "--artifact_folder", scheme))
+    try:
+        # Google's libraries advise upgrades of Python and gRPC that Reverb rules out.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            backend = getattr(importlib.import_module(module), class_name)
+    except ImportError as error:
+        raise missing_extra(f"--artifact_folder={scheme}://...", extra) from error
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs a traceback before it raises.
+    with _as_os_error():
+        return Store(backend(**options), root.rstrip("/"))
 
 
 @contextlib.contextmanager
 def _as_os_error() -> Iterator[None]:
-    """Google's libraries raise errors of several families, with no base in common."""
+    """Raises a plain `OSError`, so that a missing bucket is not taken for a missing local file."""
     try:
         yield
     except Exception as error:
-        raise OSError(str(error)) from error
+        text = str(error) or (
+            "No answer in time" if isinstance(error, TimeoutError) else repr(error)
+        )
+        if isinstance(error, FileNotFoundError) and not error.errno:
+            text = f"Not found: {text}"
+        raise OSError(hide_credentials(" ".join(text.split()))) from error

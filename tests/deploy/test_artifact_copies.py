@@ -1,7 +1,13 @@
+import io
 import shutil
+import socket
+import subprocess
+import sys
 
 import pytest
 
+from distributed.launchers import artifact_stores
+from distributed.launchers.artifact_stores import open_store
 from distributed.launchers.artifact_sync import copying_results
 from distributed.run.errors import Interrupted, RollcastError, SettingsError
 from distributed.run.storage.atomic_files import write_json
@@ -150,3 +156,95 @@ def test_a_failed_last_copy_is_a_fault_that_hides_no_other(run, storage):
         save(run, 1)
     with pytest.raises(Interrupted), copying(run, "gs://results"):
         raise Interrupted(15)
+
+
+@pytest.mark.parametrize("folder", ["arch=[64,64]", "a*", "a?b#1", "a::b", "100%25"])
+@pytest.mark.parametrize("is_bucket", [False, True])
+def test_paths_are_literal_and_listings_are_fresh(tmp_path, storage, folder, is_bucket):
+    parent = "gs://results" if is_bucket else tmp_path
+    store, other = open_store(f"{parent}/{folder}"), open_store(f"{parent}/{folder}")
+    open_store(f"{parent}/{folder}2").write("neighbour", io.BytesIO(), 0)
+    assert store.names() == set()
+    for name in ("x/[ab]", "x/a"):
+        other.write(name, io.BytesIO(name.encode()), len(name))
+    assert store.names() == {"x/[ab]", "x/a"}
+    assert store.read("x/[ab]") == b"x/[ab]"
+    other.remove("x/[ab]")
+    other.remove("x/[ab]")
+    assert store.names() == {"x/a"}
+
+
+def test_a_large_file_is_read_and_sent_in_parts(storage):
+    class Parts(io.BytesIO):
+        def read(self, size=-1):
+            assert 0 < size < 2**24
+            return super().read(size)
+
+    content = bytes(range(251)) * 220_000
+    open_store("gs://results").write("large", Parts(content), len(content))
+    assert storage.objects == {"large": content}
+
+
+def test_a_bucket_that_is_deleted_during_the_run_is_a_fault(run, storage, monkeypatch):
+    with pytest.raises(RollcastError, match="Not found"), copying(run, "gs://results"):
+        monkeypatch.setattr("tests.support.google_cloud.BUCKET", "another")
+        save(run, 1)
+
+
+@pytest.mark.parametrize("location", ["gs://results/x", "az://results/x"])
+def test_every_call_to_a_silent_server_has_a_deadline(monkeypatch, location):
+    monkeypatch.setattr(artifact_stores, "_CALL_S", 0.2)
+    monkeypatch.setattr(artifact_stores, "_IN_MEMORY_BYTES", 1)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
+        monkeypatch.setenv(
+            "AZURE_STORAGE_CONNECTION_STRING", f"AccountName=a;AccountKey=a2V5;BlobEndpoint={url}/a"
+        )
+        store = open_store(location)
+        for call in (
+            store.names,
+            lambda: store.read("a"),
+            lambda: store.write("a", io.BytesIO(b"a"), 1),
+            lambda: store.write("a", io.BytesIO(b"ab"), 2),
+            lambda: store.remove("a"),
+        ):
+            with pytest.raises(OSError, match="No answer in time"):
+                call()
+
+
+@pytest.mark.parametrize(
+    ("location", "module", "extra"),
+    [
+        ("gs://results", "gcsfs.core", "gcp"),
+        ("s3://results/x", "s3fs", "s3"),
+        ("az://results", "adlfs", "azure"),
+        ("abfss://results@account.dfs.core.windows.net/x", "adlfs", "azure"),
+    ],
+)
+def test_a_missing_backend_names_its_extra(monkeypatch, location, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(SettingsError, match=f"'{extra}' extra"):
+        open_store(location)
+
+
+@pytest.mark.parametrize(
+    ("location", "advice"),
+    [
+        ("ftp://me:hunter2@host/x", "gs://, s3://, az://, abfs://, abfss://"),
+        ("s3://me:hunter2@results/x", "s3://BUCKET/FOLDER"),
+        ("gs://me:hunter2@results/x", "gs://BUCKET/FOLDER"),
+        ("az://results/x?sv=1&sig=hunter2", "environment variables"),
+    ],
+)
+def test_a_refused_url_is_explained_without_its_credentials(run, location, advice):
+    with pytest.raises(SettingsError, match=advice) as refusal, copying(run, location):
+        pytest.fail("The run started.")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_fsspec_is_imported_only_for_a_copy():
+    program = (
+        "import sys, distributed.launchers.result_exporters; sys.exit('fsspec' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -2,13 +2,13 @@
 
 import base64
 import contextlib
+import hashlib
 import http.server
 import json
+import re
 import sys
 import threading
 import urllib.parse
-
-import google_crc32c
 
 BUCKET = "results"
 JOB = "projects/123/locations/us-central1/customJobs/456"
@@ -54,7 +54,7 @@ def storage_emulator():
     """Yields a server of one bucket, with its `url`, `objects`, `log` of changes and `is_full`."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Storage) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
-        server.objects, server.log, server.is_full = {}, [], False
+        server.objects, server.log, server.is_full, server.uploads = {}, [], False, {}
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server
@@ -72,7 +72,10 @@ class _Storage(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         bucket, _, rest = url.path.partition("/b/")[2].partition("/o")
         name = urllib.parse.unquote(rest[1:])
-        if bucket != BUCKET or (self.command in ("GET", "DELETE") and name and name not in objects):
+        if self.command == "DELETE" and "upload_id" in query:
+            self.server.uploads.pop(name, None)
+            self._reply(499, {})
+        elif bucket != BUCKET or (self.command != "POST" and name and name not in objects):
             self._reply(404, {"error": {"code": 404, "message": "Not found."}})
         elif self.command == "GET":
             items = [{"name": n} for n in list(objects) if n.startswith(query.get("prefix", ""))]
@@ -83,23 +86,31 @@ class _Storage(http.server.BaseHTTPRequestHandler):
             self._reply(200, {})
         elif self.server.is_full:
             self._reply(403, {"error": {"code": 403, "message": "Over quota."}})
-        elif self.command == "PUT":
-            self._store(name, body)
+        elif "upload_id" in query:
+            self._add_chunk(name, body)
         elif query["uploadType"] == "resumable":
             name = urllib.parse.quote(json.loads(body)["name"], safe="")
-            self._reply(200, {}, Location=f"{self.server.url}/b/{bucket}/o/{name}")
+            self._reply(200, {}, Location=f"{self.server.url}/b/{bucket}/o/{name}?upload_id=1")
         else:
             parts = body.split(b"--" + self.headers.get_boundary().encode())[1:3]
-            about, content = (part.partition(b"\r\n\r\n")[2][:-2] for part in parts)
+            about, content = (part.partition(b"\n\n")[2][:-1] for part in parts)
             self._store(json.loads(about)["name"], content)
 
-    do_GET = do_POST = do_PUT = do_DELETE = _serve
+    do_GET = do_POST = do_DELETE = _serve
+
+    def _add_chunk(self, name, chunk):
+        start, _, size = map(int, re.findall(r"\d+", self.headers["Content-Range"]))
+        content = self.server.uploads[name] = self.server.uploads.get(name, b"")[:start] + chunk
+        if len(content) < size:
+            self._reply(308, b"", Range=f"bytes=0-{len(content) - 1}")
+        else:
+            self._store(name, self.server.uploads.pop(name))
 
     def _store(self, name, content):
         self.server.objects[name] = content
         self.server.log.append(("write", name))
-        checksum = base64.b64encode(google_crc32c.Checksum(content).digest()).decode()
-        self._reply(200, {"name": name, "crc32c": checksum})
+        checksum = base64.b64encode(hashlib.md5(content).digest()).decode()
+        self._reply(200, {"name": name, "md5Hash": checksum, "size": len(content)})
 
     def _reply(self, status, content, **headers):
         content = content if isinstance(content, bytes) else json.dumps(content).encode()

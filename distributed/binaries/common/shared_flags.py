@@ -136,7 +136,8 @@ class ExporterFlags:
         self._folder = flag_values.DEFINE_string(
             "artifact_folder",
             None,
-            "A folder or gs:// URL that gets a copy of the results at each save and at the end.",
+            "A folder, or a gs://, s3:// or az:// URL, that gets a copy of the results at each "
+            "save and at the end.",
         )
         self._port = flag_values.DEFINE_integer(
             "metrics_port", None, "Serve Prometheus metrics on this port.", 1, 65_535
