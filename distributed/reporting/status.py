@@ -15,7 +15,7 @@ from distributed.run.storage.directory import LEASE_S, is_gone
 
 _LIVE = ("starting", "running", "finishing")
 _WITHOUT_LEARNER = {
-    "dead": "Its learner has ended without a word; --resume goes on.",
+    "dead": "Its learner has ended without saying why; --resume goes on.",
     "unresponsive": "Its learner is suspended, cut off or dead.",
 }
 _HEADINGS = ("Role", "Identity", "Last heartbeat", "Steps/s", "Policy lag", "Memory")
