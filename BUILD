@@ -16,6 +16,7 @@ py_library(
         "collector",
         "deploy",
         "evaluator",
+        "export",
         "learner",
         "play",
         "replay_server",

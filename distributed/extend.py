@@ -11,7 +11,7 @@ from distributed.algorithms.datasets import Dataset, Delivery, Supply
 from distributed.algorithms.heads import BoxHead, CategoricalHead, ChoiceSpec, GaussianHead, Head
 from distributed.algorithms.inference.noise import Noise
 from distributed.algorithms.networks.distributions import Categoricals, Gaussian, SquashedGaussian
-from distributed.algorithms.optimizer import Adam, Hyperparameter
+from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
 from distributed.algorithms.ppo.advantages import estimate_advantages
 from distributed.algorithms.replay.builder import ReplayBuilder
 from distributed.algorithms.replay.dataset import Transitions
@@ -24,6 +24,7 @@ from distributed.envs.spec import EnvSpec, Field
 from distributed.run.algorithm_settings import AlgorithmSettings, OnPolicySettings
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
+from distributed.run.optimizer_settings import OptimizerSettings
 from distributed.run.section import setting
 from distributed.run.sizes import Task
 from distributed.transport.tables import Limiter, Table
@@ -53,6 +54,8 @@ __all__ = [
     "Limiter",
     "Noise",
     "OnPolicySettings",
+    "Optimizer",
+    "OptimizerSettings",
     "ReplayBuilder",
     "ReplaySettings",
     "Rollout",
@@ -70,5 +73,6 @@ __all__ = [
     "WarmUpActor",
     "WithFeedback",
     "estimate_advantages",
+    "make_optimizer",
     "setting",
 ]

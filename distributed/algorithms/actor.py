@@ -51,10 +51,9 @@ class Actor(network.Network):
         self._autocast = False
         self.env_spec = spec
         self.preparation = Preprocessing(spec, normalize, policy)
-        self.encoder = make_encoder(policy, spec)
-        self.hidden = Hidden(policy, "pi")
+        self._add_layers(policy)
         self.head = head
-        self._check_encoder(policy)
+        self._check_layers(policy)
         self(self.blank_observation())
 
     def call(self, observation: Tensors, network_state: Any = ()) -> tuple[Any, Any]:
@@ -93,25 +92,33 @@ class Actor(network.Network):
         return choice_spec(self.head, self.env_spec.action)
 
     def blank_observation(self) -> dict[str, tf.Tensor]:
-        specs = observation_specs(self.env_spec, 1)
-        return {name: tf.zeros(each.shape, each.dtype) for name, each in specs.items()}
+        """Returns a batch of one: zeros, or the nearest values that the bounds allow."""
+        return {
+            f.name: tf.constant(np.clip(0, *f.bounds).astype(f.dtype).reshape(1, *f.shape))
+            for f in self.env_spec.inputs
+        }
 
     @property
     def acting_variables(self) -> list[tf.Variable]:
-        return [variable for variable in self.variables if variable.dtype == tf.float32]
+        """All that acting reads, the float32 ones first. Running statistics stay behind."""
+        statistics = {each.ref() for each in self.preparation.variables}
+        others = [v for v in self.variables if v.dtype != tf.float32 and v.ref() not in statistics]
+        floats = [variable for variable in self.variables if variable.dtype == tf.float32]
+        return floats + [variable for variable in others if variable.dtype != tf.string]
 
     def flat_weights(self) -> tf.Tensor:
-        return tf.concat([tf.reshape(variable, [-1]) for variable in self.acting_variables], 0)
+        return tf.concat([tf.reshape(_as_floats(each), [-1]) for each in self.acting_variables], 0)
 
     def load_flat_weights(self, vector: Vector) -> None:
         for variable, value in zip(self.acting_variables, self.split(vector), strict=True):
             variable.assign(value)
 
-    def split(self, vector: Vector) -> list[Vector]:
-        """Returns a view of the flat vector for each of `acting_variables`."""
-        shapes = [variable.shape for variable in self.acting_variables]
-        parts = np.split(vector, np.cumsum([shape.num_elements() for shape in shapes])[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+    def split(self, vector: Vector) -> list[Array]:
+        """Returns the value of each of `acting_variables`; for a float32 one, as a view."""
+        variables = self.acting_variables
+        sizes = [each.shape.num_elements() * _floats_per_number(each.dtype) for each in variables]
+        parts = np.split(vector, np.cumsum(sizes)[:-1])
+        return [_from_floats(part, each) for part, each in zip(parts, variables, strict=True)]
 
     def described_weights(self) -> str:
         """Names and shapes, for roles to compare."""
@@ -120,7 +127,11 @@ class Actor(network.Network):
             for variable in self.acting_variables
         )
 
-    def _check_encoder(self, policy: Policy) -> None:
+    def _add_layers(self, policy: Policy) -> None:
+        self.encoder = make_encoder(policy, self.env_spec)
+        self.hidden = Hidden(policy, "pi")
+
+    def _check_layers(self, policy: Policy) -> None:
         if policy.encoder is None:
             return
         prepared = self.preparation(self.blank_observation())
@@ -133,3 +144,20 @@ class Actor(network.Network):
         if not tf.is_tensor(features) or features.shape.rank != 2:
             found = getattr(features, "shape", type(features))
             raise SettingsError(f"{wanted}, with a batch axis before each, but it gave {found}.")
+
+
+def _floats_per_number(dtype: tf.DType) -> int:
+    """Wide types travel in pieces of 16 bits, each of which is an exact and finite float32."""
+    return 1 if dtype == tf.float32 else max(1, dtype.size // 2)
+
+
+def _as_floats(variable: tf.Variable) -> tf.Tensor:
+    is_wide = _floats_per_number(variable.dtype) > 1
+    return tf.cast(tf.bitcast(variable, tf.uint16) if is_wide else variable, tf.float32)
+
+
+def _from_floats(part: Vector, variable: tf.Variable) -> Array:
+    dtype = variable.dtype.as_numpy_dtype
+    if _floats_per_number(variable.dtype) > 1:
+        return part.astype(np.uint16).view(dtype).reshape(variable.shape)
+    return part.astype(dtype, copy=False).reshape(variable.shape)

@@ -90,6 +90,10 @@ class Agent(tf_agent.TFAgent):
             on_feedback(tf.nest.map_structure(np.asarray, feedback))
         return Update(weights.numpy(), metrics)
 
+    def start_up_notes(self, progress: float) -> list[str]:
+        """Returns sentences for start-up, such as the learning rate that is in effect."""
+        return []
+
     def gradients(
         self,
         loss: Callable[..., tuple[tf.Tensor, Any]],
@@ -101,7 +105,8 @@ class Agent(tf_agent.TFAgent):
         def differentiate(*batch: Any) -> tuple[Any, ...]:
             with tf.GradientTape() as tape:
                 value, extra = loss(*batch)
-            return tape.gradient(value, variables, unconnected_gradients="zero"), value, extra
+            gradients = tape.gradient(value, variables, unconnected_gradients="zero")
+            return tf.nest.map_structure(tf.convert_to_tensor, gradients), value, extra
 
         if self._run.xla:
             differentiate = tf.function(differentiate, jit_compile=True, autograph=False)

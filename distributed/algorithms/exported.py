@@ -25,6 +25,7 @@ from distributed.run.storage.directory import RunDirectory
 
 GREEDY_FILE = "policy.onnx"
 SAMPLING_FILE = "sampling.onnx"
+TFLITE_FILE = "policy.tflite"
 ABOUT_FILE = "policy.json"
 SAVED_MODEL = "saved_model"
 METADATA_KEY = "rollcast"

@@ -1,6 +1,7 @@
 """The last layer of a policy: from features to a distribution, and from a choice to an action."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -55,13 +56,18 @@ def make_head(policy: Policy, action: Field) -> Head:
     return GaussianHead(policy, action) if action.kind == "box" else CategoricalHead(policy, action)
 
 
+def _output_layer(policy: Policy, width: int, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
+    """A `Policy.model` has its own."""
+    return tf.identity if policy.model else dense(policy, width, name, _POLICY_GAIN)
+
+
 class CategoricalHead(Head):
     """Serves Discrete, MultiDiscrete and MultiBinary actions: one categorical per element."""
 
     def __init__(self, policy: Policy, action: Field) -> None:
         super().__init__(name="head")
         self._action = action
-        self.logits = dense(policy, sum(action.choices), "logits", _POLICY_GAIN)
+        self.logits = _output_layer(policy, sum(action.choices), "logits")
         self.noise = Noise("gumbel", action.size * max(action.choices))
         self.choice = ChoiceSpec.of(action)
 
@@ -108,7 +114,7 @@ class GaussianHead(BoxHead):
 
     def __init__(self, policy: Policy, action: Field) -> None:
         super().__init__(action)
-        self.mean = dense(policy, action.size, "mean", _POLICY_GAIN)
+        self.mean = _output_layer(policy, action.size, "mean")
         self.log_std = tf.Variable(tf.fill([action.size], policy.log_std_init), name="log_std")
 
     def call(self, features: tf.Tensor, legal: tf.Tensor | None = None) -> Gaussian:

@@ -1,20 +1,20 @@
-"""One gradient step across replicas, and the schedules that go with it."""
+"""Optimisers, and one gradient step across replicas."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from distributed.run.settings import Schedule
+from distributed.algorithms.schedules import KerasSchedule, Schedule
+from distributed.run.errors import SettingsError
+from distributed.run.optimizer_settings import OptimizerSettings
+from distributed.run.references import Reference
 
-
-def scheduled(start: float, schedule: Schedule, progress: tf.Tensor) -> tf.Tensor:
-    """Returns the value when `progress`, from 0 to 1, of the run is done."""
-    if schedule == "linear":
-        return start * (1 - progress)
-    if schedule == "cosine":
-        return start * 0.5 * (1 + tf.cos(math.pi * progress))
-    return tf.constant(start)
+# The legacy optimisers have one fused kernel per variable; the new ones have a dozen.
+_legacy = tf.keras.optimizers.legacy
+_KERAS_OPTIMIZERS = (tf.keras.optimizers.Optimizer, _legacy.Optimizer)
 
 
 class Hyperparameter:
@@ -31,23 +31,27 @@ class Hyperparameter:
         self._variable.assign(tf.cast(value, tf.float32))
 
 
-class Adam(tf.Module):
-    """Adam over fixed variables. An update may assign to `learning_rate`, which is not saved."""
+class Optimizer(tf.Module):
+    """A Keras optimiser over fixed variables. An update may assign to `learning_rate`."""
 
     def __init__(
         self,
+        optimizer: Any,
         variables: Sequence[tf.Variable],
         learning_rate: float,
-        max_norm: float | None = None,
-        epsilon: float = 1e-8,
+        max_norm: float | None,
     ) -> None:
-        super().__init__(name="adam")
+        super().__init__(name="optimizer")
+        self.state, self._max_norm = optimizer, max_norm
         self._learning_rate = Hyperparameter(learning_rate)
-        self._max_norm = max_norm
         self._variables = lambda: variables
-        # The legacy optimiser has one fused kernel per variable; the new one has a dozen.
-        self.state = tf.keras.optimizers.legacy.Adam(self._learning_rate.get, epsilon=epsilon)
-        self.state._create_all_weights(variables)
+        self._schedule: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
+        self._is_legacy = isinstance(optimizer, tf.keras.optimizers.legacy.Optimizer)
+        if self._is_legacy:
+            optimizer.learning_rate = self._learning_rate.get
+            optimizer._create_all_weights(variables)
+        else:
+            optimizer.build(variables)
 
     @property
     def learning_rate(self) -> tf.Tensor:
@@ -56,10 +60,31 @@ class Adam(tf.Module):
     @learning_rate.setter
     def learning_rate(self, value: float | tf.Tensor) -> None:
         self._learning_rate.set(value)
+        if not self._is_legacy:
+            self.state.learning_rate.assign(tf.cast(value, tf.float32))
+
+    def rate_at(self, progress: tf.Tensor) -> tf.Tensor:
+        """Returns what the schedule gives now, when `progress` of the run is done."""
+        if not self._schedule:
+            return self.learning_rate
+        return self._schedule(progress, tf.convert_to_tensor(self.state.iterations))
+
+    def described(self, progress: float) -> str:
+        rate = float(self.rate_at(tf.constant(progress, tf.float32)))
+        return f"{type(self.state).__name__} starts at a learning rate of {rate:.4g}."
+
+    def follow_schedule(self, progress: tf.Tensor) -> tf.Tensor:
+        """Sets the rate for an update, and returns it. Call it outside `strategy.run`."""
+        rate = self.rate_at(progress)
+        # A new-style optimiser's rate is a variable, which a resume has overwritten.
+        if self._schedule or not self._is_legacy:
+            self.learning_rate = rate
+        return rate
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
         """Takes a step on the sum of the replicas' gradients. Returns the norm before clipping."""
         variables = self._variables()
+        gradients = [tf.convert_to_tensor(each) for each in gradients]  # An embedding's is sparse.
         context = tf.distribute.get_replica_context()
         if context.num_replicas_in_sync > 1:
             gradients = context.all_reduce(tf.distribute.ReduceOp.SUM, gradients)
@@ -71,3 +96,104 @@ class Adam(tf.Module):
             zip(gradients, variables, strict=True), experimental_aggregate_gradients=False
         )
         return norm
+
+
+class Adam(Optimizer):
+    """Its learning rate is not saved, so a resumed run takes it from its settings."""
+
+    def __init__(
+        self,
+        variables: Sequence[tf.Variable],
+        learning_rate: float,
+        max_norm: float | None = None,
+        epsilon: float = 1e-8,
+    ) -> None:
+        super().__init__(_legacy.Adam(epsilon=epsilon), variables, learning_rate, max_norm)
+
+
+def make_optimizer(
+    settings: OptimizerSettings,
+    variables: Sequence[tf.Variable],
+    learning_rate: float | None = None,
+    max_norm: float | None = None,
+    epsilon: float = 1e-8,
+) -> Optimizer:
+    """Returns the optimiser that the settings describe. Each update calls its `follow_schedule`.
+
+    With a `learning_rate` of its own, it follows the schedule in proportion.
+    """
+    keras, own_rate = _keras_optimizer(settings, epsilon), None
+    if isinstance(settings.optimizer, Reference):
+        keras, own_rate = _without_own_rate(keras, settings.optimizer)
+    base = own_rate if isinstance(own_rate, float) else settings.learning_rate
+    schedule = Schedule(settings, "learning_rate", base)
+    factor = learning_rate / base if learning_rate else 1.0
+    optimizer = Optimizer(keras, variables, learning_rate or base, max_norm)
+    if isinstance(own_rate, KerasSchedule):
+        if not schedule.is_constant:
+            name = type(settings).__name__
+            raise SettingsError(
+                f"{name}.optimizer has a schedule of its own. Remove that, or "
+                f"{name}.learning_rate_schedule and its warm-up."
+            )
+        optimizer._schedule = lambda _, steps: factor * tf.cast(own_rate(steps), tf.float32)
+    elif not schedule.is_constant:
+        optimizer._schedule = lambda progress, steps: factor * schedule(progress, steps)
+    if isinstance(settings.optimizer, Reference):
+        _require_traceable(optimizer, variables, settings)
+    return optimizer
+
+
+def _keras_optimizer(settings: OptimizerSettings, epsilon: float) -> Any:
+    choice = settings.optimizer
+    if choice == "adamw":
+        decay = 0.01 if settings.weight_decay is None else settings.weight_decay
+        return tf.keras.optimizers.AdamW(weight_decay=decay, epsilon=epsilon, jit_compile=False)
+    if choice == "rmsprop":
+        return _legacy.RMSprop(rho=0.99, epsilon=epsilon)
+    if not isinstance(choice, Reference):
+        return _legacy.SGD() if choice == "sgd" else _legacy.Adam(epsilon=epsilon)
+    wanted = f"{type(settings).__name__}.optimizer ({choice.path}) must give a Keras optimiser"
+    try:
+        made = choice.load()
+        made = made if isinstance(made, _KERAS_OPTIMIZERS) else made()
+    except Exception as error:
+        raise SettingsError(f"{wanted} with no further argument, but it raised: {error}") from error
+    if not isinstance(made, _KERAS_OPTIMIZERS):
+        raise SettingsError(f"{wanted}, not {made!r}.")
+    return made
+
+
+def _without_own_rate(optimizer: Any, reference: Reference) -> tuple[Any, Any]:
+    """Returns the optimiser in a form whose rate can be set, and the user's own rate, if any."""
+    is_legacy = isinstance(optimizer, _legacy.Optimizer)
+    rate = optimizer._hyper["learning_rate"] if is_legacy else optimizer._learning_rate
+    if not isinstance(rate, KerasSchedule):
+        rate = float(rate() if callable(rate) else rate)
+        default = inspect.signature(type(optimizer)).parameters.get("learning_rate")
+        is_default = (
+            default
+            and isinstance(default.default, float)
+            and math.isclose(rate, default.default, rel_tol=1e-6)
+        )
+        is_given = "learning_rate" in {**reference.bound, **reference.kwargs}
+        return optimizer, None if is_default and not is_given else rate
+    if is_legacy:
+        return optimizer, rate
+    return type(optimizer).from_config(optimizer.get_config() | {"learning_rate": 1.0}), rate
+
+
+def _require_traceable(
+    optimizer: Optimizer, variables: Sequence[tf.Variable], settings: OptimizerSettings
+) -> None:
+    def step() -> None:
+        optimizer.follow_schedule(tf.constant(0.0))
+        zeros = [tf.zeros(each.shape, each.dtype) for each in variables]
+        tf.distribute.get_strategy().run(lambda: optimizer.apply(zeros))
+
+    try:
+        tf.function(step, autograph=False).get_concrete_function()
+    except Exception as error:
+        raise SettingsError(
+            f"{type(settings).__name__}.optimizer cannot be traced into a graph: {error}"
+        ) from error

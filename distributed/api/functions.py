@@ -5,10 +5,11 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from distributed.algorithms.exported import ExportedPolicy, Which, load_exported
+from distributed.algorithms.exported import ExportedPolicy
 from distributed.api.arguments import checked, listed, sources_of, training_arguments
 from distributed.api.evaluation import evaluate_here
 from distributed.api.results import FitnessFn, Result
+from distributed.api.stored_policies import load_chosen
 from distributed.api.training import UserHooks, run_directory, train_here
 from distributed.launchers.local.child_environ import refuse_within_a_child
 from distributed.process.platform_check import check_platform
@@ -17,6 +18,7 @@ from distributed.roles.player import load_play_config
 from distributed.run.config import Config
 from distributed.run.errors import Interrupted, SettingsError
 from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.policy_choice import PolicyChoice
 
 PathLike = str | os.PathLike[str]
 
@@ -70,7 +72,7 @@ def evaluate(
     root_dir: PathLike,
     name: str | None = None,
     *,
-    which: Which | None = None,
+    which: PolicyChoice | None = None,
     episodes: int | None = None,
     greedy: bool | None = None,
     seed: int | None = None,
@@ -84,7 +86,7 @@ def evaluate(
     Args:
         root_dir: The run directory.
         name: With one, `<name>_config.gin` and `<name>_fitness.txt` are written there.
-        which: "best" or "final"; by default the best, else the final one.
+        which: "best", "final" or a checkpoint's step; by default the best, else the final one.
         episodes: How many to play.
         greedy: False samples the actions.
         seed: Episode i is seeded with seed + i.
@@ -103,18 +105,22 @@ def evaluate(
 
 
 def load_policy(
-    root_dir: PathLike, which: Which | None = None, *, greedy: bool = True, seed: int | None = None
+    root_dir: PathLike,
+    which: PolicyChoice | None = None,
+    *,
+    greedy: bool = True,
+    seed: int | None = None,
 ) -> ExportedPolicy:
     """Returns a callable from one observation, as the wrapped environment gives it, to an action.
 
     Args:
         root_dir: The run directory.
-        which: "best" or "final"; by default the best, else the final one.
+        which: "best", "final" or a checkpoint's step; by default the best, else the final one.
         greedy: False samples the actions.
         seed: Seeds that sampling.
     """
     greedy = checked("greedy", greedy) is not False
-    return load_exported(_existing(root_dir), which, greedy=greedy, seed=checked("seed", seed))
+    return load_chosen(_existing(root_dir), which, None, greedy=greedy, seed=checked("seed", seed))
 
 
 def _existing(root_dir: PathLike) -> RunDirectory:

@@ -10,6 +10,7 @@ from distributed.run.errors import SettingsError, did_you_mean
 COMMANDS = {
     "train": "Start and watch every role of one run.",
     "play": "Run a trained policy.",
+    "export": "Write a policy as ONNX, a SavedModel or TFLite.",
     "status": "Show a live run.",
     "deploy": "Print what runs a config on Kubernetes or Vertex AI.",
     "settings": "List every gin binding.",

@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from distributed.algorithms.exported import load_exported
+from distributed.api.stored_policies import load_chosen
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.reporting.monitor import Episode
@@ -13,13 +13,12 @@ from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.storage.atomic_files import write_json
 from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.policy_choice import WHICH_DOC
 from distributed.run.user_code import absolute_path
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag()
-_WHICH = flag_values.DEFINE_enum(
-    "which", None, ["best", "final"], "The policy; by default the best, else the final one."
-)
+_WHICH = flag_values.DEFINE_string("which", None, WHICH_DOC)
 _SAMPLE = flag_values.DEFINE_bool(
     "sample", None, "Sample actions; by default as Evaluation.greedy says."
 )
@@ -41,8 +40,8 @@ def main() -> None:
     directory = _ROOT.directory()
     greedy = None if _SAMPLE.value is None else not _SAMPLE.value
     config = load_play_config(directory, _CONFIG.sources(), greedy)
-    policy = load_exported(directory, _WHICH.value, greedy=config.evaluation.greedy)
     output = _output_path(directory)
+    policy = load_chosen(directory, _WHICH.value, config, greedy=config.evaluation.greedy)
     timed = _SECONDS.value is not None
     options = PlayOptions(
         episodes=_EPISODES.value or (math.inf if timed else config.evaluation.episodes),

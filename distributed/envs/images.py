@@ -16,11 +16,12 @@ _MOST_IMAGE_CHANNELS, _MOST_GRID_CHANNELS = 32, 256
 def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     """Returns the spaces with what the `Policy` settings make of them."""
     names = [field.name for field in spec.observation]
-    for name in policy.images.keys() - names:
-        raise SettingsError(
-            f"Policy.images names the field {name!r}.{did_you_mean(name, names)} "
-            f"The observation has: {', '.join(names)}."
-        )
+    for setting in ("images", "raw_fields", "quantile_fields"):
+        for name in set(getattr(policy, setting)) - set(names):
+            raise SettingsError(
+                f"Policy.{setting} names the field {name!r}.{did_you_mean(name, names)} "
+                f"The observation has: {', '.join(names)}."
+            )
     observation = tuple(_interpreted(field, policy) for field in spec.observation)
     widest = policy.max_action_range or spec.action.widest_range
     action = dataclasses.replace(spec.action, widest_range=widest)
@@ -29,6 +30,18 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
 
 def _interpreted(field: Field, policy: Policy) -> Field:
     given, detects_grids = policy.images.get(field.name), policy.detects_grids
+    is_quantile = field.name in policy.quantile_fields
+    if is_quantile and field.kind != "box":
+        raise SettingsError(
+            f"Policy.quantile_fields needs a Box, and {field.name!r} is a {field.kind}."
+        )
+    if is_quantile or (field.name in policy.raw_fields and policy.has_built_in_encoder):
+        if given not in (None, "vector"):
+            raise SettingsError(
+                f"Policy.images makes {field.name!r} an image, which is not prepared by quantiles "
+                "and is raw only for your own encoder or model."
+            )
+        given = "vector"
     layout = (_grid_layout(field) if detects_grids else None) or _image_layout(field, detects_grids)
     if given:
         layout = None if given == "vector" else given

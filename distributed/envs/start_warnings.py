@@ -57,7 +57,9 @@ def env_warnings(env: Any) -> list[str]:
 def space_notes(spec: EnvSpec, policy: Policy, normalizes: bool, ranges: Ranges) -> list[str]:
     """Says how the interpreted spaces are read, and warns of bounds that mislead."""
     notes = []
-    for field in (field for field in spec.observation if field.image_layout):
+    for field in (
+        f for f in spec.observation if f.image_layout and f.name not in policy.raw_fields
+    ):
         if field.name not in policy.images:
             notes.append(
                 f"The field '{field.name}' {list(field.shape)} is read as "

@@ -17,6 +17,7 @@ class AlgorithmSettings(Section):
     Attributes:
         default_collectors: Stands in for `Collection.collectors`.
         default_envs_per_collector: Stands in for `Collection.envs_per_collector`.
+        takes_model: Whether its builder uses `Policy.model`.
         shaping: The fields on which every role of a run must agree.
         network: Those of them that saved weights depend on.
         in_items: Those of them that the items of the algorithm's own tables depend on; None: all.
@@ -24,6 +25,7 @@ class AlgorithmSettings(Section):
 
     default_collectors: ClassVar[int] = 2
     default_envs_per_collector: ClassVar[int] = 8
+    takes_model: ClassVar[bool] = False
     shaping: ClassVar[tuple[str, ...]] = ()
     network: ClassVar[tuple[str, ...]] = ()
     in_items: ClassVar[tuple[str, ...] | None] = None
@@ -64,7 +66,8 @@ class AlgorithmSettings(Section):
         if (
             task.has_images
             and task.fields > 1
-            and (policy.encoder, policy.net_arch) == (None, None)
+            and policy.has_built_in_encoder
+            and policy.net_arch is None
         ):
             config = config.with_defaults("policy", net_arch=(256, 256), activation_fn="relu")
         return config.with_defaults(

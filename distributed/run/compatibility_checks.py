@@ -18,6 +18,9 @@ _NETWORK = (
     "features_dim",
     "standardize_images",
     "encoder",
+    "model",
+    "raw_fields",
+    "quantile_fields",
     "share_features_extractor",
 )
 

@@ -113,7 +113,7 @@ class Policy(Section):
     detect_grids: bool | None = setting(
         None,
         "Take boards and other small grids for images, and convolve them with stride 1. None: "
-        "unless there is a Policy.encoder.",
+        "unless there is a Policy.encoder or a Policy.model.",
     )
     pad_images: bool | None = setting(
         None, "Pad images so that the CNN sees their last rows and columns. None: True."
@@ -132,6 +132,15 @@ class Policy(Section):
     encoder: Reference | None = setting(
         None, "Your own encoder: called with the EnvSpec, it returns a Keras layer."
     )
+    model: Reference | None = setting(
+        None, "Your own whole model for PPO: called with the EnvSpec, it returns a Keras layer."
+    )
+    raw_fields: tuple[str, ...] = setting(
+        (), "Fields that reach the network unprepared, in their own type."
+    )
+    quantile_fields: tuple[str, ...] = setting(
+        (), "Box fields that are normalised by their quantiles, for heavy tails."
+    )
     share_features_extractor: bool = setting(True, "PPO's actor and critic share one encoder.")
     ortho_init: bool | None = setting(None, "Orthogonal initial weights. None: only for PPO.")
     log_std_init: float = setting(
@@ -148,10 +157,21 @@ class Policy(Section):
                 raise SettingsError(f"Policy.net_arch needs widths from 1 to 65,536: {widths}.")
         if (bounds := self.image_bounds) and not (len(bounds) == 2 and bounds[0] < bounds[1]):
             raise SettingsError(f"Policy.image_bounds must be like [0, 1], not {list(bounds)}.")
+        if self.model and (self.encoder or not self.share_features_extractor):
+            raise SettingsError(
+                "Policy.model is the whole network, so Policy.encoder and "
+                "Policy.share_features_extractor cannot be set with it."
+            )
+        for name in set(self.raw_fields) & set(self.quantile_fields):
+            raise SettingsError(f"Policy.raw_fields and Policy.quantile_fields both name {name!r}.")
+
+    @property
+    def has_built_in_encoder(self) -> bool:
+        return self.encoder is None and self.model is None
 
     @property
     def detects_grids(self) -> bool:
-        return self.encoder is None if self.detect_grids is None else self.detect_grids
+        return self.has_built_in_encoder if self.detect_grids is None else self.detect_grids
 
     def require_heads(self, *heads: str) -> None:
         """Refuses layers for a head that the algorithm lacks, as its own would then have none."""

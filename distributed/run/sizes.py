@@ -58,11 +58,11 @@ class Task:
     def weight_bytes(self, policy: Policy, head: str) -> int:
         """Counts the dense layers from the observation to the head 'pi', 'vf' or 'qf', roughly."""
         widths = (*policy.layers(head), self.logits if head == "pi" else 1)
-        if policy.encoder is None and self.has_images:
+        if policy.has_built_in_encoder and self.has_images:
             # Both CNNs end with about half as many numbers as one frame has pixels.
             outputs = self.newest_frame_bytes // 2 + GRID_FILTERS * self.grid_cells
             widths = (outputs, policy.features_dim or 0, *widths)
-        elif policy.encoder is None:
+        elif policy.has_built_in_encoder:
             widths = (self.observation_bytes // 4, *widths)
         return 4 * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
 

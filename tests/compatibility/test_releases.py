@@ -80,6 +80,14 @@ def test_it_shows_in_status_and_plays_to_its_score(desk):
     assert desk.play()["gauges"]["return"]["mean"] == pytest.approx(best, rel=1e-3)
 
 
+def test_its_best_model_is_exported_again(desk, stored):
+    desk.rollcast("export", "--root_dir=run", "--which=best", "--output=again")
+    shutil.copytree(desk.folder / "again", desk.run / "best_model", dirs_exist_ok=True)
+    assert_same_actions(
+        greedy_actions(desk.run)["best"], read_json(stored.with_suffix(".json"))["best"]
+    )
+
+
 def test_it_resumes_with_all_that_it_had(desk, stored):
     before = desk.summary()
     desk.train("--resume", f"--total_timesteps={before['env_steps'] + 128}", *FROZEN)

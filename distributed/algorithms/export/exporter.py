@@ -20,6 +20,7 @@ from distributed.algorithms.export.tf_policy import (
     as_policy_observation,
     has_plain_names,
 )
+from distributed.algorithms.export.tflite import TFLitePolicy, tflite_inputs, to_tflite
 from distributed.algorithms.export.verify import StatefulPolicy, check_agreement
 from distributed.algorithms.exported import (
     ABOUT_FILE,
@@ -27,6 +28,7 @@ from distributed.algorithms.exported import (
     METADATA_KEY,
     SAMPLING_FILE,
     SAVED_MODEL,
+    TFLITE_FILE,
     BatchPolicy,
     ExportedPolicy,
 )
@@ -37,6 +39,7 @@ from distributed.algorithms.inference.runners import through_tensorflow
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.envs.spec import Array, Observation
 from distributed.run.credentials import hide_credentials
+from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_folders import replace_files
 from distributed.run.storage.directory import EXPORT_FILES
@@ -110,6 +113,32 @@ class Exporter:
                 forms[GREEDY_FILE] = ExportedPolicy(files[GREEDY_FILE], Path(GREEDY_FILE))
             check_agreement(self.actor if live is None else live, forms, observations)
         return files
+
+    def checked_tflite(
+        self, weights: Vector, facts: Mapping[str, Any], observations: Observation
+    ) -> dict[str, bytes]:
+        """Like `checked_files`, for the one form that no run writes by itself."""
+        self.actor.load_flat_weights(weights)
+        model = to_tflite(self.actor)
+        check_agreement(self.actor, {TFLITE_FILE: TFLitePolicy(model, self.actor)}, observations)
+        about = {**self._about, **facts, "tflite_inputs": tflite_inputs(self.actor)}
+        return {TFLITE_FILE: model, ABOUT_FILE: f"{json.dumps(about, indent=2)}\n".encode()}
+
+    def weights_of(self, folder: Path) -> Vector:
+        """Reads them back from an export's SavedModel, since the best model has no checkpoint."""
+        try:
+            with LiteralFolder(folder / SAVED_MODEL) as literal, quietly():
+                stored = tf.saved_model.load(literal.path)._all_assets["_weights"]
+            # The first release left out the variables that are not float32, which come last.
+            for variable, value in zip(
+                self.actor.acting_variables[: len(stored)], stored, strict=True
+            ):
+                variable.assign(value)
+        except Exception as error:  # TensorFlow's errors share no other base.
+            raise SettingsError(
+                f"The policy in {folder} is damaged, or does not fit the run's network: {error}"
+            ) from error
+        return np.asarray(self.actor.flat_weights())
 
     @functools.cached_property
     def _saver(self) -> policy_saver.PolicySaver:

@@ -12,6 +12,8 @@ from tf_agents.trajectories import policy_step, time_step
 from distributed.algorithms.actor import Actor, observation_specs
 from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec
 
+TrackableResource = tf.saved_model.experimental.TrackableResource
+
 
 class ActorPolicy(tf_policy.TFPolicy):
     """Its observation is one tensor for a plain space, and otherwise a dict of leaves by path."""
@@ -29,6 +31,7 @@ class ActorPolicy(tf_policy.TFPolicy):
         self._actor = lambda: actor
         self._greedy = greedy
         self._weights = actor.acting_variables
+        self._tables = list(actor._flatten(predicate=lambda x: isinstance(x, TrackableResource)))
 
     def _action(self, time_step: Any, policy_state: Any, seed: int | None = None) -> Any:
         actor, observation = self._actor(), time_step.observation

@@ -43,8 +43,8 @@ def check_agreement(
                 raise RollcastError(
                     f"{name} disagrees with the live policy at batch {count // len(batches)}: it "
                     f"gives {actions[row]} for {expected[row]}. Nothing was exported; the "
-                    "checkpoints are kept. A Policy.encoder must be a pure function of each "
-                    "observation."
+                    "checkpoints are kept. A Policy.encoder or model must be a pure function of "
+                    "each observation, and keep what it draws at random in variables."
                 )
 
 

@@ -57,9 +57,15 @@ class _WeightsAsInputs:
         self._actor = actor
         self._session = open_session(model.SerializeToString(), threads)
         self._weights: Vector = actor.flat_weights().numpy()
+        self._inputs = weight_inputs(actor, self._weights)
+        # The others are views of `_weights`.
+        self._decoded = [name for name, part in self._inputs.items() if part.dtype != np.float32]
 
     def load(self, weights: Vector) -> None:
         self._weights[:] = weights
+        fresh = weight_inputs(self._actor, weights) if self._decoded else {}
+        for name in self._decoded:
+            self._inputs[name][...] = fresh[name]
 
     def for_batch(self, size: int) -> Act:
         session, actor = self._session, self._actor
@@ -67,9 +73,7 @@ class _WeightsAsInputs:
         held_noise = np.zeros((size, actor.head.noise.size), np.float32)
         held_state, held_first = actor.initial_state(size)
         has_state = bool(actor.state_size)
-        inputs = weight_inputs(actor, self._weights) | _inputs(
-            leaves, held_state, held_first, held_noise
-        )
+        inputs = self._inputs | _inputs(leaves, held_state, held_first, held_noise)
         inputs = {each.name: inputs[each.name] for each in session.get_inputs()}
         names = [each.name for each in session.get_outputs()]
         outputs = dict(zip(names, map(np.array, session.run(names, inputs)), strict=True))

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.networks import network
+from tf_agents.utils import nest_utils
 
 from distributed.algorithms.networks.mixed_precision import image_type
 from distributed.algorithms.networks.preprocessing import Tensors
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec
 from distributed.run.errors import SettingsError
 from distributed.run.references import Reference
 from distributed.run.settings import Policy
@@ -50,12 +52,48 @@ def make_encoder(policy: Policy, spec: EnvSpec) -> tf.keras.layers.Layer:
     """Returns a layer from prepared observations, by name, to a batch of feature vectors."""
     if policy.encoder is None:
         return _Combination(policy, spec)
-    encoder = policy.encoder.load()(spec)
-    if not isinstance(encoder, tf.keras.layers.Layer):
+    return users_layer("Policy.encoder", policy.encoder, spec)
+
+
+def users_layer(setting: str, reference: Reference, spec: EnvSpec) -> tf.keras.layers.Layer:
+    """Makes the user's encoder or model, as a layer that takes a dict of fields."""
+    try:
+        layer = reference.load()(spec)
+    except SettingsError:
+        raise
+    except Exception as error:
         raise SettingsError(
-            f"Policy.encoder ({policy.encoder.path}) must return a Keras layer, not {encoder!r}."
+            f"{setting} ({reference.path}) is called with the EnvSpec, and raised {error!r}."
+        ) from error
+    if not isinstance(layer, tf.keras.layers.Layer):
+        raise SettingsError(
+            f"{setting} ({reference.path}) must return a Keras layer, not {layer!r}."
         )
-    return encoder
+    if not isinstance(layer, network.Network):
+        return layer
+    if tf.nest.flatten(layer.state_spec):
+        raise SettingsError(
+            f"{setting} ({reference.path}) is a recurrent Network, which it cannot be."
+        )
+    return _NetworkAdapter(layer)
+
+
+class _NetworkAdapter(tf.keras.layers.Layer):
+    """Gives a TF-Agents `Network` the nest of its `input_tensor_spec`, and drops its state."""
+
+    def __init__(self, wrapped: network.Network) -> None:
+        super().__init__(name="network", autocast=False)
+        self.network = wrapped
+
+    def call(self, prepared: Tensors) -> Any:
+        nest, inputs = self.network.input_tensor_spec, dict(prepared)
+        if nest is not None and tf.nest.is_nested(nest):
+            paths = (path for path, _ in nest_utils.flatten_with_joined_paths(nest))
+            inputs = tf.nest.pack_sequence_as(nest, [prepared[path] for path in paths])
+        elif len(prepared) == 1 and (nest is not None or PLAIN_OBSERVATION in prepared):
+            (inputs,) = prepared.values()
+        outputs, _ = self.network(inputs)
+        return outputs
 
 
 class _Combination(tf.keras.layers.Layer):
@@ -73,7 +111,9 @@ class _Combination(tf.keras.layers.Layer):
         cnns, parts = iter(self.cnns), []
         for field in self._spec.observation:
             values = prepared[field.name]
-            parts.append(next(cnns)(values) if field.image_layout else _flat(values))
+            parts.append(
+                next(cnns)(values) if field.image_layout else _flat(tf.cast(values, tf.float32))
+            )
         return tf.concat(parts, axis=1) if len(parts) > 1 else parts[0]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.networks.running_moments import RunningMoments
+from distributed.algorithms.networks.running_quantiles import RunningQuantiles
 from distributed.envs.spec import EnvSpec, Field
 from distributed.run.settings import Policy
 
@@ -21,7 +22,8 @@ class Preprocessing(tf.keras.layers.Layer):
 
     Images become [height, width, channels] from 0 to 1, Discrete and MultiDiscrete become one-hot,
     and MultiBinary becomes zeros and ones. If asked, an image is standardised by its own pixels,
-    and a grid's channels or another Box by running statistics.
+    and a grid's channels or another Box by running statistics. `Policy.raw_fields` and
+    `Policy.quantile_fields` name the exceptions.
     """
 
     def __init__(self, spec: EnvSpec, normalize: bool, policy: Policy) -> None:
@@ -30,10 +32,17 @@ class Preprocessing(tf.keras.layers.Layer):
         boxes = [
             f for f in spec.observation if f.kind == "box" and (f.is_grid or not f.image_layout)
         ]
+        boxes = [f for f in boxes if f.name not in (*policy.raw_fields, *policy.quantile_fields)]
         self._normalised = {f.name: i for i, f in enumerate(boxes)} if normalize else {}
         self.moments = [
             RunningMoments(_channels(field) if field.is_grid else field.shape, f"moments_{i}")
             for i, field in enumerate(boxes if normalize else ())
+        ]
+        self._by_quantiles = [f.name for f in spec.observation if f.name in policy.quantile_fields]
+        shapes = {field.name: field.shape for field in spec.observation}
+        self.quantiles = [
+            RunningQuantiles(shapes[name], f"quantiles_{i}")
+            for i, name in enumerate(self._by_quantiles)
         ]
 
     def call(self, observation: Tensors) -> dict[str, tf.Tensor]:
@@ -44,8 +53,16 @@ class Preprocessing(tf.keras.layers.Layer):
         for field in (f for f in self._spec.observation if f.name in self._normalised):
             moments = self.moments[self._normalised[field.name]]
             _update_in_chunks(moments, field, observation[field.name], rows)
+        for name, quantiles in zip(self._by_quantiles, self.quantiles, strict=True):
+            values = observation[name]
+            quantiles.update(values, tf.range(tf.shape(values)[0]) if rows is None else rows)
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
+        if field.name in self._policy.raw_fields:
+            return tf.convert_to_tensor(values)
+        if field.name in self._by_quantiles:
+            quantiles = self.quantiles[self._by_quantiles.index(field.name)]
+            return quantiles.normalised(tf.cast(values, tf.float32))
         if field.image_layout:
             images = _channels_last(field, values)
             if field.name in self._normalised:

@@ -12,13 +12,16 @@ from distributed.algorithms.critics import ValueNetwork
 from distributed.algorithms.networks.encoders import make_encoder
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.networks.running_moments import RunningMoments
-from distributed.algorithms.optimizer import Adam, Hyperparameter, scheduled
+from distributed.algorithms.networks.user_model import ModelActor
+from distributed.algorithms.optimizer import Hyperparameter, make_optimizer
 from distributed.algorithms.ppo.advantages import estimate_advantages
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.replicas import gathered
 from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.schedules import Schedule
 from distributed.run.config import Config
+from distributed.run.settings import Policy
 
 # Bounds the variance that one step from a much older policy can add.
 _LARGEST_IMPORTANCE = 5.0
@@ -55,27 +58,39 @@ class PPOAgent(Agent):
         settings: PPO = config.algorithm
         self._settings, self._seed = settings, config.run.seed
         self._clip_range = Hyperparameter(settings.clip_range)
+        self._ent_coef = Hyperparameter(settings.ent_coef or 0)
+        self._clip_schedule = Schedule(settings, "clip_range", settings.clip_range)
+        self._entropy_schedule = Schedule(settings, "ent_coef", settings.ent_coef or 0.0)
         self.replicas.check_divides("PPO.batch_size", settings.batch_size)
 
-        shared = config.policy.share_features_extractor
-        self.value_encoder = (
-            actor.encoder if shared else make_encoder(config.policy, actor.env_spec)
-        )
-        features = self.value_encoder(actor.preparation(actor.blank_observation()))
-        self.critic = ValueNetwork(config.policy, "vf", features.shape[1])
+        self.trained = list(actor.trainable_variables)
         self.returns = RunningMoments((), "returns")
-        self.trained = actor.trainable_variables + self.critic.trainable_variables
-        self.trained += [] if shared else self.value_encoder.trainable_variables
-        self.optimizer = Adam(self.trained, settings.learning_rate, settings.max_grad_norm, 1e-5)
-        self.networks.update(critic=self.critic, encoder=self.value_encoder, returns=self.returns)
+        if not isinstance(actor, ModelActor):
+            self._add_critic(config.policy)
+        self.networks.update(returns=self.returns)
+        self.optimizer = make_optimizer(settings, self.trained, None, settings.max_grad_norm, 1e-5)
         self.training_state.update(optimizer=self.optimizer)
+
+    def _add_critic(self, policy: Policy) -> None:
+        actor, shared = self.actor, policy.share_features_extractor
+        self.value_encoder = actor.encoder if shared else make_encoder(policy, actor.env_spec)
+        features = self.value_encoder(actor.preparation(actor.blank_observation()))
+        self.critic = ValueNetwork(policy, "vf", features.shape[1])
+        self.trained += self.critic.trainable_variables
+        self.trained += [] if shared else self.value_encoder.trainable_variables
+        self.networks.update(critic=self.critic, encoder=self.value_encoder)
+
+    def start_up_notes(self, progress: float) -> list[str]:
+        return [self.optimizer.described(progress)]
 
     def _update(self, experience: Rollout, progress: tf.Tensor) -> dict[str, tf.Tensor]:
         settings, rollout = self._settings, experience
-        rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
-        self.optimizer.learning_rate = rate
-        clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, progress)
+        rate = self.optimizer.follow_schedule(progress)
+        gradient_steps = tf.convert_to_tensor(self.optimizer.state.iterations)
+        clip_range = self._clip_schedule(progress, gradient_steps)
+        ent_coef = self._entropy_schedule(progress, gradient_steps)
         self._clip_range.set(clip_range)
+        self._ent_coef.set(ent_coef)
 
         if settings.normalize_rewards:
             self.returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
@@ -100,10 +115,13 @@ class PPOAgent(Agent):
             "ppo/minibatches": minibatches,
             "ppo/learning_rate": rate,
             "ppo/clip_range": clip_range,
-        }
+        } | ({} if self._entropy_schedule.is_constant else {"ppo/ent_coef": ent_coef})
 
     def evaluate(self, observation: Tensors) -> tuple[Any, tf.Tensor]:
         """Returns the policy's distribution and the value."""
+        if isinstance(self.actor, ModelActor):
+            distribution, outputs = self.actor.evaluate(observation)
+            return distribution, outputs["value"]
         prepared = self.actor.preparation(observation)
         features = self.actor.encoder(prepared)
         shared = self.value_encoder is self.actor.encoder
@@ -212,8 +230,8 @@ class PPOAgent(Agent):
 
         entropy = _mean(distribution.entropy(), weights)
         loss = policy_loss + settings.vf_coef * value_loss
-        if settings.ent_coef:
-            loss -= settings.ent_coef * entropy
+        if not self._entropy_schedule.is_zero:
+            loss -= self._ent_coef.get() * entropy
         approx_kl = _mean(ratio - 1 - log_ratio, weights)
         clip_fraction = _mean(tf.cast(tf.not_equal(ratio, clipped), tf.float32), weights)
         return LossInfo(

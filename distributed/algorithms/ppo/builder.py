@@ -4,6 +4,7 @@ import dataclasses
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder, Packer
+from distributed.algorithms.networks.user_model import ModelActor
 from distributed.algorithms.ppo.agent import PPOAgent
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN, RunningReturns
 from distributed.algorithms.ppo.settings import PPO
@@ -12,6 +13,12 @@ from distributed.algorithms.unroll import Shipment, Unroll
 
 class PPOBuilder(Builder):
     settings_class = PPO
+
+    def make_actor(self) -> Actor:
+        if not self.config.policy.model:
+            return super().make_actor()
+        normalize = self.config.algorithm.normalize_observations
+        return ModelActor(self.spec, self.config.policy, self.make_head(), normalize)
 
     def make_agent(self, actor: Actor) -> PPOAgent:
         return PPOAgent(actor, self.config)

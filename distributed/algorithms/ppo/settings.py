@@ -4,15 +4,18 @@ import dataclasses
 
 from distributed.run.algorithm_settings import OnPolicySettings, Task, nearest_divisor
 from distributed.run.config import Config
+from distributed.run.optimizer_settings import SCHEDULE_DOC, OptimizerSettings
+from distributed.run.references import Reference
 from distributed.run.section import setting
 from distributed.run.settings import Schedule
 from distributed.run.sizes import MemoryNeed
 
 
 @dataclasses.dataclass(frozen=True)
-class PPO(OnPolicySettings):
+class PPO(OptimizerSettings, OnPolicySettings):
     """Proximal policy optimisation."""
 
+    takes_model = True
     shaping = ("gamma", "normalize_observations")
     network = ("normalize_observations",)
 
@@ -20,18 +23,21 @@ class PPO(OnPolicySettings):
     n_epochs: int | None = setting(
         None, "Passes over each update's steps. None: 10, or 4 for images.", least=1, most=10_000
     )
-    learning_rate: float = setting(3e-4, "Adam's step size at the start.", above=0, most=10)
-    learning_rate_schedule: Schedule = setting("constant", "How it falls to zero over the run.")
     gamma: float = setting(0.99, "The discount.", least=0, most=1)
     gae_lambda: float = setting(0.95, "The lambda of the advantage estimate.", least=0, most=1)
     clip_range: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
-    clip_range_schedule: Schedule = setting("constant", "How it falls to zero over the run.")
+    clip_range_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
+    clip_range_warm_up: float = setting(0.0, "As for the learning rate.", least=0, most=0.99)
+    clip_range_floor: float = setting(0.0, "As for the learning rate.", least=0, most=1)
     clip_range_vf: float | None = setting(
         None, "How far a value may move in one update. None: freely.", above=0
     )
     ent_coef: float | None = setting(
         None, "Weight of the entropy bonus. None: 0, or 0.01 for images.", least=0
     )
+    ent_coef_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
+    ent_coef_warm_up: float = setting(0.0, "As for the learning rate.", least=0, most=0.99)
+    ent_coef_floor: float = setting(0.0, "As for the learning rate.", least=0, most=1)
     vf_coef: float = setting(0.5, "Weight of the value loss.", least=0)
     max_grad_norm: float | None = setting(0.5, "Clips the gradient's norm; None does not.", above=0)
     target_kl: float | None = setting(
@@ -40,6 +46,11 @@ class PPO(OnPolicySettings):
     normalize_advantage: bool = setting(True, "Standardise advantages in each minibatch.")
     normalize_observations: bool = setting(True, "Standardise Box observations but images.")
     normalize_rewards: bool = setting(True, "Divide rewards by the spread of the return.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_schedule("clip_range")
+        self.check_schedule("ent_coef")
 
     def planned(self, config: Config) -> Config:
         config.policy.require_heads("pi", "vf")

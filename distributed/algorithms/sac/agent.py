@@ -1,5 +1,6 @@
 """Soft actor-critic, with many gradient steps in one graph call."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.critics import TwinCritics
-from distributed.algorithms.optimizer import Adam
+from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replay.dataset import Transitions
 from distributed.algorithms.replay.warm_up import WarmUpActor
 from distributed.algorithms.sac.settings import SAC
@@ -43,19 +44,28 @@ class SACAgent(Agent):
         for target, source in zip(self.targets.variables, self.critics.variables, strict=True):
             target.assign(source)
         self.log_temperature = tf.Variable(math.log(settings.temperature), name="log_temperature")
-        rate = settings.learning_rate
+        # Another optimiser's weight decay or momentum would only disturb the temperature.
+        adam = dataclasses.replace(settings, optimizer="adam", weight_decay=None)
         self.optimizers = {
-            "actor": Adam(actor.trainable_variables, rate),
-            "critic": Adam(self.critics.trainable_variables, settings.critic_learning_rate or rate),
-            "temperature": Adam([self.log_temperature], settings.temperature_learning_rate or rate),
+            "actor": make_optimizer(settings, actor.trainable_variables),
+            "critic": make_optimizer(
+                settings, self.critics.trainable_variables, settings.critic_learning_rate
+            ),
+            "temperature": make_optimizer(
+                adam, [self.log_temperature], settings.temperature_learning_rate
+            ),
         }
         self.networks.update(
             critics=self.critics, targets=self.targets, log_temperature=self.log_temperature
         )
         self.training_state.update(optimizers=self.optimizers)
 
+    def start_up_notes(self, progress: float) -> list[str]:
+        return [self.optimizers["actor"].described(progress)]
+
     def _update(self, experience: Transitions, progress: tf.Tensor) -> WithFeedback:
         steps = self._settings.gradient_steps
+        rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
         seed = tf.stack([self._seed, self.train_step_counter])
         noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
         minibatches = Minibatch(experience, noise[0], noise[1])
@@ -77,6 +87,7 @@ class SACAgent(Agent):
             "loss/temperature": mean.temperature_loss,
             "sac/entropy": mean.entropy,
             "sac/temperature": self._temperature(),
+            "sac/learning_rate": rates["actor"],
         }
         return WithFeedback(metrics, self._errors(minibatches) if self._is_prioritized else ())
 

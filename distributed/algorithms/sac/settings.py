@@ -6,14 +6,14 @@ from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.run.algorithm_settings import Task
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
+from distributed.run.optimizer_settings import OptimizerSettings
 from distributed.run.section import setting
 
 
 @dataclasses.dataclass(frozen=True)
-class SAC(ReplaySettings):
+class SAC(OptimizerSettings, ReplaySettings):
     """Soft actor-critic."""
 
-    learning_rate: float = setting(3e-4, "Adam's step size.", above=0, most=10)
     critic_learning_rate: float | None = setting(None, "None: learning_rate.", above=0, most=10)
     temperature_learning_rate: float | None = setting(
         None, "None: learning_rate.", above=0, most=10

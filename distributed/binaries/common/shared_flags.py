@@ -113,7 +113,9 @@ class LearnerFlags:
             "resume": flag_values.DEFINE_bool("resume", False, "Go on with the run."),
             "force": flag_values.DEFINE_bool("force", False, "Remove an earlier run first."),
             "init_from": flag_values.DEFINE_string(
-                "init_from", None, "Start from the weights in this run directory."
+                "init_from",
+                None,
+                "Start from the weights of this run directory or checkpoint folder.",
             ),
             "run_id": flag_values.DEFINE_string("run_id", None, "The run's name."),
         }

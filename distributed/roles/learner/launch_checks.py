@@ -25,7 +25,13 @@ from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.gin_config.operative_config import agent_binding_warnings
 from distributed.run.gin_config.parser import Binding, read_file
 from distributed.run.storage import formats
-from distributed.run.storage.checkpoints import Checkpoint, list_checkpoints, newest_checkpoint
+from distributed.run.storage.checkpoints import (
+    Checkpoint,
+    checkpoint_in,
+    is_checkpoint_folder,
+    list_checkpoints,
+    newest_checkpoint,
+)
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.values import expressions_in
 
@@ -92,7 +98,7 @@ def check_run(
 ) -> CheckedRun:
     """With `local_collectors`, every role runs on this machine; otherwise only the learner."""
     if start.init_from:
-        config = _with_network_of(RunDirectory(start.init_from), config)
+        config = _with_network_of(_source_run(start.init_from), config)
     config, spec = fit(config, report.spec)
     task = task_of(spec)
     normalizes = config.algorithm.normalizes_observations
@@ -123,9 +129,23 @@ def check_run(
             "overwrite its policy. Put the checkpoints back, or give --force to start over."
         )
     if start.init_from and not checkpoint:
-        origin = _origin(config, spec, RunDirectory(start.init_from), directory)
+        origin = _origin(config, spec, start.init_from, directory)
     is_spent = bool(checkpoint and _is_spent(config, directory, checkpoint))
     return CheckedRun(config, spec, described, checkpoint, origin, is_spent)
+
+
+def _source_run(init_from: str) -> RunDirectory:
+    """`init_from` is a run's directory, or the folder of one of its checkpoints."""
+    given = RunDirectory(init_from)
+    if not is_checkpoint_folder(given.root):
+        return given
+    for folder in given.root.resolve().parents[:2]:
+        if (run := RunDirectory(folder)).description.exists():
+            return run
+    raise SettingsError(
+        f"--init_from needs the run.json and config.gin of the run that saved {given.root}. "
+        "Copy them into a folder above it."
+    )
 
 
 def _with_network_of(source: RunDirectory, config: Config) -> Config:
@@ -159,15 +179,18 @@ def _can_resume(directory: RunDirectory) -> bool:
 def _differences_from_saved(terms: Terms, described: Mapping[str, Any], other: str) -> list[str]:
     if described[formats.VERSION_KEY] == 1:
         terms = {name: drop_credentials(value) for name, value in terms.items()}
-    return differences(terms, described["terms"], other)
+    return differences(terms, formats.ADDED_TERMS | described["terms"], other)
 
 
-def _origin(config: Config, spec: EnvSpec, source: RunDirectory, own: RunDirectory) -> Checkpoint:
+def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) -> Checkpoint:
+    source = _source_run(init_from)
     if source.root.resolve() == own.root.resolve():
         raise SettingsError("--init_from must be another directory than --root_dir.")
     terms = network_terms(config, spec.to_json())
     if found := _differences_from_saved(terms, source.described(), str(source.root)):
         raise SettingsError(f"--init_from needs the same spaces and network: {'; '.join(found)}.")
+    if is_checkpoint_folder(folder := RunDirectory(init_from).root):
+        return checkpoint_in(folder)
     if not (checkpoint := newest_checkpoint(source.checkpoints)):
         raise SettingsError(f"--init_from needs a checkpoint, and {source.root} has none.")
     return checkpoint

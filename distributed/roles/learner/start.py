@@ -102,6 +102,11 @@ def _train(
     launcher().tell("claimed")
     metrics = RunMetrics(config, directory, description, saved)
     metrics.scores["best_eval_return"] = best_return(directory)
+    for note in agent.start_up_notes(
+        min(1.0, metrics.counters.env_steps / config.run.total_timesteps)
+    ):
+        _log.info("%s", note)
+        launcher().tell("note", text=note)
     tickets = ledger_on(variables, registry.held_tickets)
     supply = Supply(
         _inbox(config, replay, generation, metrics.counters, tickets),
@@ -188,7 +193,7 @@ def _make_agent(
             agent.restore(source.prefix, everything=source is checked_run.checkpoint)
         except (ValueError, AssertionError, tf.errors.OpError) as error:
             raise SettingsError(
-                f"The weights in {source.folder} do not fit this network: {error}"
+                f"The weights in {source.folder} do not fit this network or optimiser: {error}"
             ) from error
         _log.info("Restored %s.", source.folder)
     return agent

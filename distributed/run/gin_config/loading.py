@@ -81,6 +81,11 @@ def load_config(
         raise SettingsError(
             "A deterministic run needs every unroll, so Collection.max_non_finite_share must be 0."
         )
+    if config.policy.model and not config.algorithm.takes_model:
+        raise SettingsError(
+            f"{type(config.algorithm).__name__} takes no Policy.model. Give it a Policy.encoder, "
+            "or use --algorithm=ppo."
+        )
     config = config.algorithm.planned(config)
     config = _noting_new_length(config, written, sources)
     return config.changed("collection", collectors=collectors or config.collectors)

@@ -90,6 +90,16 @@ def newest_checkpoint(parent: Path) -> Checkpoint | None:
     return None
 
 
+def is_checkpoint_folder(folder: Path) -> bool:
+    return (folder / _MARKER).exists()
+
+
+def checkpoint_in(folder: Path) -> Checkpoint:
+    if checkpoint := _verified(folder):
+        return checkpoint
+    raise SettingsError(f"The checkpoint {folder} is damaged.")
+
+
 def _verified(folder: Path) -> Checkpoint | None:
     try:
         marker = read_json(folder / _MARKER)

@@ -57,3 +57,6 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
 of the releases before it."""
+
+ADDED_TERMS = {"Policy.model": "None", "Policy.raw_fields": "[]", "Policy.quantile_fields": "[]"}
+"""What the `terms` of an older run.json would have said of settings that came later."""

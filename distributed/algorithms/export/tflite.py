@@ -1,0 +1,62 @@
+"""The greedy policy as a TensorFlow Lite model."""
+
+import numpy as np
+import tensorflow as tf
+
+from distributed.algorithms.actor import Actor
+from distributed.algorithms.export.tf_policy import has_plain_names
+from distributed.algorithms.inference.library_logs import quietly
+from distributed.algorithms.inference.onnx_session import ACTION, NEXT_STATE, STATE
+from distributed.envs.spec import Array, Observation
+from distributed.run.errors import SettingsError
+
+
+def tflite_inputs(actor: Actor) -> dict[str, str]:
+    """Returns each field's name in the signature: its path, unless TensorFlow cannot use those."""
+    spec, is_plain = actor.env_spec, has_plain_names(actor.env_spec)
+    return {f.name: f.name if is_plain else f"observation_{i}" for i, f in enumerate(spec.inputs)}
+
+
+def to_tflite(actor: Actor) -> bytes:
+    """Uses built-in operations only, so that any TensorFlow Lite runtime can run it."""
+    names = tflite_inputs(actor)
+    specs = [tf.TensorSpec([None, *f.shape], f.dtype, names[f.name]) for f in actor.env_spec.inputs]
+    specs += [tf.TensorSpec([None, actor.state_size], name=STATE)] if actor.state_size else []
+
+    def act(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        # Constants of one row, which the converter folds with all that only noise needs.
+        noise, first = tf.zeros([1, actor.head.noise.size]), tf.zeros([1], tf.bool)
+        state = inputs[-1] if actor.state_size else noise[:, :0]
+        step = actor.step(dict(zip(names, inputs, strict=False)), state, first, noise)
+        return {ACTION: step.action} | ({NEXT_STATE: step.state} if actor.state_size else {})
+
+    owner = tf.Module()
+    owner.acting_variables = actor.acting_variables
+    try:
+        with quietly():
+            traced = tf.function(act, autograph=False).get_concrete_function(*specs)
+            converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], owner)
+            return bytes(converter.convert())
+    except Exception as error:  # The converter's errors share no other base.
+        raise SettingsError(
+            f"The network does not convert to TensorFlow Lite: {str(error)[-1500:]}"
+        ) from error
+
+
+class TFLitePolicy:
+    def __init__(self, model: bytes, actor: Actor) -> None:
+        self._interpreter = tf.lite.Interpreter(model_content=model)
+        self._run, self._actor = self._interpreter.get_signature_runner(), actor
+        self._state: Array | None = None
+
+    def act(self, batch: Observation) -> Array:
+        inputs = {name: batch[field] for field, name in tflite_inputs(self._actor).items()}
+        if self._actor.state_size:
+            zeros, _ = self._actor.initial_state(len(next(iter(batch.values()))))
+            inputs[STATE] = zeros if self._state is None else self._state
+        outputs = self._run(**inputs)
+        self._state = outputs.get(NEXT_STATE)
+        return np.asarray(outputs[ACTION])
+
+    def reset(self) -> None:
+        self._state = None

@@ -1,0 +1,88 @@
+"""An actor whose whole network is the user's `Policy.model`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from distributed.algorithms.actor import Actor
+from distributed.algorithms.networks.encoders import users_layer
+from distributed.algorithms.networks.preprocessing import Tensors
+from distributed.envs.spec import ACTION_MASK
+from distributed.run.errors import SettingsError
+from distributed.run.settings import Policy
+
+# A shorter list of integers may be a shape or axes, which a graph needs as a constant.
+_LONGEST_SHAPE = 8
+
+
+class ModelActor(Actor):
+    """The model gives `logits` or `mean`, and `value`. The head masks and samples."""
+
+    def call(self, observation: Tensors, network_state: Any = ()) -> tuple[Any, Any]:
+        return self.evaluate(observation)[0], network_state
+
+    def evaluate(self, observation: Tensors) -> tuple[Any, Mapping[str, tf.Tensor]]:
+        """Returns the distribution, and all the model's outputs."""
+        outputs = self.model(self.preparation(observation))
+        name, width = self._head_input()
+        parameters = tf.reshape(outputs[name], [-1, width])
+        return self.head(parameters, observation.get(ACTION_MASK)), outputs
+
+    def _add_layers(self, policy: Policy) -> None:
+        assert policy.model
+        self.model = users_layer("Policy.model", policy.model, self.env_spec)
+
+    def _check_layers(self, policy: Policy) -> None:
+        assert policy.model
+        label = f"Policy.model ({policy.model.path})"
+        self._check_outputs(label, 1)
+        _constants_to_variables(self.model)
+        self._check_outputs(label, 7)
+        if not self.model.trainable_variables:
+            raise SettingsError(
+                f"{label} has no trainable variables. Keep its layers as attributes."
+            )
+
+    def _check_outputs(self, label: str, size: int) -> None:
+        blank = {name: tf.repeat(x, size, 0) for name, x in self.blank_observation().items()}
+        prepared, (name, width) = self.preparation(blank), self._head_input()
+        try:
+            outputs = self.model(prepared)
+        except Exception as error:
+            fields = ", ".join(
+                f"{n!r}: {x.dtype.name}{x.shape.as_list()}" for n, x in prepared.items()
+            )
+            raise SettingsError(f"{label} was given {{{fields}}}, and raised: {error}") from error
+        if not isinstance(outputs, Mapping) or not {name, "value"} <= outputs.keys():
+            found = list(outputs) if isinstance(outputs, Mapping) else type(outputs).__name__
+            raise SettingsError(
+                f"{label} must return a dict with {name!r} and 'value', not {found}."
+            )
+        as_action = [[size, *self.env_spec.action.shape]] if name == "mean" else []
+        for key, shapes in ((name, [[size, width], *as_action]), ("value", [[size]])):
+            output = outputs[key]
+            found = (
+                f"{output.dtype.name}{output.shape.as_list()}"
+                if tf.is_tensor(output)
+                else repr(output)
+            )
+            if found not in [f"float32{shape}" for shape in shapes]:
+                raise SettingsError(
+                    f"{label} must give {key!r} as float32{shapes[0]} for a batch of {size}, "
+                    f"not {found:.100}."
+                )
+
+    def _head_input(self) -> tuple[str, int]:
+        action = self.env_spec.action
+        return ("mean", action.size) if action.kind == "box" else ("logits", sum(action.choices))
+
+
+def _constants_to_variables(model: tf.keras.layers.Layer) -> None:
+    """Makes tensors that are attributes travel and be saved, as each process makes its own."""
+    for layer in (model, *model.submodules):
+        for name, value in sorted(vars(layer).items()):
+            if isinstance(value, tf.Tensor) and not name.startswith("_self_"):
+                is_table = value.dtype.is_integer and value.shape.num_elements() > _LONGEST_SHAPE
+                if is_table or value.dtype.is_floating or value.dtype.is_bool:
+                    setattr(layer, name, tf.Variable(value, trainable=False, name=name.strip("_")))

@@ -1,0 +1,80 @@
+"""Numbers that change over a run: the learning rate, the clip range and the entropy bonus."""
+
+import contextlib
+import inspect
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from distributed.run.errors import SettingsError
+from distributed.run.references import Reference
+
+KerasSchedule = tf.keras.optimizers.schedules.LearningRateSchedule
+_TRIED_AT = ((0.0, 0), (0.5, 1_000), (1.0, 1_000_000))
+
+
+class Schedule:
+    """Called with the share of the run done and the gradient steps so far, it gives the value.
+
+    It reads the settings `<name>_schedule`, `<name>_warm_up` and `<name>_floor`, and refuses a
+    user's function that cannot be traced or gives no usable number.
+    """
+
+    def __init__(self, settings: Any, name: str, start: float) -> None:
+        kind = getattr(settings, f"{name}_schedule")
+        self._start, self._kind = start, kind
+        self._warm_up, self._floor = (
+            getattr(settings, f"{name}_{p}") for p in ("warm_up", "floor")
+        )
+        self.is_constant = kind == "constant" and not self._warm_up
+        self.is_zero = not (start or isinstance(kind, Reference))
+        self._own = None
+        if isinstance(kind, Reference):
+            self._own = _traced(kind, f"{type(settings).__name__}.{name}_schedule ({kind.path})")
+
+    def __call__(self, progress: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        if self._own:
+            return self._own(progress, steps)
+        start, warm_up = self._start, self._warm_up
+        done = tf.nn.relu(progress - warm_up) / (1 - warm_up) if warm_up else progress
+        if self._kind == "linear":
+            value = start * (1 - done)
+        elif self._kind == "cosine":
+            value = start * 0.5 * (1 + tf.cos(math.pi * done))
+        else:
+            value = tf.constant(start, tf.float32)
+        if warm_up:
+            value *= tf.minimum(progress / warm_up, 1)
+        return start * self._floor + (1 - self._floor) * value if self._floor else value
+
+
+def _traced(reference: Reference, label: str) -> Any:
+    def value(progress: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        result = schedule(steps if isinstance(schedule, KerasSchedule) else progress)
+        return tf.reshape(tf.cast(result, tf.float32), [])
+
+    try:
+        schedule = _made(reference)
+        function = tf.function(value, [tf.TensorSpec([]), tf.TensorSpec([], tf.int64)])
+        tried = {progress: float(function(progress, steps)) for progress, steps in _TRIED_AT}
+    except Exception as error:
+        raise SettingsError(
+            f"{label} must be a Keras schedule, or a function from the share of the run done to "
+            f"one number that TensorFlow can trace (tf.cos, not math.cos). It raised: {error}"
+        ) from error
+    for progress, number in tried.items():
+        if not 0 <= number < math.inf:
+            raise SettingsError(f"{label} gives {number} when {progress:.0%} of the run is done.")
+    return function
+
+
+def _made(reference: Reference) -> Any:
+    """A class, or a function that needs no argument, makes the schedule instead of being it."""
+    target = reference.load()
+    if inspect.isclass(getattr(target, "func", target)):
+        return target()
+    with contextlib.suppress(TypeError, ValueError):
+        inspect.signature(target).bind(0.0)
+        return target
+    return target()

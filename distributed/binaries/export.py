@@ -1,0 +1,48 @@
+"""Exports a run's best or final policy, or a checkpoint's, and checks it against the network."""
+
+import os
+
+from distributed.binaries.common import flag_values, shared_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.run.errors import SettingsError
+from distributed.run.gin_config.gin_state import apply_user_gin
+from distributed.run.gin_config.loading import load_config
+from distributed.run.storage.policy_choice import WHICH_DOC, checkpoint_at, parse_which
+from distributed.run.user_code import absolute_path
+
+_CONFIG = shared_flags.ConfigFlags()
+_ROOT = shared_flags.RootFlag()
+_WHICH = flag_values.DEFINE_string("which", None, WHICH_DOC)
+_FORMAT = flag_values.DEFINE_enum(
+    "format", None, ["onnx", "saved_model", "tflite"], "By default, ONNX and a SavedModel."
+)
+_OUTPUT = flag_values.DEFINE_string("output", None, "The folder to write to.")
+
+
+def main() -> None:
+    directory, which = _ROOT.directory(), parse_which(_WHICH.value)
+    directory.described()
+    if not _OUTPUT.value:
+        raise SettingsError("--output is required. Give it a folder.")
+    output = absolute_path(_OUTPUT.value)
+    for own in (directory.policy, directory.best_model, directory.checkpoints):
+        if output.resolve().is_relative_to(own.resolve()):
+            raise SettingsError(f"--output must be outside {own}, which the run writes itself.")
+    nearest = next(path for path in (output, *output.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise SettingsError(f"Cannot write to --output: {nearest} is no writable folder.")
+    if isinstance(which, int):
+        checkpoint_at(directory, which)
+    config = load_config(_CONFIG.sources().over(directory.config))
+    config.require_env()
+    apply_user_gin(config.user_gin)
+    prepare_tensorflow()
+    from distributed.roles.export_job import export_policy
+
+    names = export_policy(config, directory, which, _FORMAT.value, output)
+    print(f"Wrote {', '.join(names)} in {output}.")
+
+
+if __name__ == "__main__":
+    run_binary(main)
