@@ -29,8 +29,8 @@ def desk(tmp_path_factory):
         addresses = [f"--replay_buffer_server_address=localhost:{ports[0]}"]
         addresses += [f"--variable_container_server_address=localhost:{ports[1]}"]
         for role in (
-            ("replay_server", f"--port={ports[0]}"),
-            ("variable_server", f"--port={ports[1]}"),
+            ("replay_server", f"--port={ports[0]}", "--linger=4"),
+            ("variable_server", f"--port={ports[1]}", "--linger=4"),
             ("collector", *addresses),
         ):
             stack.enter_context(desk.started(*ROLLCAST, *role, *GIN))

@@ -69,7 +69,7 @@ class _WeightsAsInputs:
 
     def for_batch(self, size: int) -> Act:
         session, actor = self._session, self._actor
-        leaves = {f.name: np.zeros((size, *f.shape), f.dtype) for f in actor.env_spec.inputs}
+        leaves = {name: np.repeat(x, size, 0) for name, x in actor.blank_observation().items()}
         held_noise = np.zeros((size, actor.head.noise.size), np.float32)
         held_state, held_first = actor.initial_state(size)
         has_state = bool(actor.state_size)
