@@ -69,6 +69,7 @@ class Agent(tf_agent.TFAgent):
         self._strategy = tf.distribute.get_strategy()
         self._run = run
         self._graph: Any = None
+        self._feedback: Callable[[], Any] = tuple
 
     @abc.abstractmethod
     def _update(self, experience: Any, progress: tf.Tensor) -> dict[str, tf.Tensor] | WithFeedback:
@@ -77,18 +78,20 @@ class Agent(tf_agent.TFAgent):
         `progress` is the share of the run that is done. `train_step_counter` counts calls.
         """
 
-    def update(
-        self, experience: Any, progress: float, on_feedback: Callable[[Any], None] | None = None
-    ) -> Update:
+    def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
         leaves = map(as_tensor, tf.nest.flatten(experience))
         if self._graph is None:
             self._graph = self._traced(experience)
         weights, values, feedback = self._graph(*leaves, tf.constant(progress, tf.float32))
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
-        if on_feedback:
-            on_feedback(tf.nest.map_structure(np.asarray, feedback))
+        # In a closure, or TensorFlow would wrap and track it.
+        self._feedback = lambda: tf.nest.map_structure(np.asarray, feedback)
         return Update(weights.numpy(), metrics)
+
+    def last_feedback(self) -> Any:
+        """Returns the feedback of the last update, as arrays."""
+        return self._feedback()
 
     def start_up_notes(self, progress: float) -> list[str]:
         """Returns sentences for start-up, such as the learning rate that is in effect."""

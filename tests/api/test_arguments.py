@@ -103,7 +103,9 @@ def test_prune_fn_sees_the_config_and_replaces_a_stale_marker(tmp_path):
 
 
 def test_a_hook_that_raises_is_the_cause_of_the_error(tmp_path):
-    with pytest.raises(distributed.RollcastError, match=r"prune_fn .* at .*test_api") as caught:
+    with pytest.raises(
+        distributed.RollcastError, match=r"prune_fn .* at .*test_arguments"
+    ) as caught:
         distributed.train(tmp_path, "cartpole_ppo.gin", prune_fn=lambda _: 1 / 0)
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
     assert list(tmp_path.iterdir()) == []

@@ -53,7 +53,7 @@ def defined_flags():
     code = """
 import importlib, pkgutil
 from distributed import binaries
-from distributed.binaries import own_flags as flags
+from distributed.binaries.common import flag_values as flags
 for module in pkgutil.iter_modules(binaries.__path__):
     importlib.import_module(f"distributed.binaries.{module.name}")
     print(*flags.FLAGS)

@@ -169,7 +169,9 @@ def test_a_closed_terminal_saves_the_run_and_no_file_ever_holds_its_password(
 
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     secret = "--env_kwargs={'at': 'http://me:hunter2@localhost/x'}"
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
     train = start_train("--env=tests.support.user_code:with_server", secret)
+    signal.signal(signal.SIGHUP, inherited)
     train.train_on()
     assert files_with_the_password() == []
     train.process.send_signal(signal.SIGHUP)

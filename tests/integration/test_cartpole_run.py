@@ -103,7 +103,7 @@ def test_the_config_and_description_say_what_ran(trained):
     assert (config.run.total_timesteps, config.policy.net_arch) == (STEPS, (64, 64))
     assert config.to_gin().strip() in (trained.run / "logs/learner.log").read_text()
     run = read_json(trained.run / "run.json")
-    assert (run["format_version"], run["run_id"], run["env"]["id"]) == (1, "run", "CartPole-v1")
+    assert (run["format_version"], run["run_id"], run["env"]["id"]) == (2, "run", "CartPole-v1")
     assert run["versions"]["gymnasium"] == gymnasium.__version__
     assert run["spaces"]["observation"][0]["shape"] == [4]
 

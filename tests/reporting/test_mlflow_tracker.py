@@ -120,9 +120,9 @@ def test_a_server_that_was_down_gets_what_it_missed(tmp_path, caplog, capfd):
         second.close("finished")
         (run,) = late.runs(tmp_path.name)
         assert late.history(run, "train/return") == [(10, 1), (20, 1)]
-    assert run.data.params == {"uri": late.uri}
+    assert run.data.params == {"uri": late.uri.replace("//", "//<hidden>@")}
     assert len(warnings(caplog)) == 2
-    assert late.uri in caplog.text
+    assert late.uri.removeprefix("http://") in caplog.text
     assert "s3cr" not in caplog.text + "".join(capfd.readouterr())
 
 

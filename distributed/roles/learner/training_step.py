@@ -56,9 +56,8 @@ class Learner:
             return False
         self.checkpointer.before_update(delivery)
         with self._timers.phase("updating"):
-            weights, values = self.agent.update(
-                delivery.experience, progress, self.dataset.take_feedback
-            )
+            weights, values = self.agent.update(delivery.experience, progress)
+            self.dataset.take_feedback(self.agent.last_feedback())
         largest = float(np.abs(weights).max())
         self._require_finite(values | {"the policy's weights": largest}, delivery)
         with self._timers.phase("writing"), self.checkpointer.after_update():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from gin import config_parser
 
-from distributed.run.config import GIN_HEADING, GIN_VERSION_LINE
+from distributed.run.config import GIN_HEADING, GIN_VERSION_LINE, SHARED_SECTIONS
 from distributed.run.credentials import mark_dropped_credentials
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config.gin_state import DYNAMIC_REGISTRATION, Placeholders
@@ -132,7 +132,11 @@ def _upgraded(statements: Iterable[Statement], text: str, path: Path) -> Iterato
     for later in range(version + 1, formats.CONFIG.version + 1):
         for name, value in formats.ADDED_SETTINGS.get(later, {}).items():
             section, field = name.split(".")
-            yield Binding(section, field, value, f"{path}, which is older than {name}")
+            # Of the algorithms' sections, a config.gin has only its own.
+            if section.lower() in SHARED_SECTIONS or re.search(
+                rf"^{section}\b", text, re.MULTILINE
+            ):
+                yield Binding(section, field, value, f"{path}, which is older than {name}")
     for each in statements:
         if version == 1 and isinstance(each, Binding) and each.selector != "Tracking":
             each = each._replace(value=mapped(each.value, _with_dropped_credentials_marked))

@@ -57,13 +57,13 @@ def test_blocks_with_large_errors_are_sampled_more_and_weighted_less(tmp_path):
 
 
 def test_sac_gives_each_transitions_error_as_feedback_and_heeds_weights():
-    builder, feedback = make_builder("sac", *PRIORITIES, action="box"), []
+    builder = make_builder("sac", *PRIORITIES, action="box")
     agent = make_agent(builder)
     batch = Collector(builder).experience(weights_of(agent))
     batch.reward[3, 5], batch.weight[3, 5] = 1000, 0
-    _, metrics = agent.update(batch, 0, feedback.append)
-    assert feedback[0].shape == batch.reward.shape
-    assert feedback[0][3, 5] == pytest.approx(1000, abs=20)
+    _, metrics = agent.update(batch, 0)
+    assert agent.last_feedback().shape == batch.reward.shape
+    assert agent.last_feedback()[3, 5] == pytest.approx(1000, abs=20)
     assert metrics["loss/critic"] < 20
 
 

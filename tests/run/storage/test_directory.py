@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from distributed.run import directory as module
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
+from distributed.run.storage import directory as module
 from distributed.run.storage.atomic_files import write_atomically, write_json
 from distributed.run.storage.directory import RunDirectory, this_process
 
