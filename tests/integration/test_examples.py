@@ -32,7 +32,7 @@ def test_an_off_policy_algorithm_learns_pendulum(desk):
     shutil.copytree(ROOT / "examples/td3", desk.folder, dirs_exist_ok=True)
     desk.train("--gin_files=pendulum_td3.gin", "--eval_freq=0", "--eval_episodes=20", NO_VIDEO)
     assert desk.summary()["eval_return"] > -300  # Random play scores about -1,200.
-    assert desk.summary()["updates"] == pytest.approx(11_000, abs=100)
+    assert desk.summary()["updates"] == pytest.approx(7040 - 1024, abs=32)
 
 
 @each_version_of("optuna_sweep.py")
