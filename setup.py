@@ -55,6 +55,7 @@ EXTRAS = {
     "gcp": ["gcsfs>=2026.9"],
     "azure": ["adlfs>=2026.8"],
     "test": [
+        "dm-env>=1.6",
         "flask>=3",  # With flask-cors, it lets mlflow-skinny run a real tracking server.
         "flask-cors>=4",
         "hypothesis>=6.100",

@@ -50,13 +50,15 @@ class EnvBatch(Protocol):
     `send` and `receive` are apart so that one batch can step while another's actions are
     computed. Every call has the deadline that the `Env` settings give it. `render_fps` is the
     rate at which pictures show the environment's own speed, if that is known. `warnings` are about
-    environments that would give a wrong or a poor result.
+    environments that would give a wrong or a poor result. `from_vector_function` says that the
+    user's function returns vector environments, so that their number may matter to it.
     """
 
     spec: EnvSpec
     size: int
     render_fps: float | None
     warnings: Sequence[str]
+    from_vector_function: bool
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         """Starts a new episode in every environment, with one seed each."""

@@ -6,7 +6,8 @@ import logging
 from distributed.envs.adapters.vector import open_vector
 from distributed.envs.batch import EnvBatch
 from distributed.envs.factory import required_id
-from distributed.envs.local_batch import LocalBatch, OnePerProcessError
+from distributed.envs.local_batch import OnePerProcessError
+from distributed.envs.local_factory import open_local
 from distributed.run.settings import Env
 
 _log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def open_batches(
     may_be_vector = settings.native_vector and count > 1 and not (settings.wrappers or render)
     vector = open_vector(settings, count) if may_be_vector else None
     try:
-        return [vector or LocalBatch(settings, count, render)]
+        return [vector or open_local(settings, count, render)]
     except OnePerProcessError as error:
         _log.warning(
             "%s cannot be made twice in a process (%s), so each gets a worker process.",

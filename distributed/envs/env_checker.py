@@ -44,8 +44,11 @@ def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
     return examine_env(settings, user_gin=user_gin).spec
 
 
-def examine_env(settings: Env, *, user_gin: str = "") -> EnvReport:
+def examine_env(settings: Env, *, user_gin: str = "", count: int = 2) -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
+
+    A function that returns vector environments is also tried with the number that it will be
+    asked for in a collector of `count` environments.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
     is left behind on a daemon thread.
@@ -54,7 +57,7 @@ def examine_env(settings: Env, *, user_gin: str = "") -> EnvReport:
         SettingsError: It cannot be made, raises, hangs, or gives a value that does not fit.
     """
     once = dataclasses.replace(settings, workers=min(settings.workers, 1), max_restarts=0)
-    trial = _Trial(once, user_gin)
+    trial = _Trial(once, user_gin, math.ceil(count / max(settings.workers, 1)))
     try:
         return trial.run() if uses_workers(settings) else _run_with_deadlines(trial)
     except (EnvError, DeadlineError) as error:
@@ -64,25 +67,33 @@ def examine_env(settings: Env, *, user_gin: str = "") -> EnvReport:
 class _Trial:
     """The check itself, which says at each stage how long that may take."""
 
-    def __init__(self, settings: Env, user_gin: str) -> None:
+    def __init__(self, settings: Env, user_gin: str, vector_size: int) -> None:
         self.name = f"The environment {settings.executable or settings.id}"
         self._settings, self._user_gin = settings, user_gin
+        self._vector_size = vector_size
         self._ranges: dict[str, tuple[float, float]] = {}
         self._begin("Making it", "start_timeout_s")
 
     def run(self) -> EnvReport:
+        batch = self._try(1)
+        if batch.from_vector_function and self._vector_size > 1:
+            batch = self._try(self._vector_size)
+        return EnvReport(batch.spec, batch.warnings, self._ranges)
+
+    def _try(self, size: int) -> EnvBatch:
         self._begin("Making it and its first reset()", "start_timeout_s")
         try:
-            (batch,) = open_batches(self._settings, 1, user_gin=self._user_gin)
+            batch, *others = open_batches(self._settings, size, user_gin=self._user_gin)
             try:
                 self._play(batch)
             finally:
                 self._begin("close()", "step_timeout_s")
-                batch.close()
+                for each in (batch, *others):
+                    each.close()
         except SystemExit as error:
             raise EnvError(f"It tried to end the process:\n{own_traceback(error)}") from error
         self.raise_if_late()  # A batch only logs what interrupts its closing.
-        return EnvReport(batch.spec, batch.warnings, self._ranges)
+        return batch
 
     def raise_if_late(self) -> None:
         stage, setting, countdown = self._stage
@@ -98,15 +109,16 @@ class _Trial:
     def _play(self, batch: EnvBatch) -> None:
         spec, random = batch.spec, np.random.default_rng(0)
         self._begin("reset()", "step_timeout_s")
-        observation = batch.reset([0])
+        observation = batch.reset(list(range(batch.size)))
         _check_values(spec, observation, "reset()")
         for _ in range(_STEPS):
             self._begin("step()", "step_timeout_s")
-            batch.send(_legal_action(spec.action, observation.get(ACTION_MASK), random))
+            masks = list(observation[ACTION_MASK]) if spec.masked else [None] * batch.size
+            batch.send(np.stack([_legal_action(spec.action, mask, random) for mask in masks]))
             step = batch.receive()
             observation = step.observation
-            if not np.isfinite(step.reward).all():
-                raise EnvError(f"step() gave the reward {step.reward[0]}. Keep it finite.")
+            for reward in step.reward[~np.isfinite(step.reward)]:
+                raise EnvError(f"step() gave the reward {reward}. Keep it finite.")
             _check_values(spec, observation, "step()")
             for name, values in observation.items():
                 least, most = self._ranges.get(name, (math.inf, -math.inf))
@@ -152,18 +164,18 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
         signal.signal(signal.SIGALRM, handler)
 
 
-def _legal_action(field: Field, masks: Array | None, random: np.random.Generator) -> Array:
+def _legal_action(field: Field, mask: Array | None, random: np.random.Generator) -> Array:
     low, high = field.bounds
     if field.kind == "box":
         middle = np.clip(0.0, low, high)
         action = random.uniform(np.maximum(low, middle - 1), np.minimum(high, middle + 1))
     else:
-        flags = np.ones(sum(field.choices), bool) if masks is None else masks[0]
+        flags = np.ones(sum(field.choices), bool) if mask is None else mask
         by_element = np.split(flags, np.cumsum(field.choices)[:-1])
         if not all(legal.any() for legal in by_element):
             raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
         action = low + [random.choice(np.flatnonzero(legal)) for legal in by_element]
-    return action.astype(field.dtype).reshape(1, *field.shape)
+    return action.astype(field.dtype).reshape(field.shape)
 
 
 def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:
@@ -178,9 +190,10 @@ def _check_values(spec: EnvSpec, observation: Observation, source: str) -> None:
     _check_finite(spec, observation, source)
     # A Box's bounds are often only nominal, but an unknown choice cannot be encoded.
     for field in (field for field in spec.observation if field.kind != "box"):
-        values, (low, high) = observation[field.name].ravel(), field.bounds
-        for index in np.flatnonzero((values < low) | (values > high)):
+        values, (low, high) = observation[field.name].reshape(-1, field.size), field.bounds
+        for row, index in np.argwhere((values < low) | (values > high)):
             raise EnvError(
-                f"{source} gave {values[index]} in the field '{field.name}', whose space runs "
-                f"from {low[index]} to {high[index]}. Correct the observation or observation_space."
+                f"{source} gave {values[row, index]} in the field '{field.name}', whose space "
+                f"runs from {low[index]} to {high[index]}. Correct the observation or "
+                "observation_space."
             )

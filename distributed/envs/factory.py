@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import importlib
-import inspect
 import itertools
 import logging
 import os
@@ -12,13 +11,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from distributed.envs import registry, rendering
-from distributed.envs.adapters import old_gym
+from distributed.envs.adapters import kinds, old_gym
+from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
 from distributed.envs.tracebacks import own_traceback
-from distributed.run.errors import RollcastError, SettingsError, did_you_mean
-from distributed.run.references import Reference, evaluated, import_object
+from distributed.run.errors import Interrupted, RollcastError, SettingsError
+from distributed.run.references import Reference, import_object
 from distributed.run.settings import Env
 from distributed.run.user_code import owns_process
-from distributed.run.values import expressions_in
 
 if TYPE_CHECKING:
     import gymnasium
@@ -38,15 +37,15 @@ def make_env(settings: Env, render: bool = False) -> "gymnasium.Env[Any, Any]":
     """
     env_id = required_id(settings)
     rendering.prepare_pygame()
-    with _explained(env_id):
+    with explained(env_id):
         if env_id in _first_folders:  # Making one may move the process, by a relative path.
             os.chdir(_first_folders[env_id])
         found = registry.find(env_id)
         if owns_process():
             _first_folders.setdefault(env_id, os.getcwd())
         if callable(found):
-            env = _create(env_id, found, settings.kwargs, render)
-            env = _wrap(env, settings.max_episode_steps, settings.wrappers)
+            env, function = _create(EnvFunction(env_id, found, settings.kwargs), render)
+            env = _wrap(env, function, settings.max_episode_steps, settings.wrappers)
         else:
             env = _make_registered(found, settings, render)
         if render:
@@ -65,7 +64,8 @@ def required_id(settings: Env) -> str:
 
 
 @contextlib.contextmanager
-def _explained(env_id: str) -> Iterator[None]:
+def explained(env_id: str) -> Iterator[None]:
+    """Turns whatever is raised while an environment is made into a `SettingsError`."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -88,38 +88,63 @@ def _make_registered(entry: Any, settings: Env, render: bool) -> Any:
     own_limit = kwargs.pop("max_episode_steps", None) or entry.max_episode_steps
     kwargs.pop("disable_env_checker", None)
     creator = entry.entry_point if callable(entry.entry_point) else import_object(entry.entry_point)
-    env = _create(entry.id, creator, kwargs, render)
+    env, function = _create(EnvFunction(entry.id, creator, kwargs), render)
 
     # Some wrappers read the id and the keyword arguments from here.
     made_from = copy.copy(entry)
     made_from.kwargs, made_from.max_episode_steps, made_from.additional_wrappers = kwargs, None, ()
-    getattr(env, "unwrapped", env).spec = made_from
+    if not _has_other_api(env):
+        getattr(env, "unwrapped", env).spec = made_from
 
     registered = [
         Reference(wrapper.entry_point, wrapper.kwargs or {})
         for wrapper in getattr(entry, "additional_wrappers", ())
     ]
     limit = settings.max_episode_steps or (None if own_limit == -1 else own_limit)
-    return _wrap(env, limit, [*registered, *settings.wrappers])
+    return _wrap(env, function, limit, [*registered, *settings.wrappers])
 
 
-def _create(name: str, creator: Callable[..., Any], kwargs: Mapping[str, Any], render: bool) -> Any:
-    _check_arguments(f"Env.kwargs does not suit {name}", creator, (), kwargs)
+def _create(function: EnvFunction, render: bool) -> tuple[Any, EnvFunction]:
+    """Returns what the function makes, and the function that makes more of the same."""
     _log_mujoco_warnings()
     rendering.prefer_offscreen_driver()
-    if render and kwargs.get("render_mode") is None and _may_offer_rgb(creator):
+    if render and function.kwargs.get("render_mode") is None and _may_offer_rgb(function.function):
+        rendered = function.with_kwargs(render_mode="rgb_array")
         try:
-            return _checked(name, creator(**{**_arguments(kwargs), "render_mode": "rgb_array"}))
+            return _call(rendered), rendered
         except Exception as error:
             # Any fault that is not about rendering comes back below.
             if isinstance(error, RollcastError) and not isinstance(error, SettingsError):
                 raise
-    return _checked(name, creator(**_arguments(kwargs)))
+    return _call(function), function
 
 
-def _arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Registered arguments may be any object, so only those with gin expressions are walked."""
-    return {n: evaluated(x) if expressions_in(x) else copy.deepcopy(x) for n, x in kwargs.items()}
+def _call(function: EnvFunction) -> Any:
+    """Tries `Env.kwargs` alone first: to a single environment, `num_envs` may mean anything."""
+    try:
+        env = function()
+    except Interrupted:
+        raise
+    except Exception as error:
+        more = {"num_envs": 1} if function.takes("num_envs") else {}
+        more |= {"seed": 0} if function.needs("seed") else {}
+        if not more:
+            raise
+        failure = error
+    else:
+        return env if _has_other_api(env) else _checked(function.name, env)
+    env = function(**more)
+    if _has_other_api(env):
+        return env
+    # Every instance would get the same seed, or a num_envs in place of its own default.
+    if "seed" in more or not function.needs("num_envs"):
+        getattr(env, "close", lambda: None)()
+        raise failure
+    return _checked(function.name, env)
+
+
+def _has_other_api(env: Any) -> bool:
+    return kinds.is_vector(env) or kinds.is_time_step_env(env)
 
 
 def _log_mujoco_warnings() -> None:
@@ -135,51 +160,57 @@ def _may_offer_rgb(creator: Callable[..., Any]) -> bool:
     return not modes or "rgb_array" in modes
 
 
-def _wrap(env: Any, limit: int | None, references: Sequence[Reference]) -> Any:
+def _wrap(
+    env: Any, function: EnvFunction, limit: int | None, references: Sequence[Reference]
+) -> Any:
     wrappers = [(reference.target(), reference) for reference in references]
-    old = list(itertools.takewhile(lambda each: old_gym.is_old_wrapper(each[0]), wrappers))
-    if old:
+    if old_gym.gymnasium is None and _has_other_api(env):
+        raise SettingsError(
+            f"What {function.name} returned needs Gymnasium to be adapted. "
+            f"Run: {sys.executable} -m pip install gymnasium"
+        )
+    if kinds.is_vector(env):
+        from distributed.envs.adapters.one_row import one_row
+
+        own = _leading(wrappers, kinds.is_vector)
+        env = one_row(env, function, limit, own)
+    elif kinds.is_time_step_env(env):
+        from distributed.envs.adapters.time_step import TimeStepAdapter
+
+        own = _leading(wrappers, kinds.is_time_step_env)
+        env, limit = TimeStepAdapter(env, function, limit, own), None
+    elif own := _leading(wrappers, old_gym.is_old_wrapper):
         if limit is not None:
             env = importlib.import_module("gym.wrappers").TimeLimit(env, limit)
-        env, limit = _apply(old, env), None
-    return _apply(wrappers[len(old) :], old_gym.adapted(env, limit))
+        env, limit = _apply(own, env), None
+    return _apply(wrappers[len(own) :], old_gym.adapted(env, limit))
 
 
-def _apply(wrappers: Sequence[tuple[Any, Reference]], env: Any) -> Any:
+def _leading(wrappers: Wrappers, is_of_kind: Callable[[Any], bool]) -> Wrappers:
+    return list(itertools.takewhile(lambda each: is_of_kind(each[0]), wrappers))
+
+
+def _apply(wrappers: Wrappers, env: Any) -> Any:
     for wrapper, reference in wrappers:
         name = f"the wrapper {reference.path}"
-        _check_arguments(f"Env.wrappers does not suit {name}", wrapper, (env,), reference.kwargs)
-        env = _checked(name, wrapper(env, **_arguments(reference.kwargs)))
+        _refuse_other_api(name, wrapper)
+        env = call_wrapper(wrapper, reference, env)
+        _refuse_other_api(name, env)
+        _checked(name, env)
     return env
 
 
-def _check_arguments(
-    fault: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> None:
-    try:
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):
-        return
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        known = [
-            name
-            for name, each in list(signature.parameters.items())[len(args) :]
-            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-        ]
-        hint = "".join(did_you_mean(key, known) for key in kwargs if key not in known)
+def _refuse_other_api(name: str, wrapper: Any) -> None:
+    if _has_other_api(wrapper):
+        kind = "a vector" if kinds.is_vector(wrapper) else "a TF-Agents or dm_env"
         raise SettingsError(
-            f"{fault}: {error}.{hint} It takes: {', '.join(known) or 'no keyword arguments'}."
-        ) from None
+            f"Env.wrappers gives {name} a single Gymnasium environment, but it is for {kind} "
+            "environment. Such a wrapper must be a class, and come first in the list, around an "
+            "environment of its own kind. Or apply it in the function that makes the environment."
+        )
 
 
 def _checked(name: str, env: Any) -> Any:
-    if any(base.__name__ in ("VectorEnv", "VecEnv") for base in type(env).__mro__):
-        raise SettingsError(
-            f"What {name} returned is a vector environment. Return a single one: "
-            "Rollcast makes as many as it needs."
-        )
     for member in ("reset", "step", "observation_space", "action_space"):
         if getattr(env, member, None) is None:
             raise SettingsError(

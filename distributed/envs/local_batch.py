@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from distributed.envs.adapters.old_gym import layers_of
+from distributed.envs.adapters.vector_function import vector_function_of
 from distributed.envs.batch import Ending, Step
 from distributed.envs.factory import make_env
 from distributed.envs.observations import leaves_of, mask_in, mask_of
@@ -42,17 +43,19 @@ class LocalBatch:
         EnvError: From any call: the environment raised, or gave a value that does not fit.
     """
 
-    def __init__(self, settings: Env, size: int, render: bool = False) -> None:
+    def __init__(self, settings: Env, size: int, render: bool = False, first: Any = None) -> None:
+        """Takes over `first`, if the first environment has been made already."""
         self.size = size
         self._settings = settings
         self._can_render = render
-        self._envs: list[Any] = []
+        self._envs: list[Any] = [] if first is None else [first]
         try:
-            for row in range(size):
-                self._envs.append(_make_another(settings, render and row == 0))
-            self._mask_methods = [_mask_method(env) for env in self._envs]
+            for row in range(len(self._envs), size):
+                self._envs.append(make_another(settings, render and row == 0))
+            self._mask_methods = [mask_method(env) for env in self._envs]
             self.spec = self._find_spec()
             self.warnings: Sequence[str] = env_warnings(self._envs[0])
+            self.from_vector_function = vector_function_of(self._envs[0]) is not None
             self.render_fps = frame_rate_of(self._envs[0])
         except BaseException:
             self.close()
@@ -188,10 +191,7 @@ class LocalBatch:
 
     def _check_masks(self) -> None:
         if self.spec.masked and not self._has_legal_action(self._observation[ACTION_MASK]):
-            raise EnvError(
-                f"The action_mask of {self._settings.id} allows no action, though the episode "
-                "goes on. Allow a choice for each element of the action, or end the episode."
-            )
+            raise no_legal_action(self._settings)
 
     def _call(self, name: str, method: Callable[..., Any], **kwargs: Any) -> Any:
         try:
@@ -205,7 +205,8 @@ class LocalBatch:
         return EnvError(f"{self._settings.id} failed in {method}():\n{own_traceback(error)}")
 
 
-def _make_another(settings: Env, render: bool) -> Any:
+def make_another(settings: Env, render: bool) -> Any:
+    """Is `make_env`, but raises `OnePerProcessError` if these settings have worked before."""
     made_from = repr((settings.id, settings.kwargs, settings.wrappers))
     try:
         env = make_env(settings, render=render)
@@ -220,13 +221,20 @@ def _make_another(settings: Env, render: bool) -> Any:
     return env
 
 
-def _mask_method(env: Any) -> Callable[[], Any] | None:
+def mask_method(env: Any) -> Callable[[], Any] | None:
     for layer in layers_of(env):
         # A static look-up, since some wrappers forward attributes and warn about it.
         defined = inspect.getattr_static(layer, "action_masks", None) is not None
         if defined and callable(layer.action_masks):
             return layer.action_masks
     return None
+
+
+def no_legal_action(settings: Env) -> EnvError:
+    return EnvError(
+        f"The action_mask of {settings.id} allows no action, though the episode "
+        "goes on. Allow a choice for each element of the action, or end the episode."
+    )
 
 
 def _malformed_step(result: Any) -> EnvError:

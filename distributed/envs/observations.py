@@ -25,7 +25,9 @@ def leaves_of(fields: Sequence[Field], observation: Any) -> Observation:
 
 def mask_in(observation: Any) -> Any:
     """Returns the action mask that an observation holds, if it does."""
-    return observation.get(ACTION_MASK) if isinstance(observation, Mapping) else None
+    if isinstance(observation, Mapping):
+        return observation.get(ACTION_MASK)
+    return getattr(observation, ACTION_MASK, None) if isinstance(observation, tuple) else None
 
 
 def mask_of(choices: Sequence[int], mask: Any) -> Array:
@@ -79,12 +81,12 @@ def _values_at(parts: list[str], parent: Any) -> Iterator[Any]:
 
 
 def _has_key(value: Any, key: str) -> bool:
-    return isinstance(value, Mapping) and key in value
+    return key in (value if isinstance(value, Mapping) else getattr(value, "_fields", ()))
 
 
 def _child(parent: Any, key: str) -> Any:
     if not isinstance(parent, Mapping):
-        return parent[int(key)]
+        return getattr(parent, key) if _has_key(parent, key) else parent[int(key)]
     if key in parent:
         return parent[key]
     return {str(other): value for other, value in parent.items()}[key]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distributed.envs.adapters.old_gym import layers_of
+from distributed.envs.adapters.vector_function import vector_function_of
 from distributed.envs.spaces import MISSION_SPACE, space_kind
 from distributed.envs.spec import EnvSpec
 from distributed.run.settings import Policy
@@ -32,12 +33,22 @@ _SUSPICIOUS_ACTION_RANGE = 1e6
 
 def env_warnings(env: Any) -> list[str]:
     """Looks at the wrappers and the spaces of a made environment."""
-    classes = {base.__name__ for layer in layers_of(env) for base in type(layer).__mro__}
+    layers, function = layers_of(env), vector_function_of(env)
+    if function:
+        layers += layers_of(env.unwrapped.vector)
+        layers += [each for sub in getattr(layers[-1], "envs", ()) for each in layers_of(sub)]
+    classes = {base.__name__ for layer in layers for base in type(layer).__mro__}
     found = [
         f"The environment has the wrapper {name}. {advice}"
         for name, advice in _WRAPPERS.items()
         if name in classes
     ]
+    if function and function.is_pool and not function.remakes_to_seed:
+        found.append(
+            "EnvPool is seeded only when it is made, so every collector has the same seeds, and "
+            "scores do not repeat. Give your function a `seed` parameter, pass that to EnvPool, "
+            "and leave it out of Env.kwargs."
+        )
     is_raw = getattr(env.action_space, "n", None) == _NES_BUTTON_COMBINATIONS
     if is_raw and "SuperMarioBrosEnv" in classes:
         found.append(

@@ -1,4 +1,4 @@
-"""Steps the vector form that an environment registered for itself."""
+"""Steps a vector environment: one that an id registered, or that a function returns."""
 
 import dataclasses
 import logging
@@ -8,20 +8,26 @@ from typing import Any
 import numpy as np
 
 from distributed.envs import registry
+from distributed.envs.adapters.vector_function import VectorFunction
+from distributed.envs.adapters.vector_rows import (
+    DISABLED,
+    NEXT_STEP,
+    SAME_STEP,
+    autoreset_mode,
+    info_of_row,
+    row_of,
+)
 from distributed.envs.batch import Ending, Step
 from distributed.envs.factory import required_id
-from distributed.envs.local_batch import LocalBatch
-from distributed.envs.observations import leaves_of
+from distributed.envs.local_batch import LocalBatch, no_legal_action
+from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.spaces import spec_of
-from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
 from distributed.envs.step_values import metrics_of
 from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import EnvError, Interrupted, RollcastError
 from distributed.run.references import evaluated
 from distributed.run.settings import Env
-
-# The values of Gymnasium's AutoresetMode.
-_NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 
 
 def open_vector(settings: Env, size: int) -> "VectorBatch | None":
@@ -36,6 +42,8 @@ def open_vector(settings: Env, size: int) -> "VectorBatch | None":
             return None
         single = LocalBatch(settings, 1)
         single.close()
+        if single.spec.masked:
+            return None
         return VectorBatch(settings, _make_vector(entry, settings, size), single.spec)
     except Interrupted:
         raise
@@ -60,24 +68,26 @@ class VectorBatch:
     need not equal the one that the single form plays from that row's seed.
     """
 
-    def __init__(self, settings: Env, env: Any, spec: EnvSpec) -> None:
+    def __init__(
+        self, settings: Env, env: Any, spec: EnvSpec, function: VectorFunction | None = None
+    ) -> None:
         """Takes over `env`. Raises `EnvError` unless it can stand in for a single form's `spec`."""
         self.spec, self.size = spec, int(env.num_envs)
         self.render_fps: float | None = None
         self.warnings: Sequence[str] = ()
-        self._settings, self._env = settings, env
-        mode = env.metadata.get("autoreset_mode")
-        self._mode = getattr(mode, "value", mode)
+        self.from_vector_function = function is not None
+        self._settings, self._env, self._function = settings, env, function
+        self._mode = autoreset_mode(env)
         try:
-            if self._mode not in (_NEXT_STEP, _SAME_STEP, _DISABLED):
+            if self._mode is None:
                 raise EnvError("Its metadata gives no autoreset_mode.")
-            if spec.masked or spec != spec_of(
-                env.single_observation_space, env.single_action_space
-            ):
-                raise EnvError("It has other spaces than the single form, or an action mask.")
+            if spec != spec_of(env.single_observation_space, env.single_action_space):
+                raise EnvError(f"{self.size} of {settings.id} have other spaces than one has.")
         except RollcastError:
             self.close()
             raise
+        self._choices = spec.action.choices if spec.masked else ()
+        self._first_flags = np.cumsum((0, *self._choices[:-1]))
         self._fields = [
             dataclasses.replace(field, shape=(self.size, *field.shape))
             for field in spec.observation
@@ -90,8 +100,7 @@ class VectorBatch:
         # To Gymnasium one seed means seed + i for row i. Many vector forms take no list.
         if list(seeds) != list(range(first, first + self.size)):
             first = int(np.random.SeedSequence([int(seed) for seed in seeds]).generate_state(1)[0])
-        self._idle = None
-        return self._guarded("reset", lambda: self._reset(seed=first))
+        return self._guarded("reset", lambda: self._start(first))
 
     def send(self, actions: Array) -> None:
         self._actions = np.array(actions, self.spec.action.dtype)
@@ -108,26 +117,56 @@ class VectorBatch:
         except Exception as error:  # It must hide no earlier fault.
             logging.warning("%s failed to close: %r", self._settings.id, error)
 
-    def _reset(self, **kwargs: Any) -> Observation:
-        observation, _ = self._env.reset(**kwargs)
-        return leaves_of(self._fields, observation)
+    def _start(self, seed: int) -> Observation:
+        was_to_reset, self._idle = self._idle is not None, None
+        if self._function:
+            self._env, (seen, _) = self._function.seeded_reset(self._env, seed, was_to_reset)
+        else:
+            seen, _ = self._env.reset(seed=seed)
+        observation = self._read(seen)
+        self._check_masks(observation)
+        return observation
+
+    def _read(self, seen: Any) -> Observation:
+        observation = leaves_of(self._fields, seen)
+        if self.spec.masked:
+            masks, flags = mask_in(seen), sum(self._choices)
+            if isinstance(masks, np.ndarray) and masks.shape == (self.size, flags):
+                observation[ACTION_MASK] = masks != 0
+            else:
+                rows = [mask_in(row_of(seen, row)) for row in range(self.size)]
+                observation[ACTION_MASK] = np.stack([mask_of(self._choices, x) for x in rows])
+        return observation
 
     def _step(self) -> Step:
         seen, reward, terminated, truncated, info = self._env.step(self._actions)
-        observation = leaves_of(self._fields, seen)
+        observation = self._read(seen)
         reward = self._column("reward", reward, np.float64)
         terminated = self._column("terminated", terminated, bool)
         truncated = self._column("truncated", truncated, bool)
         idle, self._idle = self._idle, None
         ended = terminated | truncated
-        endings = [self._ending(row, observation, info) for row in ended.nonzero()[0].tolist()]
-        if endings and self._mode == _NEXT_STEP:
+        endings = [
+            self._ending(row, observation, info, terminated[row])
+            for row in ended.nonzero()[0].tolist()
+        ]
+        if endings and self._mode == NEXT_STEP:
             self._idle = ended
-        elif endings and self._mode == _DISABLED:
-            started = self._reset(options={"reset_mask": ended.copy()})
+            if self.spec.masked:  # The policy acts on these rows, though to no effect.
+                observation[ACTION_MASK][ended] = True
+        elif endings and self._mode == DISABLED:
+            started = self._read(self._env.reset(options={"reset_mask": ended.copy()})[0])
             for name, leaf in observation.items():
                 leaf[ended] = started[name][ended]
+        self._check_masks(observation)
         return Step(observation, reward, terminated, truncated, endings, idle)
+
+    def _has_legal_action(self, masks: Array) -> bool:
+        return bool(np.logical_or.reduceat(masks, self._first_flags, axis=-1).all())
+
+    def _check_masks(self, observation: Observation) -> None:
+        if self.spec.masked and not self._has_legal_action(observation[ACTION_MASK]):
+            raise no_legal_action(self._settings)
 
     def _column(self, name: str, values: Any, dtype: type) -> Array:
         column: Array = np.array(values, dtype)
@@ -138,21 +177,21 @@ class VectorBatch:
             )
         return column
 
-    def _ending(self, row: int, observation: Observation, info: Mapping[str, Any]) -> Ending:
-        if self._mode == _SAME_STEP:
-            last = leaves_of(self.spec.observation, _row_of(info["final_obs"], row))
+    def _ending(
+        self, row: int, observation: Observation, info: Mapping[str, Any], terminated: bool
+    ) -> Ending:
+        if self._mode == SAME_STEP:
+            seen = row_of(info["final_obs"], row)
+            last = leaves_of(self.spec.observation, seen)
+            if self.spec.masked:
+                last[ACTION_MASK] = mask_of(self._choices, mask_in(seen))
             info = info.get("final_info", info)
         else:
             last = {name: leaf[row, ...].copy() for name, leaf in observation.items()}
+        if self.spec.masked and (terminated or not self._has_legal_action(last[ACTION_MASK])):
+            last[ACTION_MASK][:] = True
         names = self._settings.info_metrics
-        if not names:
-            return Ending(row, last, {})
-        held = {
-            name: info[name][row]
-            for name in names
-            if name in info and (f"_{name}" not in info or info[f"_{name}"][row])
-        }
-        return Ending(row, last, metrics_of(names, held))
+        return Ending(row, last, metrics_of(names, info_of_row(info, row)) if names else {})
 
     def _guarded(self, name: str, work: Callable[[], Any]) -> Any:
         try:
@@ -164,11 +203,3 @@ class VectorBatch:
                 f"The vector form of {self._settings.id} failed in {name}(). "
                 f"Env.native_vector = False does without it.\n{own_traceback(error)}"
             ) from error
-
-
-def _row_of(batched: Any, row: int) -> Any:
-    if isinstance(batched, Mapping):
-        return {key: _row_of(part, row) for key, part in batched.items()}
-    if isinstance(batched, tuple):
-        return tuple(_row_of(part, row) for part in batched)
-    return batched[row]

@@ -9,6 +9,8 @@ import sys
 import time
 from collections.abc import Sequence
 
+import numpy as np
+
 from distributed.envs.batch import Ending, Step
 from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.envs.workers.channel import Channel, Deadline, WorkerReportedError, WorkerSilent
@@ -60,6 +62,7 @@ class PythonLink(Link):
         described = json.loads(self._receive(Kind.SPACES, self._start_deadline))
         self.spec, self.render_fps = EnvSpec.from_json(described), described.get("render_fps")
         self.warnings = described["warnings"]
+        self.from_vector_function = described["from_vector_function"]
         add_workers_bindings(described["operative"])
         with self._memory:
             self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)
@@ -76,7 +79,7 @@ class PythonLink(Link):
     def receive(self) -> Step:
         payload = self._receive(Kind.RESULTS, self._step_deadline())
         shared = self._shared
-        ended, operative = json.loads(payload) if payload else ((), {})
+        ended, idle, operative = json.loads(payload) if payload else ((), None, {})
         add_workers_bindings(operative)
         last = shared.last_observation.items()
         return Step(
@@ -88,6 +91,7 @@ class PythonLink(Link):
                 Ending(env, {name: array[env, ...].copy() for name, array in last}, metrics)
                 for env, metrics in ended
             ],
+            None if idle is None else np.array(idle, bool),
         )
 
     def close(self, grace_s: float = 0.0) -> None:

@@ -45,6 +45,7 @@ def serve(socket_fd: int, memfd: int) -> None:
             shared = SharedStep(memfd, batch.spec, batch.size)
             described = batch.spec.to_json() | {"render_fps": batch.render_fps}
             described |= {"warnings": batch.warnings, "operative": _new_operative_bindings()}
+            described |= {"from_vector_function": batch.from_vector_function}
             connection.sendall(frame(Kind.SPACES, json.dumps(described).encode()))
             for kind, payload in requests:
                 connection.sendall(_answer(kind, payload, batch, shared))
@@ -65,9 +66,9 @@ def _make_batch(config: dict[str, Any]) -> EnvBatch:
     install_gl_selection()
     if config["user_gin"].strip():
         _apply_gin(config["user_gin"])
-    from distributed.envs.local_batch import LocalBatch  # Its import errors get reported.
+    from distributed.envs.local_factory import open_local  # Its import errors get reported.
 
-    return LocalBatch(decode_settings(config["settings"]), config["size"], config["render"])
+    return open_local(decode_settings(config["settings"]), config["size"], config["render"])
 
 
 def _apply_gin(text: str) -> None:
@@ -111,13 +112,14 @@ def _share_step(step: Step, shared: SharedStep) -> bytes:
     shared.reward[:] = step.reward
     shared.terminated[:] = step.terminated
     shared.truncated[:] = step.truncated
-    if not step.endings:
+    if not step.endings and step.idle is None:
         return b""
     for ending in step.endings:
         for name, array in shared.last_observation.items():
             array[ending.env] = ending.last_observation[name]
     endings = [(int(ending.env), dict(ending.metrics)) for ending in step.endings]
-    return json.dumps([endings, _new_operative_bindings()]).encode()
+    idle = None if step.idle is None else step.idle.tolist()
+    return json.dumps([endings, idle, _new_operative_bindings()]).encode()
 
 
 def _pack_picture(picture: Array | None) -> bytes:

@@ -31,6 +31,7 @@ class WorkerBatch:
         self.spec = link.spec
         self.size = link.size
         self.render_fps, self.warnings = link.render_fps, link.warnings
+        self.from_vector_function = link.from_vector_function
         self._name = name
         self._link = link
         self._relaunch = relaunch

@@ -30,6 +30,7 @@ class Link(abc.ABC):
     spec: EnvSpec
     render_fps: float | None = None
     warnings: Sequence[str] = ()
+    from_vector_function = False
     _channel: Channel
 
     def __init__(self, settings: Env, size: int) -> None:

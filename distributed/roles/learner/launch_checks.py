@@ -73,9 +73,9 @@ def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> 
 
 def check_envs(config: Config) -> EnvReport:
     """Tries the environment, and the one for evaluation if that is another."""
-    report = examine_env(config.env, user_gin=config.user_gin)
+    report = examine_env(config.env, user_gin=config.user_gin, count=config.envs_per_collector)
     if (other := config.evaluation.env(config.env)) != config.env:
-        theirs = examine_env(other, user_gin=config.user_gin)
+        theirs = examine_env(other, user_gin=config.user_gin, count=1)
         terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())
         if found := differences(*terms, "training"):
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")

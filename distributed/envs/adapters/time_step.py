@@ -1,0 +1,162 @@
+"""Gives a TF-Agents `PyEnvironment` or a `dm_env.Environment` the Gymnasium API."""
+
+import contextlib
+import enum
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from distributed.envs.adapters import array_specs
+from distributed.envs.adapters.kinds import bases_of
+from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
+from distributed.envs.step_values import number_of
+from distributed.run.errors import EnvError, SettingsError
+
+# The step types, which both libraries number alike.
+_FIRST, _LAST = 0, 2
+
+
+class TimeStepAdapter(gymnasium.Env[Any, Any]):
+    """Calls `reset()` after every LAST step, so whether the environment resets itself is moot."""
+
+    def __init__(
+        self, made: Any, function: EnvFunction, limit: int | None, wrappers: Wrappers
+    ) -> None:
+        """Takes over `made`, and applies the limit and then its own library's wrappers."""
+        self._function, self._limit, self._wrappers = function, limit, wrappers
+        try:
+            _check_single(function.name, made)
+            self.source = self._wrapped(made)
+            self.observation_space = array_specs.observation_space_of(
+                self.source.observation_spec()
+            )
+            action_spec = self.source.action_spec()
+            self.action_space = array_specs.action_space_of(action_spec)
+        except Exception:
+            with contextlib.suppress(Exception):  # It must not hide the fault.
+                made.close()
+            raise
+        self._convert_action = array_specs.action_converter(action_spec)
+        self._has_info = hasattr(self.source, "get_info")
+        self.render_mode = "rgb_array"
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": _frame_rate(self.source)}
+        if callable(getattr(self.source, "action_masks", None)):
+            self.action_masks = lambda: self.source.action_masks()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._seed(seed)
+        step, info = _checked("reset", self.source.reset()), {}
+        with contextlib.suppress(AttributeError):  # Many have no info before their first step.
+            info = self._info()
+        return array_specs.plain_observation(step.observation), info
+
+    def step(self, action: Any) -> Any:
+        step = _checked("step", self.source.step(self._convert_action(action)))
+        kind, info = int(step.step_type), self._info()
+        if kind == _FIRST:
+            raise EnvError(
+                f"step() of {self._function.name} began a new episode, though the one under way "
+                "had no LAST step. End each episode with termination() or truncation(), and "
+                "clear any flag that says so in reset()."
+            )
+        # TF-Agents' Gym wrapper gives Gym's time limit a discount of 0. Only the info tells.
+        truncated = kind == _LAST and bool(np.any(step.discount) or info.get("TimeLimit.truncated"))
+        observation = array_specs.plain_observation(step.observation)
+        reward = number_of("reward", step.reward)
+        return observation, reward, kind == _LAST and not truncated, truncated, info
+
+    def render(self) -> Any:
+        if render := getattr(self.source, "render", None):
+            takes_mode = "mode" in inspect.signature(render).parameters
+            return render(mode="rgb_array") if takes_mode else render()
+        physics = getattr(self.source, "physics", None)  # dm_control draws through this.
+        return physics.render(camera_id=0 if physics.model.ncam else -1) if physics else None
+
+    def close(self) -> None:
+        if hasattr(self.source, "close"):
+            self.source.close()
+
+    def _wrapped(self, env: Any) -> Any:
+        if self._limit is not None:
+            env = _TimeLimit(env, self._limit)
+        for wrapper, reference in self._wrappers:
+            env = call_wrapper(wrapper, reference, env)
+        return env
+
+    def _seed(self, seed: int) -> None:
+        if callable(getattr(self.source, "seed", None)):
+            with contextlib.suppress(NotImplementedError):
+                self.source.seed(seed)
+                return
+        # dm_control's suite keeps its generator in the task, and its composer in the environment.
+        task = getattr(self.source, "task", None)
+        generator = getattr(task, "random", None) or getattr(self.source, "random_state", None)
+        if self._function.takes("seed"):
+            self.close()
+            self.source = self._wrapped(self._function(seed=seed))
+        elif isinstance(generator, np.random.RandomState):
+            generator.seed(seed % 2**32)
+
+    def _info(self) -> dict[str, Any]:
+        try:
+            info = self.source.get_info() if self._has_info else None
+        except NotImplementedError:
+            self._has_info, info = False, None
+        return dict(info) if isinstance(info, Mapping) else {}
+
+
+class _TimeLimit:
+    """Keeps the time step API, so that it can lie inside wrappers of either library."""
+
+    def __init__(self, env: Any, limit: int) -> None:
+        self._env, self._limit, self._steps = env, limit, 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_env":
+            raise AttributeError(name)
+        return getattr(self._env, name)
+
+    def reset(self) -> Any:
+        self._steps = 0
+        return self._env.reset()
+
+    def step(self, action: Any) -> Any:
+        step = _checked("step", self._env.step(action))
+        self._steps += 1
+        kind = step.step_type
+        if self._steps < self._limit or int(kind) in (_FIRST, _LAST):
+            return step
+        last = type(kind)(_LAST) if isinstance(kind, enum.Enum) else np.full_like(kind, _LAST)
+        return step._replace(step_type=last, discount=np.ones_like(step.discount))
+
+
+def _check_single(name: str, env: Any) -> None:
+    if "tf_agents.TFEnvironment" in bases_of(env):
+        raise SettingsError(
+            f"What {name} returned is a TFEnvironment. Return the PyEnvironment itself, without "
+            "TFPyEnvironment around it."
+        )
+    if getattr(env, "batched", False):
+        raise SettingsError(
+            f"What {name} returned is a batched PyEnvironment. Return a single one: Rollcast "
+            "makes as many as --envs_per_collector, and Env.workers puts them in processes."
+        )
+
+
+def _checked(method: str, step: Any) -> Any:
+    if not hasattr(step, "step_type"):
+        raise EnvError(f"{method}() returned {step!r:.200}. It must return a TimeStep.")
+    return step
+
+
+def _frame_rate(env: Any) -> Any:
+    if callable(getattr(env, "control_timestep", None)):
+        return 1 / env.control_timestep()
+    metadata = getattr(env, "metadata", None)
+    known = metadata if isinstance(metadata, Mapping) else {}
+    return known.get("render_fps", known.get("video.frames_per_second"))
