@@ -73,9 +73,12 @@ def explained(env_id: str) -> Iterator[None]:
             raise missing from error
         if isinstance(error, RollcastError):
             raise
+        trace, advice = own_traceback(error), "Correct it, Env.kwargs or Env.wrappers."
+        # EnvPool refuses a batch_size above num_envs, which is 1 at first, with a bare assert.
+        if isinstance(error, AssertionError) and "envpool" in trace and '["batch_size"]' in trace:
+            advice = "An asynchronous EnvPool is not supported. Leave batch_size out."
         raise SettingsError(
-            f"The environment {env_id} cannot be made. Correct it, Env.kwargs or Env.wrappers.\n"
-            + own_traceback(error)
+            f"The environment {env_id} cannot be made. {advice}\n{trace}"
         ) from error
 
 

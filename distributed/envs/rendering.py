@@ -1,5 +1,6 @@
 """Gets pictures from environments on machines that may have no display."""
 
+import ctypes
 import functools
 import logging
 import math
@@ -21,6 +22,15 @@ context.make_current()
 mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
 context.free()
 """
+_EGL = "libEGL.so.1"
+_POOL_GL_PROBE = f"""
+import ctypes, envpool
+ctypes.CDLL("{_EGL}", ctypes.RTLD_GLOBAL)
+pool = envpool.make_gymnasium("InvertedPendulum-v4", render_mode="rgb_array")
+pool.reset()
+pool.render()
+"""
+_MUJOCO_POOL_MODULES = ("envpool.mujoco", "mujoco_", "metaworld_", "myosuite_", "robotics_")
 _GL_PROBE_TIMEOUT_S = 15
 _FIRST_SDL_WITH_OFFSCREEN = (2, 26)
 
@@ -61,6 +71,12 @@ def guard_mujoco(env: Any) -> None:
         base.render = lambda: render() if _select_gl_backend() else None
 
 
+def can_pool_render(pool: Any) -> bool:
+    """EnvPool has a MuJoCo of its own, which ends the process where OpenGL does not work."""
+    is_mujoco = any(base.__module__.startswith(_MUJOCO_POOL_MODULES) for base in type(pool).__mro__)
+    return not is_mujoco or _pools_have_gl()
+
+
 def frame_rate_of(env: Any) -> float | None:
     """Returns the pictures per second that the environment declares, if it does."""
     rate = (getattr(env, "metadata", None) or {}).get("render_fps")
@@ -92,18 +108,33 @@ def _select_gl_backend() -> bool:
     for backend in ("egl", "osmesa", "glfw"):
         if chosen and backend != chosen:
             continue
-        try:
-            subprocess.run(
-                [sys.executable, "-c", _GL_PROBE.format(backend=backend)],
-                env=os.environ | {"MUJOCO_GL": backend},
-                cwd="/",  # No file of the user's may stand in for a package.
-                capture_output=True,
-                timeout=_GL_PROBE_TIMEOUT_S,
-                check=True,
-            )
-        except subprocess.SubprocessError:
-            continue
-        os.environ["MUJOCO_GL"] = backend
-        return True
+        if _succeeds(_GL_PROBE.format(backend=backend), MUJOCO_GL=backend):
+            os.environ["MUJOCO_GL"] = backend
+            return True
     logging.warning("MuJoCo cannot render without OpenGL. Install EGL or OSMesa for videos.")
     return False
+
+
+@functools.cache
+def _pools_have_gl() -> bool:
+    if not _succeeds(_POOL_GL_PROBE):
+        logging.warning("EnvPool cannot render MuJoCo without OpenGL. Install EGL for videos.")
+        return False
+    ctypes.CDLL(_EGL, ctypes.RTLD_GLOBAL)  # It finds only a library that is loaded already.
+    return True
+
+
+def _succeeds(code: str, **variables: str) -> bool:
+    try:
+        subprocess.run(
+            [sys.executable, "-c", code],
+            env=os.environ | variables,
+            cwd="/",  # No file of the user's may stand in for a package.
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GL_PROBE_TIMEOUT_S,
+            check=True,
+        )
+    except subprocess.SubprocessError:
+        return False
+    return True

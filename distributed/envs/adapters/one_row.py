@@ -14,6 +14,7 @@ from distributed.envs.adapters.vector_rows import (
     row_of,
 )
 from distributed.envs.env_function import EnvFunction, Wrappers
+from distributed.envs.rendering import can_pool_render
 
 
 def one_row(made: Any, function: EnvFunction, limit: int | None, wrappers: Wrappers) -> "OneRow":
@@ -72,6 +73,8 @@ class OneRow(gymnasium.Env[Any, Any]):
         return observation, reward[0], bool(terminated[0]), bool(truncated[0]), info
 
     def render(self) -> Any:
+        if self.vector_function.is_pool and not can_pool_render(self.vector.unwrapped):
+            return None
         pictures = self.vector.render()
         return None if pictures is None else pictures[0]
 
