@@ -1,6 +1,5 @@
 """Gets pictures from environments on machines that may have no display."""
 
-import ctypes
 import functools
 import logging
 import math
@@ -22,10 +21,8 @@ context.make_current()
 mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
 context.free()
 """
-_EGL = "libEGL.so.1"
-_POOL_GL_PROBE = f"""
-import ctypes, envpool
-ctypes.CDLL("{_EGL}", ctypes.RTLD_GLOBAL)
+_POOL_GL_PROBE = """
+import envpool
 pool = envpool.make_gymnasium("InvertedPendulum-v4", render_mode="rgb_array")
 pool.reset()
 pool.render()
@@ -117,11 +114,12 @@ def _select_gl_backend() -> bool:
 
 @functools.cache
 def _pools_have_gl() -> bool:
-    if not _succeeds(_POOL_GL_PROBE):
-        logging.warning("EnvPool cannot render MuJoCo without OpenGL. Install EGL for videos.")
-        return False
-    ctypes.CDLL(_EGL, ctypes.RTLD_GLOBAL)  # It finds only a library that is loaded already.
-    return True
+    if not (works := _succeeds(_POOL_GL_PROBE)):
+        logging.warning(
+            "EnvPool cannot render MuJoCo without OpenGL. For videos, install EGL and set "
+            "LD_PRELOAD=libEGL.so.1."
+        )
+    return works
 
 
 def _succeeds(code: str, **variables: str) -> bool:
