@@ -48,7 +48,7 @@ def test_it_is_learnt_through_a_killed_collector_and_a_resume(new_cluster, env_i
     cluster["learner"].wait_to_log("Saved")
     cluster["learner"].kill()
     learner = cluster.start("learner", "--resume")
-    cluster.train_on(updates=12)
+    cluster.train_on(updates=20)
     assert "Restored" in learner.log
     assert set(cluster.finish().values()) == {0}
     assert flaws_in_records(cluster.directory) == []
