@@ -62,7 +62,7 @@ for module in pkgutil.iter_modules(binaries.__path__):
 """
     names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     # The servers define theirs only when they run.
-    for path in Path("distributed/binaries").glob("*.py"):
+    for path in Path("distributed/binaries").rglob("*.py"):
         names += re.findall(r'DEFINE_\w+\(\s*"(\w+)"', path.read_text())
     for folder in ("benchmarks", "examples", "scripts"):
         for path in filter(Path.is_file, Path(folder).rglob("*")):
