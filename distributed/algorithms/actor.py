@@ -42,9 +42,11 @@ class Actor(network.Network):
 
     Attributes:
         state_size: The float32 numbers that `step` carries from one call to the next.
+        draws_own_noise: `step` has random operations, so it runs in TensorFlow and not as ONNX.
     """
 
     state_size = 0
+    draws_own_noise = False
 
     def __init__(self, spec: EnvSpec, policy: Policy, head: Head, normalize: bool) -> None:
         super().__init__(observation_specs(spec), name="actor")
@@ -83,6 +85,10 @@ class Actor(network.Network):
             noise: As for `act`.
         """
         return ActorStep(*self.act(observation, noise), state, {})
+
+    def for_export(self) -> "Actor":
+        """Returns the actor that is evaluated and exported, which has the same flat weights."""
+        return self
 
     def initial_state(self, batch_size: int) -> tuple[Array, Array]:
         """Returns `state` and `first` for the start of episodes."""

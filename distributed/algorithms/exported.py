@@ -1,4 +1,4 @@
-"""Loads and runs an exported policy, with no TensorFlow."""
+"""Loads and runs an exported policy, with no TensorFlow unless it has only a SavedModel."""
 
 import contextlib
 import json
@@ -18,7 +18,10 @@ from distributed.algorithms.inference.onnx_session import (
 )
 from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
+from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
+from distributed.run.references import import_object
+from distributed.run.storage.atomic_files import read_json
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_folders import whole_folder
 from distributed.run.storage.directory import RunDirectory
@@ -28,6 +31,10 @@ SAMPLING_FILE = "sampling.onnx"
 ABOUT_FILE = "policy.json"
 SAVED_MODEL = "saved_model"
 METADATA_KEY = "rollcast"
+SAVED_MODEL_ONLY = "saved_model_only"
+"""A key of policy.json, present if the network did not convert to ONNX."""
+_SAVED_MODEL_FILES = ("saved_model.pb", "variables/variables.index")
+_SAVED_MODEL_POLICY = "distributed.algorithms.export.saved_model_policy:SavedModelPolicy"
 
 Which = Literal["best", "final"]
 
@@ -53,10 +60,7 @@ class ExportedPolicy:
             self._session = open_session(model)
             self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
         except Exception as error:  # ONNX Runtime's errors share no other base.
-            raise SettingsError(
-                f"{source} is damaged, or is no Rollcast policy ({error}). "
-                "--which=best or final takes the other; `train --resume` exports the final again."
-            ) from error
+            raise damaged(source, error) from error
         formats.EXPORT.version_of(self.about, source)
         self.spec = EnvSpec.from_json(self.about["spaces"])
         self._inputs = [each.name for each in self._session.get_inputs()]
@@ -107,6 +111,13 @@ class ExportedPolicy:
         self._random = np.random.default_rng(seed)
 
 
+def damaged(source: Path, error: Exception) -> SettingsError:
+    return SettingsError(
+        f"{source} is damaged, or is no Rollcast policy ({error}). "
+        "--which=best or final takes the other; `train --resume` exports the final again."
+    )
+
+
 def read_export(folder: Path, name: str) -> bytes | None:
     """Returns one file of an export, which may be being replaced, or None if it has none."""
     for _ in range(2):  # The copy that was whole a moment ago may have gone.
@@ -123,15 +134,39 @@ def load_exported(
     if which not in (None, *folders):
         raise SettingsError(f"`which` must be 'best' or 'final', not {which!r}.")
     for folder in [folders[which]] if which else folders.values():
-        path = folder / (GREEDY_FILE if greedy else SAMPLING_FILE)
-        if (model := read_export(folder, path.name)) is not None:
-            return ExportedPolicy(model, path, seed)
-        if (folder / ABOUT_FILE).exists():
-            raise SettingsError(
-                f"{path} is missing. If the network did not convert to ONNX, load "
-                f"{folder / SAVED_MODEL} with TF-Agents instead."
-            )
+        if policy := _load_from(folder, greedy, seed):
+            if not (greedy or policy.about["noise"][1]):
+                raise SettingsError(
+                    f"The policy in {folder} has no sampling form: a TF-Agents agent is exported "
+                    "with the likeliest action of `agent.policy`. Load it as greedy."
+                )
+            return policy
     raise SettingsError(
         f"{directory.root} holds no {which or 'exported'} policy. A run writes best_model/ at its "
         "first evaluation and policy/ at its end; `rollcast train --resume` finishes a stopped one."
     )
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the export has all its forms, as far as can be told without TensorFlow."""
+    try:
+        if all(models := [read_export(folder, name) for name in (GREEDY_FILE, SAMPLING_FILE)]):
+            return all(ExportedPolicy(model or b"", folder) for model in models)
+        about = read_json(whole_folder(folder) / ABOUT_FILE)
+    except SettingsError:
+        return False
+    files = (read_export(folder, f"{SAVED_MODEL}/{name}") for name in _SAVED_MODEL_FILES)
+    return bool(about.get(SAVED_MODEL_ONLY)) and all(files)
+
+
+def _load_from(folder: Path, greedy: bool, seed: int | None) -> ExportedPolicy | None:
+    path = folder / (GREEDY_FILE if greedy else SAMPLING_FILE)
+    if (model := read_export(folder, path.name)) is not None:
+        return ExportedPolicy(model, path, seed)
+    if not (folder / ABOUT_FILE).exists():
+        return None
+    if not (whole_folder(folder) / SAVED_MODEL).is_dir():
+        raise SettingsError(f"{path} is missing, and so is {folder / SAVED_MODEL}.")
+    prepare_tensorflow()
+    policy: ExportedPolicy = import_object(_SAVED_MODEL_POLICY)(whole_folder(folder), greedy, seed)
+    return policy

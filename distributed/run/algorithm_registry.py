@@ -21,6 +21,10 @@ _BUILT_IN = {
     "sac": _Entry(
         "distributed.algorithms.sac.settings:SAC", "distributed.algorithms.sac.builder:SACBuilder"
     ),
+    "tf_agents": _Entry(
+        "distributed.algorithms.stock_agents.settings:TFAgents",
+        "distributed.algorithms.stock_agents.builder:StockBuilder",
+    ),
 }
 
 

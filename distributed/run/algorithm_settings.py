@@ -20,6 +20,7 @@ class AlgorithmSettings(Section):
         shaping: The fields on which every role of a run must agree.
         network: Those of them that saved weights depend on.
         in_items: Those of them that the items of the algorithm's own tables depend on; None: all.
+        makes_stock_agents: The user's bindings of TF-Agents' own agents may take effect.
     """
 
     default_collectors: ClassVar[int] = 2
@@ -27,6 +28,7 @@ class AlgorithmSettings(Section):
     shaping: ClassVar[tuple[str, ...]] = ()
     network: ClassVar[tuple[str, ...]] = ()
     in_items: ClassVar[tuple[str, ...] | None] = None
+    makes_stock_agents: ClassVar[bool] = False
 
     @property
     def normalizes_observations(self) -> bool:

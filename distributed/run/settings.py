@@ -19,7 +19,7 @@ WIDEST_ACTION_RANGE = 1e15
 class Run(Section):
     """What to run, and for how long."""
 
-    algorithm: str = setting("ppo", "'ppo', 'sac', or your own builder as 'module:Builder'.")
+    algorithm: str = setting("ppo", "'ppo', 'sac', 'tf_agents', or your own as 'module:Builder'.")
     total_timesteps: int = setting(1_000_000, "Environment steps in the run's lifetime.", least=1)
     seed: int = setting(
         0, "Seeds the weights; environment i gets seed + i.", least=0, most=2**31 - 1

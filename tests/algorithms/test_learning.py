@@ -7,7 +7,7 @@ from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 from tf_agents.trajectories import time_step
 
 from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import load_exported
+from distributed.algorithms.exported import is_intact, load_exported
 from distributed.envs.local_batch import LocalBatch
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.storage.directory import RunDirectory
@@ -145,5 +145,18 @@ def test_a_network_that_does_not_convert_is_exported_as_a_saved_model_only(tmp_p
     )
     step = saved.action(time_step.restart(seen["observation"], 12))
     np.testing.assert_array_equal(scored.act(seen), step.action)
-    with pytest.raises(SettingsError, match=r"saved_model with TF-Agents"):
+
+    loaded = load_exported(RunDirectory(tmp_path), None, greedy=True)
+    assert [loaded(each) for each in seen["observation"]] == list(step.action.numpy())
+    sampling = load_exported(RunDirectory(tmp_path), None, greedy=False, seed=3)
+    live = exporter.policy(exporter.actor.flat_weights().numpy(), greedy=False)
+    live.seed(3)
+    sampled = sampling.act(seen)
+    np.testing.assert_array_equal(sampled, live.act(seen))
+    assert (sampled != step.action.numpy()).any()
+
+    assert is_intact(tmp_path / "policy")
+    (tmp_path / "policy/saved_model/saved_model.pb").write_bytes(b"")
+    assert not is_intact(tmp_path / "policy")
+    with pytest.raises(SettingsError, match="saved_model is damaged"):
         load_exported(RunDirectory(tmp_path), None, greedy=True)

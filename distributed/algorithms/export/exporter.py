@@ -15,6 +15,7 @@ from tf_agents.trajectories import time_step
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder
+from distributed.algorithms.export.saved_model_policy import add_sampling
 from distributed.algorithms.export.tf_policy import (
     ActorPolicy,
     as_policy_observation,
@@ -27,6 +28,7 @@ from distributed.algorithms.exported import (
     METADATA_KEY,
     SAMPLING_FILE,
     SAVED_MODEL,
+    SAVED_MODEL_ONLY,
     BatchPolicy,
     ExportedPolicy,
 )
@@ -51,7 +53,7 @@ class Exporter:
     """Converts and traces once, and then exports any weights."""
 
     def __init__(self, builder: Builder) -> None:
-        self.actor = builder.make_actor()
+        self.actor = builder.make_actor().for_export()
         model = convert(self.actor)
         self._template = _with_only(model, [ACTION, NEXT_STATE]) if model else None
         bindings = builder.config.bindings()
@@ -65,6 +67,8 @@ class Exporter:
             "noise": self.actor.head.noise,
             "state_size": self.actor.state_size,
         }
+        if self._template is None:
+            self._about[SAVED_MODEL_ONLY] = True
 
     def policy(self, weights: Vector, *, greedy: bool) -> BatchPolicy:
         """Returns the policy that an export of these weights would be."""
@@ -108,15 +112,18 @@ class Exporter:
                 files[GREEDY_FILE] = self._model(weights, True, facts)
                 files[SAMPLING_FILE] = self._model(weights, False, facts)
                 forms[GREEDY_FILE] = ExportedPolicy(files[GREEDY_FILE], Path(GREEDY_FILE))
-            check_agreement(self.actor if live is None else live, forms, observations)
+            check_agreement(self.actor if live is None else live.for_export(), forms, observations)
         return files
 
     @functools.cached_property
     def _saver(self) -> policy_saver.PolicySaver:
-        return policy_saver.PolicySaver(
+        saver = policy_saver.PolicySaver(
             ActorPolicy(self.actor, greedy=True),
             use_nest_path_signatures=has_plain_names(self.actor.env_spec),
         )
+        if self._template is None and self.actor.head.noise.size:
+            add_sampling(saver, self.actor)
+        return saver
 
     def _model(self, weights: Vector, greedy: bool, facts: Mapping[str, Any]) -> bytes:
         assert self._template is not None

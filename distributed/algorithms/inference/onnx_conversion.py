@@ -34,6 +34,8 @@ def _weight_input(index: int) -> str:
 
 def convert(actor: Actor) -> onnx.ModelProto | None:
     """Returns the graph of `actor.step`, or None, with a warning, if it does not convert."""
+    if actor.draws_own_noise:
+        return None
     for field in actor.env_spec.inputs if actor.state_size else ():
         if field.name in (STATE, FIRST, NEXT_STATE):
             raise SettingsError(

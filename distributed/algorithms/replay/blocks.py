@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +22,16 @@ class BlockFormat:
     """
 
     def __init__(self, spec: EnvSpec, block_length: int, choice: ChoiceSpec) -> None:
-        self._length = block_length
+        shared = [("choice", choice.dtype, (choice.size,)), ("reward", "<f4"), ("discount", "<f4")]
+        self._lay_out(spec, block_length, shared, span=2)
+
+    def _lay_out(self, spec: EnvSpec, block_length: int, shared: Sequence[Any], span: int) -> None:
+        """A row has the `shared` columns, and `span` observations."""
+        self._length, self._span = block_length, span
         self.leaves = {f"leaf_{index}": field for index, field in enumerate(spec.inputs)}
         self._images = {key: field for key, field in self.leaves.items() if field.image_layout}
-        shared = [("choice", choice.dtype, (choice.size,)), ("reward", "<f4"), ("discount", "<f4")]
-        whole = {key: (key, f.dtype, (2, *f.shape)) for key, f in self.leaves.items()}
-        numbered = {key: (key, "<i4", (2, _planes_in(f))) for key, f in self._images.items()}
+        whole = {key: (key, f.dtype, (span, *f.shape)) for key, f in self.leaves.items()}
+        numbered = {key: (key, "<i4", (span, _planes_in(f))) for key, f in self._images.items()}
         self.transition = np.dtype([*shared, *whole.values()], align=True)
         self._record = np.dtype([*shared, *(whole | numbered).values()], align=True)
 
@@ -50,7 +55,7 @@ class BlockFormat:
             if (field := self._images.get(key)) and field.image_layout:
                 images = transitions[key].reshape(-1, *field.shape)
                 distinct, numbers = split_planes(images, field.image_layout)
-                records[key] = numbers.reshape(self._length, 2, -1)
+                records[key] = numbers.reshape(self._length, self._span, -1)
                 planes.append(distinct.tobytes())
             else:
                 records[key] = transitions[key]
@@ -69,12 +74,12 @@ class BlockFormat:
         offset = records.nbytes
         for key in self._record.names or ():
             if (field := self._images.get(key)) and field.image_layout:
-                numbers = records[key].reshape(2 * self._length, -1)
+                numbers = records[key].reshape(self._span * self._length, -1)
                 shape = (numbers.max() + 1, *plane_shape(field.shape, field.image_layout))
                 planes = np.frombuffer(block, field.dtype, math.prod(shape), offset).reshape(shape)
                 offset += planes.nbytes
                 images = join_planes(planes, numbers, field.image_layout)
-                transitions[key] = images.reshape(self._length, 2, *field.shape)
+                transitions[key] = images.reshape(self._length, self._span, *field.shape)
             else:
                 transitions[key] = records[key]
 

@@ -177,8 +177,11 @@ class ReplayDataset(Dataset):
                 )
                 keys = rows["key"].copy()
             else:
-                experience, keys = minibatches_of(rows, self._format), None
+                experience, keys = self._minibatches(rows), None
             self._ready.put((self._supply.prefetch(experience), keys))
+
+    def _minibatches(self, rows: Array) -> Any:
+        return minibatches_of(rows, self._format)
 
     def _batches(self, samples: Iterator[Any], count: int) -> Iterator[Array]:
         left = np.zeros(0, self._row)

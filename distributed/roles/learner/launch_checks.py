@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from distributed.algorithms.exported import ABOUT_FILE, load_exported
+from distributed.algorithms.exported import ABOUT_FILE, is_intact
 from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
 from distributed.envs.env_checker import EnvReport, examine_env
 from distributed.envs.spec import EnvSpec
@@ -177,9 +177,4 @@ def _is_spent(config: Config, directory: RunDirectory, checkpoint: Checkpoint) -
     steps = checkpoint.state["counters"]["trained"]
     if directory.outcome() != "finished" or steps < config.run.total_timesteps:
         return False
-    try:
-        for greedy in (True, False):
-            load_exported(directory, "final", greedy=greedy)
-    except SettingsError:
-        return False
-    return directory.read_summary().get("eval_return") is not None
+    return is_intact(directory.policy) and directory.read_summary().get("eval_return") is not None

@@ -64,7 +64,9 @@ def unused_binding_warnings(config: Config, used: Operative) -> list[str]:
 
 
 def agent_binding_warnings(config: Config) -> list[str]:
-    """Known before the run: the built-in algorithms make none of TF-Agents' stock agents."""
+    """Known before the run: PPO and SAC make none of TF-Agents' stock agents."""
+    if config.algorithm.makes_stock_agents:
+        return []
     names = unused_bindings(config.user_gin, ()) if config.user_gin else []
     return [
         f"The binding {name} has no effect: Rollcast's {type(config.algorithm).__name__} is not "

@@ -1,0 +1,91 @@
+"""A stock agent's two policies as `Actor`s, which share one flat vector of weights."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.networks import network
+from tf_agents.trajectories import time_step
+
+from distributed.algorithms.actor import Actor, ActorStep, observation_specs
+from distributed.algorithms.networks.preprocessing import Tensors
+from distributed.algorithms.stock_agents.factory import MadeAgent
+from distributed.algorithms.stock_agents.specs import StockHead, as_agent_observation
+from distributed.algorithms.stock_agents.trajectories import info_name
+from distributed.envs.spec import Array, EnvSpec
+from distributed.transport.weights import Vector
+
+
+class EvalActor(Actor):
+    """Acts with `agent.policy`. It converts to ONNX like any other actor.
+
+    In the flat vector, a variable that is not float32 takes one number for each of its bytes, so
+    that a step counter stays exact.
+    """
+
+    head: StockHead
+
+    def __init__(self, spec: EnvSpec, made: MadeAgent) -> None:
+        # `Actor.__init__` would build Rollcast's own network.
+        network.Network.__init__(self, observation_specs(spec), name="actor")
+        self.env_spec, self.made, self.head = spec, made, StockHead(spec.action)
+
+    def step(
+        self, observation: Tensors, state: tf.Tensor, first: tf.Tensor, noise: tf.Tensor
+    ) -> ActorStep:
+        action = self.made.policy.action(_time_step(observation, tf.zeros_like(first))).action
+        return self._step_of(action, state, {})
+
+    @property
+    def acting_variables(self) -> list[tf.Variable]:
+        return list(self.made.acting)
+
+    def flat_weights(self) -> tf.Tensor:
+        return tf.concat([_as_floats(variable) for variable in self.acting_variables], 0)
+
+    def split(self, vector: Vector) -> list[Array]:
+        parts, start = [], 0
+        for variable in self.acting_variables:
+            is_float = variable.dtype == tf.float32
+            size = variable.shape.num_elements() * (1 if is_float else variable.dtype.size)
+            part: Array = vector[start : start + size]
+            if not is_float:
+                part = part.astype(np.uint8).view(variable.dtype.as_numpy_dtype)
+            parts.append(part.reshape(variable.shape))
+            start += size
+        return parts
+
+    def _step_of(self, action: tf.Tensor, state: tf.Tensor, extras: dict[str, Any]) -> ActorStep:
+        choice = self.head.to_choice(action)
+        no_log_prob = tf.zeros(tf.shape(choice)[:1])  # The agent reads its own policy_info.
+        return ActorStep(self.head.to_action(choice), choice, no_log_prob, state, extras)
+
+
+class CollectActor(EvalActor):
+    """Acts with `agent.collect_policy`, whose policy_info is recorded as extras."""
+
+    draws_own_noise = True
+    state_size = 1  # Unused, but only an actor with state is told of first steps.
+
+    def step(
+        self, observation: Tensors, state: tf.Tensor, first: tf.Tensor, noise: tf.Tensor
+    ) -> ActorStep:
+        step = self.made.agent.collect_policy.action(_time_step(observation, first))
+        info = {info_name(index): leaf for index, leaf in enumerate(tf.nest.flatten(step.info))}
+        return self._step_of(step.action, state, info)
+
+    def for_export(self) -> EvalActor:
+        return EvalActor(self.env_spec, self.made)
+
+
+def _time_step(observation: Tensors, first: tf.Tensor) -> time_step.TimeStep:
+    step_type = tf.where(first, time_step.StepType.FIRST, time_step.StepType.MID)
+    zeros = tf.zeros(tf.shape(first))
+    return time_step.TimeStep(step_type, zeros, zeros + 1, as_agent_observation(observation))
+
+
+def _as_floats(variable: tf.Variable) -> tf.Tensor:
+    values = tf.convert_to_tensor(variable)
+    if values.dtype not in (tf.float32, tf.bool):
+        values = tf.bitcast(values, tf.uint8)
+    return tf.reshape(tf.cast(values, tf.float32), [-1])

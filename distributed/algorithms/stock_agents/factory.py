@@ -1,0 +1,197 @@
+"""Calls the user's function, checks the agent that it gives, and finds that agent's variables."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents import tf_agent
+from tf_agents.policies import greedy_policy
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import time_step
+
+from distributed.algorithms.stock_agents import specs
+from distributed.algorithms.stock_agents.settings import TFAgents
+from distributed.envs.spec import ACTION_MASK, Array, EnvSpec
+from distributed.run.errors import RollcastError, SettingsError
+
+_PROBES = 64
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class MadeAgent:
+    """The user's agent. Keras does not look inside this, so an `Actor` may hold one.
+
+    Attributes:
+        label: How messages name it.
+        agent: The `TFAgent`, initialised.
+        policy: `agent.policy`, or its mode if it samples.
+        created: The variables that making the agent created, in that order.
+        acting: Those that either policy reads, in an order that every process agrees on.
+    """
+
+    label: str
+    agent: Any
+    policy: Any
+    created: list[tf.Variable]
+    acting: list[tf.Variable]
+
+
+@contextlib.contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Reports whatever the user's code raises as a fault of the settings."""
+    try:
+        yield
+    except RollcastError:
+        raise
+    except Exception as error:
+        raise SettingsError(f"{what}: {type(error).__name__}: {error}") from error
+
+
+def make_stock_agent(settings: TFAgents, spec: EnvSpec) -> MadeAgent:
+    assert settings.agent is not None
+    label = f"TFAgents.agent ({settings.agent.path})"
+    given = specs.time_step_spec(spec), specs.action_spec(spec.action)
+    with _created_variables() as created, refusing(f"{label} failed on the specs {given}"):
+        agent = settings.agent.load()(*given)
+        if not isinstance(agent, tf_agent.TFAgent):
+            raise SettingsError(f"{label} must return a TFAgent, not {agent!r:.200}.")
+        agent.initialize()
+    _check_specs(label, agent, *given)
+    _check_feeding(label, agent, settings)
+
+    with _created_variables() as later, refusing(f"The policies of {label} cannot act"):
+        for policy in (agent.collect_policy, agent.policy):
+            _check_actions(label, policy, spec)
+        policy = agent.policy
+        if _samples(_traced(policy)):
+            policy = greedy_policy.GreedyPolicy(policy)
+        read = [v for each in (agent.collect_policy, policy) for v in _traced(each).variables]
+    # What acting itself creates, such as the state of exploration noise, is each collector's own.
+    local = {id(variable) for variable in later if not variable.trainable}
+    created += [variable for variable in later if variable.trainable]
+    whole = map(tf.distribute.get_strategy().extended.value_container, read)
+    acting = {id(variable): variable for variable in whole if id(variable) not in local}
+    if not acting:
+        raise SettingsError(f"The policies of {label} read no variable, so they cannot learn.")
+    places = {id(variable): place for place, variable in enumerate(created)}
+
+    def place(variable: tf.Variable) -> tuple[bool, float, str]:
+        # The global step is created only by the first agent in a process.
+        is_step = variable is agent.train_step_counter or "global_step" in variable.name
+        return is_step, math.inf if is_step else places.get(id(variable), math.inf), variable.name
+
+    return MadeAgent(label, agent, policy, created, sorted(acting.values(), key=place))
+
+
+@contextlib.contextmanager
+def _created_variables() -> Iterator[list[tf.Variable]]:
+    created: list[tf.Variable] = []
+
+    def create(next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
+        created.append(next_creator(**arguments))
+        return created[-1]
+
+    with tf.variable_creator_scope(create):
+        yield created
+
+
+def _check_specs(label: str, agent: Any, step: time_step.TimeStep, action: Any) -> None:
+    def outline(nest: Any) -> Any:
+        if isinstance(nest, dict):
+            nest = dict(sorted(nest.items()))
+        return tf.nest.map_structure(lambda x: f"{x.dtype.name}{x.shape.as_list()}", nest)
+
+    def refuse(what: str, its: Any, ours: Any) -> None:
+        raise SettingsError(
+            f"{label} does not fit the environment: its {what} is {its}, and the environment's is "
+            f"{ours}. Make the agent from the specs that the function is given."
+        )
+
+    if outline(agent.time_step_spec.observation) != outline(step.observation):
+        refuse("observation spec", agent.time_step_spec.observation, step.observation)
+    its = agent.action_spec
+    if not (
+        isinstance(its, tensor_spec.BoundedTensorSpec)
+        and (its.shape, its.dtype.is_floating) == (action.shape, action.dtype.is_floating)
+        and np.all(its.minimum == action.minimum)
+        and np.all(its.maximum == action.maximum)
+    ):
+        refuse("action spec", its, action)
+    for policy in (agent.collect_policy, agent.policy):
+        if tf.nest.flatten(policy.policy_state_spec):
+            raise SettingsError(
+                f"{label} has a recurrent policy, with the state {policy.policy_state_spec}. Stock "
+                "agents train from a zero state, and sequences here begin in mid-episode. Use "
+                "networks without state."
+            )
+
+
+def _check_feeding(label: str, agent: Any, settings: TFAgents) -> None:
+    length = agent.train_sequence_length
+    if settings.on_policy and length is not None:
+        raise SettingsError(
+            f"{label} trains on samples of exactly {length} steps, as an off-policy agent does. "
+            "Bind TFAgents.on_policy = False."
+        )
+    if not settings.on_policy and length is None:
+        raise SettingsError(
+            f"{label} has no train_sequence_length, so the length of a sample from the replay is "
+            "unknown. For an on-policy agent, bind TFAgents.on_policy = True."
+        )
+    is_preprocessed = len(tf.nest.flatten(agent.training_data_spec)) > len(
+        tf.nest.flatten(agent.collect_data_spec)
+    )
+    if settings.on_policy and settings.batch_size and not is_preprocessed:
+        raise SettingsError(
+            f"TFAgents.batch_size shuffles single steps, and {label} needs whole sequences in "
+            "`train`. Remove it or, for PPO, give the agent "
+            "compute_value_and_advantage_in_train=False."
+        )
+
+
+def _check_actions(label: str, policy: Any, spec: EnvSpec) -> None:
+    """Acts on blank observations, under masks that allow one choice of each element."""
+    blank = {
+        f.name: np.broadcast_to(np.clip(0, *f.bounds).reshape(f.shape), (_PROBES, *f.shape)).astype(
+            f.dtype
+        )
+        for f in spec.inputs
+    }
+    allowed: Array | None = None
+    if spec.masked:
+        counts = np.array(spec.action.choices)
+        allowed = np.arange(_PROBES)[:, None] % counts
+        np.put_along_axis(blank[ACTION_MASK], allowed + counts.cumsum() - counts, True, axis=1)
+    step = time_step.restart(specs.as_agent_observation(blank), _PROBES)
+    action = np.asarray(policy.action(step).action)
+    if action.shape != (_PROBES, *spec.action.shape):
+        raise SettingsError(
+            f"{label} gives actions of shape {action.shape[1:]}, not {spec.action.shape}."
+        )
+    if not np.isfinite(action).all():
+        raise SettingsError(
+            f"{label} gives actions that are not finite. Stock networks scale their output to the "
+            "action's bounds, so those must be finite."
+        )
+    if allowed is not None and (action.reshape(allowed.shape) != allowed).any():
+        raise SettingsError(
+            f"{label} takes actions that the environment's mask forbids. The mask is the "
+            f"observation's {ACTION_MASK!r}: hand it over with an "
+            "observation_and_action_constraint_splitter or a MaskSplitterNetwork."
+        )
+
+
+def _traced(policy: Any) -> Any:
+    batched = tensor_spec.add_outer_dim(policy.time_step_spec)
+    function = tf.function(lambda step: policy.action(step), autograph=False)
+    return function.get_concrete_function(batched)
+
+
+def _samples(traced: Any) -> bool:
+    graph = traced.graph.as_graph_def()
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    return any(word in node.op for node in nodes for word in ("Random", "Multinomial", "Truncated"))
