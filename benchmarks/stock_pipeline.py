@@ -23,7 +23,7 @@ def measure(window: Window, threads: int, folder: str) -> dict[str, float]:
     import reverb
     import tensorflow as tf
 
-    from distributed.transport.listening import reserve_port
+    from distributed.transport.listening import confine_to_loopback
 
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(threads)
@@ -42,17 +42,20 @@ def measure(window: Window, threads: int, folder: str) -> dict[str, float]:
 
     # `PPOLearner` reads an update's steps twice: for its normalisers, and to train.
     selector, limiter = reverb.selectors.Fifo(), reverb.rate_limiters.MinSize(1)
-    table = reverb.Table("steps", selector, selector, 1, limiter)
-    server = reverb.Server([table])
-    replay = reverb_replay_buffer.ReverbReplayBuffer(
-        agent.collect_data_spec, table.name, n_steps, local_server=server
+    names = ["training", "normalization"]
+    server = reverb.Server(
+        [reverb.Table(name, selector, selector, 10, limiter, max_times_sampled=1) for name in names]
     )
-    observer = reverb_utils.ReverbAddTrajectoryObserver(
-        replay.py_client, table.name, n_steps, stride_length=n_steps
+    confine_to_loopback(server.port)
+    observer = reverb_utils.ReverbTrajectorySequenceObserver(
+        server.localhost_client(), names, n_steps, stride_length=n_steps
     )
 
-    def dataset() -> Any:
-        return replay.as_dataset(1, sequence_preprocess_fn=agent.preprocess_sequence)
+    def dataset(table: str) -> Any:
+        replay = reverb_replay_buffer.ReverbReplayBuffer(
+            agent.collect_data_spec, table, n_steps, local_server=server, max_cycle_length=1
+        )
+        return lambda: replay.as_dataset(1, sequence_preprocess_fn=agent.preprocess_sequence)
 
     policy = py_tf_eager_policy.PyTFEagerPolicy(agent.collect_policy, use_tf_function=True)
     step = agent.train_step_counter
@@ -61,8 +64,7 @@ def measure(window: Window, threads: int, folder: str) -> dict[str, float]:
         folder,
         step,
         agent,
-        dataset,
-        dataset,
+        *map(dataset, names),
         num_samples=1,
         num_epochs=WORKLOAD["PPO.n_epochs"],
         minibatch_size=WORKLOAD["PPO.batch_size"],

@@ -33,7 +33,9 @@ class EvalActor(Actor):
     def step(
         self, observation: Tensors, state: tf.Tensor, first: tf.Tensor, noise: tf.Tensor
     ) -> ActorStep:
-        action = self.made.policy.action(_time_step(observation, tf.zeros_like(first))).action
+        # An export is not told of first steps, and its `first` is not of the batch's size.
+        first = tf.zeros(tf.shape(next(iter(observation.values())))[:1], tf.bool)
+        action = self.made.greedy(_time_step(observation, first))
         return self._step_of(action, state, {})
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents import tf_agent
-from tf_agents.policies import greedy_policy
+from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step
 
@@ -19,6 +19,7 @@ from distributed.envs.spec import ACTION_MASK, Array, EnvSpec
 from distributed.run.errors import RollcastError, SettingsError
 
 _PROBES = 64
+Choose = Callable[[time_step.TimeStep], tf.Tensor]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,14 +29,14 @@ class MadeAgent:
     Attributes:
         label: How messages name it.
         agent: The `TFAgent`, initialised.
-        policy: `agent.policy`, or its mode if it samples.
+        greedy: Gives the likeliest action of `agent.policy` for a batch of time steps.
         created: The variables that making the agent created, in that order.
         acting: Those that either policy reads, in an order that every process agrees on.
     """
 
     label: str
     agent: Any
-    policy: Any
+    greedy: Choose
     created: list[tf.Variable]
     acting: list[tf.Variable]
 
@@ -64,12 +65,11 @@ def make_stock_agent(settings: TFAgents, spec: EnvSpec) -> MadeAgent:
     _check_feeding(label, agent, settings)
 
     with _created_variables() as later, refusing(f"The policies of {label} cannot act"):
-        for policy in (agent.collect_policy, agent.policy):
-            _check_actions(label, policy, spec)
-        policy = agent.policy
-        if _samples(_traced(policy)):
-            policy = greedy_policy.GreedyPolicy(policy)
-        read = [v for each in (agent.collect_policy, policy) for v in _traced(each).variables]
+        greedy = _greedy(agent.policy)
+        _check_actions(label, lambda step: agent.collect_policy.action(step).action, spec)
+        _check_actions(label, greedy, spec)
+        graphs = [_traced(each, given[0]) for each in (agent.collect_policy.action, greedy)]
+    read = [variable for graph in graphs for variable in graph.variables]
     # What acting itself creates, such as the state of exploration noise, is each collector's own.
     local = {id(variable) for variable in later if not variable.trainable}
     created += [variable for variable in later if variable.trainable]
@@ -84,7 +84,7 @@ def make_stock_agent(settings: TFAgents, spec: EnvSpec) -> MadeAgent:
         is_step = variable is agent.train_step_counter or "global_step" in variable.name
         return is_step, math.inf if is_step else places.get(id(variable), math.inf), variable.name
 
-    return MadeAgent(label, agent, policy, created, sorted(acting.values(), key=place))
+    return MadeAgent(label, agent, greedy, created, sorted(acting.values(), key=place))
 
 
 @contextlib.contextmanager
@@ -153,7 +153,7 @@ def _check_feeding(label: str, agent: Any, settings: TFAgents) -> None:
         )
 
 
-def _check_actions(label: str, policy: Any, spec: EnvSpec) -> None:
+def _check_actions(label: str, choose: Choose, spec: EnvSpec) -> None:
     """Acts on blank observations, under masks that allow one choice of each element."""
     blank = {
         f.name: np.broadcast_to(np.clip(0, *f.bounds).reshape(f.shape), (_PROBES, *f.shape)).astype(
@@ -167,7 +167,7 @@ def _check_actions(label: str, policy: Any, spec: EnvSpec) -> None:
         allowed = np.arange(_PROBES)[:, None] % counts
         np.put_along_axis(blank[ACTION_MASK], allowed + counts.cumsum() - counts, True, axis=1)
     step = time_step.restart(specs.as_agent_observation(blank), _PROBES)
-    action = np.asarray(policy.action(step).action)
+    action = np.asarray(choose(step))
     if action.shape != (_PROBES, *spec.action.shape):
         raise SettingsError(
             f"{label} gives actions of shape {action.shape[1:]}, not {spec.action.shape}."
@@ -185,10 +185,17 @@ def _check_actions(label: str, policy: Any, spec: EnvSpec) -> None:
         )
 
 
-def _traced(policy: Any) -> Any:
-    batched = tensor_spec.add_outer_dim(policy.time_step_spec)
-    function = tf.function(lambda step: policy.action(step), autograph=False)
-    return function.get_concrete_function(batched)
+def _greedy(policy: Any) -> Choose:
+    """Takes the mode where it can: sampling even a `Deterministic` does not convert to ONNX."""
+    has_own_action = type(policy)._action is not tf_policy.TFPolicy._action
+    if has_own_action and not _samples(_traced(policy.action, policy.time_step_spec)):
+        return lambda step: policy.action(step).action
+    return lambda step: policy.distribution(step).action.mode()
+
+
+def _traced(act: Callable[[time_step.TimeStep], Any], spec: time_step.TimeStep) -> Any:
+    function = tf.function(lambda step: act(step), autograph=False)
+    return function.get_concrete_function(tensor_spec.add_outer_dim(spec))
 
 
 def _samples(traced: Any) -> bool:
