@@ -69,6 +69,7 @@ class Agent(tf_agent.TFAgent):
         self._strategy = tf.distribute.get_strategy()
         self._run = run
         self._graph: Any = None
+        self._feedback: Callable[[], Any] = tuple
 
     @abc.abstractmethod
     def _update(self, experience: Any, progress: tf.Tensor) -> dict[str, tf.Tensor] | WithFeedback:
@@ -77,18 +78,24 @@ class Agent(tf_agent.TFAgent):
         `progress` is the share of the run that is done. `train_step_counter` counts calls.
         """
 
-    def update(
-        self, experience: Any, progress: float, on_feedback: Callable[[Any], None] | None = None
-    ) -> Update:
+    def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
         leaves = map(as_tensor, tf.nest.flatten(experience))
         if self._graph is None:
             self._graph = self._traced(experience)
         weights, values, feedback = self._graph(*leaves, tf.constant(progress, tf.float32))
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
-        if on_feedback:
-            on_feedback(tf.nest.map_structure(np.asarray, feedback))
+        # In a closure, or TensorFlow would wrap and track it.
+        self._feedback = lambda: tf.nest.map_structure(np.asarray, feedback)
         return Update(weights.numpy(), metrics)
+
+    def last_feedback(self) -> Any:
+        """Returns the feedback of the last update, as arrays."""
+        return self._feedback()
+
+    def start_up_notes(self, progress: float) -> list[str]:
+        """Returns sentences for start-up, such as the learning rate that is in effect."""
+        return []
 
     def gradients(
         self,
@@ -101,7 +108,8 @@ class Agent(tf_agent.TFAgent):
         def differentiate(*batch: Any) -> tuple[Any, ...]:
             with tf.GradientTape() as tape:
                 value, extra = loss(*batch)
-            return tape.gradient(value, variables, unconnected_gradients="zero"), value, extra
+            gradients = tape.gradient(value, variables, unconnected_gradients="zero")
+            return tf.nest.map_structure(tf.convert_to_tensor, gradients), value, extra
 
         if self._run.xla:
             differentiate = tf.function(differentiate, jit_compile=True, autograph=False)

@@ -142,7 +142,7 @@ def test_a_restored_agent_goes_on_exactly_and_init_from_takes_only_weights(tmp_p
     second = make_agent(builder, seed=1)
     second.restore(prefix, everything=False)
     assert int(second.made.agent.train_step_counter) == 0
-    np.testing.assert_array_equal(weights_of(second)[:-8], weights_of(first)[:-8])
+    np.testing.assert_array_equal(weights_of(second)[:-4], weights_of(first)[:-4])
 
     # The next update depends on Adam's slots, the target network and its period's counter.
     second.restore(prefix, everything=True)

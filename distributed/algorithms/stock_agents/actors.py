@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.networks import network
 from tf_agents.trajectories import time_step
@@ -12,16 +11,11 @@ from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.stock_agents.factory import MadeAgent
 from distributed.algorithms.stock_agents.specs import StockHead, as_agent_observation
 from distributed.algorithms.stock_agents.trajectories import info_name
-from distributed.envs.spec import Array, EnvSpec
-from distributed.transport.weights import Vector
+from distributed.envs.spec import EnvSpec
 
 
 class EvalActor(Actor):
-    """Acts with `agent.policy`. It converts to ONNX like any other actor.
-
-    In the flat vector, a variable that is not float32 takes one number for each of its bytes, so
-    that a step counter stays exact.
-    """
+    """Acts with `agent.policy`. It converts to ONNX like any other actor."""
 
     head: StockHead
 
@@ -41,21 +35,6 @@ class EvalActor(Actor):
     @property
     def acting_variables(self) -> list[tf.Variable]:
         return list(self.made.acting)
-
-    def flat_weights(self) -> tf.Tensor:
-        return tf.concat([_as_floats(variable) for variable in self.acting_variables], 0)
-
-    def split(self, vector: Vector) -> list[Array]:
-        parts, start = [], 0
-        for variable in self.acting_variables:
-            is_float = variable.dtype == tf.float32
-            size = variable.shape.num_elements() * (1 if is_float else variable.dtype.size)
-            part: Array = vector[start : start + size]
-            if not is_float:
-                part = part.astype(np.uint8).view(variable.dtype.as_numpy_dtype)
-            parts.append(part.reshape(variable.shape))
-            start += size
-        return parts
 
     def _step_of(self, action: tf.Tensor, state: tf.Tensor, extras: dict[str, Any]) -> ActorStep:
         choice = self.head.to_choice(action)
@@ -84,10 +63,3 @@ def _time_step(observation: Tensors, first: tf.Tensor) -> time_step.TimeStep:
     step_type = tf.where(first, time_step.StepType.FIRST, time_step.StepType.MID)
     zeros = tf.zeros(tf.shape(first))
     return time_step.TimeStep(step_type, zeros, zeros + 1, as_agent_observation(observation))
-
-
-def _as_floats(variable: tf.Variable) -> tf.Tensor:
-    values = tf.convert_to_tensor(variable)
-    if values.dtype not in (tf.float32, tf.bool):
-        values = tf.bitcast(values, tf.uint8)
-    return tf.reshape(tf.cast(values, tf.float32), [-1])

@@ -47,9 +47,7 @@ class StockAgent(Agent):
             self._train_once = self._traced_training()
             self._graph = self._traced_update()
 
-    def update(
-        self, experience: Any, progress: float, on_feedback: Callable[[Any], None] | None = None
-    ) -> Update:
+    def update(self, experience: Any, progress: float) -> Update:
         weights, metrics = self._graph(*map(as_tensor, tf.nest.flatten(self._inputs(experience))))
         return Update(weights.numpy(), {name: float(x.numpy()) for name, x in metrics.items()})
 

@@ -53,7 +53,29 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "Policy.pad_images": False,
         "Policy.image_bounds": None,
         "Policy.max_action_range": 1e6,
+        "Policy.model": None,
+        "Policy.raw_fields": [],
+        "Policy.quantile_fields": [],
+        "PPO.optimizer": "adam",
+        "PPO.weight_decay": None,
+        "PPO.learning_rate_warm_up": 0.0,
+        "PPO.learning_rate_floor": 0.0,
+        "PPO.clip_range_warm_up": 0.0,
+        "PPO.clip_range_floor": 0.0,
+        "PPO.ent_coef_schedule": "constant",
+        "PPO.ent_coef_warm_up": 0.0,
+        "PPO.ent_coef_floor": 0.0,
+        "SAC.optimizer": "adam",
+        "SAC.weight_decay": None,
+        "SAC.learning_rate_schedule": "constant",
+        "SAC.learning_rate_warm_up": 0.0,
+        "SAC.learning_rate_floor": 0.0,
+        "SAC.priority_exponent": 0.0,
+        "SAC.importance_exponent": 0.4,
     },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
 of the releases before it."""
+
+ADDED_TERMS = {"Policy.model": "None", "Policy.raw_fields": "[]", "Policy.quantile_fields": "[]"}
+"""What the `terms` of an older run.json would have said of settings that came later."""
