@@ -37,8 +37,8 @@ class StockAgent(Agent):
                 f"--algorithm=tf_agents trains on one device, not {self.replicas.count}. Make only "
                 "one visible, as with CUDA_VISIBLE_DEVICES=0."
             )
-        acting = {id(variable) for variable in made.acting if variable.dtype.is_floating}
-        self.networks = {"weights": [v for v in made.created if v.trainable or id(v) in acting]}
+        weights = [*(variable for variable in made.created if variable.trainable), *made.acting]
+        self.networks = {"weights": [each for each in weights if each.dtype.is_floating]}
         # The lists hold what the agent reaches only through a closure, such as a schedule's step.
         self.training_state.update(
             agent=made.agent, created=list(made.created), acting=list(made.acting)
