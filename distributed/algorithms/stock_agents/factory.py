@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 from tf_agents.agents import tf_agent
 from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
@@ -186,11 +187,17 @@ def _check_actions(label: str, choose: Choose, spec: EnvSpec) -> None:
 
 
 def _greedy(policy: Any) -> Choose:
-    """Takes the mode where it can: sampling even a `Deterministic` does not convert to ONNX."""
     has_own_action = type(policy)._action is not tf_policy.TFPolicy._action
     if has_own_action and not _samples(_traced(policy.action, policy.time_step_spec)):
         return lambda step: policy.action(step).action
-    return lambda step: policy.distribution(step).action.mode()
+
+    def likeliest(step: time_step.TimeStep) -> tf.Tensor:
+        distribution = policy.distribution(step).action
+        # The `sample` and the `mode` of a `Deterministic` do not convert to ONNX.
+        is_fixed = isinstance(distribution, tfp.distributions.Deterministic)
+        return distribution.loc if is_fixed else distribution.mode()
+
+    return likeliest
 
 
 def _traced(act: Callable[[time_step.TimeStep], Any], spec: time_step.TimeStep) -> Any:
