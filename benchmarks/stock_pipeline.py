@@ -41,10 +41,10 @@ def measure(window: Window, threads: int, folder: str) -> dict[str, float]:
     agent.initialize()
 
     # `PPOLearner` reads an update's steps twice: for its normalisers, and to train.
-    selector, limiter = reverb.selectors.Fifo(), reverb.rate_limiters.MinSize(1)
-    names = ["training", "normalization"]
+    names, fifo = ["training", "normalization"], reverb.selectors.Fifo
+    limiter = reverb.rate_limiters.MinSize
     server = reverb.Server(
-        [reverb.Table(name, selector, selector, 10, limiter, max_times_sampled=1) for name in names]
+        [reverb.Table(name, fifo(), fifo(), 10, limiter(1), max_times_sampled=1) for name in names]
     )
     confine_to_loopback(server.port)
     observer = reverb_utils.ReverbTrajectorySequenceObserver(

@@ -21,8 +21,8 @@ from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
 from distributed.run.references import import_object
-from distributed.run.storage.atomic_files import read_json
 from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import read_json
 from distributed.run.storage.atomic_folders import whole_folder
 from distributed.run.storage.directory import RunDirectory
 

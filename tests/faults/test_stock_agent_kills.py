@@ -57,6 +57,8 @@ def test_a_stock_agent_survives_a_killed_collector_and_a_resume(new_cluster, age
     assert "no effect" not in learner.log
 
     # Each update is one call of `train`, so the two counts agree only if the agent's was restored.
-    last = [row for row in read_table(cluster.directory.root / "metrics.csv") if "loss/total" in row][-1]
+    last = [
+        row for row in read_table(cluster.directory.root / "metrics.csv") if "loss/total" in row
+    ][-1]
     assert last["tf_agents/train_step"] == pytest.approx(cluster.summary()["updates"], abs=4)
     assert load_exported(cluster.directory, "final", greedy=True).about["algorithm"] == "tf_agents"

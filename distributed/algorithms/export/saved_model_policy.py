@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.policies import policy_saver
-from distributed.algorithms.actor import Actor, observation_specs
 from tf_agents.trajectories import time_step
 
+from distributed.algorithms.actor import Actor, observation_specs
 from distributed.algorithms.export.tf_policy import as_policy_observation
 from distributed.algorithms.exported import ABOUT_FILE, SAVED_MODEL, ExportedPolicy, damaged
 from distributed.algorithms.inference.library_logs import quietly

@@ -55,8 +55,10 @@ class TFAgents(OnPolicySettings, ReplaySettings):
         most=10**6,
     )
     n_epochs: int = setting(
-        1, "On-policy: passes over each update's steps, each with its own calls of `train`.",
-        least=1, most=10_000,
+        1,
+        "On-policy: passes over each update's steps, each with its own calls of `train`.",
+        least=1,
+        most=10_000,
     )
     learning_starts: int = setting(100, "Steps collected before the first update.", least=0)
 
