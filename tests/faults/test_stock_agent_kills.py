@@ -1,12 +1,12 @@
 """TF-Agents' own agents, through real servers, with a killed collector and a killed learner."""
 
 import pytest
+import tensorflow as tf
 
 from distributed.algorithms.exported import load_exported
 from distributed.run.storage.checkpoints import newest_checkpoint
 from tests.faults.test_kills import assert_ends_well
 from tests.support.cluster import wait_for
-from tests.support.commands import read_table
 
 _COMMON = (
     "import tests.support.stock_agents",
@@ -37,6 +37,13 @@ _AGENTS = {
 }
 
 
+def saved_train_step(checkpoint):
+    step = tf.Variable(-1, dtype=tf.int64)
+    agent = tf.train.Checkpoint(_train_step_counter=step)
+    tf.train.Checkpoint(training={"agent": agent}).read(checkpoint.prefix).expect_partial()
+    return int(step)
+
+
 @pytest.mark.parametrize("agent", _AGENTS)
 def test_a_stock_agent_survives_a_killed_collector_and_a_resume(new_cluster, agent):
     function = f"TFAgents.agent = 'tests.support.stock_agents:{agent}'"
@@ -57,8 +64,6 @@ def test_a_stock_agent_survives_a_killed_collector_and_a_resume(new_cluster, age
     assert "no effect" not in learner.log
 
     # Each update is one call of `train`, so the two counts agree only if the agent's was restored.
-    last = [
-        row for row in read_table(cluster.directory.root / "metrics.csv") if "loss/total" in row
-    ][-1]
-    assert last["tf_agents/train_step"] == pytest.approx(cluster.summary()["updates"], abs=4)
+    checkpoint = newest_checkpoint(cluster.directory.checkpoints)
+    assert saved_train_step(checkpoint) == cluster.summary()["updates"]
     assert load_exported(cluster.directory, "final", greedy=True).about["algorithm"] == "tf_agents"
