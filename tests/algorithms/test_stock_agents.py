@@ -133,6 +133,23 @@ def test_a_schedules_step_counter_reaches_the_collector_exactly():
     assert len(np.unique(actor.step(*blank).action)) == 1
 
 
+def test_optimiser_slots_are_restored_to_their_own_weights(tmp_path):
+    builder, prefix = make_builder("td3", OFF_POLICY, action="box"), str(tmp_path / "variables")
+    first, second = make_agent(builder), make_agent(builder, seed=1)
+    train(first, Collector(builder), 1)
+    first.save(prefix)
+    second.restore(prefix, everything=True)
+
+    def momentums(stock):
+        adam = stock._critic_optimizer
+        weights = [*stock._critic_network_1.weights, *stock._critic_network_2.weights]
+        slots = [adam._momentums[adam._index_dict[adam._var_key(each)]] for each in weights]
+        return np.concatenate([np.ravel(slot) for slot in slots])
+
+    assert momentums(first.made.agent).any()
+    np.testing.assert_array_equal(momentums(second.made.agent), momentums(first.made.agent))
+
+
 def test_a_restored_agent_goes_on_exactly_and_init_from_takes_only_weights(tmp_path):
     builder, prefix = make_builder("dqn", OFF_POLICY), str(tmp_path / "variables")
     first = make_agent(builder)

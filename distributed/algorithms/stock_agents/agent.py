@@ -1,6 +1,7 @@
 """Feeds a stock agent `Trajectory` batches, with all of an update's training in one graph call."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from distributed.algorithms.replicas import gathered
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.shared_arrays import as_tensor
 from distributed.algorithms.stock_agents.actors import CollectActor
-from distributed.algorithms.stock_agents.factory import refusing
+from distributed.algorithms.stock_agents.factory import MadeAgent, refusing
 from distributed.algorithms.stock_agents.settings import TFAgents
 from distributed.algorithms.stock_agents.specs import as_agent_observation
 from distributed.algorithms.stock_agents.trajectories import Steps, info_name, sequences
@@ -44,6 +45,7 @@ class StockAgent(Agent):
             agent=made.agent, created=list(made.created), acting=list(made.acting)
         )
         with refusing(f"{made.label} cannot train on its own collect_data_spec"):
+            _fix_slot_order(made)
             self._train_once = self._traced_training()
             self._graph = self._traced_update()
 
@@ -206,6 +208,22 @@ class OnPolicyStockAgent(StockAgent):
 
             tf.cond(tf.size(taken) > 0, update_normalizers, lambda: None)
         return metrics
+
+
+def _fix_slot_order(made: MadeAgent) -> None:
+    """Makes each Keras optimiser lay its slots out in the order in which the weights were made.
+
+    A checkpoint knows slots by position, and `Td3Agent` and others take their variables from a
+    set, whose order differs from one process to the next.
+    """
+    places = {id(variable): place for place, variable in enumerate(made.created)}
+
+    def build_in_order(build: Callable[[Any], None], var_list: Any) -> None:
+        build(sorted(var_list, key=lambda each: (places.get(id(each), len(places)), each.name)))
+
+    for part in tf.train.TrackableView(made.agent).descendants():
+        if isinstance(part, tf.keras.optimizers.Optimizer):
+            part.build = functools.partial(build_in_order, part.build)
 
 
 def _minibatches(steps: tf.Tensor, size: int, epochs: int) -> tf.Tensor:
