@@ -120,13 +120,19 @@ def make_optimizer(
 ) -> Optimizer:
     """Returns the optimiser that the settings describe. Each update calls its `follow_schedule`.
 
-    With a `learning_rate` of its own, it follows the schedule in proportion.
+    With a `learning_rate` of its own, it follows a named schedule in proportion.
     """
     keras, own_rate = _keras_optimizer(settings, epsilon), None
     if isinstance(settings.optimizer, Reference):
         keras, own_rate = _without_own_rate(keras, settings.optimizer)
     base = own_rate if isinstance(own_rate, float) else settings.learning_rate
     schedule = Schedule(settings, "learning_rate", base)
+    gives_the_rate = isinstance(settings.learning_rate_schedule, Reference)
+    if learning_rate and (gives_the_rate or isinstance(own_rate, KerasSchedule)):
+        raise SettingsError(
+            f"Your own schedule gives every rate of {type(settings).__name__}, so none can be set "
+            f"apart, as {learning_rate:g} is. Remove that setting, or use a named schedule."
+        )
     factor = learning_rate / base if learning_rate else 1.0
     optimizer = Optimizer(keras, variables, learning_rate or base, max_norm)
     if isinstance(own_rate, KerasSchedule):
@@ -161,6 +167,8 @@ def _keras_optimizer(settings: OptimizerSettings, epsilon: float) -> Any:
         raise SettingsError(f"{wanted} with no further argument, but it raised: {error}") from error
     if not isinstance(made, _KERAS_OPTIMIZERS):
         raise SettingsError(f"{wanted}, not {made!r}.")
+    if made.variables() if isinstance(made, _legacy.Optimizer) else getattr(made, "_built", False):
+        raise SettingsError(f"{wanted} that is new each time. Give its class, or a function.")
     return made
 
 
@@ -169,7 +177,12 @@ def _without_own_rate(optimizer: Any, reference: Reference) -> tuple[Any, Any]:
     is_legacy = isinstance(optimizer, _legacy.Optimizer)
     rate = optimizer._hyper["learning_rate"] if is_legacy else optimizer._learning_rate
     if not isinstance(rate, KerasSchedule):
-        rate = float(rate() if callable(rate) else rate)
+        if callable(rate):
+            raise SettingsError(
+                f"The learning rate of {reference.path} is a function, which cannot be followed. "
+                "Give it a Keras schedule, or set learning_rate_schedule."
+            )
+        rate = float(rate)
         default = inspect.signature(type(optimizer)).parameters.get("learning_rate")
         is_default = (
             default

@@ -13,6 +13,7 @@ from distributed.coordination.messages import Heartbeat, RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.process.threads import start_thread
+from distributed.process.watchdog import Watchdog
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.transport.connection import Connection
 from distributed.transport.items import pack
@@ -48,11 +49,11 @@ class LearnerHeartbeat:
         self._workers_changed, self._has_beaten = threading.Event(), threading.Event()
         self._variables.subscribe(HEARTBEATS, self._receive)
 
-    def start(self, on_beat: Callable[[], None]) -> None:
+    def start(self, on_beat: Callable[[], None], disk_timeout_s: float) -> None:
         self._write_to_disk()
         self._beat()
         start_thread("learner-heartbeat", self._beat_until_over, on_beat)
-        start_thread("lease-and-summary", self._write_until_over)
+        start_thread("lease-and-summary", self._write_until_over, disk_timeout_s)
 
     def announce(self, state: str, cause: str = "") -> None:
         """Writes the new state to disk, and tells every role at once.
@@ -93,10 +94,13 @@ class LearnerHeartbeat:
                 on_beat()
                 time.sleep(0.02)  # Hundreds of collectors may join at once.
 
-    def _write_until_over(self) -> None:
+    def _write_until_over(self, timeout_s: float) -> None:
+        # Without it, heartbeats would keep a run alive for good whose disk hangs.
+        watchdog = Watchdog("learner")
         with contextlib.suppress(Superseded):
             while self.lease.state.is_live:
-                self._write_to_disk()
+                with watchdog.guarding("a write to --root_dir", timeout_s, "Check its disk."):
+                    self._write_to_disk()
                 self._has_beaten.wait(2 * BEAT_S)
                 self._has_beaten.clear()
 

@@ -13,6 +13,7 @@ from distributed.process.threads import start_thread
 from distributed.run.errors import DeadlineError
 
 _TICK_S = 0.1
+_ON_TIMEOUT_S = 20.0
 
 
 class _Guard(NamedTuple):
@@ -57,7 +58,6 @@ class Watchdog:
             self._since_fed_s += _TICK_S
         frames = traceback.format_stack(sys._current_frames()[guard.thread], limit=4)
         message = f"{guard.message} It was at:\n{''.join(frames)}".rstrip()
-        try:
-            self.on_timeout(message)
-        finally:
-            exit_with(DeadlineError(message), at_once=True)
+        # It may need the very disk that hangs.
+        start_thread("on-timeout", self.on_timeout, message).join(_ON_TIMEOUT_S)
+        exit_with(DeadlineError(message), at_once=True)

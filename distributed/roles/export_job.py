@@ -8,15 +8,22 @@ from typing import Any, Literal
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import ABOUT_FILE, GREEDY_FILE, SAVED_MODEL, read_export
+from distributed.algorithms.exported import (
+    ABOUT_FILE,
+    GREEDY_FILE,
+    SAVED_MODEL,
+    TFLITE_FILE,
+    read_export,
+)
 from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.strategy import hide_accelerators
 from distributed.envs.spec import EnvSpec
 from distributed.process.watchdog import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
+from distributed.run.compatibility_checks import differences_from_saved, network_terms
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
-from distributed.run.storage.atomic_files import write_atomically
+from distributed.run.storage.atomic_files import read_json, write_atomically
 from distributed.run.storage.atomic_folders import remove_path, whole_folder
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.storage.policy_choice import PolicyChoice, checkpoint_at
@@ -34,7 +41,10 @@ def export_policy(
 ) -> list[str]:
     """Writes only after the check, and returns the names. With no `form`, those that a run does."""
     hide_accelerators()
-    config, spec = fit(config, EnvSpec.from_json(directory.described()["spaces"]))
+    described = directory.described()
+    config, spec = fit(config, EnvSpec.from_json(described["spaces"]))
+    if found := differences_from_saved(network_terms(config, spec.to_json()), described, "the run"):
+        raise SettingsError(f"The weights need the run's own network: {'; '.join(found)}.")
     builder = builder_class(config)(config, spec)
     exporter = Exporter(builder)
     if isinstance(which, int):
@@ -58,7 +68,24 @@ def export_policy(
         files = {name: x for name, x in files.items() if not name.startswith(SAVED_MODEL)}
     elif form == "saved_model":
         files = {name: x for name, x in files.items() if not name.endswith(".onnx")}
+    files[ABOUT_FILE] = _about_the_folder(output, files)
     return _write(output, files)
+
+
+def _about_the_folder(output: Path, files: Mapping[str, bytes]) -> bytes:
+    """One policy.json serves every format in a folder, so all must be of one policy."""
+    about = json.loads(files[ABOUT_FILE])
+    new = {Path(name).parts[0] for name in files}
+    kept = [
+        n for n in (GREEDY_FILE, SAVED_MODEL, TFLITE_FILE) if n not in new and (output / n).exists()
+    ]
+    earlier = read_json(output / ABOUT_FILE) if kept and (output / ABOUT_FILE).exists() else about
+    if earlier.get("env_steps") != about["env_steps"]:
+        raise SettingsError(
+            f"{output / kept[0]} is the policy at step {earlier.get('env_steps')}, and this is the "
+            f"one at {about['env_steps']}. Remove it, or give another --output."
+        )
+    return f"{json.dumps(earlier | about, indent=2)}\n".encode()
 
 
 def _stored(

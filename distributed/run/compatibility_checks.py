@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from distributed.run.config import Config
-from distributed.run.credentials import hide_credentials
+from distributed.run.credentials import drop_credentials, hide_credentials
+from distributed.run.storage import formats
 from distributed.run.values import gin_text
 
 Terms = dict[str, str]
@@ -87,6 +88,12 @@ def differences(ours: Terms, theirs: Terms, other: str) -> list[str]:
         for name, value in ours.items()
         if theirs.get(name, value) != value
     ]
+
+
+def differences_from_saved(terms: Terms, described: Mapping[str, Any], other: str) -> list[str]:
+    if described[formats.VERSION_KEY] == 1:
+        terms = {name: drop_credentials(value) for name, value in terms.items()}
+    return differences(terms, formats.ADDED_TERMS | described["terms"], other)
 
 
 def _of_algorithm(config: Config, fields: tuple[str, ...]) -> list[str]:

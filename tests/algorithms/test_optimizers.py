@@ -109,6 +109,7 @@ def test_a_resumed_agent_goes_on_as_the_first_would(tmp_path, algorithm, binding
         (f"PPO.ent_coef_schedule = '{MODELS}:negative'", "gives -0.5 when 100%"),
         (f"PPO.optimizer = '{MODELS}:EagerOnly'", "cannot be traced"),
         ("PPO.optimizer = 'builtins:dict'", "must give a Keras optimiser"),
+        (f"PPO.optimizer = '{MODELS}:rate_as_function'", "cannot be followed"),
         ("PPO.optimizer = 'adamm'", "Did you mean adam"),
         ("PPO.weight_decay = 0.1", "needs PPO.optimizer = 'adamw'"),
         ("PPO.learning_rate_floor = 0.1", "needs PPO.learning_rate_schedule"),
@@ -121,3 +122,18 @@ def test_a_resumed_agent_goes_on_as_the_first_would(tmp_path, algorithm, binding
 def test_what_cannot_work_is_refused(binding, message):
     with pytest.raises(SettingsError, match=message):
         make_agent(make_builder("ppo", binding))
+
+
+@pytest.mark.parametrize(
+    ("binding", "message"),
+    [
+        (f"SAC.optimizer = '{MODELS}:one_instance'", "new each time"),
+        (
+            f"SAC:\n critic_learning_rate = 0.1\n learning_rate_schedule = '{MODELS}:halved_late'",
+            "none can be set apart",
+        ),
+    ],
+)
+def test_sac_refuses_what_would_mix_its_rates_up(binding, message):
+    with pytest.raises(SettingsError, match=message):
+        make_agent(make_builder("sac", binding, action="box"))

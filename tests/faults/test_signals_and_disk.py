@@ -96,23 +96,35 @@ def test_a_run_that_fills_its_disk_is_marked_as_failed_with_the_cause(new_cluste
         subprocess.run(["umount", "--lazy", root], check=True)
 
 
+def block_the_next_write(cluster):
+    with contextlib.suppress(FileExistsError):
+        os.mkfifo(cluster.directory.root / "summary.json.partial")
+        return True
+    return False
+
+
+def test_a_write_that_hangs_for_good_ends_the_learner(new_cluster):
+    cluster = new_cluster()
+    for name in ("replay_server", "variable_server", "collector"):
+        cluster.start(name)
+    cluster.start("learner", "--peer_timeout=30")
+    cluster.train_on()
+    wait_for("a blocked write", lambda: block_the_next_write(cluster))
+    assert cluster["learner"].wait() == 1
+    assert "a write to --root_dir took over 30 s" in cluster["learner"].log
+
+
 def test_heartbeats_go_on_while_a_write_to_the_disk_hangs(new_cluster):
     cluster = new_cluster()
     cluster.start_all(collectors=1)
     cluster.train_on()
-
-    def block_the_next_write():
-        with contextlib.suppress(FileExistsError):
-            os.mkfifo(cluster.directory.root / "summary.json.partial")
-            return True
-        return False
 
     def steps_on_the_server():
         status = cluster.run("status", *cluster.address_flags(), "--json")
         assert status.wait() == 0
         return json.loads(status.log[status.log.index("{\n") :])["env_steps"]
 
-    wait_for("a blocked write", block_the_next_write)
+    wait_for("a blocked write", lambda: block_the_next_write(cluster))
     on_disk = cluster.summary()["env_steps"]
     wait_for("later heartbeats", lambda: steps_on_the_server() > on_disk + 1000)
     assert cluster.summary()["env_steps"] == on_disk

@@ -77,7 +77,11 @@ def test_a_checkpoint_is_played_loaded_and_fine_tuned_by_its_step(desk, batch, m
 
 @pytest.mark.parametrize(
     ("flag", "message"),
-    [("--output=run/policy", "must be outside"), ("--which=7", "no checkpoint at step 7")],
+    [
+        ("--output=run/policy", "must be outside"),
+        ("--which=7", "no checkpoint at step 7"),
+        ("--gin_bindings=Policy.quantile_fields=[]", "the run's own network"),
+    ],
 )
 def test_an_export_that_cannot_work_is_refused(desk, flag, message):
     assert message in desk.rollcast("export", "--root_dir=run", "--output=x", flag, status=2)

@@ -1,5 +1,6 @@
 """Whole models, optimisers and schedules as users write them, for `known_answers.Cue`."""
 
+import functools
 import math
 
 import numpy as np
@@ -48,6 +49,15 @@ class Tables(Plain):
         row = tf.gather(self.order, fields["observation"] - 5) - 2**40
         shift = tf.cast(-self.offset % 7, tf.float32)
         return tf.gather(self.table, row) * tf.cast(self.is_kept, tf.float32) + shift
+
+
+class AttentionMask(Plain):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.mask = tf.constant([0, 0, -np.inf])
+
+    def features(self, fields):
+        return tf.nn.softmax(fields["observation"] + self.mask)
 
 
 class HashTable(Plain):
@@ -109,6 +119,15 @@ def own_rate():
 
 def own_schedule():
     return tf.keras.optimizers.Adam(tf.keras.optimizers.schedules.ExponentialDecay(0.01, 8, 0.5))
+
+
+def rate_as_function():
+    return tf.keras.optimizers.legacy.SGD(lambda: 0.1)
+
+
+@functools.cache
+def one_instance():
+    return tf.keras.optimizers.legacy.Adam()
 
 
 class EagerOnly(tf.keras.optimizers.SGD):

@@ -11,6 +11,7 @@ from distributed.envs.spec import Array, Observation
 from distributed.run.errors import RollcastError
 
 _TOLERANCE = 1e-3
+_LARGEST_TIE = 5e-3
 _NUDGES = 16
 
 
@@ -38,7 +39,7 @@ def check_agreement(
             expected = live_actions(np.zeros((count, live.head.noise.size), np.float32))
             wrong = _differing(live, actions, expected)
             if wrong.any() and live.env_spec.action.kind != "box":
-                wrong &= ~_tied(live, live_actions, expected)
+                wrong &= ~_nearly_best(live, live_actions, actions)
             for row in np.flatnonzero(wrong):
                 raise RollcastError(
                     f"{name} disagrees with the live policy at batch {count // len(batches)}: it "
@@ -75,11 +76,14 @@ def _differing(live: Actor, actions: Array, expected: Array) -> Array:
     return differing
 
 
-def _tied(live: Actor, live_actions: Callable[[Array], Array], expected: Array) -> Array:
-    """Finds the rows whose two best choices are so close that rounding decides between them."""
-    random = np.random.default_rng(0)
-    tied = np.zeros(len(expected), bool)
-    for _ in range(_NUDGES):
-        nudge = _TOLERANCE * live.head.noise.draw(random, len(expected))
-        tied |= _differing(live, live_actions(nudge), expected)
-    return tied
+def _nearly_best(live: Actor, live_actions: Callable[[Array], Array], actions: Array) -> Array:
+    """Finds the rows whose action is so close to the best that rounding decides between them."""
+    field, noise = live.env_spec.action, live.head.noise
+    if noise == ("gumbel", field.size * max(field.choices)):
+        chosen = actions.reshape(len(actions), -1) - field.bounds[0]
+        favoured = (chosen[..., None] == np.arange(max(field.choices))).reshape(len(actions), -1)
+        nudges = [np.float32(_LARGEST_TIE) * favoured]
+    else:  # The layout of another head's noise is unknown.
+        nudges = list(_TOLERANCE * noise.draw(np.random.default_rng(0), _NUDGES, len(actions)))
+    agreed = [~_differing(live, live_actions(nudge), actions) for nudge in nudges]
+    return np.asarray(np.any(agreed, axis=0))

@@ -61,7 +61,9 @@ class SACAgent(Agent):
         self.training_state.update(optimizers=self.optimizers)
 
     def start_up_notes(self, progress: float) -> list[str]:
-        return [self.optimizers["actor"].described(progress)]
+        return [
+            f"For the {name}, {each.described(progress)}" for name, each in self.optimizers.items()
+        ]
 
     def _update(self, experience: Transitions, progress: tf.Tensor) -> WithFeedback:
         steps = self._settings.gradient_steps

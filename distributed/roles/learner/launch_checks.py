@@ -1,7 +1,6 @@
 """The checks that a run passes before anything is written. They need no TensorFlow."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from distributed.algorithms.exported import ABOUT_FILE, is_intact
@@ -12,14 +11,13 @@ from distributed.envs.start_warnings import space_notes
 from distributed.process.memory_checks import check_memory, local_processes
 from distributed.reporting.mlflow_tracker import check_tracking
 from distributed.run.compatibility_checks import (
-    Terms,
     differences,
+    differences_from_saved,
     network_terms,
     resume_terms,
     space_terms,
 )
 from distributed.run.config import WARNING, Config
-from distributed.run.credentials import drop_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.gin_config.operative_config import agent_binding_warnings
@@ -117,7 +115,7 @@ def check_run(
             stored, its_spec = fit(load_config(Sources().over(directory.config)), spec)
             saved = formats.RUN.stamped({"terms": resume_terms(stored, its_spec.to_json())})
         terms = resume_terms(config, spec.to_json())
-        if found := _differences_from_saved(terms, saved, "the saved run"):
+        if found := differences_from_saved(terms, saved, "the saved run"):
             raise SettingsError(
                 f"Cannot resume, because {'; '.join(found)}. To start a new run from its weights, "
                 f"give another --root_dir and --init_from={directory.root}."
@@ -176,18 +174,12 @@ def _can_resume(directory: RunDirectory) -> bool:
     return has_checkpoints
 
 
-def _differences_from_saved(terms: Terms, described: Mapping[str, Any], other: str) -> list[str]:
-    if described[formats.VERSION_KEY] == 1:
-        terms = {name: drop_credentials(value) for name, value in terms.items()}
-    return differences(terms, formats.ADDED_TERMS | described["terms"], other)
-
-
 def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) -> Checkpoint:
     source = _source_run(init_from)
     if source.root.resolve() == own.root.resolve():
         raise SettingsError("--init_from must be another directory than --root_dir.")
     terms = network_terms(config, spec.to_json())
-    if found := _differences_from_saved(terms, source.described(), str(source.root)):
+    if found := differences_from_saved(terms, source.described(), str(source.root)):
         raise SettingsError(f"--init_from needs the same spaces and network: {'; '.join(found)}.")
     if is_checkpoint_folder(folder := RunDirectory(init_from).root):
         return checkpoint_in(folder)

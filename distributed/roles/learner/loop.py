@@ -59,7 +59,7 @@ class LearnerLoop:
         with DeferredSignals() as self._signals:
             try:
                 self._summarise()
-                self._heartbeat.start(on_beat)
+                self._heartbeat.start(on_beat, self._peer_timeout_s)
                 if save_first:
                     self._learner.checkpointer.save()
                 self._train()

@@ -60,7 +60,7 @@ class LearnerShutdown:
                 exit_with(interruption, at_once=True)
 
     def on_timeout(self, cause: str) -> None:
-        """Runs on the watchdog's thread, just before that ends the process."""
+        """Runs on another thread, just before the watchdog ends the process."""
         self._confirm()
         self._directory.mark("failed", cause)
         self._heartbeat.announce("failed", cause)

@@ -38,6 +38,9 @@ class Learner:
         self._generation, self._publish = on_disk.lease.state.generation, publish
         self._counters, self._timers = metrics.counters, metrics.timers["learner"]
         self._set_weights(agent.actor.flat_weights().numpy())
+        # A model's constants may be infinite, as in an attention mask.
+        is_infinite = np.isinf(self.weights.vector)
+        self._checked = ~is_infinite if is_infinite.any() else slice(None)
 
     @property
     def is_done(self) -> bool:
@@ -58,7 +61,7 @@ class Learner:
         with self._timers.phase("updating"):
             weights, values = self.agent.update(delivery.experience, progress)
             self.dataset.take_feedback(self.agent.last_feedback())
-        largest = float(np.abs(weights).max())
+        largest = float(np.abs(weights[self._checked]).max())
         self._require_finite(values | {"the policy's weights": largest}, delivery)
         with self._timers.phase("writing"), self.checkpointer.after_update():
             self.metrics.record_delivery(delivery)

@@ -29,7 +29,12 @@ class LocalDataset(Dataset):
 
 
 def test_it_trains_publishes_and_saves_until_a_nan_or_a_successor_stops_it(tmp_path):
-    builder = make_builder("ppo", "Run.total_timesteps = 384", "Run.save_freq = 128")
+    builder = make_builder(
+        "ppo",
+        "Policy.model = 'tests.support.models:AttentionMask'",
+        "Run.total_timesteps = 384",
+        "Run.save_freq = 128",
+    )
     config, directory, published = builder.config, RunDirectory(tmp_path), []
     metrics = RunMetrics(config, directory, {"run_id": "r", "uid": "u"}, {})
     on_disk = DirectoryLease(Lease(RunState("u", "1", {})), directory)
