@@ -30,7 +30,7 @@ class NonFiniteError(RollcastError, ArithmeticError):
 
 
 class Interrupted(RollcastError):
-    """A signal asked the process to leave."""
+    """A signal asked the process to exit."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"Stopped by signal {signal_number}.")

@@ -77,7 +77,7 @@ class Channel:
         return self._read(length, kind, deadline)
 
     def hang_up(self) -> None:
-        """Tells the worker to leave, while letting it finish an answer that it has begun."""
+        """Tells the worker to exit, while letting it finish an answer that it has begun."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
@@ -89,7 +89,7 @@ class Channel:
             self._unsent = self._unsent[self._socket.send(self._unsent, socket.MSG_NOSIGNAL) :]
         except BlockingIOError:
             pass
-        except ConnectionError:  # Its last words may still be waiting to be read.
+        except ConnectionError:  # Its last message may still be waiting to be read.
             self._unsent = memoryview(b"")
 
     def _read(self, length: int, kind: Kind, deadline: Deadline) -> bytearray:

@@ -106,7 +106,7 @@ class WorkerProcess:
         return f"was ended by signal {end.si_status} ({signal.strsignal(end.si_status)})"
 
     def stop(self, grace_s: float = 0.0) -> None:
-        """Gives the process `grace_s` to leave, then kills its group. Safe to repeat."""
+        """Gives the process `grace_s` to exit, then kills its group. Safe to repeat."""
         if self._lifeline.closed:
             return
         try:

@@ -32,7 +32,7 @@ def serve(socket_fd: int, memfd: int) -> None:
     faulthandler.enable()
     faulthandler.register(SHOW_STACK_SIGNAL)
     for number in (signal.SIGINT, signal.SIGTERM):
-        # The parent decides when we leave. SIG_IGN would pass on to the environment's children.
+        # The parent decides when we exit. SIG_IGN would pass on to the environment's children.
         signal.signal(number, lambda *_: None)
     for descriptor in (socket_fd, memfd):
         os.set_inheritable(descriptor, False)

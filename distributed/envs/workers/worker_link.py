@@ -74,7 +74,7 @@ class Link(abc.ABC):
         return pixels.reshape(height, width, 3) if pixels.size else None
 
     def close(self, grace_s: float = 0.0) -> None:
-        """Asks the worker to leave, and kills it after `grace_s`. Safe to repeat."""
+        """Asks the worker to exit, and kills it after `grace_s`. Safe to repeat."""
         if not hasattr(self, "_channel"):
             self.process.stop()
             return

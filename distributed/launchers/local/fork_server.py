@@ -28,7 +28,7 @@ from distributed.run.counters import Every
 
 LARGEST_MESSAGE = 65_536
 GRACE_S = 9.5
-"""Roles leave by themselves within 9 s of SIGTERM. One that cannot is killed."""
+"""Roles exit by themselves within 9 s of SIGTERM. One that cannot is killed."""
 _SHARED_IMPORTS = (
     "distributed.roles.learner.start",
     "distributed.roles.collector.loop",
