@@ -86,7 +86,8 @@ def is_constant(name: str) -> bool:
 def operative_bindings() -> Operative:
     """Returns what this process and its workers have used; in an isolated block, that run."""
     run = "".join(scope for scope in gin.current_scope()[:1] if scope.startswith(RUN_SCOPE))
-    bound, used = {selector for _, selector in list(gin._CONFIG)}, dict(_used_by_workers)
+    bound = {selector for _, selector in list(gin._CONFIG)}
+    used = {} if run else dict(_used_by_workers)
     for (scope, selector), values in list(gin._OPERATIVE_CONFIG.items()):
         module = f"{gin._REGISTRY[selector].wrapped.__module__}."
         is_users = selector in bound or not module.startswith(_LIBRARIES)
