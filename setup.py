@@ -61,7 +61,7 @@ EXTRAS = {
         "hypothesis>=6.100",
         "pytest>=8",
         "pytest-timeout>=2.3",
-        "pytest-xdist>=3.5",
+        "pytest-xdist>=3.8",
     ],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})

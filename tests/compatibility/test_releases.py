@@ -80,6 +80,7 @@ def test_it_shows_in_status_and_plays_to_its_score(desk):
     assert desk.play()["gauges"]["return"]["mean"] == pytest.approx(best, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_its_best_model_is_exported_again(desk, stored):
     desk.rollcast("export", "--root_dir=run", "--which=best", "--output=again")
     shutil.copytree(desk.folder / "again", desk.run / "best_model", dirs_exist_ok=True)

@@ -23,6 +23,8 @@ QUICK_PPO = (
 )
 BEST_RETURN = 10
 
+pytestmark = pytest.mark.slow
+
 
 def has_ended(process):
     try:

@@ -103,6 +103,7 @@ def block_the_next_write(cluster):
     return False
 
 
+@pytest.mark.slow
 def test_a_write_that_hangs_for_good_ends_the_learner(new_cluster):
     cluster = new_cluster()
     for name in ("replay_server", "variable_server", "collector"):

@@ -36,6 +36,8 @@ _AGENTS = {
     "td3": (*_REPLAY, "Env.kwargs = {'action': 'box'}", "Td3Agent.actor_update_period = 2"),
 }
 
+pytestmark = pytest.mark.slow
+
 
 def saved_train_step(checkpoint):
     step = tf.Variable(-1, dtype=tf.int64)

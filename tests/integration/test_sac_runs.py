@@ -76,6 +76,7 @@ def test_what_cannot_work_is_refused_before_launch(desk, flag, message):
     assert desk.contents() == {}
 
 
+@pytest.mark.slow
 def test_prioritised_replay_trains_and_resumes_from_its_saved_blocks(desk):
     flags = ["--gin_bindings=SAC.priority_exponent = 0.6", "--gin_bindings=SAC.save_replay = True"]
     desk.train(*SMALL, *flags, "--total_timesteps=1536", "--eval_freq=0", NO_VIDEO)
