@@ -32,7 +32,7 @@ def greedy_reward(agent, config):
 @pytest.mark.parametrize(
     ("env", "kwargs"),
     [
-        ("CornerDot", {"shape": (19, 19)}),
+        pytest.param("CornerDot", {"shape": (19, 19)}, marks=pytest.mark.slow),
         ("CornerDot", {"shape": (10, 15), "high": 255.0}),
         ("PictureAndKey", {}),
         ("PowerPlant", {}),

@@ -78,6 +78,7 @@ def assert_learnt(run):
     assert summary(run)["eval_return"] > 100  # Random play scores about 22.
 
 
+@pytest.mark.slow
 def test_the_manifests_train_through_an_eviction_and_then_rest(rollcast, tmp_path):
     manifests = list(
         yaml.safe_load_all(rollcast("deploy", "--target=kubernetes", *CARTPOLE).stdout)

@@ -40,7 +40,9 @@ def stop_with_collectors_waiting_at_the_limiter(cluster):
     ("before", "after", "start", "column", "expected"),
     [
         ("--env_kwargs={'reward': 1000}", "--env_kwargs={'reward': 1}", "--force", "reward", 1),
-        ("--gamma=0.99", "--gamma=0.5", "--resume", "discount", 0.5),
+        pytest.param(
+            "--gamma=0.99", "--gamma=0.5", "--resume", "discount", 0.5, marks=pytest.mark.slow
+        ),
     ],
     ids=["force", "another_gamma"],
 )

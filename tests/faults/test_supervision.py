@@ -127,7 +127,9 @@ def test_a_learner_that_stays_frozen_fails_the_run(start_train):
     assert train.directory.outcome() == "failed"
 
 
-@pytest.mark.parametrize("callback", ["block_for_good", "block_in_native_code"])
+@pytest.mark.parametrize(
+    "callback", ["block_for_good", pytest.param("block_in_native_code", marks=pytest.mark.slow)]
+)
 def test_a_blocked_callback_stops_neither_restarts_nor_a_signal(start_train, callback):
     train = start_train(f"--gin_bindings=Hooks.callbacks = ['tests.support.user_code:{callback}']")
     wait_for("the callback", (train.directory.root / "blocked").exists)

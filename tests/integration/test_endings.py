@@ -134,6 +134,7 @@ def test_a_closed_pipe_is_no_fault(desk):
     assert read_json(desk.run / "play.json")["episodes"] == 10
 
 
+@pytest.mark.slow
 def test_a_run_takes_about_the_memory_that_its_check_reckons():
     bindings = (
         "PPO.n_steps = 512; PPO.batch_size = 64; PPO.n_epochs = 1; Run.total_timesteps = 1536"

@@ -28,7 +28,6 @@ def test_a_third_algorithm_learns(desk, examples):
     assert desk.play()["gauges"]["return"]["mean"] == desk.summary()["best_eval_return"]
 
 
-@pytest.mark.slow
 def test_an_off_policy_algorithm_learns_pendulum(desk):
     shutil.copytree(ROOT / "examples/td3", desk.folder, dirs_exist_ok=True)
     desk.train("--gin_files=pendulum_td3.gin", "--eval_freq=0", "--eval_episodes=20", NO_VIDEO)

@@ -11,6 +11,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("algorithm", RUNS)
+@pytest.mark.slow
 def test_a_run_on_two_devices_learns(desk, algorithm):
     desk.train(
         f"--algorithm=tests.support.mirrored:Mirrored{algorithm}",

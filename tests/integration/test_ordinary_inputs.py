@@ -48,6 +48,7 @@ def test_an_environment_that_allows_one_instance_per_process_trains_and_is_filme
     assert len(read_video(video)[1]) == 10
 
 
+@pytest.mark.slow
 def test_scopes_constants_and_hooks_with_their_bindings_from_a_script(desk):
     (desk.folder / "tree.py").write_text("raise SystemExit('an unrelated file was imported')")
     (desk.folder / "own.gin").write_text("""

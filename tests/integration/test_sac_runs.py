@@ -47,6 +47,7 @@ def test_a_saved_replay_outlives_sigterm_and_the_run_then_has_all_that_ppo_has(d
     assert abs(action[0]) <= 2
 
 
+@pytest.mark.slow
 def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
     flags = ["--collectors=3", "--eval_freq=0", "--gin_bindings=SAC.updates_per_step = 0.5"]
     desk.train(*SMALL, *flags, "--total_timesteps=3000", NO_VIDEO)

@@ -131,7 +131,10 @@ def each_version_of(*names):
         if (folder / names[0]).exists()
     }.values()
     ids = ["present" if folder.parent == ROOT else folder.parent.name for folder in distinct]
-    return pytest.mark.parametrize("examples", distinct, ids=ids)
+    cases = [
+        pytest.param(each, marks=[pytest.mark.slow] if i else []) for i, each in enumerate(distinct)
+    ]
+    return pytest.mark.parametrize("examples", cases, ids=ids)
 
 
 def wait_until(condition, what, timeout_s=TIMEOUT_S):
