@@ -1,13 +1,12 @@
 """Exports a run's best or final policy, or a checkpoint's, and checks it against the network."""
 
-import os
-
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.gin_config.loading import load_config
+from distributed.run.storage.atomic_files import unwritable_part
 from distributed.run.storage.policy_choice import WHICH_DOC, checkpoint_at, parse_which
 from distributed.run.user_code import absolute_path
 
@@ -29,8 +28,7 @@ def main() -> None:
     for own in (directory.policy, directory.best_model, directory.checkpoints):
         if output.resolve().is_relative_to(own.resolve()):
             raise SettingsError(f"--output must be outside {own}, which the run writes itself.")
-    nearest = next(path for path in (output, *output.parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+    if nearest := unwritable_part(output):
         raise SettingsError(f"Cannot write to --output: {nearest} is no writable folder.")
     if isinstance(which, int):
         checkpoint_at(directory, which)

@@ -1,7 +1,6 @@
 """Runs a trained policy in its environment. --seed seeds the first episode."""
 
 import math
-import os
 from pathlib import Path
 
 from distributed.api.stored_policies import load_chosen
@@ -11,7 +10,7 @@ from distributed.reporting.monitor import Episode
 from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.storage.atomic_files import write_json
+from distributed.run.storage.atomic_files import unwritable_part, write_json
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.storage.policy_choice import WHICH_DOC
 from distributed.run.user_code import absolute_path
@@ -64,9 +63,8 @@ def _output_path(directory: RunDirectory) -> Path:
     output = absolute_path(given)
     if output.is_dir() or given.endswith("/"):
         output /= "play.json"
-    folder = next(path for path in output.parents if path.exists())
     is_special = output.exists() and not output.is_file()
-    if is_special or not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if is_special or unwritable_part(output.parent):
         raise SettingsError(f"Cannot write the report {output}. Give --output another file.")
     return output
 

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError, missing_extra
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
+from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, unwritable_part
 
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 _AZURE_ACCOUNT = re.compile(r"([^/@]+)@([a-z0-9]+)\.(?:dfs|blob)\.core\.windows\.net(/.*)?")
@@ -99,8 +99,7 @@ class _Folder(Store):
 
     def names(self) -> set[str]:
         root = Path(self._root)
-        nearest = next(path for path in (root, *root.parents) if path.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        if nearest := unwritable_part(root):
             raise OSError(f"{nearest} is no writable folder")
         return super().names()
 

@@ -11,17 +11,16 @@ import numpy as np
 import onnx
 import tensorflow as tf
 from tf_agents.policies import policy_saver
-from tf_agents.trajectories import time_step
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder
-from distributed.algorithms.export.saved_model_policy import add_sampling
+from distributed.algorithms.export.saved_model_policy import add_sampling, greedy_step
 from distributed.algorithms.export.tf_policy import (
     ActorPolicy,
-    as_policy_observation,
     has_plain_names,
+    signature_names,
 )
-from distributed.algorithms.export.tflite import TFLitePolicy, tflite_inputs, to_tflite
+from distributed.algorithms.export.tflite import TFLitePolicy, to_tflite
 from distributed.algorithms.export.verify import StatefulPolicy, check_agreement
 from distributed.algorithms.exported import (
     ABOUT_FILE,
@@ -125,7 +124,7 @@ class Exporter:
         self.actor.load_flat_weights(weights)
         model = to_tflite(self.actor)
         check_agreement(self.actor, {TFLITE_FILE: TFLitePolicy(model, self.actor)}, observations)
-        about = {**self._about, **facts, "tflite_inputs": tflite_inputs(self.actor)}
+        about = {**self._about, **facts, "tflite_inputs": signature_names(self.actor.env_spec)}
         return {TFLITE_FILE: model, ABOUT_FILE: f"{json.dumps(about, indent=2)}\n".encode()}
 
     def weights_of(self, folder: Path) -> Vector:
@@ -191,13 +190,8 @@ class _SavedModelPolicy:
         self._state: Any = None
 
     def act(self, batch: Observation) -> Array:
-        size = len(next(iter(batch.values())))
-        observation = as_policy_observation({name: tf.constant(x) for name, x in batch.items()})
-        if self._state is None:
-            given = time_step.restart(observation, size), self._model.get_initial_state(size)
-        else:
-            given = time_step.transition(observation, tf.zeros(size)), self._state
-        action, self._state, _ = self._model.action(*given)
+        leaves = {name: tf.constant(x) for name, x in batch.items()}
+        action, self._state = greedy_step(self._model, leaves, self._state)
         return np.asarray(action)
 
     def reset(self) -> None:

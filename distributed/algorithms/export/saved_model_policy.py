@@ -36,6 +36,17 @@ def add_sampling(saver: policy_saver.PolicySaver, actor: Actor) -> None:
     saver.register_function(SAMPLE, sample, specs)
 
 
+def greedy_step(model: Any, leaves: dict[str, tf.Tensor], state: Any) -> tuple[tf.Tensor, Any]:
+    """Returns a loaded SavedModel's actions and next state. A state of None starts episodes."""
+    size, observation = len(next(iter(leaves.values()))), as_policy_observation(leaves)
+    if state is None:
+        step, state = time_step.restart(observation, size), model.get_initial_state(size)
+    else:
+        step = time_step.transition(observation, tf.zeros(size))
+    action, state, _ = model.action(step, state)
+    return action, state
+
+
 class SavedModelPolicy(ExportedPolicy):
     """An `ExportedPolicy` that acts through TensorFlow. `folder` is the export's."""
 
@@ -67,11 +78,6 @@ class SavedModelPolicy(ExportedPolicy):
             given = tuple(leaves.values()), state, tf.fill([size], not has_state), noise
             action, state = getattr(self._model, SAMPLE)(given)
         else:
-            observation = as_policy_observation(leaves)
-            if has_state:
-                step = time_step.transition(observation, tf.zeros(size))
-            else:
-                step = time_step.restart(observation, size)
-            action, state, _ = self._model.action(step, state if self._state_size else ())
+            action, state = greedy_step(self._model, leaves, state if has_state else None)
         self._state = [state]
         return np.asarray(action)

@@ -65,13 +65,17 @@ def has_plain_names(spec: EnvSpec) -> bool:
     )
 
 
+def signature_names(spec: EnvSpec) -> dict[str, str]:
+    """Returns each field's name in a signature: its path, unless TensorFlow cannot use those."""
+    is_plain = has_plain_names(spec)
+    return {f.name: f.name if is_plain else f"observation_{i}" for i, f in enumerate(spec.inputs)}
+
+
 def _named_specs(spec: EnvSpec) -> dict[str, tf.TensorSpec]:
     if has_plain_names(spec):
         return observation_specs(spec)
-    return {
-        field.name: tf.TensorSpec(field.shape, field.dtype, f"observation_{index}")
-        for index, field in enumerate(spec.inputs)
-    }
+    names = signature_names(spec)
+    return {f.name: tf.TensorSpec(f.shape, f.dtype, names[f.name]) for f in spec.inputs}
 
 
 def as_policy_observation(leaves: dict[str, Any]) -> Any:

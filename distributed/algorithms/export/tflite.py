@@ -4,22 +4,16 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.actor import Actor
-from distributed.algorithms.export.tf_policy import has_plain_names
+from distributed.algorithms.export.tf_policy import signature_names
 from distributed.algorithms.inference.library_logs import quietly
 from distributed.algorithms.inference.onnx_session import ACTION, NEXT_STATE, STATE
 from distributed.envs.spec import Array, Observation
 from distributed.run.errors import SettingsError
 
 
-def tflite_inputs(actor: Actor) -> dict[str, str]:
-    """Returns each field's name in the signature: its path, unless TensorFlow cannot use those."""
-    spec, is_plain = actor.env_spec, has_plain_names(actor.env_spec)
-    return {f.name: f.name if is_plain else f"observation_{i}" for i, f in enumerate(spec.inputs)}
-
-
 def to_tflite(actor: Actor) -> bytes:
     """Uses built-in operations only, so that any TensorFlow Lite runtime can run it."""
-    names = tflite_inputs(actor)
+    names = signature_names(actor.env_spec)
     specs = [tf.TensorSpec([None, *f.shape], f.dtype, names[f.name]) for f in actor.env_spec.inputs]
     specs += [tf.TensorSpec([None, actor.state_size], name=STATE)] if actor.state_size else []
 
@@ -47,10 +41,11 @@ class TFLitePolicy:
     def __init__(self, model: bytes, actor: Actor) -> None:
         self._interpreter = tf.lite.Interpreter(model_content=model)
         self._run, self._actor = self._interpreter.get_signature_runner(), actor
+        self._names = signature_names(actor.env_spec)
         self._state: Array | None = None
 
     def act(self, batch: Observation) -> Array:
-        inputs = {name: batch[field] for field, name in tflite_inputs(self._actor).items()}
+        inputs = {name: batch[field] for field, name in self._names.items()}
         if self._actor.state_size:
             zeros, _ = self._actor.initial_state(len(next(iter(batch.values()))))
             inputs[STATE] = zeros if self._state is None else self._state

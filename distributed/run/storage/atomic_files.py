@@ -40,3 +40,9 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise SettingsError(f"{path} is damaged: it holds no JSON object.")
     return data
+
+
+def unwritable_part(folder: Path) -> Path | None:
+    """Returns the existing path that would keep `folder` from being made or written to."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest

@@ -15,6 +15,7 @@ from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import (
     PARTIAL_SUFFIX,
     read_json,
+    unwritable_part,
     write_atomically,
     write_json,
 )
@@ -77,8 +78,7 @@ class RunDirectory:
         """Refuses a directory that is used, unwritable, or held by a live learner."""
         if resume and force:
             raise SettingsError("--resume keeps the run and --force removes it. Give only one.")
-        nearest = next(path for path in (self.root, *self.root.parents) if os.path.lexists(path))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        if nearest := unwritable_part(self.root):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
         if self._has_foreign_config():
             raise SettingsError(
