@@ -67,7 +67,7 @@ def main(workload: str, answer: str) -> None:
         [envs], InferenceRunner(agent.actor).for_batch, agent.actor, timers
     )
     unroller.reset(range(envs.size), np.random.default_rng(0))
-    shipment = builder.make_packer()(unroller.unroll(lambda: None).unroll)
+    shipment = builder.make_packer()(unroller.unroll(lambda _: None).unroll)
     experience, steps = _experience(builder, shipment)
 
     def update() -> int:
@@ -77,7 +77,7 @@ def main(workload: str, answer: str) -> None:
     timers.take()
     start, stepped = time.perf_counter(), 0
     while not stepped or time.perf_counter() - start < _SECONDS:
-        stepped += int(unroller.unroll(lambda: None).unroll.valid.sum())
+        stepped += int(unroller.unroll(lambda _: None).unroll.valid.sum())
     result = {"update": _timed(update), "env_cpu_s": timers.take()["stepping"] / stepped}
     Path(answer).write_text(json.dumps(result))
 

@@ -8,8 +8,9 @@ from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.builder import Builder
 from distributed.algorithms.critics import TwinCritics, ValueNetwork
 from distributed.algorithms.datasets import Dataset, Delivery, Supply
+from distributed.algorithms.episode_unroller import CompleteEpisode
 from distributed.algorithms.heads import BoxHead, CategoricalHead, ChoiceSpec, GaussianHead, Head
-from distributed.algorithms.inference.noise import Noise
+from distributed.algorithms.inference.noise import Exploration, Noise
 from distributed.algorithms.networks.distributions import Categoricals, Gaussian, SquashedGaussian
 from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
 from distributed.algorithms.ppo.advantages import estimate_advantages
@@ -41,11 +42,13 @@ __all__ = [
     "Categoricals",
     "ChoiceSpec",
     "CollectedUnroll",
+    "CompleteEpisode",
     "Config",
     "Dataset",
     "Decision",
     "Delivery",
     "EnvSpec",
+    "Exploration",
     "Field",
     "Gaussian",
     "GaussianHead",

@@ -7,7 +7,9 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from distributed.algorithms.heads import ChoiceSpec, Head, choice_spec
+from distributed.algorithms.inference.onnx_session import ACTION
 from distributed.algorithms.networks.encoders import Hidden, make_encoder
+from distributed.algorithms.networks.memory import RecurrentCore
 from distributed.algorithms.networks.preprocessing import Preprocessing, Tensors
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec
 from distributed.run.errors import SettingsError
@@ -41,10 +43,12 @@ class Actor(network.Network):
     """From observations to a distribution over choices. Its variables exist once it is made.
 
     Attributes:
+        core: The recurrent layer after the encoder, with `Policy.memory`.
         state_size: The float32 numbers that `step` carries from one call to the next.
         draws_own_noise: `step` has random operations, so it runs in TensorFlow and not as ONNX.
     """
 
+    core: RecurrentCore | None = None
     state_size = 0
     draws_own_noise = False
 
@@ -59,12 +63,44 @@ class Actor(network.Network):
         self(self.blank_observation())
 
     def call(self, observation: Tensors, network_state: Any = ()) -> tuple[Any, Any]:
+        """With memory, the observations are taken for the first of their episodes."""
         features = self.encoder(self.preparation(observation))
+        if self.core:
+            size = tf.shape(features)[0]
+            start = tf.zeros([size, self.state_size]), tf.ones([size], tf.bool)
+            features, _ = self.core(features, observation, *start)
         return self.distribution(features, observation), network_state
 
     def distribution(self, features: tf.Tensor, observation: Tensors) -> Any:
-        """Finishes `call` from the encoder's output, which a critic may share."""
+        """Finishes `call` from the output of the encoder or the core, which a critic may share."""
         return self.head(self.hidden(features), observation.get(ACTION_MASK))
+
+    def remember(
+        self, features: tf.Tensor, observation: Tensors, state: tf.Tensor, first: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Takes the encoder's output through the core. Also returns what `next_state` takes."""
+        return self.core(features, observation, state, first) if self.core else (features, state)
+
+    def remember_sequences(
+        self,
+        features: tf.Tensor,
+        observation: Tensors,
+        state: tf.Tensor,
+        first: tf.Tensor,
+        restart: tf.Tensor,
+        length: int,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Is `remember` for rows that are sequences of `length`, laid one after another.
+
+        `state` and `first` are what each step was given when it was collected. That state is used
+        at the start of a sequence and where `restart`. Elsewhere gradients cross from step to step.
+        """
+        if not self.core:
+            return features, state
+        return self.core.over_sequences(features, observation, state, first, restart, length)
+
+    def next_state(self, carried: tf.Tensor, choice: tf.Tensor) -> tf.Tensor:
+        return self.core.next_state(carried, choice) if self.core else carried
 
     def act(self, observation: Tensors, noise: tf.Tensor) -> Decision:
         """Samples with `noise`, as `head.noise` describes it. Zeros give the greedy action."""
@@ -75,7 +111,7 @@ class Actor(network.Network):
     def step(
         self, observation: Tensors, state: tf.Tensor, first: tf.Tensor, noise: tf.Tensor
     ) -> ActorStep:
-        """What collectors and exports run. Override it for memory or for extra outputs.
+        """What collectors and exports run. Override it for a state of your own or extra outputs.
 
         Args:
             observation: A batch of each field.
@@ -83,7 +119,19 @@ class Actor(network.Network):
             first: [batch], true at an episode's first step, where `state` must count as zeros.
             noise: As for `act`.
         """
-        return ActorStep(*self.act(observation, noise), state, {})
+        if not self.core:
+            return ActorStep(*self.act(observation, noise), state, {})
+        features = self.encoder(self.preparation(observation))
+        features, carried = self.core(features, observation, state, first)
+        choice, log_prob = self.distribution(features, observation).sample(noise)
+        action, state = self.head.to_action(choice), self.next_state(carried, choice)
+        return ActorStep(action, choice, log_prob, state, {})
+
+    def exported_actions(self, step: ActorStep) -> dict[str, tf.Tensor]:
+        """Returns the outputs of an export: the action, or each of its parts."""
+        if not self.env_spec.action.parts:
+            return {ACTION: step.action}
+        return {f"{ACTION}/{path}": x for path, x in self.head.to_leaves(step.choice).items()}
 
     def for_export(self) -> "Actor":
         """Returns the actor that is evaluated and exported, which has the same flat weights."""
@@ -135,6 +183,9 @@ class Actor(network.Network):
 
     def _add_layers(self, policy: Policy) -> None:
         self.encoder = make_encoder(policy, self.env_spec)
+        if policy.memory:
+            self.core = RecurrentCore(policy, self.env_spec.action)
+            self.state_size = self.core.state_size
         self.hidden = Hidden(policy, "pi")
 
     def _check_layers(self, policy: Policy) -> None:

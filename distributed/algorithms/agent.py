@@ -46,9 +46,11 @@ class Agent(tf_agent.TFAgent):
         networks: Weights and normalisation, which `--init_from` takes over.
         training_state: Optimisers and the like, which only `--resume` does.
         updates_per_call: How many updates one call of `update` counts as.
+        has_varying_length: The rollouts differ in their number of steps.
     """
 
     updates_per_call = 1
+    has_varying_length = False
 
     def __init__(self, actor: Actor, run: Run = _DEFAULTS) -> None:
         policy = ActorPolicy(actor, greedy=True)
@@ -139,7 +141,8 @@ class Agent(tf_agent.TFAgent):
             self._names = list(metrics)
             return self.actor.flat_weights(), tf.stack(list(metrics.values())), feedback
 
-        specs = tf.nest.map_structure(_spec_of, experience)
+        leading = [None] * self.has_varying_length
+        specs = tf.nest.map_structure(lambda array: _spec_of(array, *leading), experience)
         if isinstance(experience, Rollout):
             varying = {name: _spec_of(rows, None) for name, rows in experience.observation.items()}
             specs = specs._replace(observation=varying)

@@ -1,18 +1,29 @@
 """An algorithm is one builder. The roles know nothing else of it."""
 
 import abc
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.agent import Agent
-from distributed.algorithms.datasets import Dataset, LockstepDataset, OnPolicyDataset, Supply
+from distributed.algorithms.async_unroller import AsyncUnroller
+from distributed.algorithms.datasets import (
+    Dataset,
+    LockstepDataset,
+    OnPolicyDataset,
+    RolloutAssembler,
+    Supply,
+)
+from distributed.algorithms.episode_unroller import EpisodeUnroller
 from distributed.algorithms.heads import Head, make_head
+from distributed.algorithms.inference.noise import CorrelatedExploration, Exploration
 from distributed.algorithms.inference.runners import Act
 from distributed.algorithms.unroll import Shipment, Unroll
 from distributed.algorithms.unroller import Unroller
 from distributed.envs.batch import EnvBatch
 from distributed.envs.images import interpreted
+from distributed.envs.last_reward import for_policy
+from distributed.envs.multiplexer import FirstReady, InOrder
 from distributed.envs.spec import EnvSpec
 from distributed.run.algorithm_registry import import_builder
 from distributed.run.algorithm_settings import AlgorithmSettings
@@ -55,24 +66,44 @@ class Builder(abc.ABC):
     def make_agent(self, actor: Actor) -> Agent:
         """Runs in the learner, inside the strategy's scope."""
 
+    def make_exploration(self, actor: Actor) -> Exploration:
+        """Runs in each collector."""
+        if correlation := self.config.collection.noise_correlation:
+            return CorrelatedExploration(actor.head.noise, correlation)
+        return Exploration(actor.head.noise)
+
     def make_unroller(
         self,
         batches: Sequence[EnvBatch],
         act_for: Callable[[int], Act],
         actor: Actor,
         timers: Timers,
-    ) -> Unroller:
+    ) -> Unroller | AsyncUnroller:
         """Runs in each collector. `act_for` gives `actor.step` for a batch size."""
-        return Unroller(batches, act_for, actor, self.config.unroll_length, timers)
+        batches = [for_policy(batch, self.spec) for batch in batches]
+        config, collection = self.config, self.config.collection
+        shared = act_for, actor, config.unroll_length, timers, self.make_exploration(actor)
+        is_async = config.steps_asynchronously and len(batches) > 1
+        if not (is_async or collection.whole_episodes):
+            return Unroller(batches, *shared)
+        multiplexer = FirstReady(batches) if is_async else InOrder(batches)
+        if collection.whole_episodes:
+            rewrite = collection.rewrite_rewards
+            return EpisodeUnroller(batches, multiplexer, *shared, rewrite_rewards=rewrite)
+        return AsyncUnroller(batches, multiplexer, *shared)
 
     def make_packer(self) -> Packer:
         """Runs in each collector, which hands the packer its unrolls in order."""
         return lambda unroll: Shipment(unroll.to_arrays(self.spec))
 
+    def make_assembler(self, saved: Mapping[str, Any]) -> RolloutAssembler:
+        """Runs in the learner, for the default dataset. `saved` is as in `Supply`."""
+        return RolloutAssembler()
+
     def make_dataset(self, supply: Supply) -> Dataset:
         """Runs in the learner."""
         kind = LockstepDataset if self.config.run.deterministic else OnPolicyDataset
-        return kind(self.config, self.spec, supply)
+        return kind(self.config, self.spec, supply, self.make_assembler(supply.saved))
 
 
 def builder_class(config: Config) -> type[Builder]:

@@ -92,13 +92,33 @@ class Dataset(abc.ABC):
         return {}
 
 
+class RolloutAssembler:
+    """Makes one update's rollout from its unrolls."""
+
+    def rollout(self, unrolls: Sequence[Unroll]) -> Rollout:
+        return Rollout.of(unrolls)
+
+    def save(self) -> dict[str, Any]:
+        return {}
+
+
 class OnPolicyDataset(Dataset):
     """Delivers a `Rollout` of `n_steps`, and uses tickets to bound the policy's lag."""
 
     uses_tickets = True
 
-    def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
+    def __init__(
+        self,
+        config: Config,
+        spec: EnvSpec,
+        supply: Supply,
+        assembler: RolloutAssembler | None = None,
+    ) -> None:
         self._spec, self._supply = spec, supply
+        self._assembler = assembler or RolloutAssembler()
+        # The unrolls with slow steps in them come late, and dropping those would bias the sample.
+        self._waits_for_all = config.collection.whole_episodes or config.steps_asynchronously
+        self._awaited: set[tuple[str, int]] = set()
         self._per_update: int = config.algorithm.unrolls_per_update(config)
         self._window: int = config.algorithm.max_tickets(config)
         self._max_lag: int = config.algorithm.max_policy_lag
@@ -129,10 +149,14 @@ class OnPolicyDataset(Dataset):
         self._was_stale.extend([False] * self._per_update)
         trained = self._waiting[: self._per_update]
         del self._waiting[: self._per_update]
-        rollout = Rollout.of([parcel.opened for parcel in trained])
+        rollout = self._assembler.rollout([parcel.opened for parcel in trained])
+        self._awaited -= {(parcel.collector, parcel.sequence) for parcel in trained}
         # The rollout has its own copy, so theirs need not outlast the update.
         emptied = [dataclasses.replace(parcel, arrays={}, opened=None) for parcel in trained]
         return Delivery(rollout, emptied, stale)
+
+    def save(self) -> dict[str, Any]:
+        return self._assembler.save()
 
     def _open(self, arrays: Arrays) -> Unroll:
         unroll = Unroll.from_arrays(arrays, self._spec)
@@ -140,6 +164,8 @@ class OnPolicyDataset(Dataset):
 
     def _receive(self, timeout_s: float) -> None:
         for parcel in self._supply.inbox.take(timeout_s):
+            if self._waits_for_all and parcel.ticket in self._supply.tickets.outstanding:
+                self._awaited.add((parcel.collector, parcel.sequence))
             self._supply.tickets.redeem(parcel.ticket)
             self._waiting.append(parcel)
         self._waiting.sort(key=lambda parcel: (parcel.slot or 0, parcel.version))
@@ -153,8 +179,12 @@ class OnPolicyDataset(Dataset):
         self._grant(published)
 
     def _drop_stale(self, version: int) -> list[Parcel]:
-        stale = [parcel for parcel in self._waiting if version - parcel.version > self._max_lag]
-        del self._waiting[: len(stale)]
+        def is_stale(parcel: Parcel) -> bool:
+            is_awaited = (parcel.collector, parcel.sequence) in self._awaited
+            return version - parcel.version > self._max_lag and not is_awaited
+
+        stale = list(filter(is_stale, self._waiting))
+        self._waiting = [parcel for parcel in self._waiting if not is_stale(parcel)]
         return stale
 
     def _ready(self, version: int) -> bool:
@@ -163,15 +193,23 @@ class OnPolicyDataset(Dataset):
         tickets = self._supply.tickets.outstanding.values()
         oldest = min((ticket.weights.version for ticket in tickets), default=math.inf)
         last_chance = version - oldest >= self._max_lag
-        recent = self._was_stale
-        return not last_chance or sum(recent) <= _TOLERATED_STALE_SHARE * len(recent)
+        if not last_chance or self._waits_for_all:
+            return not last_chance
+        return sum(self._was_stale) <= _TOLERATED_STALE_SHARE * len(self._was_stale)
 
 
 class LockstepDataset(OnPolicyDataset):
     """Takes a fixed share from each collector, from a fixed policy version, in a fixed order."""
 
-    def __init__(self, config: Config, spec: EnvSpec, supply: Supply) -> None:
-        super().__init__(config, spec, supply)
+    def __init__(
+        self,
+        config: Config,
+        spec: EnvSpec,
+        supply: Supply,
+        assembler: RolloutAssembler | None = None,
+    ) -> None:
+        super().__init__(config, spec, supply, assembler)
+        self._waits_for_all = False  # It waits for every slot anyway.
         self._collectors = self.most_collectors = config.collectors
         self._next_slot = supply.counters.version * self._per_update
 

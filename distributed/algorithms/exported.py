@@ -9,15 +9,17 @@ import numpy as np
 
 from distributed.algorithms.inference.noise import Noise
 from distributed.algorithms.inference.onnx_session import (
-    ACTION,
     NEXT_STATE,
     NOISE,
     STATE,
+    action_outputs,
     graph_inputs,
+    joined_actions,
     open_session,
 )
+from distributed.envs.actions import as_env_action
 from distributed.envs.observations import leaves_of, mask_in, mask_of
-from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
+from distributed.envs.spec import ACTION_MASK, LAST_REWARD, Array, EnvSpec, Observation
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
 from distributed.run.references import import_object
@@ -41,6 +43,8 @@ Which = Literal["best", "final"]
 
 
 class BatchPolicy(Protocol):
+    spec: EnvSpec
+
     def act(self, batch: Observation) -> Array: ...
 
     def seed(self, seed: int | None) -> None: ...
@@ -67,14 +71,17 @@ class ExportedPolicy:
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._noise = Noise(*self.about["noise"]) if NOISE in self._inputs else None
         self._state_size: int = self.about.get("state_size", 0)
-        self._outputs = [ACTION, NEXT_STATE] if self._state_size else [ACTION]
+        self._outputs = action_outputs(self.spec.action) + [NEXT_STATE] * bool(self._state_size)
         self._state: list[Array] = []
         self.seed(seed)
 
-    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+    def __call__(
+        self, observation: Any, action_mask: Any = None, reward: float | None = None
+    ) -> Any:
         """Returns the action. A policy that trained with masks takes one; None allows all.
 
-        The mask may also be the observation's `action_mask`.
+        The mask may also be the observation's `action_mask`. A policy whose memory takes the last
+        `reward` needs it at every step but an episode's first; others ignore it.
         """
         leaves = leaves_of(self.spec.observation, observation)
         if self.spec.masked:
@@ -82,15 +89,25 @@ class ExportedPolicy:
             choices = self.spec.action.choices
             everything = np.ones(sum(choices), bool)
             leaves[ACTION_MASK] = mask_of(
-                choices, everything if action_mask is None else action_mask
+                choices, everything if action_mask is None else action_mask, self.spec.action
             )
         elif action_mask is not None:
             raise SettingsError("This policy was trained without action masks, and takes none.")
+        if self.spec.last_reward:
+            if reward is None and self._state:
+                raise SettingsError(
+                    "This policy takes the last reward. Call it with reward=..., or call reset() "
+                    "if an episode starts here."
+                )
+            leaves[LAST_REWARD] = np.array(reward if self._state else 0, np.float32)
         action = self.act({name: leaf[None] for name, leaf in leaves.items()})[0]
-        return int(action) if self.spec.action.kind == "discrete" else action
+        return as_env_action(self.spec.action, action)
 
     def act(self, batch: Observation) -> Array:
-        """Returns actions for a batch of observations, given as leaves by name."""
+        """Returns actions for a batch of observations, given as leaves by name.
+
+        A Dict or Tuple action is a flat vector here.
+        """
         batch = graph_inputs(batch)
         size = len(next(iter(batch.values())))
         if self._noise:
@@ -100,8 +117,8 @@ class ExportedPolicy:
                 self._state[0] if self._state else np.zeros((size, self._state_size), "f")
             )
         outputs: list[Array] = self._session.run(self._outputs, {n: batch[n] for n in self._inputs})
-        self._state = outputs[1:]
-        return outputs[0]
+        self._state = outputs[-1:] if self._state_size else []
+        return joined_actions(self.spec.action, dict(zip(self._outputs, outputs, strict=True)))
 
     def reset(self) -> None:
         """Clears the state of a policy that has one. Call it at the start of each episode."""

@@ -59,6 +59,7 @@ def task_of(spec: EnvSpec) -> Task:
         return math.prod(shape) * np.dtype(dtype).itemsize
 
     images = [(f, f.image_layout) for f in spec.observation if f.image_layout]
+    choices = spec.action.choices if spec.action.has_choices else ()
     return Task(
         has_images=spec.has_images,
         bounded_box_action=spec.action.kind == "box" and bool(spec.action.bounded.all()),
@@ -66,8 +67,10 @@ def task_of(spec: EnvSpec) -> Task:
         observation_bytes=sum(size(f.shape, f.dtype) for f in spec.observation),
         image_bytes=sum(size(f.shape, f.dtype) for f, _ in images),
         newest_frame_bytes=sum(size(plane_shape(f.shape, way), f.dtype) for f, way in images),
-        logits=0 if spec.action.kind == "box" else spec.action.size * max(spec.action.choices),
+        logits=len(choices) * max(choices, default=0),
         has_only_grids=spec.has_images and all(f.is_grid for f, _ in images),
         fields=len(spec.observation),
         grid_cells=sum(f.pixels for f, _ in images if f.is_grid),
+        action_kind=spec.action.kind,
+        has_continuous_actions=spec.action.continuous is not None,
     )

@@ -47,7 +47,7 @@ class Replicas:
                 parts.append(tf.nest.map_structure(tf.identity, part))
 
         def pick(places: tf.Tensor) -> Any:
-            local = tf.split(places % (rows.shape[0] // self.count), self.count)
+            local = tf.split(places % (tf.size(rows) // self.count), self.count)
             return self._per_replica(lambda index: gathered(parts[index], local[index]))
 
         return pick

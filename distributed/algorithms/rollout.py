@@ -32,17 +32,33 @@ class Rollout(NamedTuple):
 
     @classmethod
     def of(cls, unrolls: Sequence[Unroll]) -> "Rollout":
+        return cls._of(unrolls, 1)
+
+    @classmethod
+    def end_to_end(cls, unrolls: Sequence[Unroll], multiple: int) -> "Rollout":
+        """Joins columns of whole episodes into one, and pads it with steps that are not valid."""
+        rollout = cls._of(unrolls, 0)
+        missing = -len(rollout.valid) % multiple
+
+        def padded(values: Any) -> Any:
+            return np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1))
+
+        per_step = tf.nest.map_structure(padded, rollout._replace(observation={}))
+        return cls(rollout.observation, *per_step[1:])
+
+    @classmethod
+    def _of(cls, unrolls: Sequence[Unroll], axis: int) -> "Rollout":
         first = unrolls[0]
         tables = {name: [u.observation[name] for u in unrolls] for name in first.observation}
         starts = np.cumsum([0, *map(len, next(iter(tables.values())))], dtype=np.int32)
         rows = [np.add(u.rows(), start) for u, start in zip(unrolls, starts, strict=False)]
-        before, after = np.concatenate(rows, axis=2)
+        before, after = np.concatenate(rows, axis + 1)
         return cls(
             {name: _joined(parts) for name, parts in tables.items()},
             before,
             after,
-            **{name: np.hstack([getattr(u, name) for u in unrolls]) for name in PER_STEP},
-            extras={name: np.hstack([u.extras[name] for u in unrolls]) for name in first.extras},
+            **{n: np.concatenate([getattr(u, n) for u in unrolls], axis) for n in PER_STEP},
+            extras={n: np.concatenate([u.extras[n] for u in unrolls], axis) for n in first.extras},
         )
 
 

@@ -1,6 +1,7 @@
 """A stretch of experience from one collector, and its form on the wire."""
 
 import dataclasses
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from distributed.transport.items import Arrays
 
 PER_STEP = ("choice", "log_prob", "reward", "terminated", "truncated", "valid")
 STATE, FIRST = "state", "first"
-_EXTRA = "extra/"
+_EXTRA, _TASKS = "extra/", "tasks"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Unroll:
         valid: The step is a transition. Others are to be left out of everything.
         extras: Further per-step arrays: those that `Actor.step` returned and, for an actor with
             state, the `state` and `first` that it was given.
+        env: Which environment took each step, if they do not step together. A column then holds
+            stretches of several, and does not go on in the next unroll. It is not sent.
+        cut: With `env`, the steps that are `truncated` only because their stretch ends there.
+        tasks: If it is one column of whole episodes, the task of each.
     """
 
     observation: Observation
@@ -40,6 +45,9 @@ class Unroll:
     truncated: Array
     valid: Array
     extras: Arrays = dataclasses.field(default_factory=dict)
+    env: Array | None = None
+    cut: Array | None = None
+    tasks: tuple[str, ...] = ()
 
     def rows(self) -> tuple[Array, Array]:
         """Returns, per step, the rows of its observation and of the one that followed it."""
@@ -52,6 +60,8 @@ class Unroll:
     def to_arrays(self, spec: EnvSpec) -> Arrays:
         arrays = {name: getattr(self, name) for name in PER_STEP}
         arrays |= {_EXTRA + name: array for name, array in self.extras.items()}
+        if self.tasks:
+            arrays[_TASKS] = np.frombuffer(json.dumps(self.tasks).encode(), np.uint8)
         for field in spec.inputs:
             values = self.observation[field.name]
             if layout := field.image_layout:
@@ -68,7 +78,9 @@ class Unroll:
                 values = join_planes(arrays[f"planes/{field.name}"], values, layout)
             observation[field.name] = values
         extras = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
-        return cls(observation, **{name: arrays[name] for name in PER_STEP}, extras=extras)
+        tasks = tuple(json.loads(arrays[_TASKS].tobytes())) if _TASKS in arrays else ()
+        per_step = {name: arrays[name] for name in PER_STEP}
+        return cls(observation, **per_step, extras=extras, tasks=tasks)
 
 
 class Shipment(NamedTuple):
@@ -76,8 +88,8 @@ class Shipment(NamedTuple):
 
     Attributes:
         arrays: Travel to the learner with the unroll's report.
-        items: Go to the algorithm's own tables first, as pairs of table and content.
+        items: Go to the algorithm's own tables first: the table, the content and any priority.
     """
 
     arrays: Arrays
-    items: tuple[tuple[str, bytes], ...] = ()
+    items: tuple[tuple[str, bytes] | tuple[str, bytes, float], ...] = ()

@@ -1,4 +1,4 @@
-"""Steps a collector's environments into unrolls. This is its hot loop."""
+"""Steps a collector's environments together, into unrolls. This is its hot loop."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from distributed.algorithms.actor import Actor, ActorStep
+from distributed.algorithms.inference.noise import Exploration
 from distributed.algorithms.inference.runners import Act
 from distributed.algorithms.unroll import FIRST, STATE, Unroll
 from distributed.envs.batch import Ending, EnvBatch
 from distributed.envs.spec import Array, Observation
-from distributed.reporting.monitor import Episode
+from distributed.reporting.monitor import Episode, episode_of
 from distributed.run.counters import Timers
 from distributed.run.errors import EnvError, NonFiniteError
 
@@ -20,6 +21,7 @@ class CollectedUnroll(NamedTuple):
     unroll: Unroll
     episodes: list[Episode]
     worker_restarts: int
+    skipped_episodes: int = 0
 
 
 class Unroller:
@@ -32,8 +34,10 @@ class Unroller:
         actor: Actor,
         length: int,
         timers: Timers,
+        exploration: Exploration | None = None,
     ) -> None:
-        self._noise, self._length, self._timers = actor.head.noise, length, timers
+        self._length, self._timers = length, timers
+        self._exploration = exploration or Exploration(actor.head.noise)
         self._fields = batches[0].spec.inputs
         starts = np.cumsum([0, *(batch.size for batch in batches)]).tolist()
         self._lanes = [
@@ -61,6 +65,7 @@ class Unroller:
 
     def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
         self._random = random
+        self._exploration.reset(random, self._width)
         self._returns[:] = self._lengths[:] = 0
         for state, first in self._memory:
             state[:], first[:] = 0, True
@@ -75,8 +80,11 @@ class Unroller:
             values[:] = 0
         self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
 
-    def unroll(self, after_step: Callable[[], None]) -> CollectedUnroll:
-        """Takes the next steps. The unroll's arrays are valid until the next call."""
+    def unroll(self, after_steps: Callable[[int], None]) -> CollectedUnroll:
+        """Takes the next steps. The unroll's arrays are valid until the next call.
+
+        `after_steps` is called often, with the steps since the last time, and may raise.
+        """
         shape = (self._length, self._width)
         self._reward, self._valid = np.zeros(shape), np.ones(shape, bool)
         self._endings: list[tuple[int, int, bool, Ending | None]] = []
@@ -84,7 +92,7 @@ class Unroller:
         for values in self._observation.values():
             values[0] = values[-1]
         try:
-            self._step_all(after_step)
+            self._step_all(after_steps)
         except EnvError:
             # A NaN observation makes a NaN action, at which an environment may fail first.
             self._check_finite()
@@ -93,8 +101,8 @@ class Unroller:
         self._steps_taken += self._length
         return self._collected()
 
-    def _step_all(self, after_step: Callable[[], None]) -> None:
-        noise = self._noise.draw(self._random, self._length, self._width)
+    def _step_all(self, after_steps: Callable[[int], None]) -> None:
+        noise = self._exploration.draw_steps(self._length, self._width)
         latest, lanes, clock = self._latest, list(enumerate(self._lanes)), time.perf_counter
         start, inference_s = clock(), 0.0
         for t in range(self._length + 1):
@@ -111,7 +119,7 @@ class Unroller:
                     inference_s += clock() - before
                     batch.send(step.action)
             if t:
-                after_step()
+                after_steps(self._width)
         self._timers.add({"inference": inference_s, "stepping": clock() - start - inference_s})
 
     def _record_extras(
@@ -165,7 +173,8 @@ class Unroller:
                     last_observations.append(ending.last_observation)
                 total = float(self._returns[env] + returns[t, env])
                 length = int(self._lengths[env] + lengths[t, env])
-                episodes.append(Episode(total, length, _finite(ending)))
+                self._exploration.end_episode(env)
+                episodes.append(episode_of(ending, total, length))
             self._returns[env], self._lengths[env] = -returns[t, env], -lengths[t, env]
             began[env] = t + 1
         self._returns += returns[-1]
@@ -182,9 +191,9 @@ class Unroller:
                 else:
                     table[name] = np.concatenate([values[:rows], last])
         per_step = (self._choice, self._log_prob, reward.astype(np.float32), terminated, truncated)
-        return CollectedUnroll(
-            Unroll(table, *per_step, valid, self._extras), episodes, self._restarts
-        )
+        skipped = sum(ending.skipped for *_, ending in self._endings if ending)
+        unroll = Unroll(table, *per_step, valid, self._extras)
+        return CollectedUnroll(unroll, episodes, self._restarts, skipped)
 
     def _check_finite(self) -> None:
         for name, values in self._observation.items():
@@ -200,13 +209,14 @@ class Unroller:
             return
         t, env = np.argwhere(~np.isfinite(values))[0][:2]
         where = f"at step {self._steps_taken + t + offset:,} of its environment {env}"
-        raise NonFiniteError(
-            f"The {what} held a NaN or an infinity "
-            + (where if exact else f"in the unroll before step {self._steps_taken:,}")
-            + ". Nothing was trained on it. Keep the environment's numbers finite, or let the run "
-            "drop some such unrolls with Collection.max_non_finite_share."
+        raise non_finite_error(
+            what, where if exact else f"in the unroll before step {self._steps_taken:,}"
         )
 
 
-def _finite(ending: Ending) -> dict[str, float]:
-    return {name: value for name, value in ending.metrics.items() if np.isfinite(value)}
+def non_finite_error(what: str, where: str) -> NonFiniteError:
+    return NonFiniteError(
+        f"The {what} held a NaN or an infinity {where}. Nothing was trained on it. Keep the "
+        "environment's numbers finite, or let the run drop some such unrolls with "
+        "Collection.max_non_finite_share."
+    )

@@ -34,6 +34,7 @@ class Score(NamedTuple):
     means: dict[str, float]
     is_best: bool
     timers: dict[str, float]
+    tasks: dict[str, dict[str, float]] | None = None
 
     def packed(self) -> bytes:
         return pack(self._asdict())
@@ -46,8 +47,8 @@ class Score(NamedTuple):
 def episode_values(episodes: Iterable[Episode]) -> dict[str, list[float]]:
     """Returns the return, length and metrics of the episodes, by name."""
     values = collections.defaultdict(list)
-    for reward, length, metrics in episodes:
-        for name, value in {**metrics, "return": reward, "episode_length": length}.items():
+    for episode in episodes:
+        for name, value in episode.values().items():
             values[name].append(value)
     return dict(values)
 

@@ -13,11 +13,15 @@ class Ending(NamedTuple):
         env: The environment's row in the batch.
         last_observation: The episode's true last observation, with no batch axis.
         metrics: The values of `Env.info_metrics` that its last info held.
+        task: What its info named under `Env.task_key`, if that is set.
+        skipped: Episodes with no decision that this environment had just before it.
     """
 
     env: int
     last_observation: Observation
     metrics: Mapping[str, float]
+    task: str | None = None
+    skipped: int = 0
 
 
 class Step(NamedTuple):
@@ -74,3 +78,21 @@ class EnvBatch(Protocol):
 
     def close(self) -> None:
         """Frees the environments, and ends any process that runs them."""
+
+
+class PollableBatch(EnvBatch, Protocol):
+    """A batch in another process, whose step can be waited for beside others."""
+
+    @property
+    def is_pollable(self) -> bool:
+        """False if only `receive` can finish this step, as after a worker's failure."""
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the step needs `receive`, as its deadline has passed or its worker has gone."""
+
+    def fileno(self) -> int:
+        """Returns the socket that becomes readable when `poll` has work to do."""
+
+    def poll(self) -> Step | None:
+        """Like `receive`, once the socket is readable. None if the step is not finished."""

@@ -166,7 +166,10 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
 
 def _legal_action(field: Field, mask: Array | None, random: np.random.Generator) -> Array:
     low, high = field.bounds
-    if field.kind == "box":
+    if field.parts:
+        sides = filter(None, (field.discrete, field.continuous))
+        action = np.concatenate([_legal_action(side, mask, random) for side in sides])
+    elif field.kind == "box":
         middle = np.clip(0.0, low, high)
         action = random.uniform(np.maximum(low, middle - 1), np.minimum(high, middle + 1))
     else:

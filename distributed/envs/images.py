@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from distributed.envs.spec import MOST_GRID_CELLS, EnvSpec, Field, ImageLayout
+from distributed.envs.spec import LAST_REWARD, MOST_GRID_CELLS, EnvSpec, Field, ImageLayout
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.settings import Policy
 
@@ -25,7 +25,12 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     observation = tuple(_interpreted(field, policy) for field in spec.observation)
     widest = policy.max_action_range or spec.action.widest_range
     action = dataclasses.replace(spec.action, widest_range=widest)
-    return dataclasses.replace(spec, observation=observation, action=action)
+    last_reward = "reward" in policy.memory_inputs
+    if last_reward and LAST_REWARD in names:
+        raise SettingsError(
+            f"Policy.memory_inputs needs the name {LAST_REWARD!r}. Rename the field."
+        )
+    return EnvSpec(observation, action, spec.masked, last_reward)
 
 
 def _interpreted(field: Field, policy: Policy) -> Field:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from distributed.envs.actions import as_env_action
 from distributed.envs.adapters.old_gym import layers_of
 from distributed.envs.adapters.vector_function import vector_function_of
 from distributed.envs.batch import Ending, Step
@@ -20,11 +21,12 @@ from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
 from distributed.envs.start_warnings import env_warnings
-from distributed.envs.step_values import metrics_of, number_of
+from distributed.envs.step_values import NO_DECISION, metrics_of, number_of, task_of
 from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import EnvError, RollcastError, SettingsError
 from distributed.run.settings import Env
 
+_MOST_EMPTY_EPISODES = 1000
 _made_here: set[str] = set()
 
 
@@ -48,6 +50,8 @@ class LocalBatch:
         self.size = size
         self._settings = settings
         self._can_render = render
+        self._tasks: list[Any] = [None] * size
+        self._skipped = [0] * size
         self._envs: list[Any] = [] if first is None else [first]
         try:
             for row in range(len(self._envs), size):
@@ -75,6 +79,7 @@ class LocalBatch:
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         for row, seed in zip(range(self.size), seeds, strict=True):
+            self._skipped[row] = 0
             self._start(row, int(seed))
         self._check_masks()
         return self._observation
@@ -83,7 +88,10 @@ class LocalBatch:
         field = self.spec.action
         # A fresh array, so that an environment may keep or change its row.
         own = np.array(actions, field.dtype).reshape(self.size, *field.shape)
-        self._actions = own.tolist() if field.kind == "discrete" else own
+        if field.parts:
+            self._actions = [as_env_action(field, row) for row in own]
+        else:
+            self._actions = own.tolist() if field.kind == "discrete" else own
 
     def receive(self) -> Step:
         # The hot loop: whatever it needs is a local, and the usual case calls only the step.
@@ -134,19 +142,31 @@ class LocalBatch:
     def _find_spec(self) -> EnvSpec:
         env = self._envs[0]
         spec = spec_of(env.observation_space, env.action_space)
-        if spec.action.kind == "box" or spec.masked:
+        if not spec.action.has_choices or spec.masked:
             return spec
         masked = self._mask_methods[0] is not None or ACTION_MASK in self._reset(0, seed=0)[1]
         return dataclasses.replace(spec, masked=masked)
 
     def _reset(self, row: int, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
-        result = self._call("reset", self._envs[row].reset, seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise EnvError(f"reset() returned {result!r:.80}. It must return (observation, info).")
-        return result
+        """Passes over the episodes that have no decision, and counts them."""
+        for _ in range(_MOST_EMPTY_EPISODES):
+            result = self._call("reset", self._envs[row].reset, seed=seed)
+            if not (
+                isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
+            ):
+                raise EnvError(
+                    f"reset() returned {result!r:.80}. It must return (observation, info)."
+                )
+            if not result[1].get(NO_DECISION):
+                return result
+            seed, self._skipped[row] = None, self._skipped[row] + 1
+        raise EnvError(
+            f"{_MOST_EMPTY_EPISODES:,} episodes of {self._settings.id} in a row had no decision."
+        )
 
     def _start(self, row: int, seed: int | None) -> None:
         observation, info = self._reset(row, seed)
+        self._tasks[row] = info.get(self._settings.task_key or "")
         self._store(row, observation)
         if self.spec.masked:
             self._store_mask(row, observation, info)
@@ -162,7 +182,9 @@ class LocalBatch:
             if mask is None or not self._has_legal_action(mask):
                 mask = np.ones(sum(self._choices), bool)
             last[ACTION_MASK] = mask
-        ending = Ending(row, last, metrics_of(self._settings.info_metrics, info))
+        task = task_of(self._settings.task_key, info, self._tasks[row])
+        metrics = metrics_of(self._settings.info_metrics, info)
+        ending, self._skipped[row] = Ending(row, last, metrics, task, self._skipped[row]), 0
         self._start(row, None)
         return ending
 
@@ -174,10 +196,10 @@ class LocalBatch:
         method = self._mask_methods[row]
         mask = self._call("action_masks", method) if method else mask_in(observation)
         mask = (info or {}).get(ACTION_MASK) if mask is None else mask
-        return None if mask is None else mask_of(self._choices, mask)
+        return None if mask is None else mask_of(self._choices, mask, self.spec.action)
 
     def _store_mask(self, row: int, observation: Any, info: Any) -> None:
-        if self.spec.action.kind == "box":
+        if not self.spec.action.has_choices:
             return
         mask = self._read_mask(row, observation, info) if self.spec.masked else None
         if mask is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distributed.envs.actions import DICT, TUPLE, values_by_path
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, Field, Observation
 from distributed.run.errors import EnvError
 
@@ -30,12 +31,16 @@ def mask_in(observation: Any) -> Any:
     return getattr(observation, ACTION_MASK, None) if isinstance(observation, tuple) else None
 
 
-def mask_of(choices: Sequence[int], mask: Any) -> Array:
+def mask_of(choices: Sequence[int], mask: Any, action: Field | None = None) -> Array:
     """Returns one action mask as flat flags, given `Field.choices` of the action.
+
+    The mask of a composite `action` may be nested as that is. A part without one allows all.
 
     Raises:
         MismatchError: It does not hold one flag for each choice.
     """
+    if action and action.parts and _is_nested_like(action, mask):
+        return _mask_of_parts(action, mask)
     try:
         flags = _flatten(mask)
     except (TypeError, ValueError):
@@ -48,6 +53,29 @@ def mask_of(choices: Sequence[int], mask: Any) -> Array:
             "one for each choice of each element, which is two for a MultiBinary element."
         )
     return flags != 0
+
+
+def _is_nested_like(action: Field, mask: Any) -> bool:
+    if isinstance(mask, tuple | list) and len(mask) == len(action.tree.get(TUPLE, ())):
+        return not all(map(np.isscalar, mask))
+    return isinstance(mask, Mapping)
+
+
+def _mask_of_parts(action: Field, mask: Any) -> Array:
+    try:
+        given = dict(values_by_path(action.tree, mask))
+    except (AttributeError, TypeError, ValueError):
+        given = {}
+    discrete = [part for part in action.parts if part.has_choices]
+    if not any(part.name in given for part in discrete) or (
+        isinstance(mask, Mapping) and set(mask) - dict(action.tree[DICT]).keys()
+    ):
+        raise MismatchError(
+            f"The action_mask must be flat, or nested as the action is, not {mask!r:.200}. "
+            f"The discrete parts are: {', '.join(part.name for part in discrete)}."
+        )
+    flags = [given.get(part.name, np.ones(sum(part.choices), bool)) for part in discrete]
+    return np.concatenate([mask_of(p.choices, x) for p, x in zip(discrete, flags, strict=True)])
 
 
 def _flatten(mask: Any) -> Array:

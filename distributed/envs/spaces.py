@@ -1,11 +1,12 @@
 """Turns the spaces of Gymnasium or of the old Gym into an `EnvSpec`."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from distributed.envs.actions import DICT, TUPLE, composite_field
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, EnvSpec, Field
 from distributed.run.errors import SettingsError
 
@@ -22,18 +23,13 @@ def spec_of(observation_space: Any, action_space: Any) -> EnvSpec:
     Raises:
         SettingsError: A space is unsupported. The message names its field.
     """
-    action = _action_field(action_space)
+    action = _action(action_space)
     parts = observation_space.spaces if space_kind(observation_space) == "Dict" else {}
-    is_masked = action.kind != "box" and ACTION_MASK in parts
+    is_masked = action.has_choices and ACTION_MASK in parts
     skipped = {key for key, part in parts.items() if type(part).__name__ == MISSION_SPACE}
     skipped |= {ACTION_MASK} if is_masked else set()
     fields = tuple(_observation_fields(observation_space, (), skipped))
-    names = [field.name for field in fields]
-    for name in (name for name in names if names.count(name) > 1):
-        raise SettingsError(
-            f"Two fields of the observation have the path {name!r}, which is their keys as text "
-            "joined with '/'. Rename one."
-        )
+    _require_distinct(fields, "observation")
     return EnvSpec(fields, action, is_masked)
 
 
@@ -68,19 +64,53 @@ def _observation_fields(
         yield from _observation_fields(part, (*path, str(key)))
 
 
-def _action_field(space: Any) -> Field:
-    field = _leaf(space, _ACTION, "The action space")
+def _require_distinct(fields: Sequence[Field], whole: str) -> None:
+    names = [field.name for field in fields]
+    for name in (name for name in names if names.count(name) > 1):
+        raise SettingsError(
+            f"Two fields of the {whole} have the path {name!r}, which is their keys as text "
+            "joined with '/'. Rename one."
+        )
+
+
+def _action(space: Any) -> Field:
+    if space_kind(space) not in ("Dict", "Tuple"):
+        return _action_leaf(space, _ACTION, "The action space")
+    leaves: list[Field] = []
+    structure = _action_structure(space, (), leaves)
+    _require_distinct(leaves, "action")
+    return composite_field(_ACTION, leaves, structure)
+
+
+def _action_structure(space: Any, path: tuple[str, ...], leaves: list[Field]) -> Any:
+    """Also adds the leaves that it finds to `leaves`."""
+    name, kind = "/".join(path), space_kind(space)
+    label = f"The action field '{name}'" if path else "The action space"
+    if kind not in ("Dict", "Tuple"):
+        leaves.append(_action_leaf(space, name, label))
+        return name
+    if not space.spaces:
+        raise SettingsError(f"{label} is an empty {kind}. Fill it or remove it.")
+    parts = list(space.spaces.items() if kind == "Dict" else enumerate(space.spaces))
+    for key in (key for key, _ in parts if not isinstance(key, str | int)):
+        raise SettingsError(f"{label} has the key {key!r}. Make it text or a whole number.")
+    children = [[key, _action_structure(part, (*path, str(key)), leaves)] for key, part in parts]
+    return {DICT: children} if kind == "Dict" else {TUPLE: [child for _, child in children]}
+
+
+def _action_leaf(space: Any, name: str, label: str) -> Field:
+    field = _leaf(space, name, label)
     if field is None:
         raise SettingsError(
-            f"The action space is {_describe(space)}, which Rollcast cannot train on. "
-            f"Make it a single {_LEAVES}, if need be with an ActionWrapper in Env.wrappers."
+            f"{label} is {_describe(space)}, which Rollcast cannot train on. Make it a {_LEAVES}, "
+            "or a Dict or Tuple of those, if need be with an ActionWrapper in Env.wrappers."
         )
     if field.kind != "box" or np.dtype(field.dtype).kind == "f":
         return field
     # Whole numbers within bounds are choices; a Gaussian would be rounded behind its back.
     if max(field.high) - min(field.low) >= _MOST_CHOICES_OF_INTEGER_BOX:
         raise SettingsError(
-            f"The action space {space} holds too many whole numbers to choose among. "
+            f"{label} {space} holds too many whole numbers to choose among. "
             "Give it the dtype float32, and round in the environment."
         )
     return dataclasses.replace(field, kind="multi_discrete" if field.shape else "discrete")

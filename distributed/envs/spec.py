@@ -1,6 +1,9 @@
 """An environment's spaces as plain values that can be stored, sent and compared."""
 
 import dataclasses
+import functools
+import itertools
+import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -16,6 +19,7 @@ Observation = dict[str, Array]
 
 PLAIN_OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
+LAST_REWARD = "_last_reward"
 
 ImageLayout = Literal["hw", "hwc", "chw", "shwc"]
 MOST_GRID_CELLS = 1024
@@ -24,11 +28,11 @@ _WIDEST_PIXEL_RANGE = 2**32
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One leaf of a space.
+    """One leaf of a space, or a Dict or Tuple action as one flat vector.
 
     Attributes:
         name: "observation" or "action"; within a Dict or Tuple, the path joined by "/".
-        kind: The Gymnasium space that the leaf is.
+        kind: The Gymnasium space that the leaf is, or "composite".
         shape: The shape of one value.
         dtype: The NumPy name of its type.
         low: The inclusive lower bounds, flat; a single one when all are alike.
@@ -38,10 +42,12 @@ class Field:
             the next two, it comes from the `Policy` settings and not from the environment.
         is_grid: It is an image so small that every cell matters.
         widest_range: Bounds further apart, such as the largest float32's, stand for none.
+        parts: The leaves of a composite action, in the order of the vector.
+        structure: How they are nested, as JSON. See `distributed.envs.actions`.
     """
 
     name: str
-    kind: Literal["box", "discrete", "multi_discrete", "multi_binary"]
+    kind: Literal["box", "discrete", "multi_discrete", "multi_binary", "composite"]
     shape: tuple[int, ...]
     dtype: str
     low: tuple[float, ...]
@@ -49,6 +55,8 @@ class Field:
     image_layout: ImageLayout | None = dataclasses.field(default=None, compare=False)
     is_grid: bool = dataclasses.field(default=False, compare=False)
     widest_range: float = dataclasses.field(default=WIDEST_ACTION_RANGE, compare=False)
+    parts: tuple["Field", ...] = dataclasses.field(default=(), repr=False)
+    structure: str = dataclasses.field(default="", repr=False)
 
     @property
     def size(self) -> int:
@@ -68,9 +76,45 @@ class Field:
 
     @property
     def choices(self) -> tuple[int, ...]:
-        """How many values each element of a discrete kind can take."""
+        """How many values each discrete element can take."""
+        if self.parts:
+            return tuple(n for part in self.parts if part.has_choices for n in part.choices)
         low, high = self.bounds
         return tuple(int(count) for count in high - low + 1)
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether it has discrete elements, which a mask can apply to."""
+        return (self.parts[0] if self.parts else self).kind != "box"
+
+    @property
+    def discrete(self) -> "Field | None":
+        """Its discrete elements as one leaf, if it has any."""
+        if not (self.parts and self.has_choices):
+            return self if self.has_choices else None
+        return self._elements(slice(len(self.choices)), "multi_discrete", "int64")
+
+    @property
+    def continuous(self) -> "Field | None":
+        """Its continuous elements as one leaf, if it has any."""
+        if not self.parts or self.parts[-1].has_choices:
+            return None if self.has_choices else self
+        return self._elements(slice(len(self.choices), None), "box", self.dtype)
+
+    @functools.cached_property
+    def placed_parts(self) -> list[tuple["Field", slice]]:
+        """Each part of a composite action, and where it is in the vector."""
+        ends = itertools.accumulate(part.size for part in self.parts)
+        parts = (dataclasses.replace(part, widest_range=self.widest_range) for part in self.parts)
+        return [(part, slice(end - part.size, end)) for part, end in zip(parts, ends, strict=True)]
+
+    @functools.cached_property
+    def tree(self) -> Any:
+        return json.loads(self.structure)
+
+    def _elements(self, place: slice, kind: Any, dtype: str) -> "Field":
+        low, high = self.low[place], self.high[place]
+        return Field(self.name, kind, (len(low),), dtype, low, high, widest_range=self.widest_range)
 
     @property
     def pixels(self) -> int:
@@ -86,15 +130,18 @@ class Field:
     def to_json(self) -> dict[str, Any]:
         # JSON has no infinity, so an open bound is null.
         low, high = ([x if math.isfinite(x) else None for x in b] for b in (self.low, self.high))
-        return dataclasses.asdict(self) | {"shape": list(self.shape), "low": low, "high": high}
+        data = dataclasses.asdict(self) | {"shape": list(self.shape), "low": low, "high": high}
+        if self.parts:
+            return data | {"parts": [part.to_json() for part in self.parts]}
+        return {name: value for name, value in data.items() if name not in ("parts", "structure")}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Field":
         low = tuple(-math.inf if x is None else x for x in data["low"])
         high = tuple(math.inf if x is None else x for x in data["high"])
-        read = {
-            name: data[name] for name in ("image_layout", "is_grid", "widest_range") if name in data
-        }
+        optional = ("image_layout", "is_grid", "widest_range", "structure")
+        read = {name: data[name] for name in optional if name in data}
+        read["parts"] = tuple(map(cls.from_json, data.get("parts", ())))
         shape = tuple(data["shape"])
         return cls(data["name"], data["kind"], shape, data["dtype"], low, high, **read)
 
@@ -105,24 +152,29 @@ class EnvSpec:
 
     Attributes:
         observation: The leaves of the observation space.
-        action: The action space, which is a single leaf.
+        action: The action space.
         masked: Whether the environment says which actions are legal.
+        last_reward: Whether the policy is also given the last reward, as its settings say.
     """
 
     observation: tuple[Field, ...]
     action: Field
     masked: bool = False
+    last_reward: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def inputs(self) -> tuple[Field, ...]:
-        """The observation's leaves, then the action mask if there is one.
+        """The observation's leaves, then the action mask and the last reward if there are any.
 
-        The mask is flat: one flag per choice of each element of the action, in order.
+        The mask is flat: one flag per choice of each discrete element of the action, in order.
         """
-        if not self.masked:
-            return self.observation
-        mask = Field(ACTION_MASK, "multi_binary", (sum(self.action.choices),), "bool", (0,), (1,))
-        return (*self.observation, mask)
+        inputs = self.observation
+        if self.masked:
+            flags = (sum(self.action.choices),)
+            inputs += (Field(ACTION_MASK, "multi_binary", flags, "bool", (0,), (1,)),)
+        if self.last_reward:
+            inputs += (Field(LAST_REWARD, "box", (), "float32", (-math.inf,), (math.inf,)),)
+        return inputs
 
     @property
     def has_images(self) -> bool:
@@ -133,9 +185,10 @@ class EnvSpec:
             "observation": [field.to_json() for field in self.observation],
             "action": self.action.to_json() | {"scaled": int(self.action.bounded.sum())},
             "masked": self.masked,
-        }
+        } | ({"last_reward": True} if self.last_reward else {})
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
         observation = tuple(Field.from_json(field) for field in data["observation"])
-        return cls(observation, Field.from_json(data["action"]), data["masked"])
+        action = Field.from_json(data["action"])
+        return cls(observation, action, data["masked"], data.get("last_reward", False))

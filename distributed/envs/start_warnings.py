@@ -98,9 +98,9 @@ def space_notes(spec: EnvSpec, policy: Policy, normalizes: bool, ranges: Ranges)
 
 
 def _action_notes(spec: EnvSpec) -> list[str]:
-    if spec.action.kind != "box":
+    if not (box := spec.action.continuous):
         return []
-    low, high = (bound[spec.action.bounded] for bound in spec.action.bounds)
+    low, high = (bound[box.bounded] for bound in box.bounds)
     if not np.any((high == -low) & (high - low > _SUSPICIOUS_ACTION_RANGE)):
         return []
     return [

@@ -7,6 +7,8 @@ import numpy as np
 
 from distributed.run.errors import EnvError
 
+NO_DECISION = "no_decision"
+"""The key by which the info of a reset says that the episode is over before its first step."""
 _SCALARS = (int, float, np.floating, np.integer, np.bool_)
 
 
@@ -28,3 +30,17 @@ def metrics_of(names: Sequence[str], info: Mapping[str, Any] | None) -> dict[str
         for name in names
         if held.get(name) is not None
     }
+
+
+def task_of(key: str | None, info: Mapping[str, Any] | None, at_reset: Any = None) -> str | None:
+    """Returns the task that an episode's last info names, or else the one that its reset did."""
+    if key is None:
+        return None
+    task = (info or {}).get(key)
+    task = at_reset if task is None else task
+    if task is None:
+        raise EnvError(
+            f"Env.task_key is {key!r}, and an episode ended without that in its info. Give it in "
+            "the info of the last step or, unless the environment is a vector one, of reset()."
+        )
+    return str(task)

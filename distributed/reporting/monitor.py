@@ -1,11 +1,13 @@
 """One CSV row per episode, in the Monitor format of Stable-Baselines3."""
 
 import json
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat, SupportsInt
 
+from distributed.envs.batch import Ending
 from distributed.reporting.appending import append, cut_tail, header_line, read_header
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
@@ -17,11 +19,21 @@ _EVALUATION = "evaluation"
 
 
 class Episode(NamedTuple):
-    """A finished episode: its raw return, its length and numbers from its last info."""
+    """A finished episode: its raw return, its length, numbers from its last info and its task."""
 
     reward: float
     length: int
     metrics: Mapping[str, float]
+    task: str | None = None
+
+    def values(self) -> dict[str, float]:
+        """Returns its numbers, by the names under which they are reported."""
+        return {**self.metrics, "return": self.reward, "episode_length": self.length}
+
+
+def episode_of(ending: Ending, total: SupportsFloat, length: SupportsInt) -> Episode:
+    metrics = {name: value for name, value in ending.metrics.items() if math.isfinite(value)}
+    return Episode(float(total), int(length), metrics, ending.task)
 
 
 class Monitor:
@@ -54,7 +66,7 @@ class Monitor:
         # A resumed run's clock may be behind that of the machine before it.
         self._t = max(self._t, time.time() - self._t_start)
         shared = f"{self._t:.6f},{int(env_steps)}"
-        for reward, length, metrics in episodes:
+        for reward, length, metrics, _ in episodes:
             row = f"{round(float(reward), 6)},{int(length)},{shared}"
             for name in self._metrics:
                 row += f",{float(metrics[name]):.9g}" if name in metrics else ","

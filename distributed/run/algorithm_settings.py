@@ -18,6 +18,11 @@ class AlgorithmSettings(Section):
         default_collectors: Stands in for `Collection.collectors`.
         default_envs_per_collector: Stands in for `Collection.envs_per_collector`.
         takes_model: Whether its builder uses `Policy.model`.
+        takes_memory: Whether its agent trains an actor with `Policy.memory`.
+        takes_composite_actions: Whether it takes Dict and Tuple actions.
+        takes_mixed_columns: Whether its packer takes unrolls from environments that do not step
+            together. See `Unroll.env`.
+        takes_whole_episodes: Whether its agent takes rollouts whose length varies.
         shaping: The fields on which every role of a run must agree.
         network: Those of them that saved weights depend on.
         in_items: Those of them that the items of the algorithm's own tables depend on; None: all.
@@ -27,6 +32,10 @@ class AlgorithmSettings(Section):
     default_collectors: ClassVar[int] = 2
     default_envs_per_collector: ClassVar[int] = 8
     takes_model: ClassVar[bool] = False
+    takes_memory: ClassVar[bool] = False
+    takes_composite_actions: ClassVar[bool] = False
+    takes_mixed_columns: ClassVar[bool] = False
+    takes_whole_episodes: ClassVar[bool] = False
     shaping: ClassVar[tuple[str, ...]] = ()
     network: ClassVar[tuple[str, ...]] = ()
     in_items: ClassVar[tuple[str, ...] | None] = None
@@ -41,6 +50,24 @@ class AlgorithmSettings(Section):
     def minibatch_size(self) -> int:
         """Is the section's `batch_size`, if it has that setting."""
         return int(getattr(self, "batch_size", 1))
+
+    @property
+    def allows_async_stepping(self) -> bool:
+        return self.takes_mixed_columns
+
+    def check_features(self, config: Config) -> None:
+        """Refuses the settings that the algorithm does not take."""
+        for name, is_refused in (
+            ("Policy.memory", config.policy.memory and not self.takes_memory),
+            (
+                "Collection.whole_episodes",
+                config.collection.whole_episodes and not self.takes_whole_episodes,
+            ),
+        ):
+            if is_refused:
+                raise SettingsError(
+                    f"{type(self).__name__} takes no {name}. Leave it out, or use --algorithm=ppo."
+                )
 
     def max_tickets(self, config: Config) -> int | None:
         """How many unrolls may be under way or waiting at once, if there is a limit."""
@@ -92,6 +119,11 @@ class OnPolicySettings(AlgorithmSettings):
     max_policy_lag: int = setting(
         4, "Data more updates old than this is dropped; 0 makes collectors wait.", least=0
     )
+
+    @property
+    def allows_async_stepping(self) -> bool:
+        """A step that is running when the weights change arrives one update late."""
+        return self.takes_mixed_columns and self.max_policy_lag > 0
 
     def unrolls_per_update(self, config: Config) -> int:
         return self.n_steps // config.unroll_steps

@@ -22,6 +22,7 @@ _NETWORK = (
     "model",
     "raw_fields",
     "quantile_fields",
+    "memory",
     "share_features_extractor",
 )
 
@@ -40,6 +41,8 @@ def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     names = ["Run.algorithm", *(f"Policy.{field}" for field in _NETWORK)]
     terms = _bound(config, names + _of_algorithm(config, config.algorithm.network))
     terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
+    if config.policy.memory:
+        terms |= _bound(config, ["Policy.memory_size", "Policy.memory_inputs"])
     return terms | space_terms(spec) | interpretation_terms(config, spec)
 
 
@@ -67,6 +70,7 @@ def joining_terms(config: Config, spec: Mapping[str, Any], weights: str) -> Term
     """What must match for a collector's data to suit the learner."""
     names = ["Env.max_episode_steps", "Run.deterministic"]
     names += ["Collection.envs_per_collector", "Collection.unroll_length"]
+    names += ["Collection.whole_episodes", "Collection.rewrite_rewards", "Env.task_key"]
     names += _of_algorithm(config, config.algorithm.shaping)
     own = {"your own gin bindings": hide_credentials(config.user_gin), "the weights": weights}
     return resume_terms(config, spec) | _bound(config, names) | own
@@ -112,6 +116,8 @@ def _canonical(value: Any) -> Any:
 
 
 def _described(field: Mapping[str, Any]) -> str:
+    if "parts" in field:
+        return f"{', '.join(map(_described, field['parts']))}, nested as {field['structure']}"
     return "{name}: {kind} {dtype}{shape} from {low} to {high}".format_map(field)
 
 

@@ -75,6 +75,13 @@ class Config:
         return self.unroll_length * self.envs_per_collector
 
     @property
+    def steps_asynchronously(self) -> bool:
+        """Whether a collector with several workers acts on whichever are ready."""
+        has_several = self.envs_per_collector > 1 and (self.env.workers > 1 or self.env.executable)
+        is_lockstep = self.collection.lockstep or self.run.deterministic
+        return bool(has_several and not is_lockstep and self.algorithm.allows_async_stepping)
+
+    @property
     def env_name(self) -> str:
         return self.env.id or self.env.executable or ""
 
@@ -95,6 +102,16 @@ class Config:
 
     def fitted(self, task: Task) -> "Config":
         """Returns a copy in which the defaults that depend on the spaces are filled."""
+        if task.action_kind == "composite" and not self.algorithm.takes_composite_actions:
+            raise SettingsError(
+                f"{type(self.algorithm).__name__} takes no Dict or Tuple action space. Use "
+                "--algorithm=ppo, or make it a single space with an ActionWrapper in Env.wrappers."
+            )
+        if self.collection.noise_correlation and not task.has_continuous_actions:
+            raise SettingsError(
+                "Collection.noise_correlation needs continuous actions, and these are all discrete."
+            )
+        self.algorithm.check_features(self)
         config: Config = self.algorithm.fitted(self, task)
         is_large = self.policy.cnn == "nature" and not task.has_only_grids
         return config.with_defaults(

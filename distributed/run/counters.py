@@ -21,6 +21,7 @@ class Counters:
         duplicate: Steps that arrived a second time.
         unused: Steps that were still waiting when a learner stopped.
         episodes: Episodes reported.
+        skipped_episodes: Episodes that had no decision, and are not among those.
         worker_restarts: Environment workers that were replaced.
         non_finite_unrolls: Unrolls that collectors dropped for a NaN or an infinity.
         elapsed_s: Seconds of training.
@@ -35,6 +36,7 @@ class Counters:
     duplicate: int = 0
     unused: int = 0
     episodes: int = 0
+    skipped_episodes: int = 0
     worker_restarts: int = 0
     non_finite_unrolls: int = 0
     elapsed_s: float = 0.0

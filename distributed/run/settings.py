@@ -19,7 +19,9 @@ WIDEST_ACTION_RANGE = 1e15
 class Run(Section):
     """What to run, and for how long."""
 
-    algorithm: str = setting("ppo", "'ppo', 'sac', 'tf_agents', or your own as 'module:Builder'.")
+    algorithm: str = setting(
+        "ppo", "'ppo', 'sac', 'dqn', 'tf_agents', or your own as 'module:Builder'."
+    )
     total_timesteps: int = setting(1_000_000, "Environment steps in the run's lifetime.", least=1)
     seed: int = setting(
         0, "Seeds the weights; environment i gets seed + i.", least=0, most=2**31 - 1
@@ -54,6 +56,9 @@ class Env(Section):
         None, "Time limit of an episode. None: the environment's own.", least=1
     )
     info_metrics: tuple[str, ...] = setting((), "Numbers to report from an episode's last info.")
+    task_key: str | None = setting(
+        None, "The key under which the info of a reset or a last step names the episode's task."
+    )
     native_vector: bool = setting(True, "Use the environment's own vector form if it has one.")
     workers: int = setting(
         0, "Worker processes per collector; 0 steps in the collector itself.", least=0, most=1024
@@ -88,6 +93,26 @@ class Collection(Section):
         least=0,
         most=0.5,
     )
+    lockstep: bool = setting(
+        False, "Step all of a collector's workers together, rather than whichever are ready."
+    )
+    whole_episodes: bool = setting(False, "Train PPO on complete episodes only.")
+    rewrite_rewards: Reference | None = setting(
+        None, "With whole_episodes: given each complete episode, it returns new rewards."
+    )
+    noise_correlation: float = setting(
+        0.0,
+        "How closely the exploration noise of a step follows that of the last. 0: not at all.",
+        least=0,
+        most=0.999,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rewrite_rewards and not self.whole_episodes:
+            raise SettingsError(
+                "Collection.rewrite_rewards needs Collection.whole_episodes = True."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,13 +158,20 @@ class Policy(Section):
         None, "Your own encoder: called with the EnvSpec, it returns a Keras layer."
     )
     model: Reference | None = setting(
-        None, "Your own whole model for PPO: called with the EnvSpec, it returns a Keras layer."
+        None, "Your own whole model for PPO or DQN: called with the EnvSpec, it returns a layer."
     )
     raw_fields: tuple[str, ...] = setting(
         (), "Fields that reach the network unprepared, in their own type."
     )
     quantile_fields: tuple[str, ...] = setting(
         (), "Box fields that are normalised by their quantiles, for heavy tails."
+    )
+    memory: Literal["gru", "lstm"] | None = setting(
+        None, "A recurrent core between the encoder and the hidden layers. None: no memory."
+    )
+    memory_size: int = setting(128, "Width of the recurrent core.", least=1, most=8192)
+    memory_inputs: tuple[Literal["action", "reward"], ...] = setting(
+        (), "Also give the core the last 'action', the last 'reward', or both."
     )
     share_features_extractor: bool = setting(True, "PPO's actor and critic share one encoder.")
     ortho_init: bool | None = setting(None, "Orthogonal initial weights. None: only for PPO.")
@@ -162,6 +194,13 @@ class Policy(Section):
                 "Policy.model is the whole network, so Policy.encoder and "
                 "Policy.share_features_extractor cannot be set with it."
             )
+        if self.model and self.memory:
+            raise SettingsError(
+                "Policy.model is the whole network, so Policy.memory has no place in it. Make the "
+                "model a Policy.encoder, which the core then follows."
+            )
+        if self.memory_inputs and not self.memory:
+            raise SettingsError("Policy.memory_inputs needs Policy.memory = 'gru' or 'lstm'.")
         for name in set(self.raw_fields) & set(self.quantile_fields):
             raise SettingsError(f"Policy.raw_fields and Policy.quantile_fields both name {name!r}.")
 

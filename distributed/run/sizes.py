@@ -22,6 +22,7 @@ class Task:
         has_only_grids: It has images, and all are small grids.
         fields: The leaves of the observation.
         grid_cells: The cells of its grids together.
+        action_kind: The `kind` of the action's `Field`.
     """
 
     has_images: bool
@@ -34,6 +35,8 @@ class Task:
     has_only_grids: bool = False
     fields: int = 1
     grid_cells: int = 0
+    action_kind: str = "box"
+    has_continuous_actions: bool = True
 
     @property
     def step_bytes(self) -> int:

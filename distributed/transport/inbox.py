@@ -32,6 +32,7 @@ class Parcel:
         worker_restarts: Workers replaced since then.
         arrays: What the algorithm's packer made of the unroll.
         non_finite: If the collector dropped the unroll for a NaN or an infinity, where that was.
+        skipped_episodes: Episodes since then that had no decision.
         opened: What `Inbox.opener` made of `arrays`. It does not travel.
     """
 
@@ -47,6 +48,7 @@ class Parcel:
     worker_restarts: int
     arrays: Arrays
     non_finite: str = ""
+    skipped_episodes: int = 0
     opened: Any = None
 
     def packed(self) -> bytes:

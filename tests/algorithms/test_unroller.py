@@ -34,7 +34,7 @@ def unroller_of(batches, length, choice=1):
     )
     unroller = Unroller(batches, act_for, actor, length, Timers())
     unroller.reset(range(sum(batch.size for batch in batches)), np.random.default_rng(0))
-    return lambda: unroller.unroll(lambda: None)
+    return lambda: unroller.unroll(lambda _: None)
 
 
 def scores(collected):

@@ -7,8 +7,8 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.replay.dataset import minibatches_of
-from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.unroll import Unroll
+from distributed.envs.last_reward import for_policy
 from distributed.envs.local_batch import LocalBatch
 from distributed.run.counters import Timers
 from distributed.run.gin_config.loading import Sources, load_config
@@ -25,6 +25,8 @@ Run.mixed_precision = False
 _SMALL = {
     "ppo": "PPO:\n n_steps = 128\n batch_size = 64\n n_epochs = 4\n learning_rate = 0.005",
     "sac": "SAC:\n batch_size = 32\n block_length = 8\n learning_rate = 0.005",
+    "dqn": "DQN:\n batch_size = 32\n block_length = 8\n learning_rate = 0.005\n"
+    " target_update_interval = 100",
 }
 
 
@@ -55,23 +57,24 @@ def random_weights(actor, seed):
 class Collector:
     """Gives what the algorithm's dataset would: a rollout, or minibatches from uniform replay."""
 
-    def __init__(self, builder):
+    def __init__(self, builder, batches=None):
         config = self._config = builder.config
         self._builder, self._spec = builder, builder.spec
         actor = builder.make_actor()
         self._inference, self._pack = InferenceRunner(actor), builder.make_packer()
         self._random, self._blocks = np.random.default_rng(0), []
-        envs = LocalBatch(config.env, config.envs_per_collector)
-        self._unroller = builder.make_unroller([envs], self._inference.for_batch, actor, Timers())
-        self._unroller.reset(range(envs.size), self._random)
+        self.assembler, count = builder.make_assembler({}), config.envs_per_collector
+        batches = batches or [LocalBatch(config.env, count)]
+        self._unroller = builder.make_unroller(batches, self._inference.for_batch, actor, Timers())
+        self._unroller.reset(range(count), self._random)
 
     def experience(self, weights):
         self._inference.load(weights)
-        shipment = self._pack(self._unroller.unroll(lambda: None).unroll)
+        shipment = self._pack(self._unroller.unroll(lambda _: None).unroll)
         if not shipment.items:
             arrays = unpack(pack({}, shipment.arrays)).arrays
-            return Rollout.of([Unroll.from_arrays(arrays, self._spec)])
-        self._blocks += [block for _, block in shipment.items]
+            return self.assembler.rollout([Unroll.from_arrays(arrays, self._spec)])
+        self._blocks += [item[1] for item in shipment.items]
         return self._replayed()
 
     def _replayed(self):
@@ -82,9 +85,9 @@ class Collector:
         return minibatches_of(rows, form)
 
 
-def trained(builder, calls, until=lambda agent: False):
+def trained(builder, calls, until=lambda agent: False, batches=None):
     """Returns an agent after a run of so many calls of `update`, or as soon as `until` holds."""
-    agent, collector = make_agent(builder), Collector(builder)
+    agent, collector = make_agent(builder), Collector(builder, batches)
     weights = weights_of(agent)
     for call in range(calls):
         weights, _ = agent.update(collector.experience(weights), call / calls)
@@ -95,4 +98,4 @@ def trained(builder, calls, until=lambda agent: False):
 
 def observations(builder, count=12):
     """Returns a batch of the environment's first observations."""
-    return LocalBatch(builder.config.env, count).reset(range(count))
+    return for_policy(LocalBatch(builder.config.env, count), builder.spec).reset(range(count))

@@ -35,10 +35,16 @@ from distributed.algorithms.exported import (
 )
 from distributed.algorithms.inference.library_logs import quietly
 from distributed.algorithms.inference.onnx_conversion import convert, weight_inputs, with_constants
-from distributed.algorithms.inference.onnx_session import ACTION, FIRST, NEXT_STATE, NOISE
+from distributed.algorithms.inference.onnx_session import (
+    FIRST,
+    NEXT_STATE,
+    NOISE,
+    action_outputs,
+    joined_actions,
+)
 from distributed.algorithms.inference.runners import through_tensorflow
 from distributed.algorithms.literal_paths import LiteralFolder
-from distributed.envs.spec import Array, Observation
+from distributed.envs.spec import Array, Field, Observation
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
@@ -57,7 +63,8 @@ class Exporter:
     def __init__(self, builder: Builder) -> None:
         self.actor = builder.make_actor().for_export()
         model = convert(self.actor)
-        self._template = _with_only(model, [ACTION, NEXT_STATE]) if model else None
+        outputs = [*action_outputs(builder.spec.action), NEXT_STATE]
+        self._template = _with_only(model, outputs) if model else None
         bindings = builder.config.bindings()
         env = {"env": "Env.id", "env_kwargs": "Env.kwargs", "wrappers": "Env.wrappers"}
         described = json.dumps({key: json_form(bindings[name]) for key, name in env.items()})
@@ -109,7 +116,9 @@ class Exporter:
             self._saver.save(draft.path)
             for path in filter(Path.is_file, Path(folder).rglob("*")):
                 files[f"{SAVED_MODEL}/{path.relative_to(folder)}"] = path.read_bytes()
-            forms: dict[str, StatefulPolicy] = {"The SavedModel": _SavedModelPolicy(draft.path)}
+            forms: dict[str, StatefulPolicy] = {
+                "The SavedModel": _SavedModelPolicy(draft.path, self.actor.env_spec.action)
+            }
             if self._template:
                 files[GREEDY_FILE] = self._model(weights, True, facts)
                 files[SAMPLING_FILE] = self._model(weights, False, facts)
@@ -185,14 +194,14 @@ def _with_only(model: onnx.ModelProto, wanted: list[str]) -> onnx.ModelProto:
 
 
 class _SavedModelPolicy:
-    def __init__(self, path: str) -> None:
-        self._model = tf.saved_model.load(path)
+    def __init__(self, path: str, action: Field) -> None:
+        self._model, self._action = tf.saved_model.load(path), action
         self._state: Any = None
 
     def act(self, batch: Observation) -> Array:
         leaves = {name: tf.constant(x) for name, x in batch.items()}
         action, self._state = greedy_step(self._model, leaves, self._state)
-        return np.asarray(action)
+        return joined_actions(self._action, action)
 
     def reset(self) -> None:
         self._state = None
@@ -201,7 +210,7 @@ class _SavedModelPolicy:
 class _UnconvertedPolicy:
     def __init__(self, actor: Actor, greedy: bool) -> None:
         self._actor, self._act = actor, through_tensorflow(actor)
-        self._scale = np.float32(not greedy)
+        self.spec, self._scale = actor.env_spec, np.float32(not greedy)
         self._state: Array | None = None
         self.seed(None)
 

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.policies import policy_saver
 from tf_agents.trajectories import time_step
 
 from distributed.algorithms.actor import Actor, observation_specs
-from distributed.algorithms.export.tf_policy import as_policy_observation
+from distributed.algorithms.export.tf_policy import as_policy_observation, policy_action
 from distributed.algorithms.exported import ABOUT_FILE, SAVED_MODEL, ExportedPolicy, damaged
 from distributed.algorithms.inference.library_logs import quietly
 from distributed.algorithms.inference.noise import Noise
+from distributed.algorithms.inference.onnx_session import joined_actions
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.run.errors import SettingsError
@@ -27,9 +27,9 @@ def add_sampling(saver: policy_saver.PolicySaver, actor: Actor) -> None:
     """Adds `SAMPLE`, which stands in for sampling.onnx."""
     fields = observation_specs(actor.env_spec)
 
-    def sample(given: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def sample(given: Any) -> tuple[Any, tf.Tensor]:
         step = actor.step(dict(zip(fields, given[0], strict=True)), *given[1:])
-        return step.action, step.state
+        return policy_action(actor, step), step.state
 
     state, noise = tf.TensorSpec([actor.state_size]), tf.TensorSpec([actor.head.noise.size])
     specs = tuple(fields.values()), state, tf.TensorSpec([], tf.bool), noise
@@ -80,4 +80,4 @@ class SavedModelPolicy(ExportedPolicy):
         else:
             action, state = greedy_step(self._model, leaves, state if has_state else None)
         self._state = [state]
-        return np.asarray(action)
+        return joined_actions(self.spec.action, action)

@@ -9,19 +9,24 @@ from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step, time_step
 
-from distributed.algorithms.actor import Actor, observation_specs
-from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec
+from distributed.algorithms.actor import Actor, ActorStep, observation_specs
+from distributed.algorithms.inference.onnx_session import ACTION, action_outputs
+from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec, Field
 
 TrackableResource = tf.saved_model.experimental.TrackableResource
 
 
 class ActorPolicy(tf_policy.TFPolicy):
-    """Its observation is one tensor for a plain space, and otherwise a dict of leaves by path."""
+    """Its observation and its action are one tensor for a plain space, and otherwise a dict."""
 
     def __init__(self, actor: Actor, *, greedy: bool) -> None:
         action = actor.env_spec.action
-        bounds = (bound.astype(action.dtype).reshape(action.shape) for bound in action.bounds)
-        action_spec = tensor_spec.BoundedTensorSpec(action.shape, action.dtype, *bounds, "action")
+        action_spec = {
+            name: _action_spec(part, f"{ACTION}_{index}")
+            for index, (name, part) in enumerate(
+                zip(action_outputs(action), action.parts, strict=False)
+            )
+        } or _action_spec(action, ACTION)
         observation_spec = as_policy_observation(_named_specs(actor.env_spec))
         state_spec = tf.TensorSpec([actor.state_size], name="state") if actor.state_size else ()
         super().__init__(
@@ -47,13 +52,25 @@ class ActorPolicy(tf_policy.TFPolicy):
             noise = -tf.math.log(-tf.math.log(tf.random.uniform(shape, 1e-20, seed=seed)))
         state = policy_state if actor.state_size else noise[:, :0]
         step = actor.step(observation, state, time_step.is_first(), noise)
-        return policy_step.PolicyStep(step.action, step.state if actor.state_size else policy_state)
+        state = step.state if actor.state_size else policy_state
+        return policy_step.PolicyStep(policy_action(actor, step), state)
 
     def _distribution(self, time_step: Any, policy_state: Any) -> Any:
         if not self._greedy:
             raise NotImplementedError("Only the greedy policy gives a distribution.")
         step = self._action(time_step, policy_state)
-        return step._replace(action=tfp.distributions.Deterministic(step.action))
+        return step._replace(
+            action=tf.nest.map_structure(tfp.distributions.Deterministic, step.action)
+        )
+
+
+def policy_action(actor: Actor, step: ActorStep) -> Any:
+    return actor.exported_actions(step) if actor.env_spec.action.parts else step.action
+
+
+def _action_spec(field: Field, name: str) -> tf.TensorSpec:
+    bounds = (bound.astype(field.dtype).reshape(field.shape) for bound in field.bounds)
+    return tensor_spec.BoundedTensorSpec(field.shape, field.dtype, *bounds, name)
 
 
 def has_plain_names(spec: EnvSpec) -> bool:

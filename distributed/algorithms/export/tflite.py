@@ -1,12 +1,11 @@
 """The greedy policy as a TensorFlow Lite model."""
 
-import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.tf_policy import signature_names
 from distributed.algorithms.inference.library_logs import quietly
-from distributed.algorithms.inference.onnx_session import ACTION, NEXT_STATE, STATE
+from distributed.algorithms.inference.onnx_session import NEXT_STATE, STATE, joined_actions
 from distributed.envs.spec import Array, Observation
 from distributed.run.errors import SettingsError
 
@@ -22,7 +21,7 @@ def to_tflite(actor: Actor) -> bytes:
         noise, first = tf.zeros([1, actor.head.noise.size]), tf.zeros([1], tf.bool)
         state = inputs[-1] if actor.state_size else noise[:, :0]
         step = actor.step(dict(zip(names, inputs, strict=False)), state, first, noise)
-        return {ACTION: step.action} | ({NEXT_STATE: step.state} if actor.state_size else {})
+        return actor.exported_actions(step) | ({NEXT_STATE: step.state} if actor.state_size else {})
 
     owner = tf.Module()
     owner.acting_variables = actor.acting_variables
@@ -51,7 +50,7 @@ class TFLitePolicy:
             inputs[STATE] = zeros if self._state is None else self._state
         outputs = self._run(**inputs)
         self._state = outputs.get(NEXT_STATE)
-        return np.asarray(outputs[ACTION])
+        return joined_actions(self._actor.env_spec.action, outputs)
 
     def reset(self) -> None:
         self._state = None

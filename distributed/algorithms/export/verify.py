@@ -38,7 +38,7 @@ def check_agreement(
             actions = np.concatenate([form.act(batch) for batch in batches])
             expected = live_actions(np.zeros((count, live.head.noise.size), np.float32))
             wrong = _differing(live, actions, expected)
-            if wrong.any() and live.env_spec.action.kind != "box":
+            if wrong.any() and live.env_spec.action.has_choices:
                 wrong &= ~_nearly_best(live, live_actions, actions)
             for row in np.flatnonzero(wrong):
                 raise RollcastError(
@@ -68,10 +68,12 @@ def _states_along(live: Actor, rows: list[Observation]) -> tuple[Array, Array]:
 def _differing(live: Actor, actions: Array, expected: Array) -> Array:
     field = live.env_spec.action
     close = actions == expected
-    if field.kind == "box":
+    if field.continuous:
         low, high = field.bounds
         scale = np.where(field.bounded, high / 2 - low / 2, 1).reshape(field.shape)
-        close = np.isclose(actions, expected, _TOLERANCE, _TOLERANCE * scale)
+        is_near = np.isclose(actions, expected, _TOLERANCE, _TOLERANCE * scale)
+        indices = len(field.choices) if field.has_choices else 0
+        close |= is_near & (np.arange(field.size) >= indices).reshape(field.shape)
     differing: Array = ~close.reshape(len(expected), -1).all(axis=1)
     return differing
 
@@ -79,9 +81,11 @@ def _differing(live: Actor, actions: Array, expected: Array) -> Array:
 def _nearly_best(live: Actor, live_actions: Callable[[Array], Array], actions: Array) -> Array:
     """Finds the rows whose action is so close to the best that rounding decides between them."""
     field, noise = live.env_spec.action, live.head.noise
-    if noise == ("gumbel", field.size * max(field.choices)):
-        chosen = actions.reshape(len(actions), -1) - field.bounds[0]
+    indices = len(field.choices)
+    if field.parts or noise == ("gumbel", field.size * max(field.choices)):
+        chosen = (actions.reshape(len(actions), -1) - field.bounds[0])[:, :indices]
         favoured = (chosen[..., None] == np.arange(max(field.choices))).reshape(len(actions), -1)
+        favoured = np.pad(favoured, [(0, 0), (0, noise.size - favoured.shape[1])])
         nudges = [np.float32(_LARGEST_TIE) * favoured]
     else:  # The layout of another head's noise is unknown.
         nudges = list(_TOLERANCE * noise.draw(np.random.default_rng(0), _NUDGES, len(actions)))

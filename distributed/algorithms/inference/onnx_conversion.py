@@ -86,7 +86,7 @@ def _converted(actor: Actor) -> onnx.ModelProto:
         else:
             state, first = noise[:, :0], tf.zeros(tf.shape(noise)[:1], tf.bool)
         result = actor.step(observation, state, first, noise)
-        named = dict(zip(OUTPUTS, result, strict=False))
+        named = dict(zip(OUTPUTS, result, strict=False)) | actor.exported_actions(result)
         named |= {NEXT_STATE: result.state} if actor.state_size else {}
         named |= {EXTRA_PREFIX + name: values for name, values in result.extras.items()}
         output_names[:] = named
@@ -94,7 +94,8 @@ def _converted(actor: Actor) -> onnx.ModelProto:
 
     function = tf.function(step, autograph=False)
     traced = function.get_concrete_function(*others.values(), *specs.values())
-    input_names = [*others, *map(input_name, specs)]
+    names = map(input_name, specs)
+    input_names = [*others, *(f"observation/{n}" if n in output_names else n for n in names)]
     inputs = dict(zip((each.name for each in traced.inputs), input_names, strict=False))
     outputs = dict(zip((each.name for each in traced.outputs), output_names, strict=True))
 

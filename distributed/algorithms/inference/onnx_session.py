@@ -2,10 +2,14 @@
 
 import functools
 import re
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import onnxruntime
 
-from distributed.envs.spec import Observation
+from distributed.envs.actions import flat_actions
+from distributed.envs.spec import Array, Field, Observation
 
 NOISE = "_noise"
 ACTION = "action"
@@ -23,7 +27,20 @@ def input_name(field: str) -> str:
 
 
 def graph_inputs(observation: Observation) -> Observation:
-    return {input_name(field): values for field, values in observation.items()}
+    """A field that a part of a composite action could clash with is given under both names."""
+    renamed = {f"observation/{n}": x for n, x in observation.items() if n.startswith(f"{ACTION}/")}
+    return renamed | {input_name(field): values for field, values in observation.items()}
+
+
+def action_outputs(action: Field) -> list[str]:
+    return [f"{ACTION}/{part.name}" for part in action.parts] or [ACTION]
+
+
+def joined_actions(action: Field, outputs: Any) -> Array:
+    """Returns a batch of flat actions, from an export's outputs by name or from its only one."""
+    if not action.parts:
+        return np.asarray(outputs[ACTION] if isinstance(outputs, Mapping) else outputs)
+    return flat_actions(action, {p.name: outputs[f"{ACTION}/{p.name}"] for p in action.parts})
 
 
 def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:

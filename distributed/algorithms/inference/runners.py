@@ -130,7 +130,7 @@ class _ThroughTensorFlow:
 
 
 def through_tensorflow(actor: Actor) -> Act:
-    graph = tf.function(actor.step, autograph=False)
+    graph = tf.function(actor.step, autograph=False, reduce_retracing=True)
     return lambda *inputs: tf.nest.map_structure(np.asarray, graph(*inputs))
 
 

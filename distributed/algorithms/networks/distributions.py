@@ -49,6 +49,39 @@ class Gaussian(NamedTuple):
         return -tf.reduce_sum(0.5 * tf.square(noise) + self.log_std + _HALF_LOG_2PI, 1)
 
 
+class Composite(NamedTuple):
+    """Categoricals and a Gaussian, independent. A choice has the indices first, as floats."""
+
+    discrete: Categoricals | None
+    continuous: Gaussian | None
+
+    def sample(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`noise` is normal throughout, so that one kind of noise serves every part."""
+        samples, used = [], 0
+        if self.discrete:
+            used = math.prod(self.discrete.log_probs.shape[1:])
+            samples.append(self.discrete.sample(_gumbel(noise[:, :used])))
+        if self.continuous:
+            samples.append(self.continuous.sample(noise[:, used:]))
+        choice = tf.concat([tf.cast(choice, tf.float32) for choice, _ in samples], 1)
+        return choice, sum(log_prob for _, log_prob in samples)
+
+    def log_prob(self, choice: tf.Tensor) -> tf.Tensor:
+        indices = self.discrete.log_probs.shape[1] if self.discrete else 0
+        total = self.continuous.log_prob(choice[:, indices:]) if self.continuous else 0.0
+        if self.discrete:
+            total += self.discrete.log_prob(tf.cast(choice[:, :indices], tf.int32))
+        return total
+
+    def entropy(self) -> tf.Tensor:
+        return sum(part.entropy() for part in self if part)
+
+
+def _gumbel(normal: tf.Tensor) -> tf.Tensor:
+    uniform = 0.5 + 0.5 * tf.math.erf(normal * math.sqrt(0.5))
+    return -tf.math.log(-tf.math.log(tf.clip_by_value(uniform, 1e-20, 1 - 1e-7)))
+
+
 class SquashedGaussian(NamedTuple):
     """The tanh of a Gaussian."""
 

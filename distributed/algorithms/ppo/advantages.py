@@ -1,5 +1,7 @@
 """Generalised advantage estimation."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from distributed.algorithms.rollout import Rollout
@@ -13,14 +15,19 @@ def estimate_advantages(
     advantage = tf.where(rollout.valid, rollout.reward + gamma * bootstrap - value, 0.0)
     goes_on = rollout.valid & ~(rollout.terminated | rollout.truncated)
     decay = gamma * gae_lambda * tf.cast(goes_on, tf.float32)
-    # Each round doubles the steps summed, so the graph has log T rounds and no loop.
-    span = 1
-    while span < advantage.shape[0]:
-        advantage += decay * _later(advantage, span)
-        decay *= _later(decay, span)
-        span *= 2
-    return advantage
+
+    def double(span: Any, advantage: tf.Tensor, decay: tf.Tensor) -> tuple[Any, ...]:
+        return 2 * span, advantage + decay * _later(advantage, span), decay * _later(decay, span)
+
+    # Each round doubles the steps summed, so there are log T rounds, and no loop if T is known.
+    rounds = (1, advantage, decay)
+    if advantage.shape[0] is None:
+        length = tf.shape(advantage)[0]
+        return tf.while_loop(lambda span, *_: span < length, double, rounds)[1]
+    while rounds[0] < advantage.shape[0]:
+        rounds = double(*rounds)
+    return rounds[1]
 
 
 def _later(values: tf.Tensor, steps: int) -> tf.Tensor:
-    return tf.pad(values[steps:], [[0, steps], [0, 0]])
+    return tf.ensure_shape(tf.pad(values[steps:], [[0, steps], [0, 0]]), values.shape)

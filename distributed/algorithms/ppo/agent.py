@@ -1,6 +1,8 @@
 """Proximal policy optimisation, with the clip centred on the policy at the update's start."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -13,8 +15,10 @@ from distributed.algorithms.networks.encoders import make_encoder
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.networks.running_moments import RunningMoments
 from distributed.algorithms.networks.user_model import ModelActor
-from distributed.algorithms.optimizer import Hyperparameter, make_optimizer
+from distributed.algorithms.optimizer import Adam, Hyperparameter, make_optimizer
+from distributed.algorithms.ppo.actor_critic import ActorCritic, Memory, flatten_time
 from distributed.algorithms.ppo.advantages import estimate_advantages
+from distributed.algorithms.ppo.baselines import BASELINE
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.replicas import gathered
@@ -32,6 +36,7 @@ class Minibatch(NamedTuple):
     """Steps to train on. `log_prob` and `value` are from the start of the update.
 
     `importance` is the choice's probability then, over that under the policy that acted.
+    With `Policy.memory` the steps are sequences, one after another, and `memory` is their `Memory`.
     """
 
     observation: Any
@@ -41,6 +46,7 @@ class Minibatch(NamedTuple):
     value: Any
     advantage: Any
     target: Any
+    memory: Any = ()
 
 
 class Diagnostics(NamedTuple):
@@ -62,6 +68,12 @@ class PPOAgent(Agent):
         self._clip_schedule = Schedule(settings, "clip_range", settings.clip_range)
         self._entropy_schedule = Schedule(settings, "ent_coef", settings.ent_coef or 0.0)
         self.replicas.check_divides("PPO.batch_size", settings.batch_size)
+        self.has_varying_length = config.collection.whole_episodes
+        self._has_critic = settings.baseline == "critic"
+        self._length = settings.sequence_length if actor.core else 1
+        self.replicas.check_divides(
+            "PPO.batch_size / PPO.sequence_length", settings.batch_size // self._length
+        )
 
         self.trained = list(actor.trainable_variables)
         self.returns = RunningMoments((), "returns")
@@ -70,12 +82,24 @@ class PPOAgent(Agent):
         self.networks.update(returns=self.returns)
         self.optimizer = make_optimizer(settings, self.trained, None, settings.max_grad_norm, 1e-5)
         self.training_state.update(optimizer=self.optimizer)
+        self._model = ActorCritic(
+            actor, self.networks, settings.batch_size, self._length, self.replicas
+        )
+        self._warm_up = (settings.critic_warm_up or 0) / config.run.total_timesteps
+        if self._warm_up:
+            self._critics_own = self._model.variables_of_value_alone(self.trained)
+            # Its own optimiser, so that the policy's first steps get Adam's bias correction.
+            self._critic_optimizer = Adam(
+                self._critics_own, settings.learning_rate, settings.max_grad_norm, 1e-5
+            )
 
     def _add_critic(self, policy: Policy) -> None:
         actor, shared = self.actor, policy.share_features_extractor
         self.value_encoder = actor.encoder if shared else make_encoder(policy, actor.env_spec)
-        features = self.value_encoder(actor.preparation(actor.blank_observation()))
-        self.critic = ValueNetwork(policy, "vf", features.shape[1])
+        width = self.value_encoder(actor.preparation(actor.blank_observation())).shape[1]
+        if actor.core:  # A critic with its own encoder reads the policy's memory beside it.
+            width = actor.core.output_size + (0 if shared else width)
+        self.critic = ValueNetwork(policy, "vf", width)
         self.trained += self.critic.trainable_variables
         self.trained += [] if shared else self.value_encoder.trainable_variables
         self.networks.update(critic=self.critic, encoder=self.value_encoder)
@@ -92,13 +116,20 @@ class PPOAgent(Agent):
         self._clip_range.set(clip_range)
         self._ent_coef.set(ent_coef)
 
-        if settings.normalize_rewards:
-            self.returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
-            rollout = rollout._replace(reward=self.returns.scaled(rollout.reward))
+        if settings.normalize_rewards and self._has_critic:
+            rollout = rollout._replace(reward=self._scaled_rewards(rollout))
         steps = self._compute_advantages(rollout)
-        valid = _flatten_time(tf.cast(rollout.valid, tf.float32))
-        diagnostics, minibatches = self._run_epochs(rollout.observation, steps, valid)
+        valid = flatten_time(tf.cast(rollout.valid, tf.float32))
         seen = tf.boolean_mask(rollout.before, rollout.valid)
+        epochs = functools.partial(self._run_epochs, rollout.observation, steps, valid)
+        if self._warm_up:
+            is_warming_up = progress < self._warm_up
+            diagnostics, minibatches = tf.cond(
+                is_warming_up, lambda: epochs(self._train_critic), lambda: epochs(self.train)
+            )
+            seen = seen[: tf.where(is_warming_up, 0, tf.size(seen))]
+        else:
+            diagnostics, minibatches = epochs(self.train)
         self.actor.preparation.update(rollout.observation, seen)
 
         weights = _shares(valid)
@@ -118,65 +149,48 @@ class PPOAgent(Agent):
         } | ({} if self._entropy_schedule.is_constant else {"ppo/ent_coef": ent_coef})
 
     def evaluate(self, observation: Tensors) -> tuple[Any, tf.Tensor]:
-        """Returns the policy's distribution and the value."""
-        if isinstance(self.actor, ModelActor):
-            distribution, outputs = self.actor.evaluate(observation)
-            return distribution, outputs["value"]
-        prepared = self.actor.preparation(observation)
-        features = self.actor.encoder(prepared)
-        shared = self.value_encoder is self.actor.encoder
-        value, _ = self.critic(features if shared else self.value_encoder(prepared))
-        return self.actor.distribution(features, observation), value
+        """Returns the policy's distribution and the value; with memory, at an episode's start."""
+        return self._model.evaluate(observation)[:2]
+
+    def _scaled_rewards(self, rollout: Rollout) -> tf.Tensor:
+        returns = self.returns
+        returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
+        if not self.has_varying_length:
+            return returns.scaled(rollout.reward)
+        # One late reward is the whole return, so it is not clipped, and its mean counts as size.
+        size = tf.sqrt(returns.variance + tf.square(returns.mean) + 1e-16)
+        return rollout.reward / tf.cast(size, tf.float32)
 
     def _compute_advantages(self, rollout: Rollout) -> Minibatch:
         """Returns every step, with its row in place of its observation."""
-        rows, choice = _flatten_time(rollout.before), _flatten_time(rollout.choice)
-        log_probs, values = self._evaluate_table(rollout.observation, rows, choice)
-        value, next_value = tf.gather(values, rollout.before), tf.gather(values, rollout.after)
-        gamma, gae_lambda = self._settings.gamma, self._settings.gae_lambda
-        advantage = _flatten_time(
-            estimate_advantages(rollout, value, next_value, gamma, gae_lambda)
+        log_prob, value, next_value = self._model.evaluate_rollout(rollout)
+        if self._has_critic:
+            gamma, gae_lambda = self._settings.gamma, self._settings.gae_lambda
+            advantage = estimate_advantages(rollout, value, next_value, gamma, gae_lambda)
+        else:
+            value = rollout.extras[BASELINE]
+            advantage = rollout.extras[DISCOUNTED_RETURN] - value
+        rows, choice, value, advantage = map(
+            flatten_time, (rollout.before, rollout.choice, value, advantage)
         )
-        log_prob, value = tf.gather(log_probs, rows), _flatten_time(value)
-        log_importance = log_prob - _flatten_time(rollout.log_prob)
+        log_importance = log_prob - flatten_time(rollout.log_prob)
         importance = tf.exp(tf.minimum(log_importance, math.log(_LARGEST_IMPORTANCE)))
-        return Minibatch(rows, choice, log_prob, importance, value, advantage, value + advantage)
-
-    def _evaluate_table(
-        self, table: Tensors, rows: tf.Tensor, choice: tf.Tensor
-    ) -> list[tf.Tensor]:
-        """Returns each row's log-probability and value, a minibatch at a time to bound memory."""
-        size = self._settings.batch_size
-        length = tf.shape(next(iter(table.values())))[0]
-        choices = tf.scatter_nd(rows[:, None], choice, [length, choice.shape[1]])
-
-        def evaluate_rows(observation: Tensors, choice: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            distribution, value = self.evaluate(observation)
-            return distribution.log_prob(choice), value
-
-        def evaluate_chunk(start: tf.Tensor) -> Any:
-            chunk = tf.minimum(start + tf.range(size), length - 1)
-            return self.replicas.stacked(evaluate_rows, *gathered((table, choices), chunk))
-
-        chunks = tf.map_fn(
-            evaluate_chunk,
-            tf.range(0, length, size),
-            parallel_iterations=1,
-            fn_output_signature=(tf.float32, tf.float32),
+        memory = Memory.of(rollout) if self.actor.core else ()
+        return Minibatch(
+            rows, choice, log_prob, importance, value, advantage, value + advantage, memory
         )
-        return [tf.reshape(each, [-1]) for each in chunks]
 
     def _run_epochs(
-        self, table: Tensors, steps: Minibatch, valid: tf.Tensor
+        self, table: Tensors, steps: Minibatch, valid: tf.Tensor, train: Callable[..., LossInfo]
     ) -> tuple[Diagnostics, tf.Tensor]:
         """Returns the mean diagnostics, and how many minibatches ran before the KL limit."""
         settings = self._settings
-        order = self._minibatches(valid.shape[0])
+        order = self._minibatches(valid.shape[0] or tf.size(valid))
         observations_of = self.replicas.shard_rows(table, steps.observation)
         kl_limit = _KL_MARGIN * (settings.target_kl or math.inf)
 
         def goes_on(done: tf.Tensor, _: tf.Tensor, kl: tf.Tensor) -> tf.Tensor:
-            return (done < order.shape[0]) & ~(kl > kl_limit)
+            return (done < (order.shape[0] or tf.shape(order)[0])) & ~(kl > kl_limit)
 
         def step(done: tf.Tensor, totals: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
             places = order[done]
@@ -185,7 +199,7 @@ class PPOAgent(Agent):
             weights = _shares(weights)
             if settings.normalize_advantage and settings.batch_size > 1:
                 minibatch = minibatch._replace(advantage=_standard(minibatch.advantage, weights))
-            result = self.replicas.summed(lambda *a: self.train(*a).extra, minibatch, weights)
+            result = self.replicas.summed(lambda *a: train(*a).extra, minibatch, weights)
             return done + 1, totals + tf.stack(result), result.approx_kl
 
         start = (0, tf.zeros(len(Diagnostics._fields)), 0.0)
@@ -193,14 +207,15 @@ class PPOAgent(Agent):
         done = tf.cast(done, tf.float32)
         return Diagnostics(*tf.unstack(totals / done)), done
 
-    def _minibatches(self, steps: int) -> tf.Tensor:
+    def _minibatches(self, steps: int | tf.Tensor) -> tf.Tensor:
         """Returns the steps of every minibatch. Each replica draws from sequences of its own."""
         epochs, replicas = self._settings.n_epochs or 1, self.replicas.count
         own, size = steps // replicas, self._settings.batch_size
 
         def shuffle(epoch: tf.Tensor) -> tf.Tensor:
             seed = tf.stack([self._seed, self.train_step_counter * epochs + epoch])
-            return tf.random.experimental.stateless_shuffle(tf.range(own), seed)
+            starts = tf.random.experimental.stateless_shuffle(tf.range(0, own, self._length), seed)
+            return tf.reshape(starts[:, None] + tf.range(self._length), [-1])
 
         order = tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)
         firsts = tf.range(0, steps, own)[:, None]
@@ -211,10 +226,17 @@ class PPOAgent(Agent):
         norm = self.optimizer.apply(gradients)
         return LossInfo(loss, diagnostics._replace(gradient_norm=norm / self.replicas.count))
 
+    def _train_critic(self, experience: Minibatch, weights: tf.Tensor) -> LossInfo:
+        variables = self._critics_own
+        gradients, loss, diagnostics = self.gradients(self._loss, variables, experience, weights)
+        norm = self._critic_optimizer.apply(gradients)
+        return LossInfo(loss, diagnostics._replace(gradient_norm=norm / self.replicas.count))
+
     def _loss(self, experience: Minibatch, weights: tf.Tensor, training: bool = True) -> LossInfo:
         """`weights` sum to one over all replicas."""
         settings, clip, steps = self._settings, self._clip_range.get(), experience
-        distribution, value = self.evaluate(steps.observation)
+        distribution, value, _ = self._model.evaluate(steps.observation, steps.memory)
+        value = value if self._has_critic else steps.value
 
         log_ratio = distribution.log_prob(steps.choice) - steps.log_prob
         ratio = tf.exp(log_ratio)
@@ -237,11 +259,6 @@ class PPOAgent(Agent):
         return LossInfo(
             loss, Diagnostics(policy_loss, value_loss, entropy, approx_kl, clip_fraction)
         )
-
-
-def _flatten_time(values: tf.Tensor) -> tf.Tensor:
-    """Joins the axes [time, environment], laying one sequence after another."""
-    return tf.reshape(tf.experimental.numpy.swapaxes(values, 0, 1), [-1, *values.shape[2:]])
 
 
 def _shares(valid: tf.Tensor) -> tf.Tensor:

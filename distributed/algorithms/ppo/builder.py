@@ -1,12 +1,17 @@
 """PPO's builder."""
 
 import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder, Packer
+from distributed.algorithms.datasets import RolloutAssembler
 from distributed.algorithms.networks.user_model import ModelActor
 from distributed.algorithms.ppo.agent import PPOAgent
-from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN, RunningReturns
+from distributed.algorithms.ppo.baselines import EpisodeAssembler
+from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN, RunningReturns, returns_to_go
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.unroll import Shipment, Unroll
 
@@ -23,11 +28,19 @@ class PPOBuilder(Builder):
     def make_agent(self, actor: Actor) -> PPOAgent:
         return PPOAgent(actor, self.config)
 
+    def make_assembler(self, saved: Mapping[str, Any]) -> RolloutAssembler:
+        if self.config.collection.whole_episodes:
+            return EpisodeAssembler(self.config.algorithm, saved)
+        return super().make_assembler(saved)
+
     def make_packer(self) -> Packer:
-        returns = RunningReturns(self.config.algorithm.gamma)
+        gamma = self.config.algorithm.gamma
+        returns_of = RunningReturns(gamma).of
+        if self.config.collection.whole_episodes:
+            returns_of = functools.partial(returns_to_go, gamma=gamma)
 
         def pack(unroll: Unroll) -> Shipment:
-            extras = unroll.extras | {DISCOUNTED_RETURN: returns.of(unroll)}
+            extras = unroll.extras | {DISCOUNTED_RETURN: returns_of(unroll)}
             return Shipment(dataclasses.replace(unroll, extras=extras).to_arrays(self.spec))
 
         return pack

@@ -1,9 +1,11 @@
 """The gin section `PPO`."""
 
 import dataclasses
+from typing import Literal
 
 from distributed.run.algorithm_settings import OnPolicySettings, Task, nearest_divisor
 from distributed.run.config import Config
+from distributed.run.errors import SettingsError
 from distributed.run.optimizer_settings import SCHEDULE_DOC, OptimizerSettings
 from distributed.run.references import Reference
 from distributed.run.section import setting
@@ -15,7 +17,8 @@ from distributed.run.sizes import MemoryNeed
 class PPO(OptimizerSettings, OnPolicySettings):
     """Proximal policy optimisation."""
 
-    takes_model = True
+    takes_model = takes_memory = takes_composite_actions = True
+    takes_mixed_columns = takes_whole_episodes = True
     shaping = ("gamma", "normalize_observations")
     network = ("normalize_observations",)
 
@@ -46,6 +49,20 @@ class PPO(OptimizerSettings, OnPolicySettings):
     normalize_advantage: bool = setting(True, "Standardise advantages in each minibatch.")
     normalize_observations: bool = setting(True, "Standardise Box observations but images.")
     normalize_rewards: bool = setting(True, "Divide rewards by the spread of the return.")
+    sequence_length: int = setting(
+        32, "With Policy.memory: the steps that gradients cross.", least=1, most=4096
+    )
+    baseline: Literal["critic", "task_mean"] = setting(
+        "critic", "What returns are compared with. 'task_mean' needs Collection.whole_episodes."
+    )
+    baseline_decay: float = setting(
+        0.8, "The share of a task's mean that an update with that task keeps.", least=0, most=1
+    )
+    critic_warm_up: int | None = setting(
+        None,
+        "Environment steps in which only the critic trains. None: 0, but after cloning.",
+        least=0,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,15 +71,17 @@ class PPO(OptimizerSettings, OnPolicySettings):
 
     def planned(self, config: Config) -> Config:
         config.policy.require_heads("pi", "vf")
+        if self.baseline == "task_mean" and not config.collection.whole_episodes:
+            raise SettingsError(
+                "PPO.baseline = 'task_mean' needs Collection.whole_episodes = True."
+            )
+        if self.baseline == "task_mean" and self.critic_warm_up:
+            raise SettingsError("PPO.baseline = 'task_mean' has no critic for PPO.critic_warm_up.")
         config = super().planned(config)
-        n_steps = config.algorithm.n_steps
-        batch_size = nearest_divisor(n_steps, self.batch_size)
-        if batch_size == self.batch_size:
+        config = _dividing(config, "batch_size", config.algorithm.n_steps, "an update")
+        if not config.policy.memory:
             return config
-        return config.changed("algorithm", batch_size=batch_size).noting(
-            f"PPO.batch_size is rounded from {self.batch_size:,} to {batch_size:,}, "
-            f"which divides the {n_steps:,} steps of an update."
-        )
+        return _dividing(config, "sequence_length", config.algorithm.batch_size, "a minibatch")
 
     def fitted(self, config: Config, task: Task) -> Config:
         n_epochs, ent_coef = (4, 0.01) if task.has_images else (10, 0.0)
@@ -74,3 +93,14 @@ class PPO(OptimizerSettings, OnPolicySettings):
             "learner", "PPO.batch_size", self.batch_size, task.minibatch_row_bytes
         )
         return [*super().memory_needs(config, task, memory), minibatch]
+
+
+def _dividing(config: Config, name: str, steps: int, whole: str) -> Config:
+    """Rounds a setting to a divisor of `steps`."""
+    asked = getattr(config.algorithm, name)
+    if (rounded := nearest_divisor(steps, asked)) == asked:
+        return config
+    return config.changed("algorithm", **{name: rounded}).noting(
+        f"PPO.{name} is rounded from {asked:,} to {rounded:,}, "
+        f"which divides the {steps:,} steps of {whole}."
+    )

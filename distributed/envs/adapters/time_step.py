@@ -12,7 +12,7 @@ import numpy as np
 from distributed.envs.adapters import array_specs
 from distributed.envs.adapters.kinds import bases_of
 from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
-from distributed.envs.step_values import number_of
+from distributed.envs.step_values import NO_DECISION, number_of
 from distributed.run.errors import EnvError, SettingsError
 
 # The step types, which both libraries number alike.
@@ -53,6 +53,8 @@ class TimeStepAdapter(gymnasium.Env[Any, Any]):
         step, info = _checked("reset", self.source.reset()), {}
         with contextlib.suppress(AttributeError):  # Many have no info before their first step.
             info = self._info()
+        if int(step.step_type) == _LAST:
+            info[NO_DECISION] = True
         return array_specs.plain_observation(step.observation), info
 
     def step(self, action: Any) -> Any:

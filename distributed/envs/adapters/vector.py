@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distributed.envs import registry
+from distributed.envs.actions import as_env_action
 from distributed.envs.adapters.vector_function import VectorFunction
 from distributed.envs.adapters.vector_rows import (
     DISABLED,
@@ -23,7 +24,7 @@ from distributed.envs.local_batch import LocalBatch, no_legal_action
 from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
-from distributed.envs.step_values import metrics_of
+from distributed.envs.step_values import metrics_of, task_of
 from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import EnvError, Interrupted, RollcastError
 from distributed.run.references import evaluated
@@ -92,7 +93,7 @@ class VectorBatch:
             dataclasses.replace(field, shape=(self.size, *field.shape))
             for field in spec.observation
         ]
-        self._actions: Array | None = None
+        self._actions: Any = None
         self._idle: Array | None = None
 
     def reset(self, seeds: Sequence[int]) -> Observation:
@@ -103,7 +104,7 @@ class VectorBatch:
         return self._guarded("reset", lambda: self._start(first))
 
     def send(self, actions: Array) -> None:
-        self._actions = np.array(actions, self.spec.action.dtype)
+        self._actions = as_env_action(self.spec.action, np.array(actions, self.spec.action.dtype))
 
     def receive(self) -> Step:
         return self._guarded("step", self._step)
@@ -134,9 +135,12 @@ class VectorBatch:
             if isinstance(masks, np.ndarray) and masks.shape == (self.size, flags):
                 observation[ACTION_MASK] = masks != 0
             else:
-                rows = [mask_in(row_of(seen, row)) for row in range(self.size)]
-                observation[ACTION_MASK] = np.stack([mask_of(self._choices, x) for x in rows])
+                rows = [self._mask(row_of(seen, row)) for row in range(self.size)]
+                observation[ACTION_MASK] = np.stack(rows)
         return observation
+
+    def _mask(self, seen: Any) -> Array:
+        return mask_of(self._choices, mask_in(seen), self.spec.action)
 
     def _step(self) -> Step:
         seen, reward, terminated, truncated, info = self._env.step(self._actions)
@@ -184,14 +188,15 @@ class VectorBatch:
             seen = row_of(info["final_obs"], row)
             last = leaves_of(self.spec.observation, seen)
             if self.spec.masked:
-                last[ACTION_MASK] = mask_of(self._choices, mask_in(seen))
+                last[ACTION_MASK] = self._mask(seen)
             info = info.get("final_info", info)
         else:
             last = {name: leaf[row, ...].copy() for name, leaf in observation.items()}
         if self.spec.masked and (terminated or not self._has_legal_action(last[ACTION_MASK])):
             last[ACTION_MASK][:] = True
-        names = self._settings.info_metrics
-        return Ending(row, last, metrics_of(names, info_of_row(info, row)) if names else {})
+        names, key = self._settings.info_metrics, self._settings.task_key
+        own = info_of_row(info, row) if names or key else {}
+        return Ending(row, last, metrics_of(names, own), task_of(key, own))
 
     def _guarded(self, name: str, work: Callable[[], Any]) -> Any:
         try:

@@ -76,6 +76,13 @@ class Channel:
             )
         return self._read(length, kind, deadline)
 
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._unsent)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def hang_up(self) -> None:
         """Tells the worker to exit, while letting it finish an answer that it has begun."""
         with contextlib.suppress(OSError):

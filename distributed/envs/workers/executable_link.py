@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from distributed.envs.actions import DICT, leaves_of_actions
 from distributed.envs.batch import Ending, Step
 from distributed.envs.spec import ACTION_MASK, Array, Field, Observation
 from distributed.envs.workers.channel import Channel
@@ -41,6 +42,7 @@ class ExecutableLink(Link):
         command = _command(settings, index)
         self._config = _CONFIG.pack(size, index, render) + _kwargs_json(settings)
         self._render = render
+        self._awaiting_reset: Step | None = None
         self._handshake = Handshake()
         try:
             self.process = WorkerProcess(command, os.environ | self._handshake.variables)
@@ -57,7 +59,8 @@ class ExecutableLink(Link):
     def await_spaces(self) -> None:
         payload = self._channel.receive(Kind.SPACES, self._start_deadline, most=_LONGEST_SPACES)
         try:
-            self.spec, self.size, metrics, renders = read_description(bytes(payload), self.size)
+            described = read_description(bytes(payload), self.size, self._handshake.version)
+            self.spec, self.size, metrics, renders = described
             self._observation_type = np.dtype([_wire_layout(field) for field in self.spec.inputs])
             self._result_type = np.dtype(
                 [
@@ -73,12 +76,15 @@ class ExecutableLink(Link):
         except ValueError as error:
             raise WorkerFailure(f"sent a malformed SPACES message: {error}.") from None
         self._render &= renders
-        self._action_type = _wire_layout(self.spec.action)[1]
+        self._action_type = _action_type(self.spec.action)
         if self.spec.masked:
             self._first_flags = np.cumsum((0, *self.spec.action.choices[:-1]))
         self._metric_columns = {
             name: metrics.index(name) for name in self._settings.info_metrics if name in metrics
         }
+        if (key := self._settings.task_key) is not None and key not in metrics:
+            raise WorkerFailure(f"has no metric {key!r}, which Env.task_key names.")
+        self._task_column = None if key is None else metrics.index(key)
         self._observation = {
             field.name: np.zeros((self.size, *field.shape), field.dtype)
             for field in self.spec.inputs
@@ -87,13 +93,23 @@ class ExecutableLink(Link):
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         self._later_seeds = [random.Random(seed) for seed in seeds]
-        self._reset(dict(enumerate(seeds)))
+        self._start_reset(dict(enumerate(seeds)))
+        self._finish_reset(list(range(self.size)))
         return dict(self._observation)
 
     def send(self, actions: Array) -> None:
-        self._channel.send(Kind.STEP, np.asarray(actions, self._action_type).tobytes())
+        if self.spec.action.parts:
+            records = np.zeros(self.size, self._action_type)
+            for name, leaf in leaves_of_actions(self.spec.action, actions).items():
+                records[name] = leaf
+            actions = records
+        self._request(Kind.STEP, np.asarray(actions, self._action_type).tobytes())
 
-    def receive(self) -> Step:
+    def poll(self) -> Step | None:
+        if step := self._awaiting_reset:
+            self._awaiting_reset = None
+            self._finish_reset([ending.env for ending in step.endings])
+            return step
         results = self._receive_records(Kind.RESULTS, self._result_type, self.size)
         self._store(results["observation"], slice(None))
         reward = results["reward"].copy()
@@ -103,11 +119,13 @@ class ExecutableLink(Link):
             truncated |= self._episode_steps >= limit
         ended = (terminated | truncated).nonzero()[0].tolist()
         endings = [self._ending(env, results["metrics"][env]) for env in ended]
-        if ended:
-            self._reset({env: self._later_seeds[env].getrandbits(31) for env in ended})
-        else:
+        step = Step(dict(self._observation), reward, terminated, truncated, endings)
+        if not ended:
             self._check_masks()
-        return Step(dict(self._observation), reward, terminated, truncated, endings)
+            return step
+        self._start_reset({env: self._later_seeds[env].getrandbits(31) for env in ended})
+        self._awaiting_reset = step
+        return None
 
     def render(self) -> Array | None:
         return super().render() if self._render else None
@@ -116,10 +134,11 @@ class ExecutableLink(Link):
         self._handshake.close()
         super().close(grace_s)
 
-    def _reset(self, seeds: dict[int, int]) -> None:
+    def _start_reset(self, seeds: dict[int, int]) -> None:
         entries = (_RESET_ENTRY.pack(env, seed % 2**32) for env, seed in seeds.items())
-        self._channel.send(Kind.RESET, b"".join(entries))
-        envs = list(seeds)
+        self._request(Kind.RESET, b"".join(entries))
+
+    def _finish_reset(self, envs: list[int]) -> None:
         records = self._receive_records(Kind.OBSERVATIONS, self._observation_type, len(envs))
         self._store(records, envs)
         self._episode_steps[envs] = 0
@@ -127,7 +146,7 @@ class ExecutableLink(Link):
 
     def _receive_records(self, kind: Kind, record: np.dtype[Any], count: int) -> Array:
         length = record.itemsize * count
-        payload = self._channel.receive(kind, self._step_deadline(), least=length, most=length)
+        payload = self._channel.receive(kind, self._deadline, least=length, most=length)
         return np.frombuffer(payload, record)
 
     def _store(self, records: Array, envs: slice | list[int]) -> None:
@@ -139,7 +158,8 @@ class ExecutableLink(Link):
         if self.spec.masked and not self._allows_action(last[ACTION_MASK]):
             last[ACTION_MASK][:] = True  # Nothing acts on it, but its value may be estimated.
         metrics = {name: float(values[column]) for name, column in self._metric_columns.items()}
-        return Ending(env, last, {name: x for name, x in metrics.items() if math.isfinite(x)})
+        task = None if self._task_column is None else f"{values[self._task_column]:.17g}"
+        return Ending(env, last, {n: x for n, x in metrics.items() if math.isfinite(x)}, task)
 
     def _check_masks(self) -> None:
         if self.spec.masked and not self._allows_action(self._observation[ACTION_MASK]):
@@ -152,6 +172,14 @@ class ExecutableLink(Link):
 def _wire_layout(field: Field) -> tuple[str, np.dtype[Any], tuple[int, ...]]:
     dtype = np.dtype(_WIRE_TYPES.get(field.kind, field.dtype))
     return field.name, dtype.newbyteorder("<"), field.shape
+
+
+def _action_type(action: Field) -> np.dtype[Any]:
+    """The parts of a composite action are sent in the order in which the build listed them."""
+    if not action.parts:
+        return _wire_layout(action)[1]
+    layouts = {part.name: _wire_layout(part) for part in action.parts}
+    return np.dtype([layouts[name] for name, _ in action.tree[DICT]])
 
 
 def _command(settings: Env, index: int) -> list[str]:

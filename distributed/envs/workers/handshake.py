@@ -11,7 +11,8 @@ from distributed.envs.workers.channel import WATCH_INTERVAL_S, Deadline
 from distributed.envs.workers.messages import HEADER, Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
+"""Every earlier version is spoken too."""
 
 _LOG = logging.getLogger(__name__)
 # The same in every version of the protocol, so that a mismatch can always be named.
@@ -36,6 +37,7 @@ class Handshake:
         self._selector = selectors.PollSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._refusal = ""
+        self.version = PROTOCOL_VERSION
 
     @property
     def variables(self) -> dict[str, str]:
@@ -94,12 +96,14 @@ class Handshake:
             version, token = _HELLO.unpack_from(said, HEADER.size)
             if not hmac.compare_digest(token, self._token.encode()):
                 self._refuse(caller, "a token other than ROLLCAST_TOKEN")
-            elif version != PROTOCOL_VERSION:
+            elif not 1 <= version <= PROTOCOL_VERSION:
                 raise WorkerFailure(
                     f"speaks version {version} of the wire protocol, and this Rollcast speaks "
-                    f"version {PROTOCOL_VERSION}. Rebuild it, or install the Rollcast it is for."
+                    f"versions 1 to {PROTOCOL_VERSION}. Rebuild it, or install the Rollcast it is "
+                    "for."
                 )
             else:
+                self.version = version
                 return True
         return False
 

@@ -68,16 +68,16 @@ class PythonLink(Link):
             self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)
 
     def reset(self, seeds: Sequence[int]) -> Observation:
-        self._channel.send(Kind.RESET, json.dumps(seeds).encode())
-        self._receive(Kind.OBSERVATIONS, self._step_deadline())
+        self._request(Kind.RESET, json.dumps(seeds).encode())
+        self._receive(Kind.OBSERVATIONS, self._deadline)
         return dict(self._shared.observation)
 
     def send(self, actions: Array) -> None:
         self._shared.actions[...] = actions
-        self._channel.send(Kind.STEP)
+        self._request(Kind.STEP)
 
-    def receive(self) -> Step:
-        payload = self._receive(Kind.RESULTS, self._step_deadline())
+    def poll(self) -> Step:
+        payload = self._receive(Kind.RESULTS, self._deadline)
         shared = self._shared
         ended, idle, operative = json.loads(payload) if payload else ((), None, {})
         add_workers_bindings(operative)
@@ -88,8 +88,8 @@ class PythonLink(Link):
             shared.terminated,
             shared.truncated,
             [
-                Ending(env, {name: array[env, ...].copy() for name, array in last}, metrics)
-                for env, metrics in ended
+                Ending(env, {name: array[env, ...].copy() for name, array in last}, *rest)
+                for env, *rest in ended
             ],
             None if idle is None else np.array(idle, bool),
         )

@@ -117,7 +117,7 @@ def _share_step(step: Step, shared: SharedStep) -> bytes:
     for ending in step.endings:
         for name, array in shared.last_observation.items():
             array[ending.env] = ending.last_observation[name]
-    endings = [(int(ending.env), dict(ending.metrics)) for ending in step.endings]
+    endings = [(int(e.env), dict(e.metrics), e.task, e.skipped) for e in step.endings]
     idle = None if step.idle is None else step.idle.tolist()
     return json.dumps([endings, idle, _new_operative_bindings()]).encode()
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.envs.actions import DICT, composite_field
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
 from distributed.run.errors import did_you_mean
 
@@ -41,7 +42,7 @@ class Description(NamedTuple):
     renders: bool
 
 
-def read_description(payload: bytes, wanted_envs: int) -> Description:
+def read_description(payload: bytes, wanted_envs: int, version: int = 2) -> Description:
     """Parses a SPACES message, or raises a `ValueError` that names the faulty part."""
     try:
         data = json.loads(payload)
@@ -49,11 +50,11 @@ def read_description(payload: bytes, wanted_envs: int) -> Description:
         raise ValueError(f"it is not JSON ({error})") from None
     _check_keys("it", data, ("envs", "observation", "action", "masked", "metrics", "renders"))
     envs = _whole("envs", data.get("envs"), 1, wanted_envs)
-    action = _field(_ACTION, data.get("action"))
-    if action.kind == "box" and action.dtype not in _FLOATS:
+    action = _action(data.get("action"), version)
+    if any(leaf.kind == "box" and leaf.dtype not in _FLOATS for leaf in action.parts or [action]):
         raise ValueError("a box action needs a float dtype; for whole numbers use multi_discrete")
     masked, renders = (_flag(key, data.get(key, False)) for key in ("masked", "renders"))
-    if masked and action.kind == "box":
+    if masked and not action.has_choices:
         raise ValueError("a box action cannot be masked")
     metrics = data.get("metrics", [])
     if not isinstance(metrics, list) or not all(isinstance(name, str) for name in metrics):
@@ -65,16 +66,29 @@ def read_description(payload: bytes, wanted_envs: int) -> Description:
 def _observation(data: Any) -> tuple[Field, ...]:
     if not isinstance(data, list):
         return (_field(PLAIN_OBSERVATION, data),)
+    return _named_fields("observation", data)
+
+
+def _action(data: Any, version: int) -> Field:
+    if not isinstance(data, list):
+        return _field(_ACTION, data)
+    if version < 2:
+        raise ValueError("a list of actions needs version 2 of the protocol in HELLO")
+    leaves = _named_fields(_ACTION, data)
+    return composite_field(_ACTION, leaves, {DICT: [[leaf.name, leaf.name] for leaf in leaves]})
+
+
+def _named_fields(label: str, data: list[Any]) -> tuple[Field, ...]:
     fields: dict[str, Field] = {}
     for leaf in data:
         name = leaf.pop("name", None) if isinstance(leaf, dict) else None
         if not isinstance(name, str) or name in ("", _ACTION, ACTION_MASK, *fields):
             raise ValueError(
-                f"each observation needs a name of its own, other than {_ACTION} and {ACTION_MASK}"
+                f"each {label} needs a name of its own, other than {_ACTION} and {ACTION_MASK}"
             )
         fields[name] = _field(name, leaf)
     if not fields:
-        raise ValueError("observation is an empty list")
+        raise ValueError(f"{label} is an empty list")
     return tuple(fields.values())
 
 

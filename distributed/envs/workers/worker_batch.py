@@ -18,7 +18,7 @@ _SPARE_SEEDS = 2**30
 
 
 class WorkerBatch:
-    """An `EnvBatch` that outlives its worker.
+    """A `PollableBatch` that outlives its worker.
 
     Failures count as "in a row" until an episode ends, so a worker that starts well but never
     gets anywhere ends the run too.
@@ -42,6 +42,7 @@ class WorkerBatch:
         self._stepping = False
         self._dead = False
         self._closed = False
+        self._failure: WorkerFailure | None = None
 
     @property
     def pid(self) -> int:
@@ -83,16 +84,34 @@ class WorkerBatch:
         self._stepping = False
         if not self._dead:
             try:
-                step = self._link.receive()
+                if found := self._failure:
+                    self._failure = None
+                    raise found
+                return self._finished(self._link.receive())
             except WorkerFailure as failure:
                 self._handle_exit(failure)
-            else:
-                if step.endings:
-                    self._failures_in_a_row = 0
-                return step
         observation = self._replace(self._spare_seeds)
         terminated, truncated = np.zeros((2, self.size), bool)
         return Step(observation, np.zeros(self.size), terminated, truncated, lost=True)
+
+    @property
+    def is_pollable(self) -> bool:
+        return not (self._dead or self._failure or self._link.is_sending)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._link.is_overdue
+
+    def fileno(self) -> int:
+        return self._link.fileno()
+
+    def poll(self) -> Step | None:
+        try:
+            step = self._link.poll()
+        except WorkerFailure as failure:
+            self._failure = failure  # Replacing the worker takes long, so `receive` does it.
+            return None
+        return step and self._finished(step)
 
     def render(self) -> Array | None:
         """Returns a picture. If the worker fails there is none, and the next step is lost."""
@@ -111,11 +130,18 @@ class WorkerBatch:
         self._closed = True
         self._link.close(_CLOSE_GRACE_S)
 
+    def _finished(self, step: Step) -> Step:
+        self._stepping = False
+        if step.endings:
+            self._failures_in_a_row = 0
+        return step
+
     def _check_open(self) -> None:
         if self._closed:
             raise EnvError(f"{self._name} is closed.")
 
     def _handle_exit(self, failure: WorkerFailure) -> None:
+        self._check_open()  # Another thread may have closed it, which is no failure.
         report = str(failure) if self._dead else self._link.post_mortem(failure)
         self._dead = True
         self._failures_in_a_row += 1
@@ -141,6 +167,9 @@ class WorkerBatch:
             try:
                 self._link = self._relaunch(self.size)
                 self._dead = False
+                if self._closed:
+                    self._link.close()
+                    self._check_open()
                 self._link.connect()
                 self._link.await_spaces()
                 if (self._link.spec, self._link.size) != (self.spec, self.size):

@@ -55,14 +55,31 @@ class Link(abc.ABC):
         """Starts a step. It neither blocks nor fails."""
 
     @abc.abstractmethod
+    def poll(self) -> Step | None:
+        """Waits for the worker's next answer. Returns the step, unless that needs another."""
+
     def receive(self) -> Step:
         """Finishes a step, and resets the environments whose episodes it ended."""
+        while not (step := self.poll()):
+            pass
+        return step
+
+    @property
+    def is_sending(self) -> bool:
+        return self._channel.is_sending
+
+    @property
+    def is_overdue(self) -> bool:
+        return not self._deadline.left_s or bool(self.process.wait(0))
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
 
     def render(self) -> Array | None:
         """Returns the first environment's picture, if it has one."""
-        self._channel.send(Kind.RENDER)
+        self._request(Kind.RENDER)
         payload = self._channel.receive(
-            Kind.PICTURE, self._step_deadline(), least=PICTURE_SIZE.size, most=_LARGEST_PICTURE
+            Kind.PICTURE, self._deadline, least=PICTURE_SIZE.size, most=_LARGEST_PICTURE
         )
         height, width = PICTURE_SIZE.unpack_from(payload)
         pixels = np.frombuffer(payload, np.uint8)[PICTURE_SIZE.size :]
@@ -91,5 +108,7 @@ class Link(abc.ABC):
         log = self.process.log_tail
         return f"{failure}\n" + (f"The end of its log:\n{log}" if log else "Its log is empty.")
 
-    def _step_deadline(self) -> Deadline:
-        return Deadline(self._settings.step_timeout_s, "Env.step_timeout_s")
+    def _request(self, kind: Kind, payload: bytes = b"") -> None:
+        """Also starts the deadline for the answer."""
+        self._channel.send(kind, payload)
+        self._deadline = Deadline(self._settings.step_timeout_s, "Env.step_timeout_s")

@@ -132,7 +132,7 @@ class _Collector:
                 self._loaded, self._membership.version = weights, weights.version
             try:
                 with self._envs.stepping():
-                    collected = self._unroller.unroll(self._after_step)
+                    collected = self._unroller.unroll(self._after_steps)
             except NonFiniteError as error:
                 if not self._config.collection.max_non_finite_share:
                     raise
@@ -141,9 +141,9 @@ class _Collector:
                 self._write(collected, ticket, weights)
         self._membership.holding = None
 
-    def _after_step(self) -> None:
+    def _after_steps(self, steps: int) -> None:
         self._envs.feed()
-        self._membership.count_steps(self._config.envs_per_collector)
+        self._membership.count_steps(steps)
 
     def _await_ticket_and_weights(self) -> tuple[dict[str, Any], Weights]:
         """Returns a ticket, if the run uses them, and the weights to act with."""
@@ -177,8 +177,8 @@ class _Collector:
     def _write(self, collected: CollectedUnroll, ticket: dict[str, Any], weights: Weights) -> None:
         with self._timers.phase("writing"):
             shipment = self._pack(collected.unroll)
-            for table, content in shipment.items:
-                self._writer.put(table, content)
+            for item in shipment.items:
+                self._writer.put(*item)
         if shipment.items:
             with self._timers.phase("waiting"):  # For the table's limiter.
                 self._flush()
@@ -188,6 +188,7 @@ class _Collector:
                 steps=int(collected.unroll.valid.sum()),
                 episodes=collected.episodes,
                 worker_restarts=collected.worker_restarts,
+                skipped_episodes=collected.skipped_episodes,
                 arrays=shipment.arrays,
             )
             self._flush()
@@ -226,7 +227,7 @@ class _Collector:
         """
         header, arrays = unpack(content)
         header |= {"sequence": next(self._sequence), "ticket": ticket["ticket"]}
-        header |= {"episodes": [], "timers": {}, "worker_restarts": 0}
+        header |= {"episodes": [], "timers": {}, "worker_restarts": 0, "skipped_episodes": 0}
         self._flush()
         self._writer.put(UNROLLS, pack(header, arrays))
 

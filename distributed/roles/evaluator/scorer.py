@@ -16,8 +16,14 @@ from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode, Monitor
+from distributed.reporting.task_report import task_means
 from distributed.roles.evaluator.best_model import BestModel
-from distributed.roles.evaluator.episode_runner import EpisodeRunner, evaluation_env
+from distributed.roles.evaluator.episode_runner import (
+    EpisodeRunner,
+    SideBySideRunner,
+    evaluation_env,
+    side_by_side,
+)
 from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.run.storage.directory import RunDirectory
@@ -25,6 +31,8 @@ from distributed.transport.weights import Vector
 
 _CHECKED_OBSERVATIONS = 16
 _REHEARSAL_S = 0.2
+# Of workers: the evaluator's first and its video's, and then the learner's two.
+_KEPT_INDICES = 4
 
 
 class Scorer(contextlib.AbstractContextManager["Scorer"]):
@@ -42,7 +50,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._config, self.exporter = config, exporter
         self._settings, self._directory = config.evaluation, directory
         self._check, self._first_index = check, first_index
-        self._envs = GuardedEnvs(evaluation_env(config), config.user_gin, watchdog)
+        self._workers = side_by_side(config)
+        self._envs = GuardedEnvs(evaluation_env(config, self._workers), config.user_gin, watchdog)
         self._open = contextlib.ExitStack()
         self.timers = Timers()
         self._best = BestModel(
@@ -86,8 +95,11 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         settings = self._settings
         policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
         seeds = range(settings.seed, settings.seed + settings.episodes)
-        played = [self._runner.play(policy, seed, self._goes_on) for seed in seeds]
-        episodes = [episode for episode in played if episode]
+        if self._workers > 1:
+            episodes = self._side_by_side.play(policy, seeds, self._check)
+        else:
+            played = [self._runner.play(policy, seed, self._goes_on) for seed in seeds]
+            episodes = [episode for episode in played if episode]
         means = episode_means(episodes)
         means["return_std"] = float(np.std([episode.reward for episode in episodes]))
         is_best = self._best.is_beaten_by(means["return"])
@@ -107,12 +119,21 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
             means,
             is_best,
             self.timers.take(),
+            task_means(episodes),
         )
 
     @functools.cached_property
     def _runner(self) -> EpisodeRunner:
         (batch,) = self._open.enter_context(self._envs.opened(1, first_index=self._first_index))
         return EpisodeRunner(self._envs, batch, self._settings.episode_cap, self.timers)
+
+    @functools.cached_property
+    def _side_by_side(self) -> SideBySideRunner:
+        """Its further workers are opened only for a score, which a rehearsal has no need of."""
+        others = self._envs.opened(self._workers - 1, first_index=self._first_index + _KEPT_INDICES)
+        batches = [self._runner.batch, *self._open.enter_context(others)]
+        spec, cap = self.exporter.actor.env_spec, self._settings.episode_cap
+        return SideBySideRunner(batches, spec, cap, self.timers)
 
     def _goes_on(self, _: Observation) -> bool:
         self._check()

@@ -44,8 +44,8 @@ class StallCheck:
             raise DeadlineError(
                 f"learner: the collectors have taken {taken:,} steps, and none that can be "
                 f"trained on has arrived for {limit:g} s. Check that they have this learner's "
-                "--replay_buffer_server_address, and their logs for failing environments."
-                + last_error
+                "--replay_buffer_server_address, and their logs for failing environments. With "
+                "Collection.whole_episodes, episodes must end within --peer_timeout." + last_error
             )
 
 

@@ -13,10 +13,12 @@ from distributed.coordination.evaluation_messages import Score, episode_means
 from distributed.process.launcher_link import launcher
 from distributed.reporting.monitor import Episode, Monitor
 from distributed.reporting.scalars import Scalars
+from distributed.reporting.task_report import TaskReport
 from distributed.run.config import Config
 from distributed.run.counters import Counters, Every, Timers
 from distributed.run.credentials import hide_credentials
 from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import write_json
 from distributed.run.storage.directory import RunDirectory
 
 _RECENT_EPISODES = 100
@@ -47,6 +49,10 @@ class RunMetrics:
             ("eval_return", "last_eval_return", "best_eval_return")
         )
         self._config = config
+        self._tasks, self._tasks_file = (
+            TaskReport(saved.get("tasks", {})),
+            directory.root / "tasks.json",
+        )
         recent = (Episode(*each) for each in saved.get("recent_episodes", ()))
         self._recent = collections.deque(recent, _RECENT_EPISODES)
         self._unlogged: dict[str, list[float]] = collections.defaultdict(list)
@@ -81,7 +87,9 @@ class RunMetrics:
             self._monitor.add(episodes, counters.env_steps)
             self._recent.extend(episodes)
             self.timers["collector"].add(parcel.timers)
+            self._tasks.add(episodes)
             counters.episodes += len(episodes)
+            counters.skipped_episodes += parcel.skipped_episodes
             counters.worker_restarts += parcel.worker_restarts
 
     def record_update(self, metrics: Mapping[str, float], updates: int) -> None:
@@ -104,6 +112,7 @@ class RunMetrics:
     def record_score(self, score: Score) -> None:
         values = {f"eval/{name}": value for name, value in score.means.items()}
         self._scalars.write(score.env_steps, values)
+        self._tasks.set_score(score.tasks or {})
         self.timers["evaluator"].add(score.timers)
         seconds = self.timers["evaluator"].seconds.items()  # No row may follow the last score.
         self._scalars.write(self.counters.env_steps, {f"time/evaluator/{n}": s for n, s in seconds})
@@ -147,6 +156,7 @@ class RunMetrics:
             "timers": self._seconds(),
             "gauges": {
                 "worker_restarts": counts["worker_restarts"],
+                "skipped_episodes": counts["skipped_episodes"],
                 "non_finite_unrolls": counts["non_finite_unrolls"],
                 "learner_memory_mb": round(psutil.Process().memory_info().rss / 1e6),
                 **gauges,
@@ -159,11 +169,15 @@ class RunMetrics:
             "counters": self.counters.to_json(waiting_steps),
             "timers": self._seconds(),
             "recent_episodes": list(self._recent),
+            "tasks": self._tasks.to_json(),
         }
 
     def flush(self) -> None:
         self._monitor.flush()
         self._scalars.flush()
+        if self._tasks.has_changed:
+            write_json(self._tasks_file, formats.TASK_REPORT.stamped(self._tasks.to_json()))
+            self._tasks.has_changed = False
 
     def close(self, state: str, artifacts: Sequence[Any] = ()) -> None:
         self._monitor.close()

@@ -44,10 +44,25 @@ MONITOR = Format(1)
 REPLAY = Format(1)
 PLAY_REPORT = Format(1)
 STATUS_REPORT = Format(1)
+TASK_REPORT = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
     2: {
         "Collection.max_non_finite_share": 0.0,
+        "Collection.lockstep": True,
+        "Collection.whole_episodes": False,
+        "Collection.rewrite_rewards": None,
+        "Collection.noise_correlation": 0.0,
+        "Env.task_key": None,
+        "Policy.memory": None,
+        "Policy.memory_size": 128,
+        "Policy.memory_inputs": [],
+        "PPO.sequence_length": 32,
+        "PPO.critic_warm_up": 0,
+        "PPO.baseline": "critic",
+        "PPO.baseline_decay": 0.8,
+        "SAC.critic_warm_up": 0,
+        "SAC.priority_max_share": 0.0,
         "Policy.images": {},
         "Policy.detect_grids": False,
         "Policy.pad_images": False,
@@ -77,5 +92,10 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
 """The settings that each version of config.gin added, with the values that repeat the behaviour
 of the releases before it."""
 
-ADDED_TERMS = {"Policy.model": "None", "Policy.raw_fields": "[]", "Policy.quantile_fields": "[]"}
+ADDED_TERMS = {
+    "Policy.model": "None",
+    "Policy.raw_fields": "[]",
+    "Policy.quantile_fields": "[]",
+    "Policy.memory": "None",
+}
 """What the `terms` of an older run.json would have said of settings that came later."""

@@ -1,0 +1,66 @@
+"""Converts Dict and Tuple actions to the flat vector that they are inside, and back."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from distributed.envs.spec import Array, Field
+
+DICT, TUPLE = "dict", "tuple"
+"""`Field.structure` is a part's path, `{DICT: [[key, child], ...]}` or `{TUPLE: [child, ...]}`."""
+
+
+def composite_field(name: str, leaves: Sequence[Field], structure: Any) -> Field:
+    """float64 holds every part exactly. The discrete parts come first, as in a policy's choice."""
+    parts = tuple(sorted(leaves, key=lambda leaf: leaf.kind == "box"))
+    low, high = (np.concatenate([part.bounds[side] for part in parts]) for side in (0, 1))
+    bounds = (tuple(map(float, bound)) for bound in (low, high))
+    described = {"parts": parts, "structure": json.dumps(structure)}
+    return Field(name, "composite", low.shape, "float64", *bounds, **described)  # type: ignore[arg-type]
+
+
+def leaves_of_actions(field: Field, flat: Array) -> dict[str, Array]:
+    """Returns each part by its path, in its own shape and type. Leading axes are kept."""
+    return {
+        part.name: flat[..., place].astype(part.dtype).reshape((*flat.shape[:-1], *part.shape))
+        for part, place in field.placed_parts
+    }
+
+
+def flat_actions(field: Field, leaves: Mapping[str, Any]) -> Array:
+    """Undoes `leaves_of_actions` for a batch."""
+    columns = [np.reshape(leaves[part.name], (-1, part.size)) for part in field.parts]
+    return np.concatenate(columns, axis=1, dtype=field.dtype)
+
+
+def as_env_action(field: Field, action: Array) -> Any:
+    """Returns one action as its space holds it, or a batch of them as a vector environment does."""
+    if field.kind != "composite":
+        return int(action) if field.kind == "discrete" and not action.shape else action
+    leaves = leaves_of_actions(field, action)
+    values = {part.name: as_env_action(part, leaves[part.name]) for part in field.parts}
+    return _nested(field.tree, values)
+
+
+def values_by_path(tree: Any, nested: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the leaves of what is nested like an action. Parts may be None or left out."""
+    if nested is None:
+        return
+    if isinstance(tree, str):
+        yield tree, nested
+    elif DICT in tree:
+        for key, child in tree[DICT]:
+            yield from values_by_path(child, nested.get(key))
+    else:
+        for child, value in zip(tree[TUPLE], nested, strict=True):
+            yield from values_by_path(child, value)
+
+
+def _nested(tree: Any, values: Mapping[str, Any]) -> Any:
+    if isinstance(tree, str):
+        return values[tree]
+    if DICT in tree:
+        return {key: _nested(child, values) for key, child in tree[DICT]}
+    return tuple(_nested(child, values) for child in tree[TUPLE])
