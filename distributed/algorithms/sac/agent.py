@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from distributed.algorithms.critics import TwinCritics
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replay.dataset import Transitions
 from distributed.algorithms.replay.warm_up import WarmUpActor
+from distributed.algorithms.replicas import gathered
 from distributed.algorithms.sac.settings import SAC
 from distributed.run.config import Config
 
@@ -66,23 +68,26 @@ class SACAgent(Agent):
         ]
 
     def _update(self, experience: Transitions, progress: tf.Tensor) -> WithFeedback:
-        steps = self._settings.gradient_steps
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
         seed = tf.stack([self._seed, self.train_step_counter])
         noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
         minibatches = Minibatch(experience, noise[0], noise[1])
 
-        def step(done: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            minibatch = tf.nest.map_structure(lambda x: tf.gather(x, done), minibatches)
-            result = self.replicas.summed(lambda share: self.train(share).extra, minibatch)
-            self._update_targets()
-            return done + 1, totals + tf.stack(result)
+        def train_everything() -> tf.Tensor:
+            means = self._take_steps(lambda share: self.train(share).extra, minibatches)
+            self.actor.preparation.update({n: x[0] for n, x in experience.observation.items()})
+            return means
 
-        start = (0, tf.zeros(len(Diagnostics._fields)))
-        _, totals = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
-        self.actor.preparation.update({n: x[0] for n, x in experience.observation.items()})
+        if warm_up := self._settings.critic_warm_up:
+            means = tf.cond(
+                progress < warm_up / self._run.total_timesteps,
+                lambda: self._take_steps(self._train_critics, minibatches),
+                train_everything,
+            )
+        else:
+            means = train_everything()
         self.actor.end_warm_up()
-        mean = Diagnostics(*tf.unstack(totals / steps))
+        mean = Diagnostics(*tf.unstack(means))
         metrics = {
             "loss/critic": mean.critic_loss,
             "loss/actor": mean.actor_loss,
@@ -92,6 +97,32 @@ class SACAgent(Agent):
             "sac/learning_rate": rates["actor"],
         }
         return WithFeedback(metrics, self._errors(minibatches) if self._is_prioritized else ())
+
+    def _take_steps(
+        self, train: Callable[[Minibatch], Diagnostics], minibatches: Minibatch
+    ) -> tf.Tensor:
+        """Returns the means of the diagnostics."""
+        steps = self._settings.gradient_steps
+
+        def step(done: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            result = self.replicas.summed(train, gathered(minibatches, done))
+            self._update_targets()
+            return done + 1, totals + tf.stack(result)
+
+        start = (0, tf.zeros(len(Diagnostics._fields)))
+        _, totals = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
+        return totals / steps
+
+    def _train_critics(self, minibatch: Minibatch) -> Diagnostics:
+        gradients, critic_loss = self._critic_gradients(minibatch)
+        self.optimizers["critic"].apply(gradients)
+        actor_loss, log_prob = self.actor_loss(minibatch)
+        entropy = -self._mean(log_prob)
+        return Diagnostics(critic_loss, actor_loss, self.temperature_loss(log_prob), entropy)
+
+    def _critic_gradients(self, minibatch: Minibatch) -> tuple[Any, ...]:
+        variables = self.critics.trainable_variables
+        return self.gradients(lambda batch: (self.critic_loss(batch), ()), variables, minibatch)[:2]
 
     def _errors(self, minibatches: Minibatch) -> tf.Tensor:
         """Returns each transition's TD error after the update, which becomes its priority."""
@@ -106,11 +137,7 @@ class SACAgent(Agent):
 
     def _train(self, experience: Minibatch, weights: tf.Tensor | None = None) -> LossInfo:
         # All gradients come from the same weights, so that two cores can share the work.
-        for_critics, critic_loss, _ = self.gradients(
-            lambda batch: (self.critic_loss(batch), ()),
-            self.critics.trainable_variables,
-            experience,
-        )
+        for_critics, critic_loss = self._critic_gradients(experience)
         for_actor, actor_loss, log_prob = self.gradients(
             self.actor_loss, self.actor.trainable_variables, experience
         )

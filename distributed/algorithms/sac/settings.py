@@ -22,9 +22,17 @@ class SAC(OptimizerSettings, ReplaySettings):
     temperature: float = setting(1.0, "Weight of the entropy, at the start if learnt.", above=0)
     learn_temperature: bool = setting(True, "Tune the temperature towards target_entropy.")
     target_entropy: float | None = setting(None, "None: minus the size of an action.")
+    critic_warm_up: int = setting(
+        0, "Environment steps in which only the critics train, as after --init_from.", least=0
+    )
 
     def planned(self, config: Config) -> Config:
         config.policy.require_heads("pi", "qf")
+        if self.critic_warm_up >= config.run.total_timesteps:
+            raise SettingsError(
+                f"SAC.critic_warm_up = {self.critic_warm_up:,} leaves the actor none of the run's "
+                f"{config.run.total_timesteps:,} steps. Lower it, or raise Run.total_timesteps."
+            )
         return super().planned(config)
 
     def fitted(self, config: Config, task: Task) -> Config:

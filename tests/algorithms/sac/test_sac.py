@@ -11,6 +11,7 @@ from tf_agents.trajectories import time_step
 
 from distributed.algorithms.replay.dataset import Transitions
 from distributed.algorithms.sac.agent import Minibatch
+from distributed.run.errors import SettingsError
 from tests.support.in_process import Collector, make_agent, make_builder, trained, weights_of
 
 SEEN, DONE = tf.TensorSpec([3]), BoundedTensorSpec([2], tf.float32, -1, 1)
@@ -130,3 +131,22 @@ def test_one_step_moves_the_targets_by_tau_and_the_temperature_to_its_aim(
     assert np.abs(step).max() == pytest.approx(0.02, rel=0.01)
     assert np.abs(flat(agent.actor) - actor).max() == pytest.approx(0.005, rel=0.01)
     assert metrics["sac/temperature"] == pytest.approx(0.5 * np.exp(0.1 * moves), rel=1e-4)
+
+
+def test_only_the_critics_train_during_their_warm_up():
+    settings = "SAC:\n critic_warm_up = 500\n normalize_observations = True\n gradient_steps = 2"
+    builder = make_builder("sac", settings, "Run.total_timesteps = 1000", action="box")
+    agent = make_agent(builder)
+    agent.actor.end_warm_up()
+    batch = Collector(builder).experience(weights_of(agent))
+
+    def moved_by_an_update(progress):
+        parts = (agent.critics.variables, agent.actor.variables, [agent.log_temperature])
+        before = [[each.numpy() for each in part] for part in parts]
+        agent.update(batch, progress)
+        return [not all(map(np.array_equal, *pair)) for pair in zip(parts, before, strict=True)]
+
+    assert moved_by_an_update(0.499) == [True, False, False]
+    assert moved_by_an_update(0.5) == [True, True, True]
+    with pytest.raises(SettingsError, match="leaves the actor none"):
+        make_builder("sac", settings, "Run.total_timesteps = 500", action="box")
