@@ -48,7 +48,6 @@ class Actor(network.Network):
         draws_own_noise: `step` has random operations, so it runs in TensorFlow and not as ONNX.
     """
 
-    core: RecurrentCore | None = None
     state_size = 0
     draws_own_noise = False
 
@@ -57,6 +56,7 @@ class Actor(network.Network):
         self._autocast = False
         self.env_spec = spec
         self.preparation = Preprocessing(spec, normalize, policy)
+        self.core: RecurrentCore | None = None
         self._add_layers(policy)
         self.head = head
         self._check_layers(policy)

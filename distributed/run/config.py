@@ -6,6 +6,7 @@ from typing import Any
 
 from distributed.run.credentials import drop_credentials, has_hidden_credentials, hide_credentials
 from distributed.run.errors import SettingsError
+from distributed.run.pretrain_settings import Pretrain
 from distributed.run.references import Reference
 from distributed.run.section import Section
 from distributed.run.settings import (
@@ -30,6 +31,7 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "evaluation": Evaluation,
     "tracking": Tracking,
     "hooks": Hooks,
+    "pretrain": Pretrain,
 }
 GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
 WARNING = "Warning: "
@@ -54,6 +56,7 @@ class Config:
     evaluation: Evaluation
     tracking: Tracking
     hooks: Hooks
+    pretrain: Pretrain
     algorithm: Any
     user_gin: str = ""
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)

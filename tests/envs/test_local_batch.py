@@ -44,7 +44,7 @@ def test_it_plays_what_gymnasiums_own_loop_plays():
             np.testing.assert_array_equal(one, other, strict=True)
         assert ours.idle is None
         assert [e.env for e in ours.endings] == list(np.flatnonzero(info.get("_final_obs", [])))
-        for row, last, _ in ours.endings:
+        for row, last, *_ in ours.endings:
             np.testing.assert_array_equal(last["observation"], info["final_obs"][row])
             kinds.add(bool(ours.terminated[row]))
     assert kinds == {True, False}

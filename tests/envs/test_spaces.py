@@ -93,8 +93,10 @@ def test_actions_keep_their_bounds(space, kind, low, high):
         (spaces.Dict(action_mask=TWO), TWO, "nothing but action_mask"),
         (spaces.Dict(a=spaces.Dict()), TWO, "'a' is an empty Dict"),
         (spaces.Box(0, 1, (0,)), TWO, "empty shape"),
-        (TWO, spaces.Dict(a=TWO), "action space is a Dict"),
-        (TWO, spaces.Tuple((TWO,)), "action space is a Tuple"),
+        (TWO, spaces.Dict(a=spaces.Tuple([spaces.Text(5)])), "action field 'a/0' is a Text"),
+        (TWO, spaces.Tuple(()), "action space is an empty Tuple"),
+        (TWO, spaces.Dict({(1, 2): TWO}), "text or a whole number"),
+        (TWO, spaces.Dict({"a/b": TWO, "a": spaces.Dict(b=TWO)}), "action have the path 'a/b'"),
         (TWO, spaces.Box(0, 10**6, (1,), np.int64), "too many whole numbers"),
     ],
 )

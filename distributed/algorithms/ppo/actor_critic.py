@@ -119,7 +119,9 @@ class ActorCritic:
         (bootstrap,) = self._in_minibatches(evaluate_next, 1, table, after, state)
         next_value = tf.tensor_scatter_nd_update(tf.roll(value, -1, 0), places, bootstrap)
         value, next_value = (
-            tf.ensure_shape(tf.transpose(tf.reshape(each, shape[::-1])), rollout.valid.shape)
+            tf.ensure_shape(
+                tf.transpose(tf.reshape(each, [shape[1], shape[0]])), rollout.valid.shape
+            )
             for each in (value, next_value)
         )
         return log_prob, value, next_value

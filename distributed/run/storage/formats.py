@@ -45,6 +45,8 @@ REPLAY = Format(1)
 PLAY_REPORT = Format(1)
 STATUS_REPORT = Format(1)
 TASK_REPORT = Format(1)
+DEMONSTRATIONS = Format(1)
+PRETRAIN_REPORT = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
     2: {
@@ -61,6 +63,14 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "PPO.critic_warm_up": 0,
         "PPO.baseline": "critic",
         "PPO.baseline_decay": 0.8,
+        "Pretrain.n_epochs": None,
+        "Pretrain.batch_size": 256,
+        "Pretrain.learning_rate": None,
+        "Pretrain.held_out": 0.1,
+        "Pretrain.label_smoothing": 0.02,
+        "Pretrain.min_std": 0.2,
+        "Pretrain.sequence_length": 64,
+        "Pretrain.freeze_normalization": True,
         "SAC.critic_warm_up": 0,
         "SAC.priority_max_share": 0.0,
         "Policy.images": {},
