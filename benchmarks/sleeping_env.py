@@ -1,8 +1,9 @@
-"""An environment whose steps take time but no CPU, so that many collectors fit on few cores."""
+"""Environments whose steps take time but no CPU, so that many of them fit on few cores."""
 
+import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -26,3 +27,36 @@ class Sleeping(gymnasium.Env):
     def step(self, action: int) -> tuple[Any, ...]:
         time.sleep(self._step_s)
         return np.zeros(4, np.float32), float(action), False, False, {}
+
+
+class Uneven(Sleeping):
+    """Sleeps for 1 ms a step, in episodes of 50 to 150 steps, and besides for each `kind`:
+
+    - heavy_tail: 500 ms instead, once in 100 steps.
+    - slow_reset: 2 s in each reset.
+    - slow_last_step: a log-normal time in the last step, with a median of 300 ms and a sigma of 1.
+    """
+
+    MEAN_STEP_S: ClassVar = {
+        "heavy_tail": 0.99 * 0.001 + 0.01 * 0.5,
+        "slow_reset": 0.001 + 2 / 100,
+        "slow_last_step": 0.001 + 0.3 * math.exp(0.5) / 100,
+    }
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, ...]:
+        gymnasium.Env.reset(self, seed=seed)
+        self._left = int(self.np_random.integers(50, 151))
+        time.sleep(2 * (self._kind == "slow_reset"))
+        return np.zeros(4, np.float32), {}
+
+    def step(self, action: int) -> tuple[Any, ...]:
+        self._left, seconds = self._left - 1, 0.001
+        if self._kind == "heavy_tail" and self.np_random.random() < 0.01:
+            seconds = 0.5
+        elif self._kind == "slow_last_step" and not self._left:
+            seconds += self.np_random.lognormal(math.log(0.3), 1)
+        time.sleep(seconds)
+        return np.zeros(4, np.float32), float(action), not self._left, False, {}

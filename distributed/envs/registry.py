@@ -14,6 +14,7 @@ _VERSIONED = re.compile(r"(.+)-v(\d+)")
 _REGISTERED_BY = {
     r"ALE/.+|\w+NoFrameskip-v\d+": "ale_py",
     r"SuperMarioBros.*-v\d+": "gym_super_mario_bros",
+    r"popgym-.+": "popgym",
 }
 # Other people's packages, which are imported for their ids if they are installed.
 _MAY_REGISTER = ("ale_py", "minigrid", "highway_env", "shimmy")
@@ -23,6 +24,7 @@ _EXTRAS = {
     "ale_py": "atari",
     "gym_super_mario_bros": "mario",
     "nes_py": "mario",
+    "popgym": "popgym",
 }
 
 

@@ -66,6 +66,7 @@ def estimate_memory(config: Config, task: Task, processes: Processes) -> float:
     in_transit = _COPIES_IN_THE_SERVER * config.unroll_steps * task.sent_step_bytes
     senders = processes.get("replay_server", 0) * processes.get("collector", 0)
     workers = processes.get("collector", 0) * min(config.env.workers, config.envs_per_collector)
+    workers += processes.get("evaluator", 0) * min(config.env.workers, config.scoring_workers)
     return _TENSORFLOW_BYTES + own + senders * in_transit + workers * _WORKER_BYTES
 
 

@@ -85,6 +85,12 @@ class Config:
         return bool(has_several and not is_lockstep and self.algorithm.allows_async_stepping)
 
     @property
+    def scoring_workers(self) -> int:
+        """How many episodes of a score are played at once, each in a worker of its own."""
+        most = min(self.env.workers, self.envs_per_collector, self.evaluation.episodes)
+        return 1 if self.collection.lockstep else max(1, most)
+
+    @property
     def env_name(self) -> str:
         return self.env.id or self.env.executable or ""
 

@@ -25,7 +25,7 @@ def results(tmp_path_factory):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("way", ["two", "one with XLA", "two with XLA"])
-@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+@pytest.mark.parametrize("algorithm", ["ppo", "sac", "memory"])
 def test_an_update_is_the_same_as_on_one_device(results, algorithm, way):
     for what in ("weights", "metrics"):
         found, plain = (results[f"{algorithm} {what} {each}"] for each in (way, "one"))
@@ -98,3 +98,7 @@ def test_a_missing_gpu_is_an_error_rather_than_a_slow_run():
 def test_a_gpu_and_a_tpu_are_not_both_used():
     with pytest.raises(SettingsError, match="not both"):
         make_strategy("any", use_gpu=True)
+
+
+def test_two_replicas_take_whole_episodes_and_the_critics_warm_up(results):
+    assert results["whole episodes"]

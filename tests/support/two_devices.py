@@ -13,6 +13,8 @@ from tests.support.mirrored import two_logical_cpus
 
 # PPO takes the update as one minibatch, since two replicas shuffle otherwise than one.
 BINDINGS = {"ppo": "PPO.ent_coef = 0.01\nPPO.batch_size = 128", "sac": "SAC.gradient_steps = 4"}
+MEMORY = "Policy:\n memory = 'lstm'\n memory_size = 8\nPPO.sequence_length = 4"
+RECALL = {"env": "tests.support.episodic_envs:Recall", "composite": True, "mask": True}
 WAYS = {"two": (2, False), "one with XLA": (1, True), "two with XLA": (2, True)}
 
 
@@ -41,12 +43,28 @@ def environments_trained_on(strategy):
     return [each.numpy() for each in counts]
 
 
+def whole_episodes_move_both_copies_alike(strategy):
+    """Also takes the critic's warm-up, and rollouts of several lengths."""
+    bindings = "Collection.whole_episodes = True", "PPO.critic_warm_up = 1", MEMORY
+    builder = make_builder("ppo", *bindings, env="tests.support.episodic_envs:LateReward")
+    with strategy.scope():
+        agent = make_agent(builder)
+    collector, start = Collector(builder), weights_of(agent)
+    moved = [
+        (agent.update(collector.experience(start), done).weights != start).any()
+        for done in (0, 0.5)
+    ]
+    copies = map(strategy.experimental_local_results, agent.trained)
+    return moved == [False, True] and all(np.array_equal(*pair) for pair in copies)
+
+
 def main(path):
     use_threads(1)
     strategy = two_logical_cpus()
     results = {"environments": environments_trained_on(strategy)}
-    for algorithm, binding in BINDINGS.items():
-        builder = make_builder(algorithm, binding, action="box")
+    builders = {name: make_builder(name, each, action="box") for name, each in BINDINGS.items()}
+    builders["memory"] = make_builder("ppo", BINDINGS["ppo"], MEMORY, **RECALL)
+    for algorithm, builder in builders.items():
         plain = make_agent(builder)
         plain.save(f"{path}.start")
         start = results[f"{algorithm} start"] = weights_of(plain)
@@ -63,6 +81,7 @@ def main(path):
             results[f"{algorithm} metrics {way}"] = list(metrics.values())
         copies = map(strategy.experimental_local_results, agents["two"].actor.variables)
         results[f"{algorithm} in step"] = all(np.array_equal(*pair) for pair in copies)
+    results["whole episodes"] = whole_episodes_move_both_copies_alike(strategy)
     try:
         with strategy.scope():
             make_agent(make_builder("sac", "SAC.batch_size = 33", action="box"))

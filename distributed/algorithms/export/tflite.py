@@ -1,6 +1,9 @@
 """The greedy policy as a TensorFlow Lite model."""
 
+from collections.abc import Mapping
+
 import tensorflow as tf
+from tensorflow.lite.tools import flatbuffer_utils
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.tf_policy import signature_names
@@ -13,8 +16,11 @@ from distributed.run.errors import SettingsError
 def to_tflite(actor: Actor) -> bytes:
     """Uses built-in operations only, so that any TensorFlow Lite runtime can run it."""
     names = signature_names(actor.env_spec)
-    specs = [tf.TensorSpec([None, *f.shape], f.dtype, names[f.name]) for f in actor.env_spec.inputs]
-    specs += [tf.TensorSpec([None, actor.state_size], name=STATE)] if actor.state_size else []
+    wanted = [([None, *f.shape], f.dtype, names[f.name]) for f in actor.env_spec.inputs]
+    wanted += [([None, actor.state_size], "float32", STATE)] if actor.state_size else []
+    # The converter silently drops a signature that has a name such as "_state".
+    traced_as = {n: n if n[0].isalnum() else f"input_{i}{n}" for i, (*_, n) in enumerate(wanted)}
+    specs = [tf.TensorSpec(shape, dtype, traced_as[name]) for shape, dtype, name in wanted]
 
     def act(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         # Constants of one row, which the converter folds with all that only noise needs.
@@ -29,11 +35,21 @@ def to_tflite(actor: Actor) -> bytes:
         with quietly():
             traced = tf.function(act, autograph=False).get_concrete_function(*specs)
             converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], owner)
-            return bytes(converter.convert())
+            return _with_input_names(converter.convert(), traced_as)
     except Exception as error:  # The converter's errors share no other base.
         raise SettingsError(
             f"The network does not convert to TensorFlow Lite: {str(error)[-1500:]}"
         ) from error
+
+
+def _with_input_names(content: bytes, traced_as: Mapping[str, str]) -> bytes:
+    names = {traced.encode(): name.encode() for name, traced in traced_as.items() if traced != name}
+    if not names:
+        return bytes(content)
+    model = flatbuffer_utils.convert_bytearray_to_object(content)
+    for each in model.signatureDefs[0].inputs:
+        each.name = names.get(each.name, each.name)
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
 class TFLitePolicy:

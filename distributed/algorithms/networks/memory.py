@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.networks.encoders import dense
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.networks.recurrent_cells import GRU, LSTM
 from distributed.envs.spec import LAST_REWARD, Field
@@ -25,7 +24,10 @@ class RecurrentCore(tf.keras.layers.Layer):
         size = self.output_size = policy.memory_size
         gates, self.carried_size = size * self._cell.gates, size * self._cell.parts
         self.state_size = self.carried_size + self._takes_action * _encoded_size(action)
-        self.input_gates = dense(policy, gates, "input_gates")
+        bias = tf.keras.initializers.Constant(self._cell.initial_bias(size))
+        self.input_gates = tf.keras.layers.Dense(
+            gates, kernel_initializer="lecun_normal", bias_initializer=bias, name="input_gates"
+        )
         self.recurrent_kernel = self.add_weight(
             "recurrent_kernel", (size, gates), initializer="orthogonal"
         )

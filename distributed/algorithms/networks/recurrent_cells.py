@@ -9,20 +9,32 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from distributed.envs.spec import Array
+
 Parts = Sequence[tf.Tensor]
-# An LSTM starts out remembering.
-_FORGET_BIAS = 1.0
 # A longer loop would take too long to trace.
 _LONGEST_UNROLLED = 64
+_LONGEST_TIME_SCALE = 32
 
 
 class Cell(abc.ABC):
     """Its state has `parts` of equal width, of which the first is its output."""
 
-    gates: int
     parts: int
+    keeping: tuple[int, ...]
+    """For each gate, 1 if it keeps the state, -1 if it overwrites it, and else 0."""
+
+    @property
+    def gates(self) -> int:
+        return len(self.keeping)
+
+    def initial_bias(self, width: int) -> Array:
+        """Gives the units a range of time scales, so that a gradient reaches far back at once."""
+        keeping = np.log(np.geomspace(1, _LONGEST_TIME_SCALE, width))
+        return np.outer(self.keeping, keeping).ravel()
 
     @abc.abstractmethod
     def step(self, inputs: tf.Tensor, state: Parts, kernel: tf.Tensor) -> Parts:
@@ -67,7 +79,7 @@ class Cell(abc.ABC):
 
 
 class LSTM(Cell):
-    gates, parts = 4, 2
+    parts, keeping = 2, (-1, 1, 0, 0)
 
     def step(self, inputs: tf.Tensor, state: Parts, kernel: tf.Tensor) -> Parts:
         write, forget, read, new = self._gates(inputs, state[0], kernel)
@@ -76,7 +88,7 @@ class LSTM(Cell):
 
     def _gates(self, inputs: tf.Tensor, hidden: tf.Tensor, kernel: tf.Tensor) -> Parts:
         write, forget, read, new = tf.split(inputs + tf.matmul(hidden, kernel), 4, -1)
-        return tf.sigmoid(write), tf.sigmoid(forget + _FORGET_BIAS), tf.sigmoid(read), tf.tanh(new)
+        return tf.sigmoid(write), tf.sigmoid(forget), tf.sigmoid(read), tf.tanh(new)
 
     def _backward(
         self, inputs: tf.Tensor, before: Parts, kernel: tf.Tensor, kept: tf.Tensor, upstream: Parts
@@ -101,7 +113,7 @@ class LSTM(Cell):
 
 
 class GRU(Cell):
-    gates, parts = 3, 1
+    parts, keeping = 1, (0, 1, 0)
 
     def step(self, inputs: tf.Tensor, state: Parts, kernel: tf.Tensor) -> Parts:
         _, update, new, _ = self._gates(inputs, state[0], kernel)

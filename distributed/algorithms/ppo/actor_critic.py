@@ -90,7 +90,10 @@ class ActorCritic:
         gradients = tape.gradient(outputs, variables)
         if own := [v for v, gradient in zip(variables, gradients, strict=True) if gradient is None]:
             return own
-        raise SettingsError("PPO.critic_warm_up needs a layer that only the model's value uses.")
+        raise SettingsError(
+            "PPO.critic_warm_up needs a layer that only the model's value uses. Add one, or set "
+            "PPO.critic_warm_up = 0."
+        )
 
     def _evaluate_sequences(
         self, rollout: Rollout, rows: tf.Tensor, choice: tf.Tensor

@@ -12,6 +12,9 @@ from distributed.run.section import setting
 from distributed.run.settings import Schedule
 from distributed.run.sizes import MemoryNeed
 
+# For each unit of an LSTM: the copies of a step's stored state, and its activations in a minibatch.
+_STATE_BYTES, _SEQUENCE_BYTES = 48, 160
+
 
 @dataclasses.dataclass(frozen=True)
 class PPO(OptimizerSettings, OnPolicySettings):
@@ -92,7 +95,13 @@ class PPO(OptimizerSettings, OnPolicySettings):
         minibatch = MemoryNeed(
             "learner", "PPO.batch_size", self.batch_size, task.minibatch_row_bytes
         )
-        return [*super().memory_needs(config, task, memory), minibatch]
+        needs = [*super().memory_needs(config, task, memory), minibatch]
+        if config.policy.memory:
+            per_unit = _STATE_BYTES * self.n_steps + _SEQUENCE_BYTES * self.batch_size
+            needs.append(
+                MemoryNeed("learner", "Policy.memory_size", config.policy.memory_size, per_unit)
+            )
+        return needs
 
 
 def _dividing(config: Config, name: str, steps: int, whole: str) -> Config:

@@ -25,13 +25,6 @@ def evaluation_env(config: Config, workers: int = 1) -> Env:
     return dataclasses.replace(settings, workers=min(settings.workers, workers))
 
 
-def side_by_side(config: Config) -> int:
-    """How many episodes of a score are played at once, each in a worker of its own."""
-    if config.collection.lockstep:
-        return 1
-    return max(1, min(config.env.workers, config.envs_per_collector, config.evaluation.episodes))
-
-
 class _SeededEpisode:
     """One episode under way. It starts over if its worker is lost."""
 

@@ -22,7 +22,6 @@ from distributed.roles.evaluator.episode_runner import (
     EpisodeRunner,
     SideBySideRunner,
     evaluation_env,
-    side_by_side,
 )
 from distributed.run.config import Config
 from distributed.run.counters import Timers
@@ -50,7 +49,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._config, self.exporter = config, exporter
         self._settings, self._directory = config.evaluation, directory
         self._check, self._first_index = check, first_index
-        self._workers = side_by_side(config)
+        self._workers = config.scoring_workers
         self._envs = GuardedEnvs(evaluation_env(config, self._workers), config.user_gin, watchdog)
         self._open = contextlib.ExitStack()
         self.timers = Timers()

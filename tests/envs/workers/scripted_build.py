@@ -24,6 +24,11 @@ SPACES = {
     "masked": True,
     "metrics": ["unwanted", "age", "absent"],
 }
+PARTS = [
+    {"name": "throttle", "kind": "box", "shape": [], "dtype": "float64"},
+    {"name": "gear", "kind": "discrete", "n": 2},
+    {"name": "lane", "kind": "discrete", "n": 3, "start": 5},
+]
 HEAVY_ACTION = {"kind": "box", "shape": [2_000_000], "low": -1, "high": 1}
 
 
@@ -51,7 +56,7 @@ def connect():
     if FLAW == "garbage":
         connection.sendall(b"GET / HTTP/1.1\r\n\r\n")
         sys.exit(1)
-    version = 2 if FLAW == "version" else 1
+    version = {"version": 3, "composite": 2}.get(FLAW, 1)
     send(connection, 1, struct.pack("<I", version) + (b"0" * 32 if FLAW == "token" else token))
     return connection, strangers
 
@@ -65,6 +70,8 @@ def describe(connection, envs):
         send(connection, 99)
     elif FLAW == "complains":
         send(connection, 10, b"no such level")
+    elif FLAW.startswith("composite"):
+        send(connection, 3, json.dumps(SPACES | {"envs": envs, "action": PARTS}).encode())
     elif FLAW == "deaf":
         plain = {"envs": envs, "observation": {"kind": "discrete", "n": 2}, "action": HEAVY_ACTION}
         send(connection, 3, json.dumps(plain).encode())
@@ -87,17 +94,20 @@ def serve(connection):
             send(connection, 5, bytes(length // 2))
             time.sleep(300)
         elif kind == 4:
+            while worker == 1 and any(ages) and not os.path.exists(kwargs.get("reset_after", ".")):
+                time.sleep(0.01)
             entries = list(struct.iter_unpack("<II", payload))
             for env, seed in entries:
                 seeds[env], ages[env] = seed, 0
             send(connection, 5, b"".join(observe(seed, 0, worker) for _, seed in entries))
         else:
             results = b""
-            for env, action in enumerate(struct.iter_unpack("<2i", payload)):
+            layout = "<d2i" if FLAW == "composite" else "<2i"
+            for env, action in enumerate(struct.iter_unpack(layout, payload)):
                 ages[env] += 1
                 over = ages[env] == kwargs.get("length", -9) + env
                 legal = not over and FLAW != "no_legal_action"
-                results += observe(seeds[env], ages[env], worker, action, legal)
+                results += observe(seeds[env], ages[env], worker, action[-2:], legal)
                 results += struct.pack("<dBB3d", sum(action), over, 0, 1, ages[env], math.nan)
             send(connection, 7, results[:-1] if FLAW == "short_results" else results)
 

@@ -11,6 +11,8 @@ import sys
 import numpy as np
 import pytest
 
+from distributed.envs.actions import as_env_action, flat_actions
+from distributed.envs.multiplexer import FirstReady
 from distributed.envs.spec import Field
 from distributed.run.errors import EnvError, SettingsError
 from distributed.run.settings import Env
@@ -148,7 +150,8 @@ def test_send_does_not_wait_for_a_build_that_reads_nothing(workers):
         ("never_connects", r"never connected within 2 s \(Env.start_timeout_s\)"),
         ("garbage", "malformed HELLO"),
         ("token", "other than ROLLCAST_TOKEN"),
-        ("version", "speaks version 2 .* version 1"),
+        ("version", "speaks version 3 .* versions 1 to 2"),
+        ("composite_in_version_1", "a list of actions needs version 2"),
         ("oversized", "oversized SPACES"),
         ("not_json", "malformed SPACES message: it is not JSON"),
         ("wrong_kind", "kind 99, where SPACES"),
@@ -197,3 +200,34 @@ def test_bad_settings_are_refused(workers, tmp_path, monkeypatch, settings, mess
     (tmp_path / "junk").touch(0o755)
     with pytest.raises(SettingsError, match=message):
         workers(settings)
+
+
+def test_version_2_carries_the_parts_of_an_action_in_the_builds_order(workers):
+    (batch,) = workers(scripted("composite", kwargs={"length": 1}, task_key="age"), 2)
+    action = batch.spec.action
+    batch.reset([0, 1])
+    batch.send(flat_actions(action, {"throttle": [0.1, 2], "gear": [0, 1], "lane": [6, 7]}))
+    result = batch.receive()
+    assert result.reward.tolist() == [6.1, 10]
+    assert result.observation["last_action"][1].tolist() == [1, 7]
+    assert [ending.task for ending in result.endings] == ["1"]
+    assert as_env_action(action, np.array([1, 7, 0.5])) == {"throttle": 0.5, "gear": 1, "lane": 7}
+
+
+def test_no_build_waits_for_anothers_reset(workers, tmp_path):
+    kwargs = {"length": 2, "reset_after": str(tmp_path / "go")}
+    multiplexer, steps = FirstReady(workers(scripted(kwargs=kwargs, workers=2), 2)), [0, 0]
+
+    def step_until(index, count):
+        while steps[index] < count:
+            for ready, _ in multiplexer.ready():
+                steps[ready] += 1
+                multiplexer.send(ready, np.array([[0, 5]]))
+
+    for index in range(2):
+        multiplexer.reset(index, [index])
+    step_until(1, 2)
+    step_until(0, steps[0] + 100)
+    assert steps[1] == 2  # Its first reset and step.
+    (tmp_path / "go").touch()
+    step_until(1, 10)
