@@ -19,6 +19,7 @@ py_library(
         "export",
         "learner",
         "play",
+        "pretrain",
         "replay_server",
         "replica",
         "settings",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distributed.api.callbacks import Callback, Event
-    from distributed.api.functions import evaluate, load_policy, train
+    from distributed.api.functions import evaluate, load_policy, pretrain, train
     from distributed.api.results import Result
     from distributed.run.errors import RollcastError, SettingsError
 
@@ -25,6 +25,7 @@ __all__ = [
     "SettingsError",
     "evaluate",
     "load_policy",
+    "pretrain",
     "train",
 ]
 _MODULES = ("run.errors", "api.callbacks", "api.results", "api.functions")

@@ -27,6 +27,7 @@ class _Arguments(Section):
     resume: bool = False
     force: bool = False
     init_from: str = ""
+    demonstrations: str = ""
     run_id: str = ""
     tpu: str = ""
     use_gpu: bool = False

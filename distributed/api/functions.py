@@ -8,12 +8,14 @@ from typing import Any
 from distributed.algorithms.exported import ExportedPolicy
 from distributed.api.arguments import checked, listed, sources_of, training_arguments
 from distributed.api.evaluation import evaluate_here
+from distributed.api.pretraining import pretrain_here
 from distributed.api.results import FitnessFn, Result
 from distributed.api.stored_policies import load_chosen
 from distributed.api.training import UserHooks, run_directory, train_here
 from distributed.launchers.local.child_environ import refuse_within_a_child
 from distributed.process.platform_check import check_platform
 from distributed.process.threads import separate_thread_faults
+from distributed.roles.learner.launch_checks import Start
 from distributed.roles.player import load_play_config
 from distributed.run.config import Config
 from distributed.run.errors import Interrupted, SettingsError
@@ -66,6 +68,44 @@ def train(
         # The roles have ended in good order; now the signal takes its usual course.
         signal.raise_signal(interruption.exit_status - 128)
         raise
+
+
+def pretrain(
+    root_dir: PathLike,
+    demonstrations: PathLike,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+    *,
+    force: bool = False,
+    init_from: PathLike | None = None,
+    use_gpu: bool = False,
+    **flags: Any,
+) -> Result:
+    """Clones demonstrations, as `rollcast pretrain` does. The result's summary is pretrain.json.
+
+    Args:
+        root_dir: The run directory to write, which `train` then takes as `init_from`.
+        demonstrations: An .npz file, or the folder of a Minari data set.
+        gin_files: Paths, or names of presets.
+        gin_bindings: Gin statements.
+        force: Replace an earlier run.
+        init_from: A run whose weights the cloning starts from.
+        use_gpu: Train on the first GPU.
+        **flags: Shorthands. `n_epochs`, `batch_size` and `learning_rate` apply to the cloning.
+
+    Raises:
+        SettingsError: Bad settings or demonstrations. Nothing has been written.
+    """
+    check_platform()
+    refuse_within_a_child()
+    start = Start(force=bool(checked("force", force)), init_from=checked("init_from", init_from))
+    return pretrain_here(
+        _existing(root_dir),
+        checked("demonstrations", demonstrations),
+        sources_of(gin_files, gin_bindings, flags),
+        start,
+        bool(checked("use_gpu", use_gpu)),
+    )
 
 
 def evaluate(

@@ -1,4 +1,4 @@
-"""What `train` and `evaluate` return."""
+"""What `train`, `pretrain` and `evaluate` return."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ class Result:
         state: "finished" or "pruned".
         fitness: What `fitness_fn` returned; by default `eval_return`; -inf if pruned.
         eval_return: The mean return of the final policy, or of the policy evaluated.
-        summary: The content of summary.json, or for `evaluate` that of play.json.
+        summary: The content of summary.json, pretrain.json or, for `evaluate`, play.json.
     """
 
     root_dir: Path

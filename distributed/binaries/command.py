@@ -9,6 +9,7 @@ from distributed.run.errors import SettingsError, did_you_mean
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",
+    "pretrain": "Clone demonstrations into a policy to start from.",
     "play": "Run a trained policy.",
     "export": "Write a policy as ONNX, a SavedModel or TFLite.",
     "status": "Show a live run.",

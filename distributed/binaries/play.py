@@ -27,6 +27,9 @@ _EPISODES = flag_values.DEFINE_integer(
 _SECONDS = flag_values.DEFINE_float("seconds", None, "Stop after so long.", 0)
 _RENDER = flag_values.DEFINE_bool("render", False, "Show the game in a window.")
 _VIDEO = flag_values.DEFINE_string("video", None, "Record the game in this mp4 file.")
+_RECORD = flag_values.DEFINE_string(
+    "record", None, "Write the episodes to this .npz file, as demonstrations for `pretrain`."
+)
 _FPS = flag_values.DEFINE_float(
     "fps", None, "Steps per second; by default the env's own.", 0.1, 1000
 )
@@ -48,6 +51,7 @@ def main() -> None:
         render=_RENDER.value,
         video=absolute_path(_VIDEO.value) if _VIDEO.value else None,
         fps=_FPS.value,
+        record=None if _RECORD.value is None else _record_path(_RECORD.value),
     )
     apply_user_gin(config.user_gin)
     report = play(config, policy, options, _print_episode)
@@ -55,6 +59,8 @@ def main() -> None:
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
     print(f"Return over {report['episodes']} episode(s): {spread}. The report is {output}.")
+    if options.record:
+        print(f"Recorded {report['recorded_steps']:,} steps in {options.record}.")
 
 
 def _output_path(directory: RunDirectory) -> Path:
@@ -63,10 +69,20 @@ def _output_path(directory: RunDirectory) -> Path:
     output = absolute_path(given)
     if output.is_dir() or given.endswith("/"):
         output /= "play.json"
-    is_special = output.exists() and not output.is_file()
-    if is_special or unwritable_part(output.parent):
+    if not _is_writable(output):
         raise SettingsError(f"Cannot write the report {output}. Give --output another file.")
     return output
+
+
+def _record_path(given: str) -> Path:
+    if not (given.endswith(".npz") and _is_writable(path := absolute_path(given))):
+        raise SettingsError(f"--record needs an .npz file that can be written, not {given!r}.")
+    return path
+
+
+def _is_writable(file: Path) -> bool:
+    is_special = file.exists() and not file.is_file()
+    return not (is_special or unwritable_part(file.parent))
 
 
 def _print_episode(number: int, episode: Episode) -> None:

@@ -7,8 +7,9 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from distributed.algorithms.demonstrations.recording import Recorder
 from distributed.algorithms.exported import ExportedPolicy
 from distributed.coordination.evaluation_messages import episode_values
 from distributed.envs.batch import EnvBatch
@@ -32,13 +33,14 @@ _OF_THE_ENV = ("env", "env_executable", "env_kwargs", "max_episode_steps")
 
 @dataclasses.dataclass(frozen=True)
 class PlayOptions:
-    """When to stop, and where the pictures go."""
+    """When to stop, and where the pictures and the steps go."""
 
     episodes: float = math.inf
     seconds: float = math.inf
     render: bool = False
     video: Path | None = None
     fps: float | None = None
+    record: Path | None = None
 
 
 def load_play_config(directory: RunDirectory, sources: Sources, greedy: bool | None) -> Config:
@@ -100,14 +102,19 @@ def play(
                         return False
             return time.monotonic() < deadline
 
-        runner = EpisodeRunner(envs, batch, config.evaluation.episode_cap, timers)
+        recorder = stack.enter_context(Recorder(batch, options.record)) if options.record else None
+        played = cast(EnvBatch, recorder or batch)
+        runner = EpisodeRunner(envs, played, config.evaluation.episode_cap, timers)
         while len(episodes) < options.episodes:
             if not (
                 episode := runner.play(policy, config.evaluation.seed + len(episodes), goes_on)
             ):
                 break
             episodes.append(episode)
+            if recorder:
+                recorder.keep_episode()
             on_episode(len(episodes), episode)
+        recorded = {"recorded_steps": recorder.write()} if recorder and episodes else {}
     if not episodes:
         raise RollcastError(
             "No episode was completed. Allow more --seconds, or set --max_episode_steps."
@@ -118,6 +125,7 @@ def play(
         "returns": [episode.reward for episode in episodes],
         "first_seed": config.evaluation.seed,
         "policy_env_steps": policy.about.get("env_steps"),
+        **recorded,
         "timers": dict(timers.seconds),
         "gauges": {
             name: {"min": min(each), "mean": statistics.fmean(each), "max": max(each)}

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.exported import ABOUT_FILE, is_intact
 from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
 from distributed.envs.env_checker import EnvReport, examine_env
@@ -30,7 +31,7 @@ from distributed.run.storage.checkpoints import (
     list_checkpoints,
     newest_checkpoint,
 )
-from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.directory import CLONED_FROM, RunDirectory
 from distributed.run.values import expressions_in
 
 
@@ -54,6 +55,7 @@ class CheckedRun(NamedTuple):
         checkpoint: What it resumes from.
         origin: What `--init_from` takes the weights from.
         is_spent: It has finished, its export and score are intact, and its budget has not grown.
+        is_from_clone: `origin` was written by `pretrain`, so only its actor is trained.
     """
 
     config: Config
@@ -62,6 +64,7 @@ class CheckedRun(NamedTuple):
     checkpoint: Checkpoint | None
     origin: Checkpoint | None
     is_spent: bool
+    is_from_clone: bool = False
 
 
 def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> Config:
@@ -93,8 +96,13 @@ def check_run(
     directory: RunDirectory,
     start: Start,
     local_collectors: int | None = None,
+    *,
+    trains: bool = True,
 ) -> CheckedRun:
-    """With `local_collectors`, every role runs on this machine; otherwise only the learner."""
+    """With `local_collectors`, every role runs on this machine; otherwise only the learner.
+
+    `trains` is false for `pretrain`, which starts no role.
+    """
     if start.init_from:
         config = _with_network_of(_source_run(start.init_from), config)
     config, spec = fit(config, report.spec)
@@ -105,7 +113,8 @@ def check_run(
         config = config.noting(note)
     is_alone = local_collectors is None
     processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
-    check_memory(config, task, processes)
+    if trains:
+        check_memory(config, task, processes)
     described, checkpoint, origin = {}, None, None
     if start.resume and _can_resume(directory):
         if directory.description.exists():
@@ -126,10 +135,14 @@ def check_run(
             f"Cannot resume, because {directory.root} has no checkpoint, and starting again would "
             "overwrite its policy. Put the checkpoints back, or give --force to start over."
         )
+    is_from_clone = False
     if start.init_from and not checkpoint:
         origin = _origin(config, spec, start.init_from, directory)
+        is_from_clone = CLONED_FROM in _source_run(start.init_from).described()
+    if is_from_clone and trains:
+        config = after_cloning(config)
     is_spent = bool(checkpoint and _is_spent(config, directory, checkpoint))
-    return CheckedRun(config, spec, described, checkpoint, origin, is_spent)
+    return CheckedRun(config, spec, described, checkpoint, origin, is_spent, is_from_clone)
 
 
 def _source_run(init_from: str) -> RunDirectory:
@@ -164,7 +177,12 @@ def _with_network_of(source: RunDirectory, config: Config) -> Config:
 def _can_resume(directory: RunDirectory) -> bool:
     """Whether there is a run to go on with. Refuses checkpoints whose settings are unknown."""
     if directory.description.exists():
-        return bool(directory.described())
+        if CLONED_FROM in directory.described():
+            raise SettingsError(
+                f"{directory.root} holds a clone, which has no training to resume. To train it, "
+                f"give another --root_dir and --init_from={directory.root}."
+            )
+        return True
     has_checkpoints = bool(list_checkpoints(directory.checkpoints))
     if has_checkpoints and not directory.config.exists():
         raise SettingsError(

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import time
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -11,6 +12,7 @@ from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.fit_to_spaces import policy_defaults
+from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.algorithms.strategy import make_strategy, use_threads
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
@@ -188,12 +190,24 @@ def _make_agent(
     with strategy.scope():
         agent = builder.make_agent(builder.make_actor())
     _log.info("Training on %d replica(s) under %s.", agent.replicas.count, type(strategy).__name__)
-    if source := checked_run.checkpoint or checked_run.origin:
-        try:
-            agent.restore(source.prefix, everything=source is checked_run.checkpoint)
-        except (ValueError, AssertionError, tf.errors.OpError) as error:
-            raise SettingsError(
-                f"The weights in {source.folder} do not fit this network or optimiser: {error}"
-            ) from error
-        _log.info("Restored %s.", source.folder)
+    restore_weights(agent, checked_run)
     return agent
+
+
+def restore_weights(agent: Agent, checked_run: CheckedRun) -> None:
+    """Loads the checkpoint that the run resumes or starts from, if there is one."""
+    if not (source := checked_run.checkpoint or checked_run.origin):
+        return
+    try:
+        if checked_run.is_from_clone:  # The rest starts as this run's seed and settings say.
+            with LiteralFolder(source.folder) as folder:
+                actor = tf.train.Checkpoint(networks={"actor": agent.actor})
+                status = actor.read(f"{folder.path}/{Path(source.prefix).name}")
+                status.expect_partial().assert_existing_objects_matched()
+        else:
+            agent.restore(source.prefix, everything=source is checked_run.checkpoint)
+    except (ValueError, AssertionError, tf.errors.OpError) as error:
+        raise SettingsError(
+            f"The weights in {source.folder} do not fit this network or optimiser: {error}"
+        ) from error
+    _log.info("Restored %s.", source.folder)

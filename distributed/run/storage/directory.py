@@ -38,11 +38,13 @@ _WRITTEN = {
     "tensorboard/*": r"events\.out\.tfevents\..*",
     "tensorboard": r"events\.out\.tfevents\..*",
     "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
-    ".": r"(summary|lease|play)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|"
+    ".": r"(summary|lease|play|pretrain)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|"
     + r"train_fitness\.txt|operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
     + "|".join(OUTCOMES),
 }
 _RESERVED_BYTES = 256_000
+CLONED_FROM = "demonstrations"
+"""A key of run.json, present if `pretrain` wrote the run."""
 
 
 class RunDirectory:
@@ -54,6 +56,7 @@ class RunDirectory:
         self.operative_config = self.root / "operative.gin"
         self.description = self.root / "run.json"
         self.summary = self.root / "summary.json"
+        self.pretrain_report = self.root / "pretrain.json"
         self.lease = self.root / "lease.json"
         self.monitor = self.root / "monitor.csv"
         self.eval_monitor = self.root / "eval_monitor.csv"
@@ -74,7 +77,7 @@ class RunDirectory:
         formats.RUN.version_of(description, self.description)
         return description
 
-    def check_usable(self, *, resume: bool, force: bool) -> None:
+    def check_usable(self, *, resume: bool, force: bool, can_resume: bool = True) -> None:
         """Refuses a directory that is used, unwritable, or held by a live learner."""
         if resume and force:
             raise SettingsError("--resume keeps the run and --force removes it. Give only one.")
@@ -86,8 +89,9 @@ class RunDirectory:
                 "Rename that file, or use another --root_dir."
             )
         if self._holds_a_run() and not (resume or force):
+            going_on = "--resume to go on with it, " if can_resume else ""
             raise SettingsError(
-                f"{self.root} already holds a run. Give --resume to go on with it, "
+                f"{self.root} already holds a run. Give {going_on}"
                 "--force to start over, or another --root_dir."
             )
         if self._has_live_learner():

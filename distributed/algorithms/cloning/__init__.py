@@ -1,0 +1,1 @@
+"""Behaviour cloning: fits an actor to demonstrations."""

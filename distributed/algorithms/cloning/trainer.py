@@ -1,0 +1,177 @@
+"""Trains an actor on demonstrations, with many minibatches in one graph call."""
+
+import collections
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from distributed.algorithms.actor import Actor, observation_specs
+from distributed.algorithms.cloning.losses import DISTRIBUTIONS, LOSS, SQUARED_ERROR, cloning_terms
+from distributed.algorithms.cloning.minibatches import Minibatches, in_sequence, shuffled, split
+from distributed.algorithms.cloning.normalization import fit_statistics
+from distributed.algorithms.demonstrations.store import Demonstrations, steps_in
+from distributed.algorithms.networks.preprocessing import Tensors
+from distributed.algorithms.optimizer import Adam
+from distributed.envs.spec import Array
+from distributed.run.config import Config
+from distributed.run.errors import NonFiniteError, SettingsError
+
+_MAX_GRAD_NORM = 1.0
+_DEFAULT_MINIBATCHES, _FEWEST_EPOCHS, _MOST_EPOCHS = 10_000, 10, 1_000
+# Signals are handled only between graph calls.
+_MOST_BYTES_PER_CALL, _MOST_MINIBATCHES_PER_CALL = 16 * 2**20, 256
+
+
+def require_cloneable(actor: Actor, algorithm: str) -> None:
+    has_own_state = actor.state_size and not actor.core
+    is_known = not (actor.draws_own_noise or has_own_state) and isinstance(
+        actor.call(actor.blank_observation())[0], DISTRIBUTIONS
+    )
+    if not is_known:
+        raise SettingsError(
+            f"The policy of {algorithm} cannot be cloned into: that needs a categorical or "
+            "Gaussian head, as --algorithm=ppo and sac have."
+        )
+
+
+class Cloner:
+    """Fits `actor` to `data`, an epoch at a time.
+
+    Attributes:
+        training: The ranges of rows that it trains on.
+        held_out: Those that it only scores.
+    """
+
+    def __init__(self, actor: Actor, data: Demonstrations, config: Config) -> None:
+        settings = self._settings = config.pretrain
+        self._actor, self._data = actor, data
+        self._random = np.random.default_rng(config.run.seed)
+        has_memory = bool(actor.core)
+        ranges = split(data.episodes, settings.held_out, has_memory, self._random)
+        self.training, self.held_out = ranges
+        steps = steps_in(self.training)
+        self._length, most_lanes = 1, steps
+        if has_memory:
+            self._length = min(settings.sequence_length, int(np.diff(data.episodes).max()))
+            most_lanes = len(self.training)
+        self._lanes = min(max(1, settings.batch_size // self._length), most_lanes)
+        self._size = self._lanes * self._length
+        enough = math.ceil(_DEFAULT_MINIBATCHES / math.ceil(steps / self._size))
+        self.epochs = settings.n_epochs or min(max(enough, _FEWEST_EPOCHS), _MOST_EPOCHS)
+        self._rate = settings.learning_rate or (0.0005 if actor.env_spec.has_images else 0.003)
+        self._optimizer = Adam(actor.trainable_variables, self._rate, _MAX_GRAD_NORM)
+        self._steps_done, self._steps_in_all = 0, self.epochs * steps
+        self._names: list[str] = []
+
+    def fit_statistics(self) -> None:
+        fit_statistics(self._actor, shuffled(self._data, self.training, 1, self._random))
+
+    def train_epoch(self) -> dict[str, float]:
+        """Returns the means over its minibatches."""
+        return self._means_over(self.training, trains=True)
+
+    def score(self) -> dict[str, float]:
+        """Returns the means over the held-out steps, if there are any."""
+        return self._means_over(self.held_out, trains=False) if len(self.held_out) else {}
+
+    def _means_over(self, ranges: Array, *, trains: bool) -> dict[str, float]:
+        graph = self._training_graph if trains else self._scoring_graph
+        state = tf.zeros([self._lanes, self._actor.state_size])
+        totals: dict[str, float] = collections.defaultdict(float)
+        for observation, choice, first, valid in self._calls(ranges):
+            done = self._steps_done + np.cumsum(valid)[:: self._size] - 1
+            rates = self._rate * (1 + np.cos(np.pi * done / self._steps_in_all)) / 2
+            sums, state = graph((observation, choice, first, valid), state, np.float32(rates))
+            self._steps_done += int(valid.sum()) * trains
+            for name, value in zip(self._names, sums.numpy().tolist(), strict=True):
+                totals[name] += value
+            if not math.isfinite(totals[LOSS]):
+                raise NonFiniteError(
+                    "The cloning loss became a NaN or an infinity, and nothing was written. Lower "
+                    "Pretrain.learning_rate, or scale very large observations and actions."
+                )
+        means = {name: total / steps_in(ranges) for name, total in totals.items()}
+        if SQUARED_ERROR in means:
+            means["rms_error"] = math.sqrt(means.pop(SQUARED_ERROR))
+        return means
+
+    def _calls(self, ranges: Array) -> Iterator[Any]:
+        data, size = self._data, self._size
+        buffers: Iterator[Minibatches] = (
+            in_sequence(data, ranges, self._lanes, self._length, self._random)
+            if self._actor.core
+            else shuffled(data, ranges, size, self._random)
+        )
+        affordable = _MOST_BYTES_PER_CALL // (size * data.row.itemsize)
+        rows = size * min(max(1, affordable), _MOST_MINIBATCHES_PER_CALL)
+        for steps, valid in buffers:
+            arrays = steps.observation, self._actor.head.to_choice(steps.action), steps.first, valid
+            for start in range(0, len(valid), rows):
+                yield _rows(arrays, start, rows)
+
+    @functools.cached_property
+    def _training_graph(self) -> Any:
+        return self._traced(trains=True)
+
+    @functools.cached_property
+    def _scoring_graph(self) -> Any:
+        return self._traced(trains=False)
+
+    def _traced(self, *, trains: bool) -> Any:
+        actor, size, variables = self._actor, self._size, self._actor.trainable_variables
+
+        def call(arrays: Any, state: tf.Tensor, rates: tf.Tensor) -> Any:
+            def step(done: tf.Tensor, totals: tf.Tensor, state: tf.Tensor) -> Any:
+                observation, choice, first, valid = tf.nest.map_structure(
+                    lambda x: tf.ensure_shape(x, [size, *x.shape[1:]]),
+                    _rows(arrays, done * size, size),
+                )
+                with tf.GradientTape(watch_accessed_variables=trains) as tape:
+                    distribution, state = self._forward(observation, choice, first, state)
+                    terms = cloning_terms(distribution, choice, self._settings)
+                    sums = {n: tf.reduce_sum(tf.where(valid, x, 0.0)) for n, x in terms.items()}
+                    loss = sums[LOSS] / size
+                if trains:
+                    self._optimizer.learning_rate = rates[done]
+                    self._optimizer.apply(
+                        tape.gradient(loss, variables, unconnected_gradients="zero")
+                    )
+                return done + 1, totals + tf.stack([sums[name] for name in self._names]), state
+
+            start = 0, tf.zeros(len(self._names)), state
+            goes_on = lambda done, *_: done < tf.size(rates)  # noqa: E731
+            return tf.while_loop(goes_on, step, start, parallel_iterations=1)[1:]
+
+        form = actor.choice_spec
+        blank = actor.call(actor.blank_observation())[0], tf.zeros([1, form.size], form.dtype)
+        self._names = list(cloning_terms(*blank, self._settings))
+        flags, choice = tf.TensorSpec([None], tf.bool), tf.TensorSpec([None, form.size], form.dtype)
+        arrays = observation_specs(actor.env_spec, None), choice, flags, flags
+        specs = [arrays, tf.TensorSpec([self._lanes, actor.state_size]), tf.TensorSpec([None])]
+        return tf.function(call, specs, autograph=False)
+
+    def _forward(
+        self, observation: Tensors, choice: tf.Tensor, first: tf.Tensor, state: tf.Tensor
+    ) -> tuple[Any, tf.Tensor]:
+        """`state` is each lane's before its sequence. Returns the one after it too."""
+        actor, length = self._actor, self._length
+        if not actor.core:
+            return actor.call(observation)[0], state
+        # Within a sequence, only the last action is read from a step's state.
+        after = actor.next_state(tf.zeros([self._size, actor.core.carried_size]), choice)
+        after = tf.reshape(after, [self._lanes, length, -1])
+        given = tf.reshape(tf.concat([state[:, None], after[:, :-1]], 1), [self._size, -1])
+        features = actor.encoder(actor.preparation(observation))
+        outputs, carried = actor.remember_sequences(
+            features, observation, given, first, first, length
+        )
+        state = actor.next_state(carried, choice)[length - 1 :: length]
+        return actor.distribution(outputs, observation), state
+
+
+def _rows(arrays: Any, start: Any, count: int) -> Any:
+    return tf.nest.map_structure(lambda values: values[start : start + count], arrays)

@@ -1,0 +1,1 @@
+"""Reads, checks and records demonstrations. It needs no TensorFlow."""

@@ -1,0 +1,88 @@
+"""Keeps checked demonstrations in a temporary file, from which any rows can be read."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from distributed.algorithms.demonstrations.checks import StepChecker, Steps
+from distributed.algorithms.demonstrations.columns import Table
+from distributed.algorithms.demonstrations.npz import npz_tables
+from distributed.envs.spec import Array, EnvSpec
+from distributed.run.errors import SettingsError
+
+
+
+class Demonstrations:
+    """Rows of a structured type, in the order given.
+
+    Attributes:
+        episodes: The first row of each episode and the row after its last, as [episodes, 2]. If
+            they are not known, all rows are one.
+        warnings: About what was accepted, but may be a mistake.
+    """
+
+    def __init__(self, spec: EnvSpec, file: IO[bytes], parts: Iterable[Steps]) -> None:
+        self._file = file
+        self.warnings: list[str] = []
+        self._names = {f"leaf_{index}": field.name for index, field in enumerate(spec.inputs)}
+        leaves = [(f"leaf_{i}", f.dtype, f.shape) for i, f in enumerate(spec.inputs)]
+        action = ("action", spec.action.dtype, (spec.action.size,))
+        self.row = np.dtype([*leaves, action, ("first", bool)], align=True)
+        starts, total = [], 0
+        for part in parts:
+            rows = np.zeros(len(part.first), self.row)
+            rows["action"], rows["first"] = part.action, part.first
+            for key, name in self._names.items():
+                rows[key] = part.observation[name]
+            file.write(rows.view(np.uint8).data)
+            starts.append(total + np.flatnonzero(part.first))
+            total += len(rows)
+        file.flush()
+        edges = np.concatenate([*starts, [total]])
+        self.episodes: Array = np.stack([edges[:-1], edges[1:]], axis=1)
+
+    def read(self, ranges: Array) -> Array:
+        """Returns the rows of these pairs of start and stop, one after another."""
+        size, done = self.row.itemsize, 0
+        content = np.empty(steps_in(ranges) * size, np.uint8)
+        for start, stop in (ranges * size).tolist():
+            while start < stop:
+                count = os.preadv(self._file.fileno(), [content[done:][: stop - start].data], start)
+                start, done = start + count, done + count
+        return content.view(self.row)
+
+    def steps(self, rows: Array) -> Steps:
+        observation = {name: rows[key].copy() for key, name in self._names.items()}
+        return Steps(observation, rows["action"].copy(), rows["first"].copy())
+
+
+def steps_in(ranges: Array) -> int:
+    return int(np.diff(ranges).sum())
+
+
+@contextlib.contextmanager
+def open_demonstrations(
+    path: Path, spec: EnvSpec, scratch: Path, *, needs_episodes: bool
+) -> Iterator[Demonstrations]:
+    """Reads and checks all of them. The copy in the folder `scratch` has no name."""
+    checker = StepChecker(spec, needs_episodes)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        parts = (part for table in _tables(path, scratch) for part in checker.steps_of(table))
+        demonstrations = Demonstrations(spec, file, parts)
+        if not len(demonstrations.episodes):
+            raise SettingsError(f"{path} holds no step.")
+        demonstrations.warnings += checker.warnings.values()
+        yield demonstrations
+
+
+def _tables(path: Path, scratch: Path) -> Iterator[Table]:
+    if not path.is_dir():
+        return npz_tables(path, scratch)
+    from distributed.algorithms.demonstrations.minari import minari_tables
+
+    return minari_tables(path)

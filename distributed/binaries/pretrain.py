@@ -1,0 +1,53 @@
+"""Clones demonstrations into a policy, which `play`, `export` and --init_from then take.
+
+--n_epochs, --batch_size and --learning_rate set the section `Pretrain` here.
+"""
+
+import functools
+
+from absl import logging
+
+from distributed.algorithms.demonstrations.store import open_demonstrations
+from distributed.binaries.common import flag_values, shared_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.role_setup import checked_env
+from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.roles.learner.launch_checks import Start, check_run
+from distributed.roles.pretrain.checks import demonstrations_path, load_pretrain_config
+
+_CONFIG = shared_flags.ConfigFlags()
+_ROOT = shared_flags.RootFlag("The run directory to write.")
+_DEMONSTRATIONS = flag_values.DEFINE_string(
+    "demonstrations", None, "An .npz file, or the folder of a Minari data set."
+)
+_FORCE = flag_values.DEFINE_bool("force", False, "Replace an earlier run.")
+_INIT_FROM = flag_values.DEFINE_string(
+    "init_from", None, "Start from the weights of this run directory or checkpoint folder."
+)
+# TF-Agents defines it as well, whenever it is imported.
+_USE_GPU = flag_values.DEFINE_bool("use_gpu", False, "Train on the first GPU.", allow_override=True)
+
+
+def main() -> None:
+    logging.set_verbosity(logging.WARNING)
+    directory, path = _ROOT.directory(), demonstrations_path(_DEMONSTRATIONS.value)
+    start = Start(force=_FORCE.value, init_from=_INIT_FROM.value)
+    config = load_pretrain_config(directory, _CONFIG.sources(), start)
+    checked_run = check_run(config, checked_env(config), directory, start, trains=False)
+    # Not the system's temporary folder, which may be in memory.
+    scratch = next(each for each in (directory.root, *directory.root.parents) if each.exists())
+    has_memory = bool(config.policy.memory)
+    with open_demonstrations(path, checked_run.spec, scratch, needs_episodes=has_memory) as data:
+        prepare_tensorflow(convolutions=checked_run.spec.has_images)
+        from distributed.roles.pretrain.job import pretrain
+
+        say = functools.partial(print, flush=True)
+        report = pretrain(checked_run, data, str(path), directory, start, _USE_GPU.value, say)
+    print(
+        f"The clone in {directory.root} has a mean return of {report['eval_return']:g} over "
+        f"{config.evaluation.episodes} episode(s)."
+    )
+
+
+if __name__ == "__main__":
+    run_binary(main)

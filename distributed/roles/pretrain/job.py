@@ -1,0 +1,113 @@
+"""Clones demonstrations into a policy, and writes it as a run directory."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from distributed.algorithms.actor import Actor
+from distributed.algorithms.builder import builder_class
+from distributed.algorithms.cloning.normalization import freeze_statistics
+from distributed.algorithms.cloning.trainer import Cloner, require_cloneable
+from distributed.algorithms.demonstrations.store import Demonstrations, steps_in
+from distributed.algorithms.export.exporter import Exporter
+from distributed.algorithms.replay.warm_up import WarmUpActor
+from distributed.algorithms.strategy import make_strategy
+from distributed.coordination.evaluation_messages import Snapshot
+from distributed.process.watchdog import Watchdog
+from distributed.roles.evaluator.scorer import Scorer
+from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.roles.learner.run_description import claim_directory, describe_run
+from distributed.roles.learner.start import restore_weights, use_learner_threads
+from distributed.run.config import WARNING
+from distributed.run.counters import Counters
+from distributed.run.errors import RollcastError
+from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import write_atomically, write_json
+from distributed.run.storage.checkpoints import save_checkpoint
+from distributed.run.storage.directory import CLONED_FROM, RunDirectory
+
+_REPORTS = 10
+_MOST_SILENT_S = 30.0
+
+
+def pretrain(
+    checked_run: CheckedRun,
+    data: Demonstrations,
+    source: str,
+    directory: RunDirectory,
+    start: Start,
+    use_gpu: bool,
+    say: Callable[[str], None],
+) -> dict[str, Any]:
+    """Writes nothing until the clone is trained. Returns the content of pretrain.json."""
+    config = checked_run.config
+    warnings = [note.removeprefix(WARNING) for note in config.notes if note.startswith(WARNING)]
+    warnings += data.warnings
+    for warning in warnings:
+        say(WARNING + warning)
+    builder = builder_class(config)(config, checked_run.spec)
+    use_learner_threads(builder)
+    make_strategy(None, use_gpu)  # Outside its scope, the first GPU does the work.
+    tf.keras.utils.set_random_seed(config.run.seed)
+    actor = builder.make_actor()
+    require_cloneable(actor, config.run.algorithm)
+    agent = builder.make_agent(actor)
+    restore_weights(agent, checked_run)
+    if isinstance(actor, WarmUpActor):  # The replay is to be filled by the clone.
+        actor.end_warm_up()
+
+    with Scorer(config, Exporter(builder), directory, Watchdog("pretrain"), lambda: None, 0) as scorer:
+        scorer.rehearse(actor.flat_weights().numpy(), actor)
+        report = _clone(actor, data, checked_run, say) | {"warnings": warnings}
+        description = describe_run(checked_run, directory, start) | {CLONED_FROM: source}
+        claim_directory(checked_run, directory, start, description)
+        try:
+            state = {"counters": Counters().to_json(0)}
+            save_checkpoint(directory.checkpoints, 0, agent.save, state)
+            weights = actor.flat_weights().numpy()
+            seen = scorer.observe(weights)
+            scorer.exporter.export(directory.policy, weights, {"env_steps": 0}, seen, actor)
+            write_json(directory.pretrain_report, formats.PRETRAIN_REPORT.stamped(report))
+            score = scorer.score(Snapshot("", 0, 0, True, weights)).means["return"]
+        except (RollcastError, OSError) as error:
+            directory.mark("failed", str(error))
+            raise
+    report = formats.PRETRAIN_REPORT.stamped(report | {"eval_return": score})
+    write_json(directory.pretrain_report, report)
+    write_atomically(directory.fitness, f"{score!r}\n")
+    directory.mark("finished")
+    return report
+
+
+def _clone(
+    actor: Actor, data: Demonstrations, checked_run: CheckedRun, say: Callable[[str], None]
+) -> dict[str, Any]:
+    cloner = Cloner(actor, data, checked_run.config)
+    steps = {"train": steps_in(cloner.training), "held_out": steps_in(cloner.held_out)}
+    say(
+        f"Cloning {steps['train']:,} steps for {cloner.epochs:,} epochs, "
+        f"with {steps['held_out']:,} more held out."
+    )
+    if not checked_run.origin:  # Trained weights need the statistics that they have.
+        cloner.fit_statistics()
+    if checked_run.config.pretrain.freeze_normalization:
+        freeze_statistics(actor)
+    history: list[dict[str, Any]] = []
+    every, said_at = math.ceil(cloner.epochs / _REPORTS), time.monotonic()
+    for epoch in range(1, cloner.epochs + 1):
+        train = cloner.train_epoch()
+        is_due = epoch % every == 0 or time.monotonic() > said_at + _MOST_SILENT_S
+        if is_due or epoch == cloner.epochs:
+            held_out, said_at = cloner.score(), time.monotonic()
+            history.append({"epoch": epoch, "train": train, "held_out": held_out})
+            say(f"Epoch {epoch:,}: {_described(train)}; held out: {_described(held_out)}.")
+    last = {name: {"steps": count, **history[-1][name]} for name, count in steps.items()}
+    return {"epochs": cloner.epochs, **last, "history": history}
+
+
+def _described(means: Mapping[str, float]) -> str:
+    forms = {"loss": "loss {:.4g}", "accuracy": "accuracy {:.2%}", "rms_error": "RMS error {:.3g}"}
+    return ", ".join(forms[name].format(value) for name, value in means.items()) or "nothing"
