@@ -10,7 +10,8 @@ _LARGEST_SHARE = 0.25
 def after_cloning(config: Config) -> Config:
     """A clone comes without a critic, and an untrained one would undo it."""
     settings = config.algorithm
-    if getattr(settings, "critic_warm_up", 0) is not None:
+    has_critic = getattr(settings, "baseline", "critic") == "critic"
+    if not has_critic or getattr(settings, "critic_warm_up", 0) is not None:
         return config
     wanted = max(_WARM_UP_UPDATES * getattr(settings, "n_steps", 0), _LEAST_WARM_UP)
     steps = min(wanted, int(_LARGEST_SHARE * config.run.total_timesteps))

@@ -72,7 +72,7 @@ def pretrain(
             scorer.exporter.export(directory.policy, weights, {"env_steps": 0}, seen, actor)
             write_json(directory.pretrain_report, formats.PRETRAIN_REPORT.stamped(report))
             score = scorer.score(Snapshot("", 0, 0, True, weights)).means["return"]
-        except (RollcastError, OSError) as error:
+        except Exception as error:
             directory.mark("failed", str(error))
             raise
     report = formats.PRETRAIN_REPORT.stamped(report | {"eval_return": score})
