@@ -85,7 +85,9 @@ def _measure_lander(report: Report, teachers: Path, seeds: list[int]) -> None:
     runs = []
     for seed in seeds:
         clone = folder / f"{_LANDER}-{seed}"
-        run = _clone(teacher, _LANDER, seed, clone) | _warm_run(clone, seed, folder / f"warm-{seed}")
+        run = _clone(teacher, _LANDER, seed, clone) | _warm_run(
+            clone, seed, folder / f"warm-{seed}"
+        )
         runs.append(run | {"cold_steps": _RACE.of_rollcast(seed).steps})
         report.add(_LANDER, {"seeds": seeds, "runs": runs})
     warm, cold = (statistics.median(run[name] for run in runs) for name in ("steps", "cold_steps"))

@@ -105,7 +105,7 @@ class Compilation:
             f"-inliner-interactive-channel-base={self._folder}/channel",
             "-inliner-interactive-include-default",
         ]
-        # After its FIFO is closed, clang reads it in an endless loop. So it must end with its owner.
+        # clang reads a closed FIFO in an endless loop, so it must end with this process.
         command = ["setpriv", "--pdeathsig=KILL", CLANG, "-Oz", "-c", str(self._module)]
         command += ["-o", f"{self._folder}/module.o"]
         command += [word for option in options for word in ("-mllvm", option)]

@@ -16,7 +16,9 @@ class Inliner(gymnasium.Env):
     little about any one decision.
     """
 
-    def __init__(self, corpus: str = "corpus", split: str = "train", max_decisions: int = 600):
+    def __init__(
+        self, corpus: str = "corpus", split: str = "train", max_decisions: int = 600
+    ) -> None:
         modules = read_corpus(corpus, split)
         self._modules = [each for each in modules if 0 < each.decisions <= max_decisions]
         if not self._modules:

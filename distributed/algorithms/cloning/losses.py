@@ -49,7 +49,10 @@ def _discrete(
     uniform = legal / tf.reduce_sum(legal, 2, keepdims=True)
     target = (1 - smoothing) * tf.one_hot(choice, log_probs.shape[2]) + smoothing * uniform
     is_right = tf.reduce_all(tf.argmax(log_probs, 2, tf.int32) == choice, 1)
-    return {LOSS: -tf.reduce_sum(target * log_probs, [1, 2]), ACCURACY: tf.cast(is_right, tf.float32)}
+    return {
+        LOSS: -tf.reduce_sum(target * log_probs, [1, 2]),
+        ACCURACY: tf.cast(is_right, tf.float32),
+    }
 
 
 def _continuous(distribution: Gaussian, choice: tf.Tensor, min_std: float) -> dict[str, tf.Tensor]:

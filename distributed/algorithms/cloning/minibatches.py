@@ -57,7 +57,7 @@ def in_sequence(
     queues: list[list[Array]] = [[] for _ in range(lanes)]
     totals = np.zeros(lanes, int)
     for episode in random.permutation(episodes):
-        queues[lane := totals.argmin()].append(episode)
+        queues[lane := int(totals.argmin())].append(episode)
         totals[lane] += episode[1] - episode[0]
     streams = [np.array(queue, int).reshape(-1, 2) for queue in queues]
     span = length * max(1, _BUFFER_BYTES // (data.row.itemsize * lanes * length))
@@ -90,5 +90,7 @@ def _merged(ranges: Array) -> Array:
 def _cut(ranges: Array, longest: int) -> Array:
     counts = -(-np.diff(ranges)[:, 0] // longest)
     starts, stops = np.repeat(ranges, counts, axis=0).T
-    starts = starts + longest * (np.arange(len(starts)) - np.repeat(counts.cumsum() - counts, counts))
+    starts = starts + longest * (
+        np.arange(len(starts)) - np.repeat(counts.cumsum() - counts, counts)
+    )
     return np.stack([starts, np.minimum(starts + longest, stops)], axis=1)

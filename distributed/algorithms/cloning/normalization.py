@@ -36,5 +36,7 @@ def fit_statistics(actor: Actor, shuffled: Iterable[Minibatches]) -> None:
 
 def freeze_statistics(actor: Actor) -> None:
     """Moving them would change the clone's actions, even while only the critic trains."""
-    for statistics in (*actor.preparation.moments, *actor.preparation.quantiles):
-        statistics.count.assign(_FROZEN_COUNT)
+    for moments in actor.preparation.moments:
+        moments.count.assign(_FROZEN_COUNT)
+    for quantiles in actor.preparation.quantiles:
+        quantiles.count.assign(_FROZEN_COUNT)

@@ -162,7 +162,9 @@ class StepChecker:
                     f"holds {given[row, element]}, and its space runs from {low[element]:g} to "
                     f"{high[element]:g}",
                 )
-        elif key in self._observed and _outside(field, np.stack([given.min(0), given.max(0)])).any():
+        elif (
+            key in self._observed and _outside(field, np.stack([given.min(0), given.max(0)])).any()
+        ):
             self.warnings[key] = (  # No fault, as such bounds are often only nominal.
                 f"The demonstrations' {key!r} goes beyond the bounds of its space. Check that "
                 "they were recorded with this environment's wrappers."
@@ -206,7 +208,9 @@ class _Place(NamedTuple):
 
 def _outside(field: Field, values: Array) -> Array:
     low, high = bounds = np.array(field.bounds, np.float64)
-    below, above = _BOUND_TOLERANCE * np.maximum(1, np.abs(bounds)) if field.kind == "box" else (0, 0)
+    below, above = (
+        _BOUND_TOLERANCE * np.maximum(1, np.abs(bounds)) if field.kind == "box" else (0, 0)
+    )
     return np.asarray((values + below < low) | (values - above > high))
 
 

@@ -73,7 +73,7 @@ def _columns(episode: h5py.Group, label: str) -> dict[str, Column]:
 def _leaves(node: Any, key: str) -> dict[str, Any]:
     if isinstance(node, h5py.Dataset):
         return {key: node}
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, child in node.items():
         leaves |= _leaves(child, f"{key}/{re.sub(r'^_index_(?=[0-9]+$)', '', name)}")
     return leaves

@@ -16,7 +16,6 @@ from distributed.envs.spec import Array, EnvSpec
 from distributed.run.errors import SettingsError
 
 
-
 class Demonstrations:
     """Rows of a structured type, in the order given.
 

@@ -23,7 +23,6 @@ from distributed.roles.learner.run_description import claim_directory, describe_
 from distributed.roles.learner.start import restore_weights, use_learner_threads
 from distributed.run.config import WARNING
 from distributed.run.counters import Counters
-from distributed.run.errors import RollcastError
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically, write_json
 from distributed.run.storage.checkpoints import save_checkpoint
@@ -59,7 +58,9 @@ def pretrain(
     if isinstance(actor, WarmUpActor):  # The replay is to be filled by the clone.
         actor.end_warm_up()
 
-    with Scorer(config, Exporter(builder), directory, Watchdog("pretrain"), lambda: None, 0) as scorer:
+    with Scorer(
+        config, Exporter(builder), directory, Watchdog("pretrain"), lambda: None, 0
+    ) as scorer:
         scorer.rehearse(actor.flat_weights().numpy(), actor)
         report = _clone(actor, data, checked_run, say) | {"warnings": warnings}
         description = describe_run(checked_run, directory, start) | {CLONED_FROM: source}
