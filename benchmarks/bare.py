@@ -20,7 +20,6 @@ from distributed.run.counters import Timers
 from distributed.run.gin_config.loading import Sources, load_config
 
 if TYPE_CHECKING:
-    from distributed.algorithms.builder import Builder
     from distributed.algorithms.unroll import Shipment
 
 _SECONDS = 3.0
@@ -35,10 +34,8 @@ def _timed(work: Callable[[], int]) -> dict[str, float]:
     return {"steps_per_s": steps / spent, "cpu_s": (time.process_time() - cpu_start) / steps}
 
 
-def _experience(builder: "Builder", shipment: "Shipment") -> tuple[Any, int]:
+def _experience(builder: Any, shipment: "Shipment") -> tuple[Any, int]:
     """Repeats one unroll into the input of one call. Also returns the steps that it stands for."""
-    from distributed.algorithms.replay.blocks import BlockFormat
-    from distributed.algorithms.replay.dataset import minibatches_of
     from distributed.algorithms.rollout import Rollout
     from distributed.algorithms.unroll import Unroll
 
@@ -46,10 +43,10 @@ def _experience(builder: "Builder", shipment: "Shipment") -> tuple[Any, int]:
     if not shipment.items:
         unroll = Unroll.from_arrays(shipment.arrays, builder.spec)
         return Rollout.of([unroll] * settings.unrolls_per_update(builder.config)), settings.n_steps
-    form = BlockFormat(builder.spec, settings.block_length, builder.make_head().choice)
-    replay = form.unpack([block for _, block in shipment.items])
+    form = builder.block_format()
+    replay = form.unpack([item[1] for item in shipment.items])
     rows = np.random.default_rng(0).choice(replay, (settings.gradient_steps, settings.batch_size))
-    return minibatches_of(rows, form), round(settings.gradient_steps / settings.updates_per_step)
+    return form.minibatches(rows), round(settings.gradient_steps / settings.updates_per_step)
 
 
 def main(workload: str, answer: str) -> None:

@@ -44,6 +44,14 @@ GOALS = {
     "half_cheetah_sac": Goal(300_000, 5_000, seeds=(0,)),
     "pong_ppo": Goal(2_000_000, 0, seeds=(0,), episodes=20, must_exceed=True),
     "mario_ppo": Goal(499_712, 0.8, seeds=(0,), gauge="flag", greedy=False),
+    "cartpole_memory_ppo": Goal(200_000, 475),
+    "pendulum_memory_ppo": Goal(400_000, -220),
+    "popgym_ppo": Goal(1_000_000, 0.9),
+    "mountain_car_continuous_sac": Goal(50_000, 90),
+    "cartpole_dqn": Goal(50_000, 495),
+    "lunar_lander_dqn": Goal(100_000, 200),
+    "mountain_car_dqn": Goal(120_000, -110),
+    "pong_dqn": Goal(1_000_000, 0, seeds=(0,), episodes=20, must_exceed=True),
 }
 
 

@@ -18,11 +18,15 @@ from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 from benchmarks.peer_envs import make_vec_env
 from benchmarks.window import Mark, Window, steps_per_s
 
-# Both libraries are far faster at SAC when they take steps and updates in runs.
-_SAC_TRAIN_FREQ = 32
+# Both libraries are far faster off-policy when they take steps and updates in runs.
+_TRAIN_FREQ = 32
 _NAMED_ALIKE = {
     "PPO": ("batch_size", "n_epochs", "learning_rate", "gamma", "gae_lambda", "ent_coef"),
     "SAC": ("batch_size", "buffer_size", "learning_starts", "learning_rate", "gamma"),
+    "DQN": (
+        *("batch_size", "buffer_size", "learning_starts", "learning_rate", "gamma"),
+        *("target_update_interval", "exploration_initial_eps", "exploration_final_eps"),
+    ),
 }
 
 
@@ -75,11 +79,18 @@ def make_model(library: str, vector: str, settings: dict[str, Any], monitor: str
     }
     if settings.get("PPO.learning_rate_schedule") == "linear":
         shared["learning_rate"] = lambda left: left * settings["PPO.learning_rate"]
+    if library == "sb3_contrib":
+        import sb3_contrib
+
+        size = settings["Policy.memory_size"]
+        memory = {"lstm_hidden_size": size, "shared_lstm": True, "enable_critic_lstm": False}
+        shared |= {"policy": "MlpLstmPolicy", "policy_kwargs": shared["policy_kwargs"] | memory}
+        return sb3_contrib.RecurrentPPO(n_steps=settings["PPO.n_steps"] // n_envs, **shared)
     if section == "PPO":
         return algorithms.PPO(n_steps=settings["PPO.n_steps"] // n_envs, **shared)
-    return algorithms.SAC(
-        train_freq=max(1, _SAC_TRAIN_FREQ // n_envs),
-        gradient_steps=round(max(_SAC_TRAIN_FREQ, n_envs) * settings["SAC.updates_per_step"]),
+    return getattr(algorithms, section)(
+        train_freq=max(1, _TRAIN_FREQ // n_envs),
+        gradient_steps=round(max(_TRAIN_FREQ, n_envs) * settings[f"{section}.updates_per_step"]),
         **shared,
     )
 
@@ -98,7 +109,7 @@ def main() -> None:
     model.env.close()
     if stopwatch.ends is None:
         sys.exit("The run ended before the window closed. Raise Run.total_timesteps.")
-    packages = ("stable-baselines3", "torch", "sbx-rl", "jax", "gymnasium", "numpy")
+    packages = ("stable-baselines3", "sb3-contrib", "torch", "sbx-rl", "jax", "gymnasium", "numpy")
     versions = {name: metadata.version(name) for name in packages}
     result = {"steps_per_s": steps_per_s(*stopwatch.ends), "versions": versions}
     Path(request["answer"]).write_text(json.dumps(result))

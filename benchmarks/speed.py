@@ -33,17 +33,21 @@ def compare(workload: Workload, repeats: int) -> dict[str, Any]:
             trials[peer] = trial["steps_per_s"]
         runs[max(candidates, key=trials.__getitem__)] = []
 
-    ours, limits = [], []
+    ours, limits, baseline = [], [], []
     for repeat in range(repeats):
         label = f"run {repeat + 1}"
         ours.append(measure_rollcast(workload.name, workload.window))
         print(f"  {label}: Rollcast: {ours[-1]['steps_per_s']:,.0f} steps/s", flush=True)
         limits.append(measure_limit(workload.name))
+        if workload.baseline:
+            baseline.append(measure_rollcast(workload.baseline, workload.window))
         for peer, results in runs.items():
             results.append(_peer_run(workload.peer_settings, peer, workload.window, label))
 
     rollcast = _summarise(ours)
     peers = {str(peer): _summarise(results) for peer, results in runs.items()}
+    if baseline:
+        peers[f"Rollcast on {workload.baseline}"] = _summarise(baseline)
     return {
         "rollcast": rollcast,
         "peers": peers,

@@ -11,7 +11,7 @@ from gin import config_parser
 from benchmarks.window import Window
 
 _FOLDER = Path(__file__).parent / "workloads"
-LIBRARIES = {"sb3": "Stable-Baselines3", "sbx": "SBX"}
+LIBRARIES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "sb3_contrib": "sb3-contrib"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Workload:
     vectors: tuple[str, ...]
     window: Window
     trial: Window  # A short one, for finding each peer's fastest settings.
+    baseline: str | None = None  # Another workload, whose rate in Rollcast stands in for a peer's.
 
     def candidates(self, library: str) -> list[Peer]:
         """Returns the ways to run `library` that could be its fastest."""
@@ -64,6 +65,7 @@ _SAC = Workload(
     window=Window(warmup_steps=2000, seconds=10, least_steps=96),
     trial=Window(warmup_steps=1200, seconds=3, least_steps=32),
 )
+_DQN = dataclasses.replace(_SAC, name="dqn", target_ratio=1.5, peer_settings="dqn")
 _MARIO = Workload(
     name="mario_nes_py",
     target_ratio=1.4,
@@ -84,7 +86,20 @@ WORKLOADS = {
             target_ratio=6,
             vectors=("dummy", "subproc", "native"),
         ),
+        dataclasses.replace(
+            _CARTPOLE,
+            name="cartpole_recurrent",
+            target_ratio=8,
+            peer_settings="cartpole_recurrent",
+            libraries=("sb3_contrib",),
+            window=Window(warmup_steps=5 * 2048, seconds=10, least_steps=3 * 2048),
+            trial=Window(warmup_steps=2048, seconds=2, least_steps=2048),
+        ),
         _SAC,
+        _DQN,
+        dataclasses.replace(
+            _DQN, name="dqn_prioritized", target_ratio=0.75, libraries=(), baseline="dqn"
+        ),
         _MARIO,
         dataclasses.replace(_MARIO, name="mario_retro", target_ratio=4),
     )

@@ -37,3 +37,24 @@ class TwinCritics(tf.keras.layers.Layer):
     def call(self, prepared: Tensors, choice: tf.Tensor) -> list[tf.Tensor]:
         features = tf.concat([self.encoder(prepared), choice], axis=1)
         return [twin(features)[0] for twin in self.twins]
+
+
+class TwinActionCritics(tf.keras.layers.Layer):
+    """`TwinCritics` for a Discrete action, with one output for each of its values."""
+
+    def __init__(self, actor: Actor, policy: Policy) -> None:
+        super().__init__(name="critics")
+        (self._count,) = actor.env_spec.action.choices
+        self.encoder = make_encoder(policy, actor.env_spec)
+        self.hidden = [Hidden(policy, "qf") for _ in range(2)]
+        self.values = [dense(policy, self._count, "values") for _ in range(2)]
+        self(actor.preparation(actor.blank_observation()), tf.zeros([1, 1], tf.int32))
+
+    def call(self, prepared: Tensors, choice: tf.Tensor) -> list[tf.Tensor]:
+        chosen = tf.one_hot(choice[:, 0], self._count)
+        return [tf.reduce_sum(chosen * values, 1) for values in self.of_every_action(prepared)]
+
+    def of_every_action(self, prepared: Tensors) -> list[tf.Tensor]:
+        features = self.encoder(prepared)
+        twins = zip(self.hidden, self.values, strict=True)
+        return [values(hidden(features)) for hidden, values in twins]

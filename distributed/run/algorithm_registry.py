@@ -21,6 +21,9 @@ _BUILT_IN = {
     "sac": _Entry(
         "distributed.algorithms.sac.settings:SAC", "distributed.algorithms.sac.builder:SACBuilder"
     ),
+    "dqn": _Entry(
+        "distributed.algorithms.dqn.settings:DQN", "distributed.algorithms.dqn.builder:DQNBuilder"
+    ),
     "tf_agents": _Entry(
         "distributed.algorithms.stock_agents.settings:TFAgents",
         "distributed.algorithms.stock_agents.builder:StockBuilder",

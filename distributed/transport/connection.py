@@ -32,12 +32,13 @@ _log = logging.getLogger(__name__)
 
 
 class Sample(NamedTuple):
-    """An item, its key, and its probability of being sampled from a table of `table_size`."""
+    """An item, its key, its probability in a table of `table_size` items, and its priority."""
 
     content: bytes
     key: int
     probability: float
     table_size: int
+    priority: float
 
 
 class Connection:
@@ -142,8 +143,8 @@ class Connection:
 
     def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[Sample]:
         """Like `samples`, for prioritised replay."""
-        for content, (key, probability, size, *_) in self._raw_samples(table, _ENDLESS, in_flight):
-            yield Sample(content, key.item(), probability.item(), size.item())
+        for content, info in self._raw_samples(table, _ENDLESS, in_flight):
+            yield Sample(content, info[0].item(), info[1].item(), info[2].item(), info[3].item())
 
     def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
         """Ignores keys that are gone, and a server that is. Blocks freely: use a daemon thread."""

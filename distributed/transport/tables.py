@@ -54,7 +54,7 @@ class Table:
         capacity: The most items it holds.
         limiter: For "uniform" and "prioritized".
         priority_exponent: "prioritized" is like "uniform", but samples in proportion to each
-            item's priority to this power. An item's priority starts as 1.
+            item's priority to this power.
     """
 
     name: str

@@ -25,15 +25,15 @@ class Writer:
         self._client, self._tags, self._resend = client, tags, resend
         self._bound_to: reverb.Client | None = None
         self._writer: reverb.TrajectoryWriter | None = None
-        self._unconfirmed: list[tuple[str, bytes]] = []
+        self._unconfirmed: list[tuple[str, bytes, float]] = []
 
-    def put(self, table: str, content: bytes) -> None:
+    def put(self, table: str, content: bytes, priority: float = 1.0) -> None:
         """Returns at once. The item may arrive twice, or not at all if the server is away."""
         content += self._tags.get(table, b"")
         if self._bind():
-            self._insert(table, content)
+            self._insert(table, content, priority)
         if self._resend:
-            self._unconfirmed.append((table, content))
+            self._unconfirmed.append((table, content, priority))
 
     def flush(self, timeout_s: float, but: int = 0) -> bool:
         """Waits until all `but` so many items have arrived. After False they are still sent."""
@@ -56,15 +56,15 @@ class Writer:
         if client is not None and client is not self._bound_to:
             self._bound_to = client
             self._writer = client.trajectory_writer(1, validate_items=False)
-            for table, content in self._unconfirmed:
-                self._insert(table, content)
+            for item in self._unconfirmed:
+                self._insert(*item)
         return self._writer
 
-    def _insert(self, table: str, content: bytes) -> None:
+    def _insert(self, table: str, content: bytes, priority: float) -> None:
         if writer := self._writer:
             try:
                 writer.append([np.array(content, dtype=object)])
-                writer.create_item(table, 1.0, [writer.history[0][-1]])
+                writer.create_item(table, priority, [writer.history[0][-1]])
             except (RuntimeError, ValueError) as error:
                 self._give_up(error)
 

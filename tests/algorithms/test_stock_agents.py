@@ -51,7 +51,7 @@ class Collector(in_process.Collector):
     def _replayed(self):
         settings, form = self._config.algorithm, self._builder.block_format()
         shape = settings.gradient_steps, settings.batch_size
-        return form.steps_of(self._random.choice(form.unpack(self._blocks), shape))
+        return form.minibatches(self._random.choice(form.unpack(self._blocks), shape))
 
 
 def train(agent, collector, calls):
@@ -222,7 +222,7 @@ def windows_of(*unrolls, bindings=""):
     with isolated_user_gin(builder.config.user_gin):
         form = builder.block_format()
     made = [unroll_of(marks, start=3 * index) for index, marks in enumerate(unrolls)]
-    return form, form.steps_of(np.concatenate([form.transitions(u, 1.0, 1) for u in made]))
+    return form, form.minibatches(np.concatenate([form.transitions(u, 1.0, 1) for u in made]))
 
 
 def test_windows_span_unrolls_and_never_start_at_a_boundary():

@@ -69,8 +69,10 @@ def test_the_packer_sends_each_transition_once_in_full_blocks():
 
 def test_the_pool_gives_each_transition_once_and_breaks_blocks_up():
     numbered = np.arange(60_000).view([("number", np.int64)])
-    pool = ShuffleBuffer(numbered[:4096], np.random.default_rng(0))
-    batches = [pool.exchange(numbered[at : at + 128])["number"] for at in range(4096, 59_000, 128)]
+    pool = ShuffleBuffer([numbered[:4096]], np.random.default_rng(0))
+    batches = [
+        pool.exchange([numbered[at : at + 128]])[0]["number"] for at in range(4096, 59_000, 128)
+    ]
     drawn = np.concatenate(batches)
     assert len(set(drawn)) == len(drawn)
     assert set(drawn) >= set(range(10_000))

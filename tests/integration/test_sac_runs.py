@@ -66,7 +66,7 @@ def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--env=CartPole-v1", "SAC needs a Box action space"),
+        ("--env=tests.support.odd_envs:XX", "SAC needs a Discrete action space, or a Box"),
         ("--n_epochs=3", "n_epochs is a PPO-only setting"),
         ("--gin_bindings=SAC.buffer_size = 100", f"at least {WARM_UP}"),
         ("--gin_bindings=SAC.buffer_size = 1e14", "GB"),

@@ -46,7 +46,7 @@ class ModelActor(Actor):
 
     def _check_outputs(self, label: str, size: int) -> None:
         blank = {name: tf.repeat(x, size, 0) for name, x in self.blank_observation().items()}
-        prepared, (name, width) = self.preparation(blank), self._head_input()
+        prepared, wanted = self.preparation(blank), self._output_shapes(size)
         try:
             outputs = self.model(prepared)
         except Exception as error:
@@ -54,13 +54,12 @@ class ModelActor(Actor):
                 f"{n!r}: {x.dtype.name}{x.shape.as_list()}" for n, x in prepared.items()
             )
             raise SettingsError(f"{label} was given {{{fields}}}, and raised: {error}") from error
-        if not isinstance(outputs, Mapping) or not {name, "value"} <= outputs.keys():
+        if not isinstance(outputs, Mapping) or not wanted.keys() <= outputs.keys():
             found = list(outputs) if isinstance(outputs, Mapping) else type(outputs).__name__
             raise SettingsError(
-                f"{label} must return a dict with {name!r} and 'value', not {found}."
+                f"{label} must return a dict with {' and '.join(map(repr, wanted))}, not {found}."
             )
-        as_action = [[size, *self.env_spec.action.shape]] if name == "mean" else []
-        for key, shapes in ((name, [[size, width], *as_action]), ("value", [[size]])):
+        for key, shapes in wanted.items():
             output = outputs[key]
             found = (
                 f"{output.dtype.name}{output.shape.as_list()}"
@@ -72,6 +71,12 @@ class ModelActor(Actor):
                     f"{label} must give {key!r} as float32{shapes[0]} for a batch of {size}, "
                     f"not {found:.100}."
                 )
+
+    def _output_shapes(self, size: int) -> dict[str, list[list[int]]]:
+        """Returns the shapes that each output may have for a batch of this size."""
+        name, width = self._head_input()
+        as_action = [[size, *self.env_spec.action.shape]] if name == "mean" else []
+        return {name: [[size, width], *as_action], "value": [[size]]}
 
     def _head_input(self) -> tuple[str, int]:
         action = self.env_spec.action

@@ -2,16 +2,16 @@
 
 import math
 
-import numpy as np
-
 from distributed.algorithms.builder import Builder, Packer
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.heads import choice_spec
 from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
-from distributed.algorithms.replay.dataset import ReplayDataset
+from distributed.algorithms.replay.dataset import FIRST_PRIORITIES, ReplayDataset
+from distributed.algorithms.replay.priorities import block_priorities
 from distributed.algorithms.replay.saved_replay import blocks_as_arrays
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.algorithms.unroll import Shipment, Unroll
+from distributed.envs.spec import Array
 from distributed.run.config import Config
 from distributed.transport.tables import Limiter, Table
 
@@ -39,22 +39,27 @@ class ReplayBuilder(Builder):
 
     def make_packer(self) -> Packer:
         settings: ReplaySettings = self.config.algorithm
-        length = settings.block_length
-        form = self.block_format()
-        left = np.zeros(0, form.transition)
+        cut = self.block_format().cutter(settings.gamma, settings.n_step_returns)
+        gives_priorities = settings.has_first_priorities and settings.priority_exponent
 
         def pack(unroll: Unroll) -> Shipment:
-            # The limiter counts items, so every block is full and the rest waits.
-            nonlocal left
-            fresh = form.transitions(unroll, settings.gamma, settings.n_step_returns)
-            steps = np.concatenate([left, fresh], dtype=fresh.dtype) if len(left) else fresh
-            full = len(steps) // length * length
-            blocks = [form.pack(steps[start : start + length]) for start in range(0, full, length)]
-            left = steps[full:]
+            blocks, errors = cut(unroll, self.estimate_errors(unroll) if gives_priorities else None)
             arrays = blocks_as_arrays(blocks) if settings.save_replay else {}
-            return Shipment(arrays, tuple((BLOCKS, block) for block in blocks))
+            if not gives_priorities:
+                return Shipment(arrays, tuple((BLOCKS, block) for block in blocks))
+            priorities = block_priorities(errors, settings.priority_max_share)
+            pairs = zip(blocks, priorities.tolist(), strict=True)
+            arrays |= {FIRST_PRIORITIES: priorities} if settings.save_replay else {}
+            return Shipment(arrays, tuple((BLOCKS, *pair) for pair in pairs))
 
         return pack
+
+    def estimate_errors(self, unroll: Unroll) -> Array:
+        """Runs in each collector if the settings say `has_first_priorities`.
+
+        It returns each step's error, with the axes [T, B], on the scale of the agent's feedback.
+        """
+        raise NotImplementedError
 
     def make_dataset(self, supply: Supply) -> ReplayDataset:
         return ReplayDataset(self.config, self.block_format(), supply)

@@ -5,58 +5,38 @@ import logging
 import math
 import queue
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from distributed.algorithms.datasets import Dataset, Delivery, Supply
 from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
+from distributed.algorithms.replay.blocks import Transitions as Transitions
 from distributed.algorithms.replay.pacing import UpdatePacing
-from distributed.algorithms.replay.priorities import NO_KEY, PriorityUpdater, importance_weights
+from distributed.algorithms.replay.priorities import NO_KEY, ORIGIN, PriorityUpdater, importance_weights
+from distributed.algorithms.replay.restored_blocks import PrioritizedRestoredBlocks, RestoredBlocks
+from distributed.algorithms.replay.saved_priorities import SavedPriorities, digests_of
 from distributed.algorithms.replay.saved_replay import SavedReplay, blocks_from_arrays
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer
+from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer, joined
 from distributed.algorithms.shared_arrays import aligned_copy
 from distributed.envs.spec import Array
 from distributed.process.threads import start_thread
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
-from distributed.transport.connection import Sample
+from distributed.transport.items import Arrays
 from distributed.transport.weights import Weights
 
+FIRST_PRIORITIES = "priorities"
+"""Among the arrays of an unroll's report, beside the blocks to be saved."""
 _LARGEST_SHUFFLE_BYTES = 256_000_000
 _BLOCKS_IN_FLIGHT = 128
 _log = logging.getLogger(__name__)
 
 
-class Transitions(NamedTuple):
-    """Minibatches for one call, with the axes [gradient step, batch], or one of them.
-
-    Attributes:
-        observation: By field. An action mask is among them.
-        choice: The policy's own form of the action.
-        reward: The discounted sum of up to `n_step_returns` rewards.
-        discount: Of the value of `next_observation`; 0 where the episode terminated.
-        next_observation: What followed the last of those rewards.
-        weight: Corrects for priorities; 1 without them.
-    """
-
-    observation: dict[str, Any]
-    choice: Any
-    reward: Any
-    discount: Any
-    next_observation: dict[str, Any]
-    weight: Any
-
-
-def minibatches_of(rows: Array, form: BlockFormat) -> Transitions:
+def minibatches_of(rows: Array, form: BlockFormat) -> Any:
     """`rows` are transitions, with the axes [gradient step, batch]."""
-    before, after = (
-        {field.name: aligned_copy(rows[key][:, :, side]) for key, field in form.leaves.items()}
-        for side in (0, 1)
-    )
-    choice, reward, discount = (rows[key].copy() for key in ("choice", "reward", "discount"))
-    return Transitions(before, choice, reward, discount, after, np.ones_like(reward))
+    return form.minibatches(rows)
 
 
 class ReplayDataset(Dataset):
@@ -68,20 +48,21 @@ class ReplayDataset(Dataset):
         settings: ReplaySettings = config.algorithm
         self._settings, self._supply, self._format = settings, supply, form
         self._random = np.random.default_rng([config.run.seed, supply.counters.version])
-        self._ready: queue.Queue[tuple[Transitions | None, Any]] = queue.Queue(maxsize=1)
-        self._saved_replay = None
+        self._ready: queue.Queue[tuple[Any, Array]] = queue.Queue(maxsize=1)
+        self._saved_replay = self._saved_priorities = None
         if settings.save_replay:
             same_shape = supply.saved.get("shape") == self._block_shape()
             segments = supply.saved["segments"] if same_shape else ()
             self._saved_replay = SavedReplay(supply.folder, settings.buffer_blocks, segments)
             if "shape" in supply.saved and not same_shape:
                 _log.warning("The saved replay was made with other settings, and is not used.")
+            if settings.priority_exponent:
+                name = supply.saved.get("priorities") if same_shape else None
+                self._saved_priorities = SavedPriorities(supply.folder, settings.buffer_blocks, name)
         self._pacing = UpdatePacing(config, supply.saved.get("owed", 0))
-        self._priorities = PriorityUpdater(supply.replay) if settings.priority_exponent else None
-        self._row = form.transition
-        if self._priorities:
-            columns = [("transition", form.transition), ("key", "u8"), ("probability", "f4")]
-            self._row = np.dtype(columns, align=True)
+        self._priorities, self._draws = None, 0
+        if settings.priority_exponent:
+            self._priorities = PriorityUpdater(settings, self._send_priorities)
         self._refill()
         start_thread("replay-sampler", self._prepare_all)
 
@@ -93,14 +74,13 @@ class ReplayDataset(Dataset):
         for _ in range(self._pacing.tickets_to_issue(supply.counters, *counts)):
             tickets.issue(published)
         try:
-            experience, self._keys = self._ready.get(timeout=timeout_s)
+            experience, self._origins = self._ready.get(timeout=timeout_s)
         except queue.Empty:
             experience = None
         reports = supply.inbox.take(0)
         for report in reports:
             tickets.redeem(report.ticket)
-            if self._saved_replay:
-                self._saved_replay.add(blocks_from_arrays(report.arrays))
+            self._keep(report.arrays)
         tickets.expired()
         self._pacing.record(sum(r.steps for r in reports), experience is not None, timeout_s)
         return Delivery(experience, trained=reports)
@@ -109,12 +89,12 @@ class ReplayDataset(Dataset):
         """`feedback` is each transition's error, with the axes [gradient step, batch]."""
         if not self._priorities:
             return
-        if np.shape(feedback) != self._keys.shape:
+        if np.shape(feedback) != self._origins.shape:
             raise SettingsError(
                 f"{type(self._settings).__name__}.priority_exponent needs an agent whose update "
-                f"returns errors of shape {self._keys.shape} as its feedback."
+                f"returns errors of shape {self._origins.shape} as its feedback."
             )
-        self._priorities.put(self._keys, feedback)
+        self._priorities.put(self._origins, feedback)
 
     @property
     def fill(self) -> float:
@@ -129,6 +109,8 @@ class ReplayDataset(Dataset):
         saved: dict[str, Any] = {"owed": max(0.0, self._pacing.owed)}
         if self._saved_replay:
             saved |= {"shape": self._block_shape(), "segments": self._saved_replay.save()}
+        if self._saved_priorities:
+            saved["priorities"] = self._saved_priorities.save()
         return saved
 
     def _block_shape(self) -> list[float]:
@@ -143,73 +125,96 @@ class ReplayDataset(Dataset):
         settings, replay = self._settings, self._supply.replay
         self._server, present = replay.instance, replay.sizes[BLOCKS]
         blocks = self._saved_replay.load() if self._saved_replay else []
+        if self._saved_priorities:
+            self._saved_priorities.keep_only(digests_of(blocks))
         older = blocks[: max(0, len(blocks) - present)]
-        # Kept and not flushed: these inserts may have to wait for samples that wait for `next`.
-        self._writer = replay.writer()
         # The new limiter must also allow the updates that were still owed.
         owed = 0 if present >= settings.warm_up_blocks else max(0.0, self._pacing.owed)
         extra = math.ceil(owed / settings.updates_per_step / settings.block_length)
-        for _ in range(min(len(older), settings.warm_up_blocks + extra - present)):
-            self._writer.put(BLOCKS, older.pop())
-        self._restored = older
+        self._restore(older, max(0, min(len(older), settings.warm_up_blocks + extra - present)))
         warm_up = max(0, settings.warm_up_blocks - present - len(blocks)) * settings.block_length
         self._pacing.owed -= warm_up * settings.updates_per_step
         if blocks:
             _log.info("Restored %d transitions.", len(blocks) * settings.block_length)
 
+    def _restore(self, blocks: list[bytes], inserted: int) -> None:
+        """Inserts the newest of the blocks, and keeps the others here."""
+        settings, kept = self._settings, len(blocks) - inserted
+        priorities = np.ones(len(blocks))
+        held = blocks[:kept], settings.buffer_blocks, self._random
+        if self._saved_priorities:
+            digests = digests_of(blocks)
+            priorities = self._saved_priorities.of(digests)
+            self._restored: Any = PrioritizedRestoredBlocks(
+                *held, digests[:kept], priorities[:kept], settings.priority_exponent
+            )
+        else:
+            self._restored = RestoredBlocks(*held)
+        # Kept and not flushed: these inserts may have to wait for samples that wait for `next`.
+        self._writer = self._supply.replay.writer()
+        for block, priority in zip(blocks[kept:], priorities[kept:].tolist(), strict=True):
+            self._writer.put(BLOCKS, block, priority)
+
+    def _keep(self, arrays: Arrays) -> None:
+        if self._saved_replay:
+            self._saved_replay.add(blocks := blocks_from_arrays(arrays))
+            if self._saved_priorities:
+                self._saved_priorities.add(digests_of(blocks), arrays.get(FIRST_PRIORITIES))
+
+    def _send_priorities(self, origins: Array, priorities: Array) -> None:
+        if self._saved_priorities:
+            self._saved_priorities.update(origins["digest"], priorities)
+            self._restored.update(origins["digest"], priorities)
+        by_key = dict(zip(origins["key"].tolist(), priorities.tolist(), strict=True))
+        by_key.pop(NO_KEY, None)
+        self._supply.replay.update_priorities(BLOCKS, by_key)
+
     def _prepare_all(self) -> None:
         settings, replay = self._settings, self._supply.replay
-        count = settings.gradient_steps * settings.batch_size
+        per_row = settings.block_length // self._format.rows_per_block
+        count = settings.gradient_steps * settings.batch_size // per_row
         sample = replay.samples_with_keys if self._priorities else replay.samples
         samples = sample(BLOCKS, in_flight=_BLOCKS_IN_FLIGHT)
         shuffled = None
         if settings.pool_size:
-            affordable = _LARGEST_SHUFFLE_BYTES // self._row.itemsize
-            size = max(count, min(settings.pool_size, affordable))
+            affordable = _LARGEST_SHUFFLE_BYTES // self._format.transition.itemsize
+            size = max(count, min(settings.pool_size // per_row, affordable))
             shuffled = ShuffleBuffer(self._fetch(samples, size), self._random)
         for fresh in self._batches(samples, count):
-            rows = shuffled.exchange(fresh) if shuffled else fresh
-            rows = rows.reshape(settings.gradient_steps, -1)
+            columns = shuffled.exchange(fresh) if shuffled else fresh
+            rows, origins = (each.reshape(settings.gradient_steps, -1) for each in columns)
+            experience = self._format.minibatches(rows)
             if self._priorities:
-                weight = importance_weights(rows["probability"], settings.importance_exponent)
-                experience = minibatches_of(rows["transition"], self._format)._replace(
-                    weight=weight
-                )
-                keys = rows["key"].copy()
-            else:
-                experience, keys = self._minibatches(rows), None
-            self._ready.put((self._supply.prefetch(experience), keys))
+                origins = origins.repeat(per_row, axis=1)
+                weight = importance_weights(origins["probability"], settings.importance_exponent)
+                experience = experience._replace(weight=weight.reshape(experience.weight.shape))
+            self._ready.put((self._supply.prefetch(experience), origins))
 
-    def _minibatches(self, rows: Array) -> Any:
-        return minibatches_of(rows, self._format)
-
-    def _batches(self, samples: Iterator[Any], count: int) -> Iterator[Array]:
-        left = np.zeros(0, self._row)
+    def _batches(self, samples: Iterator[Any], count: int) -> Iterator[list[Array]]:
+        left = self._fetch(samples, 0)
         while True:
-            fetched = self._fetch(samples, count - len(left))
-            if len(left):
-                fetched = np.concatenate([left, fetched], dtype=left.dtype)
-            yield fetched[:count]
-            left = fetched[count:]
+            fetched = self._fetch(samples, count - len(left[0]))
+            if len(left[0]):
+                fetched = [joined(pair) for pair in zip(left, fetched, strict=True)]
+            yield [each[:count] for each in fetched]
+            left = [each[count:] for each in fetched]
 
-    def _fetch(self, samples: Iterator[Any], transitions: int) -> Array:
-        length = self._settings.block_length
-        sampled = list(itertools.islice(samples, max(0, math.ceil(transitions / length))))
-        for place, block in self._restored_draws(len(sampled)):
-            sampled[place] = Sample(block, NO_KEY, 1.0, 1) if self._priorities else block
+    def _fetch(self, samples: Iterator[Any], rows: int) -> list[Array]:
+        """Returns whole blocks' rows, and their origins, which only priorities need."""
+        length = self._format.rows_per_block
+        sampled = list(itertools.islice(samples, max(0, math.ceil(rows / length))))
         if not self._priorities:
-            return self._format.unpack(sampled)
-        rows = np.zeros(len(sampled) * length, self._row)
-        rows["transition"] = self._format.unpack([each.content for each in sampled])
-        rows["key"] = np.array([each.key for each in sampled], np.uint64).repeat(length)
-        rows["probability"] = np.repeat([s.probability * s.table_size for s in sampled], length)
-        return rows
-
-    def _restored_draws(self, count: int) -> list[tuple[int, bytes]]:
-        """Makes a restored block as likely as the table's average, until new ones displace it."""
-        if not (restored := self._restored):
-            return []
-        in_table = max(self._settings.warm_up_blocks, self._supply.replay.sizes[BLOCKS])
-        del restored[: max(0, len(restored) + in_table - self._settings.buffer_blocks)]
-        draws = self._random.integers(len(restored) + in_table, size=count)
-        return [(place, restored[draws[place]]) for place in np.flatnonzero(draws < len(restored))]
+            if self._restored:
+                in_table = max(self._settings.warm_up_blocks, self._supply.replay.sizes[BLOCKS])
+                self._restored.mix_into(sampled, in_table)
+            return [self._format.unpack(sampled), np.zeros(len(sampled) * length, np.uint8)]
+        if self._restored:
+            sampled = self._restored.mixed(sampled)
+        blocks, origins = [each.content for each in sampled], np.zeros(len(sampled), ORIGIN)
+        origins["draw"] = self._draws + np.arange(len(sampled))
+        self._draws += len(sampled)
+        origins["key"] = np.array([each.key for each in sampled], np.uint64)
+        origins["probability"] = [each.probability * each.table_size for each in sampled]
+        if self._saved_priorities:
+            origins["digest"] = digests_of(blocks)
+        return [self._format.unpack(blocks), origins.repeat(length)]

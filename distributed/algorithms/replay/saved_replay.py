@@ -49,7 +49,7 @@ class SavedReplay:
         segments = self._segments.copy()
         if self._unsaved:
             name = uuid.uuid4().hex + _SUFFIX
-            _write_segment(self._folder / name, self._unsaved)
+            write_arrays(self._folder / name, blocks_as_arrays(self._unsaved))
             segments.append((name, len(self._unsaved)))
         while sum(count for _, count in segments[1:]) >= self._capacity:
             del segments[0]
@@ -60,22 +60,24 @@ class SavedReplay:
         """Returns the blocks, saved or not yet, oldest first."""
         blocks = []
         for name, _ in self._segments:
-            blocks += _read_segment(self._folder / Path(name).name)
+            if arrays := read_arrays(self._folder / Path(name).name, "blocks", "lengths"):
+                blocks += blocks_from_arrays(arrays)
         return (blocks + self._unsaved)[-self._capacity :]
 
 
-def _write_segment(path: Path, blocks: Sequence[bytes]) -> None:
+def write_arrays(path: Path, arrays: Arrays) -> None:
     # Not a wire item: a file must stay readable when the protocol's version changes.
     version = np.array([formats.REPLAY.version], np.int64)
-    arrays = blocks_as_arrays(blocks) | {formats.VERSION_KEY: version}
-    write_atomically(path, safetensors.numpy.save(arrays), durable=True)
+    content = safetensors.numpy.save(arrays | {formats.VERSION_KEY: version})
+    write_atomically(path, content, durable=True)
 
 
-def _read_segment(path: Path) -> list[bytes]:
+def read_arrays(path: Path, *names: str) -> Arrays:
+    """Returns nothing, with a warning, if the file cannot be read."""
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
         formats.REPLAY.version_of({formats.VERSION_KEY: arrays[formats.VERSION_KEY].item()}, path)
-        return blocks_from_arrays(arrays)
+        return {name: arrays[name] for name in names}
     except (OSError, KeyError, safetensors.SafetensorError):
         _log.warning("Part of the saved replay is missing or damaged: %s", path)
-        return []
+        return {}

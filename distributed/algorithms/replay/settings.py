@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import ClassVar
 
 from distributed.run.algorithm_settings import AlgorithmSettings
 from distributed.run.config import Config
@@ -18,8 +19,13 @@ _PASSES_PER_ROW = 3
 
 @dataclasses.dataclass(frozen=True)
 class ReplaySettings(AlgorithmSettings):
-    """An algorithm that trains on transitions sampled from a replay buffer."""
+    """An algorithm that trains on transitions sampled from a replay buffer.
 
+    Attributes:
+        has_first_priorities: Its builder has `estimate_errors`, so collectors give priorities.
+    """
+
+    has_first_priorities: ClassVar[bool] = False
     default_collectors = 1
     default_envs_per_collector = 1
     shaping = ("gamma", "n_step_returns", "block_length", "save_replay", "normalize_observations")
@@ -43,6 +49,9 @@ class ReplaySettings(AlgorithmSettings):
     priority_exponent: float = setting(
         0.0, "Sample blocks by their error to this power; 0 is uniform.", least=0, most=1
     )
+    priority_max_share: float = setting(
+        0.0, "A block's error is this share of its largest, and the rest its mean.", least=0, most=1
+    )
     importance_exponent: float = setting(
         0.4, "How fully importance weights correct for priorities.", least=0, most=1
     )
@@ -55,6 +64,11 @@ class ReplaySettings(AlgorithmSettings):
     @property
     def buffer_blocks(self) -> int:
         return math.ceil(self.buffer_size / self.block_length)
+
+    @property
+    def stored_per_transition(self) -> float:
+        """The steps that the replay holds for each that is trained on."""
+        return 1.0
 
     def planned(self, config: Config) -> Config:
         name = type(self).__name__
@@ -88,12 +102,14 @@ class ReplaySettings(AlgorithmSettings):
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
         vectors = 2 * (task.observation_bytes - task.image_bytes) + 4 * task.action_size + 8
         per_block = _REVERB_BYTES_PER_ITEM + task.image_bytes
-        stored = vectors + task.newest_frame_bytes + per_block / self.block_length
+        stored = (vectors + task.newest_frame_bytes) * self.stored_per_transition
+        stored += per_block / self.block_length
         # A short run fills only part of its buffer, but a resume could fill it all.
         fits = self.buffer_size * stored <= memory
         held = min(self.buffer_size, config.run.total_timesteps) if fits else self.buffer_size
         sampled = _COPIES_OF_A_CALL * 2 * task.step_bytes
         row = self.gradient_steps * sampled + _PASSES_PER_ROW * task.minibatch_row_bytes
+        row *= self.stored_per_transition
         needs = [
             MemoryNeed("replay_server", f"{type(self).__name__}.buffer_size", held, stored),
             MemoryNeed("learner", f"{type(self).__name__}.batch_size", self.batch_size, row),

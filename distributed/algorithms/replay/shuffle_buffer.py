@@ -1,25 +1,36 @@
 """Mixes blocks, so that neighbouring minibatches do not share them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from distributed.envs.spec import Array
 
 
 class ShuffleBuffer:
-    """A shuffle buffer: each transition that goes in comes out once, at a random later time."""
+    """A shuffle buffer: each row that goes in comes out once, at a random later time.
 
-    def __init__(self, first: Array, random: np.random.Generator) -> None:
-        self._dtype, self._random = first.dtype, random
-        self._held = _opaque(first).copy()
+    A row is one element of each of several arrays.
+    """
 
-    def exchange(self, fresh: Array) -> Array:
-        """Returns as many transitions as it is given, which is at most as many as it holds."""
-        places = self._random.choice(len(self._held), len(fresh), replace=False)
-        drawn: Array = self._held.take(places)
-        self._held[places] = _opaque(fresh)
-        return drawn.view(self._dtype)
+    def __init__(self, first: Sequence[Array], random: np.random.Generator) -> None:
+        self._held, self._random = [_opaque(each).copy() for each in first], random
+
+    def exchange(self, fresh: Sequence[Array]) -> list[Array]:
+        """Returns as many rows as it is given, which is at most as many as it holds."""
+        places = self._random.choice(len(self._held[0]), len(fresh[0]), replace=False)
+        drawn = []
+        for held, given in zip(self._held, fresh, strict=True):
+            drawn.append(held.take(places).view(given.dtype))
+            held[places] = _opaque(given)
+        return drawn
 
 
-def _opaque(transitions: Array) -> Array:
+def joined(parts: Sequence[Array]) -> Array:
+    """Concatenates arrays of one type."""
+    return np.concatenate([_opaque(part) for part in parts]).view(parts[0].dtype)
+
+
+def _opaque(rows: Array) -> Array:
     """NumPy moves plain bytes many times faster than it moves records, field by field."""
-    return transitions.view(np.dtype((np.void, transitions.dtype.itemsize)))
+    return rows.view(np.dtype((np.void, rows.dtype.itemsize)))

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
@@ -11,7 +11,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.critics import TwinCritics
 from distributed.algorithms.optimizer import make_optimizer
-from distributed.algorithms.replay.dataset import Transitions
+from distributed.algorithms.replay.blocks import Transitions
 from distributed.algorithms.replay.warm_up import WarmUpActor
 from distributed.algorithms.replicas import gathered
 from distributed.algorithms.sac.settings import SAC
@@ -34,6 +34,8 @@ class Diagnostics(NamedTuple):
 
 
 class SACAgent(Agent):
+    critics_class: ClassVar[type[tf.keras.layers.Layer]] = TwinCritics
+
     def __init__(self, actor: WarmUpActor, config: Config) -> None:
         super().__init__(actor, config.run)
         settings: SAC = config.algorithm
@@ -42,7 +44,7 @@ class SACAgent(Agent):
         self._is_prioritized = bool(settings.priority_exponent)
         self.replicas.check_divides("SAC.batch_size", settings.batch_size)
 
-        self.critics, self.targets = (TwinCritics(actor, config.policy) for _ in range(2))
+        self.critics, self.targets = (self.critics_class(actor, config.policy) for _ in range(2))
         for target, source in zip(self.targets.variables, self.critics.variables, strict=True):
             target.assign(source)
         self.log_temperature = tf.Variable(math.log(settings.temperature), name="log_temperature")
@@ -117,8 +119,8 @@ class SACAgent(Agent):
         gradients, critic_loss = self._critic_gradients(minibatch)
         self.optimizers["critic"].apply(gradients)
         actor_loss, log_prob = self.actor_loss(minibatch)
-        entropy = -self._mean(log_prob)
-        return Diagnostics(critic_loss, actor_loss, self.temperature_loss(log_prob), entropy)
+        temperature_loss = self.temperature_loss(log_prob, minibatch.transitions.observation)
+        return Diagnostics(critic_loss, actor_loss, temperature_loss, -self._mean(log_prob))
 
     def _critic_gradients(self, minibatch: Minibatch) -> tuple[Any, ...]:
         variables = self.critics.trainable_variables
@@ -142,7 +144,10 @@ class SACAgent(Agent):
             self.actor_loss, self.actor.trainable_variables, experience
         )
         for_temperature, temperature_loss, _ = self.gradients(
-            lambda log_prob: (self.temperature_loss(log_prob), ()), [self.log_temperature], log_prob
+            lambda *given: (self.temperature_loss(*given), ()),
+            [self.log_temperature],
+            log_prob,
+            experience.transitions.observation,
         )
         self.optimizers["critic"].apply(for_critics)
         self.optimizers["actor"].apply(for_actor)
@@ -171,10 +176,13 @@ class SACAgent(Agent):
         soft_value, log_prob = self._soft_value(self.critics, observation, minibatch.noise)
         return -self._mean(soft_value), log_prob
 
-    def temperature_loss(self, log_prob: tf.Tensor) -> tf.Tensor:
-        return self.log_temperature * self._mean(-log_prob - self._settings.target_entropy)
+    def temperature_loss(self, log_prob: tf.Tensor, observation: Any) -> tf.Tensor:
+        return self.log_temperature * self._mean(-log_prob - self._target_entropy(observation))
 
-    def _soft_value(self, critics: TwinCritics, observation: Any, noise: tf.Tensor) -> Any:
+    def _target_entropy(self, observation: Any) -> Any:
+        return self._settings.target_entropy
+
+    def _soft_value(self, critics: Any, observation: Any, noise: tf.Tensor) -> Any:
         prepared = self.actor.preparation(observation)
         distribution = self.actor.distribution(self.actor.encoder(prepared), observation)
         choice, log_prob = distribution.sample(noise)

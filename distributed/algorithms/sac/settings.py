@@ -1,6 +1,7 @@
 """The gin section `SAC`."""
 
 import dataclasses
+import math
 
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.run.algorithm_settings import Task
@@ -21,7 +22,15 @@ class SAC(OptimizerSettings, ReplaySettings):
     tau: float = setting(0.005, "How fast the target critics follow.", above=0, most=1)
     temperature: float = setting(1.0, "Weight of the entropy, at the start if learnt.", above=0)
     learn_temperature: bool = setting(True, "Tune the temperature towards target_entropy.")
-    target_entropy: float | None = setting(None, "None: minus the size of an action.")
+    target_entropy: float | None = setting(
+        None, "None: minus the size of a Box action, or by target_entropy_share."
+    )
+    target_entropy_share: float = setting(
+        0.5,
+        "For a Discrete action, the target as a share of the entropy of a uniform legal choice.",
+        above=0,
+        most=0.98,
+    )
     critic_warm_up: int = setting(
         0, "Environment steps in which only the critics train, as after --init_from.", least=0
     )
@@ -36,12 +45,27 @@ class SAC(OptimizerSettings, ReplaySettings):
         return super().planned(config)
 
     def fitted(self, config: Config, task: Task) -> Config:
-        if not task.bounded_box_action:
+        is_discrete = task.action_kind == "discrete"
+        if not (is_discrete or task.bounded_box_action):
             raise SettingsError(
-                "SAC needs a Box action space of floats with finite bounds. "
+                "SAC needs a Discrete action space, or a Box of floats with finite bounds. "
                 "Bound the actions, or use --algorithm=ppo."
             )
         config = config.with_defaults(
             "policy", net_arch=(256, 256), activation_fn="relu", ortho_init=False
         )
-        return config.with_defaults("algorithm", target_entropy=-task.action_size)
+        has_share = self.target_entropy_share != SAC.target_entropy_share
+        if has_share and not (is_discrete and self.target_entropy is None):
+            raise SettingsError(
+                "SAC.target_entropy_share has no effect with a Box action space or with "
+                "SAC.target_entropy. Remove it."
+            )
+        if not is_discrete:
+            return config.with_defaults("algorithm", target_entropy=-task.action_size)
+        most = math.log(task.logits)
+        if self.target_entropy is not None and not 0 < self.target_entropy < most:
+            raise SettingsError(
+                f"The entropy of a choice among {task.logits:,} actions lies between 0 and "
+                f"{most:.3g}, and SAC.target_entropy is {self.target_entropy:g}. Leave it out."
+            )
+        return config

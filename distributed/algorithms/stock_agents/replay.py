@@ -78,7 +78,7 @@ class WindowFormat(BlockFormat):
             )
         return super().unpack([block[len(heading) :] for block in blocks])
 
-    def steps_of(self, rows: Array) -> Steps:
+    def minibatches(self, rows: Array) -> Steps:
         return Steps(
             observation={f.name: aligned_copy(rows[key]) for key, f in self.leaves.items()},
             info={name: rows[name].copy() for name in self._info},
@@ -113,9 +113,6 @@ class WindowDataset(ReplayDataset):
     """Delivers `Steps`, with the axes [gradient step, batch, time]."""
 
     _format: WindowFormat
-
-    def _minibatches(self, rows: Array) -> Steps:
-        return self._format.steps_of(rows)
 
     def _block_shape(self) -> list[float]:
         return [self._settings.block_length, self._format.checksum]

@@ -41,6 +41,7 @@ class TFAgents(OnPolicySettings, ReplaySettings):
     n_step_returns: ClassVar[int] = 1  # type: ignore[misc]
     normalize_observations: ClassVar[bool] = False  # type: ignore[misc]
     priority_exponent: ClassVar[float] = 0.0  # type: ignore[misc]
+    priority_max_share: ClassVar[float] = 0.0  # type: ignore[misc]
     importance_exponent: ClassVar[float] = 0.0  # type: ignore[misc]
 
     agent: Reference | None = setting(

@@ -76,7 +76,7 @@ def test_the_three_losses_and_their_gradients_are_those_of_the_stock_agent():
     batch = Minibatch(Transitions(before, choice, reward, 0.9 * goes_on, after, ()), noise, noise)
     with tf.GradientTape(persistent=True) as tape:
         actor_loss, log_prob = agent.actor_loss(batch)
-        ours = [agent.critic_loss(batch), actor_loss, agent.temperature_loss(log_prob)]
+        ours = [agent.critic_loss(batch), actor_loss, agent.temperature_loss(log_prob, before)]
         theirs = [
             0.5 * seeded(stock.critic_loss, now, choice, then, tf.math.squared_difference, 0.9),
             seeded(stock.actor_loss, now),
