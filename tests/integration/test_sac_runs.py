@@ -66,7 +66,7 @@ def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--env=tests.support.odd_envs:XX", "SAC needs a Discrete action space, or a Box"),
+        ("--gin_bindings=SAC.target_entropy_share = 0.2", "no effect with a Box action space"),
         ("--n_epochs=3", "n_epochs is a PPO-only setting"),
         ("--gin_bindings=SAC.buffer_size = 100", f"at least {WARM_UP}"),
         ("--gin_bindings=SAC.buffer_size = 1e14", "GB"),

@@ -80,7 +80,7 @@ def unrolls_of(builder, weights):
     unroller = builder.make_unroller([envs], inference.for_batch, actor, Timers())
     unroller.reset(range(envs.size), np.random.default_rng(0))
     while True:
-        yield unroller.unroll(lambda: None).unroll
+        yield unroller.unroll(lambda steps: None).unroll
 
 
 @contextlib.contextmanager

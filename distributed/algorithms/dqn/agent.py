@@ -62,7 +62,9 @@ class DQNAgent(Agent):
         return WithFeedback(metrics, errors if self._settings.priority_exponent else ())
 
     def _train(self, experience: Any, weights: tf.Tensor | None = None) -> LossInfo:
-        gradients, loss, rows = self.gradients(self.q_loss, self.actor.trainable_variables, experience)
+        gradients, loss, rows = self.gradients(
+            self.q_loss, self.actor.trainable_variables, experience
+        )
         self.optimizer.apply(gradients)
         return LossInfo(loss, rows)
 

@@ -65,7 +65,9 @@ class QHead(CategoricalHead):
             self.logits = dense(policy, count * quantiles, "q")
             self.state_value = dense(policy, quantiles, "value") if settings.dueling else None
 
-    def call(self, features: tf.Tensor, legal: tf.Tensor | None = None) -> ActionValues:
+    def call(  # type: ignore[override]
+        self, features: tf.Tensor, legal: tf.Tensor | None = None
+    ) -> ActionValues:
         values, has_quantiles = self.logits(features), len(self.row_shape) > 1
         if has_quantiles:
             values = tf.reshape(values, [-1, *self.row_shape])

@@ -13,13 +13,17 @@ from distributed.algorithms.datasets import Dataset, Delivery, Supply
 from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
 from distributed.algorithms.replay.blocks import Transitions as Transitions
 from distributed.algorithms.replay.pacing import UpdatePacing
-from distributed.algorithms.replay.priorities import NO_KEY, ORIGIN, PriorityUpdater, importance_weights
+from distributed.algorithms.replay.priorities import (
+    NO_KEY,
+    ORIGIN,
+    PriorityUpdater,
+    importance_weights,
+)
 from distributed.algorithms.replay.restored_blocks import PrioritizedRestoredBlocks, RestoredBlocks
 from distributed.algorithms.replay.saved_priorities import SavedPriorities, digests_of
 from distributed.algorithms.replay.saved_replay import SavedReplay, blocks_from_arrays
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer, joined
-from distributed.algorithms.shared_arrays import aligned_copy
 from distributed.envs.spec import Array
 from distributed.process.threads import start_thread
 from distributed.run.config import Config
@@ -58,7 +62,9 @@ class ReplayDataset(Dataset):
                 _log.warning("The saved replay was made with other settings, and is not used.")
             if settings.priority_exponent:
                 name = supply.saved.get("priorities") if same_shape else None
-                self._saved_priorities = SavedPriorities(supply.folder, settings.buffer_blocks, name)
+                self._saved_priorities = SavedPriorities(
+                    supply.folder, settings.buffer_blocks, name
+                )
         self._pacing = UpdatePacing(config, supply.saved.get("owed", 0))
         self._priorities, self._draws = None, 0
         if settings.priority_exponent:

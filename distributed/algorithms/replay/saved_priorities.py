@@ -53,7 +53,7 @@ class SavedPriorities:
         return np.array([self._by_digest.get(each, _UNKNOWN) for each in digests.tolist()])
 
     def keep_only(self, digests: Array) -> None:
-        """Takes all the blocks of the saved replay, which may have been saved without priorities."""
+        """Takes every block of the saved replay, which may have been saved without priorities."""
         priorities = self.of(digests)
         with self._lock:
             self._by_digest.clear()

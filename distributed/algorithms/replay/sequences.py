@@ -151,7 +151,9 @@ class _SequenceCutter:
         earlier, valid = self._streams.get(column, self._no_past), unroll.valid[:, column]
         if not len(steps):
             return earlier
-        first, state, awaited = (unroll.extras[n][valid, column] for n in (FIRST, STATE, NEXT_STATE))
+        first, state, awaited = (
+            unroll.extras[n][valid, column] for n in (FIRST, STATE, NEXT_STATE)
+        )
         awaited[(unroll.terminated | unroll.truncated)[valid, column]] = np.nan
         before = self._awaited_state.get(column, np.full_like(state[0], np.nan))
         follows = (state == np.vstack([before, awaited[:-1]])).all(1)

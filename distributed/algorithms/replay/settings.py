@@ -109,10 +109,9 @@ class ReplaySettings(AlgorithmSettings):
         held = min(self.buffer_size, config.run.total_timesteps) if fits else self.buffer_size
         sampled = _COPIES_OF_A_CALL * 2 * task.step_bytes
         row = self.gradient_steps * sampled + _PASSES_PER_ROW * task.minibatch_row_bytes
-        row *= self.stored_per_transition
         needs = [
             MemoryNeed("replay_server", f"{type(self).__name__}.buffer_size", held, stored),
-            MemoryNeed("learner", f"{type(self).__name__}.batch_size", self.batch_size, row),
+            MemoryNeed("learner", f"{type(self).__name__}.batch_size", self.batch_size, row * self.stored_per_transition),
         ]
         if self.save_replay:
             unsaved = min(held, config.run.save_freq or held)

@@ -1,10 +1,10 @@
 """SAC's builder."""
 
+from distributed.algorithms.heads import Head
 from distributed.algorithms.replay.builder import ReplayBuilder
 from distributed.algorithms.replay.warm_up import DiscreteWarmUpActor, WarmUpActor
-from distributed.algorithms.heads import Head
-from distributed.algorithms.sac.discrete_agent import DiscreteSACAgent
 from distributed.algorithms.sac.agent import SACAgent
+from distributed.algorithms.sac.discrete_agent import DiscreteSACAgent
 from distributed.algorithms.sac.head import SquashedGaussianHead
 from distributed.algorithms.sac.settings import SAC
 

@@ -21,7 +21,9 @@ class Shorthand(NamedTuple):
 
 
 SHORTHANDS = {
-    "algorithm": Shorthand("Run", "algorithm", "text", "ppo, sac, dqn, tf_agents, or module:Builder."),
+    "algorithm": Shorthand(
+        "Run", "algorithm", "text", "ppo, sac, dqn, tf_agents, or module:Builder."
+    ),
     "env": Shorthand("Env", "id", "text", "A Gymnasium id, module:Id-v0 or module:callable."),
     "env_kwargs": Shorthand("Env", "kwargs", "dict", "A JSON object for the environment."),
     "env_python": Shorthand("Env", "python", "text", "Run the environment under this Python."),

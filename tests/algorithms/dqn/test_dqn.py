@@ -37,7 +37,7 @@ class Lent(network.Network):
 
     def __init__(self, actor):
         super().__init__(tf.TensorSpec([3]))
-        self._values = lambda seen: actor({"observation": seen})[0].values
+        self._values = lambda seen: actor.call({"observation": seen})[0].values
 
     def call(self, inputs, step_type=None, network_state=(), training=False):
         return self._values(inputs), network_state
@@ -92,7 +92,9 @@ def test_the_loss_and_its_gradients_are_those_of_the_stock_agent(settings, stock
     ],
 )
 def test_the_true_value_is_learnt(ending, length, settings, value):
-    builder = make_builder("dqn", "DQN.gamma = 0.8", settings, env="Constant", ending=ending, length=length)
+    builder = make_builder(
+        "dqn", "DQN.gamma = 0.8", settings, env="Constant", ending=ending, length=length
+    )
     values, _ = trained(builder, 30).actor({"observation": tf.ones([1, 1])})
     np.testing.assert_allclose(values.means, value, rtol=0.02)
 

@@ -96,8 +96,12 @@ def test_a_collectors_priorities_are_the_errors_that_the_learner_finds():
     agent, form, pack = make_agent(builder), builder.block_format(), builder.make_packer()
     agent.target.load_flat_weights(weights_of(agent))
     unrolls = itertools.islice(unrolls_of(builder, weights_of(agent)), 4)
-    _, blocks, priorities = zip(*(item for each in unrolls for item in pack(each).items), strict=True)
-    batch = tf.nest.map_structure(lambda x: tf.constant(x[0]), form.minibatches(form.unpack(blocks)[None]))
+    _, blocks, priorities = zip(
+        *(item for each in unrolls for item in pack(each).items), strict=True
+    )
+    batch = tf.nest.map_structure(
+        lambda x: tf.constant(x[0]), form.minibatches(form.unpack(blocks)[None])
+    )
     errors = agent.q_loss(batch)[1][:, 2].numpy().reshape(10, 8)
     np.testing.assert_allclose(priorities, block_priorities(errors, 0.9), atol=1e-5)
 
@@ -109,7 +113,11 @@ def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
     )
     calls = {}
     for exponent in (0, 0.6):
-        bindings = (settings, f"DQN.priority_exponent = {exponent}", "Collection.unroll_length = 500")
+        bindings = (
+            settings,
+            f"DQN.priority_exponent = {exponent}",
+            "Collection.unroll_length = 500",
+        )
         builder = make_builder("dqn", *bindings, env="tests.support.q_learning:Chain", length=9)
         agent = make_agent(builder)
         unroll = next(unrolls_of(builder, weights_of(agent)))
@@ -120,7 +128,9 @@ def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
             for calls[exponent] in range(1000):
                 agent.update(next_batch(), 0)
                 dataset.take_feedback(agent.last_feedback())
-                values = agent.actor({"observation": np.arange(9)})[0].of(np.arange(9, dtype="i")[:, None] % 2)
+                values = agent.actor({"observation": np.arange(9)})[0].of(
+                    np.arange(9, dtype="i")[:, None] % 2
+                )
                 if np.allclose(values, 0.9 ** np.arange(9)[::-1], atol=0.15):
                     break
     print(calls)
