@@ -52,12 +52,13 @@ def _experience(builder: Any, shipment: "Shipment") -> tuple[Any, int]:
 def main(workload: str, answer: str) -> None:
     config = load_config(Sources([str(gin_file(workload))]))
     (envs,) = open_batches(config.env, config.envs_per_collector)
-    prepare_tensorflow(convolutions=envs.spec.has_images)
+    config, spec = fit(config, envs.spec)
+    prepare_tensorflow(convolutions=spec.has_images)
     from distributed.algorithms.builder import builder_class
     from distributed.algorithms.inference.runners import InferenceRunner
     from distributed.roles.learner.start import use_learner_threads
 
-    builder = builder_class(config)(*fit(config, envs.spec))
+    builder = builder_class(config)(config, spec)
     use_learner_threads(builder)
     agent, timers = builder.make_agent(builder.make_actor()), Timers()
     unroller = builder.make_unroller(

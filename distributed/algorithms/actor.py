@@ -48,7 +48,6 @@ class Actor(network.Network):
         draws_own_noise: `step` has random operations, so it runs in TensorFlow and not as ONNX.
     """
 
-    core: RecurrentCore | None = None
     state_size = 0
     draws_own_noise = False
 
@@ -56,6 +55,7 @@ class Actor(network.Network):
         super().__init__(observation_specs(spec), name="actor")
         self._autocast = False
         self.env_spec = spec
+        self.core: RecurrentCore | None = None
         self.preparation = Preprocessing(spec, normalize, policy)
         self._add_layers(policy)
         self.head = head

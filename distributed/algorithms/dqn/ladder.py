@@ -14,7 +14,7 @@ _EXPLORE, _EXPLOIT = np.float32(-10), np.float32(10)
 class EpsilonLadder(Exploration):
     """Every collector covers the whole ladder, so the mix is the same however many there are.
 
-    With fewer environments than rungs, each moves to the next rung when its episode ends.
+    With fewer environments than rungs, each moves to the next rung once its episode has ended.
     """
 
     def __init__(self, noise: Noise, largest: float, exponent: float) -> None:
@@ -28,19 +28,18 @@ class EpsilonLadder(Exploration):
         self._rotates = envs < count
         start = random.integers(count) if self._rotates else 0
         self._rungs = (start + np.arange(envs) * count // envs) % count
-        self._steps_on_rung = np.zeros(envs, np.int64)
+        self._steps_left = np.full(envs, _MOST_STEPS_ON_A_RUNG)
 
     def draw(self, envs: Array) -> Array:
         if self._rotates:
-            for env in envs[self._steps_on_rung[envs] >= _MOST_STEPS_ON_A_RUNG]:
-                self.end_episode(env)
-            self._steps_on_rung[envs] += 1
+            moving = envs[self._steps_left[envs] <= 0]
+            self._rungs[moving] = (self._rungs[moving] + 1) % len(self._epsilons)
+            self._steps_left[moving] = _MOST_STEPS_ON_A_RUNG
+            self._steps_left[envs] -= 1
         noise = super().draw(envs)
         explores = self._random.random(len(envs)) < self._epsilons[self._rungs[envs]]
         noise[:, -1] = np.where(explores, _EXPLORE, _EXPLOIT)
         return noise
 
     def end_episode(self, env: int) -> None:
-        if self._rotates:
-            self._rungs[env] = (self._rungs[env] + 1) % len(self._epsilons)
-            self._steps_on_rung[env] = 0
+        self._steps_left[env] = 0

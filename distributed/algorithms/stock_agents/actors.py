@@ -23,6 +23,7 @@ class EvalActor(Actor):
         # `Actor.__init__` would build Rollcast's own network.
         network.Network.__init__(self, observation_specs(spec), name="actor")
         self.env_spec, self.made, self.head = spec, made, StockHead(spec.action)
+        self.core = None
 
     def step(
         self, observation: Tensors, state: tf.Tensor, first: tf.Tensor, noise: tf.Tensor

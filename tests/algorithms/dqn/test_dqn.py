@@ -167,12 +167,13 @@ def test_epsilon_follows_its_schedule_and_explores_uniformly_among_legal_actions
 @pytest.mark.parametrize("envs", [1, 8])
 def test_every_collector_covers_the_whole_ladder(envs):
     settings = "DQN:\n exploration = 'ladder'\n ladder_eps = 0.8"
-    shape = f"Collection:\n envs_per_collector = {envs}\n unroll_length = {16_000 // envs}"
-    builder = make_builder("dqn", settings, shape, env="Constant", length=20)
+    shape = f"Collection.envs_per_collector = {envs}"
+    builder = make_builder("dqn", settings, shape, env="Constant", length=8)
     actor = builder.make_actor()
     actor.head.epsilon.assign([0.05])
-    unroll = next(unrolls_of(builder, actor.flat_weights().numpy()))
-    is_other = unroll.choice[..., 0] != np.bincount(unroll.choice.flat).argmax()
+    unrolls = unrolls_of(builder, actor.flat_weights().numpy())
+    choices = np.concatenate([next(unrolls).choice[..., 0].copy() for _ in range(32)])
+    is_other = choices != np.bincount(choices.flat).argmax()
     rates, ladder = is_other.mean(0) * 4 / 3, 0.8 ** np.arange(1, 9)
     np.testing.assert_allclose(rates, ladder if envs == 8 else ladder.mean(), atol=0.04)
 
