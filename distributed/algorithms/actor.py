@@ -55,6 +55,7 @@ class Actor(network.Network):
         super().__init__(observation_specs(spec), name="actor")
         self._autocast = False
         self.env_spec = spec
+        self.core: RecurrentCore | None = None
         self.preparation = Preprocessing(spec, normalize, policy)
         self.core: RecurrentCore | None = None
         self._add_layers(policy)
