@@ -23,9 +23,11 @@ TASKS = st.integers(0, COLLECTORS - 1)
 
 
 class Pipeline(RuleBasedStateMachine):
-    def __init__(self, max_lag, deterministic):
+    def __init__(self, max_lag, deterministic, waits_for_all=False):
         super().__init__()
         bindings = [f"PPO.max_policy_lag = {max_lag}", f"Collection.unroll_length = {UNROLL_STEPS}"]
+        bindings.append(f"Collection.whole_episodes = {waits_for_all}")
+        self.waits_for_all, self.in_time = waits_for_all, set()
         flags = {"n_steps": N_STEPS, "envs_per_collector": 1, "deterministic": deterministic}
         self.config = load_config(Sources([], bindings, flags, COLLECTORS))
         self.max_lag, self.deterministic = max_lag, deterministic
@@ -61,6 +63,8 @@ class Pipeline(RuleBasedStateMachine):
             stamp = str(task), self.sent, "1", version, ticket.number, ticket.slot
             self.last_sent = Parcel(*stamp, UNROLL_STEPS, [], {}, 0, arrays).packed()
             self.deliver(self.last_sent)
+            if self.waits_for_all and ticket.number in self.tickets.outstanding:
+                self.in_time.add(ticket.number)
 
     @rule(task=TASKS, unrolls=st.integers(1, 8))
     def run_ahead(self, task, unrolls):
@@ -91,9 +95,11 @@ class Pipeline(RuleBasedStateMachine):
         delivery = self.dataset.next(Weights("1", counters.version, np.zeros(1, "f")), 0)
         assert safe <= self.tickets.outstanding.keys(), "A ticket that was not lost has expired."
         counters.stale += sum(parcel.steps for parcel in delivery.stale)
+        assert not self.in_time & {parcel.ticket for parcel in delivery.stale}
         if delivery.experience is not None:
             assert delivery.experience.valid.sum() == N_STEPS
-            assert all(counters.version - p.version <= self.max_lag for p in delivery.trained)
+            others = [parcel for parcel in delivery.trained if parcel.ticket not in self.in_time]
+            assert all(counters.version - parcel.version <= self.max_lag for parcel in others)
             self.slots += [parcel.slot for parcel in delivery.trained]
             counters.trained += N_STEPS
             counters.version += 1
@@ -137,3 +143,15 @@ def test_an_unroll_beyond_max_policy_lag_is_dropped_and_counted():
     pipeline.send_an_unroll(0)
     pipeline.learn(0)
     assert (pipeline.counters.stale, pipeline.counters.trained) == (UNROLL_STEPS, 3 * N_STEPS)
+
+
+def test_with_uneven_environments_no_unroll_is_dropped_for_being_slow():
+    explore(lambda: Pipeline(1, False, waits_for_all=True), examples=30, steps=40)
+    pipeline = Pipeline(1, False, waits_for_all=True)
+    pipeline.learn(0)
+    pipeline.take_a_ticket(0)
+    pipeline.run_ahead(1, 6)
+    assert pipeline.counters.version == 1  # The learner waits, where it would have gone on to 3.
+    pipeline.send_an_unroll(0)
+    pipeline.learn(0)
+    assert (pipeline.counters.stale, pipeline.counters.version) == (0, 2)
