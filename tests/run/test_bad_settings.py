@@ -95,7 +95,7 @@ def test_a_bad_line_is_named(load, line, said):
         ({"env_kwargs": {"a": object()}}, "cannot be a setting"),
         ({"policy_kwargs": '{"net_arc": [8]}'}, "Did you mean net_arch?"),
         ({"policy_kwargs": '{"net_arch": [0]}'}, "widths from 1"),
-        ({"algorithm": "dqn"}, "'ppo', 'sac', 'tf_agents' or 'module:Builder'"),
+        ({"algorithm": "impala"}, "'ppo', 'sac', 'dqn', 'tf_agents' or 'module:Builder'"),
         ({"n_epochs": "3", "algorithm": "sac"}, "PPO-only"),
         ({"collectors": "0"}, "from 1 to"),
         ({"collectors": "1e9"}, "from 1 to 10,000"),
