@@ -64,9 +64,8 @@ def test_from_sources_to_a_tflite_inliner(desk, sources):
     short = ("--total_timesteps=768", "--n_steps=384", "--batch_size=192")
     desk.train("--init_from=clone", *short, *GIN)
     assert desk.summary()["updates"] == 2
-    tasks = (desk.run / "monitor.csv").read_text()
-    assert not any(each["name"] in tasks for each in held_out)
-    assert any(each["name"] in tasks for each in training)
+    tasks = read_json(desk.run / "tasks.json")["train"]
+    assert tasks.keys() == {each["name"] for each in training if each["decisions"]}
 
     desk.rollcast("export", "--root_dir=run", "--which=final", "--format=tflite", "--output=lite")
     report = desk.python("report.py", "corpus", "run")

@@ -33,7 +33,7 @@ def cloned(tmp_path_factory):
     desk = Desk(tmp_path_factory.mktemp("cloned"))
     data = write_minari(desk.folder / "balance-v0", map(balanced, range(20)))
     desk.result = distributed.pretrain(
-        desk.run, data, PRESET, "Evaluation.video = False", n_epochs=40, eval_episodes=3
+        desk.run, data, PRESET, "Evaluation.video = False", n_epochs=150, eval_episodes=3
     )
     return desk
 
@@ -48,7 +48,7 @@ def test_the_clone_is_a_run_that_plays_and_records(cloned):
     report = read_json(cloned.run / "pretrain.json")
     assert cloned.result.summary == report
     assert cloned.result.eval_return == 500
-    assert (report["epochs"], report["held_out"]["steps"]) == (40, 400)
+    assert (report["epochs"], report["held_out"]["steps"]) == (150, 400)
     assert report["held_out"]["accuracy"] > 0.95
     assert cloned.markers() == ["finished"]
     assert cloned.play("--record=new/played.npz", "--episodes=2")["recorded_steps"] == 1000
