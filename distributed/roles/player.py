@@ -17,6 +17,7 @@ from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode
+from distributed.reporting.task_report import task_means
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.window import Window
 from distributed.roles.evaluator.episode_runner import EpisodeRunner, evaluation_env
@@ -126,6 +127,7 @@ def play(
         "first_seed": config.evaluation.seed,
         "policy_env_steps": policy.about.get("env_steps"),
         **recorded,
+        **({"tasks": tasks} if (tasks := task_means(episodes)) else {}),
         "timers": dict(timers.seconds),
         "gauges": {
             name: {"min": min(each), "mean": statistics.fmean(each), "max": max(each)}

@@ -66,6 +66,7 @@ def test_from_sources_to_a_tflite_inliner(desk, sources):
     assert desk.summary()["updates"] == 2
     tasks = read_json(desk.run / "tasks.json")["train"]
     assert tasks.keys() == {each["name"] for each in training if each["decisions"]}
+    assert desk.play("--episodes=1")["tasks"].keys() <= tasks.keys()
 
     desk.rollcast("export", "--root_dir=run", "--which=final", "--format=tflite", "--output=lite")
     report = desk.python("report.py", "corpus", "run")
