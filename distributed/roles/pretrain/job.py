@@ -51,6 +51,8 @@ def pretrain(
     use_learner_threads(builder)
     make_strategy(None, use_gpu)  # Outside its scope, the first GPU does the work.
     tf.keras.utils.set_random_seed(config.run.seed)
+    if config.run.deterministic:
+        tf.config.experimental.enable_op_determinism()
     actor = builder.make_actor()
     require_cloneable(actor, config.run.algorithm)
     agent = builder.make_agent(actor)
