@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import reverb
 
+# From 50 on, Reverb logs a warning for every ten items.
+_MOST_UNDER_WAY = 48
 _log = logging.getLogger(__name__)
 
 
@@ -15,7 +17,7 @@ class Writer:
 
     Reverb resends what a short outage interrupts. After a long one the client is another, and
     those items are dropped, as they would be out of date, unless `resend` is set. That holds on
-    to every item until a `flush`.
+    to every item until a `flush`, and sends only the first few before it.
     """
 
     def __init__(
@@ -26,38 +28,48 @@ class Writer:
         self._bound_to: reverb.Client | None = None
         self._writer: reverb.TrajectoryWriter | None = None
         self._unconfirmed: list[tuple[str, bytes, float]] = []
+        self._sent = 0
 
     def put(self, table: str, content: bytes, priority: float = 1.0) -> None:
         """Returns at once. The item may arrive twice, or not at all if the server is away."""
-        content += self._tags.get(table, b"")
-        if self._bind():
-            self._insert(table, content, priority)
+        item = table, content + self._tags.get(table, b""), priority
         if self._resend:
-            self._unconfirmed.append((table, content, priority))
+            self._unconfirmed.append(item)
+            self._bind()
+        elif self._bind():
+            self._insert(*item)
 
     def flush(self, timeout_s: float, but: int = 0) -> bool:
-        """Waits until all `but` so many items have arrived. After False they are still sent."""
-        if not (writer := self._bind()):
-            time.sleep(timeout_s)
-            return False
-        try:
-            writer.flush(but, max(1, int(timeout_s * 1000)))  # 0 would wait forever.
-        except reverb.DeadlineExceededError:
-            return False
-        except (RuntimeError, ValueError) as error:
-            self._give_up(error)
-            time.sleep(timeout_s)
-            return False
-        del self._unconfirmed[: max(0, len(self._unconfirmed) - but)]
-        return True
+        """Waits until all `but` so many items have arrived. After False, call it again."""
+        deadline = time.monotonic() + timeout_s
+        while writer := self._bind():
+            has_more = len(self._unconfirmed) > self._sent
+            left = 0 if has_more else but
+            try:
+                # 0 would wait forever.
+                writer.flush(left, max(1, int((deadline - time.monotonic()) * 1000)))
+            except reverb.DeadlineExceededError:
+                return False
+            except (RuntimeError, ValueError) as error:
+                self._give_up(error)
+                break
+            arrived = max(0, self._sent - left)
+            del self._unconfirmed[:arrived]
+            self._sent -= arrived
+            if not has_more:
+                return True
+        time.sleep(timeout_s)
+        return False
 
     def _bind(self) -> reverb.TrajectoryWriter | None:
+        """Also sends the items that are held, as far as there is room."""
         client = self._client()
         if client is not None and client is not self._bound_to:
-            self._bound_to = client
+            self._bound_to, self._sent = client, 0
             self._writer = client.trajectory_writer(1, validate_items=False)
-            for item in self._unconfirmed:
-                self._insert(*item)
+        for item in self._unconfirmed[self._sent : _MOST_UNDER_WAY] if self._writer else ():
+            self._insert(*item)
+            self._sent += 1
         return self._writer
 
     def _insert(self, table: str, content: bytes, priority: float) -> None:
