@@ -90,7 +90,10 @@ class ActorCritic:
         gradients = tape.gradient(outputs, variables)
         if own := [v for v, gradient in zip(variables, gradients, strict=True) if gradient is None]:
             return own
-        raise SettingsError("PPO.critic_warm_up needs a layer that only the model's value uses.")
+        raise SettingsError(
+            "PPO.critic_warm_up needs a layer that only the model's value uses. Add one, or set "
+            "PPO.critic_warm_up = 0."
+        )
 
     def _evaluate_sequences(
         self, rollout: Rollout, rows: tf.Tensor, choice: tf.Tensor
@@ -119,7 +122,9 @@ class ActorCritic:
         (bootstrap,) = self._in_minibatches(evaluate_next, 1, table, after, state)
         next_value = tf.tensor_scatter_nd_update(tf.roll(value, -1, 0), places, bootstrap)
         value, next_value = (
-            tf.ensure_shape(tf.transpose(tf.reshape(each, shape[::-1])), rollout.valid.shape)
+            tf.ensure_shape(
+                tf.transpose(tf.reshape(each, [shape[1], shape[0]])), rollout.valid.shape
+            )
             for each in (value, next_value)
         )
         return log_prob, value, next_value
