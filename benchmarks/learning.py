@@ -51,7 +51,7 @@ GOALS = {
     "cartpole_dqn": Goal(50_000, 495),
     "lunar_lander_dqn": Goal(100_000, 200),
     "mountain_car_dqn": Goal(120_000, -110),
-    "pong_dqn": Goal(1_000_000, 0, seeds=(0,), episodes=20, must_exceed=True),
+    "pong_dqn": Goal(300_000, 0, seeds=(0,), episodes=20, must_exceed=True),
 }
 
 

@@ -17,7 +17,7 @@ _LONGEST_SHAPE = 8
 
 
 class ModelActor(Actor):
-    """The model gives `logits` or `mean`, and `value`. The head masks and samples."""
+    """The model gives `logits`, `mean` or both, and `value`. The head masks and samples."""
 
     def call(self, observation: Tensors, network_state: Any = ()) -> tuple[Any, Any]:
         return self.evaluate(observation)[0], network_state
@@ -25,9 +25,8 @@ class ModelActor(Actor):
     def evaluate(self, observation: Tensors) -> tuple[Any, Mapping[str, tf.Tensor]]:
         """Returns the distribution, and all the model's outputs."""
         outputs = self.model(self.preparation(observation))
-        name, width = self._head_input()
-        parameters = tf.reshape(outputs[name], [-1, width])
-        return self.head(parameters, observation.get(ACTION_MASK)), outputs
+        parameters = [tf.reshape(outputs[n], [-1, w]) for n, w in self._head_inputs().items()]
+        return self.head(tf.concat(parameters, 1), observation.get(ACTION_MASK)), outputs
 
     def _add_layers(self, policy: Policy) -> None:
         assert policy.model
@@ -74,13 +73,16 @@ class ModelActor(Actor):
 
     def _output_shapes(self, size: int) -> dict[str, list[list[int]]]:
         """Returns the shapes that each output may have for a batch of this size."""
-        name, width = self._head_input()
-        as_action = [[size, *self.env_spec.action.shape]] if name == "mean" else []
-        return {name: [[size, width], *as_action], "value": [[size]]}
-
-    def _head_input(self) -> tuple[str, int]:
         action = self.env_spec.action
-        return ("mean", action.size) if action.kind == "box" else ("logits", sum(action.choices))
+        as_action = [[size, *action.shape]] if action.kind == "box" else []
+        shapes = {name: [[size, width], *as_action] for name, width in self._head_inputs().items()}
+        return shapes | {"value": [[size]]}
+
+    def _head_inputs(self) -> dict[str, int]:
+        """Returns the width of each output that the head takes, in its order."""
+        action = self.env_spec.action
+        logits = {"logits": sum(action.choices)} if action.discrete else {}
+        return logits | ({"mean": action.continuous.size} if action.continuous else {})
 
 
 def _constants_to_variables(model: tf.keras.layers.Layer) -> None:

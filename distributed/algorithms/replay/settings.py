@@ -26,6 +26,7 @@ class ReplaySettings(AlgorithmSettings):
     """
 
     has_first_priorities: ClassVar[bool] = False
+    takes_mixed_columns = True
     default_collectors = 1
     default_envs_per_collector = 1
     shaping = ("gamma", "n_step_returns", "block_length", "save_replay", "normalize_observations")

@@ -31,13 +31,16 @@ class SAC(OptimizerSettings, ReplaySettings):
         above=0,
         most=0.98,
     )
-    critic_warm_up: int = setting(
-        0, "Environment steps in which only the critics train, as after --init_from.", least=0
+    critic_warm_up: int | None = setting(
+        None,
+        "Environment steps in which only the critics train. None: some if --init_from is a cloned "
+        "policy, and else none.",
+        least=0,
     )
 
     def planned(self, config: Config) -> Config:
         config.policy.require_heads("pi", "qf")
-        if self.critic_warm_up >= config.run.total_timesteps:
+        if (self.critic_warm_up or 0) >= config.run.total_timesteps:
             raise SettingsError(
                 f"SAC.critic_warm_up = {self.critic_warm_up:,} leaves the actor none of the run's "
                 f"{config.run.total_timesteps:,} steps. Lower it, or raise Run.total_timesteps."

@@ -35,6 +35,7 @@ class TFAgents(OnPolicySettings, ReplaySettings):
     network = ("agent", "on_policy")  # type: ignore[assignment]
     in_items = ("block_length",)  # type: ignore[assignment]
     makes_stock_agents = True
+    takes_mixed_columns = False
 
     # These are the agent's own business, so here they are constants and not settings.
     gamma: ClassVar[float] = 1.0  # type: ignore[misc]
@@ -147,6 +148,11 @@ def _refuse_what_cannot_apply(config: Config) -> None:
                 f"Run.{name} has no effect with --algorithm=tf_agents, where the agent computes "
                 "its own gradients. Remove it."
             )
+    if config.collection.noise_correlation:
+        raise SettingsError(
+            "Collection.noise_correlation has no effect with --algorithm=tf_agents, where "
+            "`agent.collect_policy` explores. Remove it."
+        )
     if not config.evaluation.greedy:
         raise SettingsError(
             "Evaluation.greedy = False cannot be used with --algorithm=tf_agents: scores and "
