@@ -24,7 +24,7 @@ class DQNAgent(Agent):
         super().__init__(actor, config.run)
         settings: DQN = config.algorithm
         self._settings, self.target = settings, target
-        self.updates_per_call = settings.gradient_steps
+        self.updates_per_call = config.algorithm.gradient_steps
         self.replicas.check_divides("DQN.batch_size", settings.minibatch_size)
         self.optimizer = make_optimizer(
             settings, actor.trainable_variables, max_norm=settings.max_grad_norm
@@ -36,7 +36,7 @@ class DQNAgent(Agent):
         return [self.optimizer.described(progress)]
 
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
-        steps = self._settings.gradient_steps
+        steps = self.updates_per_call
         rate = self.optimizer.follow_schedule(progress)
         self._update_target()
 
@@ -118,7 +118,7 @@ class DQNAgent(Agent):
     def _update_target(self) -> None:
         """Makes, in one move, the updates that fell due during the last call."""
         settings, calls = self._settings, tf.cast(self.train_step_counter, tf.float64)
-        steps_per_call = settings.gradient_steps / settings.updates_per_step
+        steps_per_call = self.updates_per_call / settings.updates_per_step
         before, now = (
             tf.floor(each * steps_per_call / settings.target_update_interval)
             for each in (calls - 1, calls)

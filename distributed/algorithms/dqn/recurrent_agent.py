@@ -26,7 +26,10 @@ class RecurrentDQNAgent(DQNAgent):
         steps = self._trained_steps(minibatch)
         # Where the next row is another episode's or is missing, the next observation is encoded.
         goes_on = _shifted(~steps.restart, tf.zeros_like(steps.restart[:, :1]))
-        ends = tf.where(~_flat(goes_on))
+        if self._run.xla or isinstance(self._strategy, tf.distribute.TPUStrategy):
+            ends = tf.range(self._length * goes_on.shape[0])[:, None]  # Shapes must be static.
+        else:
+            ends = tf.where(~_flat(goes_on))
         values, by_actor = self._evaluate(self.actor, minibatch, ends)
         _, by_target = self._evaluate(self.target, minibatch, ends)
 

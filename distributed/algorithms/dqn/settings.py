@@ -16,6 +16,8 @@ _ONLY_FOR = {
 }
 # The differences between every pair of quantiles, their losses and their gradients.
 _COPIES_OF_A_QUANTILE_PAIR = 6
+# Per unit of an LSTM: two numbers in each call that is built, waits or is trained on.
+_COPIES_OF_A_STATE, _ACTIVATIONS_OF_A_CELL = 14, 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +38,7 @@ class DQN(OptimizerSettings, ReplaySettings):
     learning_rate: float = setting(5e-4, "The step size at the start.", above=0, most=10)
     batch_size: int | None = setting(  # type: ignore[assignment]
         None,
-        "Transitions in one gradient step. None: 128, or 512 with Policy.memory.",
+        "Transitions in one gradient step. None: 128, or 256 with Policy.memory.",
         least=1,
         most=10**6,
     )
@@ -44,6 +46,12 @@ class DQN(OptimizerSettings, ReplaySettings):
     learning_starts: int = setting(1_000, "Steps of random play before the first update.", least=0)
     updates_per_step: float = setting(
         0.25, "Gradient steps per environment step.", above=0, most=1000
+    )
+    gradient_steps: int | None = setting(  # type: ignore[assignment]
+        None,
+        "Gradient steps in one graph call. None: 32, or 8 with Policy.memory.",
+        least=1,
+        most=10_000,
     )
     n_step_returns: int = setting(3, "Rewards summed before bootstrapping.", least=1, most=1000)
     block_length: int | None = setting(  # type: ignore[assignment]
@@ -125,7 +133,7 @@ class DQN(OptimizerSettings, ReplaySettings):
         elif self.burn_in is not None:
             raise SettingsError("DQN.burn_in needs Policy.memory = 'gru' or 'lstm'.")
         config = config.with_defaults(
-            "algorithm", batch_size=128, block_length=16, rescale_values=False
+            "algorithm", batch_size=128, gradient_steps=32, block_length=16, rescale_values=False
         )
         if self.target_update_interval > config.run.total_timesteps:
             config = config.noting(
@@ -152,6 +160,11 @@ class DQN(OptimizerSettings, ReplaySettings):
 
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
         needs = super().memory_needs(config, task, memory)
+        if config.policy.memory:
+            rows = self.minibatch_size * self.stored_per_transition
+            numbers = _COPIES_OF_A_STATE * (self.gradient_steps or 1) + _ACTIVATIONS_OF_A_CELL
+            size, each = config.policy.memory_size, 4 * numbers * rows
+            needs.append(MemoryNeed("learner", "Policy.memory_size", size, each))
         if self.n_quantiles > 1:
             numbers = _COPIES_OF_A_QUANTILE_PAIR * (self.n_quantiles + task.logits)
             each = 4 * numbers * self.minibatch_size
@@ -164,7 +177,8 @@ def _with_sequences(config: Config) -> Config:
     config = config.with_defaults(
         "algorithm",
         block_length=length,
-        batch_size=max(1, 512 // length) * length,
+        batch_size=max(1, 256 // length) * length,
+        gradient_steps=8,
         burn_in=length // 4,
         rescale_values=True,
     )

@@ -112,7 +112,12 @@ class ReplaySettings(AlgorithmSettings):
         row = self.gradient_steps * sampled + _PASSES_PER_ROW * task.minibatch_row_bytes
         needs = [
             MemoryNeed("replay_server", f"{type(self).__name__}.buffer_size", held, stored),
-            MemoryNeed("learner", f"{type(self).__name__}.batch_size", self.batch_size, row * self.stored_per_transition),
+            MemoryNeed(
+                "learner",
+                f"{type(self).__name__}.batch_size",
+                self.batch_size,
+                row * self.stored_per_transition,
+            ),
         ]
         if self.save_replay:
             unsaved = min(held, config.run.save_freq or held)

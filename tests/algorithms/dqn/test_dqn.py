@@ -121,7 +121,7 @@ def test_rescaling_is_the_papers_and_is_undone_in_float32(value):
     ("algorithm", "settings", "observation"),
     [
         ("dqn", "DQN.gamma = 0\nDQN.exploration = 'ladder'", "box"),
-        ("dqn", "DQN.gamma = 0\nDQN.n_quantiles = 3", "dict"),
+        pytest.param("dqn", "DQN.gamma = 0\nDQN.n_quantiles = 3", "dict", marks=pytest.mark.slow),
         ("dqn", f"DQN.gamma = 0.5\n{MODEL}", "box"),
         ("sac", "SAC.gamma = 0.5\nSAC.target_entropy_share = 0.2", "box"),
     ],

@@ -151,6 +151,7 @@ def test_quantiles_make_heavy_tails_uniform_and_keep_a_common_zero_apart():
         ("ppo", {"observation": "dict", "action": "multi_discrete", "mask": "info"}),
         ("ppo", {"observation": "box_matrix", "action": "multi_binary"}),
         ("sac", {"observation": "multi_discrete", "action": "box"}),
+        ("dqn", {"mask": "info"}),
     ],
 )
 def test_tflite_picks_the_actions_of_onnx(algorithm, env):

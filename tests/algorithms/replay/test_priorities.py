@@ -108,30 +108,28 @@ def test_a_collectors_priorities_are_the_errors_that_the_learner_finds():
 
 def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
     settings = (
-        "DQN:\n batch_size = 8\n block_length = 4\n gradient_steps = 16\n pool_size = 0\n"
+        "DQN:\n batch_size = 8\n block_length = 2\n gradient_steps = 16\n pool_size = 0\n"
         " gamma = 0.9\n n_step_returns = 1\n target_update_interval = 1\n learning_rate = 0.003"
     )
-    calls = {}
+    calls, places = {}, np.arange(10, dtype=np.int32)
     for exponent in (0, 0.6):
         bindings = (
             settings,
             f"DQN.priority_exponent = {exponent}",
-            "Collection.unroll_length = 500",
+            "Collection.unroll_length = 750",
         )
-        builder = make_builder("dqn", *bindings, env="tests.support.q_learning:Chain", length=9)
+        builder = make_builder("dqn", *bindings, env="tests.support.q_learning:Chain", length=10)
         agent = make_agent(builder)
         unroll = next(unrolls_of(builder, weights_of(agent)))
-        assert 0 < unroll.reward.mean() < 0.002
+        assert 0 < unroll.reward.mean() < 0.001
         table = Table(BLOCKS, "prioritized", 10_000, priority_exponent=exponent)
         with replay_with(serve, table, builder.make_packer()(unroll).items) as replay:
             dataset, next_batch = dataset_on(builder, replay, tmp_path)
             for calls[exponent] in range(1000):
                 agent.update(next_batch(), 0)
                 dataset.take_feedback(agent.last_feedback())
-                values = agent.actor({"observation": np.arange(9)})[0].of(
-                    np.arange(9, dtype="i")[:, None] % 2
-                )
-                if np.allclose(values, 0.9 ** np.arange(9)[::-1], atol=0.15):
+                values = agent.actor.call({"observation": places})[0].of(places[:, None] % 2)
+                if np.allclose(values, 0.9 ** places[::-1], atol=0.15):
                     break
     print(calls)
     assert calls[0.6] < calls[0]

@@ -150,3 +150,35 @@ def test_only_the_critics_train_during_their_warm_up():
     assert moved_by_an_update(0.5) == [True, True, True]
     with pytest.raises(SettingsError, match="leaves the actor none"):
         make_builder("sac", settings, "Run.total_timesteps = 500", action="box")
+
+
+def test_a_discrete_policy_learns_the_soft_value():
+    settings = "SAC:\n gamma = 0.5\n tau = 0.2\n temperature = 0.5\n learn_temperature = False"
+    agent = trained(make_builder("sac", settings, env="Constant", ending="truncated"), 12)
+    # Each step earns 1, and each later one also the entropy of a uniform choice among four.
+    values = agent.critics.of_every_action({"observation": tf.ones([1, 1])})
+    np.testing.assert_allclose(np.ravel(values), 2 + 0.5 * np.log(4), atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("setting", "targets"),
+    [("", 0.5 * np.log([4, 2, 1])), ("SAC.target_entropy = 1", [1, 0.98 * np.log(2), 0])],
+)
+def test_the_target_entropy_is_one_that_the_legal_actions_can_reach(setting, targets):
+    agent = make_agent(make_builder("sac", setting, mask="info"))
+    agent.log_temperature.assign(1)
+    for legal, target in zip(([1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 0]), targets, strict=True):
+        loss = agent.temperature_loss(tf.zeros(32), {"action_mask": np.tile(legal, (32, 1)) > 0})
+        assert -float(loss) == pytest.approx(target, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("setting", "action", "message"),
+    [
+        ("", "multi_discrete", "needs a Discrete action space, or a Box"),
+        ("SAC.target_entropy = -1", "discrete", "between 0 and 1.39"),
+    ],
+)
+def test_what_does_not_suit_the_actions_is_refused(setting, action, message):
+    with pytest.raises(SettingsError, match=message):
+        make_builder("sac", setting, action=action)

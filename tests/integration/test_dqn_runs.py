@@ -1,0 +1,64 @@
+"""DQN through the same commands as PPO and SAC."""
+
+import re
+
+import pytest
+
+from tests.support.commands import NO_VIDEO, read_table
+
+WARM_UP = 512
+SMALL = (
+    "--algorithm=dqn",
+    "--batch_size=32",
+    "--eval_episodes=2",
+    "--eval_freq=0",
+    NO_VIDEO,
+    f"--gin_bindings=DQN.learning_starts = {WARM_UP}",
+    "--gin_bindings=DQN.pool_size = 1024",
+    "--gin_bindings=DQN.save_replay = True",
+)
+
+
+def assert_resumes_from_its_replay(desk, slack):
+    stopped = desk.summary()["env_steps"]
+    desk.train("--resume", f"--total_timesteps={stopped + 2048}")
+    log = (desk.run / "logs/learner.log").read_text()
+    assert stopped - slack <= int(re.search(r"Restored (\d+) transitions", log)[1]) <= stopped
+    assert "damaged" not in log
+    summary = desk.summary()
+    assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 4, rel=0.1)
+
+
+def test_a_ladder_of_collectors_keeps_the_ratio_and_saves_its_priorities(desk):
+    flags = ["--env=CartPole-v1", "--collectors=2", "--gin_bindings=DQN.exploration = 'ladder'"]
+    # An unroll is more blocks than Reverb takes at once without warnings.
+    flags += ["--envs_per_collector=4", "--gin_bindings=DQN.block_length = 4"]
+    desk.train(*SMALL, *flags, "--total_timesteps=4096")
+    assert desk.summary()["updates"] == pytest.approx((4096 - WARM_UP) / 4, rel=0.05)
+    assert read_table(desk.run / "metrics.csv")[-1].keys() >= {"loss/q", "dqn/q", "dqn/td_error"}
+    assert list((desk.run / "checkpoints/replay").glob("*.priorities"))
+    assert "alarmingly" not in (desk.run / "logs/collector-0.log").read_text()
+
+
+@pytest.mark.slow
+def test_it_resumes_from_its_saved_replay(desk):
+    desk.train(*SMALL, "--env=CartPole-v1", "--total_timesteps=2048")
+    assert_resumes_from_its_replay(desk, slack=0)
+    assert desk.play()["gauges"]["return"]["mean"] > 0
+
+
+@pytest.mark.slow
+def test_r2d2_learns_from_workers_masks_and_images_and_resumes(desk):
+    flags = [
+        "--env=tests.support.episodic_envs:Recall",
+        "--env_kwargs={'mask': True, 'image': True}",
+        "--policy_kwargs={'memory': 'gru', 'memory_size': 16, 'cnn': 'light', 'features_dim': 16}",
+        "--learning_rate=0.003",
+        "--envs_per_collector=2",
+        "--eval_episodes=20",
+        "--gin_bindings=Env.workers = 2",
+        "--gin_bindings=DQN.block_length = 8",
+    ]
+    desk.train(*SMALL, *flags, "--total_timesteps=2048")
+    assert_resumes_from_its_replay(desk, slack=16)
+    assert desk.summary()["eval_return"] == 1
