@@ -26,6 +26,7 @@ class ReplaySettings(AlgorithmSettings):
     """
 
     has_first_priorities: ClassVar[bool] = False
+    takes_mixed_columns = True
     default_collectors = 1
     default_envs_per_collector = 1
     shaping = ("gamma", "n_step_returns", "block_length", "save_replay", "normalize_observations")
@@ -111,7 +112,12 @@ class ReplaySettings(AlgorithmSettings):
         row = self.gradient_steps * sampled + _PASSES_PER_ROW * task.minibatch_row_bytes
         needs = [
             MemoryNeed("replay_server", f"{type(self).__name__}.buffer_size", held, stored),
-            MemoryNeed("learner", f"{type(self).__name__}.batch_size", self.batch_size, row * self.stored_per_transition),
+            MemoryNeed(
+                "learner",
+                f"{type(self).__name__}.batch_size",
+                self.batch_size,
+                row * self.stored_per_transition,
+            ),
         ]
         if self.save_replay:
             unsaved = min(held, config.run.save_freq or held)
