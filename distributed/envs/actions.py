@@ -45,17 +45,23 @@ def as_env_action(field: Field, action: Array) -> Any:
 
 
 def values_by_path(tree: Any, nested: Any) -> Iterator[tuple[str, Any]]:
-    """Yields the leaves of what is nested like an action. Parts may be None or left out."""
+    """Yields the leaves of what is nested like an action. Parts may be None or left out.
+
+    Raises:
+        ValueError: It is nested otherwise, or has a key that the action lacks.
+    """
     if nested is None:
         return
     if isinstance(tree, str):
         yield tree, nested
-    elif DICT in tree:
+    elif DICT in tree and isinstance(nested, Mapping) and nested.keys() <= dict(tree[DICT]).keys():
         for key, child in tree[DICT]:
             yield from values_by_path(child, nested.get(key))
-    else:
+    elif TUPLE in tree and isinstance(nested, tuple | list):
         for child, value in zip(tree[TUPLE], nested, strict=True):
             yield from values_by_path(child, value)
+    else:
+        raise ValueError(f"{nested!r:.80} is not nested as the action is.")
 
 
 def _nested(tree: Any, values: Mapping[str, Any]) -> Any:

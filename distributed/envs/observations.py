@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distributed.envs.actions import DICT, TUPLE, values_by_path
+from distributed.envs.actions import TUPLE, values_by_path
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, Field, Observation
 from distributed.run.errors import EnvError
 
@@ -64,12 +64,10 @@ def _is_nested_like(action: Field, mask: Any) -> bool:
 def _mask_of_parts(action: Field, mask: Any) -> Array:
     try:
         given = dict(values_by_path(action.tree, mask))
-    except (AttributeError, TypeError, ValueError):
+    except ValueError:
         given = {}
     discrete = [part for part in action.parts if part.has_choices]
-    if not any(part.name in given for part in discrete) or (
-        isinstance(mask, Mapping) and set(mask) - dict(action.tree[DICT]).keys()
-    ):
+    if not any(part.name in given for part in discrete):
         raise MismatchError(
             f"The action_mask must be flat, or nested as the action is, not {mask!r:.200}. "
             f"The discrete parts are: {', '.join(part.name for part in discrete)}."

@@ -88,7 +88,7 @@ class Config:
     def scoring_workers(self) -> int:
         """How many episodes of a score are played at once, each in a worker of its own."""
         most = min(self.env.workers, self.envs_per_collector, self.evaluation.episodes)
-        return 1 if self.collection.lockstep else max(1, most)
+        return 1 if self.collection.lockstep or self.run.deterministic else max(1, most)
 
     @property
     def env_name(self) -> str:

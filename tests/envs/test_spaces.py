@@ -1,17 +1,23 @@
+import functools
 import json
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distributed.envs.actions import as_env_action, flat_actions
+from distributed.envs.adapters.vector import VectorBatch
 from distributed.envs.observations import MismatchError, leaves_of, mask_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import EnvSpec, Field
 from distributed.run.errors import SettingsError
+from distributed.run.settings import Env
+from tests.support.episodic_envs import Recall
 
 TWO = spaces.Discrete(2)
 LEAVES = st.sampled_from(
@@ -140,3 +146,48 @@ def test_a_mask_may_be_flat_or_in_parts(mask):
 def test_reading_observations_imports_no_environment_library():
     code = "import sys, distributed.envs.observations; sys.exit('gymnasium' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
+NESTED = spaces.Dict(move=spaces.Box(-1, 1, (2,)), use=spaces.Tuple((TWO, spaces.Dict(on=TWO))))
+
+
+@pytest.mark.parametrize(
+    ("mask", "flags"),
+    [
+        ([1, 0, 0, 1], [1, 0, 0, 1]),
+        ({"use": ([1, 0], {"on": [0, 1]}), "move": None}, [1, 0, 0, 1]),
+        ({"use": (None, {"on": [0, 1]})}, [1, 1, 0, 1]),
+        ({"use": ([1, 0], {"of": [0, 1]})}, None),
+        ({"use": {0: [1, 0], 1: None}}, None),
+        ({"use": ([1, 0],)}, None),
+        ({"use": ([1, 0, 1], None)}, None),
+        ({"move": None}, None),
+    ],
+)
+def test_a_composite_actions_mask_is_flat_or_nested_exactly_as_it_is(mask, flags):
+    action = spec_of(TWO, NESTED).action
+    if flags:
+        assert mask_of(action.choices, mask, action).tolist() == flags
+    else:
+        with pytest.raises(MismatchError, match="action_mask"):
+            mask_of(action.choices, mask, action)
+
+
+def test_a_composite_action_survives_json_and_its_flat_form():
+    spec = spec_of(TWO, NESTED)
+    action = EnvSpec.from_json(json.loads(json.dumps(spec.to_json()))).action
+    assert action == spec.action
+    leaves = {"move": np.float32([[0.1, -1]]), "use/0": [1], "use/1/on": [0]}
+    taken = as_env_action(action, flat_actions(action, leaves)[0])
+    assert NESTED.contains(taken)
+    assert (taken["use"], taken["move"].tolist()) == ((1, {"on": 0}), leaves["move"][0].tolist())
+
+
+def test_a_vector_environment_takes_composite_actions():
+    make = functools.partial(Recall, delay=0, composite=True)
+    spec = spec_of(make().observation_space, make().action_space)
+    batch = VectorBatch(Env(id="recall"), gymnasium.vector.SyncVectorEnv([make] * 3), spec)
+    cue = batch.reset([0, 1, 2])["observation"].argmax(1)
+    right = {"aim": cue + 1, "the tool/0": cue + 2, "the tool/1": cue % 2}
+    batch.send(flat_actions(spec.action, right))
+    assert batch.receive().reward.tolist() == [1, 1, 1]

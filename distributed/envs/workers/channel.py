@@ -59,6 +59,8 @@ class Channel:
             self._wait(select.POLLOUT, kind, deadline)
             self._flush()
         found, length = HEADER.unpack(self._read(HEADER.size, kind, deadline))
+        if not deadline.left_s:  # The answer had begun while nobody read it.
+            deadline = Deadline(deadline.seconds, deadline.setting)
         if found == Kind.ERROR:
             text = self._read(min(length, _LONGEST_ERROR), Kind.ERROR, deadline)
             raise WorkerReportedError(

@@ -30,8 +30,6 @@ from distributed.transport.weights import Vector
 
 _CHECKED_OBSERVATIONS = 16
 _REHEARSAL_S = 0.2
-# Of workers: the evaluator's first and its video's, and then the learner's two.
-_KEPT_INDICES = 4
 
 
 class Scorer(contextlib.AbstractContextManager["Scorer"]):
@@ -65,6 +63,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     def rehearse(self, weights: Vector, live: Actor) -> None:
         """Raises what the final export and score would, quickly and without writing."""
+        if self._workers > 1 and not self._settings.freq:  # No evaluator has opened its workers.
+            _ = self._side_by_side
         observations = self.observe(weights, _REHEARSAL_S)
         self.exporter.checked_files(weights, {}, observations, live)
         policy = self.exporter.policy(weights, greedy=self._settings.greedy)
@@ -128,8 +128,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     @functools.cached_property
     def _side_by_side(self) -> SideBySideRunner:
-        """Its further workers are opened only for a score, which a rehearsal has no need of."""
-        others = self._envs.opened(self._workers - 1, first_index=self._first_index + _KEPT_INDICES)
+        """The worker after the first is the video's."""
+        others = self._envs.opened(self._workers - 1, first_index=self._first_index + 2)
         batches = [self._runner.batch, *self._open.enter_context(others)]
         spec, cap = self.exporter.actor.env_spec, self._settings.episode_cap
         return SideBySideRunner(batches, spec, cap, self.timers)

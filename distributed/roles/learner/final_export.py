@@ -65,5 +65,6 @@ class FinalExport:
 
     def _scorer(self) -> Scorer:
         config, directory = self._builder.config, self._on_disk.directory
-        first_index = config.collectors * config.envs_per_collector + 2
+        # After the collectors' workers, the evaluator's and its video's.
+        first_index = config.collectors * config.envs_per_collector + config.scoring_workers + 1
         return Scorer(config, self._exporter, directory, self._watchdog, self._poll, first_index)

@@ -20,7 +20,11 @@ class Both(tf.keras.layers.Layer):
 
     def call(self, fields):
         seen = fields["observation"]
-        return {"logits": self.logits(seen), "mean": self.mean(seen), "value": self.value(seen)[:, 0]}
+        return {
+            "logits": self.logits(seen),
+            "mean": self.mean(seen),
+            "value": self.value(seen)[:, 0],
+        }
 
 
 def test_it_learns_every_part_and_is_exported():
@@ -31,7 +35,9 @@ def test_it_learns_every_part_and_is_exported():
     parts, cue = agent.actor.head.to_leaves(step.choice), seen["observation"].argmax(1)
     np.testing.assert_array_equal(parts["the tool/0"], cue + 2)
     np.testing.assert_allclose(parts["aim"][:, 0], cue + 1, atol=0.5)
-    assert "policy.onnx" in Exporter(builder).checked_files(weights_of(agent), {}, seen, agent.actor)
+    assert "policy.onnx" in Exporter(builder).checked_files(
+        weights_of(agent), {}, seen, agent.actor
+    )
 
 
 def test_it_must_give_both_logits_and_a_mean():
