@@ -57,7 +57,6 @@ class Actor(network.Network):
         self.env_spec = spec
         self.core: RecurrentCore | None = None
         self.preparation = Preprocessing(spec, normalize, policy)
-        self.core: RecurrentCore | None = None
         self._add_layers(policy)
         self.head = head
         self._check_layers(policy)

@@ -38,8 +38,8 @@ _WRITTEN = {
     "tensorboard/*": r"events\.out\.tfevents\..*",
     "tensorboard": r"events\.out\.tfevents\..*",
     "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
-    ".": r"(summary|lease|play|pretrain|tasks)\.json|(monitor|eval_monitor|metrics)\.csv|curves\.png|"
-    + r"train_fitness\.txt|operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
+    ".": r"(summary|lease|play|pretrain|tasks)\.json|(monitor|eval_monitor|metrics)\.csv|"
+    + r"curves\.png|train_fitness\.txt|operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
     + "|".join(OUTCOMES),
 }
 _RESERVED_BYTES = 256_000

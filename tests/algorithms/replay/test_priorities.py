@@ -131,5 +131,4 @@ def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
                 values = agent.actor.call({"observation": places})[0].of(places[:, None] % 2)
                 if np.allclose(values, 0.9 ** places[::-1], atol=0.15):
                     break
-    print(calls)
     assert calls[0.6] < calls[0]
