@@ -17,6 +17,7 @@ from distributed.run.settings import (
     Hooks,
     Policy,
     Run,
+    SelfPlay,
     Tracking,
 )
 from distributed.run.sizes import Task
@@ -32,6 +33,7 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "tracking": Tracking,
     "hooks": Hooks,
     "pretrain": Pretrain,
+    "self_play": SelfPlay,
 }
 GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
 WARNING = "Warning: "
@@ -57,6 +59,7 @@ class Config:
     tracking: Tracking
     hooks: Hooks
     pretrain: Pretrain
+    self_play: SelfPlay
     algorithm: Any
     user_gin: str = ""
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)

@@ -59,6 +59,14 @@ class Env(Section):
     task_key: str | None = setting(
         None, "The key under which the info of a reset or a last step names the episode's task."
     )
+    agent_id: bool = setting(
+        False, "With several agents: tell the policy which one it is, in the field 'agent_id'."
+    )
+    global_state: Literal["state", "observations"] | None = setting(
+        None,
+        "With several agents: PPO's critic also sees the environment's 'state', or all agents' "
+        "'observations'.",
+    )
     native_vector: bool = setting(True, "Use the environment's own vector form if it has one.")
     workers: int = setting(
         0, "Worker processes per collector; 0 steps in the collector itself.", least=0, most=1024
@@ -267,6 +275,41 @@ class Evaluation(Section):
 
 
 @dataclasses.dataclass(frozen=True)
+class SelfPlay(Section):
+    """Who plays the other seats of a game, in training and in evaluation."""
+
+    enabled: bool = setting(False, "Train one seat against the policy itself and its past.")
+    pool_size: int = setting(10, "Earlier policies that are kept as opponents.", least=2, most=1000)
+    snapshot_freq: int | None = setting(
+        None, "Steps between additions to the pool. None: a twentieth of the run.", least=1
+    )
+    latest_share: float = setting(
+        0.5, "The share of training games against the latest policy.", least=0, most=1
+    )
+    random_share: float = setting(
+        0.0, "The share against a random player. The rest are against the pool.", least=0, most=1
+    )
+    opponent: str | None = setting(
+        None,
+        "Evaluate against this: 'random', 'module:function', a run directory, an export's folder "
+        "or an .onnx file.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.latest_share + self.random_share > 1 + 1e-9:
+            raise SettingsError(
+                f"SelfPlay.latest_share ({self.latest_share:g}) and SelfPlay.random_share "
+                f"({self.random_share:g}) must sum to at most 1."
+            )
+
+    @property
+    def is_competitive(self) -> bool:
+        """Whether policies are scored by their games against opponents."""
+        return self.enabled or self.opponent is not None
+
+
+@dataclasses.dataclass(frozen=True)
 class Tracking(Section):
     """Where metrics go besides the CSV files."""
 
@@ -274,6 +317,9 @@ class Tracking(Section):
     mlflow_uri: str | None = setting(None, "An MLflow tracking server to report to.")
     mlflow_experiment: str = setting("rollcast", "The MLflow experiment's name.")
     mlflow_tags: dict[str, str] = setting({}, "Tags of the MLflow run.")
+    wandb_project: str | None = setting(None, "A Weights & Biases project to report to.")
+    wandb_entity: str | None = setting(None, "Its user or team. None: your default one.")
+    wandb_tags: tuple[str, ...] = setting((), "Tags of the Weights & Biases run.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,6 +47,9 @@ STATUS_REPORT = Format(1)
 TASK_REPORT = Format(1)
 DEMONSTRATIONS = Format(1)
 PRETRAIN_REPORT = Format(1)
+OPPONENT_POOL = Format(1)
+SWEEP = Format(1)
+COMPARISON = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
     2: {
@@ -56,6 +59,17 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "Collection.rewrite_rewards": None,
         "Collection.noise_correlation": 0.0,
         "Env.task_key": None,
+        "Env.agent_id": False,
+        "Env.global_state": None,
+        "SelfPlay.enabled": False,
+        "SelfPlay.pool_size": 10,
+        "SelfPlay.snapshot_freq": None,
+        "SelfPlay.latest_share": 0.5,
+        "SelfPlay.random_share": 0.0,
+        "SelfPlay.opponent": None,
+        "Tracking.wandb_project": None,
+        "Tracking.wandb_entity": None,
+        "Tracking.wandb_tags": [],
         "Policy.memory": None,
         "Policy.memory_size": 128,
         "Policy.memory_inputs": [],
@@ -108,5 +122,7 @@ ADDED_TERMS = {
     "Policy.raw_fields": "[]",
     "Policy.quantile_fields": "[]",
     "Policy.memory": "None",
+    "Env.global_state": "None",
+    "SelfPlay.enabled": "False",
 }
 """What the `terms` of an older run.json would have said of settings that came later."""
