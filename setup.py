@@ -51,6 +51,7 @@ EXTRAS = {
     "atari": ["ale-py~=0.12.1", OPENCV],
     "mario": ["gym-super-mario-bros==7.4.0", "nes-py==8.2.1", OPENCV, RETRO],
     "retro": [RETRO],
+    "multiagent": ["pettingzoo~=1.28.0"],
     "popgym": ["popgym~=1.0.7"],
     "mlflow": ["mlflow-skinny~=3.5.1"],
     "video": ["imageio>=2.34", "imageio-ffmpeg>=0.5"],

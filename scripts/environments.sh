@@ -107,6 +107,7 @@ need_uv() {
 
 need_product() { once .venv 3.11 product install_product; }
 need_everything() { once .venv 3.11 all install_product; }
+need_particles() { once .venv 3.11 particles install_with_uv; }
 need_linters() { once .venv-lint 3.11 lint install_with_uv; }
 need_other_python() { once .venv-other 3.13 other install_with_uv; }
 need_notebook() { once .venv-notebook 3.11 notebook install_with_uv; }

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from distributed.transport.weights import Weights
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.inference.noise import Exploration
 from distributed.algorithms.inference.runners import Act
@@ -48,6 +49,7 @@ class AsyncUnroller:
         self._buffer = StepBuffer(self._spec, actor, (length + 3) * width)
         self._state, self._first = actor.initial_state(width)
         self._has_state = bool(actor.state_size)
+        self._inputs = [field.name for field in self._spec.inputs]
         self._returns, self._lengths = np.zeros(width), np.zeros(width, np.int64)
         self._running: dict[int, int] = {}
         """By batch, the first row of the step that it is taking."""
@@ -66,6 +68,9 @@ class AsyncUnroller:
     def restart(self) -> None:
         self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
 
+    def follow(self, weights: Weights) -> None:
+        pass
+
     def unroll(self, after_steps: Callable[[int], None]) -> CollectedUnroll:
         start, self._inference_s = time.perf_counter(), 0.0
         try:
@@ -79,13 +84,15 @@ class AsyncUnroller:
         self._check_finite()
         rows = self._buffer.by_env(self._rows_to_send())
         collected = self._collected(rows)
-        places = self._buffer.remove(rows)
-        self._running = {index: int(places[row]) for index, row in self._running.items()}
+        self._move_running(self._buffer.remove(rows))
         self._usable -= len(rows)
         self._restarts = self._skipped = 0
         stepping_s = time.perf_counter() - start - self._inference_s
         self._timers.add({"inference": self._inference_s, "stepping": stepping_s})
         return collected
+
+    def _move_running(self, places: Array) -> None:
+        self._running = {index: int(places[row]) for index, row in self._running.items()}
 
     def _rows_to_send(self) -> Array:
         buffer = self._buffer
@@ -93,7 +100,7 @@ class AsyncUnroller:
 
     def _collected(self, rows: Array, width: int | None = None) -> CollectedUnroll:
         buffer = self._buffer
-        episodes = [buffer.endings[row][0] for row in rows[buffer.status[rows] > STEPPED].tolist()]
+        episodes = [buffer.episodes[row] for row in rows[buffer.status[rows] > STEPPED].tolist()]
         unroll = buffer.packed(rows, width or self._width)
         return CollectedUnroll(unroll, episodes, self._restarts, self._skipped)
 
@@ -120,7 +127,7 @@ class AsyncUnroller:
     def _act(self, rows: slice) -> Array:
         buffer, start = self._buffer, time.perf_counter()
         envs = buffer.env[rows]
-        observation = {name: values[rows] for name, values in buffer.observation.items()}
+        observation = {name: buffer.observation[name][rows] for name in self._inputs}
         state, first = self._state[envs], self._first[envs]
         step = self._act_for(len(envs))(observation, state, first, self._exploration.draw(envs))
         buffer.choice[rows], buffer.log_prob[rows] = step.choice, step.log_prob
@@ -154,8 +161,8 @@ class AsyncUnroller:
             terminated = step.terminated[ending.env]
             buffer.status[last] = TERMINATED if terminated else TRUNCATED
             leaves = () if terminated else ending.last_observation.items()
-            episode = episode_of(ending, self._returns[env], self._lengths[env])
-            buffer.endings[last] = episode, {name: np.array(leaf) for name, leaf in leaves}
+            buffer.episodes[last] = episode_of(ending, self._returns[env], self._lengths[env])
+            buffer.last_observations[last] = {name: np.array(leaf) for name, leaf in leaves}
             self._skipped += ending.skipped
             self._exploration.end_episode(env)
             self._count_episode(env, last)
@@ -188,7 +195,7 @@ class AsyncUnroller:
             ):
                 env = buffer.env[np.argwhere(~finite)[0][0]]
                 raise non_finite_error(what, f"in its environment {env}")
-        for row, (_, last) in buffer.endings.items():
+        for row, last in buffer.last_observations.items():
             for name in (name for name, leaf in last.items() if not np.isfinite(leaf).all()):
                 where = f"in its environment {buffer.env[row]}"
                 raise non_finite_error(f"last observation's field '{name}'", where)

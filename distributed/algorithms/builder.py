@@ -4,6 +4,8 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+from distributed.algorithms.multi_agent_unroller import MultiAgentUnroller
+from distributed.algorithms.self_play.unroller import SelfPlayUnroller
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.async_unroller import AsyncUnroller
@@ -84,9 +86,15 @@ class Builder(abc.ABC):
         config, collection = self.config, self.config.collection
         shared = act_for, actor, config.unroll_length, timers, self.make_exploration(actor)
         is_async = config.steps_asynchronously and len(batches) > 1
-        if not (is_async or collection.whole_episodes):
+        if not (is_async or collection.whole_episodes or self.spec.agents):
             return Unroller(batches, *shared)
         multiplexer = FirstReady(batches) if is_async else InOrder(batches)
+        if config.self_play.enabled:
+            return SelfPlayUnroller(
+                batches, multiplexer, *shared, settings=config.self_play, make_actor=self.make_actor
+            )
+        if self.spec.agents:
+            return MultiAgentUnroller(batches, multiplexer, *shared)
         if collection.whole_episodes:
             rewrite = collection.rewrite_rewards
             return EpisodeUnroller(batches, multiplexer, *shared, rewrite_rewards=rewrite)

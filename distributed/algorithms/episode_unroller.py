@@ -89,7 +89,7 @@ class EpisodeUnroller(AsyncUnroller):
             earlier = self._buffer.open_episode(env, last_row)
             if not self._has_decision(earlier):
                 self._buffer.status[[*earlier, last_row]] = DROPPED
-                del self._buffer.endings[last_row]
+                del self._buffer.episodes[last_row], self._buffer.last_observations[last_row]
                 self._skipped += 1
                 return
         self._usable += int(self._lengths[env])
@@ -110,7 +110,7 @@ class EpisodeUnroller(AsyncUnroller):
 
     def _rewritten(self, rows: Array, rewrite: Callable[[CompleteEpisode], Any]) -> Array:
         buffer = self._buffer
-        episode, _ = buffer.endings[rows[-1]]
+        episode = buffer.episodes[rows[-1]]
         given = CompleteEpisode(
             {name: values[rows] for name, values in buffer.observation.items()},
             as_env_action(self._spec.action, buffer.extras[_ACTION][rows]),

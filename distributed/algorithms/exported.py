@@ -19,7 +19,7 @@ from distributed.algorithms.inference.onnx_session import (
 )
 from distributed.envs.actions import as_env_action
 from distributed.envs.observations import leaves_of, mask_in, mask_of
-from distributed.envs.spec import ACTION_MASK, LAST_REWARD, Array, EnvSpec, Observation
+from distributed.envs.spec import ACTION_MASK, AGENT_ID, LAST_REWARD, Array, EnvSpec, Observation
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
 from distributed.run.references import import_object
@@ -76,14 +76,21 @@ class ExportedPolicy:
         self.seed(seed)
 
     def __call__(
-        self, observation: Any, action_mask: Any = None, reward: float | None = None
+        self, observation: Any, action_mask: Any = None, reward: float | None = None, agent: Any = None
     ) -> Any:
         """Returns the action. A policy that trained with masks takes one; None allows all.
 
         The mask may also be the observation's `action_mask`. A policy whose memory takes the last
-        `reward` needs it at every step but an episode's first; others ignore it.
+        `reward` needs it at every step but an episode's first; others ignore it. One that
+        was trained with `Env.agent_id` needs the name of the `agent`.
         """
-        leaves = leaves_of(self.spec.observation, observation)
+        leaves = leaves_of(self.spec.own_observation, observation)
+        if self.spec.agent_id:
+            if str(agent) not in self.spec.agents:
+                raise SettingsError(
+                    f"This policy is told which agent it is. Give agent= one of {self.spec.agents}."
+                )
+            leaves[AGENT_ID] = np.array(self.spec.agents.index(str(agent)))
         if self.spec.masked:
             action_mask = mask_in(observation) if action_mask is None else action_mask
             choices = self.spec.action.choices
@@ -152,7 +159,7 @@ def load_exported(
     if which not in (None, *folders):
         raise SettingsError(f"`which` must be 'best' or 'final', not {which!r}.")
     for folder in [folders[which]] if which else folders.values():
-        if policy := _load_from(folder, greedy, seed):
+        if policy := load_from(folder, greedy, seed):
             if not (greedy or policy.about["noise"][1]):
                 raise SettingsError(
                     f"The policy in {folder} has no sampling form: a TF-Agents agent is exported "
@@ -177,7 +184,7 @@ def is_intact(folder: Path) -> bool:
     return bool(about.get(SAVED_MODEL_ONLY)) and all(files)
 
 
-def _load_from(folder: Path, greedy: bool, seed: int | None) -> ExportedPolicy | None:
+def load_from(folder: Path, greedy: bool, seed: int | None) -> ExportedPolicy | None:
     path = folder / (GREEDY_FILE if greedy else SAMPLING_FILE)
     if (model := read_export(folder, path.name)) is not None:
         return ExportedPolicy(model, path, seed)

@@ -64,7 +64,7 @@ def task_of(spec: EnvSpec) -> Task:
         has_images=spec.has_images,
         bounded_box_action=spec.action.kind == "box" and bool(spec.action.bounded.all()),
         action_size=spec.action.size,
-        observation_bytes=sum(size(f.shape, f.dtype) for f in spec.observation),
+        observation_bytes=sum(size(f.shape, f.dtype) for f in (*spec.observation, spec.global_state) if f),
         image_bytes=sum(size(f.shape, f.dtype) for f, _ in images),
         newest_frame_bytes=sum(size(plane_shape(f.shape, way), f.dtype) for f, way in images),
         logits=len(choices) * max(choices, default=0),
@@ -73,4 +73,5 @@ def task_of(spec: EnvSpec) -> Task:
         grid_cells=sum(f.pixels for f, _ in images if f.is_grid),
         action_kind=spec.action.kind,
         has_continuous_actions=spec.action.continuous is not None,
+        agents=len(spec.agents),
     )

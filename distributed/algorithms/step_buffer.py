@@ -16,19 +16,21 @@ class StepBuffer:
 
     Attributes:
         size: The rows in use. The arrays are longer.
-        endings: By the row of its last step, each episode and its true last observation.
+        episodes: By the row of its last step, each episode.
+        last_observations: Likewise, its true last observation; empty if it terminated.
     """
 
     def __init__(self, spec: EnvSpec, actor: Actor, capacity: int) -> None:
         self.size = 0
-        self.observation = {f.name: np.zeros((capacity, *f.shape), f.dtype) for f in spec.inputs}
+        self.observation = {f.name: np.zeros((capacity, *f.shape), f.dtype) for f in spec.recorded}
         self.extras: dict[str, Array] = {}
         self.env: Array = np.zeros(capacity, np.int32)
         self.status: Array = np.zeros(capacity, np.int8)
         self.choice: Array = np.zeros((capacity, actor.choice_spec.size), actor.choice_spec.dtype)
         self.log_prob: Array = np.zeros(capacity, np.float32)
         self.reward: Array = np.zeros(capacity)
-        self.endings: dict[int, tuple[Episode, Observation]] = {}
+        self.episodes: dict[int, Episode] = {}
+        self.last_observations: dict[int, Observation] = {}
 
     @property
     def bytes(self) -> int:
@@ -72,7 +74,7 @@ class StepBuffer:
         places = np.concatenate([grid.ravel(), following[grid[-1]], following[grid[truncated]]])
         table = {name: values[places] for name, values in self.observation.items()}
         for place, row in enumerate(grid[truncated].tolist(), grid.size + width):
-            for name, leaf in self.endings[row][1].items() if row in self.endings else ():
+            for name, leaf in self.last_observations.get(row, {}).items():
                 table[name][place] = leaf
         return Unroll(
             table,
@@ -95,7 +97,10 @@ class StepBuffer:
         for array in self._arrays():
             array[: len(left)] = array[left]
         self.size = len(left)
-        self.endings = {int(places[row]): x for row, x in self.endings.items() if kept[row]}
+        self.episodes = {int(places[row]): x for row, x in self.episodes.items() if kept[row]}
+        self.last_observations = {
+            int(places[row]): x for row, x in self.last_observations.items() if kept[row]
+        }
         return places
 
     def _arrays(self) -> list[Array]:

@@ -62,7 +62,7 @@ class Unroll:
         arrays |= {_EXTRA + name: array for name, array in self.extras.items()}
         if self.tasks:
             arrays[_TASKS] = np.frombuffer(json.dumps(self.tasks).encode(), np.uint8)
-        for field in spec.inputs:
+        for field in spec.recorded:
             values = self.observation[field.name]
             if layout := field.image_layout:
                 arrays[f"planes/{field.name}"], values = split_planes(values, layout)
@@ -72,7 +72,7 @@ class Unroll:
     @classmethod
     def from_arrays(cls, arrays: Arrays, spec: EnvSpec) -> "Unroll":
         observation = {}
-        for field in spec.inputs:
+        for field in spec.recorded:
             values = arrays[f"observation/{field.name}"]
             if layout := field.image_layout:
                 values = join_planes(arrays[f"planes/{field.name}"], values, layout)

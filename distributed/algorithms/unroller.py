@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distributed.transport.weights import Weights
 from distributed.algorithms.actor import Actor, ActorStep
 from distributed.algorithms.inference.noise import Exploration
 from distributed.algorithms.inference.runners import Act
@@ -79,6 +80,9 @@ class Unroller:
         for values in (*self._observation.values(), self._choice):
             values[:] = 0
         self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
+
+    def follow(self, weights: Weights) -> None:
+        """Is told of what the learner has published, once the actor has been given it."""
 
     def unroll(self, after_steps: Callable[[int], None]) -> CollectedUnroll:
         """Takes the next steps. The unroll's arrays are valid until the next call.

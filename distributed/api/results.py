@@ -16,7 +16,8 @@ class Result:
         root_dir: The run directory.
         state: "finished" or "pruned".
         fitness: What `fitness_fn` returned; by default `eval_return`; -inf if pruned.
-        eval_return: The mean return of the final policy, or of the policy evaluated.
+        eval_return: The mean return of the final policy, or of the policy evaluated. If it
+            was scored against opponents, its Elo.
         summary: The content of summary.json, pretrain.json or, for `evaluate`, play.json.
     """
 

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from distributed.reporting.game_results import OUTCOMES
 from distributed.api.stored_policies import load_chosen
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
@@ -59,6 +60,9 @@ def main() -> None:
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
     print(f"Return over {report['episodes']} episode(s): {spread}. The report is {output}.")
+    if "elo" in report:
+        wins, draws, losses = (report["gauges"][name]["mean"] for name in OUTCOMES)
+        print(f"Won {wins:.0%}, drew {draws:.0%} and lost {losses:.0%}: {report['elo']:+.0f} Elo.")
     if options.record:
         print(f"Recorded {report['recorded_steps']:,} steps in {options.record}.")
 

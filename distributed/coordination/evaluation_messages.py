@@ -2,7 +2,8 @@
 
 import collections
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from distributed.envs.spec import Array
@@ -11,23 +12,30 @@ from distributed.transport.items import pack, unpack
 
 
 class Snapshot(NamedTuple):
+    """In self-play it has the `pool` by name, and the `ratings` of the opponents met so far."""
+
     generation: str
     number: int
     env_steps: int
     final: bool
     weights: Array
+    pool: Mapping[str, Array] = MappingProxyType({})
+    ratings: Mapping[str, float] = MappingProxyType({})
 
     def packed(self) -> bytes:
-        header = self._asdict()
-        return pack(header, {"weights": header.pop("weights")})
+        header = self._asdict() | {"pool": list(self.pool), "ratings": dict(self.ratings)}
+        return pack(header, {"weights": header.pop("weights"), **self.pool})
 
     @classmethod
     def unpacked(cls, content: bytes) -> "Snapshot":
         header, arrays = unpack(content)
-        return cls(**header, weights=arrays["weights"])
+        pool = {name: arrays[name] for name in header.pop("pool")}
+        return cls(**header, weights=arrays["weights"], pool=pool)
 
 
 class Score(NamedTuple):
+    """`ratings` are the opponents', if the policy was scored by games against those."""
+
     generation: str
     number: int
     env_steps: int
@@ -35,6 +43,12 @@ class Score(NamedTuple):
     is_best: bool
     timers: dict[str, float]
     tasks: dict[str, dict[str, float]] | None = None
+    ratings: dict[str, float] | None = None
+
+    @property
+    def value(self) -> float:
+        """What the best model, early stopping and fitness follow."""
+        return self.means["elo" if self.ratings else "return"]
 
     def packed(self) -> bytes:
         return pack(self._asdict())

@@ -1,4 +1,4 @@
-"""Converts Dict and Tuple actions to the flat vector that they are inside, and back."""
+"""Makes and checks actions, and converts Dict and Tuple ones to a flat vector and back."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,6 +42,50 @@ def as_env_action(field: Field, action: Array) -> Any:
     leaves = leaves_of_actions(field, action)
     values = {part.name: as_env_action(part, leaves[part.name]) for part in field.parts}
     return _nested(field.tree, values)
+
+
+def random_action(field: Field, mask: Array | None, random: np.random.Generator) -> Array:
+    """Draws uniformly among the legal choices. An unbounded number stays within 1 of zero."""
+    if field.kind == "discrete" and mask is not None:
+        legal = np.flatnonzero(mask)
+        return np.array(field.low[0] + legal[random.integers(len(legal))], field.dtype)
+    low, high = field.bounds
+    if field.parts:
+        sides = filter(None, (field.discrete, field.continuous))
+        action = np.concatenate([random_action(side, mask, random) for side in sides])
+    elif field.kind == "box":
+        middle = np.clip(0.0, low, high)
+        near = np.maximum(low, middle - 1), np.minimum(high, middle + 1)
+        action = random.uniform(*np.where(field.bounded, (low, high), near))
+    else:
+        flags = np.ones(sum(field.choices), bool) if mask is None else mask
+        by_element = np.split(flags, np.cumsum(field.choices)[:-1])
+        action = low + [random.choice(np.flatnonzero(legal)) for legal in by_element]
+    return action.astype(field.dtype).reshape(field.shape)
+
+
+def checked_action(field: Field, action: Any, mask: Array | None) -> Array:
+    """Undoes `as_env_action` for one action.
+
+    Raises:
+        ValueError: It is not in the space, or the mask forbids it.
+    """
+    try:
+        if field.parts:
+            leaves = dict(values_by_path(field.tree, action))
+            action = np.concatenate([np.ravel(leaves[part.name]) for part in field.parts])
+        flat = np.asarray(action, np.float64).reshape(field.size)
+    except (TypeError, ValueError, KeyError):
+        raise ValueError("that does not have the action space's shape.") from None
+    low, high = field.bounds
+    count = len(field.choices) if field.has_choices else 0
+    if not ((low <= flat) & (flat <= high) & np.isfinite(flat)).all() or (flat[:count] % 1).any():
+        raise ValueError("that is outside the action space.")
+    if mask is not None:
+        firsts = np.cumsum((0, *field.choices[:-1]))
+        if not mask[firsts + (flat - low)[:count].astype(int)].all():
+            raise ValueError("the action_mask forbids that.")
+    return flat.astype(field.dtype).reshape(field.shape)
 
 
 def values_by_path(tree: Any, nested: Any) -> Iterator[tuple[str, Any]]:

@@ -24,6 +24,16 @@ class Ending(NamedTuple):
     skipped: int = 0
 
 
+class Game(NamedTuple):
+    """An episode of several agents that ended on this step, with their returns by seat."""
+
+    env: int
+    returns: Sequence[float]
+    length: int
+    metrics: Mapping[str, float]
+    task: str | None = None
+
+
 class Step(NamedTuple):
     """One step of a batch. The arrays are valid only until the batch's next call.
 
@@ -37,6 +47,7 @@ class Step(NamedTuple):
         idle: Rows that only reset on this step, which is no transition. None if there are none.
         lost: The worker was replaced: this step is no transition, every episode under way is
             broken, and `observation` starts new ones.
+        games: With several agents, whose rows `MultiAgentBatch` describes.
     """
 
     observation: Observation
@@ -46,6 +57,7 @@ class Step(NamedTuple):
     endings: Sequence[Ending] = ()
     idle: Array | None = None
     lost: bool = False
+    games: Sequence[Game] = ()
 
 
 class EnvBatch(Protocol):

@@ -4,16 +4,17 @@ import dataclasses
 import math
 import signal
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.envs.actions import random_action
 from distributed.envs.batch import EnvBatch
 from distributed.envs.batch_factory import open_batches, uses_workers
-from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Field, Observation
+from distributed.envs.spec import ACTING, ACTION_MASK, Array, EnvSpec, Field, Observation
 from distributed.envs.start_warnings import Ranges
 from distributed.envs.tracebacks import own_traceback
 from distributed.process.countdown import Countdown
@@ -23,6 +24,8 @@ from distributed.run.settings import Env
 
 _STEPS = 5
 _POLL_S = 0.05
+
+OnObservation = Callable[[EnvSpec, Observation], None]
 
 
 class EnvReport(NamedTuple):
@@ -44,11 +47,13 @@ def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
     return examine_env(settings, user_gin=user_gin).spec
 
 
-def examine_env(settings: Env, *, user_gin: str = "", count: int = 2) -> EnvReport:
+def examine_env(
+    settings: Env, *, user_gin: str = "", count: int = 2, on_observation: OnObservation = lambda *_: None
+) -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
     A function that returns vector environments is also tried with the number that it will be
-    asked for in a collector of `count` environments.
+    asked for in a collector of `count` environments. `on_observation` sees what is acted on.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
     is left behind on a daemon thread.
@@ -57,7 +62,7 @@ def examine_env(settings: Env, *, user_gin: str = "", count: int = 2) -> EnvRepo
         SettingsError: It cannot be made, raises, hangs, or gives a value that does not fit.
     """
     once = dataclasses.replace(settings, workers=min(settings.workers, 1), max_restarts=0)
-    trial = _Trial(once, user_gin, math.ceil(count / max(settings.workers, 1)))
+    trial = _Trial(once, user_gin, math.ceil(count / max(settings.workers, 1)), on_observation)
     try:
         return trial.run() if uses_workers(settings) else _run_with_deadlines(trial)
     except (EnvError, DeadlineError) as error:
@@ -67,10 +72,10 @@ def examine_env(settings: Env, *, user_gin: str = "", count: int = 2) -> EnvRepo
 class _Trial:
     """The check itself, which says at each stage how long that may take."""
 
-    def __init__(self, settings: Env, user_gin: str, vector_size: int) -> None:
+    def __init__(self, settings: Env, user_gin: str, vector_size: int, on_observation: OnObservation) -> None:
         self.name = f"The environment {settings.executable or settings.id}"
         self._settings, self._user_gin = settings, user_gin
-        self._vector_size = vector_size
+        self._vector_size, self._on_observation = vector_size, on_observation
         self._ranges: dict[str, tuple[float, float]] = {}
         self._begin("Making it", "start_timeout_s")
 
@@ -109,14 +114,17 @@ class _Trial:
     def _play(self, batch: EnvBatch) -> None:
         spec, random = batch.spec, np.random.default_rng(0)
         self._begin("reset()", "step_timeout_s")
-        observation = batch.reset(list(range(batch.size)))
+        rows, observation = _acting(spec, batch.reset(list(range(batch.size))))
         _check_values(spec, observation, "reset()")
+        actions = np.zeros((batch.size * spec.rows_per_env, *spec.action.shape), spec.action.dtype)
         for _ in range(_STEPS):
             self._begin("step()", "step_timeout_s")
-            masks = list(observation[ACTION_MASK]) if spec.masked else [None] * batch.size
-            batch.send(np.stack([_legal_action(spec.action, mask, random) for mask in masks]))
+            self._on_observation(spec, observation)
+            masks = list(observation[ACTION_MASK]) if spec.masked else [None] * len(actions[rows])
+            actions[rows] = [_legal_action(spec.action, mask, random) for mask in masks]
+            batch.send(actions.copy())
             step = batch.receive()
-            observation = step.observation
+            rows, observation = _acting(spec, step.observation)
             for reward in step.reward[~np.isfinite(step.reward)]:
                 raise EnvError(f"step() gave the reward {reward}. Keep it finite.")
             _check_values(spec, observation, "step()")
@@ -165,20 +173,16 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
 
 
 def _legal_action(field: Field, mask: Array | None, random: np.random.Generator) -> Array:
-    low, high = field.bounds
-    if field.parts:
-        sides = filter(None, (field.discrete, field.continuous))
-        action = np.concatenate([_legal_action(side, mask, random) for side in sides])
-    elif field.kind == "box":
-        middle = np.clip(0.0, low, high)
-        action = random.uniform(np.maximum(low, middle - 1), np.minimum(high, middle + 1))
-    else:
-        flags = np.ones(sum(field.choices), bool) if mask is None else mask
-        by_element = np.split(flags, np.cumsum(field.choices)[:-1])
-        if not all(legal.any() for legal in by_element):
-            raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
-        action = low + [random.choice(np.flatnonzero(legal)) for legal in by_element]
-    return action.astype(field.dtype).reshape(field.shape)
+    if mask is not None and not np.logical_or.reduceat(mask, np.cumsum((0, *field.choices[:-1]))).all():
+        raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
+    # Within 1 of zero, since a wide range's far end may be more than a simulator can take.
+    return random_action(dataclasses.replace(field, widest_range=0), mask, random)
+
+
+def _acting(spec: EnvSpec, observation: Observation) -> tuple[Array | slice, Observation]:
+    """Returns the rows that are to act, and what they see."""
+    rows = observation[ACTING] if spec.agents else slice(None)
+    return rows, {field.name: observation[field.name][rows] for field in spec.recorded}
 
 
 def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:

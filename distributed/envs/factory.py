@@ -28,6 +28,8 @@ _first_folders: dict[str, str] = {}
 def make_env(settings: Env, render: bool = False) -> "gymnasium.Env[Any, Any]":
     """Returns the environment with its time limit and then its wrappers, in the Gymnasium API.
 
+    One of PettingZoo keeps its own API, and gets only the wrappers.
+
     Args:
         settings: What to make.
         render: Ask for RGB pictures, if the environment offers them.
@@ -167,6 +169,8 @@ def _wrap(
     env: Any, function: EnvFunction, limit: int | None, references: Sequence[Reference]
 ) -> Any:
     wrappers = [(reference.target(), reference) for reference in references]
+    if kinds.is_multi_agent(env):  # Its batch applies the limit.
+        return _apply(wrappers, env)
     if old_gym.gymnasium is None and _has_other_api(env):
         raise SettingsError(
             f"What {function.name} returned needs Gymnasium to be adapted. "

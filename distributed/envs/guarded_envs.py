@@ -46,6 +46,10 @@ class GuardedEnvs:
         """Guards resets and steps. Call `feed` after each."""
         return self._guarding("a reset or step of the environment", "step_timeout_s")
 
+    def opponents_move(self) -> AbstractContextManager[None]:
+        advice = "If it is only slow, raise Env.step_timeout_s."
+        return self._watchdog.guarding("the opponent's move", self._settings.step_timeout_s, advice)
+
     def _guarding(self, what: str, setting: str) -> AbstractContextManager[None]:
         # Workers keep their own deadlines, and are replaced when they miss one.
         timeout_s = math.inf if uses_workers(self._settings) else getattr(self._settings, setting)

@@ -27,7 +27,8 @@ class _WithLastReward:
         return getattr(self._batch, name)
 
     def reset(self, seeds: Sequence[int]) -> Observation:
-        return self._batch.reset(seeds) | {LAST_REWARD: np.zeros(len(seeds), np.float32)}
+        rows = len(seeds) * self.spec.rows_per_env
+        return self._batch.reset(seeds) | {LAST_REWARD: np.zeros(rows, np.float32)}
 
     def receive(self) -> Step:
         return _with_reward(self._batch.receive())

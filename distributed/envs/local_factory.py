@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from distributed.envs.adapters.kinds import is_multi_agent
+from distributed.envs.multi_agent_batch import MultiAgentBatch
 from distributed.envs.adapters.vector import VectorBatch
 from distributed.envs.adapters.vector_function import VectorFunction, vector_function_of
 from distributed.envs.batch import EnvBatch
@@ -15,6 +17,8 @@ from distributed.run.settings import Env
 def open_local(settings: Env, size: int, render: bool = False) -> EnvBatch:
     """Opens `size` environments here. Only the first shows whether the function gives vectors."""
     first = make_another(settings, render)
+    if is_multi_agent(first):
+        return MultiAgentBatch(settings, size, render, first)
     function = vector_function_of(first)
     if function is None or size == 1 or render or not settings.native_vector:
         return LocalBatch(settings, size, render, first)

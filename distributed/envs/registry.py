@@ -25,6 +25,7 @@ _EXTRAS = {
     "gym_super_mario_bros": "mario",
     "nes_py": "mario",
     "popgym": "popgym",
+    "pettingzoo": "multiagent",
 }
 
 

@@ -82,7 +82,7 @@ def frame_rate_of(env: Any) -> float | None:
 
 def picture_of(env: Any) -> Array | None:
     """Returns a copy of the environment's RGB picture, or None if it gives none."""
-    if env.render_mode is None and "render_mode" in vars(env.unwrapped):
+    if getattr(env, "render_mode", None) is None and "render_mode" in vars(env.unwrapped):
         return None
     try:
         picture = np.array(env.render())

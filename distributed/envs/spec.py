@@ -20,6 +20,7 @@ Observation = dict[str, Array]
 PLAIN_OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
 LAST_REWARD = "_last_reward"
+AGENT_ID, GLOBAL_STATE, ACTING = "agent_id", "_global_state", "_acting"
 
 ImageLayout = Literal["hw", "hwc", "chw", "shwc"]
 MOST_GRID_CELLS = 1024
@@ -155,12 +156,27 @@ class EnvSpec:
         action: The action space.
         masked: Whether the environment says which actions are legal.
         last_reward: Whether the policy is also given the last reward, as its settings say.
+        agents: The agents that share these spaces, by seat. Empty if there is no choice of agent.
+        agent_id: Whether the last leaf of `observation` is the seat, which Rollcast adds.
+        global_state: What the critic sees besides, as `Env.global_state` says.
     """
 
     observation: tuple[Field, ...]
     action: Field
     masked: bool = False
     last_reward: bool = dataclasses.field(default=False, compare=False)
+    agents: tuple[str, ...] = ()
+    agent_id: bool = False
+    global_state: Field | None = None
+
+    @property
+    def own_observation(self) -> tuple[Field, ...]:
+        """The leaves that the environment itself gives."""
+        return self.observation[:-1] if self.agent_id else self.observation
+
+    @property
+    def rows_per_env(self) -> int:
+        return len(self.agents) or 1
 
     @property
     def inputs(self) -> tuple[Field, ...]:
@@ -177,18 +193,42 @@ class EnvSpec:
         return inputs
 
     @property
+    def recorded(self) -> tuple[Field, ...]:
+        """The fields that an unroll holds."""
+        return (*self.inputs, self.global_state) if self.global_state else self.inputs
+
+    @property
+    def stepped(self) -> tuple[Field, ...]:
+        """The fields that a batch of environments gives."""
+        acting = Field(ACTING, "multi_binary", (), "bool", (0,), (1,))
+        return (*self.recorded, acting) if self.agents else self.recorded
+
+    @property
     def has_images(self) -> bool:
         return any(field.image_layout for field in self.observation)
 
     def to_json(self) -> dict[str, Any]:
+        optional = {
+            "last_reward": self.last_reward,
+            "agents": list(self.agents),
+            "agent_id": self.agent_id,
+            "global_state": self.global_state and self.global_state.to_json(),
+        }
         return {
             "observation": [field.to_json() for field in self.observation],
             "action": self.action.to_json() | {"scaled": int(self.action.bounded.sum())},
             "masked": self.masked,
-        } | ({"last_reward": True} if self.last_reward else {})
+        } | {name: value for name, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
         observation = tuple(Field.from_json(field) for field in data["observation"])
-        action = Field.from_json(data["action"])
-        return cls(observation, action, data["masked"], data.get("last_reward", False))
+        return cls(
+            observation,
+            Field.from_json(data["action"]),
+            data["masked"],
+            data.get("last_reward", False),
+            tuple(data.get("agents", ())),
+            data.get("agent_id", False),
+            Field.from_json(data["global_state"]) if "global_state" in data else None,
+        )

@@ -9,6 +9,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
+from distributed.algorithms.self_play.elo import RANDOM, Record
+from distributed.algorithms.self_play.opponents import Match, load_opponent
+from distributed.roles.evaluator.seeded_episodes import Players
 from distributed.algorithms.demonstrations.recording import Recorder
 from distributed.algorithms.exported import ExportedPolicy
 from distributed.coordination.evaluation_messages import episode_values
@@ -92,6 +95,9 @@ def play(
             stack.callback(window.close)
         (batch,) = stack.enter_context(envs.opened(1, render=bool(window or options.video)))
         _check_fit(policy, batch)
+        if options.record and batch.spec.agents:
+            raise SettingsError("--record does not work with several agents.")
+        players = _players(config, policy, batch, envs)
         fps = options.fps or batch.render_fps or DEFAULT_FPS
         video = stack.enter_context(VideoWriter(options.video, fps)) if options.video else None
         deadline = time.monotonic() + options.seconds
@@ -108,7 +114,7 @@ def play(
         runner = EpisodeRunner(envs, played, config.evaluation.episode_cap, timers)
         while len(episodes) < options.episodes:
             if not (
-                episode := runner.play(policy, config.evaluation.seed + len(episodes), goes_on)
+                episode := runner.play(players, config.evaluation.seed + len(episodes), goes_on)
             ):
                 break
             episodes.append(episode)
@@ -127,6 +133,7 @@ def play(
         "first_seed": config.evaluation.seed,
         "policy_env_steps": policy.about.get("env_steps"),
         **recorded,
+        **({"elo": Record.of(episodes).lead} if isinstance(players, Match) else {}),
         **({"tasks": tasks} if (tasks := task_means(episodes)) else {}),
         "timers": dict(timers.seconds),
         "gauges": {
@@ -134,6 +141,15 @@ def play(
             for name, each in episode_values(episodes).items()
         },
     }
+
+
+def _players(config: Config, policy: ExportedPolicy, batch: EnvBatch, envs: GuardedEnvs) -> Players:
+    if not config.self_play.is_competitive:
+        return policy
+    config.check_agents(len(batch.spec.agents))
+    name = RANDOM if config.self_play.opponent is None else config.self_play.opponent
+    greedy = config.evaluation.greedy
+    return Match(policy, load_opponent(name, batch.spec, greedy=greedy, guard=envs.opponents_move))
 
 
 def _check_fit(policy: ExportedPolicy, batch: EnvBatch) -> None:

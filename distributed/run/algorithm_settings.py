@@ -20,6 +20,7 @@ class AlgorithmSettings(Section):
         takes_model: Whether its builder uses `Policy.model`.
         takes_memory: Whether its agent trains an actor with `Policy.memory`.
         takes_composite_actions: Whether it takes Dict and Tuple actions.
+        takes_global_state: Whether its critic reads `Env.global_state`.
         takes_mixed_columns: Whether its packer takes unrolls from environments that do not step
             together. See `Unroll.env`.
         takes_whole_episodes: Whether its agent takes rollouts whose length varies.
@@ -34,6 +35,7 @@ class AlgorithmSettings(Section):
     takes_model: ClassVar[bool] = False
     takes_memory: ClassVar[bool] = False
     takes_composite_actions: ClassVar[bool] = False
+    takes_global_state: ClassVar[bool] = False
     takes_mixed_columns: ClassVar[bool] = False
     takes_whole_episodes: ClassVar[bool] = False
     shaping: ClassVar[tuple[str, ...]] = ()

@@ -38,7 +38,7 @@ def space_terms(spec: Mapping[str, Any]) -> Terms:
 
 def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     """What must match to reuse weights."""
-    names = ["Run.algorithm", *(f"Policy.{field}" for field in _NETWORK)]
+    names = ["Run.algorithm", "Env.global_state", *(f"Policy.{field}" for field in _NETWORK)]
     terms = _bound(config, names + _of_algorithm(config, config.algorithm.network))
     terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
     if config.policy.memory:
@@ -63,7 +63,9 @@ def interpretation_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
 
 def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     """What must match to go on with a run."""
-    return _bound(config, ["Env.id", "Env.kwargs", "Env.wrappers"]) | network_terms(config, spec)
+    terms = _bound(config, ["Env.id", "Env.kwargs", "Env.wrappers", "SelfPlay.enabled"])
+    terms["scoring by Elo (see SelfPlay)"] = repr(config.self_play.is_competitive)
+    return terms | network_terms(config, spec)
 
 
 def joining_terms(config: Config, spec: Mapping[str, Any], weights: str) -> Terms:

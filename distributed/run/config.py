@@ -123,6 +123,7 @@ class Config:
             raise SettingsError(
                 "Collection.noise_correlation needs continuous actions, and these are all discrete."
             )
+        self.check_agents(task.agents)
         self.algorithm.check_features(self)
         config: Config = self.algorithm.fitted(self, task)
         is_large = self.policy.cnn == "nature" and not task.has_only_grids
@@ -133,6 +134,31 @@ class Config:
             pad_images=True,
             max_action_range=WIDEST_ACTION_RANGE,
         )
+
+    def check_agents(self, agents: int) -> None:
+        """Refuses the settings that do not suit this number of agents, which is as in `Task`."""
+        needing = {
+            "--self_play": (self.self_play.enabled, 2),
+            "--opponent": (self.self_play.opponent is not None, 2),
+            "Env.agent_id": (self.env.agent_id, 1),
+            "Env.global_state": (self.env.global_state, 1),
+        }
+        for name in (name for name, (is_set, least) in needing.items() if is_set and agents < least):
+            raise SettingsError(
+                f"{name} needs a PettingZoo environment with several agents, and {self.env_name} "
+                "has one agent."
+            )
+        if agents and self.collection.whole_episodes:
+            raise SettingsError("Collection.whole_episodes does not work with several agents.")
+        if agents and not self.algorithm.takes_mixed_columns:
+            raise SettingsError(
+                f"--algorithm={self.run.algorithm} does not train several agents. Use ppo, dqn or sac."
+            )
+        if self.env.global_state and (self.policy.model or not self.algorithm.takes_global_state):
+            raise SettingsError(
+                "Env.global_state goes to PPO's own critic, so it needs --algorithm=ppo and no "
+                "Policy.model."
+            )
 
     def start_up_notes(self) -> list[str]:
         """Returns what was rounded, and the shape of the run in words."""

@@ -317,9 +317,6 @@ class Tracking(Section):
     mlflow_uri: str | None = setting(None, "An MLflow tracking server to report to.")
     mlflow_experiment: str = setting("rollcast", "The MLflow experiment's name.")
     mlflow_tags: dict[str, str] = setting({}, "Tags of the MLflow run.")
-    wandb_project: str | None = setting(None, "A Weights & Biases project to report to.")
-    wandb_entity: str | None = setting(None, "Its user or team. None: your default one.")
-    wandb_tags: tuple[str, ...] = setting((), "Tags of the Weights & Biases run.")
 
 
 @dataclasses.dataclass(frozen=True)

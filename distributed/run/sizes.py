@@ -23,6 +23,7 @@ class Task:
         fields: The leaves of the observation.
         grid_cells: The cells of its grids together.
         action_kind: The `kind` of the action's `Field`.
+        agents: How many a PettingZoo environment can have; 0 for any other.
     """
 
     has_images: bool
@@ -37,6 +38,7 @@ class Task:
     grid_cells: int = 0
     action_kind: str = "box"
     has_continuous_actions: bool = True
+    agents: int = 0
 
     @property
     def step_bytes(self) -> int:

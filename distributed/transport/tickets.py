@@ -92,7 +92,7 @@ def ledger_on(variables: Connection, held: Callable[[], Collection[int]]) -> Tic
         weights = ticket.weights
         header = {"generation": weights.generation, "version": weights.version}
         header |= {"ticket": ticket.number, "slot": ticket.slot}
-        arrays = None if ticket.task is None else {"weights": weights.vector}
+        arrays = None if ticket.task is None else weights.arrays
         writer.put(ticket_table(ticket.task), pack(header, arrays))
 
     return TicketLedger(send, lambda: variables.sizes if variables.answering else None, held)

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from distributed.transport.connection import Connection
-from distributed.transport.items import Item, pack, unpack
+from distributed.transport.items import Arrays, Item, pack, unpack
 from distributed.transport.tables import VERSION, WEIGHTS
 
 Vector = npt.NDArray[np.float32]
@@ -17,13 +17,21 @@ _REPEAT_S = 3.0
 
 
 class Weights(NamedTuple):
+    """One version of the policy. In self-play, a member of the pool comes with it."""
+
     generation: str
     version: int
     vector: Vector
+    opponent: Vector | None = None
 
     @classmethod
     def of(cls, item: Item) -> "Weights":
-        return cls(item.header["generation"], item.header["version"], item.arrays["weights"])
+        header, arrays = item
+        return cls(header["generation"], header["version"], arrays["weights"], arrays.get("opponent"))
+
+    @property
+    def arrays(self) -> Arrays:
+        return {"weights": self.vector} | ({} if self.opponent is None else {"opponent": self.opponent})
 
 
 class Publisher:
@@ -56,7 +64,7 @@ class Publisher:
         if self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY):
             self._sent_at = time.monotonic()
             header = {"generation": weights.generation, "version": weights.version}
-            self._writer.put(WEIGHTS, pack(header, {"weights": weights.vector}))
+            self._writer.put(WEIGHTS, pack(header, weights.arrays))
             self._writer.put(VERSION, pack(header))
 
 

@@ -23,41 +23,14 @@ from distributed.run.errors import EnvError, NonFiniteError
 from distributed.run.references import Reference
 from distributed.run.settings import Env
 from tests.support.episodic_envs import Numbered
+from tests.support.unrolls import RandomOrder, scripted_parts
 
 ENVS = "tests.support.episodic_envs"
 NUMBERED = Env(id=f"{ENVS}:Numbered")
 
 
-class RandomOrder(InOrder):
-    """Batch i is ready once in i + 1 times."""
-
-    def __init__(self, batches, seed):
-        super().__init__(batches)
-        self._random = np.random.default_rng(seed)
-
-    def ready(self):
-        done = [i for i in self._random.permutation(list(self._pending)) if self._is_ready(i)]
-        return [(index, self._pending.pop(index)()) for index in done]
-
-    def _is_ready(self, index):
-        return self._random.integers(index + 1) == 0
-
-
 def unroller_of(batches, multiplexer, length, whole=False, rewrite=None):
-    """Its policy chooses the last legal action, and its state counts the steps of an episode."""
-
-    def act(observation, state, first, noise):
-        masks = observation.get("action_mask", np.ones((len(state), 2)))
-        choice = masks.shape[1] - 1 - masks[:, ::-1].argmax(1, keepdims=True)
-        return ActorStep(choice[:, 0], choice, noise[:, 0], state * ~first[:, None] + 1, {})
-
-    actor = SimpleNamespace(
-        choice_spec=ChoiceSpec(1, "int32"),
-        state_size=1,
-        initial_state=lambda size: (np.zeros((size, 1), np.float32), np.ones(size, bool)),
-    )
-    noise = Exploration(Noise("normal", 1))
-    arguments = batches, multiplexer, lambda size: act, actor, length, Timers(), noise
+    arguments = batches, multiplexer, *scripted_parts(length)
     rewrite = rewrite and Reference(f"{ENVS}:{rewrite}")
     made = (
         EpisodeUnroller(*arguments, rewrite_rewards=rewrite) if whole else AsyncUnroller(*arguments)

@@ -3,6 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
+from distributed.envs.guarded_envs import GuardedEnvs
+from distributed.envs.local_factory import open_local
+from distributed.process.watchdog import Watchdog
+from distributed.roles.evaluator.episode_runner import EpisodeRunner
+from distributed.transport.weights import Weights
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.inference.runners import InferenceRunner
@@ -35,7 +40,7 @@ def make_builder(algorithm="ppo", *bindings, env="Cue", **env_kwargs):
     env_id = env if ":" in env else f"tests.support.known_answers:{env}"
     flags = {"algorithm": algorithm, "env": env_id, "env_kwargs": env_kwargs}
     config = load_config(Sources([], [_COMMON, _SMALL[algorithm], *bindings], flags))
-    spec = LocalBatch(config.env, 1).spec
+    spec = open_local(config.env, 1).spec
     return builder_class(config)(*fit(config, spec))
 
 
@@ -64,13 +69,17 @@ class Collector:
         self._inference, self._pack = InferenceRunner(actor), builder.make_packer()
         self._random, self._blocks = np.random.default_rng(0), []
         self.assembler, count = builder.make_assembler({}), config.envs_per_collector
-        batches = batches or [LocalBatch(config.env, count)]
+        batches = batches or [open_local(config.env, count)]
         self._unroller = builder.make_unroller(batches, self._inference.for_batch, actor, Timers())
         self._unroller.reset(range(count), self._random)
 
-    def experience(self, weights):
+    def collected(self, weights, opponent=None):
         self._inference.load(weights)
-        shipment = self._pack(self._unroller.unroll(lambda _: None).unroll)
+        self._unroller.follow(Weights("", 0, weights, opponent))
+        return self._unroller.unroll(lambda _: None)
+
+    def experience(self, weights, opponent=None):
+        shipment = self._pack(self.collected(weights, opponent).unroll)
         if not shipment.items:
             arrays = unpack(pack({}, shipment.arrays)).arrays
             return self.assembler.rollout([Unroll.from_arrays(arrays, self._spec)])
@@ -94,6 +103,14 @@ def trained(builder, calls, until=lambda agent: False, batches=None):
         if until(agent):
             break
     return agent
+
+
+def played(builder, players, episodes):
+    """Returns the episodes of the first seeds, as the evaluator plays them."""
+    envs = GuardedEnvs(builder.config.env, "", Watchdog("test"))
+    with envs.opened(1) as (batch,):
+        runner = EpisodeRunner(envs, batch, 1000, Timers())
+        return [runner.play(players, seed, lambda _: True) for seed in range(episodes)]
 
 
 def observations(builder, count=12):

@@ -3,6 +3,12 @@
 import numpy as np
 from hypothesis import strategies as st
 
+from types import SimpleNamespace
+from distributed.algorithms.actor import ActorStep
+from distributed.algorithms.heads import ChoiceSpec
+from distributed.algorithms.inference.noise import Exploration, Noise
+from distributed.envs.multiplexer import InOrder
+from distributed.run.counters import Timers
 from distributed.algorithms.unroll import Unroll
 from distributed.envs.spec import EnvSpec, Field
 
@@ -38,3 +44,35 @@ def row_after(unroll, t, env):
 def unrolls(length=st.integers(1, 20), width=st.integers(1, 3)):  # noqa: B008
     chances = st.sampled_from([0.0, 0.1, 0.5, 1.0])
     return st.builds(unroll_of, length, width, st.integers(0, 2**32), chances, chances)
+
+
+class RandomOrder(InOrder):
+    """Batch i is ready once in i + 1 times."""
+
+    def __init__(self, batches, seed):
+        super().__init__(batches)
+        self._random = np.random.default_rng(seed)
+
+    def ready(self):
+        done = [i for i in self._random.permutation(list(self._pending)) if self._is_ready(i)]
+        return [(index, self._pending.pop(index)()) for index in done]
+
+    def _is_ready(self, index):
+        return self._random.integers(index + 1) == 0
+
+
+def scripted_parts(length):
+    """An unroller's arguments: a policy that takes the last legal action and counts its steps."""
+
+    def act(observation, state, first, noise):
+        masks = observation.get("action_mask", np.ones((len(state), 2)))
+        choice = masks.shape[1] - 1 - masks[:, ::-1].argmax(1, keepdims=True)
+        return ActorStep(choice[:, 0], choice, noise[:, 0], state * ~first[:, None] + 1, {})
+
+    actor = SimpleNamespace(
+        choice_spec=ChoiceSpec(1, "int32"),
+        state_size=1,
+        initial_state=lambda size: (np.zeros((size, 1), np.float32), np.ones(size, bool)),
+    )
+    noise = Exploration(Noise("normal", 1))
+    return lambda size: act, actor, length, Timers(), noise

@@ -3,7 +3,7 @@
 import functools
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,7 @@ class Exporter:
 
     def __init__(self, builder: Builder) -> None:
         self.actor = builder.make_actor().for_export()
+        self._loaded: Vector | None = None
         model = convert(self.actor)
         outputs = [*action_outputs(builder.spec.action), NEXT_STATE]
         self._template = _with_only(model, outputs) if model else None
@@ -82,8 +83,7 @@ class Exporter:
     def policy(self, weights: Vector, *, greedy: bool) -> BatchPolicy:
         """Returns the policy that an export of these weights would be."""
         if self._template is None:
-            self.actor.load_flat_weights(weights)
-            return _UnconvertedPolicy(self.actor, greedy)
+            return _UnconvertedPolicy(self.actor, greedy, lambda: self._load(weights))
         return ExportedPolicy(self._model(weights, greedy, {}), Path(GREEDY_FILE))
 
     def export(
@@ -109,7 +109,7 @@ class Exporter:
         live: Actor | None = None,
     ) -> dict[str, bytes]:
         """Does all of `export` but the writing, and returns the files by name."""
-        self.actor.load_flat_weights(weights)
+        self._load(weights)
         about = json.dumps({**self._about, **facts}, indent=2, allow_nan=False)
         files = {ABOUT_FILE: f"{about}\n".encode()}
         with tempfile.TemporaryDirectory() as folder, LiteralFolder(folder) as draft, quietly():
@@ -130,7 +130,7 @@ class Exporter:
         self, weights: Vector, facts: Mapping[str, Any], observations: Observation
     ) -> dict[str, bytes]:
         """Like `checked_files`, for the one form that no run writes by itself."""
-        self.actor.load_flat_weights(weights)
+        self._load(weights)
         model = to_tflite(self.actor)
         check_agreement(self.actor, {TFLITE_FILE: TFLitePolicy(model, self.actor)}, observations)
         about = {**self._about, **facts, "tflite_inputs": signature_names(self.actor.env_spec)}
@@ -138,6 +138,7 @@ class Exporter:
 
     def weights_of(self, folder: Path) -> Vector:
         """Reads them back from an export's SavedModel, since the best model has no checkpoint."""
+        self._loaded = None
         try:
             with LiteralFolder(folder / SAVED_MODEL) as literal, quietly():
                 stored = tf.saved_model.load(literal.path)._all_assets["_weights"]
@@ -151,6 +152,11 @@ class Exporter:
                 f"The policy in {folder} is damaged, or does not fit the run's network: {error}"
             ) from error
         return np.asarray(self.actor.flat_weights())
+
+    def _load(self, weights: Vector) -> None:
+        if weights is not self._loaded:
+            self.actor.load_flat_weights(weights)
+            self._loaded = weights
 
     @functools.cached_property
     def _saver(self) -> policy_saver.PolicySaver:
@@ -208,14 +214,17 @@ class _SavedModelPolicy:
 
 
 class _UnconvertedPolicy:
-    def __init__(self, actor: Actor, greedy: bool) -> None:
-        self._actor, self._act = actor, through_tensorflow(actor)
+    """Several may share the actor, so each has `load` put its own weights there."""
+
+    def __init__(self, actor: Actor, greedy: bool, load: Callable[[], None]) -> None:
+        self._actor, self._act, self._load = actor, through_tensorflow(actor), load
         self.spec, self._scale = actor.env_spec, np.float32(not greedy)
         self._state: Array | None = None
         self.seed(None)
 
     def act(self, batch: Observation) -> Array:
         size = len(next(iter(batch.values())))
+        self._load()
         state, first = self._actor.initial_state(size)
         if self._state is not None and self._actor.state_size:
             state, first = self._state, ~first

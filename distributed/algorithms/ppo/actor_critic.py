@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from distributed.envs.spec import GLOBAL_STATE
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.networks.user_model import ModelActor
@@ -61,6 +62,9 @@ class ActorCritic:
             for_value = features
         else:
             for_value = tf.concat([encoder(prepared), *([features] if actor.core else [])], 1)
+        if actor.env_spec.global_state:
+            state = self._networks["global_state"].standardised(observation[GLOBAL_STATE])
+            for_value = tf.concat([for_value, state], 1)
         value, _ = self._networks["critic"](for_value)
         return actor.distribution(features, observation), value, carried
 

@@ -99,6 +99,10 @@ class PPOAgent(Agent):
         width = self.value_encoder(actor.preparation(actor.blank_observation())).shape[1]
         if actor.core:  # A critic with its own encoder reads the policy's memory beside it.
             width = actor.core.output_size + (0 if shared else width)
+        if state := actor.env_spec.global_state:
+            self._state_moments = RunningMoments(state.shape, "global_state")
+            self.networks.update(global_state=self._state_moments)
+            width += state.size
         self.critic = ValueNetwork(policy, "vf", width)
         self.trained += self.critic.trainable_variables
         self.trained += [] if shared else self.value_encoder.trainable_variables
@@ -131,6 +135,8 @@ class PPOAgent(Agent):
         else:
             diagnostics, minibatches = epochs(self.train)
         self.actor.preparation.update(rollout.observation, seen)
+        if state := self.actor.env_spec.global_state:
+            self._state_moments.update(tf.gather(rollout.observation[state.name], seen))
 
         weights = _shares(valid)
         unexplained = _variance(steps.advantage, weights)

@@ -31,6 +31,7 @@ class RunningReturns:
             total.T.ravel(),
             (goes_on | unroll.cut).T.ravel(),
         )
+        self._carried = np.pad(self._carried, (0, max(0, env.max() + 1 - len(self._carried))))
         is_same = env[:-1] == env[1:]
         first, last = np.append(True, ~is_same), np.append(~is_same, True)
         total[first] += self._gamma * self._carried[env[first]]

@@ -20,7 +20,7 @@ _STATE_BYTES, _SEQUENCE_BYTES = 48, 160
 class PPO(OptimizerSettings, OnPolicySettings):
     """Proximal policy optimisation."""
 
-    takes_model = takes_memory = takes_composite_actions = True
+    takes_model = takes_memory = takes_composite_actions = takes_global_state = True
     takes_mixed_columns = takes_whole_episodes = True
     shaping = ("gamma", "normalize_observations")
     network = ("normalize_observations",)

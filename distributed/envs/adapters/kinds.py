@@ -33,3 +33,11 @@ def is_time_step_env(value: Any) -> bool:
         and getattr(value, "observation_space", None) is None
         and callable(getattr(value, "observation_spec", None))
     )
+
+
+def is_multi_agent(env: Any) -> bool:
+    return is_turn_based(env) or "pettingzoo.ParallelEnv" in bases_of(env)
+
+
+def is_turn_based(env: Any) -> bool:
+    return "pettingzoo.AECEnv" in bases_of(env)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distributed.envs.batch import Ending, Step
+from distributed.envs.batch import Ending, Game, Step
 from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.envs.workers.channel import Channel, Deadline, WorkerReportedError, WorkerSilent
 from distributed.envs.workers.literals import encode_settings
@@ -79,7 +79,7 @@ class PythonLink(Link):
     def poll(self) -> Step:
         payload = self._receive(Kind.RESULTS, self._deadline)
         shared = self._shared
-        ended, idle, operative = json.loads(payload) if payload else ((), None, {})
+        ended, idle, games, operative = json.loads(payload) if payload else ((), None, (), {})
         add_workers_bindings(operative)
         last = shared.last_observation.items()
         return Step(
@@ -92,6 +92,7 @@ class PythonLink(Link):
                 for env, *rest in ended
             ],
             None if idle is None else np.array(idle, bool),
+            games=[Game(*game) for game in games],
         )
 
     def close(self, grace_s: float = 0.0) -> None:

@@ -112,14 +112,14 @@ def _share_step(step: Step, shared: SharedStep) -> bytes:
     shared.reward[:] = step.reward
     shared.terminated[:] = step.terminated
     shared.truncated[:] = step.truncated
-    if not step.endings and step.idle is None:
+    if not (step.endings or step.games) and step.idle is None:
         return b""
     for ending in step.endings:
         for name, array in shared.last_observation.items():
             array[ending.env] = ending.last_observation[name]
     endings = [(int(e.env), dict(e.metrics), e.task, e.skipped) for e in step.endings]
     idle = None if step.idle is None else step.idle.tolist()
-    return json.dumps([endings, idle, _new_operative_bindings()]).encode()
+    return json.dumps([endings, idle, step.games, _new_operative_bindings()]).encode()
 
 
 def _pack_picture(picture: Array | None) -> bytes:

@@ -19,19 +19,20 @@ class SharedStep:
     """
 
     def __init__(self, memfd: int, spec: EnvSpec, size: int) -> None:
+        size *= spec.rows_per_env
         layouts = [
             ((size, *spec.action.shape), spec.action.dtype),
             ((size,), "float64"),
             *[((size,), "bool")] * 2,
-            *[((size, *field.shape), field.dtype) for field in spec.inputs] * 2,
+            *[((size, *field.shape), field.dtype) for field in (*spec.stepped, *spec.recorded)],
         ]
         arrays = _map(memfd, layouts)
         self.actions = next(arrays)
         self.reward = next(arrays)
         self.terminated = next(arrays)
         self.truncated = next(arrays)
-        self.observation = {field.name: next(arrays) for field in spec.inputs}
-        self.last_observation = {field.name: next(arrays) for field in spec.inputs}
+        self.observation = {field.name: next(arrays) for field in spec.stepped}
+        self.last_observation = {field.name: next(arrays) for field in spec.recorded}
 
 
 def _map(memfd: int, layouts: list[tuple[tuple[int, ...], str]]) -> Iterator[Array]:

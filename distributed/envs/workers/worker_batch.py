@@ -91,8 +91,9 @@ class WorkerBatch:
             except WorkerFailure as failure:
                 self._handle_exit(failure)
         observation = self._replace(self._spare_seeds)
-        terminated, truncated = np.zeros((2, self.size), bool)
-        return Step(observation, np.zeros(self.size), terminated, truncated, lost=True)
+        rows = self.size * self.spec.rows_per_env
+        terminated, truncated = np.zeros((2, rows), bool)
+        return Step(observation, np.zeros(rows), terminated, truncated, lost=True)
 
     @property
     def is_pollable(self) -> bool:
@@ -132,7 +133,7 @@ class WorkerBatch:
 
     def _finished(self, step: Step) -> Step:
         self._stepping = False
-        if step.endings:
+        if step.games if self.spec.agents else step.endings:
             self._failures_in_a_row = 0
         return step
 

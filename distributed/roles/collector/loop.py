@@ -129,6 +129,7 @@ class _Collector:
         else:
             if weights is not self._loaded:
                 self._inference.load(weights.vector)
+                self._unroller.follow(weights)
                 self._loaded, self._membership.version = weights, weights.version
             try:
                 with self._envs.stepping():

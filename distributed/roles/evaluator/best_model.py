@@ -53,9 +53,9 @@ class BestModel:
         self._can_record = settings.video
         self._last_video_at = time.monotonic()
 
-    def is_beaten_by(self, mean_return: float) -> bool:
+    def is_beaten_by(self, score: float) -> bool:
         best = best_return(self._directory)
-        return best is None or mean_return > best
+        return best is None or score > best
 
     @property
     def is_video_due(self) -> bool:

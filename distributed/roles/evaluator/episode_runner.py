@@ -1,4 +1,4 @@
-"""Plays seeded episodes, each with its own seed and state, so that a score repeats exactly."""
+"""Plays seeded episodes, in one environment or side by side."""
 
 import copy
 import dataclasses
@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from distributed.roles.evaluator.seeded_episodes import Players, SeededEpisode, seeded_episode, widest_spec
 from distributed.algorithms.exported import BatchPolicy
 from distributed.envs.batch import EnvBatch, Step
 from distributed.envs.guarded_envs import GuardedEnvs
@@ -25,32 +26,6 @@ def evaluation_env(config: Config, workers: int = 1) -> Env:
     return dataclasses.replace(settings, workers=min(settings.workers, workers))
 
 
-class _SeededEpisode:
-    """One episode under way. It starts over if its worker is lost."""
-
-    def __init__(self, policy: BatchPolicy, seed: int, cap: int) -> None:
-        self.policy, self.seed, self._cap = policy, seed, cap
-        self.start()
-
-    def start(self) -> None:
-        self.policy.seed(self.seed)
-        self.policy.reset()
-        seed_global_generators(self.seed)
-        self._total, self._length = 0.0, 0
-
-    def add(self, step: Step) -> Episode | None:
-        """Returns the episode once it has ended or is cut."""
-        self._total, self._length = self._total + float(step.reward[0]), self._length + 1
-        if not math.isfinite(self._total):
-            raise NonFiniteError(
-                f"The reward at step {self._length} of the episode seeded {self.seed} was not "
-                "finite."
-            )
-        for ending in step.endings:
-            return episode_of(ending, self._total, self._length)
-        return Episode(self._total, self._length, {}) if self._length >= self._cap else None
-
-
 @dataclasses.dataclass(frozen=True)
 class EpisodeRunner:
     """One environment to play in. An episode is cut after `cap` steps."""
@@ -61,16 +36,16 @@ class EpisodeRunner:
     timers: Timers
 
     def play(
-        self, policy: BatchPolicy, seed: int, goes_on: Callable[[Observation], bool]
+        self, players: Players, seed: int, goes_on: Callable[[Observation], bool]
     ) -> Episode | None:
         """Returns the episode, or None if `goes_on`, which sees each observation, stopped it."""
-        batch = for_policy(self.batch, policy.spec)
+        batch = for_policy(self.batch, widest_spec(players))
         with self.envs.stepping():
-            under_way = _SeededEpisode(policy, seed, self.cap)
+            under_way = seeded_episode(players, batch.spec, seed, self.cap)
             observation = batch.reset([seed])
-            while goes_on(observation):
+            while goes_on(under_way.seen(observation)):
                 start = time.perf_counter()
-                action = policy.act(observation)
+                action = under_way.act(observation)
                 acted = time.perf_counter()
                 batch.send(action)
                 step = batch.receive()
@@ -83,6 +58,8 @@ class EpisodeRunner:
                     under_way.start()
                     observation = batch.reset([seed])
                 elif episode := under_way.add(step):
+                    if step.games:  # For the picture of the last move.
+                        goes_on(under_way.seen(observation))
                     return episode
         return None
 
@@ -94,18 +71,18 @@ class SideBySideRunner:
         self, batches: Sequence[EnvBatch], spec: EnvSpec, cap: int, timers: Timers
     ) -> None:
         self._multiplexer = FirstReady([for_policy(batch, spec) for batch in batches])
+        self._spec = batches[0].spec
         self._workers, self._cap, self._timers = len(batches), cap, timers
 
-    def play(self, policy: BatchPolicy, seeds: range, check: Callable[[], None]) -> list[Episode]:
+    def play(self, players: Players, seeds: range, check: Callable[[], None]) -> list[Episode]:
         """Every seed is played to its end, so slow episodes count as much as quick ones."""
         multiplexer, waiting = self._multiplexer, iter(seeds)
-        under_way: dict[int, _SeededEpisode] = {}
+        under_way: dict[int, SeededEpisode] = {}
         played: dict[int, Episode] = {}
 
         def start(worker: int, seed: int | None) -> None:
             if seed is not None:
-                # A copy shares the network, and gets a state and a generator of its own.
-                under_way[worker] = _SeededEpisode(copy.copy(policy), seed, self._cap)
+                under_way[worker] = seeded_episode(players, self._spec, seed, self._cap)
                 multiplexer.reset(worker, [seed])
 
         for worker in range(self._workers):
@@ -124,5 +101,5 @@ class SideBySideRunner:
                 else:
                     observation = result.observation if isinstance(result, Step) else result
                     with self._timers.phase("inference"):
-                        multiplexer.send(worker, own.policy.act(observation))
+                        multiplexer.send(worker, own.act(observation))
         return [played[seed] for seed in seeds]

@@ -9,6 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from distributed.algorithms.exported import BatchPolicy
+from distributed.algorithms.self_play.opponents import Match, load_opponent
+from distributed.roles.evaluator.seeded_episodes import Players
+from distributed.roles.evaluator.tournament import Results, play_tournament
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.exporter import Exporter
 from distributed.coordination.evaluation_messages import Score, Snapshot, episode_means
@@ -70,7 +74,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         policy = self.exporter.policy(weights, greedy=self._settings.greedy)
         deadline = time.monotonic() + _REHEARSAL_S
         self._runner.play(
-            policy,
+            Match(policy, self._opponent) if self._opponent else policy,
             self._settings.seed,
             lambda observation: self._goes_on(observation) and time.monotonic() < deadline,
         )
@@ -91,35 +95,42 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         return {name: np.concatenate([each[name] for each in seen]) for name in seen[0]}
 
     def score(self, snapshot: Snapshot) -> Score:
-        settings = self._settings
-        policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
-        seeds = range(settings.seed, settings.seed + settings.episodes)
-        if self._workers > 1:
-            episodes = self._side_by_side.play(policy, seeds, self._check)
-        else:
-            played = [self._runner.play(policy, seed, self._goes_on) for seed in seeds]
-            episodes = [episode for episode in played if episode]
-        means = episode_means(episodes)
+        episodes, means, ratings = self._results(snapshot)
+        means = episode_means(episodes) | means
         means["return_std"] = float(np.std([episode.reward for episode in episodes]))
-        is_best = self._best.is_beaten_by(means["return"])
+        named = snapshot.generation, snapshot.number, snapshot.env_steps
+        score = Score(*named, means, False, {}, task_means(episodes), ratings)
+        is_best = self._best.is_beaten_by(score.value)
         observations = self.observe(snapshot.weights) if is_best else {}
         self._check()
         with self.timers.phase("writing"):
             self._write_episodes(episodes, snapshot.env_steps)
             if is_best:
-                self._best.replace(snapshot, means["return"], observations)
+                self._best.replace(snapshot, score.value, observations)
         if snapshot.final or self._best.is_video_due:
             with self.timers.phase("recording"):
                 self._best.record_video()
-        return Score(
-            snapshot.generation,
-            snapshot.number,
-            snapshot.env_steps,
-            means,
-            is_best,
-            self.timers.take(),
-            task_means(episodes),
-        )
+        return score._replace(is_best=is_best, timers=self.timers.take())
+
+    def _results(self, snapshot: Snapshot) -> Results:
+        if self._config.self_play.is_competitive:
+            return play_tournament(self._config, self.exporter, snapshot, self._opponent, self._play)
+        settings = self._settings
+        policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
+        return Results(self._play(policy, range(settings.seed, settings.seed + settings.episodes)), {})
+
+    def _play(self, players: Players, seeds: range) -> list[Episode]:
+        if self._workers > 1:
+            return self._side_by_side.play(players, seeds, self._check)
+        played = [self._runner.play(players, seed, self._goes_on) for seed in seeds]
+        return [episode for episode in played if episode]
+
+    @functools.cached_property
+    def _opponent(self) -> BatchPolicy | None:
+        if (name := self._config.self_play.opponent) is None:
+            return None
+        spec, guard = self.exporter.actor.env_spec, self._envs.opponents_move
+        return load_opponent(name, spec, greedy=self._settings.greedy, guard=guard)
 
     @functools.cached_property
     def _runner(self) -> EpisodeRunner:
@@ -131,8 +142,9 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         """The worker after the first is the video's."""
         others = self._envs.opened(self._workers - 1, first_index=self._first_index + 2)
         batches = [self._runner.batch, *self._open.enter_context(others)]
-        spec, cap = self.exporter.actor.env_spec, self._settings.episode_cap
-        return SideBySideRunner(batches, spec, cap, self.timers)
+        specs = [self.exporter.actor.env_spec, *([self._opponent.spec] if self._opponent else [])]
+        spec = max(specs, key=lambda each: each.last_reward)
+        return SideBySideRunner(batches, spec, self._settings.episode_cap, self.timers)
 
     def _goes_on(self, _: Observation) -> bool:
         self._check()

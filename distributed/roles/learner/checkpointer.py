@@ -10,6 +10,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.coordination.directory_lease import DirectoryLease
@@ -36,10 +37,11 @@ class Checkpointer:
         agent: Agent,
         dataset: Dataset,
         metrics: RunMetrics,
+        pool: OpponentPool,
     ) -> None:
         self._settings, self._on_disk = settings, on_disk
         self._folder = on_disk.directory.checkpoints
-        self._agent, self._dataset, self._metrics = agent, dataset, metrics
+        self._agent, self._dataset, self._metrics, self._pool = agent, dataset, metrics, pool
         counters = self._counters = metrics.counters
         self._due = Every(settings.save_freq, counters.env_steps)
         self._saved_at, self._saved_version = time.monotonic(), counters.version
@@ -93,8 +95,7 @@ class Checkpointer:
             self._metrics.flush()
             counters.task_starts = self._on_disk.lease.state.task_starts
             state = self._metrics.state(self.waiting_steps) | {"dataset": self._dataset.save()}
-            write = self._write_backup if self._in_update else self._agent.save
-            saved = save_checkpoint(self._folder, counters.env_steps, write, state)
+            saved = save_checkpoint(self._folder, counters.env_steps, self._write, state)
             self._on_disk.confirm()  # After a freeze, pruning would take a successor's checkpoints.
             prune_checkpoints(self._folder, saved, self._settings.keep_checkpoints)
             self._saved_at, self._saved_version = time.monotonic(), counters.version
@@ -114,6 +115,10 @@ class Checkpointer:
             _log.info("A signal during this update would leave no new checkpoint: %s", error)
             return {}
 
-    def _write_backup(self, prefix: str) -> None:
-        for suffix, content in self._backup.items():
-            Path(prefix + suffix).write_bytes(content)
+    def _write(self, prefix: str) -> None:
+        if self._in_update:
+            for suffix, content in self._backup.items():
+                Path(prefix + suffix).write_bytes(content)
+        else:
+            self._agent.save(prefix)
+        self._pool.save(prefix)

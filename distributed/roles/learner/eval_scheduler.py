@@ -5,6 +5,7 @@ import queue
 import time
 from collections.abc import Callable
 
+from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.coordination.evaluation_messages import Score, Snapshot
 from distributed.coordination.lease import Lease
 from distributed.coordination.timeouts import SILENT_S
@@ -27,10 +28,10 @@ class EvalScheduler:
         says_stop: The scores call for an early stop.
     """
 
-    def __init__(self, settings: Evaluation, variables: Connection, metrics: RunMetrics) -> None:
+    def __init__(self, settings: Evaluation, variables: Connection, metrics: RunMetrics, pool: OpponentPool) -> None:
         self.skipped = 0
         self.says_stop = False
-        self._settings, self._metrics = settings, metrics
+        self._settings, self._metrics, self._pool = settings, metrics, pool
         self._due = Every(settings.freq, metrics.counters.env_steps)
         self._writer = variables.writer()
         self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -46,7 +47,8 @@ class EvalScheduler:
     def snapshot(self, weights: Weights, *, final: bool) -> Snapshot:
         self._offered, self._generation = self._offered + 1, weights.generation
         env_steps = self._metrics.counters.env_steps
-        return Snapshot(weights.generation, self._offered, env_steps, final, weights.vector)
+        opponents = self._pool.members, dict(self._metrics.ratings)
+        return Snapshot(weights.generation, self._offered, env_steps, final, weights.vector, *opponents)
 
     def take_scores(self) -> None:
         while not self._arrived.empty():
@@ -59,9 +61,9 @@ class EvalScheduler:
         self._scored, self._last = score.number, score
         self._since_best = 0 if score.is_best else self._since_best + 1
         self._metrics.record_score(score)
-        _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.means["return"])
+        _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.value)
         target, patience = self._settings.stop_at_return, self._settings.patience
-        self.says_stop |= target is not None and score.means["return"] >= target
+        self.says_stop |= target is not None and score.value >= target
         self.says_stop |= patience is not None and self._since_best >= patience
 
     def offer(self, snapshot: Snapshot) -> None:

@@ -57,7 +57,7 @@ class FinalExport:
                 heartbeat.announce("finishing")
                 score = scorer.score(snapshot)
                 evaluation.accept(score)
-        learner.metrics.scores["eval_return"] = score.means["return"]
+        learner.metrics.scores["eval_return"] = score.value
 
     @functools.cached_property
     def _exporter(self) -> Exporter:

@@ -1,13 +1,15 @@
 """The checks that a run passes before anything is written. They need no TensorFlow."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
+from distributed.algorithms.self_play.opponents import FunctionPlayer, load_opponent
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.exported import ABOUT_FILE, is_intact
 from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
-from distributed.envs.env_checker import EnvReport, examine_env
-from distributed.envs.spec import EnvSpec
+from distributed.envs.env_checker import EnvReport, OnObservation, examine_env
+from distributed.envs.spec import EnvSpec, Observation
 from distributed.envs.start_warnings import space_notes
 from distributed.process.memory_checks import check_memory, local_processes
 from distributed.reporting.mlflow_tracker import check_tracking
@@ -80,14 +82,30 @@ def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> 
 
 def check_envs(config: Config) -> EnvReport:
     """Tries the environment, and the one for evaluation if that is another."""
-    report = examine_env(config.env, user_gin=config.user_gin, count=config.envs_per_collector)
+    count, tried = config.envs_per_collector, _opponent_trial(config)
+    report = examine_env(config.env, user_gin=config.user_gin, count=count, on_observation=tried)
     if (other := config.evaluation.env(config.env)) != config.env:
         theirs = examine_env(other, user_gin=config.user_gin, count=1)
+        config.check_agents(len(theirs.spec.agents))
         terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())
         if found := differences(*terms, "training"):
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
         report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
     return report
+
+
+def _opponent_trial(config: Config) -> OnObservation:
+    """Returns what loads the user's opponent, and has it make moves on real observations."""
+    if (name := config.self_play.opponent) is None:
+        return lambda *_: None
+    load = functools.cache(lambda spec: load_opponent(name, spec, greedy=config.evaluation.greedy))
+
+    def try_moves(spec: EnvSpec, observation: Observation) -> None:
+        config.check_agents(len(spec.agents))
+        if isinstance(opponent := load(spec), FunctionPlayer):
+            opponent.act(observation)
+
+    return try_moves
 
 
 def check_run(
@@ -106,6 +124,8 @@ def check_run(
     if start.init_from:
         config = _with_network_of(_source_run(start.init_from), config)
     config, spec = fit(config, report.spec)
+    if spec.agents and not trains:
+        raise SettingsError("`pretrain` does not work with several agents.")
     task = task_of(spec)
     normalizes = config.algorithm.normalizes_observations
     notes = [WARNING + each for each in (*report.warnings, *agent_binding_warnings(config))]

@@ -32,6 +32,7 @@ class RunMetrics:
     Attributes:
         timers: Seconds by role and phase, over the whole run.
         scores: The evaluation returns of summary.json.
+        ratings: The Elo of each opponent that a score has had.
     """
 
     def __init__(
@@ -48,6 +49,9 @@ class RunMetrics:
         self.scores: dict[str, float | None] = dict.fromkeys(
             ("eval_return", "last_eval_return", "best_eval_return")
         )
+        self.ratings: dict[str, float] = dict(saved.get("ratings", {}))
+        self._ratings_file = directory.ratings
+        self._last_rated: Score | None = None
         self._config = config
         self._tasks, self._tasks_file = (
             TaskReport(saved.get("tasks", {})),
@@ -116,9 +120,11 @@ class RunMetrics:
         self.timers["evaluator"].add(score.timers)
         seconds = self.timers["evaluator"].seconds.items()  # No row may follow the last score.
         self._scalars.write(self.counters.env_steps, {f"time/evaluator/{n}": s for n, s in seconds})
-        self.scores["last_eval_return"] = score.means["return"]
+        self.scores["last_eval_return"] = score.value
         if score.is_best:
-            self.scores["best_eval_return"] = score.means["return"]
+            self.scores["best_eval_return"] = score.value
+        if score.ratings:
+            self.ratings, self._last_rated = score.ratings | self.ratings, score
         launcher().tell("evaluation", env_steps=score.env_steps, metrics=values)
 
     def log(self) -> None:
@@ -170,7 +176,7 @@ class RunMetrics:
             "timers": self._seconds(),
             "recent_episodes": list(self._recent),
             "tasks": self._tasks.to_json(),
-        }
+        } | ({"ratings": self.ratings} if self.ratings else {})
 
     def flush(self) -> None:
         self._monitor.flush()
@@ -178,6 +184,10 @@ class RunMetrics:
         if self._tasks.has_changed:
             write_json(self._tasks_file, formats.TASK_REPORT.stamped(self._tasks.to_json()))
             self._tasks.has_changed = False
+        if score := self._last_rated:
+            rated = {"env_steps": score.env_steps, "elo": score.value, "opponents": self.ratings}
+            write_json(self._ratings_file, formats.RATINGS.stamped(rated))
+            self._last_rated = None
 
     def close(self, state: str, artifacts: Sequence[Any] = ()) -> None:
         self._monitor.close()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from distributed.run.storage.checkpoints import Checkpoint
+from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.coordination.directory_lease import DirectoryLease
@@ -31,9 +33,11 @@ class Learner:
         metrics: RunMetrics,
         on_disk: DirectoryLease,
         publish: Callable[[Weights], None],
+        resumed: Checkpoint | None = None,
     ) -> None:
         self.config, self.agent, self.dataset, self.metrics = config, agent, dataset, metrics
-        self.checkpointer = Checkpointer(config.run, on_disk, agent, dataset, metrics)
+        self.pool = OpponentPool(config, metrics.counters, resumed)
+        self.checkpointer = Checkpointer(config.run, on_disk, agent, dataset, metrics, self.pool)
         self.has_updated = False
         self._generation, self._publish = on_disk.lease.state.generation, publish
         self._counters, self._timers = metrics.counters, metrics.timers["learner"]
@@ -72,7 +76,8 @@ class Learner:
         return True
 
     def _set_weights(self, vector: Vector) -> None:
-        self.weights = Weights(self._generation, self._counters.version, vector)
+        opponent = self.pool.opponent_for(vector)
+        self.weights = Weights(self._generation, self._counters.version, vector, opponent)
         self._publish(self.weights)
 
     def _require_finite(self, values: dict[str, float], delivery: Delivery) -> None:

@@ -129,11 +129,12 @@ def _upgraded(statements: Iterable[Statement], text: str, path: Path) -> Iterato
     """Reads a config.gin so that it means what it did in the release that wrote it."""
     stamp = re.search(rf"^{GIN_VERSION_LINE}(\d+)", text, re.MULTILINE)
     version = formats.CONFIG.version_of({formats.VERSION_KEY: int(stamp[1]) if stamp else 1}, path)
+    shared = {each.__name__ for each in SHARED_SECTIONS.values()}
     for later in range(version + 1, formats.CONFIG.version + 1):
         for name, value in formats.ADDED_SETTINGS.get(later, {}).items():
             section, field = name.split(".")
             # Of the algorithms' sections, a config.gin has only its own.
-            if section.lower() in SHARED_SECTIONS or re.search(
+            if section in shared or re.search(
                 rf"^{section}\b", text, re.MULTILINE
             ):
                 yield Binding(section, field, value, f"{path}, which is older than {name}")

@@ -47,6 +47,10 @@ SHORTHANDS = {
     "eval_episodes": Shorthand("Evaluation", "episodes", "number", "Episodes in one score."),
     "seed": Shorthand("Run", "seed", "number", "Seeds the weights and the environments."),
     "deterministic": Shorthand("Run", "deterministic", "switch", "Repeat bit for bit (PPO)."),
+    "self_play": Shorthand("SelfPlay", "enabled", "switch", "Train against the policy's own past."),
+    "opponent": Shorthand(
+        "SelfPlay", "opponent", "text", "Score by games against this: random, a function or a run."
+    ),
     "mlflow_uri": Shorthand("Tracking", "mlflow_uri", "text", "An MLflow server to report to."),
 }
 

@@ -38,7 +38,7 @@ _WRITTEN = {
     "tensorboard/*": r"events\.out\.tfevents\..*",
     "tensorboard": r"events\.out\.tfevents\..*",
     "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
-    ".": r"(summary|lease|play|pretrain|tasks)\.json|(monitor|eval_monitor|metrics)\.csv|"
+    ".": r"(summary|lease|play|pretrain|tasks|ratings)\.json|(monitor|eval_monitor|metrics)\.csv|"
     + r"curves\.png|train_fitness\.txt|operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
     + "|".join(OUTCOMES),
 }
@@ -58,6 +58,7 @@ class RunDirectory:
         self.summary = self.root / "summary.json"
         self.pretrain_report = self.root / "pretrain.json"
         self.tasks = self.root / "tasks.json"
+        self.ratings = self.root / "ratings.json"
         self.lease = self.root / "lease.json"
         self.monitor = self.root / "monitor.csv"
         self.eval_monitor = self.root / "eval_monitor.csv"

@@ -48,8 +48,7 @@ TASK_REPORT = Format(1)
 DEMONSTRATIONS = Format(1)
 PRETRAIN_REPORT = Format(1)
 OPPONENT_POOL = Format(1)
-SWEEP = Format(1)
-COMPARISON = Format(1)
+RATINGS = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
     2: {
@@ -67,9 +66,6 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "SelfPlay.latest_share": 0.5,
         "SelfPlay.random_share": 0.0,
         "SelfPlay.opponent": None,
-        "Tracking.wandb_project": None,
-        "Tracking.wandb_entity": None,
-        "Tracking.wandb_tags": [],
         "Policy.memory": None,
         "Policy.memory_size": 128,
         "Policy.memory_inputs": [],
@@ -124,5 +120,6 @@ ADDED_TERMS = {
     "Policy.memory": "None",
     "Env.global_state": "None",
     "SelfPlay.enabled": "False",
+    "scoring by Elo (see SelfPlay)": "False",
 }
 """What the `terms` of an older run.json would have said of settings that came later."""

@@ -1,0 +1,55 @@
+"""The learner's pool of earlier policies, which is saved with each checkpoint."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from distributed.run.config import Config
+from distributed.run.counters import Counters, Every
+from distributed.run.storage import formats
+from distributed.run.storage.checkpoints import Checkpoint
+from distributed.transport.weights import Vector
+
+_SUFFIX, _ABOUT = ".opponents.npz", "about"
+_SNAPSHOTS_IN_A_RUN = 20
+
+
+class OpponentPool:
+    """Without self-play it stays empty.
+
+    Attributes:
+        members: The weights by name, such as "step-2048", oldest first.
+    """
+
+    def __init__(self, config: Config, counters: Counters, resumed: Checkpoint | None) -> None:
+        self._settings, self._seed, self._counters = config.self_play, config.run.seed, counters
+        self.members: dict[str, Vector] = {}
+        freq = self._settings.snapshot_freq or config.run.total_timesteps // _SNAPSHOTS_IN_A_RUN
+        self._due = Every(max(1, freq), counters.env_steps)
+        if resumed and self._settings.enabled:
+            self._restore(Path(resumed.prefix + _SUFFIX))
+
+    def opponent_for(self, weights: Vector) -> Vector | None:
+        """Adds the newest weights if that is due. Returns a member to publish beside them."""
+        if not self._settings.enabled:
+            return None
+        steps = self._counters.env_steps
+        if self._due.due(steps) or not self.members:
+            added = self.members | {f"step-{steps}": weights.copy()}
+            self.members = dict(list(added.items())[-self._settings.pool_size :])
+        random = np.random.default_rng([self._seed, self._counters.version])
+        return list(self.members.values())[random.integers(len(self.members))]
+
+    def save(self, prefix: str) -> None:
+        if self.members:
+            about = json.dumps(formats.OPPONENT_POOL.stamped({"members": list(self.members)}))
+            weights = np.stack(list(self.members.values()))
+            np.savez(prefix + _SUFFIX, weights=weights, about=np.array(about))
+
+    def _restore(self, path: Path) -> None:
+        with np.load(path) as stored:
+            about = json.loads(str(stored[_ABOUT]))
+            formats.OPPONENT_POOL.version_of(about, path)
+            members = list(zip(about["members"], stored["weights"], strict=True))
+        self.members = dict(members[-self._settings.pool_size :])

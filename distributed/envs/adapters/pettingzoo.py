@@ -1,0 +1,127 @@
+"""Gives PettingZoo's parallel and turn-based environments one interface. It imports neither."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from distributed.envs.adapters.kinds import is_turn_based
+from distributed.envs.step_values import number_of
+from distributed.run.errors import EnvError
+
+_MOST_EXITS_PER_AGENT = 10
+
+
+class Turn(NamedTuple):
+    """What an agent is told: that it acts next or, with either flag, that its episode is over.
+
+    Attributes:
+        observation: None if it has terminated.
+        reward: The sum since its last turn.
+        state: What the critic sees besides, if anything.
+    """
+
+    agent: Any
+    observation: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: Mapping[str, Any]
+    state: Any = None
+
+
+StateFunction = Callable[[Any, Callable[[], Mapping[Any, Any]]], Any]
+"""Makes `Turn.state` from the environment and a function that gives every agent's observation."""
+
+
+class Turns(abc.ABC):
+    """The episode is over when none of the turns that a call returns is one to act."""
+
+    def __init__(self, env: Any, state_of: StateFunction) -> None:
+        self.env, self._state_of = env, state_of
+
+    @abc.abstractmethod
+    def reset(self, seed: int | None) -> list[Turn]: ...
+
+    @abc.abstractmethod
+    def step(self, actions: Mapping[Any, Any], is_last: bool) -> list[Turn]:
+        """Takes an action for each agent that is to act. With `is_last`, truncates them all."""
+
+
+def turns_of(env: Any, state_of: StateFunction) -> Turns:
+    return (_TurnBased if is_turn_based(env) else _Parallel)(env, state_of)
+
+
+class _Parallel(Turns):
+    def reset(self, seed: int | None) -> list[Turn]:
+        observations, infos = _dicts("reset", self.env.reset(seed=seed), "observations, infos")
+        return self._turns((), False, observations, {}, {}, {}, infos)
+
+    def step(self, actions: Mapping[Any, Any], is_last: bool) -> list[Turn]:
+        names = "observations, rewards, terminations, truncations, infos"
+        return self._turns(actions, is_last, *_dicts("step", self.env.step(dict(actions)), names))
+
+    def _turns(self, acted: Any, is_last: bool, *result: Mapping[Any, Any]) -> list[Turn]:
+        observations, rewards, terminations, truncations, infos = result
+        live, turns = dict.fromkeys(self.env.agents), []
+        state = self._state_of(self.env, lambda: observations)
+        for agent in dict.fromkeys([*acted, *live, *rewards]):
+            truncated = bool(truncations.get(agent))
+            terminated = bool(terminations.get(agent)) or not (truncated or agent in live)
+            # An agent that is only rewarded has no step to bootstrap.
+            terminated |= truncated and agent not in acted
+            if not terminated and agent not in observations:
+                raise EnvError(f"The agent {agent!r} has not terminated, but has no observation.")
+            reward = number_of("reward", rewards.get(agent, 0.0))
+            seen, info = None if terminated else observations[agent], infos.get(agent) or {}
+            truncated = (truncated or is_last) and not terminated
+            turns.append(Turn(agent, seen, reward, terminated, truncated, info, state))
+        return turns
+
+
+class _TurnBased(Turns):
+    def reset(self, seed: int | None) -> list[Turn]:
+        self.env.reset(seed=seed)
+        return self._until_an_agent_acts()
+
+    def step(self, actions: Mapping[Any, Any], is_last: bool) -> list[Turn]:
+        env = self.env
+        (action,) = actions.values()
+        env.step(action)
+        if not is_last:
+            return self._until_an_agent_acts()
+        turns = []
+        for agent in env.agents:
+            # What `last` reads, which only the selected agent can be asked for.
+            reward, terminated = env._cumulative_rewards[agent], env.terminations[agent]
+            turns.append(self._turn(agent, reward, terminated, True, env.infos[agent]))
+        return turns
+
+    def _until_an_agent_acts(self) -> list[Turn]:
+        env, turns = self.env, []
+        for _ in range(_MOST_EXITS_PER_AGENT * len(env.possible_agents)):
+            if not env.agents:
+                return turns
+            turns.append(turn := self._turn(env.agent_selection, *env.last(observe=False)[1:]))
+            if not (turn.terminated or turn.truncated):
+                return turns
+            env.step(None)
+        raise EnvError(
+            f"The agent {env.agent_selection!r} has ended, but step(None) does not remove it from "
+            "`agents`. Call self._was_dead_step(action) for it."
+        )
+
+    def _turn(self, agent: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Turn:
+        env, reward = self.env, number_of("reward", reward)
+        if terminated:
+            return Turn(agent, None, reward, True, False, info or {})
+        state = self._state_of(env, lambda: {each: env.observe(each) for each in env.agents})
+        return Turn(agent, env.observe(agent), reward, False, bool(truncated), info or {}, state)
+
+
+def _dicts(method: str, result: Any, names: str) -> tuple[Mapping[Any, Any], ...]:
+    is_sized = isinstance(result, tuple) and len(result) == names.count(",") + 1
+    if not (is_sized and all(isinstance(each, Mapping) for each in result)):
+        raise EnvError(
+            f"{method}() returned {result!r:.200}. It must return ({names}), each a dict by agent."
+        )
+    return tuple(result)

@@ -1,0 +1,30 @@
+"""Reports an episode of several agents: for the team, or for one seat against the others."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from distributed.envs.batch import Game
+from distributed.reporting.monitor import Episode
+
+WIN, DRAW, LOSS = OUTCOMES = "win", "draw", "loss"
+
+
+def team_episode(game: Game, agents: Sequence[str]) -> Episode:
+    """Its return is the sum of the agents' own."""
+    own = {f"return_{agent}": value for agent, value in zip(agents, game.returns, strict=True)}
+    return _episode(game, sum(game.returns), own)
+
+
+def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
+    """A seat wins if its return is above every other's, and draws if it shares the highest."""
+    own = game.returns[seat]
+    best_other = max(value for other, value in enumerate(game.returns) if other != seat)
+    outcome = WIN if own > best_other else DRAW if own == best_other else LOSS
+    metrics = {name: float(name == outcome) for name in OUTCOMES}
+    metrics |= {f"{name}_as_{agents[seat]}": value for name, value in metrics.items()}
+    return _episode(game, own, metrics)
+
+
+def _episode(game: Game, total: float, added: Mapping[str, float]) -> Episode:
+    metrics = {name: value for name, value in game.metrics.items() if math.isfinite(value)}
+    return Episode(float(total), game.length, {**metrics, **added}, game.task)

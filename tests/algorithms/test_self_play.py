@@ -1,0 +1,167 @@
+"""Self-play: who plays which seat, the pool, the ratings, and a solved game."""
+
+import collections
+import contextlib
+
+import numpy as np
+import pytest
+
+from distributed.algorithms.export.exporter import Exporter
+from distributed.algorithms.self_play.elo import RANDOM, Record, rated
+from distributed.algorithms.self_play.opponents import Match, load_opponent
+from distributed.algorithms.self_play.pool import OpponentPool
+from distributed.envs.actions import checked_action, random_action
+from distributed.envs.batch_factory import open_batches
+from distributed.envs.spaces import spec_of
+from distributed.run.counters import Counters
+from distributed.run.errors import SettingsError
+from distributed.run.storage.checkpoints import Checkpoint
+from tests.support import games
+from tests.support.in_process import Collector, make_agent, make_builder, played, weights_of
+
+GAMES = "tests.support.games"
+ENABLED = "SelfPlay.enabled = True"
+
+
+def nim(algorithm="ppo", *bindings, **kwargs):
+    return make_builder(algorithm, ENABLED, *bindings, env=f"{GAMES}:Nim", **kwargs)
+
+
+def always_taking(stones, actor):
+    """Returns weights that take so many stones wherever that is legal."""
+    weights = np.zeros_like(actor.flat_weights())
+    (bias,) = [part for part in actor.split(weights) if part.shape == (3,)]
+    bias[stones - 1] = 50
+    return weights
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", pytest.param("dqn", marks=pytest.mark.slow)])
+def test_it_finds_the_perfect_strategy_of_nim(algorithm):
+    calls = 80
+    builder = nim(algorithm, f"Run.total_timesteps = {calls * 128}", "PPO.ent_coef = 0.03" * (algorithm == "ppo"))
+    agent, collector, counters = make_agent(builder), Collector(builder), Counters()
+    pool, weights = OpponentPool(builder.config, counters, None), weights_of(agent)
+    for call in range(calls):
+        experience = collector.experience(weights, pool.opponent_for(weights))
+        weights, _ = agent.update(experience, call / calls)
+        counters.trained, counters.version = 128 * (call + 1), call + 1
+
+    policy = Exporter(builder).policy(weights, greedy=True)
+    piles = [pile for pile in range(1, games.Nim.MOST + 1) if pile % 4]
+    masks = [np.arange(1, 4) <= pile for pile in piles]
+    assert list(map(policy, piles, masks)) == [pile % 4 for pile in piles]
+
+    # From 9 stones, the first seat wins against perfect play and the second cannot.
+    perfect = load_opponent(f"{GAMES}:perfect_nim", builder.spec, greedy=True)
+    first, second = played(nim(stones=9), Match(policy, perfect), 2)
+    assert (first.reward, first.metrics["win_as_first"]) == (1, 1)
+    assert (second.reward, second.metrics["loss_as_second"]) == (-1, 1)
+
+
+def test_one_random_seat_is_trained_against_the_stated_mix():
+    shares = "SelfPlay:\n latest_share = 0.3\n random_share = 0.2"
+    builder = nim("ppo", shares, "PPO.n_steps = 4096", stones=11)
+    collector, actor = Collector(builder), builder.make_actor()
+    collected = collector.collected(always_taking(1, actor), always_taking(3, actor))
+    unroll = collected.unroll
+    assert (unroll.choice == 0).all()  # No step of the pool or the random player is among them.
+
+    piles, (before, after) = unroll.observation["observation"], unroll.rows()
+    # A game's opening shows the opponent's move, and is as common for every opponent.
+    is_opening = piles[before] == 11
+    replies = collections.Counter((10 - piles[after][is_opening]).tolist())
+    found = [replies[stones] / is_opening.sum() for stones in (1, 2, 3)]
+    np.testing.assert_allclose(found, np.array([0.3, 0, 0.5]) + 0.2 / 3, atol=0.06)
+    as_first = ["win_as_first" in episode.metrics for episode in collected.episodes]
+    assert np.mean(as_first) == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_game_keeps_its_opponent_while_others_are_published():
+    builder = nim("ppo", "SelfPlay.latest_share = 0", "PPO:\n n_steps = 8\n batch_size = 8", stones=11)
+    collector, actor = Collector(builder), builder.make_actor()
+    replies, finished = collections.defaultdict(set), []
+    for turn in range(60):
+        unroll = collector.collected(always_taking(1, actor), always_taking(turn % 3 + 1, actor)).unroll
+        piles, (before, after) = unroll.observation["observation"], unroll.rows()
+        for at in np.ndindex(unroll.reward.shape):
+            if unroll.terminated[at]:
+                finished.append(replies.pop(unroll.env[at], set()))
+            elif piles[before[at]] > 3:
+                replies[unroll.env[at]].add(piles[before[at]] - 1 - piles[after[at]])
+    assert {len(each) for each in finished} == {1}
+    assert set().union(*finished) == {1, 2, 3}
+
+
+def test_the_games_of_a_lost_worker_are_dropped_and_the_others_go_on(tmp_path):
+    builder = nim("ppo", "Env.workers = 2", stones=11, crash_file=str(tmp_path / "crash"))
+    weights = always_taking(1, builder.make_actor())
+    with contextlib.ExitStack() as stack:
+        batches = [stack.enter_context(contextlib.closing(each)) for each in open_batches(builder.config.env, 8)]
+        collector, restarts = Collector(builder, batches), 0
+        (tmp_path / "crash").touch()
+        for _ in range(500):
+            unroll, _, lost, _ = collector.collected(weights, weights)
+            piles, (before, after) = unroll.observation["observation"], unroll.rows()
+            assert (piles[before] - piles[after] == 2)[~unroll.terminated].all()
+            if restarts:
+                break
+            restarts += lost
+    assert restarts
+
+
+def test_the_pool_keeps_the_newest_members_and_returns_from_a_checkpoint(tmp_path):
+    config = nim("ppo", "SelfPlay:\n pool_size = 3\n snapshot_freq = 100").config
+    counters = Counters()
+    pool, met = OpponentPool(config, counters, None), set()
+    for version in range(60):
+        counters.trained, counters.version = 10 * version, version
+        met.add(pool.opponent_for(np.full(2, version, np.float32))[0])
+    assert met == {0, 10, 20, 30, 40, 50}
+
+    saved = Checkpoint(tmp_path, {})
+    pool.save(saved.prefix)
+    members = OpponentPool(config, counters, saved).members
+    assert [(name, *weights) for name, weights in members.items()] == [
+        (f"step-{10 * version}", version, version) for version in (30, 40, 50)
+    ]
+
+
+def test_ratings_recover_known_strengths_and_never_move():
+    def record(lead, games=10_000):
+        return Record(games / (1 + 10 ** (-lead / 400)), games)
+
+    rating, known = rated({RANDOM: record(300), "old": record(100)}, {})
+    assert (rating, known) == (pytest.approx(300, abs=1), pytest.approx({RANDOM: 0, "old": 200}, abs=1))
+    rating, later = rated({RANDOM: record(700), "old": record(500), "new": record(-50)}, known)
+    assert (rating, later["new"]) == pytest.approx((700, 750), abs=2)
+    assert later["old"] == known["old"]
+    assert 400 < rated({RANDOM: Record(10, 10)}, {})[0] == pytest.approx(Record(10, 10).lead)
+
+
+def test_an_export_is_an_opponent_only_for_its_own_spaces(tmp_path):
+    builder = nim()
+    weights = always_taking(2, builder.make_actor())
+    seen = {"observation": np.array([9]), "action_mask": np.ones((1, 3), bool)}
+    Exporter(builder).export(tmp_path / "policy", weights, {}, seen)
+    for path in (tmp_path, tmp_path / "policy", tmp_path / "policy/policy.onnx"):
+        assert load_opponent(str(path), builder.spec, greedy=True).act(seen) == [2]
+    other = make_builder("ppo", env=f"{GAMES}:Roles").spec
+    with pytest.raises(SettingsError, match="does not fit: the observation space"):
+        load_opponent(str(tmp_path), other, greedy=True)
+
+
+def test_an_opponents_composite_action_is_checked_against_its_space_and_mask():
+    env = games.Roles(composite=True)
+    field, mask = spec_of(env.seen, env.done).action, np.array([True, False, True])
+    assert checked_action(field, {"name": 2, "volume": [0.5]}, mask).tolist() == [2, 0.5]
+    for action, fault in [
+        ({"name": 1, "volume": [0]}, "forbids"),
+        ({"name": 0.5, "volume": [0]}, "outside"),
+        ({"name": 0, "volume": [np.nan]}, "outside"),
+        ({"name": 0}, "shape"),
+        (None, "shape"),
+    ]:
+        with pytest.raises(ValueError, match=fault):
+            checked_action(field, action, mask)
+    random = np.random.default_rng(0)
+    assert {random_action(field, mask, random)[0] for _ in range(30)} == {0, 2}

@@ -1,0 +1,82 @@
+"""PettingZoo environments through the commands."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from distributed.run.storage.checkpoints import newest_checkpoint
+from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, read_table, read_video, wait_until
+
+GAMES = "tests.support.games"
+NIM = f"--env={GAMES}:Nim", "--self_play", "--n_steps=256", "--batch_size=64", "--learning_rate=0.003"
+
+
+def saved_pool(checkpoint):
+    with np.load(checkpoint.prefix + ".opponents.npz") as stored:
+        return [row.tobytes() for row in stored["weights"]]
+
+
+def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
+    flags = [*NIM, f"--opponent={GAMES}:perfect_nim", "--collectors=1", "--total_timesteps=1e8"]
+    flags += ["--eval_freq=2048", "--eval_episodes=5", "--save_freq=2048"]
+    flags += ["--gin_bindings=SelfPlay.snapshot_freq = 8192", "--gin_bindings=SelfPlay.pool_size = 1000"]
+    flags += ["--gin_bindings=Run.keep_checkpoints = 1000"]
+
+    def rated_checkpoint(after=-1):
+        found = newest_checkpoint(desk.run / "checkpoints")
+        is_rated = found and len(found.state.get("ratings", ())) >= 4
+        return found if is_rated and found.state["counters"]["trained"] > after else None
+
+    command = *ROLLCAST, "train", f"--root_dir={desk.run}", *flags
+    with desk.started(*command) as process:
+        wait_until(rated_checkpoint, "ratings in a checkpoint")
+        os.kill(read_json(desk.run / "lease.json")["learner"]["pid"], signal.SIGKILL)
+        before = rated_checkpoint()
+        steps = before.state["counters"]["trained"]
+        wait_until(lambda: rated_checkpoint(steps + 10_000), "the next learner's checkpoints")
+        process.send_signal(signal.SIGTERM)
+        process.wait(60)
+    assert f"Restored {before.folder}" in (desk.run / "logs/learner.log").read_text()
+    desk.train("--resume", f"--total_timesteps={desk.summary()['env_steps'] + 512}")
+
+    after, ratings = rated_checkpoint(), read_json(desk.run / "ratings.json")
+    pools = saved_pool(before), saved_pool(after)
+    assert pools[1][: len(pools[0])] == pools[0] != pools[1]
+    assert ratings["opponents"].items() > before.state["ratings"].items()
+    assert ratings["elo"] == desk.summary()["eval_return"]
+    scores = [row for row in read_table(desk.run / "metrics.csv") if row.get("eval/elo")]
+    assert scores[-1].keys() >= {"eval/win_vs_pool", "eval/loss_vs_opponent", "eval/win_as_second"}
+    assert float(scores[-1]["eval/win_vs_random"]) > 0.5
+    best = read_json(desk.run / "best_model/policy.json")["eval_return"]
+    assert best >= ratings["elo"] > 0
+
+    video = desk.folder / "match.mp4"
+    stones = "--env_kwargs={'stones': 1}"
+    report = desk.play(f"--opponent={desk.run}/policy", "--episodes=2", f"--video={video}", stones)
+    assert sorted(report["returns"]) == [-1, 1]
+    assert report["elo"] == 0
+    assert len(read_video(video)) == 4  # Each game's start, and its end.
+
+
+@pytest.mark.slow
+def test_deterministic_self_play_with_workers_repeats(desk):
+    flags = [*NIM, "--deterministic", "--total_timesteps=2048", "--eval_freq=0", NO_VIDEO]
+    flags += ["--gin_bindings=Env.workers = 2", "--policy_kwargs={'memory': 'gru'}", "--force"]
+    pools = []
+    for _ in range(2):
+        desk.train(*flags)
+        pools.append(saved_pool(newest_checkpoint(desk.run / "checkpoints")))
+    assert pools[0] == pools[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn", "sac"])
+def test_pettingzoos_own_game_trains_in_workers_and_reports_each_agent(desk, algorithm):
+    flags = ["--env=pettingzoo.classic.tictactoe_v3:env", f"--algorithm={algorithm}", NO_VIDEO]
+    desk.train(*flags, "--total_timesteps=6144", "--envs_per_collector=2", "--gin_bindings=Env.workers = 2")
+    gauges = desk.play()["gauges"]
+    assert gauges["return_player_1"]["mean"] == -gauges["return_player_2"]["mean"]
+    assert gauges["return"]["max"] == 0
+    assert "win" in desk.play("--opponent=random")["gauges"]

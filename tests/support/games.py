@@ -1,0 +1,218 @@
+"""Small PettingZoo environments with known answers."""
+
+import os
+import random
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+
+class _Shared:
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    render_mode = None
+
+    def observation_space(self, agent):
+        return self.seen
+
+    def action_space(self, agent):
+        return self.done
+
+    def close(self):
+        pass
+
+    def _seed(self, seed):
+        if seed is not None:
+            self.random = np.random.default_rng(seed)
+
+
+class _Crowd(_Shared):
+    """Agents come, go and come back at random, and every action changes what follows."""
+
+    seen, done = spaces.Box(0, np.inf, (4,), np.float64), spaces.Discrete(3)
+
+    def __init__(self, agents=3, churn=0.2):
+        self.possible_agents, self.churn = [f"agent {i}" for i in range(agents)], churn
+
+    def _begin(self, seed):
+        self._seed(seed)
+        self.game, self.tick, self.history = self.random.integers(2**30), 0, 0
+        self.agents = self.possible_agents[: self.random.integers(len(self.possible_agents)) + 1]
+
+    def observe(self, agent):
+        return np.array([self.game, self.possible_agents.index(agent), self.tick, self.history], float)
+
+    def state(self):
+        return np.array([[self.tick, len(self.possible_agents)]])
+
+    def _info(self):
+        return {"action_mask": np.arange(3) != self.random.integers(3), "ticks": self.tick}
+
+    def _move(self, actions):
+        """Returns who terminates, who is truncated and who joins."""
+        self.tick, self.history = self.tick + 1, (3 * self.history + sum(actions)) % 1009
+        draws = dict(zip(self.possible_agents, self.random.random(len(self.possible_agents)), strict=True))
+        terminations = {a: draws[a] < self.churn / 2 or self.tick > 20 for a in self.agents}
+        truncations = {a: draws[a] > 1 - self.churn / 2 for a in self.agents}
+        absent = [a for a in self.possible_agents if a not in self.agents and self.tick <= 20]
+        return terminations, truncations, [a for a in absent if draws[a] < self.churn]
+
+
+class ParallelCrowd(_Crowd, ParallelEnv):
+    def reset(self, seed=None, options=None):
+        self._begin(seed)
+        return {a: self.observe(a) for a in self.agents}, {a: self._info() for a in self.agents}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        terminations, truncations, joining = self._move(actions.values())
+        told = self.agents + joining
+        self.agents = [a for a in told if not (terminations.get(a) or truncations.get(a))]
+        rewards = {a: float(self.random.integers(-3, 4)) for a in told}
+        flags = ({a: each.get(a, False) for a in told} for each in (terminations, truncations))
+        return {a: self.observe(a) for a in told}, rewards, *flags, {a: self._info() for a in told}
+
+
+class TurnCrowd(_Crowd, AECEnv):
+    """Any agent may be next, and everyone is rewarded on every turn."""
+
+    def reset(self, seed=None, options=None):
+        self._begin(seed)
+        self.rewards, self._cumulative_rewards = {}, {}
+        self.terminations, self.truncations, self.infos = {}, {}, {}
+        self._admit(self.agents)
+        self.agent_selection = self.agents[0]
+
+    def _admit(self, agents):
+        for agent in agents:
+            self.rewards[agent] = self._cumulative_rewards[agent] = 0.0
+            self.terminations[agent] = self.truncations[agent] = False
+            self.infos[agent] = self._info()
+
+    def step(self, action):
+        agent = self.agent_selection
+        if self.terminations[agent] or self.truncations[agent]:
+            self._was_dead_step(action)
+            return
+        assert self.infos[agent]["action_mask"][action]
+        self._cumulative_rewards[agent] = 0.0
+        self.terminations, self.truncations, joining = self._move([action])
+        self.agents = self.agents + joining
+        self._admit(joining)
+        self.rewards = {a: float(self.random.integers(-3, 4)) for a in self.agents}
+        self.infos = {a: self._info() for a in self.agents}
+        self._accumulate_rewards()
+        staying = [a for a in self.agents if not (self.terminations[a] or self.truncations[a])]
+        self.agent_selection = str(self.random.choice(staying or self.agents))
+        self._deads_step_first()
+
+
+class Nim(_Shared, AECEnv):
+    """Take 1 to 3 stones; the last one wins. The perfect move leaves a multiple of 4."""
+
+    MOST = 11
+    seen = spaces.Dict(observation=spaces.Discrete(MOST + 1), action_mask=spaces.MultiBinary(3))
+    done = spaces.Discrete(3, start=1)
+
+    def __init__(self, stones=None, render_mode=None, crash_file=None):
+        self.possible_agents, self.stones = ["first", "second"], stones
+        self.render_mode, self.crash_file = render_mode, crash_file
+
+    def reset(self, seed=None, options=None):
+        self._seed(seed)
+        self.pile = self.stones or int(self.random.integers(1, self.MOST + 1))
+        self.agents, self.agent_selection = self.possible_agents[:], "first"
+        self.rewards, self._cumulative_rewards = ({a: 0 for a in self.agents} for _ in range(2))
+        self.terminations, self.truncations = ({a: False for a in self.agents} for _ in range(2))
+        self.infos = {agent: {} for agent in self.agents}
+
+    def observe(self, agent):
+        return {"observation": self.pile, "action_mask": np.arange(1, 4) <= self.pile}
+
+    def step(self, action):
+        agent = self.agent_selection
+        if self.terminations[agent]:
+            self._was_dead_step(action)
+            return
+        assert 1 <= action <= min(3, self.pile)
+        if self.crash_file and os.path.exists(self.crash_file) and self.pile < self.stones - 3:
+            os.remove(self.crash_file)
+            os._exit(1)
+        self.pile -= action
+        (self.agent_selection,) = set(self.agents) - {agent}
+        if not self.pile:
+            self.rewards = {agent: 1, self.agent_selection: -1}
+            self.terminations = dict.fromkeys(self.agents, True)
+            self._accumulate_rewards()
+
+    def render(self):
+        return np.full((32, 32, 3), 20 * self.pile, np.uint8)
+
+
+def perfect_nim(pile, action_mask):
+    return pile % 4 or random.choice(np.flatnonzero(action_mask)) + 1
+
+
+def greedy_nim(pile, action_mask):
+    return 4
+
+
+def needs_no_arguments():
+    return 1
+
+
+class Roles(_Shared, ParallelEnv):
+    """All see one cue at first. After `delay` steps, each must name it plus its own number."""
+
+    seen = spaces.Discrete(4)
+
+    def __init__(self, delay=0, composite=False, continuous=False):
+        self.possible_agents, self.delay = ["a", "b", "c"], delay
+        self.done = spaces.Box(0, 2, ()) if continuous else spaces.Discrete(3)
+        if composite:
+            self.done = spaces.Dict(name=self.done, volume=spaces.Box(-1, 1, (1,)))
+
+    def reset(self, seed=None, options=None):
+        self._seed(seed)
+        self.agents, self.cue, self.tick = self.possible_agents[:], self.random.integers(3), 0
+        return dict.fromkeys(self.agents, self.cue), {agent: {} for agent in self.agents}
+
+    def state(self):
+        return np.array([self.cue, self.tick])
+
+    def step(self, actions):
+        assert all(self.done.contains(action) for action in actions.values())
+        agents, is_over, self.tick = self.agents, self.tick == self.delay, self.tick + 1
+        named = [a["name"] if isinstance(a, dict) else a for a in actions.values()]
+        is_right = [abs(name - (self.cue + i) % 3) < 0.5 for i, name in enumerate(named)]
+        rewards = {a: float(is_over and right) for a, right in zip(agents, is_right, strict=True)}
+        self.agents = [] if is_over else agents
+        flags = dict.fromkeys(agents, is_over), dict.fromkeys(agents, False)
+        return dict.fromkeys(agents, 3), rewards, *flags, {agent: {} for agent in agents}
+
+
+class Faulty(Roles):
+    def __init__(self, fault):
+        super().__init__(delay=3)
+        self.fault = fault
+        if fault == "no agents":
+            self.possible_agents = []
+
+    def observation_space(self, agent):
+        return spaces.Discrete(5) if (agent, self.fault) == ("c", "observations") else self.seen
+
+    def action_space(self, agent):
+        return spaces.Discrete(5) if (agent, self.fault) == ("b", "actions") else self.done
+
+    def state(self):
+        return ParallelEnv.state(self)
+
+    def step(self, actions):
+        result = super().step(actions)
+        if self.fault == "stranger":
+            result[1]["z"] = 1.0
+        if self.fault == "unseen":
+            del result[0]["b"]
+        if self.fault == "nan":
+            result[1]["b"] = np.nan
+        return result[:4] if self.fault == "old api" else result
