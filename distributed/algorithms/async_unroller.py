@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from distributed.transport.weights import Weights
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.inference.noise import Exploration
 from distributed.algorithms.inference.runners import Act
@@ -20,6 +19,9 @@ from distributed.envs.spec import Array
 from distributed.reporting.monitor import episode_of
 from distributed.run.counters import Timers
 from distributed.run.errors import EnvError
+from distributed.transport.weights import Weights
+
+NO_ROW = -1
 
 
 class AsyncUnroller:
@@ -42,17 +44,16 @@ class AsyncUnroller:
         self._multiplexer, self._act_for = multiplexer, functools.cache(act_for)
         self._timers, self._exploration, self._spec = timers, exploration, batches[0].spec
         starts = np.cumsum([0, *(batch.size for batch in batches)]).tolist()
-        self._sizes = [batch.size for batch in batches]
         self._columns = [slice(*ends) for ends in itertools.pairwise(starts)]
         width = self._width = starts[-1]
-        self._wanted, self._envs = length * width, np.arange(width, dtype=np.int32)
+        self._wanted, self._envs_of = length * width, [np.arange(width)[c] for c in self._columns]
         self._buffer = StepBuffer(self._spec, actor, (length + 3) * width)
         self._state, self._first = actor.initial_state(width)
         self._has_state = bool(actor.state_size)
         self._inputs = [field.name for field in self._spec.inputs]
         self._returns, self._lengths = np.zeros(width), np.zeros(width, np.int64)
-        self._running: dict[int, int] = {}
-        """By batch, the first row of the step that it is taking."""
+        self._running = np.full(width * self._spec.rows_per_env, NO_ROW)
+        """The row of the step that each environment is taking."""
         self._usable = self._restarts = self._skipped = 0
 
     def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
@@ -61,7 +62,7 @@ class AsyncUnroller:
         self._returns[:] = self._lengths[:] = self._usable = 0
         self._first[:] = True
         self._buffer.remove(np.arange(self._buffer.size))
-        self._running.clear()
+        self._running[:] = NO_ROW
         for index, columns in enumerate(self._columns):
             self._multiplexer.reset(index, seeds[columns])
 
@@ -84,15 +85,13 @@ class AsyncUnroller:
         self._check_finite()
         rows = self._buffer.by_env(self._rows_to_send())
         collected = self._collected(rows)
-        self._move_running(self._buffer.remove(rows))
+        places, is_running = self._buffer.remove(rows), self._running != NO_ROW
+        self._running[is_running] = places[self._running[is_running]]
         self._usable -= len(rows)
         self._restarts = self._skipped = 0
         stepping_s = time.perf_counter() - start - self._inference_s
         self._timers.add({"inference": self._inference_s, "stepping": stepping_s})
         return collected
-
-    def _move_running(self, places: Array) -> None:
-        self._running = {index: int(places[row]) for index, row in self._running.items()}
 
     def _rows_to_send(self) -> Array:
         buffer = self._buffer
@@ -105,23 +104,22 @@ class AsyncUnroller:
         return CollectedUnroll(unroll, episodes, self._restarts, self._skipped)
 
     def _advance(self, ready: Ready) -> int:
-        """Records what has finished, and starts the next steps. Returns how many."""
-        buffer, running, sizes = self._buffer, self._running, self._sizes
-        rows = buffer.append(sum(sizes[index] for index, _ in ready))
-        row = rows.start
-        for index, result in ready:
-            if isinstance(result, Step):
-                self._record(result, running[index], self._columns[index])
-            observation = result.observation if isinstance(result, Step) else result
-            running[index], end = row, row + sizes[index]
-            for name, values in buffer.observation.items():
-                values[row:end] = observation[name]
-            buffer.env[row:end] = self._envs[self._columns[index]]
-            row = end
-        actions = self._act(rows)
+        """Records what has finished, and starts the next steps. Returns how many.
+
+        Its array operations are for all the batches at once, as there may be one for each step.
+        """
+        buffer, envs_of = self._buffer, self._envs_of
+        if steps := [(index, result) for index, result in ready if isinstance(result, Step)]:
+            self._record(steps)
+        seen = [result.observation if isinstance(result, Step) else result for _, result in ready]
+        envs = np.concatenate([envs_of[index] for index, _ in ready])
+        rows = buffer.append(len(envs))
+        for name, values in buffer.observation.items():
+            np.concatenate([each[name] for each in seen], out=values[rows], casting="unsafe")
+        buffer.env[rows], self._running[envs] = envs, np.arange(rows.start, rows.stop)
+        actions, start, send = self._act(rows), 0, self._multiplexer.send
         for index, _ in ready:
-            row = running[index] - rows.start
-            self._multiplexer.send(index, actions[row : row + sizes[index]])
+            send(index, actions[start : (start := start + len(envs_of[index]))])
         return len(actions)
 
     def _act(self, rows: slice) -> Array:
@@ -139,23 +137,28 @@ class AsyncUnroller:
         actions: Array = step.action
         return actions
 
-    def _record(self, step: Step, row: int, columns: slice) -> None:
-        buffer, size = self._buffer, columns.stop - columns.start
-        rows = slice(row, row + size)
+    def _record(self, steps: list[tuple[int, Step]]) -> None:
+        envs = np.concatenate([self._envs_of[index] for index, _ in steps])
+        rows, reward = self._running[envs], np.concatenate([step.reward for _, step in steps])
+        self._buffer.reward[rows], self._buffer.status[rows] = reward, STEPPED
+        self._returns[envs] += reward
+        self._lengths[envs] += 1
+        self._count_steps(len(envs))
+        for index, step in steps:
+            if step.endings or step.lost or step.idle is not None:
+                self._record_breaks(step, self._columns[index])
+
+    def _record_breaks(self, step: Step, columns: slice) -> None:
+        buffer, row = self._buffer, int(self._running[columns.start])
         if step.lost:
             self._restarts += 1
-            buffer.status[rows] = DROPPED
             for env in range(columns.start, columns.stop):
-                self._drop(buffer.open_episode(env, row))
+                self._drop(buffer.open_episode(env, buffer.size))
                 self._start_episode(env)
             return
-        buffer.reward[rows], buffer.status[rows] = step.reward, STEPPED
-        self._returns[columns] += step.reward
-        self._lengths[columns] += 1
         for idle in () if step.idle is None else np.flatnonzero(step.idle).tolist():
-            buffer.status[row + idle], size = DROPPED, size - 1
+            self._drop(np.array([row + idle]))
             self._start_episode(columns.start + idle)
-        self._count_steps(size)
         for ending in step.endings:
             env, last = columns.start + ending.env, row + ending.env
             terminated = step.terminated[ending.env]

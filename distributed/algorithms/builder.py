@@ -4,8 +4,6 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from distributed.algorithms.multi_agent_unroller import MultiAgentUnroller
-from distributed.algorithms.self_play.unroller import SelfPlayUnroller
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.async_unroller import AsyncUnroller
@@ -20,6 +18,8 @@ from distributed.algorithms.episode_unroller import EpisodeUnroller
 from distributed.algorithms.heads import Head, make_head
 from distributed.algorithms.inference.noise import CorrelatedExploration, Exploration
 from distributed.algorithms.inference.runners import Act
+from distributed.algorithms.multi_agent_unroller import MultiAgentUnroller
+from distributed.algorithms.self_play.unroller import SelfPlayUnroller
 from distributed.algorithms.unroll import Shipment, Unroll
 from distributed.algorithms.unroller import Unroller
 from distributed.envs.batch import EnvBatch

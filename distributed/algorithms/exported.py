@@ -76,7 +76,11 @@ class ExportedPolicy:
         self.seed(seed)
 
     def __call__(
-        self, observation: Any, action_mask: Any = None, reward: float | None = None, agent: Any = None
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        reward: float | None = None,
+        agent: Any = None,
     ) -> Any:
         """Returns the action. A policy that trained with masks takes one; None allows all.
 

@@ -64,7 +64,9 @@ def task_of(spec: EnvSpec) -> Task:
         has_images=spec.has_images,
         bounded_box_action=spec.action.kind == "box" and bool(spec.action.bounded.all()),
         action_size=spec.action.size,
-        observation_bytes=sum(size(f.shape, f.dtype) for f in (*spec.observation, spec.global_state) if f),
+        observation_bytes=sum(
+            size(f.shape, f.dtype) for f in (*spec.observation, spec.global_state) if f
+        ),
         image_bytes=sum(size(f.shape, f.dtype) for f, _ in images),
         newest_frame_bytes=sum(size(plane_shape(f.shape, way), f.dtype) for f, way in images),
         logits=len(choices) * max(choices, default=0),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distributed.algorithms.async_unroller import AsyncUnroller
+from distributed.algorithms.async_unroller import NO_ROW, AsyncUnroller
 from distributed.algorithms.step_buffer import DROPPED, STEPPED, TERMINATED, TRUNCATED
 from distributed.algorithms.unroller import CollectedUnroll
 from distributed.envs.batch import EnvBatch, Game, Step
@@ -13,8 +13,6 @@ from distributed.envs.multiplexer import Ready
 from distributed.envs.spec import ACTING, Array, Observation
 from distributed.reporting.game_results import team_episode
 from distributed.reporting.monitor import Episode
-
-_NONE = -1
 
 
 class MultiAgentUnroller(AsyncUnroller):
@@ -30,8 +28,6 @@ class MultiAgentUnroller(AsyncUnroller):
         count = self._width * seats
         self._state = np.zeros((count, self._state.shape[1]), np.float32)
         self._first = np.ones(count, bool)
-        self._open = np.full(count, _NONE)
-        """By slot, the row of the step that waits for its reward."""
         self._is_trained = np.ones(count, bool)
         self._actions = np.zeros((count, *self._spec.action.shape), self._spec.action.dtype)
         self._seen = {f.name: np.zeros((count, *f.shape), f.dtype) for f in self._spec.recorded}
@@ -39,8 +35,8 @@ class MultiAgentUnroller(AsyncUnroller):
 
     def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
         super().reset(seeds, random)
-        self._exploration.reset(random, len(self._open))
-        self._open[:], self._episodes = _NONE, []
+        self._exploration.reset(random, len(self._running))
+        self._episodes = []
         for env in range(self._width):
             self._start_game(env)
 
@@ -48,16 +44,15 @@ class MultiAgentUnroller(AsyncUnroller):
         episodes, self._episodes = self._episodes, []
         return CollectedUnroll(self._buffer.packed(rows, self._width), episodes, self._restarts)
 
-    def _move_running(self, places: Array) -> None:
-        is_open = self._open != _NONE
-        self._open[is_open] = places[self._open[is_open]]
-
     def _advance(self, ready: Ready) -> int:
-        is_acting = np.zeros(len(self._open), bool)
+        is_acting = np.zeros(len(self._running), bool)
         for index, result in ready:
             if isinstance(result, Step):
                 self._record_step(result, index)
-            observation, slots = result.observation if isinstance(result, Step) else result, self._slots[index]
+            observation, slots = (
+                result.observation if isinstance(result, Step) else result,
+                self._slots[index],
+            )
             is_acting[slots] = observation[ACTING]
             for name, values in self._seen.items():
                 values[slots] = observation[name]
@@ -67,7 +62,7 @@ class MultiAgentUnroller(AsyncUnroller):
             rows = buffer.append(len(trained))
             for name, values in buffer.observation.items():
                 values[rows] = self._seen[name][trained]
-            buffer.env[rows], self._open[trained] = trained, np.arange(rows.start, rows.stop)
+            buffer.env[rows], self._running[trained] = trained, np.arange(rows.start, rows.stop)
             self._actions[trained] = self._act(rows)
         self._act_for_others(is_acting)
         for index, _ in ready:
@@ -79,20 +74,20 @@ class MultiAgentUnroller(AsyncUnroller):
         if step.lost:
             self._drop_games(slots, envs)
             return
-        rows = self._open[slots]
-        closed = (step.observation[ACTING] | step.terminated | step.truncated) & (rows != _NONE)
+        rows = self._running[slots]
+        closed = (step.observation[ACTING] | step.terminated | step.truncated) & (rows != NO_ROW)
         buffer.reward[rows[closed]], buffer.status[rows[closed]] = step.reward[closed], STEPPED
         self._count_steps(int(closed.sum()))
         for ending in step.endings:
             slot, row = slots.start + ending.env, int(rows[ending.env])
             self._first[slot] = True
-            if row != _NONE:
+            if row != NO_ROW:
                 is_cut = step.truncated[ending.env]
                 buffer.status[row] = TRUNCATED if is_cut else TERMINATED
                 leaves = ending.last_observation.items() if is_cut else ()
                 buffer.last_observations[row] = {name: np.array(leaf) for name, leaf in leaves}
                 self._exploration.end_episode(slot)
-        rows[closed] = _NONE
+        rows[closed] = NO_ROW
         for game in step.games:
             self._episodes.append(self._episode_of(game, envs.start + game.env))
             self._start_game(envs.start + game.env)
@@ -100,10 +95,10 @@ class MultiAgentUnroller(AsyncUnroller):
     def _drop_games(self, slots: slice, envs: slice) -> None:
         self._restarts += 1
         for slot in range(slots.start, slots.stop):
-            if (row := int(self._open[slot])) != _NONE:
+            if (row := int(self._running[slot])) != NO_ROW:
                 self._buffer.status[row] = DROPPED
                 self._drop(self._buffer.open_episode(slot, row))
-        self._open[slots], self._first[slots] = _NONE, True
+        self._running[slots], self._first[slots] = NO_ROW, True
         for env in range(envs.start, envs.stop):
             self._start_game(env)
 

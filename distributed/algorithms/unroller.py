@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distributed.transport.weights import Weights
 from distributed.algorithms.actor import Actor, ActorStep
 from distributed.algorithms.inference.noise import Exploration
 from distributed.algorithms.inference.runners import Act
@@ -16,6 +15,7 @@ from distributed.envs.spec import Array, Observation
 from distributed.reporting.monitor import Episode, episode_of
 from distributed.run.counters import Timers
 from distributed.run.errors import EnvError, NonFiniteError
+from distributed.transport.weights import Weights
 
 
 class CollectedUnroll(NamedTuple):

@@ -130,7 +130,8 @@ def evaluate(
         episodes: How many to play.
         greedy: False samples the actions.
         seed: Episode i is seeded with seed + i.
-        fitness_fn: Sees the result, and returns the fitness. By default that is the mean return.
+        fitness_fn: Sees the result, and returns the fitness. By default that is the mean return,
+            or against an opponent the lead in Elo.
         gin_files: Overrides of the run's config, like the next two.
         gin_bindings: Gin statements.
         **flags: Shorthands, such as `env_kwargs`.

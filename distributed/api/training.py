@@ -155,7 +155,7 @@ def _result_of(
     summary = directory.read_summary()
     returns = {
         "train/return": summary.get("train_return"),
-        "eval/return": summary.get("eval_return"),
+        "eval/elo" if directory.ratings.exists() else "eval/return": summary.get("eval_return"),
     }
     metrics = {name: value for name, value in returns.items() if value is not None}
     callbacks.call(

@@ -88,7 +88,9 @@ def _own_state(env: Any, _: Any) -> Array:
 
 def _differing(env: Any, first: Any, other: Any, is_observation: bool) -> SettingsError:
     kind, wrapper = (
-        ("observation", "pad_observations_v0") if is_observation else ("action", "pad_action_space_v0")
+        ("observation", "pad_observations_v0")
+        if is_observation
+        else ("action", "pad_action_space_v0")
     )
     space = getattr(env, f"{kind}_space")
     return SettingsError(

@@ -25,13 +25,17 @@ class Ending(NamedTuple):
 
 
 class Game(NamedTuple):
-    """An episode of several agents that ended on this step, with their returns by seat."""
+    """An episode of several agents that ended on this step, with their returns by seat.
+
+    `absent` has the seats that took no part in it.
+    """
 
     env: int
     returns: Sequence[float]
     length: int
     metrics: Mapping[str, float]
     task: str | None = None
+    absent: Sequence[int] = ()
 
 
 class Step(NamedTuple):

@@ -48,7 +48,11 @@ def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
 
 
 def examine_env(
-    settings: Env, *, user_gin: str = "", count: int = 2, on_observation: OnObservation = lambda *_: None
+    settings: Env,
+    *,
+    user_gin: str = "",
+    count: int = 2,
+    on_observation: OnObservation = lambda *_: None,
 ) -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
@@ -72,7 +76,9 @@ def examine_env(
 class _Trial:
     """The check itself, which says at each stage how long that may take."""
 
-    def __init__(self, settings: Env, user_gin: str, vector_size: int, on_observation: OnObservation) -> None:
+    def __init__(
+        self, settings: Env, user_gin: str, vector_size: int, on_observation: OnObservation
+    ) -> None:
         self.name = f"The environment {settings.executable or settings.id}"
         self._settings, self._user_gin = settings, user_gin
         self._vector_size, self._on_observation = vector_size, on_observation
@@ -173,7 +179,10 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
 
 
 def _legal_action(field: Field, mask: Array | None, random: np.random.Generator) -> Array:
-    if mask is not None and not np.logical_or.reduceat(mask, np.cumsum((0, *field.choices[:-1]))).all():
+    if (
+        mask is not None
+        and not np.logical_or.reduceat(mask, np.cumsum((0, *field.choices[:-1]))).all()
+    ):
         raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
     # Within 1 of zero, since a wide range's far end may be more than a simulator can take.
     return random_action(dataclasses.replace(field, widest_range=0), mask, random)

@@ -169,8 +169,10 @@ def _wrap(
     env: Any, function: EnvFunction, limit: int | None, references: Sequence[Reference]
 ) -> Any:
     wrappers = [(reference.target(), reference) for reference in references]
-    if kinds.is_multi_agent(env):  # Its batch applies the limit.
-        return _apply(wrappers, env)
+    if kinds.is_multi_agent(env):
+        env = _apply(wrappers, env)
+        # Its batch applies the limit, unless a wrapper has left one agent.
+        return env if kinds.is_multi_agent(env) else old_gym.adapted(env, limit)
     if old_gym.gymnasium is None and _has_other_api(env):
         raise SettingsError(
             f"What {function.name} returned needs Gymnasium to be adapted. "

@@ -30,7 +30,9 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
         raise SettingsError(
             f"Policy.memory_inputs needs the name {LAST_REWARD!r}. Rename the field."
         )
-    return dataclasses.replace(spec, observation=observation, action=action, last_reward=last_reward)
+    return dataclasses.replace(
+        spec, observation=observation, action=action, last_reward=last_reward
+    )
 
 
 def _interpreted(field: Field, policy: Policy) -> Field:

@@ -66,16 +66,12 @@ class LocalBatch:
             raise
         self._steps = [env.step for env in self._envs]
         self._actions: Any = ()
-        self._observation = {
-            field.name: np.zeros((size, *field.shape), field.dtype) for field in self.spec.inputs
-        }
-        self._reward = np.zeros(size, np.float64)
-        self._terminated = np.zeros(size, bool)
-        self._truncated = np.zeros(size, bool)
         self._choices = self.spec.action.choices if self.spec.masked else ()
         self._first_flags = np.cumsum((0, *self._choices[:-1]))
         self._first_field = self.spec.observation[0]
         self._is_plain = [field.name for field in self.spec.observation] == [PLAIN_OBSERVATION]
+        observation = {f.name: np.zeros((size, *f.shape), f.dtype) for f in self.spec.inputs}
+        self._write_into(Step(observation, np.zeros(size), *np.zeros((2, size), bool)))
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         for row, seed in zip(range(self.size), seeds, strict=True):
@@ -93,13 +89,25 @@ class LocalBatch:
         else:
             self._actions = own.tolist() if field.kind == "discrete" else own
 
+    def in_place(self, actions: Array, results: Step) -> Callable[[], Step]:
+        """Returns `send` and `receive` in one, which from now on read and write these arrays."""
+        self._write_into(results)
+        is_discrete, numbers = self.spec.action.kind == "discrete", actions.data
+
+        def step() -> Step:
+            if is_discrete:
+                self._actions = numbers.tolist()
+            else:
+                self.send(actions)
+            return self.receive()
+
+        return step
+
     def receive(self) -> Step:
         # The hot loop: whatever it needs is a local, and the usual case calls only the step.
-        steps, rewards, masked, ndarray = self._steps, self._reward, self.spec.masked, np.ndarray
-        plain = self._observation[self._first_field.name]
-        shape, dtype = self._first_field.shape if self._is_plain else None, plain.dtype
-        self._terminated.fill(False)
-        self._truncated.fill(False)
+        steps, rewards, masked, plain, shape, dtype, ndarray = self._hot
+        if self._has_flags:
+            self._terminated[:] = self._truncated[:] = self._has_flags = False
         endings = []
         try:
             for row, action in enumerate(self._actions):
@@ -125,7 +133,7 @@ class LocalBatch:
             raise self._crashed("step", error) from error
         if masked:
             self._check_masks()
-        return Step(self._observation, rewards, self._terminated, self._truncated, endings)
+        return self._usual._replace(endings=endings) if endings else self._usual
 
     def render(self) -> Array | None:
         picture = picture_of(self._envs[0]) if self._can_render else None
@@ -138,6 +146,21 @@ class LocalBatch:
                 self._envs.pop().close()
             except Exception as error:  # It must hide no earlier fault, nor leave the rest open.
                 logging.warning("%s failed to close: %r", self._settings.id, error)
+
+    def _write_into(self, arrays: Step) -> None:
+        self._usual, self._has_flags = arrays, False
+        self._observation, rewards, self._terminated, self._truncated = arrays[:4]
+        first = self._first_field
+        plain, shape = self._observation[first.name], first.shape if self._is_plain else None
+        self._hot: Any = (
+            self._steps,
+            rewards.data,
+            self.spec.masked,
+            plain,
+            shape,
+            plain.dtype,
+            np.ndarray,
+        )
 
     def _find_spec(self) -> EnvSpec:
         env = self._envs[0]
@@ -175,6 +198,7 @@ class LocalBatch:
         self, row: int, observation: Any, terminated: Any, truncated: Any, info: Any
     ) -> Ending:
         self._terminated[row], self._truncated[row] = bool(terminated), bool(truncated)
+        self._has_flags = True
         last = leaves_of(self.spec.observation, observation)
         if self.spec.masked:
             # Nothing acts on this state, so it need not have a mask or a legal action.

@@ -3,12 +3,12 @@
 from typing import Any
 
 from distributed.envs.adapters.kinds import is_multi_agent
-from distributed.envs.multi_agent_batch import MultiAgentBatch
 from distributed.envs.adapters.vector import VectorBatch
 from distributed.envs.adapters.vector_function import VectorFunction, vector_function_of
 from distributed.envs.batch import EnvBatch
 from distributed.envs.factory import explained, required_id
 from distributed.envs.local_batch import LocalBatch, make_another, mask_method
+from distributed.envs.multi_agent_batch import MultiAgentBatch
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import EnvSpec
 from distributed.run.settings import Env

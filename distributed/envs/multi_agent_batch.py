@@ -180,8 +180,9 @@ class MultiAgentBatch:
         task = task_of(settings.task_key, self._task_in(progress), progress.task)
         if env == 0 and self._can_render:
             self._last_picture = picture_of(self._envs[0])
+        absent = [seat for agent, seat in self._seats.items() if agent not in progress.infos]
         self._start(env, None)
-        return Game(env, progress.returns, progress.length, metrics, task)
+        return Game(env, progress.returns, progress.length, metrics, task, absent)
 
     def _task_in(self, progress: _Progress) -> Mapping[str, Any]:
         key = self._settings.task_key

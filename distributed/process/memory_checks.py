@@ -29,6 +29,8 @@ _OVERHEADS = {
 }
 # Our message, and Reverb's tensor, chunk and request, at each end of a connection.
 _COPIES_IN_A_SENDER, _COPIES_IN_THE_SERVER = 4, 2.5
+# A snapshot to be scored holds the whole pool of opponents.
+_COPIES_OF_THE_POOL = {"learner": 1 + _COPIES_IN_A_SENDER, "evaluator": 3, "variable_server": 2}
 _ADVISED_SHARE = 0.7
 _DESCRIPTORS_PER_COLLECTOR, _SPARE_DESCRIPTORS = 3, 100
 _THREADS_PER_COLLECTOR, _SPARE_THREADS = 40, 300
@@ -58,6 +60,13 @@ def _check_messages(config: Config, task: Task) -> None:
                 f"most is {_gigabytes(_LARGEST_MESSAGE)}. Narrow Policy.net_arch"
                 + (" or Policy.features_dim, or shrink the images." if task.has_images else ".")
             )
+    weights, pool_size = task.weight_bytes(config.policy, "pi"), config.self_play.pool_size
+    if config.self_play.enabled and (size := (pool_size + 1) * weights) >= _LARGEST_MESSAGE:
+        raise SettingsError(
+            f"The policy and its pool take {_gigabytes(size)}, and one message holds "
+            f"{_gigabytes(_LARGEST_MESSAGE)}. Keep SelfPlay.pool_size under "
+            f"{int(_LARGEST_MESSAGE // weights):,}, or narrow the network."
+        )
 
 
 def estimate_memory(config: Config, task: Task, processes: Processes) -> float:
@@ -108,7 +117,13 @@ def _needs(config: Config, task: Task) -> list[MemoryNeed]:
         config.unroll_length,
         config.envs_per_collector * step,
     )
-    return [unroll, *config.algorithm.memory_needs(config, task, usable_memory())]
+    weights, self_play = task.weight_bytes(config.policy, "pi"), config.self_play
+    pool = [
+        MemoryNeed(role, "SelfPlay.pool_size", self_play.pool_size, copies * weights)
+        for role, copies in _COPIES_OF_THE_POOL.items()
+        if self_play.enabled
+    ]
+    return [unroll, *pool, *config.algorithm.memory_needs(config, task, usable_memory())]
 
 
 def _process_bytes(config: Config, task: Task, role: str) -> float:
@@ -144,7 +159,7 @@ def _advice(needs: list[MemoryNeed], processes: Processes, excess: float) -> str
         factor = 1 - excess / max(1.0, sum(sizes[need] for need in largest[:count]))
         if all(need.value * factor >= 1 for need in largest[:count]):
             limits = [f"{n.setting} under {int(n.value * factor):,}" for n in largest[:count]]
-            return f"Keep {', and '.join(limits)}."
+            return f"Keep {', and '.join(dict.fromkeys(limits))}."
     return "Use a smaller network, fewer environments or smaller observations."
 
 

@@ -9,11 +9,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from distributed.algorithms.self_play.elo import RANDOM, Record
-from distributed.algorithms.self_play.opponents import Match, load_opponent
-from distributed.roles.evaluator.seeded_episodes import Players
 from distributed.algorithms.demonstrations.recording import Recorder
 from distributed.algorithms.exported import ExportedPolicy
+from distributed.algorithms.self_play.elo import RANDOM, Record
+from distributed.algorithms.self_play.opponents import Match, load_opponent
 from distributed.coordination.evaluation_messages import episode_values
 from distributed.envs.batch import EnvBatch
 from distributed.envs.guarded_envs import GuardedEnvs
@@ -24,6 +23,7 @@ from distributed.reporting.task_report import task_means
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.window import Window
 from distributed.roles.evaluator.episode_runner import EpisodeRunner, evaluation_env
+from distributed.roles.evaluator.seeded_episodes import Players
 from distributed.run.compatibility_checks import differences, space_terms
 from distributed.run.config import Config
 from distributed.run.counters import Timers

@@ -143,7 +143,9 @@ class Config:
             "Env.agent_id": (self.env.agent_id, 1),
             "Env.global_state": (self.env.global_state, 1),
         }
-        for name in (name for name, (is_set, least) in needing.items() if is_set and agents < least):
+        for name in (
+            name for name, (is_set, least) in needing.items() if is_set and agents < least
+        ):
             raise SettingsError(
                 f"{name} needs a PettingZoo environment with several agents, and {self.env_name} "
                 "has one agent."

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from distributed.run.settings import Policy
 
@@ -75,7 +75,7 @@ class Task:
 class MemoryNeed(NamedTuple):
     """Memory that one process of a role takes in proportion to a setting."""
 
-    role: Literal["learner", "collector", "replay_server"]
+    role: str
     setting: str
     value: int
     bytes_each: float

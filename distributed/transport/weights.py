@@ -27,11 +27,15 @@ class Weights(NamedTuple):
     @classmethod
     def of(cls, item: Item) -> "Weights":
         header, arrays = item
-        return cls(header["generation"], header["version"], arrays["weights"], arrays.get("opponent"))
+        return cls(
+            header["generation"], header["version"], arrays["weights"], arrays.get("opponent")
+        )
 
     @property
     def arrays(self) -> Arrays:
-        return {"weights": self.vector} | ({} if self.opponent is None else {"opponent": self.opponent})
+        return {"weights": self.vector} | (
+            {} if self.opponent is None else {"opponent": self.opponent}
+        )
 
 
 class Publisher:

@@ -2,23 +2,19 @@
 
 import collections
 import contextlib
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distributed.algorithms.actor import ActorStep
 from distributed.algorithms.async_unroller import AsyncUnroller
 from distributed.algorithms.episode_unroller import EpisodeUnroller
-from distributed.algorithms.heads import ChoiceSpec
-from distributed.algorithms.inference.noise import CorrelatedExploration, Exploration, Noise
+from distributed.algorithms.inference.noise import CorrelatedExploration, Noise
 from distributed.algorithms.ppo.returns import RunningReturns, returns_to_go
 from distributed.envs.batch_factory import open_batches
 from distributed.envs.local_batch import LocalBatch
 from distributed.envs.multiplexer import FirstReady, InOrder
-from distributed.run.counters import Timers
 from distributed.run.errors import EnvError, NonFiniteError
 from distributed.run.references import Reference
 from distributed.run.settings import Env

@@ -18,7 +18,14 @@ from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.settings import Env
 from tests.support import games
-from tests.support.in_process import Collector, make_agent, make_builder, played, trained, weights_of
+from tests.support.in_process import (
+    Collector,
+    make_agent,
+    make_builder,
+    played,
+    trained,
+    weights_of,
+)
 from tests.support.unrolls import RandomOrder, scripted_parts
 
 GAMES = "tests.support.games"
@@ -78,7 +85,9 @@ class PlainLoop:
     length=st.integers(1, 9),
     order=st.none() | st.integers(0, 99),
 )
-def test_each_agents_transitions_equal_a_plain_loops(kind, agents, churn, limit, sizes, length, order):
+def test_each_agents_transitions_equal_a_plain_loops(
+    kind, agents, churn, limit, sizes, length, order
+):
     kwargs = {"agents": agents, "churn": churn}
     env = Env(id=f"{GAMES}:{kind}", kwargs=kwargs, max_episode_steps=limit)
     batches = [open_local(env, size) for size in sizes]
@@ -129,7 +138,9 @@ def test_each_agents_transitions_equal_a_plain_loops(kind, agents, churn, limit,
     ],
 )
 def test_agents_that_know_their_seat_learn_their_own_roles(algorithm, bindings, kwargs, calls):
-    builder = make_builder(algorithm, "Env.agent_id = True", *bindings, env=f"{GAMES}:Roles", **kwargs)
+    builder = make_builder(
+        algorithm, "Env.agent_id = True", *bindings, env=f"{GAMES}:Roles", **kwargs
+    )
     policy = Exporter(builder).policy(weights_of(trained(builder, calls)), greedy=True)
     assert {episode.reward for episode in played(builder, policy, 12)} == {3}
 

@@ -38,7 +38,11 @@ def always_taking(stones, actor):
 @pytest.mark.parametrize("algorithm", ["ppo", pytest.param("dqn", marks=pytest.mark.slow)])
 def test_it_finds_the_perfect_strategy_of_nim(algorithm):
     calls = 80
-    builder = nim(algorithm, f"Run.total_timesteps = {calls * 128}", "PPO.ent_coef = 0.03" * (algorithm == "ppo"))
+    builder = nim(
+        algorithm,
+        f"Run.total_timesteps = {calls * 128}",
+        "PPO.ent_coef = 0.03" * (algorithm == "ppo"),
+    )
     agent, collector, counters = make_agent(builder), Collector(builder), Counters()
     pool, weights = OpponentPool(builder.config, counters, None), weights_of(agent)
     for call in range(calls):
@@ -77,11 +81,15 @@ def test_one_random_seat_is_trained_against_the_stated_mix():
 
 
 def test_a_game_keeps_its_opponent_while_others_are_published():
-    builder = nim("ppo", "SelfPlay.latest_share = 0", "PPO:\n n_steps = 8\n batch_size = 8", stones=11)
+    builder = nim(
+        "ppo", "SelfPlay.latest_share = 0", "PPO:\n n_steps = 8\n batch_size = 8", stones=11
+    )
     collector, actor = Collector(builder), builder.make_actor()
     replies, finished = collections.defaultdict(set), []
     for turn in range(60):
-        unroll = collector.collected(always_taking(1, actor), always_taking(turn % 3 + 1, actor)).unroll
+        unroll = collector.collected(
+            always_taking(1, actor), always_taking(turn % 3 + 1, actor)
+        ).unroll
         piles, (before, after) = unroll.observation["observation"], unroll.rows()
         for at in np.ndindex(unroll.reward.shape):
             if unroll.terminated[at]:
@@ -96,7 +104,10 @@ def test_the_games_of_a_lost_worker_are_dropped_and_the_others_go_on(tmp_path):
     builder = nim("ppo", "Env.workers = 2", stones=11, crash_file=str(tmp_path / "crash"))
     weights = always_taking(1, builder.make_actor())
     with contextlib.ExitStack() as stack:
-        batches = [stack.enter_context(contextlib.closing(each)) for each in open_batches(builder.config.env, 8)]
+        batches = [
+            stack.enter_context(contextlib.closing(each))
+            for each in open_batches(builder.config.env, 8)
+        ]
         collector, restarts = Collector(builder, batches), 0
         (tmp_path / "crash").touch()
         for _ in range(500):
@@ -131,7 +142,10 @@ def test_ratings_recover_known_strengths_and_never_move():
         return Record(games / (1 + 10 ** (-lead / 400)), games)
 
     rating, known = rated({RANDOM: record(300), "old": record(100)}, {})
-    assert (rating, known) == (pytest.approx(300, abs=1), pytest.approx({RANDOM: 0, "old": 200}, abs=1))
+    assert (rating, known) == (
+        pytest.approx(300, abs=1),
+        pytest.approx({RANDOM: 0, "old": 200}, abs=1),
+    )
     rating, later = rated({RANDOM: record(700), "old": record(500), "new": record(-50)}, known)
     assert (rating, later["new"]) == pytest.approx((700, 750), abs=2)
     assert later["old"] == known["old"]

@@ -10,7 +10,13 @@ from distributed.run.storage.checkpoints import newest_checkpoint
 from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, read_table, read_video, wait_until
 
 GAMES = "tests.support.games"
-NIM = f"--env={GAMES}:Nim", "--self_play", "--n_steps=256", "--batch_size=64", "--learning_rate=0.003"
+NIM = (
+    f"--env={GAMES}:Nim",
+    "--self_play",
+    "--n_steps=256",
+    "--batch_size=64",
+    "--learning_rate=0.003",
+)
 
 
 def saved_pool(checkpoint):
@@ -21,7 +27,10 @@ def saved_pool(checkpoint):
 def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
     flags = [*NIM, f"--opponent={GAMES}:perfect_nim", "--collectors=1", "--total_timesteps=1e8"]
     flags += ["--eval_freq=2048", "--eval_episodes=5", "--save_freq=2048"]
-    flags += ["--gin_bindings=SelfPlay.snapshot_freq = 8192", "--gin_bindings=SelfPlay.pool_size = 1000"]
+    flags += [
+        "--gin_bindings=SelfPlay.snapshot_freq = 8192",
+        "--gin_bindings=SelfPlay.pool_size = 1000",
+    ]
     flags += ["--gin_bindings=Run.keep_checkpoints = 1000"]
 
     def rated_checkpoint(after=-1):
@@ -75,7 +84,9 @@ def test_deterministic_self_play_with_workers_repeats(desk):
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn", "sac"])
 def test_pettingzoos_own_game_trains_in_workers_and_reports_each_agent(desk, algorithm):
     flags = ["--env=pettingzoo.classic.tictactoe_v3:env", f"--algorithm={algorithm}", NO_VIDEO]
-    desk.train(*flags, "--total_timesteps=6144", "--envs_per_collector=2", "--gin_bindings=Env.workers = 2")
+    desk.train(
+        *flags, "--total_timesteps=6144", "--envs_per_collector=2", "--gin_bindings=Env.workers = 2"
+    )
     gauges = desk.play()["gauges"]
     assert gauges["return_player_1"]["mean"] == -gauges["return_player_2"]["mean"]
     assert gauges["return"]["max"] == 0

@@ -40,7 +40,9 @@ class _Crowd(_Shared):
         self.agents = self.possible_agents[: self.random.integers(len(self.possible_agents)) + 1]
 
     def observe(self, agent):
-        return np.array([self.game, self.possible_agents.index(agent), self.tick, self.history], float)
+        return np.array(
+            [self.game, self.possible_agents.index(agent), self.tick, self.history], float
+        )
 
     def state(self):
         return np.array([[self.tick, len(self.possible_agents)]])
@@ -51,7 +53,9 @@ class _Crowd(_Shared):
     def _move(self, actions):
         """Returns who terminates, who is truncated and who joins."""
         self.tick, self.history = self.tick + 1, (3 * self.history + sum(actions)) % 1009
-        draws = dict(zip(self.possible_agents, self.random.random(len(self.possible_agents)), strict=True))
+        draws = dict(
+            zip(self.possible_agents, self.random.random(len(self.possible_agents)), strict=True)
+        )
         terminations = {a: draws[a] < self.churn / 2 or self.tick > 20 for a in self.agents}
         truncations = {a: draws[a] > 1 - self.churn / 2 for a in self.agents}
         absent = [a for a in self.possible_agents if a not in self.agents and self.tick <= 20]
@@ -122,8 +126,8 @@ class Nim(_Shared, AECEnv):
         self._seed(seed)
         self.pile = self.stones or int(self.random.integers(1, self.MOST + 1))
         self.agents, self.agent_selection = self.possible_agents[:], "first"
-        self.rewards, self._cumulative_rewards = ({a: 0 for a in self.agents} for _ in range(2))
-        self.terminations, self.truncations = ({a: False for a in self.agents} for _ in range(2))
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
         self.infos = {agent: {} for agent in self.agents}
 
     def observe(self, agent):

@@ -3,21 +3,21 @@
 import numpy as np
 import tensorflow as tf
 
-from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.envs.local_factory import open_local
-from distributed.process.watchdog import Watchdog
-from distributed.roles.evaluator.episode_runner import EpisodeRunner
-from distributed.transport.weights import Weights
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.replay.dataset import minibatches_of
 from distributed.algorithms.unroll import Unroll
+from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.last_reward import for_policy
 from distributed.envs.local_batch import LocalBatch
+from distributed.envs.local_factory import open_local
+from distributed.process.watchdog import Watchdog
+from distributed.roles.evaluator.episode_runner import EpisodeRunner
 from distributed.run.counters import Timers
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.transport.items import pack, unpack
+from distributed.transport.weights import Weights
 
 _COMMON = """
 Collection.collectors = 1

@@ -1,16 +1,17 @@
 """Made-up unrolls, with every mix of endings and of steps that are no transitions."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from hypothesis import strategies as st
 
-from types import SimpleNamespace
 from distributed.algorithms.actor import ActorStep
 from distributed.algorithms.heads import ChoiceSpec
 from distributed.algorithms.inference.noise import Exploration, Noise
-from distributed.envs.multiplexer import InOrder
-from distributed.run.counters import Timers
 from distributed.algorithms.unroll import Unroll
+from distributed.envs.multiplexer import InOrder
 from distributed.envs.spec import EnvSpec, Field
+from distributed.run.counters import Timers
 
 BOX_ACTION = Field("action", "box", (1,), "float32", (-1,), (1,))
 NUMBERED = EnvSpec((Field("observation", "box", (1,), "float32", (0,), (1e6,)),), BOX_ACTION)

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from distributed.envs.spec import GLOBAL_STATE
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.networks.user_model import ModelActor
 from distributed.algorithms.replicas import Replicas, gathered
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.unroll import FIRST, STATE
+from distributed.envs.spec import GLOBAL_STATE
 from distributed.run.errors import SettingsError
 
 

@@ -20,7 +20,8 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Record":
-        return cls(sum(e.metrics[WIN] + e.metrics[DRAW] / 2 for e in episodes), len(episodes))
+        points = [e.metrics[WIN] + e.metrics[DRAW] / 2 for e in episodes if WIN in e.metrics]
+        return cls(sum(points), len(points))
 
     @property
     def lead(self) -> float:
@@ -28,7 +29,9 @@ class Record(NamedTuple):
         return 400 * math.log10((self.points + 0.5) / (self.games - self.points + 0.5))
 
 
-def rated(records: Mapping[str, Record], known: Mapping[str, float]) -> tuple[float, dict[str, float]]:
+def rated(
+    records: Mapping[str, Record], known: Mapping[str, float]
+) -> tuple[float, dict[str, float]]:
     """Returns the policy's rating, and that of each opponent.
 
     The policy's is the likeliest one, given its games against the opponents that have a rating.

@@ -41,7 +41,9 @@ def load_opponent(
     if path.is_file():
         policy = ExportedPolicy(path.read_bytes(), path)
     elif name and path.is_dir():
-        policy = load_from(path, greedy, None) or load_exported(RunDirectory(path), None, greedy=greedy)
+        policy = load_from(path, greedy, None) or load_exported(
+            RunDirectory(path), None, greedy=greedy
+        )
     elif ":" in name and "/" not in name:
         if not callable(function := import_object(name)):
             raise SettingsError(f"The opponent {name} is no function.")
@@ -79,7 +81,9 @@ class RandomPlayer:
 class FunctionPlayer:
     """Calls `function(observation, action_mask)`, for which the global generators are seeded."""
 
-    def __init__(self, name: str, function: Callable[..., Any], spec: EnvSpec, guard: Guard) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], spec: EnvSpec, guard: Guard
+    ) -> None:
         self.spec, self._name, self._function, self._guard = spec, name, function, guard
 
     def act(self, batch: Observation) -> Array:
@@ -109,4 +113,6 @@ class FunctionPlayer:
         try:
             return checked_action(self.spec.action, action, mask)
         except ValueError as error:
-            raise SettingsError(f"The opponent {self._name} returned {action!r:.80}: {error}") from None
+            raise SettingsError(
+                f"The opponent {self._name} returned {action!r:.80}: {error}"
+            ) from None

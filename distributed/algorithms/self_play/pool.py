@@ -8,11 +8,25 @@ import numpy as np
 from distributed.run.config import Config
 from distributed.run.counters import Counters, Every
 from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import read_json
 from distributed.run.storage.checkpoints import Checkpoint
 from distributed.transport.weights import Vector
 
-_SUFFIX, _ABOUT = ".opponents.npz", "about"
+_SUFFIX, _ABOUT, _MEMBER = ".opponents.npz", "about", "step-"
 _SNAPSHOTS_IN_A_RUN = 20
+
+
+def ratings_until(path: Path, env_steps: int) -> dict[str, float]:
+    """Reads ratings.json, without the members that joined the pool after these steps."""
+    if not path.exists():
+        return {}
+    stored = read_json(path)
+    formats.RATINGS.version_of(stored, path)
+    return {
+        name: rating
+        for name, rating in stored["opponents"].items()
+        if not name.startswith(_MEMBER) or int(name.removeprefix(_MEMBER)) <= env_steps
+    }
 
 
 class OpponentPool:
@@ -36,7 +50,7 @@ class OpponentPool:
             return None
         steps = self._counters.env_steps
         if self._due.due(steps) or not self.members:
-            added = self.members | {f"step-{steps}": weights.copy()}
+            added = self.members | {f"{_MEMBER}{steps}": weights.copy()}
             self.members = dict(list(added.items())[-self._settings.pool_size :])
         random = np.random.default_rng([self._seed, self._counters.version])
         return list(self.members.values())[random.integers(len(self.members))]

@@ -81,20 +81,23 @@ class _Parallel(Turns):
 class _TurnBased(Turns):
     def reset(self, seed: int | None) -> list[Turn]:
         self.env.reset(seed=seed)
+        # Only the selected agent can be asked for its reward, and a cut needs everyone's.
+        self._since_action: dict[Any, float] = {}
         return self._until_an_agent_acts()
 
     def step(self, actions: Mapping[Any, Any], is_last: bool) -> list[Turn]:
-        env = self.env
-        (action,) = actions.values()
+        env, sums = self.env, self._since_action
+        ((acting, action),) = actions.items()
         env.step(action)
+        sums[acting] = 0.0
+        for agent, reward in env.rewards.items():
+            sums[agent] = sums.get(agent, 0.0) + number_of("reward", reward)
         if not is_last:
             return self._until_an_agent_acts()
-        turns = []
-        for agent in env.agents:
-            # What `last` reads, which only the selected agent can be asked for.
-            reward, terminated = env._cumulative_rewards[agent], env.terminations[agent]
-            turns.append(self._turn(agent, reward, terminated, True, env.infos[agent]))
-        return turns
+        return [
+            self._turn(agent, sums.get(agent, 0.0), env.terminations[agent], True, env.infos[agent])
+            for agent in env.agents
+        ]
 
     def _until_an_agent_acts(self) -> list[Turn]:
         env, turns = self.env, []

@@ -13,6 +13,7 @@ WATCH_INTERVAL_S = 0.1
 
 _LONGEST_ERROR = 2**20
 _EXIT_WAIT_S = 1.0
+_EMPTY = {kind: memoryview(frame(kind)) for kind in Kind}
 
 
 class WorkerSilent(WorkerFailure):
@@ -46,7 +47,7 @@ class Channel:
 
     def send(self, kind: Kind, payload: bytes = b"") -> None:
         """Sends what fits. `receive` sends the rest, and is the one to report a failure."""
-        self._unsent = memoryview(frame(kind, payload))
+        self._unsent = memoryview(frame(kind, payload)) if payload else _EMPTY[kind]
         self._flush()
 
     def receive(self, kind: Kind, deadline: Deadline, *, most: int, least: int = 0) -> bytearray:
@@ -58,7 +59,10 @@ class Channel:
         while self._unsent:
             self._wait(select.POLLOUT, kind, deadline)
             self._flush()
-        found, length = HEADER.unpack(self._read(HEADER.size, kind, deadline))
+        header = self._read(HEADER.size, kind, deadline)
+        if header == _EMPTY[kind] and not least:  # Most steps of a Python worker.
+            return bytearray()
+        found, length = HEADER.unpack(header)
         if not deadline.left_s:  # The answer had begun while nobody read it.
             deadline = Deadline(deadline.seconds, deadline.setting)
         if found == Kind.ERROR:

@@ -65,7 +65,10 @@ class PythonLink(Link):
         self.from_vector_function = described["from_vector_function"]
         add_workers_bindings(described["operative"])
         with self._memory:
-            self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)
+            shared = self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)
+        self._usual = Step(
+            dict(shared.observation), shared.reward, shared.terminated, shared.truncated
+        )
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         self._request(Kind.RESET, json.dumps(seeds).encode())
@@ -77,21 +80,18 @@ class PythonLink(Link):
         self._request(Kind.STEP)
 
     def poll(self) -> Step:
-        payload = self._receive(Kind.RESULTS, self._deadline)
-        shared = self._shared
-        ended, idle, games, operative = json.loads(payload) if payload else ((), None, (), {})
+        payload = self._channel.receive(Kind.RESULTS, self._deadline, most=_LONGEST_ANSWER)
+        if not payload:
+            return self._usual
+        ended, idle, games, operative = json.loads(payload)
         add_workers_bindings(operative)
-        last = shared.last_observation.items()
-        return Step(
-            dict(shared.observation),
-            shared.reward,
-            shared.terminated,
-            shared.truncated,
-            [
+        last = self._shared.last_observation.items()
+        return self._usual._replace(
+            endings=[
                 Ending(env, {name: array[env, ...].copy() for name, array in last}, *rest)
                 for env, *rest in ended
             ],
-            None if idle is None else np.array(idle, bool),
+            idle=None if idle is None else np.array(idle, bool),
             games=[Game(*game) for game in games],
         )
 

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,26 +38,29 @@ def serve(socket_fd: int, memfd: int) -> None:
         os.set_inheritable(descriptor, False)
 
     with socket.socket(fileno=socket_fd) as connection, contextlib.ExitStack() as cleanup:
-        requests = _requests(connection)
         try:
-            batch = _make_batch(json.loads(next(requests)[1]))
+            batch = _make_batch(json.loads(_payload(connection, _read(connection, HEADER.size))))
             cleanup.callback(batch.close)
             shared = SharedStep(memfd, batch.spec, batch.size)
             described = batch.spec.to_json() | {"render_fps": batch.render_fps}
             described |= {"warnings": batch.warnings, "operative": _new_operative_bindings()}
             described |= {"from_vector_function": batch.from_vector_function}
             connection.sendall(frame(Kind.SPACES, json.dumps(described).encode()))
-            for kind, payload in requests:
-                connection.sendall(_answer(kind, payload, batch, shared))
+            _answer_all(connection, batch, shared)
         except Exception as error:
             connection.sendall(frame(Kind.ERROR, _report(error)))
 
 
-def _requests(connection: socket.socket) -> Iterator[tuple[int, bytes]]:
-    with connection.makefile("rb") as stream:
-        while header := stream.read(HEADER.size):
-            kind, length = HEADER.unpack(header)
-            yield kind, stream.read(length)
+def _read(connection: socket.socket, length: int) -> bytes:
+    """Returns less only if the parent has hung up."""
+    data = b""
+    while len(data) < length and (more := connection.recv(length - len(data))):
+        data += more
+    return data
+
+
+def _payload(connection: socket.socket, header: bytes) -> bytes:
+    return _read(connection, HEADER.unpack(header)[1])
 
 
 def _make_batch(config: dict[str, Any]) -> EnvBatch:
@@ -91,14 +94,38 @@ def _new_operative_bindings() -> dict[str, str]:
     return new
 
 
-def _answer(kind: int, payload: bytes, batch: EnvBatch, shared: SharedStep) -> bytes:
-    if kind == Kind.STEP:
+def _answer_all(connection: socket.socket, batch: EnvBatch, shared: SharedStep) -> None:
+    """Each of many workers wakes with cold caches, so a step runs as little code as it can."""
+    step, is_step, is_done = _stepper(batch, shared), frame(Kind.STEP), frame(Kind.RESULTS)
+    while len(header := _read(connection, HEADER.size)) == HEADER.size:
+        if header == is_step:
+            answer = frame(Kind.RESULTS, rest) if (rest := step()) else is_done
+        elif HEADER.unpack(header)[0] == Kind.RESET:
+            _share_observation(batch.reset(json.loads(_payload(connection, header))), shared)
+            answer = frame(Kind.OBSERVATIONS)
+        else:
+            answer = frame(Kind.PICTURE, _pack_picture(batch.render()))
+        connection.sendall(answer)
+
+
+def _stepper(batch: EnvBatch, shared: SharedStep) -> Callable[[], bytes]:
+    """Returns what takes a step in the shared arrays, and gives what those do not hold."""
+    from distributed.envs.local_batch import LocalBatch
+
+    def copying() -> bytes:
         batch.send(shared.actions.copy())  # An environment may keep its action.
-        return frame(Kind.RESULTS, _share_step(batch.receive(), shared))
-    if kind == Kind.RESET:
-        _share_observation(batch.reset(json.loads(payload)), shared)
-        return frame(Kind.OBSERVATIONS)
-    return frame(Kind.PICTURE, _pack_picture(batch.render()))
+        step = batch.receive()
+        _share_observation(step.observation, shared)
+        shared.reward[:] = step.reward
+        shared.terminated[:] = step.terminated
+        shared.truncated[:] = step.truncated
+        return _share_rest(step, shared)
+
+    if not isinstance(batch, LocalBatch):
+        return copying
+    arrays = Step(shared.observation, shared.reward, shared.terminated, shared.truncated)
+    take = batch.in_place(shared.actions, arrays)
+    return lambda: _share_rest(step, shared) if (step := take()).endings else b""
 
 
 def _share_observation(observation: Observation, shared: SharedStep) -> None:
@@ -106,12 +133,7 @@ def _share_observation(observation: Observation, shared: SharedStep) -> None:
         array[...] = observation[name]
 
 
-def _share_step(step: Step, shared: SharedStep) -> bytes:
-    """Writes the step's arrays, and returns the rest: for most steps, nothing."""
-    _share_observation(step.observation, shared)
-    shared.reward[:] = step.reward
-    shared.terminated[:] = step.terminated
-    shared.truncated[:] = step.truncated
+def _share_rest(step: Step, shared: SharedStep) -> bytes:
     if not (step.endings or step.games) and step.idle is None:
         return b""
     for ending in step.endings:

@@ -1,23 +1,23 @@
 """Plays seeded episodes, in one environment or side by side."""
 
-import copy
 import dataclasses
-import math
 import time
 from collections.abc import Callable, Sequence
 
-from distributed.roles.evaluator.seeded_episodes import Players, SeededEpisode, seeded_episode, widest_spec
-from distributed.algorithms.exported import BatchPolicy
 from distributed.envs.batch import EnvBatch, Step
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.last_reward import for_policy
 from distributed.envs.multiplexer import FirstReady
 from distributed.envs.spec import EnvSpec, Observation
-from distributed.reporting.monitor import Episode, episode_of
-from distributed.roles.collector.seeding import seed_global_generators
+from distributed.reporting.monitor import Episode
+from distributed.roles.evaluator.seeded_episodes import (
+    Players,
+    SeededEpisode,
+    seeded_episode,
+    widest_spec,
+)
 from distributed.run.config import Config
 from distributed.run.counters import Timers
-from distributed.run.errors import NonFiniteError
 from distributed.run.settings import Env
 
 

@@ -9,12 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from distributed.algorithms.exported import BatchPolicy
-from distributed.algorithms.self_play.opponents import Match, load_opponent
-from distributed.roles.evaluator.seeded_episodes import Players
-from distributed.roles.evaluator.tournament import Results, play_tournament
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.exporter import Exporter
+from distributed.algorithms.exported import BatchPolicy
+from distributed.algorithms.self_play.opponents import Match, load_opponent
 from distributed.coordination.evaluation_messages import Score, Snapshot, episode_means
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
@@ -27,6 +25,8 @@ from distributed.roles.evaluator.episode_runner import (
     SideBySideRunner,
     evaluation_env,
 )
+from distributed.roles.evaluator.seeded_episodes import Players
+from distributed.roles.evaluator.tournament import Results, Tournament
 from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.run.storage.directory import RunDirectory
@@ -55,6 +55,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._envs = GuardedEnvs(evaluation_env(config, self._workers), config.user_gin, watchdog)
         self._open = contextlib.ExitStack()
         self.timers = Timers()
+        self._tournament = Tournament(config, exporter, self._play)
         self._best = BestModel(
             config.evaluation, exporter, directory, self._envs, check, first_index + 1
         )
@@ -114,10 +115,13 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     def _results(self, snapshot: Snapshot) -> Results:
         if self._config.self_play.is_competitive:
-            return play_tournament(self._config, self.exporter, snapshot, self._opponent, self._play)
+            seats = len(self._runner.batch.spec.agents)
+            return self._tournament.results(snapshot, seats, self._opponent)
         settings = self._settings
         policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
-        return Results(self._play(policy, range(settings.seed, settings.seed + settings.episodes)), {})
+        return Results(
+            self._play(policy, range(settings.seed, settings.seed + settings.episodes)), {}
+        )
 
     def _play(self, players: Players, seeds: range) -> list[Episode]:
         if self._workers > 1:

@@ -69,6 +69,7 @@ class _SeededGame(SeededEpisode):
             player.seed(self.seed * len(self._seated) + seat)
             player.reset()
         self._returns = np.zeros(len(self._seated))
+        self._absent = set(range(len(self._seated)))
 
     def seen(self, observation: Observation) -> Observation:
         return {f.name: observation[f.name][observation[ACTING]] for f in self._policy.spec.inputs}
@@ -77,6 +78,7 @@ class _SeededGame(SeededEpisode):
         field = self._spec.action
         actions = np.zeros((len(self._seated), *field.shape), field.dtype)
         for seat in np.flatnonzero(observation[ACTING]).tolist():
+            self._absent.discard(seat)
             player = self._seated[seat]
             own = {f.name: observation[f.name][seat : seat + 1] for f in player.spec.inputs}
             actions[seat] = player.act(own)[0]
@@ -89,7 +91,8 @@ class _SeededGame(SeededEpisode):
             self._seated[ending.env].reset()
         if not step.games and self._length < self._cap:
             return None
-        game = step.games[0] if step.games else Game(0, self._returns.tolist(), self._length, {})
+        cut = Game(0, self._returns.tolist(), self._length, {}, absent=sorted(self._absent))
+        game = step.games[0] if step.games else cut
         if self._seat is None:
             return team_episode(game, self._spec.agents)
         return seat_episode(game, self._spec.agents, self._seat)

@@ -1,7 +1,7 @@
 """Scores a policy by its games against a random player, the pool and the user's opponent."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from distributed.algorithms.export.exporter import Exporter
@@ -9,6 +9,7 @@ from distributed.algorithms.exported import BatchPolicy
 from distributed.algorithms.self_play.elo import RANDOM, Record, rated
 from distributed.algorithms.self_play.opponents import Match, RandomPlayer
 from distributed.coordination.evaluation_messages import Snapshot, episode_means
+from distributed.envs.spec import Array
 from distributed.reporting.game_results import OUTCOMES
 from distributed.reporting.monitor import Episode
 from distributed.run.config import Config
@@ -26,37 +27,50 @@ def seeds_for_all_seats(first: int, episodes: int, seats: int) -> range:
     return range(first, first + math.ceil(episodes / seats) * seats)
 
 
-def play_tournament(
-    config: Config,
-    exporter: Exporter,
-    snapshot: Snapshot,
-    own_opponent: BatchPolicy | None,
-    play: Callable[[Match, range], list[Episode]],
-) -> Results:
-    settings, spec = config.evaluation, exporter.actor.env_spec
-    policy = exporter.policy(snapshot.weights, greedy=settings.greedy)
-    seeds = seeds_for_all_seats(settings.seed, settings.episodes, len(spec.agents))
-    played: dict[str, list[Episode]] = {}
-    by_kind: dict[str, list[Episode]] = {}
+class Tournament:
+    """Remembers the ratings that it gave, since a snapshot may predate the last score."""
 
-    def meet(kind: str, name: str, opponent: BatchPolicy) -> None:
-        played[name] = play(Match(policy, opponent), seeds)
-        by_kind.setdefault(kind, []).extend(played[name])
+    def __init__(
+        self, config: Config, exporter: Exporter, play: Callable[[Match, range], list[Episode]]
+    ) -> None:
+        self._config, self._exporter, self._play = config, exporter, play
+        self._generation = ""
+        self._ratings: dict[str, float] = {}
+        self._newest_rated: dict[str, Array] = {}
 
-    meet(RANDOM, RANDOM, RandomPlayer(spec))
-    # The pool samples, or two greedy policies would play one game again and again.
-    for name, weights in snapshot.pool.items():
-        meet("pool", name, exporter.policy(weights, greedy=False))
-    if own_opponent and config.self_play.opponent != RANDOM:
-        meet("opponent", f"opponent {config.self_play.opponent}", own_opponent)
+    def results(self, snapshot: Snapshot, seats: int, own_opponent: BatchPolicy | None) -> Results:
+        if snapshot.generation != self._generation:
+            self._generation, self._ratings, self._newest_rated = snapshot.generation, {}, {}
+        known, settings = self._ratings | dict(snapshot.ratings), self._config.evaluation
+        policy = self._exporter.policy(snapshot.weights, greedy=settings.greedy)
+        seeds = seeds_for_all_seats(settings.seed, settings.episodes, seats)
+        records: dict[str, Record] = {}
+        by_kind: dict[str, list[Episode]] = {}
+        for kind, name, opponent in self._opponents(snapshot, own_opponent):
+            played = self._play(Match(policy, opponent), seeds)
+            records[name] = Record.of(played)
+            by_kind.setdefault(kind, []).extend(played)
 
-    records = {name: Record.of(episodes) for name, episodes in played.items()}
-    rating, opponent_ratings = rated(records, snapshot.ratings)
-    means = {
-        f"{name}_vs_{kind}": mean
-        for kind, episodes in by_kind.items()
-        for name, mean in episode_means(episodes).items()
-        if name in OUTCOMES
-    }
-    episodes = [episode for each in played.values() for episode in each]
-    return Results(episodes, means | {"elo": rating}, opponent_ratings)
+        rating, opponent_ratings = rated(records, known)
+        self._ratings = known | opponent_ratings
+        self._newest_rated = dict(list(snapshot.pool.items())[-1:])
+        means = {
+            f"{name}_vs_{kind}": mean
+            for kind, episodes in by_kind.items()
+            for name, mean in episode_means(episodes).items()
+            if name in OUTCOMES
+        }
+        episodes = [episode for each in by_kind.values() for episode in each]
+        return Results(episodes, means | {"elo": rating}, opponent_ratings)
+
+    def _opponents(
+        self, snapshot: Snapshot, own: BatchPolicy | None
+    ) -> Iterator[tuple[str, str, BatchPolicy]]:
+        """Yields each one's kind and name with it."""
+        yield RANDOM, RANDOM, RandomPlayer(self._exporter.actor.env_spec)
+        # If the whole pool is new, an earlier member keeps the score on the scale of the last.
+        for name, weights in {**self._newest_rated, **snapshot.pool}.items():
+            # It samples, or two greedy policies would play one game again and again.
+            yield "pool", name, self._exporter.policy(weights, greedy=False)
+        if own and (name_given := self._config.self_play.opponent) != RANDOM:
+            yield "opponent", f"opponent {name_given}", own

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.process.launcher_link import launcher
 from distributed.roles.learner.metrics import RunMetrics

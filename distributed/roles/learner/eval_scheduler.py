@@ -28,7 +28,9 @@ class EvalScheduler:
         says_stop: The scores call for an early stop.
     """
 
-    def __init__(self, settings: Evaluation, variables: Connection, metrics: RunMetrics, pool: OpponentPool) -> None:
+    def __init__(
+        self, settings: Evaluation, variables: Connection, metrics: RunMetrics, pool: OpponentPool
+    ) -> None:
         self.skipped = 0
         self.says_stop = False
         self._settings, self._metrics, self._pool = settings, metrics, pool
@@ -48,7 +50,9 @@ class EvalScheduler:
         self._offered, self._generation = self._offered + 1, weights.generation
         env_steps = self._metrics.counters.env_steps
         opponents = self._pool.members, dict(self._metrics.ratings)
-        return Snapshot(weights.generation, self._offered, env_steps, final, weights.vector, *opponents)
+        return Snapshot(
+            weights.generation, self._offered, env_steps, final, weights.vector, *opponents
+        )
 
     def take_scores(self) -> None:
         while not self._arrived.empty():

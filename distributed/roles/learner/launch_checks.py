@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
+import queue
 from typing import Any, NamedTuple
 
-from distributed.algorithms.self_play.opponents import FunctionPlayer, load_opponent
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.exported import ABOUT_FILE, is_intact
 from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
+from distributed.algorithms.self_play.opponents import FunctionPlayer, load_opponent
 from distributed.envs.env_checker import EnvReport, OnObservation, examine_env
 from distributed.envs.spec import EnvSpec, Observation
 from distributed.envs.start_warnings import space_notes
 from distributed.process.memory_checks import check_memory, local_processes
+from distributed.process.threads import start_thread
 from distributed.reporting.mlflow_tracker import check_tracking
 from distributed.run.compatibility_checks import (
     differences,
@@ -102,8 +104,25 @@ def _opponent_trial(config: Config) -> OnObservation:
 
     def try_moves(spec: EnvSpec, observation: Observation) -> None:
         config.check_agents(len(spec.agents))
-        if isinstance(opponent := load(spec), FunctionPlayer):
-            opponent.act(observation)
+        if not isinstance(opponent := load(spec), FunctionPlayer):
+            return
+        errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def move() -> None:
+            try:
+                opponent.act(observation)
+                errors.put(None)
+            except BaseException as error:
+                errors.put(error)
+
+        start_thread("opponent", move)  # One that hangs is left behind.
+        try:
+            if error := errors.get(timeout=config.env.step_timeout_s):
+                raise error
+        except queue.Empty:
+            raise SettingsError(
+                f"The opponent {name} made no move in Env.step_timeout_s."
+            ) from None
 
     return try_moves
 

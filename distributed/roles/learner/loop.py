@@ -43,7 +43,9 @@ class LearnerLoop:
         self._learner, self._on_disk, self._heartbeat = learner, on_disk, heartbeat
         self._registry, self._counters = heartbeat.registry, learner.metrics.counters
         self._peer_timeout_s, self._started_at = peer_timeout_s, now
-        self._evaluation = EvalScheduler(config.evaluation, heartbeat.servers[0], learner.metrics, learner.pool)
+        self._evaluation = EvalScheduler(
+            config.evaluation, heartbeat.servers[0], learner.metrics, learner.pool
+        )
         self._bottleneck = BottleneckEstimator(config, learner.dataset.most_collectors)
         self._stall = StallCheck(self._registry, config.unroll_steps, peer_timeout_s, now)
         self._watchdog = Watchdog("learner")

@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 
 from distributed.algorithms.datasets import Delivery
+from distributed.algorithms.self_play.pool import ratings_until
 from distributed.coordination.evaluation_messages import Score, episode_means
 from distributed.process.launcher_link import launcher
 from distributed.reporting.monitor import Episode, Monitor
@@ -50,6 +51,8 @@ class RunMetrics:
             ("eval_return", "last_eval_return", "best_eval_return")
         )
         self.ratings: dict[str, float] = dict(saved.get("ratings", {}))
+        if saved:  # A checkpoint's members may have been rated after it was written.
+            self.ratings |= ratings_until(directory.ratings, counters.env_steps)
         self._ratings_file = directory.ratings
         self._last_rated: Score | None = None
         self._config = config

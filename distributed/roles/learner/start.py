@@ -8,7 +8,6 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
@@ -129,7 +128,9 @@ def _train(
         first_step=metrics.counters.env_steps,
     )
     publisher = Publisher(variables)
-    learner = Learner(config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint)
+    learner = Learner(
+        config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint
+    )
     loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts.peer_timeout_s)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
 

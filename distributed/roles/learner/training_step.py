@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distributed.run.storage.checkpoints import Checkpoint
-from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.roles.learner.checkpointer import Checkpointer
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.config import Config
 from distributed.run.errors import NonFiniteError
+from distributed.run.storage.checkpoints import Checkpoint
 from distributed.transport.weights import Vector, Weights
 
 

@@ -134,9 +134,7 @@ def _upgraded(statements: Iterable[Statement], text: str, path: Path) -> Iterato
         for name, value in formats.ADDED_SETTINGS.get(later, {}).items():
             section, field = name.split(".")
             # Of the algorithms' sections, a config.gin has only its own.
-            if section in shared or re.search(
-                rf"^{section}\b", text, re.MULTILINE
-            ):
+            if section in shared or re.search(rf"^{section}\b", text, re.MULTILINE):
                 yield Binding(section, field, value, f"{path}, which is older than {name}")
     for each in statements:
         if version == 1 and isinstance(each, Binding) and each.selector != "Tracking":
