@@ -47,10 +47,12 @@ class Agent(tf_agent.TFAgent):
         training_state: Optimisers and the like, which only `--resume` does.
         updates_per_call: How many updates one call of `update` counts as.
         has_varying_length: The rollouts differ in their number of steps.
+        suits_xla: All of `_update` can be compiled, and then runs faster on a CPU.
     """
 
     updates_per_call = 1
     has_varying_length = False
+    suits_xla = False
 
     def __init__(self, actor: Actor, run: Run = _DEFAULTS) -> None:
         policy = ActorPolicy(actor, greedy=True)
@@ -113,7 +115,7 @@ class Agent(tf_agent.TFAgent):
             gradients = tape.gradient(value, variables, unconnected_gradients="zero")
             return tf.nest.map_structure(tf.convert_to_tensor, gradients), value, extra
 
-        if self._run.xla:
+        if self._run.xla and not self._compiles_update:
             differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
         return differentiate(*batch)
 
@@ -126,6 +128,13 @@ class Agent(tf_agent.TFAgent):
         folder = LiteralFolder(Path(prefix).parent)
         status = self._checkpoint(everything).read(f"{folder.path}/{Path(prefix).name}")
         status.expect_partial().assert_existing_objects_matched()
+
+    @property
+    def _compiles_update(self) -> bool:
+        if self._run.xla is False or not self.suits_xla:
+            return False
+        has_accelerator = any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
+        return self.replicas.count == 1 and not has_accelerator
 
     def _checkpoint(self, everything: bool) -> tf.train.Checkpoint:
         parts = {"networks": self.networks}
@@ -147,7 +156,7 @@ class Agent(tf_agent.TFAgent):
             varying = {name: _spec_of(rows, None) for name, rows in experience.observation.items()}
             specs = specs._replace(observation=varying)
         with self._strategy.scope(), tracing_with(self._run.mixed_precision):
-            function = tf.function(call, autograph=False)
+            function = tf.function(call, autograph=False, jit_compile=self._compiles_update or None)
             return function.get_concrete_function(*tf.nest.flatten(specs), tf.TensorSpec([]))
 
 

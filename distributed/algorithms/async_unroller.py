@@ -14,9 +14,9 @@ from distributed.algorithms.step_buffer import DROPPED, STEPPED, TERMINATED, TRU
 from distributed.algorithms.unroll import FIRST, STATE
 from distributed.algorithms.unroller import CollectedUnroll, non_finite_error
 from distributed.envs.batch import EnvBatch, Step
+from distributed.envs.episode_results import episode_of
 from distributed.envs.multiplexer import Multiplexer, Ready
 from distributed.envs.spec import Array
-from distributed.reporting.monitor import episode_of
 from distributed.run.counters import Timers
 from distributed.run.errors import EnvError
 from distributed.transport.weights import Weights

@@ -9,9 +9,9 @@ from distributed.algorithms.async_unroller import NO_ROW, AsyncUnroller
 from distributed.algorithms.step_buffer import DROPPED, STEPPED, TERMINATED, TRUNCATED
 from distributed.algorithms.unroller import CollectedUnroll
 from distributed.envs.batch import EnvBatch, Game, Step
+from distributed.envs.episode_results import team_episode
 from distributed.envs.multiplexer import Ready
 from distributed.envs.spec import ACTING, Array, Observation
-from distributed.reporting.game_results import team_episode
 from distributed.reporting.monitor import Episode
 
 

@@ -11,8 +11,9 @@ from distributed.algorithms.inference.noise import Exploration
 from distributed.algorithms.inference.runners import Act
 from distributed.algorithms.unroll import FIRST, STATE, Unroll
 from distributed.envs.batch import Ending, EnvBatch
+from distributed.envs.episode_results import episode_of
 from distributed.envs.spec import Array, Observation
-from distributed.reporting.monitor import Episode, episode_of
+from distributed.reporting.monitor import Episode
 from distributed.run.counters import Timers
 from distributed.run.errors import EnvError, NonFiniteError
 from distributed.transport.weights import Weights

@@ -6,7 +6,7 @@ from pathlib import Path
 from distributed.api.stored_policies import load_chosen
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
-from distributed.reporting.game_results import OUTCOMES
+from distributed.envs.episode_results import OUTCOMES
 from distributed.reporting.monitor import Episode
 from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.run.errors import SettingsError

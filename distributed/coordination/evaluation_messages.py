@@ -24,7 +24,8 @@ class Snapshot(NamedTuple):
 
     def packed(self) -> bytes:
         header = self._asdict() | {"pool": list(self.pool), "ratings": dict(self.ratings)}
-        return pack(header, {"weights": header.pop("weights"), **self.pool})
+        del header["weights"]
+        return pack(header, {"weights": self.weights, **self.pool})
 
     @classmethod
     def unpacked(cls, content: bytes) -> "Snapshot":

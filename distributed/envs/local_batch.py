@@ -45,6 +45,10 @@ class LocalBatch:
         EnvError: From any call: the environment raised, or gave a value that does not fit.
     """
 
+    _terminated: Array
+    _truncated: Array
+    _has_flags: bool
+
     def __init__(self, settings: Env, size: int, render: bool = False, first: Any = None) -> None:
         """Takes over `first`, if the first environment has been made already."""
         self.size = size

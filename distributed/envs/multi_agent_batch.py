@@ -117,7 +117,7 @@ class MultiAgentBatch:
                 logging.warning("%s failed to close: %r", self._settings.id, error)
 
     def _describe(self, first: Any) -> None:
-        """Resets the first environment, since only that shows a mask in the infos, and the state."""
+        """Resets the first environment, since only that shows the state and a mask in infos."""
         spec = shared_spec(first, self._settings)
         state_of = state_function(first, self._settings)
         self._turns: list[Turns] = [turns_of(env, state_of) for env in self._envs]

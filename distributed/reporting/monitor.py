@@ -1,13 +1,11 @@
 """One CSV row per episode, in the Monitor format of Stable-Baselines3."""
 
 import json
-import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, SupportsFloat, SupportsInt
+from typing import NamedTuple
 
-from distributed.envs.batch import Ending
 from distributed.reporting.appending import append, cut_tail, header_line, read_header
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
@@ -29,11 +27,6 @@ class Episode(NamedTuple):
     def values(self) -> dict[str, float]:
         """Returns its numbers, by the names under which they are reported."""
         return {**self.metrics, "return": self.reward, "episode_length": self.length}
-
-
-def episode_of(ending: Ending, total: SupportsFloat, length: SupportsInt) -> Episode:
-    metrics = {name: value for name, value in ending.metrics.items() if math.isfinite(value)}
-    return Episode(float(total), int(length), metrics, ending.task)
 
 
 class Monitor:

@@ -154,7 +154,8 @@ class Config:
             raise SettingsError("Collection.whole_episodes does not work with several agents.")
         if agents and not self.algorithm.takes_mixed_columns:
             raise SettingsError(
-                f"--algorithm={self.run.algorithm} does not train several agents. Use ppo, dqn or sac."
+                f"--algorithm={self.run.algorithm} does not train several agents. "
+                "Use ppo, dqn or sac."
             )
         if self.env.global_state and (self.policy.model or not self.algorithm.takes_global_state):
             raise SettingsError(

@@ -33,7 +33,9 @@ class Run(Section):
     log_freq: int | None = setting(
         None, "Steps between rows of metrics. None: a thousandth of the run.", least=1
     )
-    xla: bool = setting(False, "Compile the gradients with XLA. It is slower on a CPU.")
+    xla: bool | None = setting(
+        None, "Compile the gradients with XLA. None: only DQN's small networks, on a CPU."
+    )
     mixed_precision: bool | None = setting(
         None, "Train image encoders in bfloat16. None: on CPUs that have it."
     )

@@ -30,6 +30,8 @@ from tests.support.unrolls import RandomOrder, scripted_parts
 
 GAMES = "tests.support.games"
 MEMORY = "Policy:\n memory = 'gru'\n memory_size = 24\n memory_inputs = ['action', 'reward']"
+# No action is best for a seat or a cue alone, so a policy that settles early stays wrong.
+EXPLORING = "PPO.ent_coef = 0.2\nPolicy.activation_fn = 'relu'"
 
 
 def last_legal(info):
@@ -124,12 +126,13 @@ def test_each_agents_transitions_equal_a_plain_loops(
 @pytest.mark.parametrize(
     ("algorithm", "bindings", "kwargs", "calls"),
     [
-        ("ppo", ["Env.global_state = 'state'"], {}, 30),
-        (
+        ("ppo", [EXPLORING, "Env.global_state = 'state'"], {}, 60),
+        pytest.param(
             "ppo",
-            [MEMORY, "PPO.sequence_length = 8", "Env.global_state = 'observations'"],
+            [EXPLORING, MEMORY, "PPO.sequence_length = 8", "Env.global_state = 'observations'"],
             {"delay": 1, "composite": True},
-            120,
+            160,
+            marks=pytest.mark.slow,
         ),
         ("dqn", [], {}, 40),
         pytest.param("sac", [], {}, 40, marks=pytest.mark.slow),

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 
 import numpy as np
 import pytest
@@ -9,12 +10,17 @@ import pytest
 from distributed.algorithms.export.exporter import Exporter
 from distributed.algorithms.self_play.elo import RANDOM, Record, rated
 from distributed.algorithms.self_play.opponents import Match, load_opponent
-from distributed.algorithms.self_play.pool import OpponentPool
+from distributed.algorithms.self_play.pool import OpponentPool, ratings_until
+from distributed.coordination.evaluation_messages import Snapshot
 from distributed.envs.actions import checked_action, random_action
+from distributed.envs.batch import Game
 from distributed.envs.batch_factory import open_batches
+from distributed.envs.episode_results import seat_episode
 from distributed.envs.spaces import spec_of
+from distributed.roles.evaluator.tournament import Tournament
 from distributed.run.counters import Counters
 from distributed.run.errors import SettingsError
+from distributed.run.storage import formats
 from distributed.run.storage.checkpoints import Checkpoint
 from tests.support import games
 from tests.support.in_process import Collector, make_agent, make_builder, played, weights_of
@@ -150,6 +156,41 @@ def test_ratings_recover_known_strengths_and_never_move():
     assert (rating, later["new"]) == pytest.approx((700, 750), abs=2)
     assert later["old"] == known["old"]
     assert 400 < rated({RANDOM: Record(10, 10)}, {})[0] == pytest.approx(Record(10, 10).lead)
+
+
+def test_a_score_keeps_the_scale_when_the_whole_pool_is_new_and_no_rating_has_returned():
+    builder = nim("ppo", "Evaluation.episodes = 6")
+    actor = builder.make_actor()
+    tournament = Tournament(
+        builder.config, Exporter(builder), lambda match, seeds: played(builder, match, len(seeds))
+    )
+
+    def ratings(generation, member, stones):
+        pool = {member: always_taking(stones, actor)}
+        snapshot = Snapshot(generation, 0, 0, False, always_taking(1, actor), pool)
+        return tournament.results(snapshot, 2, None).ratings
+
+    first, second = ratings("a", "step-0", 2), ratings("a", "step-9", 3)
+    assert second.keys() == {RANDOM, "step-0", "step-9"}
+    assert second["step-0"] == first["step-0"]
+    # A restarted learner may give an earlier name to other weights.
+    assert ratings("b", "step-9", 1).keys() == {RANDOM, "step-9"}
+
+
+def test_a_resume_forgets_the_ratings_of_members_newer_than_its_checkpoint(tmp_path):
+    path, kept = tmp_path / "ratings.json", {RANDOM: 0, "step-90": 1, "opponent x:step-999": 2}
+    assert ratings_until(path, 90) == {}
+    path.write_text(json.dumps(formats.RATINGS.stamped({"opponents": kept | {"step-100": 3}})))
+    assert ratings_until(path, 90) == kept
+
+
+@pytest.mark.parametrize(
+    ("seat", "absent", "outcome"), [(0, [], "loss"), (0, [2], "win"), (2, [2], ""), (0, [1, 2], "")]
+)
+def test_a_seat_that_took_no_part_neither_wins_nor_loses(seat, absent, outcome):
+    game = Game(0, [-1.0, -2.0, 0.0], 3, {}, None, absent)
+    metrics = seat_episode(game, "abc", seat).metrics
+    assert "".join(name for name in ("win", "draw", "loss") if metrics.get(name)) == outcome
 
 
 def test_an_export_is_an_opponent_only_for_its_own_spaces(tmp_path):

@@ -21,7 +21,7 @@ def main(path):
     use_threads(1)
     strategy, results = two_logical_cpus(), {}
     for name, bindings in CASES.items():
-        builder = make_builder(name.split()[0], bindings, mask="info")
+        builder = make_builder(name.split()[0], bindings, "Run.xla = False", mask="info")
         plain, form = make_agent(builder), builder.block_format()
         plain.save(f"{path}.start")
         items = builder.make_packer()(next(unrolls_of(builder, weights_of(plain)))).items

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from distributed.reporting.game_results import DRAW, WIN
+from distributed.envs.episode_results import DRAW, WIN
 from distributed.reporting.monitor import Episode
 
 RANDOM = "random"

@@ -12,8 +12,8 @@ from distributed.algorithms.inference.runners import Act, InferenceRunner
 from distributed.algorithms.multi_agent_unroller import MultiAgentUnroller
 from distributed.envs.actions import random_action
 from distributed.envs.batch import EnvBatch, Game
+from distributed.envs.episode_results import seat_episode
 from distributed.envs.spec import ACTION_MASK, Array
-from distributed.reporting.game_results import seat_episode
 from distributed.reporting.monitor import Episode
 from distributed.run.settings import SelfPlay
 from distributed.transport.weights import Weights

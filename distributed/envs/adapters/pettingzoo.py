@@ -100,13 +100,15 @@ class _TurnBased(Turns):
         ]
 
     def _until_an_agent_acts(self) -> list[Turn]:
-        env, turns = self.env, []
+        env = self.env
+        turns: list[Turn] = []
         for _ in range(_MOST_EXITS_PER_AGENT * len(env.possible_agents)):
             if not env.agents:
                 return turns
             turns.append(turn := self._turn(env.agent_selection, *env.last(observe=False)[1:]))
             if not (turn.terminated or turn.truncated):
                 return turns
+            self._since_action.pop(turn.agent, None)  # It may join again.
             env.step(None)
         raise EnvError(
             f"The agent {env.agent_selection!r} has ended, but step(None) does not remove it from "

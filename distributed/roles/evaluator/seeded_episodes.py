@@ -8,9 +8,9 @@ import numpy as np
 from distributed.algorithms.exported import BatchPolicy
 from distributed.algorithms.self_play.opponents import Match
 from distributed.envs.batch import Game, Step
+from distributed.envs.episode_results import episode_of, seat_episode, team_episode
 from distributed.envs.spec import ACTING, Array, EnvSpec, Observation
-from distributed.reporting.game_results import seat_episode, team_episode
-from distributed.reporting.monitor import Episode, episode_of
+from distributed.reporting.monitor import Episode
 from distributed.roles.collector.seeding import seed_global_generators
 from distributed.run.errors import NonFiniteError
 

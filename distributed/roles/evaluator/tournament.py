@@ -9,8 +9,8 @@ from distributed.algorithms.exported import BatchPolicy
 from distributed.algorithms.self_play.elo import RANDOM, Record, rated
 from distributed.algorithms.self_play.opponents import Match, RandomPlayer
 from distributed.coordination.evaluation_messages import Snapshot, episode_means
+from distributed.envs.episode_results import OUTCOMES
 from distributed.envs.spec import Array
-from distributed.reporting.game_results import OUTCOMES
 from distributed.reporting.monitor import Episode
 from distributed.run.config import Config
 

@@ -213,3 +213,25 @@ def test_the_target_starts_as_the_actor_and_follows_it_at_its_interval():
 def test_what_cannot_work_is_refused(settings, action, message):
     with pytest.raises(SettingsError, match=message):
         make_builder("dqn", settings, action=action).make_actor()
+
+
+@pytest.mark.parametrize(
+    ("binding", "is_compiled"),
+    [
+        ("", True),
+        ("Policy.net_arch = [512]", False),
+        ("Policy.activation_fn = 'tensorflow:tanh'", False),
+    ],
+)
+def test_only_small_built_in_networks_suit_xla(binding, is_compiled):
+    assert make_agent(make_builder("dqn", binding)).suits_xla == is_compiled
+
+
+def test_the_compiled_update_equals_the_plain_one():
+    builders = [make_builder("dqn", f"Run.xla = {xla}", mask="info") for xla in (None, False)]
+    agents = [make_agent(builder) for builder in builders]
+    experience = Collector(builders[0]).experience(weights_of(agents[0]))
+    compiled, plain = (agent.update(experience, 0.5) for agent in agents)
+    np.testing.assert_allclose(compiled.weights, plain.weights, atol=1e-4)
+    assert compiled.metrics == pytest.approx(plain.metrics, rel=1e-3)
+    assert [bool(a._graph.function_def.attr["_XlaMustCompile"].b) for a in agents] == [True, False]

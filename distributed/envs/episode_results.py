@@ -1,12 +1,17 @@
-"""Reports an episode of several agents: for the team, or for one seat against the others."""
+"""Reports an episode that has ended: for one agent, a team, or one seat against the others."""
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import SupportsFloat, SupportsInt
 
-from distributed.envs.batch import Game
+from distributed.envs.batch import Ending, Game
 from distributed.reporting.monitor import Episode
 
 WIN, DRAW, LOSS = OUTCOMES = "win", "draw", "loss"
+
+
+def episode_of(ending: Ending, total: SupportsFloat, length: SupportsInt) -> Episode:
+    return Episode(float(total), int(length), _finite(ending.metrics), ending.task)
 
 
 def team_episode(game: Game, agents: Sequence[str]) -> Episode:
@@ -32,5 +37,8 @@ def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
 
 
 def _episode(game: Game, total: float, added: Mapping[str, float]) -> Episode:
-    metrics = {name: value for name, value in game.metrics.items() if math.isfinite(value)}
-    return Episode(float(total), game.length, {**metrics, **added}, game.task)
+    return Episode(float(total), game.length, {**_finite(game.metrics), **added}, game.task)
+
+
+def _finite(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
