@@ -2,7 +2,8 @@
 
     python examples/onnx_inference.py RUN_DIR/policy/policy.onnx '{"observation": [0, 0, 0.1, 0]}'
 
-The second argument holds one observation: a value for each input of the model.
+The second argument holds one observation: a value for each input of the model. A policy with memory
+acts as at an episode's start, unless `_state` and `_last_reward` are among them.
 """
 
 import json
@@ -22,11 +23,13 @@ def main(path: str, observation: str) -> None:
     print(f"Trained on {about['env']} for {about['env_steps']:,} steps.")
 
     dtypes = {leaf["name"]: leaf["dtype"] for leaf in about["spaces"]["observation"]}
-    dtypes["action_mask"] = "bool"
+    dtypes |= {"action_mask": "bool", "_state": "float32", "_last_reward": "float32"}
+    memory = [each for each in session.get_inputs() if each.name in ("_state", "_last_reward")]
+    values = {each.name: np.zeros(each.shape[1:]) for each in memory} | json.loads(observation)
     # The model takes a batch, of one here. Normalisation and action scaling are inside it.
-    batch = {name: np.array([x], dtypes[name]) for name, x in json.loads(observation).items()}
-    (actions,) = session.run(["action"], batch)
-    print(f"Action: {actions[0]}")
+    batch = {name: np.array([x], dtypes[name]) for name, x in values.items()}
+    for output, (value,) in zip(session.get_outputs(), session.run(None, batch), strict=True):
+        print(f"{output.name.replace('action', 'Action', 1)}: {value}")
 
 
 if __name__ == "__main__":

@@ -76,4 +76,7 @@ def task_of(spec: EnvSpec) -> Task:
         action_kind=spec.action.kind,
         has_continuous_actions=spec.action.continuous is not None,
         agents=len(spec.agents),
+        mask_bytes=sum(choices) if spec.masked else 0,
+        grid_bytes=sum(size(f.shape, f.dtype) for f, _ in images if f.is_grid),
+        planes=sum(f.size // math.prod(plane_shape(f.shape, way)) for f, way in images),
     )

@@ -33,7 +33,7 @@ def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
     outcome = WIN if own > best_other else DRAW if own == best_other else LOSS
     metrics = {name: float(name == outcome) for name in OUTCOMES}
     metrics |= {f"{name}_as_{agents[seat]}": value for name, value in metrics.items()}
-    return _episode(game, own, metrics)
+    return _episode(game, own, metrics | {f"return_{agents[seat]}": own})
 
 
 def _episode(game: Game, total: float, added: Mapping[str, float]) -> Episode:

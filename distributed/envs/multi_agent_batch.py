@@ -31,7 +31,7 @@ class _Progress:
         returns: By seat.
         acting: The agents whose action is awaited, with their rows.
         has_acted: The rows with a step that is still open.
-        infos: The latest of each agent.
+        infos: The latest of each agent that has taken part.
     """
 
     returns: list[float]
@@ -147,7 +147,8 @@ class MultiAgentBatch:
                 raise EnvError(f"The agent {turn.agent!r} is not in `possible_agents`. Add it.")
             row = env * len(self._seats) + seat
             progress.returns[seat] += turn.reward
-            progress.infos[turn.agent] = turn.info
+            if turn.is_present:
+                progress.infos[turn.agent] = turn.info
             has_ended = turn.terminated or turn.truncated
             if row in progress.has_acted:
                 progress.has_acted.remove(row)

@@ -62,12 +62,13 @@ def _is_nested_like(action: Field, mask: Any) -> bool:
 
 
 def _mask_of_parts(action: Field, mask: Any) -> Array:
+    discrete = [part for part in action.parts if part.has_choices]
     try:
         given = dict(values_by_path(action.tree, mask))
+        fits = not given or any(part.name in given for part in discrete)
     except ValueError:
-        given = {}
-    discrete = [part for part in action.parts if part.has_choices]
-    if not any(part.name in given for part in discrete):
+        fits = False
+    if not fits:
         raise MismatchError(
             f"The action_mask must be flat, or nested as the action is, not {mask!r:.200}. "
             f"The discrete parts are: {', '.join(part.name for part in discrete)}."

@@ -8,6 +8,8 @@ from distributed.reporting.monitor import Episode
 
 # A task's means follow about this many of its latest training episodes.
 _WINDOW = 20
+# An episode names its task as it ends, so one that `Evaluation.episode_cap` cuts has none.
+_UNKNOWN = "(unknown)"
 
 ByTask = dict[str, dict[str, float]]
 
@@ -15,9 +17,12 @@ ByTask = dict[str, dict[str, float]]
 def task_means(episodes: Iterable[Episode]) -> ByTask:
     """Returns for each task its number of episodes, and the mean of each of their values."""
     values: dict[str, dict[str, list[float]]] = {}
-    for episode in (episode for episode in episodes if episode.task is not None):
+    for episode in episodes:
+        task = _UNKNOWN if episode.task is None else str(episode.task)
         for name, value in episode.values().items():
-            values.setdefault(str(episode.task), {}).setdefault(name, []).append(value)
+            values.setdefault(task, {}).setdefault(name, []).append(value)
+    if values.keys() == {_UNKNOWN}:
+        return {}
     return {
         task: {name: statistics.fmean(each) for name, each in own.items()}
         | {"episodes": len(own["return"])}

@@ -24,6 +24,7 @@ class Task:
         grid_cells: The cells of its grids together.
         action_kind: The `kind` of the action's `Field`.
         agents: How many a PettingZoo environment can have; 0 for any other.
+        planes: The channels or stacked frames of its images together.
     """
 
     has_images: bool
@@ -39,10 +40,13 @@ class Task:
     action_kind: str = "box"
     has_continuous_actions: bool = True
     agents: int = 0
+    mask_bytes: int = 0
+    grid_bytes: int = 0
+    planes: int = 0
 
     @property
     def step_bytes(self) -> int:
-        return self.observation_bytes + 4 * self.action_size + _SCALARS_OF_A_STEP
+        return self.observation_bytes + self.mask_bytes + 4 * self.action_size + _SCALARS_OF_A_STEP
 
     @property
     def sent_step_bytes(self) -> int:

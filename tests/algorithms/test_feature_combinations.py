@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import runpy
 
 import numpy as np
 import onnxruntime
@@ -13,6 +14,7 @@ from distributed.envs.batch_factory import open_batches
 from distributed.envs.local_batch import LocalBatch
 from distributed.run.errors import SettingsError
 from distributed.run.storage.directory import RunDirectory
+from tests.support.commands import ROOT
 from tests.support.episodic_envs import LateReward, Recall
 from tests.support.in_process import (
     Collector,
@@ -28,7 +30,9 @@ GRU = "Policy:\n memory = 'gru'\n memory_size = 24\nPPO.sequence_length = 8"
 LSTM = GRU.replace("gru", "lstm")
 INPUTS = "Policy.memory_inputs = ['action', 'reward']"
 WHOLE = "Collection.whole_episodes = True\nPPO.gamma = 1"
+OWN_ENCODER = "Policy.encoder = 'tests.support.models:stock_encoder'"
 WORKERS = "Env.workers = 3"
+ABOUT = {"env_steps": 0}
 # Settings, and the arguments of `Recall`.
 CASES = {
     "composite, masks, correlated noise": (
@@ -39,8 +43,8 @@ CASES = {
         [GRU, INPUTS, WORKERS],
         {"composite": True, "mask": True},
     ),
-    "lstm, whole episodes, own critic encoder, composite": (
-        [LSTM, WHOLE, "Policy.share_features_extractor = False"],
+    "lstm, whole episodes, a user's encoder for each network, composite": (
+        [LSTM, WHOLE, OWN_ENCODER, "Policy.share_features_extractor = False"],
         {"composite": True},
     ),
     "gru, images, masks, task baseline, workers": (
@@ -76,7 +80,7 @@ def run(request, tmp_path_factory):
             builder, 80, batches=[stack.enter_context(contextlib.closing(b)) for b in batches]
         )
     directory, exporter = RunDirectory(tmp_path_factory.mktemp("run")), Exporter(builder)
-    exporter.export(directory.policy, weights_of(agent), {}, observations(builder), agent.actor)
+    exporter.export(directory.policy, weights_of(agent), ABOUT, observations(builder), agent.actor)
     return builder, directory, exporter
 
 
@@ -96,6 +100,17 @@ def test_the_onnx_graph_has_the_documented_names(run):
         inputs, outputs = inputs | {"_state"}, outputs | {"_next_state"}
     assert {each.name for each in session.get_inputs()} == inputs
     assert {each.name for each in session.get_outputs()} == outputs
+
+
+def test_the_onnx_example_prints_every_output(run, capsys):
+    builder, directory, _ = run
+    seen = {name: leaf[0].tolist() for name, leaf in observations(builder).items()}
+    seen.pop("_last_reward", None)
+    main = runpy.run_path(str(ROOT / "examples/onnx_inference.py"))["main"]
+    main(str(directory.policy / "policy.onnx"), json.dumps(seen))
+    output = capsys.readouterr().out
+    assert ("Action/aim: " if builder.spec.action.parts else "Action: ") in output
+    assert ("_next_state: " in output) == bool(builder.config.policy.memory)
 
 
 def test_tflite_agrees_over_a_sequence(run):
@@ -141,6 +156,25 @@ def test_a_late_reward_with_unequal_offsets_needs_a_baseline_per_task(task_key, 
     distribution, _ = trained(builder, 20).actor({"observation": np.eye(3, dtype=np.float32)})
     right = np.exp(distribution.log_prob(np.int32([[0], [1], [2]]))).mean()
     assert right > 0.9 if is_learnt else right < 0.7
+
+
+@pytest.mark.parametrize("advantage", [0.3, -1.7])
+def test_an_update_with_one_advantage_follows_its_sign(advantage):
+    """That is what one episode gives, if it is longer than `PPO.n_steps`."""
+    builder = make_builder("ppo", WHOLE, "PPO.baseline = 'task_mean'", env=f"{ENVS}:LateReward")
+    agent = make_agent(builder)
+    rollout = Collector(builder).experience(weights_of(agent))
+    ones = np.ones_like(rollout.extras["discounted_return"])
+    extras = rollout.extras | {"discounted_return": advantage * ones, "baseline": 0 * ones}
+    _, metrics = agent.update(rollout._replace(extras=extras), 0)
+    assert metrics["loss/policy"] == pytest.approx(-np.sign(advantage), abs=0.05)
+
+
+def test_sac_explores_with_correlated_noise_from_its_warm_up_on():
+    settings = "Collection.noise_correlation = 0.97"
+    builder = make_builder("sac", settings, env="gymnasium:make", id="MountainCarContinuous-v0")
+    actions = Collector(builder).collected(weights_of(make_agent(builder))).unroll.choice
+    assert np.corrcoef(actions[:-1].ravel(), actions[1:].ravel())[0, 1] > 0.9
 
 
 def test_the_task_means_are_saved_and_go_on():
@@ -194,6 +228,8 @@ def test_a_heads_choice_follows_from_its_action(action):
         ("ppo", "Collection.noise_correlation = 0.5", {}, "needs continuous actions"),
         ("ppo", "PPO.baseline = 'task_mean'", {}, "needs Collection.whole_episodes"),
         ("ppo", f"Collection.rewrite_rewards = '{ENVS}:total_only'", {}, "needs Collection.whole"),
+        ("ppo", "Run.total_timesteps = 256\nPPO.critic_warm_up = 129", {}, "no whole update"),
+        ("sac", "SAC:\n learning_starts = 500\n critic_warm_up = 500", {}, "is over by"),
         ("ppo", INPUTS, {}, "needs Policy.memory"),
         ("ppo", GRU + "\nPolicy.model = 'tests.support.models:Mlp'", {}, "Make the model a"),
     ],

@@ -169,6 +169,29 @@ def test_the_critic_alone_sees_the_global_state(source):
     assert not np.allclose(value, other)
 
 
+@pytest.mark.parametrize(("cut_at", "limit"), [(19, None), (None, 19)])
+def test_agents_that_are_cut_together_keep_their_own_view_and_one_state(cut_at, limit):
+    settings = {"max_episode_steps": limit, "global_state": "observations"}
+    batch = open_local(Env(id=f"{GAMES}:OneBuffer", kwargs={"cut_at": cut_at}, **settings), 1)
+    seen = batch.reset([0])
+    for _ in range(19):
+        batch.send(seen["action_mask"].argmax(1))
+        step = batch.receive()
+    assert len(step.endings) == 3
+    for ending in step.endings:
+        assert ending.last_observation["observation"][1:3].tolist() == [ending.env, 19]
+        state = ending.last_observation[GLOBAL_STATE].reshape(3, 4)
+        assert state[:, 1:3].tolist() == [[0, 19], [1, 19], [2, 19]]
+
+
+def test_a_reward_alone_does_not_make_an_agent_take_part():
+    batch = open_local(Env(id=f"{GAMES}:Rewarded"), 1)
+    batch.reset([0])
+    batch.send(np.zeros(3))
+    (game,) = batch.receive().games
+    assert (game.returns, game.absent) == ([-1, -5, 0], [2])
+
+
 @pytest.mark.parametrize(
     ("env", "flags", "bindings", "message"),
     [

@@ -41,7 +41,9 @@ def always_taking(stones, actor):
     return weights
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", pytest.param("dqn", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "algorithm", ["ppo", *(pytest.param(name, marks=pytest.mark.slow) for name in ("dqn", "sac"))]
+)
 def test_it_finds_the_perfect_strategy_of_nim(algorithm):
     calls = 80
     builder = nim(
@@ -66,6 +68,7 @@ def test_it_finds_the_perfect_strategy_of_nim(algorithm):
     first, second = played(nim(stones=9), Match(policy, perfect), 2)
     assert (first.reward, first.metrics["win_as_first"]) == (1, 1)
     assert (second.reward, second.metrics["loss_as_second"]) == (-1, 1)
+    assert (first.metrics["return_first"], second.metrics["return_second"]) == (1, -1)
 
 
 def test_one_random_seat_is_trained_against_the_stated_mix():

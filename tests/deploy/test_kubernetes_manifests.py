@@ -131,6 +131,16 @@ def test_a_deterministic_run_numbers_its_collectors():
     assert "--task=$(TASK)" in containers(objects)["collector"]["args"]
 
 
+def test_self_play_reaches_every_role_with_no_shared_storage(rollcast):
+    game = "--env=pettingzoo.classic.tictactoe_v3:env", "--self_play", "--opponent=random"
+    objects = by_name(yaml.safe_load_all(rollcast(*DEPLOY, *game).stdout))
+    (texts,) = [each["data"].values() for each in objects.values() if each["kind"] == "ConfigMap"]
+    self_play = load_config(Sources([], list(texts))).self_play
+    assert (self_play.enabled, self_play.opponent) == (True, "random")
+    claiming = [name for name, pod in pods(objects).items() if "persistentVolumeClaim" in str(pod)]
+    assert claiming == ["Job/r-learner"]
+
+
 def test_the_longest_run_id_fits_every_name():
     assert max(len(each["metadata"]["name"]) for each in manifests(run_id="r" * 40).values()) <= 63
 

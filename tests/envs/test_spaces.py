@@ -161,7 +161,9 @@ NESTED = spaces.Dict(move=spaces.Box(-1, 1, (2,)), use=spaces.Tuple((TWO, spaces
         ({"use": {0: [1, 0], 1: None}}, None),
         ({"use": ([1, 0],)}, None),
         ({"use": ([1, 0, 1], None)}, None),
-        ({"move": None}, None),
+        ({"move": [1, 0]}, None),
+        ({"use": None, "move": None}, [1, 1, 1, 1]),
+        ({}, [1, 1, 1, 1]),
     ],
 )
 def test_a_composite_actions_mask_is_flat_or_nested_exactly_as_it_is(mask, flags):

@@ -70,6 +70,14 @@ def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
 
 
 @pytest.mark.slow
+def test_self_play_stops_at_a_rating(desk):
+    flags = ["--total_timesteps=1e7", "--eval_freq=2048", "--eval_episodes=20", NO_VIDEO]
+    desk.train(*NIM, *flags, "--gin_bindings=Evaluation.stop_at_return = 50")
+    assert desk.summary()["env_steps"] < 1e6  # No return in Nim is above 1.
+    assert read_json(desk.run / "best_model/policy.json")["eval_return"] >= 50
+
+
+@pytest.mark.slow
 def test_deterministic_self_play_with_workers_repeats(desk):
     flags = [*NIM, "--deterministic", "--total_timesteps=2048", "--eval_freq=0", NO_VIDEO]
     flags += ["--gin_bindings=Env.workers = 2", "--policy_kwargs={'memory': 'gru'}", "--force"]

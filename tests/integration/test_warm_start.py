@@ -6,6 +6,7 @@ import pytest
 
 import distributed
 from distributed.algorithms.builder import builder_class
+from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.roles.learner.launch_checks import Start, check_envs, check_run, load_run_config
 from distributed.roles.learner.start import restore_weights
 from distributed.run.errors import SettingsError
@@ -87,6 +88,11 @@ def test_the_critic_warms_up_after_a_clone_unless_told_otherwise(cloned, tmp_pat
     for origin in (cloned.run, *cloned.run.glob("checkpoints/step-*")):
         config = started(tmp_path, binding, init_from=str(origin)).config
         assert config.algorithm.critic_warm_up == steps
+
+
+def test_sacs_warm_up_begins_with_its_first_update():
+    config = make_builder("sac", "SAC.learning_starts = 8000", action="box").config
+    assert after_cloning(config).algorithm.critic_warm_up == 8000 + 5000
 
 
 def test_the_actor_is_the_clone_until_the_warm_up_ends(cloned, tmp_path):

@@ -12,6 +12,8 @@ from distributed.run.sizes import Task
 VECTORS = Task(False, True, 2, 32, 0, 0)
 PIXELS = Task(True, True, 2, 4 * 84 * 84, 4 * 84 * 84, 84 * 84)
 MANY_ACTIONS = Task(False, False, 1, 12, 0, 0, logits=50_000)
+MASKED = Task(False, False, 1, 32, 0, 0, logits=5000, action_kind="discrete", mask_bytes=5000)
+BOARD = Task(True, True, 1, 7104, 7104, 64, grid_bytes=7104, planes=111)
 SAC = "Run.algorithm = 'sac'\n"
 
 
@@ -48,6 +50,8 @@ def test_an_unroll_or_a_network_that_no_message_can_hold(load):
     [
         ("Collection.unroll_length = 1\nPPO.n_steps = 1e7", PIXELS, "PPO.n_steps"),
         (f"{SAC}SAC.buffer_size = 1e7", PIXELS, "SAC.buffer_size"),
+        (f"{SAC}SAC.buffer_size = 2e6", MASKED, "SAC.buffer_size"),
+        (f"{SAC}SAC.buffer_size = 3e6", BOARD, "SAC.buffer_size"),
         (f"{SAC}SAC.gradient_steps = 1\nSAC.batch_size = 1e6", PIXELS, "SAC.batch_size"),
         ("PPO.n_steps = 2e5\nCollection.collectors = 1", MANY_ACTIONS, "Collection.unroll_length"),
         ("PPO.n_steps = 16384\nPPO.batch_size = 16384", MANY_ACTIONS, "PPO.batch_size"),

@@ -220,3 +220,36 @@ class Faulty(Roles):
         if self.fault == "nan":
             result[1]["b"] = np.nan
         return result[:4] if self.fault == "old api" else result
+
+
+class Rewarded(Roles):
+    """The agent c never joins, but has a reward of 0 at the end."""
+
+    def reset(self, seed=None, options=None):
+        seen, infos = super().reset(seed)
+        self.agents = ["a", "b"]
+        return seen, infos
+
+    def step(self, actions):
+        seen, _, *rest = super().step(actions)
+        return seen, {"a": -1.0, "b": -5.0, "c": 0.0}, *rest
+
+
+class OneBuffer(TurnCrowd):
+    """Gives every observation in the same array. With `cut_at`, it then truncates everyone."""
+
+    def __init__(self, cut_at=None):
+        super().__init__(agents=3, churn=0)
+        self.buffer, self.cut_at = np.zeros(4), cut_at
+
+    def _begin(self, seed):
+        super()._begin(seed)
+        self.agents = self.possible_agents[:]
+
+    def observe(self, agent):
+        self.buffer[:] = super().observe(agent)
+        return self.buffer
+
+    def _move(self, actions):
+        terminations, _, joining = super()._move(actions)
+        return terminations, dict.fromkeys(self.agents, self.tick == self.cut_at), joining

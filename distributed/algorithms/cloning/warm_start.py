@@ -13,8 +13,12 @@ def after_cloning(config: Config) -> Config:
     has_critic = getattr(settings, "baseline", "critic") == "critic"
     if not has_critic or getattr(settings, "critic_warm_up", 0) is not None:
         return config
-    wanted = max(_WARM_UP_UPDATES * getattr(settings, "n_steps", 0), _LEAST_WARM_UP)
-    steps = min(wanted, int(_LARGEST_SHARE * config.run.total_timesteps))
+    update, idle = getattr(settings, "n_steps", 0), getattr(settings, "learning_starts", 0)
+    left = config.run.total_timesteps - idle
+    wanted = max(_WARM_UP_UPDATES * update, _LEAST_WARM_UP)
+    if (trained := min(wanted, int(_LARGEST_SHARE * left), left - update)) <= 0:
+        return config
+    steps = idle + trained
     return config.changed("algorithm", critic_warm_up=steps).noting(
         f"The run starts from a clone, so only the critic trains for the first {steps:,} steps. "
         f"{type(settings).__name__}.critic_warm_up changes that."

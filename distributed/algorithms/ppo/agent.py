@@ -204,7 +204,8 @@ class PPOAgent(Agent):
             minibatch = minibatch._replace(observation=observations_of(places))
             weights = _shares(weights)
             if settings.normalize_advantage and settings.batch_size > 1:
-                minibatch = minibatch._replace(advantage=_standard(minibatch.advantage, weights))
+                standard = _standard if self._has_critic else _standard_unless_equal
+                minibatch = minibatch._replace(advantage=standard(minibatch.advantage, weights))
             result = self.replicas.summed(lambda *a: train(*a).extra, minibatch, weights)
             return done + 1, totals + tf.stack(result), result.approx_kl
 
@@ -281,3 +282,9 @@ def _variance(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 def _standard(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     return (values - _mean(values, weights)) / (tf.sqrt(_variance(values, weights)) + 1e-8)
+
+
+def _standard_unless_equal(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """One episode with a late reward has one advantage, and centring would leave only rounding."""
+    are_equal = _variance(values, weights) <= 1e-8 * _mean(tf.square(values), weights)
+    return tf.where(are_equal, tf.sign(values), _standard(values, weights))

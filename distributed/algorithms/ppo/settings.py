@@ -81,6 +81,12 @@ class PPO(OptimizerSettings, OnPolicySettings):
         if self.baseline == "task_mean" and self.critic_warm_up:
             raise SettingsError("PPO.baseline = 'task_mean' has no critic for PPO.critic_warm_up.")
         config = super().planned(config)
+        total, n_steps = config.run.total_timesteps, config.algorithm.n_steps
+        if self.critic_warm_up and self.critic_warm_up > total - n_steps:
+            raise SettingsError(
+                f"PPO.critic_warm_up = {self.critic_warm_up:,} leaves the policy no whole update "
+                f"of the run's {total:,} steps. Lower it, or raise Run.total_timesteps."
+            )
         config = _dividing(config, "batch_size", config.algorithm.n_steps, "an update")
         if not config.policy.memory:
             return config

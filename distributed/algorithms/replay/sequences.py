@@ -130,6 +130,7 @@ class _SequenceCutter:
         self._no_past = _Stream(blank, state, np.zeros(form.burn_in))
         self._streams: dict[int, _Stream] = {}
         self._awaited_state: dict[int, Array] = {}
+        self._last_env: dict[int, int] = {}
 
     def __call__(self, unroll: Unroll, errors: Array | None) -> Cut:
         form, length = self._format, self._format.block_length
@@ -158,6 +159,10 @@ class _SequenceCutter:
         before = self._awaited_state.get(column, np.full_like(state[0], np.nan))
         follows = (state == np.vstack([before, awaited[:-1]])).all(1)
         self._awaited_state[column] = awaited[-1]
+        if unroll.env is not None:  # Two environments that start alike may have equal states.
+            envs = unroll.env[valid, column]
+            follows[0] &= self._last_env.get(column) == envs[0]
+            self._last_env[column] = envs[-1]
         steps["first"], steps["restart"] = first, first | ~follows
         fresh = (steps, state, errors[valid, column])
         pairs = zip(earlier, fresh, strict=True)

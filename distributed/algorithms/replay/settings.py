@@ -101,9 +101,13 @@ class ReplaySettings(AlgorithmSettings):
         return config
 
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
-        vectors = 2 * (task.observation_bytes - task.image_bytes) + 4 * task.action_size + 8
-        per_block = _REVERB_BYTES_PER_ITEM + task.image_bytes
-        stored = (vectors + task.newest_frame_bytes) * self.stored_per_transition
+        seen = task.observation_bytes - task.image_bytes + task.mask_bytes + 4 * task.planes
+        # A grid's channels are no stack of frames, so each may be new at every step.
+        new_planes = max(task.newest_frame_bytes, task.grid_bytes)
+        stored = (2 * seen + 4 * task.action_size + 8 + new_planes) * self.stored_per_transition
+        policy = config.policy
+        state = 4 * policy.memory_size * {"gru": 1, "lstm": 2}.get(policy.memory or "", 0)
+        per_block = _REVERB_BYTES_PER_ITEM + task.image_bytes + state
         stored += per_block / self.block_length
         # A short run fills only part of its buffer, but a resume could fill it all.
         fits = self.buffer_size * stored <= memory

@@ -45,6 +45,11 @@ class SAC(OptimizerSettings, ReplaySettings):
                 f"SAC.critic_warm_up = {self.critic_warm_up:,} leaves the actor none of the run's "
                 f"{config.run.total_timesteps:,} steps. Lower it, or raise Run.total_timesteps."
             )
+        if 0 < (self.critic_warm_up or 0) <= self.learning_starts:
+            raise SettingsError(
+                f"SAC.critic_warm_up = {self.critic_warm_up:,} counts from the run's start, so it "
+                f"is over by SAC.learning_starts = {self.learning_starts:,}. Raise it, or set 0."
+            )
         return super().planned(config)
 
     def fitted(self, config: Config, task: Task) -> Config:

@@ -1,6 +1,7 @@
 """Gives PettingZoo's parallel and turn-based environments one interface. It imports neither."""
 
 import abc
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ class Turn(NamedTuple):
         observation: None if it has terminated.
         reward: The sum since its last turn.
         state: What the critic sees besides, if anything.
+        is_present: False if it is only given a reward, having left or not yet joined.
     """
 
     agent: Any
@@ -27,6 +29,7 @@ class Turn(NamedTuple):
     truncated: bool
     info: Mapping[str, Any]
     state: Any = None
+    is_present: bool = True
 
 
 StateFunction = Callable[[Any, Callable[[], Mapping[Any, Any]]], Any]
@@ -74,7 +77,8 @@ class _Parallel(Turns):
             reward = number_of("reward", rewards.get(agent, 0.0))
             seen, info = None if terminated else observations[agent], infos.get(agent) or {}
             truncated = (truncated or is_last) and not terminated
-            turns.append(Turn(agent, seen, reward, terminated, truncated, info, state))
+            is_present = agent in acted or agent in live
+            turns.append(Turn(agent, seen, reward, terminated, truncated, info, state, is_present))
         return turns
 
 
@@ -102,10 +106,15 @@ class _TurnBased(Turns):
     def _until_an_agent_acts(self) -> list[Turn]:
         env = self.env
         turns: list[Turn] = []
+        cut_state = None
         for _ in range(_MOST_EXITS_PER_AGENT * len(env.possible_agents)):
             if not env.agents:
                 return turns
-            turns.append(turn := self._turn(env.agent_selection, *env.last(observe=False)[1:]))
+            turn = self._turn(env.agent_selection, *env.last(observe=False)[1:])
+            if turn.truncated:  # They were cut in one state, which removing them would change.
+                cut_state = turn.state if cut_state is None else cut_state
+                turn = turn._replace(state=cut_state)
+            turns.append(turn)
             if not (turn.terminated or turn.truncated):
                 return turns
             self._since_action.pop(turn.agent, None)  # It may join again.
@@ -119,8 +128,13 @@ class _TurnBased(Turns):
         env, reward = self.env, number_of("reward", reward)
         if terminated:
             return Turn(agent, None, reward, True, False, info or {})
-        state = self._state_of(env, lambda: {each: env.observe(each) for each in env.agents})
-        return Turn(agent, env.observe(agent), reward, False, bool(truncated), info or {}, state)
+        state = self._state_of(env, lambda: {each: self._kept(each) for each in env.agents})
+        seen = self._kept(agent) if truncated else env.observe(agent)
+        return Turn(agent, seen, reward, False, bool(truncated), info or {}, state)
+
+    def _kept(self, agent: Any) -> Any:
+        """An environment may give every agent's observation in one buffer."""
+        return copy.deepcopy(self.env.observe(agent))
 
 
 def _dicts(method: str, result: Any, names: str) -> tuple[Mapping[Any, Any], ...]:

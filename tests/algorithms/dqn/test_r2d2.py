@@ -1,5 +1,6 @@
 """DQN with memory: its sequences, its returns, and a task that needs memory."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -61,6 +62,18 @@ def test_a_step_that_does_not_follow_the_last_starts_from_its_own_stored_state()
         chosen += unroll.extras[CHOSEN_VALUE].T[unroll.valid.T].tolist()
     batch = gathered(form.minibatches(form.unpack(blocks)[None]), 0)
     np.testing.assert_allclose(agent.q_loss(batch)[1][:, 1], chosen, atol=1e-5)
+
+
+@pytest.mark.parametrize(("next_env", "restarts"), [(0, 1), (1, 2)])
+def test_another_environments_step_does_not_follow_even_with_the_awaited_state(next_env, restarts):
+    shape = "Collection.envs_per_collector = 1\nCollection.unroll_length = 16\nDQN.burn_in = 0"
+    builder = make_builder("dqn", SMALL, "Policy.memory = 'gru'", shape, env=RECALL, length=50)
+    pack, blocks = builder.make_packer(), []
+    unrolls = unrolls_of(builder, weights_of(make_agent(builder)))
+    for env, unroll in zip((0, next_env), unrolls, strict=False):
+        marks = {"env": np.full((16, 1), env), "cut": np.zeros((16, 1), bool)}
+        blocks += [item[1] for item in pack(dataclasses.replace(unroll, **marks)).items]
+    assert builder.block_format().unpack(blocks)["steps"]["restart"].sum() == restarts
 
 
 def test_a_time_limit_is_bootstrapped_through():

@@ -13,6 +13,7 @@ from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.networks.recurrent_cells import GRU, LSTM
 from distributed.algorithms.ppo.actor_critic import Memory, flatten_time
 from distributed.algorithms.rollout import Rollout
+from distributed.envs.batch import Step
 from distributed.envs.last_reward import for_policy
 from distributed.envs.local_batch import LocalBatch
 from distributed.run.counters import Timers
@@ -73,18 +74,33 @@ def parts(memory):
     return builder, agent, inference, graph
 
 
+class Losing(LocalBatch):
+    """Loses one step, as a worker does that is replaced."""
+
+    def __init__(self, env, lost_at):
+        super().__init__(env, 2)
+        self.steps, self.lost_at = 0, lost_at
+
+    def receive(self):
+        step, self.steps = super().receive(), self.steps + 1
+        if self.steps != self.lost_at:
+            return step
+        return Step(self.reset([7, 8]), np.zeros(2), *np.zeros((2, 2), bool), lost=True)
+
+
 @settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(
     memory=st.sampled_from(["gru", "lstm"]),
     delay=st.integers(0, 12),
     limit=st.none() | st.integers(1, 9),
     order=st.none() | st.integers(0, 2**32),
+    lost_at=st.none() | st.integers(1, 12),
 )
-def test_the_learner_replays_the_collectors_own_steps(memory, delay, limit, order):
+def test_the_learner_replays_the_collectors_own_steps(memory, delay, limit, order, lost_at):
     builder, agent, inference, graph = parts(memory)
     actor, env = agent.actor, builder.config.env
     env = Env(id=env.id, kwargs=env.kwargs | {"delay": delay}, max_episode_steps=limit)
-    batches = [for_policy(LocalBatch(env, 2), builder.spec) for _ in range(2)]
+    batches = [for_policy(Losing(env, at), builder.spec) for at in (lost_at, None)]
     unroller = builder.make_unroller(batches, inference.for_batch, actor, Timers())
     if order is not None:
         shared = inference.for_batch, actor, 6, Timers(), builder.make_exploration(actor)
@@ -93,7 +109,10 @@ def test_the_learner_replays_the_collectors_own_steps(memory, delay, limit, orde
     for _ in range(3):
         rollout = Rollout.of([unroller.unroll(lambda _: None).unroll])
         log_prob, _, next_value = graph(rollout)
-        np.testing.assert_allclose(log_prob, flatten_time(rollout.log_prob), atol=2e-4)
+        valid = flatten_time(rollout.valid)
+        np.testing.assert_allclose(
+            log_prob[valid], flatten_time(rollout.log_prob)[valid], atol=2e-4
+        )
 
         # One step at a time from each stored state, and then one more on what followed.
         table = rollout.observation
@@ -103,7 +122,7 @@ def test_the_learner_replays_the_collectors_own_steps(memory, delay, limit, orde
         _, carried = actor.remember(features, before, state, first[:, 0])
         state, never = actor.next_state(carried, rollout.choice.reshape(24, -1)), np.zeros(24, bool)
         expected = agent._model.evaluate(after, Memory(state, never, never), 1)[1].numpy()
-        goes_on = ~rollout.terminated
+        goes_on = rollout.valid & ~rollout.terminated
         np.testing.assert_allclose(
             next_value.numpy()[goes_on], expected.reshape(6, 4)[goes_on], atol=2e-4
         )
