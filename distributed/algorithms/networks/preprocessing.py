@@ -83,14 +83,22 @@ def _update_in_chunks(
     moments: RunningMoments, field: Field, values: tf.Tensor, rows: tf.Tensor | None
 ) -> None:
     """The statistics are float64, so a whole batch at once would take seven times its size."""
-    rows = tf.range(tf.shape(values)[0]) if rows is None else rows
     size = max(1, _NUMBERS_PER_CHUNK // math.prod(values.shape[1:]))
 
-    def add_chunk(start: tf.Tensor) -> list[tf.Tensor]:
-        chunk = tf.gather(values, rows[start : start + size])
+    def add(chunk: tf.Tensor) -> None:
         if field.is_grid:
             chunk = tf.reshape(_channels_last(field, chunk), [-1, *_channels(field)])
         moments.update(chunk)
+
+    # XLA pads a slice that varies in a loop to its full size, and the padding would be counted.
+    if rows is None and values.shape[0] is not None:
+        for first in range(0, values.shape[0], size):
+            add(values[first : first + size])
+        return
+    rows = tf.range(tf.shape(values)[0]) if rows is None else rows
+
+    def add_chunk(start: tf.Tensor) -> list[tf.Tensor]:
+        add(tf.gather(values, rows[start : start + size]))
         return [start + size]
 
     tf.while_loop(lambda start: start < tf.size(rows), add_chunk, [0], parallel_iterations=1)

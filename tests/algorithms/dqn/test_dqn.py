@@ -227,11 +227,24 @@ def test_only_small_built_in_networks_suit_xla(binding, is_compiled):
     assert make_agent(make_builder("dqn", binding)).suits_xla == is_compiled
 
 
-def test_the_compiled_update_equals_the_plain_one():
-    builders = [make_builder("dqn", f"Run.xla = {xla}", mask="info") for xla in (None, False)]
+@pytest.mark.parametrize(
+    ("bindings", "observation"),
+    [
+        ("normalize_observations = True\n learning_rate_schedule = 'linear'\n tau = 0.5", "box"),
+        ("normalize_observations = True\n n_quantiles = 3\n rescale_values = True", "dict"),
+    ],
+)
+def test_the_compiled_update_equals_the_plain_one(bindings, observation):
+    bindings = f"DQN:\n gradient_steps = 4\n target_update_interval = 16\n {bindings}"
+    builders = [
+        make_builder("dqn", bindings, f"Run.xla = {xla}", mask="info", observation=observation)
+        for xla in (None, False)
+    ]
     agents = [make_agent(builder) for builder in builders]
     experience = Collector(builders[0]).experience(weights_of(agents[0]))
-    compiled, plain = (agent.update(experience, 0.5) for agent in agents)
-    np.testing.assert_allclose(compiled.weights, plain.weights, atol=1e-4)
-    assert compiled.metrics == pytest.approx(plain.metrics, rel=1e-3)
+    for progress in (0.0, 0.05, 0.5):
+        compiled, plain = (agent.update(experience, progress) for agent in agents)
+        np.testing.assert_allclose(compiled.weights, plain.weights, atol=1e-4)
+        assert compiled.metrics == pytest.approx(plain.metrics, rel=1e-3)
+        np.testing.assert_allclose(*(agent.last_feedback() for agent in agents), atol=1e-3)
     assert [bool(a._graph.function_def.attr["_XlaMustCompile"].b) for a in agents] == [True, False]
