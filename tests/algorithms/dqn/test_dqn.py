@@ -231,7 +231,7 @@ def test_only_small_built_in_networks_suit_xla(binding, is_compiled):
     ("bindings", "observation"),
     [
         ("normalize_observations = True\n learning_rate_schedule = 'linear'\n tau = 0.5", "box"),
-        ("normalize_observations = True\n n_quantiles = 3\n rescale_values = True", "dict"),
+        ("normalize_observations = True\n n_quantiles = 3\n rescale_values = True", "box_matrix"),
     ],
 )
 def test_the_compiled_update_equals_the_plain_one(bindings, observation):
