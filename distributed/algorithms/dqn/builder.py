@@ -8,8 +8,8 @@ from distributed.algorithms.actor import Actor
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.dqn.actor import BEST_VALUE, CHOSEN_VALUE, QActor, QModelActor
 from distributed.algorithms.dqn.agent import DQNAgent
+from distributed.algorithms.dqn.exploration import EpsilonLadder, ExtendedExploration
 from distributed.algorithms.dqn.head import QHead
-from distributed.algorithms.dqn.ladder import EpsilonLadder
 from distributed.algorithms.dqn.recurrent_agent import RecurrentDQNAgent
 from distributed.algorithms.dqn.rescaling import rescaled, unscaled
 from distributed.algorithms.dqn.settings import DQN
@@ -39,9 +39,11 @@ class DQNBuilder(ReplayBuilder):
 
     def make_exploration(self, actor: Actor) -> Exploration:
         settings: DQN = self.config.algorithm
+        noise, duration = actor.head.noise, settings.exploration_duration
+        exploration = Exploration(noise)
         if settings.exploration == "ladder":
-            return EpsilonLadder(actor.head.noise, settings.ladder_eps, settings.ladder_exponent)
-        return super().make_exploration(actor)
+            exploration = EpsilonLadder(noise, settings.ladder_eps, settings.ladder_exponent)
+        return ExtendedExploration(exploration, duration) if duration > 1 else exploration
 
     def make_dataset(self, supply: Supply) -> ReplayDataset:
         kind = SequenceDataset if self.config.policy.memory else ReplayDataset

@@ -103,6 +103,9 @@ class DQN(OptimizerSettings, ReplaySettings):
     exploration_fraction: float = setting(
         0.1, "The share of the run over which it falls.", above=0, most=1
     )
+    exploration_duration: float = setting(
+        1.0, "The mean number of steps for which a random action is repeated.", least=1, most=1000
+    )
     ladder_eps: float = setting(0.4, "The ladder's largest epsilon.", above=0, most=1)
     ladder_exponent: float = setting(
         7.0, "Its smallest is ladder_eps to the power of 1 plus this.", least=0, most=100

@@ -248,3 +248,17 @@ def test_the_compiled_update_equals_the_plain_one(bindings, observation):
         assert compiled.metrics == pytest.approx(plain.metrics, rel=1e-3)
         np.testing.assert_allclose(*(agent.last_feedback() for agent in agents), atol=1e-3)
     assert [bool(a._graph.function_def.attr["_XlaMustCompile"].b) for a in agents] == [True, False]
+
+
+@pytest.mark.parametrize("kind", ["schedule", "ladder"])
+def test_a_draw_is_kept_for_the_stated_time_and_explores_as_often(kind):
+    def draws(duration):
+        settings = f"DQN:\n exploration = {kind!r}\n exploration_duration = {duration}"
+        builder = make_builder("dqn", settings)
+        exploration = builder.make_exploration(builder.make_actor())
+        exploration.reset(np.random.default_rng(0), 64)
+        return exploration.draw_steps(2000, 64)
+
+    extended, plain = draws(10), draws(1)
+    assert (extended[1:] != extended[:-1]).any(2).mean() == pytest.approx(0.1, abs=0.005)
+    assert (extended[..., -1] < 0).mean() == pytest.approx((plain[..., -1] < 0).mean(), abs=0.015)

@@ -1,4 +1,4 @@
-"""Ape-X's exploration: a fixed epsilon for each environment."""
+"""When DQN's environments explore: by Ape-X's ladder of epsilons, and for several steps on end."""
 
 import numpy as np
 
@@ -43,3 +43,27 @@ class EpsilonLadder(Exploration):
 
     def end_episode(self, env: int) -> None:
         self._steps_left[env] = 0
+
+
+class ExtendedExploration(Exploration):
+    """Keeps each draw of `inner` for a geometric number of steps, so a random action is repeated.
+
+    The share of random actions is still epsilon.
+    """
+
+    def __init__(self, inner: Exploration, mean_steps: float) -> None:
+        super().__init__(inner._noise)
+        self._inner, self._renewal = inner, 1 / mean_steps
+
+    def reset(self, random: np.random.Generator, envs: int) -> None:
+        super().reset(random, envs)
+        self._inner.reset(random, envs)
+        self._kept = self._inner.draw(np.arange(envs))
+
+    def draw(self, envs: Array) -> Array:
+        is_renewed = self._random.random((len(envs), 1)) < self._renewal
+        self._kept[envs] = drawn = np.where(is_renewed, self._inner.draw(envs), self._kept[envs])
+        return drawn
+
+    def end_episode(self, env: int) -> None:
+        self._inner.end_episode(env)
