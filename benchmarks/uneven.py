@@ -18,6 +18,8 @@ _CASES = {
     "heavy_tail_64": ("heavy_tail", 64, 0.7),
 }
 _WARM_UP_S = 4
+# Slow resets come nearly together, so a short window gains or loses a whole burst of steps.
+_WINDOW_S = {"heavy_tail": 15, "slow_reset": 90, "slow_last_step": 15}
 
 
 def share_of_ideal(kind: str, workers: int, seconds: float, bindings: list[str]) -> float:
@@ -34,7 +36,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark uneven", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"default: {' '.join(_CASES)}")
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
-    parser.add_argument("--seconds", type=float, default=15, help="the window of each run")
+    parser.add_argument(
+        "--seconds", type=float, help="the window; default: 15, or 90 for slow resets"
+    )
     parser.add_argument("--gin_bindings", action="append", default=[], help="changes the runs")
     options = parser.parse_args()
     if unknown := [name for name in options.cases if name not in _CASES]:
@@ -43,9 +47,10 @@ def main() -> None:
     report, rows = Report("uneven"), []
     for name in options.cases or _CASES:
         kind, workers, target = _CASES[name]
+        seconds = options.seconds or _WINDOW_S[kind]
         shares = [
             share_of_ideal(
-                kind, workers, options.seconds, [f"Run.seed = {1000 * run}", *options.gin_bindings]
+                kind, workers, seconds, [f"Run.seed = {1000 * run}", *options.gin_bindings]
             )
             for run in range(options.repeats)
         ]
