@@ -60,6 +60,10 @@ class Replicas:
         """Returns the replicas' results joined along the batch axis."""
         return self._joined(lambda parts: tf.concat(parts, 0), function, batch)
 
+    def trace(self, function: Callable[[], None]) -> None:
+        """Traces without running. A distributed variable has a gradient only within a replica."""
+        tf.function(lambda: self._strategy.run(function), autograph=False).get_concrete_function()
+
     def _joined(self, join: Callable[..., Any], function: Callable[..., Any], batch: Any) -> Any:
         if self.count == 1:
             return self._strategy.run(function, batch)

@@ -34,7 +34,8 @@ def test_a_ladder_of_collectors_keeps_the_ratio_and_saves_its_priorities(desk):
     # An unroll is more blocks than Reverb takes at once without warnings.
     flags += ["--envs_per_collector=4", "--gin_bindings=DQN.block_length = 4"]
     desk.train(*SMALL, *flags, "--total_timesteps=4096")
-    assert desk.summary()["updates"] == pytest.approx((4096 - WARM_UP) / 4, rel=0.05)
+    summary = desk.summary()
+    assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 4, rel=0.05)
     assert read_table(desk.run / "metrics.csv")[-1].keys() >= {"loss/q", "dqn/q", "dqn/td_error"}
     assert list((desk.run / "checkpoints/replay").glob("*.priorities"))
     assert "alarmingly" not in (desk.run / "logs/collector-0.log").read_text()

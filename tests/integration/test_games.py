@@ -66,7 +66,7 @@ def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
     report = desk.play(f"--opponent={desk.run}/policy", "--episodes=2", f"--video={video}", stones)
     assert sorted(report["returns"]) == [-1, 1]
     assert report["elo"] == 0
-    assert len(read_video(video)) == 4  # Each game's start, and its end.
+    assert len(read_video(video)[1]) == 4  # Each game's start, and its end.
 
 
 @pytest.mark.slow

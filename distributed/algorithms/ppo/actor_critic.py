@@ -88,11 +88,17 @@ class ActorCritic:
 
     def variables_of_value_alone(self, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
         """Returns those that the policy does not depend on."""
-        with tf.GradientTape() as tape:
-            distribution, _ = self._actor(self._actor.blank_observation())
-            outputs = [each for each in tf.nest.flatten(distribution) if each is not None]
-        gradients = tape.gradient(outputs, variables)
-        if own := [v for v, gradient in zip(variables, gradients, strict=True) if gradient is None]:
+        own: list[tf.Variable] = []
+
+        def find() -> None:
+            with tf.GradientTape() as tape:
+                distribution, _ = self._actor(self._actor.blank_observation())
+                outputs = [each for each in tf.nest.flatten(distribution) if each is not None]
+            pairs = zip(variables, tape.gradient(outputs, variables), strict=True)
+            own[:] = [variable for variable, gradient in pairs if gradient is None]
+
+        self._replicas.trace(find)
+        if own:
             return own
         raise SettingsError(
             "PPO.critic_warm_up needs a layer that only the model's value uses. Add one, or set "

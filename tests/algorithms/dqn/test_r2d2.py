@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.dqn.actor import BEST_VALUE, CHOSEN_VALUE
+from distributed.algorithms.dqn.rescaling import rescaled
 from distributed.algorithms.export.exporter import Exporter
 from distributed.algorithms.exported import load_exported
 from distributed.algorithms.replicas import gathered
@@ -76,10 +77,19 @@ def test_another_environments_step_does_not_follow_even_with_the_awaited_state(n
     assert builder.block_format().unpack(blocks)["steps"]["restart"].sum() == restarts
 
 
-def test_a_time_limit_is_bootstrapped_through():
+@pytest.mark.parametrize(("ending", "share_wrong"), [("truncated", 0), ("terminated", 3 / 4)])
+def test_a_time_limit_is_bootstrapped_through(ending, share_wrong):
+    """An endless reward of 1 is worth 5, so that value errs only within 3 steps of a real end."""
     settings = "Policy.memory = 'gru'\nDQN.gamma = 0.8\nDQN.n_quantiles = 2"
-    builder = make_builder("dqn", SMALL, settings, env="Constant", ending="truncated", length=5)
-    assert _trained(builder, 25)[1]["dqn/q"] == pytest.approx(5, rel=0.03)
+    builder = make_builder("dqn", SMALL, settings, env="Constant", ending=ending, length=4)
+    agent, form = make_agent(builder), builder.block_format()
+    for variable in agent.actor.trainable_variables:
+        variable.assign(tf.fill(variable.shape, rescaled(5.0) * (variable.shape.rank == 1)))
+    agent.target.load_flat_weights(weights_of(agent))
+    shipment = builder.make_packer()(next(unrolls_of(builder, weights_of(agent))))
+    blocks = form.unpack([item[1] for item in shipment.items])
+    _, rows = agent.q_loss(gathered(form.minibatches(blocks[None]), 0))
+    assert np.mean(np.abs(rows[:, 2]) > 1e-3) == pytest.approx(share_wrong)
 
 
 def test_a_task_that_needs_memory_is_learnt_and_exported(tmp_path):
