@@ -145,11 +145,7 @@ class LocalBatch:
         return picture
 
     def close(self) -> None:
-        while self._envs:
-            try:
-                self._envs.pop().close()
-            except Exception as error:  # It must hide no earlier fault, nor leave the rest open.
-                logging.warning("%s failed to close: %r", self._settings.id, error)
+        close_all(self._envs, self._settings)
 
     def _write_into(self, arrays: Step) -> None:
         self._usual, self._has_flags = arrays, False
@@ -253,6 +249,15 @@ class LocalBatch:
 
     def _crashed(self, method: str, error: Exception) -> EnvError:
         return EnvError(f"{self._settings.id} failed in {method}():\n{own_traceback(error)}")
+
+
+def close_all(envs: list[Any], settings: Env) -> None:
+    """Empties the list, so it is safe to repeat."""
+    while envs:
+        try:
+            envs.pop().close()
+        except Exception as error:  # It must hide no earlier fault, nor leave the rest open.
+            logging.warning("%s failed to close: %r", settings.id, error)
 
 
 def make_another(settings: Env, render: bool) -> Any:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from distributed.envs.actions import as_env_action
 from distributed.envs.adapters.pettingzoo import Turn, Turns, turns_of
 from distributed.envs.agent_spaces import shared_spec, state_field, state_function
 from distributed.envs.batch import Ending, Game, Step
-from distributed.envs.local_batch import make_another, no_legal_action
+from distributed.envs.local_batch import close_all, make_another, no_legal_action
 from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spec import ACTING, ACTION_MASK, AGENT_ID, GLOBAL_STATE, Array, Observation
@@ -110,11 +109,7 @@ class MultiAgentBatch:
         return picture
 
     def close(self) -> None:
-        while self._envs:
-            try:
-                self._envs.pop().close()
-            except Exception as error:  # It must hide no earlier fault, nor leave the rest open.
-                logging.warning("%s failed to close: %r", self._settings.id, error)
+        close_all(self._envs, self._settings)
 
     def _describe(self, first: Any) -> None:
         """Resets the first environment, since only that shows the state and a mask in infos."""
