@@ -61,15 +61,16 @@ class _AgentsAsEnvs(VecEnv):
 def main(steps: int, seed: int, first_episode: int, episodes: int, output: Path) -> None:
     """Its settings are those of simple_spread_ppo.gin, as nearly as its 48 rows allow."""
     torch.set_num_threads(1)
-    envs = VecNormalize(_AgentsAsEnvs(seed), gamma=0.95)
+    envs = VecNormalize(_AgentsAsEnvs(seed), gamma=0.9)
     model = PPO(
         "MlpPolicy",
         envs,
         n_steps=96,
         batch_size=512,
-        n_epochs=5,
-        learning_rate=lambda left: 0.001 * left,
-        gamma=0.95,
+        n_epochs=8,
+        learning_rate=lambda left: 0.002 * left,
+        gamma=0.9,
+        gae_lambda=0.8,
         ent_coef=0.01,
         policy_kwargs={"net_arch": [128, 128]},
         seed=seed,

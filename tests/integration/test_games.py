@@ -92,9 +92,8 @@ def test_deterministic_self_play_with_workers_repeats(desk):
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn", "sac"])
 def test_pettingzoos_own_game_trains_in_workers_and_reports_each_agent(desk, algorithm):
     flags = ["--env=pettingzoo.classic.tictactoe_v3:env", f"--algorithm={algorithm}", NO_VIDEO]
-    desk.train(
-        *flags, "--total_timesteps=6144", "--envs_per_collector=2", "--gin_bindings=Env.workers = 2"
-    )
+    flags += ["--total_timesteps=6144", "--batch_size=32", "--envs_per_collector=2"]
+    desk.train(*flags, "--gin_bindings=Env.workers = 2")
     gauges = desk.play()["gauges"]
     assert gauges["return_player_1"]["mean"] == -gauges["return_player_2"]["mean"]
     assert gauges["return"]["max"] == 0
