@@ -95,6 +95,21 @@ def test_sacs_warm_up_begins_with_its_first_update():
     assert after_cloning(config).algorithm.critic_warm_up == 8000 + 5000
 
 
+@pytest.mark.parametrize(("binding", "steps"), [("", 20_000), ("SAC.imitation_steps = 0", 0)])
+def test_sac_imitates_after_a_clone_unless_told_otherwise(binding, steps):
+    config = make_builder("sac", binding, action="box").config
+    assert after_cloning(config).algorithm.imitation_steps == steps
+
+
+@pytest.mark.parametrize(
+    ("binding", "first"),
+    [("", 0.1), ("SAC.temperature = 0.5", 0.5), ("SAC.learn_temperature = False", 1)],
+)
+def test_sacs_temperature_starts_low_after_a_clone_unless_told_otherwise(binding, first):
+    config = make_builder("sac", binding, action="box").config
+    assert after_cloning(config).algorithm.temperature == first
+
+
 def test_the_actor_is_the_clone_until_the_warm_up_ends(cloned, tmp_path):
     checked_run = started(tmp_path, "Collection.collectors = 1", init_from=str(cloned.run))
     builder = builder_class(checked_run.config)(checked_run.config, checked_run.spec)

@@ -1,13 +1,43 @@
 """What a run does differently when it starts from a clone. It needs no TensorFlow."""
 
+from distributed.algorithms.sac.settings import SAC
 from distributed.run.config import Config
 
 _WARM_UP_UPDATES = 10
 _LEAST_WARM_UP = 5_000
 _LARGEST_SHARE = 0.25
+_FIRST_TEMPERATURE = 0.1
+_IMITATION_STEPS = 20_000
 
 
 def after_cloning(config: Config) -> Config:
+    if isinstance(config.algorithm, SAC):
+        config = _with_imitation(_with_low_temperature(config))
+    return _with_critic_warm_up(config)
+
+
+def _with_low_temperature(config: Config) -> Config:
+    """The default would fill the replay with nearly random actions, for the actor to imitate."""
+    settings = config.algorithm
+    if not settings.learn_temperature or settings.temperature != SAC.temperature:
+        return config
+    return config.changed("algorithm", temperature=_FIRST_TEMPERATURE).noting(
+        f"The run starts from a clone, so the temperature starts at {_FIRST_TEMPERATURE}. "
+        f"Any SAC.temperature but {SAC.temperature:g} changes that."
+    )
+
+
+def _with_imitation(config: Config) -> Config:
+    """Critics that have seen only the clone's actions misjudge the others."""
+    if config.algorithm.imitation_steps is not None:
+        return config
+    return config.changed("algorithm", imitation_steps=_IMITATION_STEPS).noting(
+        "The run starts from a clone, so the actor is kept near the replay's actions for its first "
+        f"{_IMITATION_STEPS:,} steps. SAC.imitation_steps changes that."
+    )
+
+
+def _with_critic_warm_up(config: Config) -> Config:
     """A clone comes without a critic, and an untrained one would undo it."""
     settings = config.algorithm
     has_critic = getattr(settings, "baseline", "critic") == "critic"

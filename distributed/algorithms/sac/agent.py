@@ -10,12 +10,15 @@ from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.critics import TwinCritics
-from distributed.algorithms.optimizer import make_optimizer
+from distributed.algorithms.optimizer import Hyperparameter, make_optimizer
 from distributed.algorithms.replay.blocks import Transitions
 from distributed.algorithms.replay.warm_up import WarmUpActor
 from distributed.algorithms.replicas import gathered
 from distributed.algorithms.sac.settings import SAC
 from distributed.run.config import Config
+
+# Relative to the mean size of the values, as in TD3+BC (Fujimoto and Gu, 2021).
+_FIRST_IMITATION_WEIGHT, _LAST_IMITATION_WEIGHT = 20.0, 0.02
 
 
 class Minibatch(NamedTuple):
@@ -63,6 +66,7 @@ class SACAgent(Agent):
             critics=self.critics, targets=self.targets, log_temperature=self.log_temperature
         )
         self.training_state.update(optimizers=self.optimizers)
+        self._imitation = Hyperparameter(0) if settings.imitation_steps else None
 
     def start_up_notes(self, progress: float) -> list[str]:
         return [
@@ -71,6 +75,8 @@ class SACAgent(Agent):
 
     def _update(self, experience: Transitions, progress: tf.Tensor) -> WithFeedback:
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
+        if self._imitation:
+            self._imitation.set(self._imitation_weight(progress))
         seed = tf.stack([self._seed, self.train_step_counter])
         noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
         minibatches = Minibatch(experience, noise[0], noise[1])
@@ -174,7 +180,29 @@ class SACAgent(Agent):
         """Also returns the log-probabilities of the choices that it sampled."""
         observation = minibatch.transitions.observation
         soft_value, log_prob = self._soft_value(self.critics, observation, minibatch.noise)
-        return -self._mean(soft_value), log_prob
+        loss = -self._mean(soft_value)
+        if self._imitation:
+            scale = tf.stop_gradient(tf.reduce_mean(tf.abs(soft_value)))
+            distances = self._distances(
+                self._distribution(observation), minibatch.transitions.choice
+            )
+            loss += self._imitation.get() * scale * self._mean(distances)
+        return loss, log_prob
+
+    def _imitation_weight(self, progress: tf.Tensor) -> tf.Tensor:
+        """Falls geometrically, so that the critics meet new actions a little at a time."""
+        settings = self._settings
+        steps = progress * self._run.total_timesteps - (settings.critic_warm_up or 0)
+        done = tf.nn.relu(steps / settings.imitation_steps)
+        fall = (_LAST_IMITATION_WEIGHT / _FIRST_IMITATION_WEIGHT) ** done
+        return tf.where(done < 1, _FIRST_IMITATION_WEIGHT * fall, 0.0)
+
+    def _distribution(self, observation: Any) -> Any:
+        features = self.actor.encoder(self.actor.preparation(observation))
+        return self.actor.distribution(features, observation)
+
+    def _distances(self, distribution: Any, choice: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(tf.square(tf.tanh(distribution.unsquashed.mean) - choice), 1)
 
     def temperature_loss(self, log_prob: tf.Tensor, observation: Any) -> tf.Tensor:
         return self.log_temperature * self._mean(-log_prob - self._target_entropy(observation))

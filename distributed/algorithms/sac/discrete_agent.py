@@ -24,6 +24,9 @@ class DiscreteSACAgent(SACAgent):
         entropy = distribution.entropy()
         return expected + self._temperature() * entropy, -entropy
 
+    def _distances(self, distribution: Any, choice: tf.Tensor) -> tf.Tensor:
+        return -distribution.log_prob(choice)
+
     def _target_entropy(self, observation: Any) -> Any:
         settings = self._settings
         count = tf.constant(self.actor.env_spec.action.choices[0], tf.float32)

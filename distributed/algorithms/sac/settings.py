@@ -37,6 +37,12 @@ class SAC(OptimizerSettings, ReplaySettings):
         "policy, and else none.",
         least=0,
     )
+    imitation_steps: int | None = setting(
+        None,
+        "Environment steps after the critics' warm-up over which a penalty for leaving the "
+        "replay's actions fades. None: some if --init_from is a cloned policy, and else none.",
+        least=0,
+    )
 
     def planned(self, config: Config) -> Config:
         config.policy.require_heads("pi", "qf")

@@ -82,6 +82,7 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "Pretrain.sequence_length": 64,
         "Pretrain.freeze_normalization": True,
         "SAC.critic_warm_up": 0,
+        "SAC.imitation_steps": 0,
         "SAC.target_entropy_share": 0.5,
         "SAC.priority_max_share": 0.0,
         "Policy.images": {},

@@ -10,6 +10,7 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step
 
 from distributed.algorithms.replay.dataset import Transitions
+from distributed.algorithms.replicas import gathered
 from distributed.algorithms.sac.agent import Minibatch
 from distributed.run.errors import SettingsError
 from tests.support.in_process import Collector, make_agent, make_builder, trained, weights_of
@@ -150,6 +151,26 @@ def test_only_the_critics_train_during_their_warm_up():
     assert moved_by_an_update(0.5) == [True, True, True]
     with pytest.raises(SettingsError, match="leaves the actor none"):
         make_builder("sac", settings, "Run.total_timesteps = 500", action="box")
+
+
+@pytest.mark.parametrize("action", ["box", "discrete"])
+def test_the_actor_keeps_to_the_replays_actions_until_the_imitation_ends(action):
+    def after_training(progress, *bindings):
+        settings = "SAC:\n gradient_steps = 64\n gamma = 0", "Run.total_timesteps = 1000"
+        builder = make_builder("sac", *settings, *bindings, action=action)
+        agent = make_agent(builder)
+        batch = Collector(builder).experience(weights_of(agent))
+        batch = batch._replace(choice=np.ones_like(batch.choice), reward=batch.reward * 0 + 5)
+        for _ in range(3):
+            weights, _ = agent.update(batch, progress)
+        observation, choice = gathered((batch.observation, batch.choice), 0)
+        return weights, np.mean(agent._distances(agent._distribution(observation), choice))
+
+    plain, unbound = after_training(0.5)
+    assert after_training(0, "SAC.imitation_steps = 500")[1] < min(0.05, unbound / 2)
+    np.testing.assert_allclose(
+        after_training(0.5, "SAC.imitation_steps = 500")[0], plain, atol=1e-3
+    )
 
 
 def test_a_discrete_policy_learns_the_soft_value():
