@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from distributed.algorithms.gpu_operations import gather_rows, split_rows
 from distributed.run.errors import SettingsError
 
 
@@ -41,13 +42,13 @@ class Replicas:
         if self.count == 1:
             return lambda places: gathered(table, tf.gather(rows, places))
         parts = []
-        for index, own_rows in enumerate(tf.split(rows, self.count)):
+        for index, own_rows in enumerate(split_rows(rows, self.count)):
             part = gathered(table, own_rows)
             with self._on_device(index):
                 parts.append(tf.nest.map_structure(tf.identity, part))
 
         def pick(places: tf.Tensor) -> Any:
-            local = tf.split(places % (tf.size(rows) // self.count), self.count)
+            local = split_rows(places % (tf.size(rows) // self.count), self.count)
             return self._per_replica(lambda index: gathered(parts[index], local[index]))
 
         return pick
@@ -74,7 +75,7 @@ class Replicas:
     def _shares(self, values: Any) -> Any:
         if isinstance(values, tf.distribute.DistributedValues):
             return values
-        parts = tf.split(values, self.count)
+        parts = split_rows(values, self.count)
         return self._per_replica(parts.__getitem__)
 
     def _per_replica(self, make: Callable[[int], Any]) -> Any:
@@ -89,4 +90,4 @@ class Replicas:
 
 
 def gathered(structure: Any, rows: tf.Tensor) -> Any:
-    return tf.nest.map_structure(lambda values: tf.gather(values, rows), structure)
+    return tf.nest.map_structure(lambda values: gather_rows(values, rows), structure)

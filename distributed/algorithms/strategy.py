@@ -1,9 +1,18 @@
 """Chooses the devices and threads that TensorFlow uses."""
 
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any
+
 import tensorflow as tf
 
 from distributed.process.resources import usable_cores
 from distributed.run.errors import SettingsError
+
+# From this compute capability on, kernels that an older CUDA made do not load.
+_BLACKWELL, _CUDA_FOR_BLACKWELL = 10, (12, 8)
+_log = logging.getLogger(__name__)
 
 
 def use_threads(threads: int, branches: int = 1) -> None:
@@ -13,7 +22,13 @@ def use_threads(threads: int, branches: int = 1) -> None:
 
 
 def hide_accelerators() -> None:
-    tf.config.set_visible_devices([], "GPU")
+    for kind in ("GPU", "TPU"):
+        tf.config.set_visible_devices([], kind)
+
+
+def replica_count(use_gpu: bool) -> int:
+    """Counts the GPUs that will train. Unlike making a strategy, it does not fix the threads."""
+    return max(1, len(tf.config.list_physical_devices("GPU"))) if use_gpu else 1
 
 
 def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
@@ -29,11 +44,35 @@ def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
     if not gpus:
         raise SettingsError(
             "--use_gpu was given, but TensorFlow finds no GPU. Check the driver and install "
-            "Rollcast's 'gpu' extra, or leave the flag out."
+            "Rollcast's 'gpu' extra, or leave the flag out. This names the missing libraries:\n"
+            "  TF_CPP_VMODULE=dso_loader=1 python -c "
+            "'import tensorflow as tf; tf.config.list_physical_devices()'"
         )
     for gpu in gpus:
+        _check_gpu(tf.config.experimental.get_device_details(gpu))
         tf.config.experimental.set_memory_growth(gpu, True)
     return tf.distribute.MirroredStrategy()
+
+
+def _check_gpu(details: Mapping[str, Any]) -> None:
+    build = tf.sysconfig.get_build_info()
+    major, minor = details.get("compute_capability", (0, 0))
+    card = f"{details.get('device_name', 'A GPU')} has compute capability {major}.{minor}"
+    _log.info("%s.", card)
+    built = [int(re.sub(r"\D", "", each)) for each in build.get("cuda_compute_capabilities", ())]
+    if not built or major <= max(built) // 10:
+        return
+    cuda = tuple(map(int, build["cuda_version"].split(".")))
+    if major >= _BLACKWELL and cuda < _CUDA_FOR_BLACKWELL:
+        raise SettingsError(
+            f"{card}, which needs a TensorFlow built with CUDA 12.8 or later. This one has "
+            f"{build['cuda_version']}. Choose another GPU with CUDA_VISIBLE_DEVICES."
+        )
+    _log.warning(
+        "%s, for which this TensorFlow has no compiled kernels. The driver compiles them now, "
+        "which can take many minutes. If the first update times out, raise --peer_timeout.",
+        card,
+    )
 
 
 def _tpu_strategy(name: str) -> tf.distribute.Strategy:

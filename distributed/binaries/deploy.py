@@ -30,7 +30,7 @@ def main() -> None:
         raise SettingsError("--target is required. Give it kubernetes or vertex.")
     run = _REMOTE.run(_TRAIN)
     if _TARGET.value == "vertex":
-        notes = run.remote_config.notes
+        notes = run.notes()
         text = json.dumps(custom_job(run, _VERTEX.options()), indent=2) + "\n"
     else:
         cluster = KubernetesRun(run, _KUBERNETES.options(), _TRAIN.exporters().metrics_port)

@@ -35,10 +35,11 @@ def _learn(directory: RunDirectory, start: Start) -> None:
     checked_run = check_run(config, checked_env(config), directory, start)
     for note in checked_run.config.start_up_notes():
         logging.info("%s", note)
-    prepare_tensorflow(convolutions=checked_run.spec.has_images)
+    devices = _LEARNER.devices()
+    prepare_tensorflow(convolutions=checked_run.spec.has_images, use_gpu=devices["use_gpu"])
     from distributed.roles.learner.start import Devices, run_learner
 
-    run_learner(checked_run, directory, start, servers, timeouts, Devices(**_LEARNER.devices()))
+    run_learner(checked_run, directory, start, servers, timeouts, Devices(**devices))
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def main() -> None:
     scratch = next(each for each in (directory.root, *directory.root.parents) if each.exists())
     has_memory = bool(config.policy.memory)
     with open_demonstrations(path, checked_run.spec, scratch, needs_episodes=has_memory) as data:
-        prepare_tensorflow(convolutions=checked_run.spec.has_images)
+        prepare_tensorflow(convolutions=checked_run.spec.has_images, use_gpu=_USE_GPU.value)
         from distributed.roles.pretrain.job import pretrain
 
         say = functools.partial(print, flush=True)

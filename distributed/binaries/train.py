@@ -28,7 +28,7 @@ def _train_on_vertex() -> None:
     """Only the job's id goes to standard output, for scripts to keep."""
     options, run = _VERTEX.options(), _REMOTE.run(_TRAIN)
     job, gcloud = custom_job(run, options), Gcloud(options)
-    for note in (*run.remote_config.notes, f"Results go to {results_url(run, options)}."):
+    for note in (*run.notes(), f"Results go to {results_url(run, options)}."):
         _say(note)
     name = gcloud.submit(job)
     print(name, flush=True)

@@ -10,7 +10,7 @@ BEFORE_ANY_IMPORT = {"WRAPT_DISABLE_EXTENSIONS": "1"}
 """Needed even before a gin file is read, since the modules that it names may import TensorFlow."""
 
 
-def tensorflow_variables(*, convolutions: bool) -> dict[str, str]:
+def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[str, str]:
     """Returns the environment variables that the user has not set already."""
     wanted = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -20,11 +20,13 @@ def tensorflow_variables(*, convolutions: bool) -> dict[str, str]:
         **BEFORE_ANY_IMPORT,
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     }
+    if use_gpu:  # Only this log names a CUDA library that is missing.
+        wanted |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
     return {name: value for name, value in wanted.items() if name not in os.environ}
 
 
-def prepare_tensorflow(*, convolutions: bool = False) -> None:
-    os.environ.update(tensorflow_variables(convolutions=convolutions))
+def prepare_tensorflow(*, convolutions: bool = False, use_gpu: bool = False) -> None:
+    os.environ.update(tensorflow_variables(convolutions=convolutions, use_gpu=use_gpu))
     # TF-Agents imports the old Gym, which prints advice that does not apply here.
     with contextlib.redirect_stderr(io.StringIO()):
         importlib.import_module("gym")

@@ -100,5 +100,13 @@ def test_a_gpu_and_a_tpu_are_not_both_used():
         make_strategy("any", use_gpu=True)
 
 
+def test_an_export_is_checked_on_the_cpu_and_not_where_the_network_is_rounded(results):
+    assert results["exports"]
+
+
+def test_sharing_an_update_out_needs_no_operation_that_a_gpu_lacks(results):
+    assert results["without GPU kernel"].tolist() == []
+
+
 def test_two_replicas_take_whole_episodes_and_the_critics_warm_up(results):
     assert results["whole episodes"]

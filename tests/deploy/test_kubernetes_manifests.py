@@ -121,6 +121,14 @@ def test_only_collectors_tolerate_spot_nodes_and_only_the_learner_gets_accelerat
     assert {name: x for name, x in limits.items() if x} == {"learner": {"google.com/tpu": 8}}
 
 
+def test_a_gpu_learner_has_the_shared_memory_that_nccl_needs():
+    objects = manifests(use_gpu=True)
+    mounts = containers(objects)["learner"]["volumeMounts"]
+    assert {"name": "shm", "mountPath": "/dev/shm"} in mounts
+    volume = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}}
+    assert volume in pods(objects)["Job/r-learner"]["spec"]["volumes"]
+
+
 def test_without_periodic_scores_there_is_no_evaluator():
     assert "evaluator" not in containers(manifests(shorthands={"eval_freq": 0}))
 

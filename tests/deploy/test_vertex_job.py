@@ -126,10 +126,26 @@ def test_a_replica_finds_its_role_and_the_servers():
     assert read_cluster_spec(cluster_spec("workerpool0", 0)).task is None
 
 
+def with_open_ports(ports):
+    return json.dumps(json.loads(cluster_spec()) | {"open_ports": ports})
+
+
+@pytest.mark.parametrize(("ports", "port"), [([3333], 3333), ([2222, 4000], 4000), ([], 2223)])
+def test_the_variable_server_takes_a_port_that_the_job_has_opened(ports, port):
+    assert str(read_cluster_spec(with_open_ports(ports)).variables) == f"a:{port}"
+
+
+@pytest.mark.parametrize(("kind", "is_warned"), [("TPU_V3", True), ("NVIDIA_TESLA_T4", False)])
+def test_a_tpu_job_is_told_what_its_image_needs(rollcast, kind, is_warned):
+    told = rollcast("deploy", "--target=vertex", *FLAGS, f"--accelerator_type={kind}").stderr
+    assert ("libtpu" in told) == is_warned
+
+
 @pytest.mark.parametrize(
     "text",
     [
         *(None, "", "{", "[]", "7", "{}", '{"cluster": 1, "task": 1}'),
+        *map(with_open_ports, (3333, ["3333"], [0])),
         *(cluster_spec(index=index) for index in (2, -1, "0", None)),
         *(cluster_spec(pool) for pool in ("workerpool2", None, [])),
         *(

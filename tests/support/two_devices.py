@@ -2,13 +2,24 @@
 
 import itertools
 import sys
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
 
+from distributed.algorithms import gpu_operations
+from distributed.algorithms.export.exporter import Exporter
 from distributed.algorithms.strategy import use_threads
 from distributed.run.errors import SettingsError
-from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.gpu_kernels import without_gpu_kernel
+from tests.support.in_process import (
+    Collector,
+    make_agent,
+    make_builder,
+    observations,
+    random_weights,
+    weights_of,
+)
 from tests.support.mirrored import two_logical_cpus
 
 # PPO takes the update as one minibatch, since two replicas shuffle otherwise than one.
@@ -58,6 +69,41 @@ def whole_episodes_move_both_copies_alike(strategy):
     return moved == [False, True] and all(np.array_equal(*pair) for pair in copies)
 
 
+def rounding_encoder(*_, **__):
+    """Keeps 3 bits on the second device, where a GPU's TensorFloat-32 would keep 10."""
+
+    def encode(fields):
+        values = 30 * tf.sin(fields["observation"] + 1)
+        is_second = tf.executing_eagerly() and values.device.endswith("CPU:1")
+        return (
+            tf.bitcast(tf.bitcast(values, tf.int32) & -(2**20), tf.float32) if is_second else values
+        )
+
+    return tf.keras.layers.Lambda(encode)
+
+
+def exports_where_the_default_device_rounds():
+    encoder = "Policy.encoder = 'tests.support.two_devices:rounding_encoder'"
+    builder = make_builder("ppo", encoder, action="box")
+    live, seen, exporter = builder.make_actor(), observations(builder), Exporter(builder)
+    weights = random_weights(live, 0)
+    live.load_flat_weights(weights)
+    inputs = seen, *live.initial_state(12), np.zeros((12, live.head.noise.size), np.float32)
+    exact = live.step(*inputs).action
+    with tf.device("CPU:1"):
+        is_rounded = not np.allclose(live.step(*inputs).action, exact, atol=1e-2)
+        return is_rounded and "policy.onnx" in exporter.checked_files(weights, {}, seen, live)
+
+
+def without_gpu_kernel_on_two(strategy):
+    builder = make_builder("ppo", observation="dict", mask="info")
+    with strategy.scope():
+        agent = make_agent(builder)
+    experience = Collector(builder).experience(weights_of(agent))
+    with mock.patch.object(gpu_operations, "_has_gpu", lambda: True):
+        return sorted(without_gpu_kernel(agent._traced(experience).graph))
+
+
 def main(path):
     use_threads(1)
     strategy = two_logical_cpus()
@@ -82,6 +128,8 @@ def main(path):
         copies = map(strategy.experimental_local_results, agents["two"].actor.variables)
         results[f"{algorithm} in step"] = all(np.array_equal(*pair) for pair in copies)
     results["whole episodes"] = whole_episodes_move_both_copies_alike(strategy)
+    results["exports"] = exports_where_the_default_device_rounds()
+    results["without GPU kernel"] = without_gpu_kernel_on_two(strategy)
     try:
         with strategy.scope():
             make_agent(make_builder("sac", "SAC.batch_size = 33", action="box"))

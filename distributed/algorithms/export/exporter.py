@@ -55,6 +55,8 @@ from distributed.transport.weights import Vector
 
 # The extractor recurses once for each node on a path.
 _MOST_EXTRACTED_NODES = 700
+# A GPU multiplies in TensorFloat-32 and a TPU in bfloat16, beyond the check's tolerance.
+_EXACT_DEVICE = "/CPU:0"
 
 
 class Exporter:
@@ -112,7 +114,12 @@ class Exporter:
         self._load(weights)
         about = json.dumps({**self._about, **facts}, indent=2, allow_nan=False)
         files = {ABOUT_FILE: f"{about}\n".encode()}
-        with tempfile.TemporaryDirectory() as folder, LiteralFolder(folder) as draft, quietly():
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            LiteralFolder(folder) as draft,
+            quietly(),
+            tf.device(_EXACT_DEVICE),
+        ):
             self._saver.save(draft.path)
             for path in filter(Path.is_file, Path(folder).rglob("*")):
                 files[f"{SAVED_MODEL}/{path.relative_to(folder)}"] = path.read_bytes()

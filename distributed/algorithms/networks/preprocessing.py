@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
+from distributed.algorithms.gpu_operations import gather_rows
 from distributed.algorithms.networks.running_moments import RunningMoments
 from distributed.algorithms.networks.running_quantiles import RunningQuantiles
 from distributed.envs.spec import EnvSpec, Field
@@ -98,7 +99,7 @@ def _update_in_chunks(
     rows = tf.range(tf.shape(values)[0]) if rows is None else rows
 
     def add_chunk(start: tf.Tensor) -> list[tf.Tensor]:
-        add(tf.gather(values, rows[start : start + size]))
+        add(gather_rows(values, rows[start : start + size]))
         return [start + size]
 
     tf.while_loop(lambda start: start < tf.size(rows), add_chunk, [0], parallel_iterations=1)

@@ -11,6 +11,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.critics import ValueNetwork
+from distributed.algorithms.gpu_operations import shuffled
 from distributed.algorithms.networks.encoders import make_encoder
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.networks.running_moments import RunningMoments
@@ -221,7 +222,7 @@ class PPOAgent(Agent):
 
         def shuffle(epoch: tf.Tensor) -> tf.Tensor:
             seed = tf.stack([self._seed, self.train_step_counter * epochs + epoch])
-            starts = tf.random.experimental.stateless_shuffle(tf.range(0, own, self._length), seed)
+            starts = shuffled(tf.range(0, own, self._length), seed)
             return tf.reshape(starts[:, None] + tf.range(self._length), [-1])
 
         order = tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)

@@ -19,15 +19,13 @@ class Place(NamedTuple):
 
     Attributes:
         replay: The primary replica's address, where the replay server listens.
+        variables: Where the variable server does.
         task: A collector's index; None on the primary replica.
     """
 
     replay: Address
+    variables: Address
     task: int | None
-
-    @property
-    def variables(self) -> Address:
-        return self.replay._replace(port=self.replay.port + 1)
 
 
 def read_cluster_spec(text: str | None) -> Place:
@@ -55,6 +53,14 @@ def _place(text: str | None) -> Place:
             address = Address.parse(primary, "workerpool0")
         case _:
             raise ValueError("must have exactly one address in workerpool0.")
-    if address.port == 65_535:
-        raise ValueError("leaves no port after workerpool0's for the variable server.")
-    return Place(address, None if pool in _PRIMARY_POOLS else index)
+    variables = address._replace(port=_second_port(address.port, spec.get("open_ports", [])))
+    return Place(address, variables, None if pool in _PRIMARY_POOLS else index)
+
+
+def _second_port(first: int, open_ports: object) -> int:
+    if not isinstance(open_ports, list):
+        raise ValueError("has open_ports that are no list.")
+    port = next((each for each in open_ports if each != first), first + 1)
+    if type(port) is not int or not 1 <= port <= 65_535:
+        raise ValueError(f"gives the variable server {port!r}, which is no port.")
+    return port

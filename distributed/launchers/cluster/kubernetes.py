@@ -41,7 +41,7 @@ class KubernetesRun:
         self._root_dir = run.root_dir or f"{_RUNS_FOLDER}/{run.run_id}"
 
     def notes(self) -> list[str]:
-        notes = list(self._run.remote_config.notes)
+        notes = self._run.notes()
         if self._config.hooks != Hooks():
             notes.append("Hooks run inside `train`, so on Kubernetes they are not called.")
         return notes
@@ -108,6 +108,8 @@ class KubernetesRun:
         devices, placement = _accelerators(run)
         if devices:
             learner["resources"]["limits"] = learner["resources"].get("limits", {}) | devices
+        if run.use_gpu:  # NCCL needs more than a container's 64 MB.
+            learner["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
         pod = self._pod(
             "learner",
             [learner],
@@ -200,6 +202,7 @@ class KubernetesRun:
     ) -> Manifest:
         volumes: dict[str, Manifest] = {
             "tmp": {"emptyDir": {}},
+            "shm": {"emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}},
             "runs": {"persistentVolumeClaim": {"claimName": self._name("runs")}},
             "gin": {"configMap": {"name": self._name("gin")}},
         }

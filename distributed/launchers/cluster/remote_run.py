@@ -56,6 +56,15 @@ class RemoteRun:
         if "://" in (self.artifact_folder or ""):
             BucketPath.parse(str(self.artifact_folder), "--artifact_folder")
 
+    def notes(self) -> list[str]:
+        notes = list(self.remote_config.notes)
+        if self.tpu or self.tpu_topology or (self.accelerator_type or "").upper().startswith("TPU"):
+            notes.append(
+                "The image needs a TensorFlow 2.15 built for TPUs, and libtpu. "
+                "docker/Dockerfile installs neither."
+            )
+        return notes
+
     def learner_flags(self, root_dir: str) -> list[str]:
         """A learner that is started again must go on, so it always resumes."""
         return as_flags(

@@ -113,7 +113,9 @@ def run_locally(
         ports = [holder.getsockname()[1] for holder in holders]
         roles = _roles(checked_run, directory, start, options, gin_file.path, ports)
         environment = child_environment() | {CHECKED_SPEC_VARIABLE: spec_file.path}
-        environment |= tensorflow_variables(convolutions=checked_run.spec.has_images)
+        environment |= tensorflow_variables(
+            convolutions=checked_run.spec.has_images, use_gpu=options.use_gpu
+        )
         processes = Processes(environment, [gin_file.descriptor, spec_file.descriptor])
         supervisor = Supervisor(processes, roles, options.max_restarts, listen)
         thread = start_thread("supervisor", supervise)

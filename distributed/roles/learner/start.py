@@ -13,7 +13,7 @@ from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.fit_to_spaces import policy_defaults
 from distributed.algorithms.literal_paths import LiteralFolder
-from distributed.algorithms.strategy import make_strategy, use_threads
+from distributed.algorithms.strategy import make_strategy, replica_count, use_threads
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Lease, next_generation
@@ -80,7 +80,7 @@ def _train(
 ) -> None:
     config, (variables, replay) = checked_run.config, servers
     builder = builder_class(config)(config, checked_run.spec)
-    use_learner_threads(builder)
+    use_learner_threads(builder, replica_count(devices.use_gpu))
     agent = _make_agent(builder, checked_run, make_strategy(devices.tpu, devices.use_gpu))
 
     description = describe_run(checked_run, directory, start)
@@ -175,12 +175,12 @@ def _take_over_servers(
     return next_generation([generation_in(directory), *(h.generation for h in holders if h)])
 
 
-def use_learner_threads(builder: Builder) -> None:
+def use_learner_threads(builder: Builder, replicas: int = 1) -> None:
     config = builder.config
     widest = max((w for head in ("pi", "vf", "qf") for w in config.policy.layers(head)), default=0)
     work = config.algorithm.minibatch_size * widest**2
     threads = usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
-    use_threads(config.run.learner_threads or threads, builder.parallel_branches)
+    use_threads(config.run.learner_threads or threads, builder.parallel_branches * replicas)
 
 
 def _make_agent(

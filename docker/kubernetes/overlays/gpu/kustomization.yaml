@@ -38,9 +38,21 @@ patches:
       path: /spec/template/spec/containers/0/args/-
       value: --use_gpu
     - op: add
+      path: /spec/template/spec/containers/0/volumeMounts/-
+      value:
+        name: shm
+        mountPath: /dev/shm
+    - op: add
       path: /spec/template/spec/containers/0/resources/limits
       value:
         nvidia.com/gpu: 1
+    - op: add
+      path: /spec/template/spec/volumes/-
+      value:
+        name: shm
+        emptyDir:
+          medium: Memory
+          sizeLimit: 1Gi
 - target:
     kind: Deployment
     name: example-collector
