@@ -33,7 +33,9 @@ class LeaseWatcher:
         """`read` returns the packed state, or None after the timeout that it is given."""
         self._observer = LeaseObserver(time.monotonic())
         self.eager = threading.Event()
-        self._role, self._read, self._timeouts, self._on_beat = role, read, timeouts, on_beat
+        self._role, self._read, self._on_beat = role, read, on_beat
+        # An idle role would only be restarted, and a server would lose the replay by that.
+        self._limit_s = math.inf if timeouts.idle_when_done else timeouts.peer_timeout_s
         self._refusal: SettingsError | None = None
         start_thread("lease-watcher", self._watch)
 
@@ -45,9 +47,9 @@ class LeaseWatcher:
         """Raises if the learner speaks another protocol, or has been silent too long."""
         if self._refusal:
             raise self._refusal
-        if self._observer.silent_s > self._timeouts.peer_timeout_s:
+        if self._observer.silent_s > self._limit_s:
             raise DeadlineError(
-                f"{self._role}: no learner has been heard for {self._timeouts.peer_timeout_s:g} s. "
+                f"{self._role}: no learner has been heard for {self._limit_s:g} s. "
                 "Start it with the same servers (--resume goes on), or raise --peer_timeout."
             )
 
@@ -78,6 +80,5 @@ class LeaseWatcher:
         if was_silent:
             _log.log(level, "%s: a learner is heard.", self._role)
         else:
-            limit_s = self._timeouts.peer_timeout_s
-            limit = f" up to {limit_s:g} s" if math.isfinite(limit_s) else ""
+            limit = f" up to {self._limit_s:g} s" if math.isfinite(self._limit_s) else ""
             _log.log(level, "%s: waiting%s to hear from a learner.", self._role, limit)

@@ -8,19 +8,26 @@ import resource
 import sys
 from pathlib import Path
 
+from distributed.run.errors import SettingsError
+
+CORES_VARIABLE = "ROLLCAST_CORES"
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _M_ARENA_MAX = -8
 
 
 def usable_cores(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
-    """Counts the cores that both the affinity mask and the cgroups' quotas allow."""
+    """Counts the cores that the affinity mask, the cgroups' quotas and ROLLCAST_CORES allow."""
     quotas = [
         _numbers(group / "cpu.max")
         or _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         for group in _groups("cpu", cgroup, membership)
     ]
     limits = [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2]
+    if given := os.environ.get(CORES_VARIABLE):
+        if not (given.isdecimal() and int(given)):
+            raise SettingsError(f"{CORES_VARIABLE} must be a whole number above 0, not {given!r}.")
+        limits.append(int(given))
     return max(1, min([len(os.sched_getaffinity(0)), *limits]))
 
 

@@ -42,9 +42,9 @@ class Progress:
             with contextlib.suppress(OSError):
                 display.remove(state)
         elif kind is None:
-            self._write(self._line(f"{state.state} after {state.elapsed()}"))
+            self._write(state.line(f"{state.state} after {state.elapsed()}"))
         elif state.steps:  # A refused run has nothing to show beside its error.
-            self._write(self._line(f"stopped after {state.elapsed()}"))
+            self._write(state.line(f"stopped after {state.elapsed()}"))
 
     def update(self, summary: Mapping[str, Any]) -> None:
         """Takes the content of summary.json, of which any value may be None or absent."""
@@ -55,7 +55,9 @@ class Progress:
             and time.monotonic() >= self._next_line_at
         ):
             self._next_line_at = time.monotonic() + _LINE_INTERVAL_S
-            self._write(self._line("finishing" if self._progress.state == "finishing" else ""))
+            self._write(
+                self._progress.line("finishing" if self._progress.state == "finishing" else "")
+            )
 
     def note(self, text: str) -> None:
         """Prints a message that stays."""
@@ -64,17 +66,6 @@ class Progress:
         else:
             with contextlib.suppress(OSError):
                 self._display.note(printable(text))
-
-    def _line(self, *more: str) -> str:
-        state = self._progress
-        scores = {
-            "return": state.score("train_return"),
-            "evaluation": state.score("eval_return", "last_eval_return"),
-            "best": state.score("best_eval_return"),
-        }
-        known = [f"{label} {score}" for label, score in scores.items() if score]
-        phrases = [f"{int(100 * state.fraction)}%", *state.pace(), *known, *more]
-        return f"{state.title}: " + " | ".join(filter(None, phrases))
 
     def _write(self, line: str) -> None:
         encoding = getattr(self._stream, "encoding", None) or "utf-8"

@@ -44,6 +44,17 @@ class ProgressState:
     def fraction(self) -> float:
         return min(1.0, self.steps / max(1, self.total))
 
+    def line(self, *more: str) -> str:
+        """Returns all of it on one line, with further phrases at the end."""
+        scores = {
+            "return": self.score("train_return"),
+            "evaluation": self.score("eval_return", "last_eval_return"),
+            "best": self.score("best_eval_return"),
+        }
+        known = [f"{label} {score}" for label, score in scores.items() if score]
+        phrases = [f"{int(100 * self.fraction)}%", *self.pace(), *known, *more]
+        return f"{self.title}: " + " | ".join(filter(None, phrases))
+
     def pace(self) -> list[str]:
         """Returns phrases for the steps, the rate and the time, as far as they are known."""
         phrases = [f"{self.steps:,}/{self.total:,} steps"]

@@ -1,6 +1,7 @@
 """Serves a run's summary as Prometheus metrics."""
 
 import contextlib
+import socket
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,6 @@ from prometheus_client.registry import Collector
 from distributed.run.errors import SettingsError
 
 Summary = Mapping[str, Any]
-_HOSTS = {"loopback": "127.0.0.1", "all": "0.0.0.0"}
 _COUNTERS = {
     "env_steps": "Environment steps trained on.",
     "updates": "Updates made; for SAC, gradient steps.",
@@ -35,14 +35,14 @@ _GAUGES = {
 @contextlib.contextmanager
 def serving_metrics(read_summary: Callable[[], Summary], port: int, listen: str) -> Iterator[None]:
     """Answers on `port` while the block lasts, reading the summary afresh for each scrape."""
-    if listen not in _HOSTS:
+    if listen not in ("loopback", "all"):
         raise SettingsError(f"--metrics_listen must be loopback or all, not {listen!r}.")
     if not (isinstance(port, int) and 1 <= port <= 65_535):
         raise SettingsError(f"--metrics_port must be from 1 to 65535, not {port!r}.")
     registry = CollectorRegistry()
     registry.register(_SummaryCollector(read_summary))
     try:
-        server, _ = start_http_server(port, _HOSTS[listen], registry)
+        server, _ = start_http_server(port, _host(listen), registry)
     except OSError as error:
         raise SettingsError(
             f"Cannot serve metrics on port {port}: {error.strerror}. Give another --metrics_port."
@@ -52,6 +52,12 @@ def serving_metrics(read_summary: Callable[[], Summary], port: int, listen: str)
     finally:
         server.shutdown()
         server.server_close()
+
+
+def _host(listen: str) -> str:
+    if listen == "loopback":
+        return "127.0.0.1"
+    return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
 
 
 class _SummaryCollector(Collector):

@@ -1,9 +1,7 @@
 """The life of the replay server and of the variable server."""
 
 import collections
-import dataclasses
 import logging
-import math
 import time
 from collections.abc import Sequence
 
@@ -41,8 +39,6 @@ def run_server(
     newest: collections.deque[bytes] = collections.deque(maxlen=1)
     # Reading RUN each second would do, but inside the server Reverb logs a line for each read.
     Connection(role, kind, itself, timeouts.server_timeout_s).subscribe(NOTICES, newest.append)
-    if timeouts.idle_when_done:  # It holds the replay for the next learner, whenever that comes.
-        timeouts = dataclasses.replace(timeouts, peer_timeout_s=math.inf)
     watcher = LeaseWatcher(role, lambda _: newest[0] if newest else None, timeouts)
     over_for_s = 0.0
     while timeouts.idle_when_done or over_for_s <= linger_s:

@@ -1,6 +1,7 @@
 """The commands of the manifests and of the Vertex job, word for word, each on its own machine."""
 
 import json
+import re
 import urllib.request
 
 import pytest
@@ -41,8 +42,14 @@ class Kubelet:
             machine or name,
             container["command"] + container["args"],
             {each["mountPath"]: volumes[each["name"]] for each in container["volumeMounts"]},
-            {each["name"]: each["value"] for each in container["env"]},
+            {each["name"]: self._value(each, container) for each in container["env"]},
         )
+
+    def _value(self, variable, container):
+        if "value" in variable:
+            return variable["value"]
+        part, resource = variable["valueFrom"]["resourceFieldRef"]["resource"].split(".")
+        return container["resources"][part][resource]
 
     def _volume(self, volume):
         if "persistentVolumeClaim" in volume:
@@ -104,6 +111,7 @@ def test_the_manifests_train_through_an_eviction_and_then_rest(rollcast, tmp_pat
         learner.expect(0)
 
         assert f"step-{evicted_at:012d}" in learner.log
+        assert re.search(r"learner: 100% .* steps/s \| return .* finished after", learner.log)
         assert_learnt(run)
         for container in resting:
             assert container.is_running, container.log

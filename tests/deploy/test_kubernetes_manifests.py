@@ -13,6 +13,7 @@ from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.commands import ROOT
 
+AMD64 = {"kubernetes.io/arch": "amd64"}
 DEPLOY = ("deploy", "--target=kubernetes", "--env=CartPole-v1", "--image=a/b:1", "--run_id=r")
 
 
@@ -65,7 +66,7 @@ def test_every_flag_reaches_the_manifests(rollcast):
         *roles["learner"]["args"]
     }
     assert pod["serviceAccountName"] == "sa"
-    assert pod["nodeSelector"] == {"cloud.google.com/gke-accelerator": "nvidia-l4"}
+    assert pod["nodeSelector"] == AMD64 | {"cloud.google.com/gke-accelerator": "nvidia-l4"}
     assert objects["NetworkPolicy/r-private"]["spec"]["ingress"][1]["ports"] == [{"port": 9100}]
 
 
@@ -119,6 +120,16 @@ def test_only_collectors_tolerate_spot_nodes_and_only_the_learner_gets_accelerat
     ]
     limits = {name: c["resources"].get("limits") for name, c in containers(objects).items()}
     assert {name: x for name, x in limits.items() if x} == {"learner": {"google.com/tpu": 8}}
+
+
+def test_every_pod_asks_for_the_architecture_of_the_image():
+    assert [pod["spec"]["nodeSelector"] for pod in pods(manifests()).values()] == [AMD64] * 4
+
+
+@pytest.mark.parametrize("role", ["learner", "collector"])
+def test_a_role_that_starts_threads_is_told_its_cpu_request(role):
+    request = {"resourceFieldRef": {"resource": "requests.cpu"}}
+    assert {"name": "ROLLCAST_CORES", "valueFrom": request} in containers(manifests())[role]["env"]
 
 
 def test_a_gpu_learner_has_the_shared_memory_that_nccl_needs():

@@ -1,3 +1,4 @@
+import socket
 import urllib.request
 
 import psutil
@@ -15,9 +16,9 @@ def port():
         return holder.getsockname()[1]
 
 
-def scrape(port):
+def scrape(port, host="127.0.0.1"):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=60) as answer:
+    with opener.open(f"http://{host}:{port}/metrics", timeout=60) as answer:
         families = text_string_to_metric_families(answer.read().decode())
     return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
 
@@ -51,6 +52,18 @@ def test_it_listens_on_loopback_only_while_the_block_lasts(port):
     with serving_metrics(dict, port, "loopback"):
         assert hosts() == ["127.0.0.1"]
     assert hosts() == []
+
+
+def has_ipv6_loopback():
+    return any(each.address == "::1" for each in psutil.net_if_addrs()["lo"])
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+def test_listening_to_all_covers_both_kinds_of_address(port, host):
+    if host == "[::1]" and not (socket.has_dualstack_ipv6() and has_ipv6_loopback()):
+        pytest.skip("This machine has no IPv6.")
+    with serving_metrics(dict, port, "all"):
+        assert scrape(port, host) == {("rollcast_state", "starting"): 1}
 
 
 def test_a_busy_port_is_refused(port):

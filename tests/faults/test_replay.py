@@ -81,13 +81,14 @@ def test_a_restarted_server_is_refilled_without_restarting_the_learner(new_clust
     assert after["gauges"]["queue_fill"] > before["gauges"]["queue_fill"] > 0.3
 
 
-def test_idle_servers_wait_for_a_learner_beyond_the_peer_timeout(new_cluster):
+def test_idle_roles_wait_for_a_learner_beyond_the_peer_timeout(new_cluster):
     cluster = new_cluster(base=SAC)
-    servers = [cluster.start(name, "--when_done=idle", "--peer_timeout=1") for name in SERVERS]
-    for server in servers:
-        server.wait_to_log("waiting to hear from a learner")
+    names = *SERVERS, "collector-0"
+    roles = [cluster.start(name, "--when_done=idle", "--peer_timeout=1") for name in names]
+    for role in roles:
+        role.wait_to_log("waiting to hear from a learner")
     time.sleep(1)
-    assert [server.status for server in servers] == [None, None]
+    assert [role.status for role in roles] == [None, None, None]
 
 
 def test_a_low_update_ratio_stops_at_the_budget(new_cluster):

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from distributed.process.resources import usable_cores, usable_memory
+from distributed.run.errors import SettingsError
 
 
 @pytest.fixture
@@ -34,6 +35,19 @@ def cgroups(tmp_path, monkeypatch):
 )
 def test_cores_are_bounded_by_affinity_and_quota(cgroups, membership, files, cores):
     assert usable_cores(*cgroups(membership, files)) == cores
+
+
+@pytest.mark.parametrize(("given", "cores"), [("2", 2), ("64", 8), ("", 8)])
+def test_cores_are_bounded_by_the_variable(cgroups, monkeypatch, given, cores):
+    monkeypatch.setenv("ROLLCAST_CORES", given)
+    assert usable_cores(*cgroups("0::/", {})) == cores
+
+
+@pytest.mark.parametrize("given", ["0", "-1", "1.5", "500m"])
+def test_a_variable_that_is_no_count_of_cores_is_refused(monkeypatch, given):
+    monkeypatch.setenv("ROLLCAST_CORES", given)
+    with pytest.raises(SettingsError, match="ROLLCAST_CORES"):
+        usable_cores()
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import yaml
 
 from distributed.launchers.cluster.kubernetes_options import REQUESTS, KubernetesOptions, check_form
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
+from distributed.process.resources import CORES_VARIABLE
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Hooks
 
@@ -23,6 +24,7 @@ _METRICS_PORT = 9090
 _USER = 10001
 _LEARNER_GRACE_S = 120  # It finishes its update and saves.
 _USUAL_GRACE_S = 15
+_ARCHITECTURE = {"kubernetes.io/arch": "amd64"}  # Reverb has no other wheels.
 _SPOT_TAINTS = (
     "cloud.google.com/gke-spot",
     "cloud.google.com/gke-preemptible",
@@ -172,6 +174,9 @@ class KubernetesRun:
         requests, limits = dict(REQUESTS[role]), self._options.limits(role)
         if role == "collector":
             requests["cpu"] = str(max(1, self._config.env.workers))
+        if role in ("learner", "collector"):  # A request is no quota, so they cannot see it.
+            request = {"resourceFieldRef": {"resource": "requests.cpu"}}
+            container["env"].append({"name": CORES_VARIABLE, "valueFrom": request})
         secret = self._options.secret
         return container | without_empty(
             resources=without_empty(requests=requests | limits, limits=limits),
@@ -219,6 +224,7 @@ class KubernetesRun:
                 "fsGroup": _USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
+            nodeSelector=_ARCHITECTURE | more.pop("nodeSelector", {}),
             **more,
             containers=containers,
             volumes=[{"name": name, **volumes[name]} for name in mounted],

@@ -12,6 +12,7 @@ from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import DeferredSignals, when_late
 from distributed.process.threads import check_threads
 from distributed.process.watchdog import Watchdog
+from distributed.reporting.progress_text import ProgressState
 from distributed.roles.learner.bottleneck import BottleneckEstimator
 from distributed.roles.learner.eval_scheduler import EvalScheduler
 from distributed.roles.learner.experience_checks import StallCheck
@@ -25,7 +26,7 @@ from distributed.run.storage.directory import Outcome
 _POLL_S = 0.1
 _SUMMARY_S = 0.25
 _FLUSH_S = 2.0
-_WAITING_NOTE_S = 30.0
+_NOTE_S = 30.0
 _IDLE_BEFORE_REHEARSAL_S = 20.0
 _log = logging.getLogger(__name__)
 
@@ -54,7 +55,8 @@ class LearnerLoop:
         self._watchdog.on_timeout = self._shutdown.on_timeout
         when_late.append(self._shutdown.on_signal_during_update)
         self._summary_due, self._flush_due = Every(_SUMMARY_S, now), Every(_FLUSH_S, now)
-        self._note_due = Every(_WAITING_NOTE_S, now)
+        self._note_due = Every(_NOTE_S, now)
+        self._progress = ProgressState(config.run.total_timesteps, "learner")
 
     def run(self, on_beat: Callable[[], None], *, save_first: bool) -> None:
         """Ends with a marker in the directory and tells the servers, unless it is superseded."""
@@ -65,7 +67,8 @@ class LearnerLoop:
                 if save_first:
                     self._learner.checkpointer.save()
                 self._train()
-                self._shutdown.finish(self._save_and_export())
+                self._shutdown.finish(outcome := self._save_and_export())
+                self._log_progress(f"{outcome} after {self._progress.elapsed()}")
             except Superseded:
                 raise
             except Interrupted:
@@ -131,10 +134,17 @@ class LearnerLoop:
         for server in self._heartbeat.servers:
             server.check()
         now = time.monotonic()
-        if self._note_due.due(now) and now - self._stall.updated_at > _WAITING_NOTE_S:
+        if self._note_due.due(now):
             live = len(self._registry.live("collector"))
-            _log.info("learner: waiting for experience, with %d collector(s) alive.", live)
+            if now - self._stall.updated_at > _NOTE_S:
+                _log.info("learner: waiting for experience, with %d collector(s) alive.", live)
+            else:
+                self._log_progress(f"{live} collector(s)")
         self._stall.check(self._counters.trained + self._learner.dataset.waiting_steps, now)
+
+    def _log_progress(self, last_phrase: str) -> None:
+        self._progress.update(self._heartbeat.summary)
+        _log.info("%s", self._progress.line(last_phrase))
 
     def _summarise(self) -> None:
         learner = self._learner

@@ -105,6 +105,8 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/arch: amd64
       containers:
       - name: replay-server
         image: rollcast
@@ -218,6 +220,8 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/arch: amd64
       containers:
       - name: variable-server
         image: rollcast
@@ -322,6 +326,8 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/arch: amd64
       restartPolicy: Never
       initContainers:
       - name: evaluator
@@ -379,6 +385,10 @@ spec:
         env:
         - name: HOME
           value: /tmp
+        - name: ROLLCAST_CORES
+          valueFrom:
+            resourceFieldRef:
+              resource: requests.cpu
         terminationMessagePolicy: FallbackToLogsOnError
         securityContext:
           allowPrivilegeEscalation: false
@@ -465,6 +475,8 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/arch: amd64
       tolerations:
       - key: cloud.google.com/gke-spot
         operator: Exists
@@ -491,6 +503,10 @@ spec:
         env:
         - name: HOME
           value: /tmp
+        - name: ROLLCAST_CORES
+          valueFrom:
+            resourceFieldRef:
+              resource: requests.cpu
         terminationMessagePolicy: FallbackToLogsOnError
         securityContext:
           allowPrivilegeEscalation: false

@@ -9,10 +9,11 @@ patches:
     name: example-learner
   patch: |
     - op: add
-      path: /spec/template/spec/nodeSelector
-      value:
-        cloud.google.com/gke-tpu-accelerator: tpu-v5-lite-podslice
-        cloud.google.com/gke-tpu-topology: 2x2
+      path: /spec/template/spec/nodeSelector/cloud.google.com~1gke-tpu-accelerator
+      value: tpu-v5-lite-podslice
+    - op: add
+      path: /spec/template/spec/nodeSelector/cloud.google.com~1gke-tpu-topology
+      value: 2x2
     - op: add
       path: /spec/template/spec/tolerations
       value:
