@@ -3,7 +3,9 @@
 import json
 
 import pytest
+import reverb
 
+from distributed.algorithms.replay.blocks import BLOCKS
 from distributed.run.storage.checkpoints import newest_checkpoint
 from tests.support.cluster import SERVERS, SLEEPY_SAC, flaws_in_records, wait_for
 
@@ -75,7 +77,12 @@ def test_sac_survives_the_loss_of_the_replay_server_and_of_the_learner(new_clust
 
     cluster["replay_server"].kill()
     cluster.start("replay_server").wait_to_log("serving on port")
-    fill = cluster.train_on(updates=10)["gauges"]["queue_fill"]
+    cluster.train_on(updates=10)
+    # Not the learner's gauge, which shows the old server's size until its next probe.
+    client = reverb.Client(f"127.0.0.1:{cluster.ports['replay_server']}")
+    wait_for("blocks", lambda: client.server_info(60)[BLOCKS].current_size >= 8)
+    table = client.server_info(60)[BLOCKS]
+    fill = table.current_size / table.max_size
 
     cluster["learner"].kill()
     steps = saved_steps(cluster)

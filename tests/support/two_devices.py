@@ -70,13 +70,13 @@ def whole_episodes_move_both_copies_alike(strategy):
 
 
 def rounding_encoder(*_, **__):
-    """Keeps 3 bits on the second device, where a GPU's TensorFloat-32 would keep 10."""
+    """Keeps 1 bit on the second device, where a GPU's TensorFloat-32 would keep 10."""
 
     def encode(fields):
         values = 30 * tf.sin(fields["observation"] + 1)
         is_second = tf.executing_eagerly() and values.device.endswith("CPU:1")
         return (
-            tf.bitcast(tf.bitcast(values, tf.int32) & -(2**20), tf.float32) if is_second else values
+            tf.bitcast(tf.bitcast(values, tf.int32) & -(2**22), tf.float32) if is_second else values
         )
 
     return tf.keras.layers.Lambda(encode)
@@ -85,6 +85,7 @@ def rounding_encoder(*_, **__):
 def exports_where_the_default_device_rounds():
     encoder = "Policy.encoder = 'tests.support.two_devices:rounding_encoder'"
     builder = make_builder("ppo", encoder, action="box")
+    tf.keras.utils.set_random_seed(0)
     live, seen, exporter = builder.make_actor(), observations(builder), Exporter(builder)
     weights = random_weights(live, 0)
     live.load_flat_weights(weights)
