@@ -27,8 +27,10 @@ def gather_rows(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
 
 def split_rows(values: tf.Tensor, count: int) -> list[tf.Tensor]:
     """Is `tf.split` into equal parts, which a GPU does only for floats."""
-    size = _length(values) // count
-    return [values[index * size : (index + 1) * size] for index in range(count)]
+    # Unlike slices, a reshape fails if rows are left over.
+    shape = tf.concat([[count, _length(values) // count], tf.shape(values)[1:]], 0)
+    parts = tf.reshape(values, shape)
+    return [parts[index] for index in range(count)]
 
 
 def shuffled(values: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

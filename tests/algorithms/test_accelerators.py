@@ -67,6 +67,11 @@ def test_rows_of_any_type_are_gathered_and_split_on_a_gpu(dtype, shape):
         np.testing.assert_array_equal(found.numpy(), expected, strict=True)
 
 
+def test_a_split_that_would_drop_a_row_fails():
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        gpu_operations.split_rows(tf.zeros([5, 3]), 2)
+
+
 @pytest.mark.usefixtures("as_on_a_gpu")
 def test_a_shuffle_on_a_gpu_is_a_permutation_that_its_seed_decides():
     first, again, other = (
