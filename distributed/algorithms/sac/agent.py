@@ -183,9 +183,8 @@ class SACAgent(Agent):
         loss = -self._mean(soft_value)
         if self._imitation:
             scale = tf.stop_gradient(tf.reduce_mean(tf.abs(soft_value)))
-            distances = self._distances(
-                self._distribution(observation), minibatch.transitions.choice
-            )
+            distribution, _ = self.actor.call(observation)
+            distances = self._distances(distribution, minibatch.transitions.choice)
             loss += self._imitation.get() * scale * self._mean(distances)
         return loss, log_prob
 
@@ -196,10 +195,6 @@ class SACAgent(Agent):
         done = tf.nn.relu(steps / settings.imitation_steps)
         fall = (_LAST_IMITATION_WEIGHT / _FIRST_IMITATION_WEIGHT) ** done
         return tf.where(done < 1, _FIRST_IMITATION_WEIGHT * fall, 0.0)
-
-    def _distribution(self, observation: Any) -> Any:
-        features = self.actor.encoder(self.actor.preparation(observation))
-        return self.actor.distribution(features, observation)
 
     def _distances(self, distribution: Any, choice: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(tf.square(tf.tanh(distribution.unsquashed.mean) - choice), 1)

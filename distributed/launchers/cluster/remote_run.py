@@ -56,9 +56,14 @@ class RemoteRun:
         if "://" in (self.artifact_folder or ""):
             BucketPath.parse(str(self.artifact_folder), "--artifact_folder")
 
+    @property
+    def has_tpu(self) -> bool:
+        names_one = (self.accelerator_type or "").upper().startswith("TPU")
+        return bool(self.tpu or self.tpu_topology or names_one)
+
     def notes(self) -> list[str]:
         notes = list(self.remote_config.notes)
-        if self.tpu or self.tpu_topology or (self.accelerator_type or "").upper().startswith("TPU"):
+        if self.has_tpu:
             notes.append(
                 "The image needs a TensorFlow 2.15 built for TPUs, and libtpu. "
                 "docker/Dockerfile installs neither."

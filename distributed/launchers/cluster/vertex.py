@@ -119,5 +119,4 @@ def _primary_machine(run: RemoteRun, options: VertexOptions) -> tuple[dict[str, 
         acceleratorCount=(run.accelerator_count or (1 if has_gpu else 8)) if kind else None,
         tpuTopology=run.tpu_topology,
     )
-    has_tpu = kind.startswith("TPU") or run.tpu_topology
-    return machine, as_flags(use_gpu=has_gpu, tpu=run.tpu or ("local" if has_tpu else None))
+    return machine, as_flags(use_gpu=has_gpu, tpu=run.tpu or ("local" if run.has_tpu else None))

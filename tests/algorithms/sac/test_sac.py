@@ -164,7 +164,7 @@ def test_the_actor_keeps_to_the_replays_actions_until_the_imitation_ends(action)
         for _ in range(3):
             weights, _ = agent.update(batch, progress)
         observation, choice = gathered((batch.observation, batch.choice), 0)
-        return weights, np.mean(agent._distances(agent._distribution(observation), choice))
+        return weights, np.mean(agent._distances(agent.actor.call(observation)[0], choice))
 
     plain, unbound = after_training(0.5)
     assert after_training(0, "SAC.imitation_steps = 500")[1] < min(0.05, unbound / 2)
