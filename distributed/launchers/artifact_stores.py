@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError, missing_extra
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, unwritable_part
+from distributed.run.storage.atomic_files import replacing, unwritable_part
 
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 _AZURE_ACCOUNT = re.compile(r"([^/@]+)@([a-z0-9]+)\.(?:dfs|blob)\.core\.windows\.net(/.*)?")
@@ -104,14 +104,10 @@ class _Folder(Store):
         return super().names()
 
     def write(self, name: str, file: BinaryIO, size: int) -> None:
-        partial = Path(self._root, name + PARTIAL_SUFFIX)
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as copy:
-                shutil.copyfileobj(file, copy)
-            partial.replace(self._prefix + name)
-        finally:
-            partial.unlink(missing_ok=True)
+        path = Path(self._root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial, partial.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
 
     def remove(self, name: str) -> None:
         super().remove(name)

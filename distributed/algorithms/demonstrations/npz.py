@@ -17,7 +17,7 @@ from distributed.algorithms.demonstrations.columns import Column, Table
 from distributed.envs.spec import Array
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
+from distributed.run.storage.atomic_files import replacing
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, SyntaxError, tokenize.TokenError)
 # For an encrypted archive, and for a compression that Python lacks.
@@ -44,19 +44,17 @@ def npz_tables(path: Path, scratch: Path) -> Iterator[Table]:
 
 def write_npz(path: Path, arrays: Mapping[str, tuple[tuple[int, ...], Any, IO[bytes]]]) -> None:
     """Replaces the file at once. Each array is its shape, its type and a file of its bytes."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            with archive.open(f"{formats.VERSION_KEY}.npy", "w") as member:
-                np.save(member, formats.DEMONSTRATIONS.version)
-            for key, (shape, dtype, content) in arrays.items():
-                header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array_header_1_0(member, header)
-                    shutil.copyfileobj(content, member)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(path) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        with archive.open(f"{formats.VERSION_KEY}.npy", "w") as member:
+            np.save(member, formats.DEMONSTRATIONS.version)
+        for key, (shape, dtype, content) in arrays.items():
+            header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                shutil.copyfileobj(content, member)
 
 
 @contextlib.contextmanager

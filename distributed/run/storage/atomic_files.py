@@ -1,8 +1,9 @@
 """Writes and reads small files so that a reader never sees half of one."""
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,28 @@ from distributed.run.errors import SettingsError
 PARTIAL_SUFFIX = ".partial"
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which takes the file's place if the block ends well."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        yield partial
+        partial.replace(path)
+    except BaseException:
+        # Not after the rename, when that name may already be the next writer's.
+        partial.unlink(missing_ok=True)
+        raise
+
+
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
     """Replaces the file at once. With `durable`, the content also survives a power cut."""
     if isinstance(content, str):
         content = content.encode(errors="backslashreplace")  # A path need not be UTF-8.
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def write_json(path: Path, data: Mapping[str, Any], *, durable: bool = False) -> None:

@@ -161,3 +161,15 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(OSError, match="No space"):
         write_atomically(tmp_path / "summary.json", "new")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["{}"]
+
+
+def test_a_finished_write_leaves_the_next_writers_partial_file_alone(tmp_path, monkeypatch):
+    rename, theirs = os.replace, tmp_path / "file.partial"
+
+    def rename_as_another_begins(source, target):
+        rename(source, target)
+        theirs.write_text("next")
+
+    monkeypatch.setattr(os, "replace", rename_as_another_begins)
+    write_atomically(tmp_path / "file", "first")
+    assert theirs.read_text() == "next"
