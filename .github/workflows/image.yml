@@ -22,19 +22,19 @@ jobs:
       IMAGE: ${{ vars.IMAGE }}
       TARGET: ${{ matrix.target }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - name: Build
         run: >-
           docker build --file=docker/Dockerfile --target="$TARGET" --tag=built
           --build-arg=EXTRAS=box2d,gcp,mario,mlflow,video .
       - name: Run the smoke test inside
         run: docker run --rm --network=none built smoke_test
-      - uses: google-github-actions/auth@v2
+      - uses: google-github-actions/auth@v3
         with:
           project_id: ${{ vars.GCP_PROJECT }}
           workload_identity_provider: ${{ vars.GCP_WORKLOAD_IDENTITY_PROVIDER }}
           service_account: ${{ vars.GCP_SERVICE_ACCOUNT }}
-      - uses: google-github-actions/setup-gcloud@v2
+      - uses: google-github-actions/setup-gcloud@v3
       - name: Push
         run: |
           gcloud auth configure-docker "${IMAGE%%/*}" --quiet
