@@ -13,6 +13,7 @@ py_library(
         deps = [":rollcast_lib"],
     )
     for command in [
+        "certificates",
         "collector",
         "deploy",
         "evaluator",
@@ -26,6 +27,7 @@ py_library(
         "status",
         "train",
         "variable_server",
+        "weights_relay",
     ]
 ]
 

@@ -13,9 +13,9 @@ from distributed.algorithms.unroll import Unroll
 from distributed.envs.spec import EnvSpec
 from distributed.run.config import Config
 from distributed.run.counters import Counters
-from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.items import Arrays
+from distributed.transport.shards import Replay
 from distributed.transport.tickets import TicketLedger
 from distributed.transport.weights import Weights
 
@@ -30,7 +30,7 @@ class Supply(NamedTuple):
     Attributes:
         inbox: The unrolls that collectors send.
         tickets: Each lets a collector collect one unroll, if the dataset uses them.
-        replay: The server that has the algorithm's own tables.
+        replay: The server that has the algorithm's own tables, or its shards as one.
         counters: The run's progress, to read.
         folder: Where the dataset may keep files for a resume.
         saved: What its `save` returned for the checkpoint that the run resumes from.
@@ -39,7 +39,7 @@ class Supply(NamedTuple):
 
     inbox: Inbox
     tickets: TicketLedger
-    replay: Connection
+    replay: Replay
     counters: Counters
     folder: Path
     saved: Mapping[str, Any]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from distributed.launchers.local.importable_names import importable_name
-from distributed.launchers.local.launch import LocalOptions
+from distributed.launchers.local.launch import MOST_SERVERS, LocalOptions
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
 from distributed.run.errors import SettingsError, did_you_mean
@@ -34,6 +34,9 @@ class _Arguments(Section):
     server_timeout: float = setting(1, "", least=1)
     peer_timeout: float = setting(1, "", least=1)
     max_restarts: int = setting(0, "", least=0)
+    replay_shards: int = setting(1, "", least=1, most=MOST_SERVERS)
+    weights_relays: int = setting(0, "", least=0, most=MOST_SERVERS)
+    tls_dir: str = ""
     open_ports: tuple[int, ...] = ()
     artifact_folder: str = ""
     metrics_port: int = setting(0, "", least=0, most=65_535)

@@ -29,6 +29,7 @@ from distributed.run.gin_config.operative_config import (
 from distributed.run.storage.atomic_files import write_atomically
 from distributed.run.storage.checkpoints import newest_checkpoint
 from distributed.run.storage.directory import RunDirectory
+from distributed.transport.tunnel import check_tls
 
 _log = logging.getLogger(__name__)
 
@@ -65,6 +66,9 @@ def train_here(
 ) -> Result:
     config = load_run_config(directory, sources, start)
     config.require_credentials(hooks=True)
+    options.check(config)
+    if options.tls_dir is not None:
+        options = dataclasses.replace(options, tls_dir=str(check_tls(options.tls_dir).folder))
     with isolated_user_gin(config.user_gin):
         result = _train(directory, config, start, options, hooks, quiet)
         if config.user_gin and directory.description.exists() and result.state == "finished":

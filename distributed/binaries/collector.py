@@ -4,12 +4,16 @@ from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.run.addresses import check_relays
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.gin_config.loading import load_config
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVERS = shared_flags.ServersFlags()
+_RELAY = shared_flags.AddressFlag(
+    "weights_address", "HOST:PORT of a weights_relay to fetch the weights from.", _SERVERS.tls
+)
 _DEADLINES = shared_flags.DeadlineFlags()
 _TASK = flag_values.DEFINE_integer(
     "task", None, "This collector's index, which fixes its seeds. Without one it picks its own.", 0
@@ -25,11 +29,13 @@ def main() -> None:
             f"A deterministic run needs one collector for each --task below "
             f"Collection.collectors = {config.collectors}."
         )
+    if relay := _RELAY.address() if _RELAY.is_given else None:
+        check_relays(relay.flag, is_deterministic=config.run.deterministic)
     apply_user_gin(config.user_gin)
     prepare_tensorflow()
     from distributed.roles.collector.loop import run_collector
 
-    run_collector(config, servers, _DEADLINES.timeouts(), _TASK.value)
+    run_collector(config, servers, relay, _DEADLINES.timeouts(), _TASK.value)
 
 
 if __name__ == "__main__":

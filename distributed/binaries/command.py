@@ -21,6 +21,8 @@ COMMANDS = {
     "evaluator": "Score snapshots and keep the best.",
     "replay_server": "Serve experience.",
     "variable_server": "Serve weights and the run's state.",
+    "weights_relay": "Serve a copy of the weights to many collectors.",
+    "certificates": "Make a run's certificates for mutual TLS.",
     "replica": "Be one machine of a Vertex AI job.",
 }
 

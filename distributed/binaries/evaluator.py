@@ -9,7 +9,7 @@ from distributed.run.gin_config.loading import load_config
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)
-_VARIABLES = shared_flags.variable_address_flag()
+_VARIABLES = shared_flags.variable_address_flag(shared_flags.TlsFlag())
 _DEADLINES = shared_flags.DeadlineFlags()
 
 

@@ -17,6 +17,7 @@ from distributed.process.watchdog import Watchdog
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.transport.connection import Connection
 from distributed.transport.items import pack
+from distributed.transport.shards import Replay
 from distributed.transport.tables import HEARTBEATS, NOTICES, RUN, STATUS
 
 _LAST_ANNOUNCEMENT_S = 1.5
@@ -36,14 +37,14 @@ class LearnerHeartbeat:
         self,
         lease: Lease,
         on_disk: DirectoryLease | None,
-        servers: tuple[Connection, Connection],
+        servers: tuple[Connection, Replay],
         registry: WorkerRegistry,
     ) -> None:
         """The first of `servers` is the variable server."""
         self.lease, self.servers, self.registry = lease, servers, registry
         self.summary: dict[str, Any] = {}
         self._on_disk, self._variables = on_disk, servers[0]
-        self._writers = {server: server.writer() for server in servers}
+        self._writers = {each: each.writer() for server in servers for each in server.shards}
         self._reader = self._variables.reader(RUN)
         self._lock = threading.Lock()
         self._workers_changed, self._has_beaten = threading.Event(), threading.Event()
@@ -69,13 +70,21 @@ class LearnerHeartbeat:
             return
         must_arrive = state in ("finished", "pruned")
         deadline = time.monotonic() + _LAST_ANNOUNCEMENT_S
-        for server in self.servers:
-            while not self._has_arrived(server) and (must_arrive or time.monotonic() < deadline):
+        for server in self._writers:
+            while not self._has_arrived(server):
+                is_awaited = must_arrive and not self._is_lost_shard(server)
+                if not is_awaited and time.monotonic() > deadline:
+                    break
                 try:
                     server.check()
                 except RollcastError as error:
                     _log.warning("A server has not heard that the run is over. %s", error)
                     break
+
+    def _is_lost_shard(self, server: Connection) -> bool:
+        """The run has gone on without it, perhaps for days."""
+        is_lost = server is not self._variables and server.silent_s > SILENT_S
+        return is_lost and self.servers[1].answering
 
     def _receive(self, content: bytes) -> None:
         with contextlib.suppress(SettingsError):
@@ -146,7 +155,7 @@ class LearnerHeartbeat:
                 "lost": server.silent_s > SILENT_S,
                 "heartbeat_age_s": round(server.silent_s, 1),
             }
-            for server in self.servers
+            for server in self._writers
         ]
         summary, state = self.summary, self.lease.state
         return summary | {

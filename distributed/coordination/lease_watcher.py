@@ -43,6 +43,9 @@ class LeaseWatcher:
     def state(self) -> RunState | None:
         return self._observer.state
 
+    def hears_live_learner(self) -> bool:
+        return bool(self.state and self.state.is_live and self._observer.silent_s <= SILENT_S)
+
     def check(self) -> None:
         """Raises if the learner speaks another protocol, or has been silent too long."""
         if self._refusal:

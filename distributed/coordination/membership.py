@@ -18,6 +18,7 @@ from distributed.run.compatibility_checks import Terms, differences
 from distributed.run.errors import RunOver, SettingsError
 from distributed.run.gin_config.gin_state import operative_bindings
 from distributed.transport.connection import Connection
+from distributed.transport.shards import Shards
 from distributed.transport.tables import HEARTBEATS, RUN
 
 _POLL_S = 0.02
@@ -36,7 +37,7 @@ class Membership:
     def __init__(
         self,
         role: str,
-        servers: Sequence[Connection],
+        servers: Sequence[Connection | Shards],
         timeouts: Timeouts,
         watchdog: Watchdog,
         task: int | None = None,

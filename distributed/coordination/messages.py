@@ -43,6 +43,7 @@ class RunState(_Record):
         first_step: The run's steps when this generation began.
         task_starts: How many collectors of each `--task` have joined so far.
         evaluator: The one evaluator that may write to the run directory.
+        shards: How many replay servers share the algorithm's tables.
     """
 
     run: str
@@ -58,6 +59,7 @@ class RunState(_Record):
     first_step: int = 0
     task_starts: dict[str, int] = dataclasses.field(default_factory=dict)
     evaluator: str | None = None
+    shards: int = 1
 
     @property
     def is_over(self) -> bool:

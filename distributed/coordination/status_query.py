@@ -6,13 +6,14 @@ from distributed.run.addresses import Servers
 from distributed.run.errors import RollcastError
 from distributed.transport.connection import Connection
 from distributed.transport.items import unpack
+from distributed.transport.shards import connect_replay
 from distributed.transport.tables import STATUS
 
 
 def summary_from(servers: Servers, timeout_s: float) -> dict[str, Any]:
     """Returns the learner's last summary. Waits for each server for at most `timeout_s`."""
     variables = Connection("status", "variable", servers.variables, timeout_s)
-    replay = Connection("status", "replay", servers.replay, timeout_s)
+    replay = connect_replay("status", servers.replay, timeout_s)
     variables.wait_until_answering()
     if replay.answering:  # Its absence is what the summary is there to show.
         replay.check()

@@ -1,5 +1,6 @@
 """How a learner takes over from the one before it, and is refused by one that lives."""
 
+import dataclasses
 import logging
 import time
 from collections.abc import Sequence
@@ -8,12 +9,13 @@ from concurrent.futures import Future
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S
 from distributed.process.threads import start_thread
-from distributed.run.errors import SettingsError
+from distributed.run.errors import DeadlineError, SettingsError
 from distributed.run.storage.directory import LEASE_S, is_gone
 from distributed.transport.connection import Connection
-from distributed.transport.tables import RUN
+from distributed.transport.tables import NOTICES, RUN
 
 _POLL_S = 0.2
+_SPLIT_S = 120.0
 _log = logging.getLogger(__name__)
 
 
@@ -30,6 +32,28 @@ def last_holders(servers: Sequence[Connection]) -> list[RunState | None]:
     for server, holder in zip(servers, holders, strict=True):
         start_thread(f"{server.kind}-takeover", find, server, holder)
     return [holder.result() for holder in holders]
+
+
+def split_tables(shards: Sequence[Connection], state: RunState) -> None:
+    """Has each replay server size its tables for this many shards, which empties them.
+
+    One that is restarted later learns the number from the learner's heartbeats.
+    """
+    unsized = {each: each.writer() for each in shards if each.sized_for not in (None, state.shards)}
+    # No lease yet: this learner may still be refused, and the next should not wait for it.
+    notice = dataclasses.replace(state, state="starting").packed()
+    deadline = time.monotonic() + _SPLIT_S
+    while unsized := {s: writer for s, writer in unsized.items() if s.sized_for != state.shards}:
+        for shard, writer in unsized.items():
+            shard.check()
+            if time.monotonic() > deadline:
+                raise DeadlineError(
+                    f"learner: the replay server at {shard.address} did not become one of "
+                    f"{state.shards} shard(s) in {_SPLIT_S:g} s. See its log."
+                )
+            if writer.flush(0.001):
+                writer.put(NOTICES, notice)
+        time.sleep(_POLL_S)
 
 
 def _last_holder(server: Connection) -> RunState | None:

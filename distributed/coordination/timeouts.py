@@ -15,8 +15,10 @@ class Timeouts:
         server_timeout_s: How long a server may stay away.
         peer_timeout_s: How long the learner, or every collector, may.
         idle_when_done: Wait for a signal or a new learner once the run is over.
+        collector_timeout_s: How long the learner waits with no collector, if not `peer_timeout_s`.
     """
 
     server_timeout_s: float = 60.0
     peer_timeout_s: float = 600.0
     idle_when_done: bool = False
+    collector_timeout_s: float | None = None

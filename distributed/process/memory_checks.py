@@ -108,6 +108,20 @@ def check_memory(config: Config, task: Task, processes: Processes) -> None:
             )
 
 
+def check_replay_memory(config: Config, task: Task, memory: int, shards: int, server: str) -> None:
+    """Refuses a replay whose share would not fit into the `memory` of one of its servers."""
+    needs = config.algorithm.memory_needs(config, task, memory * shards)
+    needs = [need for need in needs if need.role == "replay_server"]
+    fixed = _TENSORFLOW_BYTES + _OVERHEADS["replay_server"][0]
+    size = fixed + sum(need.bytes for need in needs) / shards
+    if needs and size > memory:
+        advice = _advice(needs, {"replay_server": 1}, shards * (size - _ADVISED_SHARE * memory))
+        raise SettingsError(
+            f"The replay server at {server} would need about {_gigabytes(size)}, and has "
+            f"{_gigabytes(memory)}. {advice} Or give it more memory, or add shards."
+        )
+
+
 def _needs(config: Config, task: Task) -> list[MemoryNeed]:
     noise = 4 * (task.logits or task.action_size)
     step = task.step_bytes + _COPIES_IN_A_SENDER * task.sent_step_bytes + noise

@@ -14,6 +14,7 @@ CORES_VARIABLE = "ROLLCAST_CORES"
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _M_ARENA_MAX = -8
+_MOST_OPEN_FILES = 65_536
 
 
 def usable_cores(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
@@ -86,3 +87,9 @@ def limit_arenas() -> None:
     """Otherwise each of gRPC's threads keeps the largest item's memory in its own heap."""
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(_M_ARENA_MAX, 2)
+
+
+def raise_open_files_limit() -> None:
+    """A server has a socket for each collector, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))

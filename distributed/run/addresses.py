@@ -11,11 +11,12 @@ from distributed.run.errors import SettingsError
 
 
 class Address(NamedTuple):
-    """Where a server is, and the flag that said so."""
+    """Where a server is, the flag that said so, and any certificates to reach it with."""
 
     host: str
     port: int
     flag: str
+    tls_dir: str | None = None
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -43,6 +44,16 @@ class Address(NamedTuple):
             raise SettingsError(f"{flag}={text} lacks a host or a valid port. Give {example}.")
         return cls(host, port, flag)
 
+    @classmethod
+    def parse_list(cls, text: str | None, flag: str) -> tuple["Address", ...]:
+        parts = (text or "").split(",")
+        if len(parts) > 1 and not all(map(str.strip, parts)):
+            raise SettingsError(f"{flag}={text} has a comma too many.")
+        addresses = tuple(cls.parse(part, flag) for part in parts)
+        for address in (each for each in addresses if addresses.count(each) > 1):
+            raise SettingsError(f"{flag} names {address} twice.")
+        return addresses
+
     def accepts_connections(self, timeout_s: float = 1.0) -> bool:
         try:
             socket.create_connection((self.host, self.port), timeout_s).close()
@@ -53,5 +64,24 @@ class Address(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Servers:
-    replay: Address
+    """`replay` has one address for each shard."""
+
+    replay: tuple[Address, ...]
     variables: Address
+
+
+@dataclasses.dataclass(frozen=True)
+class Serving:
+    """Where a server listens, and for how long after the run's end."""
+
+    port: int
+    to_all: bool
+    tls_dir: str | None
+    linger_s: float
+
+
+def check_relays(asked_by: str, *, is_deterministic: bool) -> None:
+    if is_deterministic:
+        raise SettingsError(
+            f"{asked_by} does not work with --deterministic, whose tickets carry the weights."
+        )

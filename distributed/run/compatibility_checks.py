@@ -68,13 +68,14 @@ def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     return terms | network_terms(config, spec)
 
 
-def joining_terms(config: Config, spec: Mapping[str, Any], weights: str) -> Terms:
+def joining_terms(config: Config, spec: Mapping[str, Any], weights: str, shards: int = 1) -> Terms:
     """What must match for a collector's data to suit the learner."""
     names = ["Env.max_episode_steps", "Run.deterministic"]
     names += ["Collection.envs_per_collector", "Collection.unroll_length"]
     names += ["Collection.whole_episodes", "Collection.rewrite_rewards", "Env.task_key"]
     names += _of_algorithm(config, config.algorithm.shaping)
     own = {"your own gin bindings": hide_credentials(config.user_gin), "the weights": weights}
+    own["the number of replay shards"] = str(shards)
     return resume_terms(config, spec) | _bound(config, names) | own
 
 

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import reverb
 
@@ -16,10 +16,21 @@ from distributed.run.addresses import Address
 from distributed.run.errors import DeadlineError, SettingsError
 from distributed.transport.reading import Reader
 from distributed.transport.sockets import drop_stalled_connections
-from distributed.transport.tables import INSTANCE, ServerKind, Table, identity_table, process_table
+from distributed.transport.tables import (
+    INSTANCE,
+    MEMORY,
+    SHARDS,
+    Sample,
+    ServerKind,
+    Table,
+    identity_table,
+    process_table,
+    share_of,
+)
+from distributed.transport.tunnel import ClientTunnel
 from distributed.transport.writing import Writer
 
-_PROBE_INTERVAL_S = 0.5
+PROBE_INTERVAL_S = 0.5
 _EAGER_INTERVAL_S = 0.05
 _PROBE_TIMEOUT_S = 2
 _QUIET_S = 5.0
@@ -29,16 +40,6 @@ _BLANK = b"-"
 _SWEEP_S = 0.2
 _channel_numbers = itertools.count()
 _log = logging.getLogger(__name__)
-
-
-class Sample(NamedTuple):
-    """An item, its key, its probability in a table of `table_size` items, and its priority."""
-
-    content: bytes
-    key: int
-    probability: float
-    table_size: int
-    priority: float
 
 
 class Connection:
@@ -60,7 +61,7 @@ class Connection:
         kind: ServerKind,
         address: Address,
         timeout_s: float,
-        probe_interval_s: float = _PROBE_INTERVAL_S,
+        probe_interval_s: float = PROBE_INTERVAL_S,
     ) -> None:
         self.kind, self.address = kind, address
         self.sizes: dict[str, int] = {}
@@ -77,23 +78,47 @@ class Connection:
         self._replacements = 0
         self._subscriptions: dict[str, Callable[[bytes], None]] = {}
         self._reached, self._closed = threading.Event(), threading.Event()
+        self._tunnel = ClientTunnel(address.tls_dir, address) if address.tls_dir else None
         start_thread(f"{kind}-probe", self._watch)
+
+    @property
+    def shards(self) -> Sequence["Connection"]:
+        return [self]
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed.is_set()
+
+    @property
+    def sized_for(self) -> int | None:
+        """Among how many shards a replay server has split the algorithm's tables, if it has any."""
+        return _number_in(self._infos, SHARDS)
+
+    @property
+    def memory(self) -> int | None:
+        """The bytes that a replay server may use."""
+        return _number_in(self._infos, MEMORY)
 
     def check(self) -> None:
         """Raises if the server has been away too long, or is not what it should be.
 
         Every wait calls this, so it raises the faults of background threads too.
         """
+        self.check_tables()
+        if self.silent_s > self._timeout_s:
+            raise DeadlineError(
+                f"{self._role}: {self._name} gave no answer in {self._timeout_s:g} s. Start it "
+                f"(with --listen=all if it is on another host), or correct {self.address.flag}."
+                + ("" if self._tunnel else " If it has --tls_dir, so must every role.")
+            )
+
+    def check_tables(self) -> None:
+        """Like `check`, for a server that the role can do without."""
         check_threads()
         if (infos := self._infos) is not self._checked_infos:  # It may have been replaced.
             self._check_identity()
             self.require(self._required)
             self._checked_infos = infos
-        if self.silent_s > self._timeout_s:
-            raise DeadlineError(
-                f"{self._role}: {self._name} gave no answer in {self._timeout_s:g} s. Start it "
-                f"(with --listen=all if it is on another host), or correct {self.address.flag}."
-            )
 
     def wait_until_answering(self) -> None:
         """Blocks for at most the server's timeout."""
@@ -104,9 +129,9 @@ class Connection:
 
     def require(self, tables: Sequence[Table]) -> None:
         """Refuses a server whose tables were made from other settings, now and at each `check`."""
-        self._required = tables
-        for table in tables:
-            info = self._infos.get(table.name)
+        self._required, infos = tables, self._infos
+        for table in (share_of(each, _number_in(infos, SHARDS) or 1) for each in tables):
+            info = infos.get(table.name)
             wanted = _terms(table)
             if info is None or _terms_of_info(info, table) != wanted:
                 found = _terms_of_info(info, table) if info else "none"
@@ -170,18 +195,20 @@ class Connection:
                 for table in tables:
                     self._client.reset(table)
             except RuntimeError:
-                time.sleep(_PROBE_INTERVAL_S)
+                time.sleep(PROBE_INTERVAL_S)
                 return False
             return True
 
         resetting = Reader("reset-tables", reset, lambda: self._replacements)
-        while not resetting.read(_PROBE_INTERVAL_S):
+        while not resetting.read(PROBE_INTERVAL_S):
             self.check()
         self.sizes = self.sizes | dict.fromkeys(tables, 0)
 
     def close(self) -> None:
         """Stops watching. Each subscription ends at its next item."""
         self._closed.set()
+        if self._tunnel:
+            self._tunnel.close()
 
     def _raw_samples(self, table: str, count: int, in_flight: int) -> Iterator[tuple[bytes, Any]]:
         self._reached.wait()
@@ -202,7 +229,7 @@ class Connection:
                             break  # This sampler would end one item short.
             except (RuntimeError, ValueError) as error:
                 _log.debug("%s: reading %s from %s: %s", self._role, table, self._name, error)
-                self._closed.wait(_PROBE_INTERVAL_S)
+                self._closed.wait(PROBE_INTERVAL_S)
 
     def _deliver_all(self, table: str, replacements: int) -> None:
         for content in self.samples(table, in_flight=_SUBSCRIBED_IN_FLIGHT):
@@ -229,7 +256,8 @@ class Connection:
     def _has_our_process_id(self) -> bool:
         """Over loopback, Reverb hands a client with its own process id a raw pointer."""
         twins = [name for name in self._infos if name.startswith(f"process/{os.getpid()}/")]
-        return self.address.is_loopback and twins not in ([], [process_table()])
+        is_local = self.address.is_loopback and not self._tunnel
+        return is_local and twins not in ([], [process_table()])
 
     def _watch(self) -> None:
         told = False
@@ -253,17 +281,18 @@ class Connection:
     def _interval_s(self) -> float:
         if self.answering:
             return self._probe_interval_s
-        return _PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S
+        return PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S
 
     def _reconnect(self) -> bool:
         """Takes a new channel if the server answers there, and still not on the old one.
 
         After an outage, gRPC would leave the old one unconnected for up to 30 s more.
         """
-        if not self.address.accepts_connections():
+        if not (self._tunnel.is_open() if self._tunnel else self.address.accepts_connections()):
             return False
-        drop_stalled_connections(self.address.port)
-        fresh = _client_of(self.address)
+        target = self._tunnel.entrance if self._tunnel else self.address
+        drop_stalled_connections(target)
+        fresh = _client_of(target)
         if not self._answers(fresh):
             return False
         if self._client is None:
@@ -295,6 +324,11 @@ def _client_of(address: Address) -> reverb.Client:
         os.environ["no_grpc_proxy"] = f"{address.host},{direct}".rstrip(",")  # noqa: SIM112
     # Channels to one target share their connection, and with it its back-off.
     return reverb.Client(f"dns:///{address}?channel={next(_channel_numbers)}")
+
+
+def _number_in(infos: dict[str, Any], prefix: str) -> int | None:
+    rests = (name.removeprefix(prefix) for name in infos if name.startswith(prefix))
+    return next((int(rest) for rest in rests if rest.isdecimal()), None)
 
 
 def _terms(table: Table) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 from distributed.run.counters import Counters
 from distributed.run.errors import SettingsError
-from distributed.transport.connection import Connection
 from distributed.transport.items import Arrays, pack, unpack
+from distributed.transport.shards import Replay
 from distributed.transport.tables import UNROLLS
 
 _log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Inbox:
 
     def __init__(
         self,
-        replay: Connection,
+        replay: Replay,
         generation: str,
         counters: Counters,
         on_parcel: Callable[[Parcel], None] = lambda parcel: None,

@@ -7,17 +7,54 @@ from collections.abc import Sequence
 
 import reverb
 
-from distributed.run.errors import SettingsError
+from distributed.run.addresses import Address
+from distributed.run.errors import RollcastError, SettingsError
 from distributed.transport.listening import confine_to_loopback, reserve_port
 from distributed.transport.tables import INSTANCE, Table, process_table
+from distributed.transport.tunnel import ServerTunnel
 
 _log = logging.getLogger(__name__)
 
 
 class Server:
-    """Serves from the moment it is made until `stop`."""
+    """Serves from the moment it is made until `stop`.
 
-    def __init__(self, tables: Sequence[Table], port: int, *, listen_to_all: bool) -> None:
+    Attributes:
+        port: Where clients connect.
+        local: Where Reverb itself listens. With TLS that is another port, on loopback.
+    """
+
+    def __init__(
+        self, tables: Sequence[Table], port: int, *, listen_to_all: bool, tls_dir: str | None = None
+    ) -> None:
+        self._is_open, self._has_tls = listen_to_all and not tls_dir, bool(tls_dir)
+        self._start(tables, 0 if tls_dir else port)
+        self.port, self._tunnel = self.local.port, None
+        if tls_dir:
+            self._holder = reserve_port(port)
+            self.port = self._holder.getsockname()[1]
+            self._tunnel = ServerTunnel(
+                tls_dir, self.port, self.local.port, listen_to_all=listen_to_all
+            )
+        if self._is_open:
+            _log.warning(
+                "Port %d is open on every interface, with no authentication: whoever reaches it "
+                "can read and change this run's weights and data. --tls_dir prevents that.",
+                self.port,
+            )
+
+    def replace(self, tables: Sequence[Table]) -> None:
+        """Serves these tables instead, all empty. Clients see a restart."""
+        self._server.stop()
+        self._start(tables, self.local.port)
+
+    def stop(self) -> None:
+        if self._tunnel:
+            self._tunnel.close()
+            self._holder.close()
+        self._server.stop()
+
+    def _start(self, tables: Sequence[Table], port: int) -> None:
         tables = [
             *tables,
             Table(process_table(), "latest"),
@@ -25,31 +62,30 @@ class Server:
         ]
         # Reverb restores from, and deletes from, this folder. It is gone before either matters.
         with reserve_port(port) as holder, tempfile.TemporaryDirectory() as empty:
-            self.port: int = holder.getsockname()[1]
+            port = holder.getsockname()[1]
             checkpointer = reverb.checkpointers.DefaultCheckpointer(empty)
             try:
-                self._server = reverb.Server([*map(_built, tables)], self.port, checkpointer)
+                self._server = reverb.Server([*map(_built, tables)], port, checkpointer)
             except (RuntimeError, ValueError) as error:
-                raise SettingsError(f"Cannot serve on port {self.port}: {error}") from error
-        if listen_to_all:
-            _log.warning(
-                "Port %d is open on every interface, with no authentication: whoever reaches it "
-                "can read and change this run's weights and data.",
-                self.port,
-            )
-            return
+                raise SettingsError(f"Cannot serve on port {port}: {error}") from error
+        self.local = Address("127.0.0.1", port, "--port")
+        if not self._is_open:
+            self._confine(port)
+
+    def _confine(self, port: int) -> None:
         try:
-            confine_to_loopback(self.port)
+            confine_to_loopback(port)
         except OSError as error:
+            if self._has_tls:
+                raise RollcastError(
+                    f"Port {port} cannot be kept to this host ({error}), so it would bypass TLS."
+                ) from error
             _log.error(
                 "WARNING: PORT %d COULD NOT BE KEPT TO THIS HOST (%s). Whoever reaches it can "
                 "read and change this run's weights and data. Close it with a firewall.",
-                self.port,
+                port,
                 error,
             )
-
-    def stop(self) -> None:
-        self._server.stop()
 
 
 def _built(table: Table) -> reverb.Table:

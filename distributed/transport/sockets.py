@@ -5,6 +5,8 @@ import os
 import socket
 from collections.abc import Iterator
 
+from distributed.run.addresses import Address
+
 _RETRANSMITS = 2  # Its place in Linux's tcp_info.
 
 
@@ -22,13 +24,22 @@ def own_sockets() -> Iterator[socket.socket]:
             each.detach()
 
 
-def drop_stalled_connections(port: int) -> None:
-    """Ends the connections to this port whose data goes unacknowledged, so gRPC makes new ones.
+def drop_stalled_connections(server: Address) -> None:
+    """Ends the connections to this server whose data goes unacknowledged, so gRPC makes new ones.
 
     TCP would retry for a quarter of an hour, at intervals of up to two minutes.
     """
+    try:
+        hosts = {found[4][0] for found in socket.getaddrinfo(server.host, server.port)}
+    except OSError:
+        return
     for each in own_sockets():
         with contextlib.suppress(OSError):
             info = each.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _RETRANSMITS + 1)
-            if each.getpeername()[1] == port and info[_RETRANSMITS]:
+            host, port = each.getpeername()[:2]
+            # Shards on other hosts have the same port.
+            is_to_it = port == server.port and not hosts.isdisjoint(
+                {host, host.removeprefix("::ffff:")}
+            )
+            if is_to_it and info[_RETRANSMITS]:
                 each.shutdown(socket.SHUT_RDWR)

@@ -1,13 +1,15 @@
 """The servers' tables, as plain values."""
 
 import dataclasses
-from typing import Literal
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from distributed.run.config import Config
 from distributed.run.storage.directory import this_process
 from distributed.transport.items import PROTOCOL_VERSION
 
-ServerKind = Literal["replay", "variable"]
+ServerKind = Literal["replay", "variable", "relay"]
 
 RUN = "run"
 NOTICES = "notices"
@@ -21,6 +23,9 @@ SCORES = "scores"
 UNROLLS = "unrolls"
 INSTANCE = "instance/"
 """Starts the name of an empty table, whose rest is new with each start of a server."""
+SHARDS, MEMORY = "shards/", "memory/"
+"""Start the names of empty tables on a replay server. The rest is the number of shards that the
+algorithm's tables are sized for, if it has any, and the bytes that the server may use."""
 
 _QUEUE_CAPACITY = 16_384
 
@@ -64,6 +69,28 @@ class Table:
     priority_exponent: float = 1.0
 
 
+class Sample(NamedTuple):
+    """An item, its key, its probability in a table of `table_size` items, and its priority."""
+
+    content: bytes
+    key: int
+    probability: float
+    table_size: int
+    priority: float
+
+
+def share_of(table: Table, shards: int) -> Table:
+    """Returns one shard's part of a table. Together they hold and allow what the whole would."""
+    limiter = table.limiter
+    if limiter and shards > 1:
+        ratio, min_size = limiter.samples_per_insert, math.ceil(limiter.min_size / shards)
+        rounded_up = (shards * min_size - limiter.min_size) * ratio
+        ahead = math.ceil((limiter.ahead + rounded_up) / shards)
+        least_gap = 2 * max(1.0, ratio)  # Reverb refuses a smaller one, which could deadlock.
+        limiter = Limiter(ratio, min_size, ahead, max(limiter.behind / shards, least_gap))
+    return dataclasses.replace(table, capacity=math.ceil(table.capacity / shards), limiter=limiter)
+
+
 def identity_table(kind: ServerKind) -> str:
     """Names the empty table that tells a client what it has reached."""
     return f"rollcast/{kind}/{PROTOCOL_VERSION}"
@@ -74,9 +101,19 @@ def ticket_table(task: int | None) -> str:
     return TICKETS if task is None else f"{TICKETS}/{task}"
 
 
-def replay_tables() -> list[Table]:
-    """The tables that a replay server has besides the algorithm's own."""
-    return [*_common_tables("replay"), Table(UNROLLS, "queue", _QUEUE_CAPACITY)]
+def replay_tables(own: Sequence[Table], shards: int, memory: int) -> list[Table]:
+    """The tables of one replay server, given the algorithm's own."""
+    return [
+        *_common_tables("replay"),
+        Table(UNROLLS, "queue", _QUEUE_CAPACITY),
+        Table(f"{MEMORY}{memory}", "latest"),
+        *([Table(f"{SHARDS}{shards}", "latest")] if own else []),
+        *(share_of(table, shards) for table in own),
+    ]
+
+
+def relay_tables() -> list[Table]:
+    return [Table(name, "latest") for name in (identity_table("relay"), WEIGHTS, VERSION)]
 
 
 def variable_tables(config: Config) -> list[Table]:

@@ -1,5 +1,6 @@
 """Carries the policy's weights, as one flat vector, from the learner to the other roles."""
 
+import logging
 import threading
 import time
 from typing import NamedTuple
@@ -14,6 +15,11 @@ from distributed.transport.tables import VERSION, WEIGHTS
 Vector = npt.NDArray[np.float32]
 _MOST_ITEMS_UNDER_WAY = 4
 _REPEAT_S = 3.0
+_SMALL_BYTES = 100_000
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.1
+_RELAY_POLL_S = 0.025
+_RELAY_PATIENCE_S, _RELAY_RETRY_S = 4.0, 30.0
+_log = logging.getLogger(__name__)
 
 
 class Weights(NamedTuple):
@@ -73,25 +79,92 @@ class Publisher:
 
 
 class Subscriber:
-    """Fetches the newest weights, and asks cheaply first when they may not have changed."""
+    """Fetches the newest weights, and asks for their version first unless that is as costly.
 
-    def __init__(self, variables: Connection) -> None:
-        self._versions, self._weights = variables.reader(VERSION), variables.reader(WEIGHTS)
+    Attributes:
+        is_fetching: The last call ended while weights that would do were on their way.
+    """
+
+    def __init__(self, server: Connection) -> None:
+        self.is_fetching = False
+        self._versions, self._weights = server.reader(VERSION), server.reader(WEIGHTS)
         self._held: Weights | None = None
-        self._changing = True
+        self._skips_asking = False
+        self._pause_s = _FIRST_PAUSE_S
 
     def newest(self, generation: str, least: int, timeout_s: float) -> Weights | None:
         """Returns weights of at least this version, or None if the server has none yet."""
-        held = self._held
-        if held and held.generation == generation and held.version >= least and not self._changing:
+
+        def fits(its_generation: str, version: int) -> bool:
+            return its_generation == generation and version >= least
+
+        held = self._held if self._held and fits(*self._held[:2]) else None
+        if not (self._skips_asking or self.is_fetching):
             answer = self._versions.read(timeout_s)
-            if not answer or unpack(answer).header["version"] == held.version:
+            header = unpack(answer).header if answer else None
+            if not (header and fits(header["generation"], header["version"])):
+                return held or self._pause()
+            if held and held.version == header["version"]:
                 return held
         answer = self._weights.read(timeout_s)
+        self.is_fetching = answer is None
         fetched = Weights.of(unpack(answer)) if answer else None
-        if not fetched or fetched.generation != generation or fetched.version < least:
-            time.sleep(0.002)  # The caller asks again at once.
-            return None
-        self._changing = held is None or fetched.version != held.version
-        self._held = fetched
+        if not (fetched and fits(*fetched[:2])):
+            self._skips_asking = False
+            return self._pause()
+        has_changed = held is None or fetched.version != held.version
+        self._skips_asking = has_changed and len(answer) < _SMALL_BYTES
+        self._held, self._pause_s = fetched, _FIRST_PAUSE_S
         return fetched
+
+    def _pause(self) -> Weights | None:
+        """The caller asks again at once, and hundreds may wait for the same version."""
+        time.sleep(self._pause_s)
+        self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+        return None
+
+
+class RelaySubscriber:
+    """Fetches from a relay, and from the variable server while the relay is lost or behind."""
+
+    def __init__(self, relay: Connection, variables: Connection) -> None:
+        self._relay = relay
+        self._relayed, self._direct = Subscriber(relay), Subscriber(variables)
+        self._behind_since: float | None = None
+        self._direct_until = 0.0
+        self._was_used = True
+
+    def newest(self, generation: str, least: int, timeout_s: float) -> Weights | None:
+        relay, now = self._relay, time.monotonic()
+        relay.check_tables()
+        if self._behind_since is not None and now - self._behind_since > _RELAY_PATIENCE_S:
+            self._behind_since, self._direct_until = None, now + _RELAY_RETRY_S
+        is_used = relay.silent_s <= _RELAY_PATIENCE_S and now >= self._direct_until
+        if is_used != self._was_used:
+            self._was_used = is_used
+            source = f"the relay at {relay.address}" if is_used else "the variable server"
+            _log.warning("The weights now come from %s.", source)
+        if not is_used:
+            self._behind_since = None
+            return self._direct.newest(generation, least, timeout_s)
+        weights = self._relayed.newest(generation, least, timeout_s)
+        # A busy relay is waited for: its collectors would only load the variable server instead.
+        is_behind = not (weights or self._relayed.is_fetching)
+        self._behind_since = (self._behind_since or now) if is_behind else None
+        return weights
+
+
+def relay_weights(variables: Connection, relay: Connection) -> None:
+    """Copies each new version from the variable server to a relay, until that is closed."""
+    versions, weights, writer = variables.reader(VERSION), variables.reader(WEIGHTS), relay.writer()
+    relay.wait_until_answering()
+    held = None
+    while not relay.is_closed:
+        answer = versions.read(_REPEAT_S)
+        if answer and answer != held and (content := weights.read(_REPEAT_S)):
+            held = pack(unpack(content).header)
+            for item in ((WEIGHTS, content), (VERSION, held)):
+                writer.put(*item)
+                while not writer.flush(_REPEAT_S):
+                    relay.check()
+        time.sleep(_RELAY_POLL_S)

@@ -61,6 +61,16 @@ class Writer:
         time.sleep(timeout_s)
         return False
 
+    @property
+    def has_unconfirmed(self) -> bool:
+        return bool(self._unconfirmed)
+
+    def take_unconfirmed(self) -> list[tuple[str, bytes, float]]:
+        """Gives up on the items that are held, and returns them as they were put."""
+        items, self._unconfirmed, self._sent = self._unconfirmed, [], 0
+        self._bound_to = self._writer = None
+        return [(t, content.removesuffix(self._tags.get(t, b"")), p) for t, content, p in items]
+
     def _bind(self) -> reverb.TrajectoryWriter | None:
         """Also sends the items that are held, as far as there is room."""
         client = self._client()

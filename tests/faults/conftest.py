@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import namespaces
-from tests.support.cluster import SLEEPY_PPO, TIMEOUT_S, Cluster, ForkServer
+from tests.support.cluster import SERVERS, SLEEPY_PPO, TIMEOUT_S, Cluster, ForkServer
 
 
 @pytest.fixture(scope="session")
@@ -27,12 +27,16 @@ def new_cluster(request, tmp_path):
     clusters = []
     with contextlib.ExitStack() as stack:
 
-        def make(*bindings, base=SLEEPY_PPO, flags=(), isolated=False):
+        def make(*bindings, base=SLEEPY_PPO, flags=(), isolated=False, servers=SERVERS):
             fork_server = request.getfixturevalue(
                 "isolated_fork_server" if isolated else "fork_server"
             )
             cluster = Cluster(
-                fork_server, tmp_path / str(len(clusters)), [*base, *bindings], *flags
+                fork_server,
+                tmp_path / str(len(clusters)),
+                [*base, *bindings],
+                *flags,
+                servers=servers,
             )
             clusters.append(stack.enter_context(cluster))
             return cluster

@@ -24,6 +24,7 @@ from tests.support.namespaces import Host
 TIMEOUT_S = 400.0
 """Only a hang, or a machine with dozens of processes to a core, comes near this."""
 SERVERS = ("replay_server", "variable_server")
+SCALED_OUT = ("replay_server-0", "replay_server-1", "variable_server", "weights_relay")
 _SLEEPY = (
     "Env.id = 'tests.support.known_answers:Sleepy'",
     "Run.total_timesteps = 100_000_000",
@@ -137,9 +138,14 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
     """
 
     def __init__(
-        self, fork_server: ForkServer, folder: Path, bindings: Sequence[str], *flags: str
+        self,
+        fork_server: ForkServer,
+        folder: Path,
+        bindings: Sequence[str],
+        *flags: str,
+        servers: Sequence[str] = SERVERS,
     ) -> None:
-        """`flags` are for every role."""
+        """`flags` are for every role. `servers` may name several shards, and a relay."""
         self.directory = RunDirectory(folder / "run")
         self.roles: dict[str, Process] = {}
         self._fork_server, self._folder = fork_server, folder
@@ -148,7 +154,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         self._addresses: dict[str, str] = {}
         folder.mkdir(parents=True, exist_ok=True)
         with fork_server.on_host():
-            self._holders = {name: reserve_port() for name in SERVERS}
+            self._holders = {name: reserve_port() for name in servers}
         self.ports = {name: holder.getsockname()[1] for name, holder in self._holders.items()}
 
     def __enter__(self) -> Self:
@@ -174,7 +180,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         self, *others: str, collectors: int = 2, learner_flags: Sequence[str] = ()
     ) -> None:
         self.start("learner", *learner_flags)
-        for name in (*SERVERS, *others):
+        for name in (*self.ports, *others):
             self.start(name)
         for task in range(collectors):
             self.start(f"collector-{task}", f"--task={task}")
@@ -186,22 +192,23 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         return self._started[-1]
 
     def address_flags(self, host: str = "127.0.0.1") -> list[str]:
+        shards = [f"{host}:{port}" for name, port in self.ports.items() if "replay" in name]
         return [
-            f"--replay_buffer_server_address={host}:{self.ports['replay_server']}",
+            f"--replay_buffer_server_address={','.join(shards)}",
             f"--variable_container_server_address={host}:{self.ports['variable_server']}",
         ]
 
     def cut_off(self, name: str) -> None:
         """Silently drops all that the role exchanges with the others, until `reconnect`."""
-        if name in SERVERS:
+        if name in self.ports:
             others, port = "127.0.1.0/24", self.ports[name]
             matches = [f"ip daddr {others} tcp dport {port}", f"ip saddr {others} tcp sport {port}"]
         else:
             matches = [f"ip {side} {self._addresses[name]}" for side in ("saddr", "daddr")]
-        self._host().cut(name, *matches)
+        self.host().cut(name, *matches)
 
     def reconnect(self, name: str) -> None:
-        self._host().heal(name)
+        self.host().heal(name)
 
     def log_tails(self) -> str:
         return "\n".join(f"--- {each.log_path}\n{each.log[-2_000:]}" for each in self._started)
@@ -229,20 +236,23 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         self["learner"].order("stop")
         return {name: process.wait() for name, process in self.roles.items()}
 
-    def _host(self) -> Host:
+    def host(self) -> Host:
         if not self._fork_server.host:
             raise ValueError("Only a fork server on a Host of its own can be cut.")
         return self._fork_server.host
 
     def _wiring(self, name: str, binary: str) -> list[str]:
         if binary in SERVERS:
-            return [f"--port={self.ports[binary]}", "--linger=5"]
+            return [f"--port={self.ports[name]}", "--linger=5"]
         host = self._addresses.setdefault(name, f"127.0.1.{len(self._addresses) + 1}")
         replay, variables = self.address_flags(host)
         root = f"--root_dir={self.directory.root}"
+        port = self.ports.get("weights_relay")
+        relay = [f"--weights_address={host}:{port}"] if port else []
         return {
             "learner": [root, replay, variables],
-            "collector": [replay, variables],
+            "collector": [replay, variables, *relay],
+            "weights_relay": [f"--port={port}", "--linger=5", variables],
             "evaluator": [root, variables],
         }[binary]
 

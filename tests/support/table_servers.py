@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from distributed.run.errors import SettingsError
-from distributed.transport.tables import Table
+from distributed.transport.tables import Limiter, Table
 
 
 @contextlib.contextmanager
@@ -17,8 +17,9 @@ def table_servers():
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as host:
 
-        def serve(tables, port=0):
+        def serve(tables, port=0, tls_dir=None):
             request = {"tables": [dataclasses.astuple(each) for each in tables], "port": port}
+            request["tls_dir"] = tls_dir and str(tls_dir)
             print(json.dumps(request), file=host.stdin, flush=True)
             answer = json.loads(host.stdout.readline())
             if isinstance(answer, str):
@@ -36,9 +37,13 @@ def _main():
 
     servers = []
     for request in map(json.loads, sys.stdin):
-        tables = [Table(*fields) for fields in request["tables"]]
+        tables = [
+            Table(name, kind, capacity, limiter and Limiter(*limiter), exponent)
+            for name, kind, capacity, limiter, exponent in request["tables"]
+        ]
+        port, tls_dir = request["port"], request["tls_dir"]
         try:
-            servers.append(Server(tables, request["port"], listen_to_all=False))
+            servers.append(Server(tables, port, listen_to_all=False, tls_dir=tls_dir))
             print(servers[-1].port, flush=True)
         except SettingsError as error:
             print(json.dumps(str(error)), flush=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from distributed.algorithms.replay.priorities import NO_KEY
 from distributed.envs.spec import Array
-from distributed.transport.connection import Sample
+from distributed.transport.tables import Sample
 
 
 class RestoredBlocks:

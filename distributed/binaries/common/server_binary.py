@@ -1,55 +1,68 @@
-"""The body of both server binaries."""
+"""The flags of every role that serves, and the body of both server binaries."""
 
 import inspect
 
 from distributed.binaries.common import flag_values
-from distributed.binaries.common.shared_flags import ConfigFlags, DeadlineFlags
+from distributed.binaries.common.shared_flags import ConfigFlags, DeadlineFlags, TlsFlag
+from distributed.process.process_id import leave_low_process_id
 from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.run.addresses import Serving
 from distributed.run.algorithm_registry import is_built_in
 from distributed.run.config import Config
 from distributed.run.gin_config.loading import load_config
 from distributed.transport.listening import reserve_port
-from distributed.transport.tables import ServerKind, replay_tables, variable_tables
+from distributed.transport.tables import ServerKind, variable_tables
+
+# A relay is a client of the variable server too.
+_LEAST_PROCESS_IDS = {"replay": 2_000, "variable": 2_000, "relay": 3_000}
 
 
-class ServerBinary:
+class ServingFlags:
     def __init__(self, kind: ServerKind, default_port: int) -> None:
-        self._kind = kind
-        self._config, self._deadlines = ConfigFlags(), DeadlineFlags()
+        self.tls, self.timeouts, self._kind = TlsFlag(), DeadlineFlags().timeouts, kind
         self._port = flag_values.DEFINE_integer(
             "port", default_port, "The port to serve on.", 1, 65_535
         )
-        self._listen = flag_values.DEFINE_enum(
-            "listen",
-            "loopback",
-            ["loopback", "all"],
-            "Who may connect. There is no authentication.",
-        )
+        doc = "Who may connect; by default all with --tls_dir, and loopback without."
+        self._listen = flag_values.DEFINE_enum("listen", None, ["loopback", "all"], doc)
         self._linger = flag_values.DEFINE_float(
             "linger", 15, "Seconds to go on serving after the run's end.", 0
         )
 
-    def main(self) -> None:
-        config = load_config(self._config.sources())
+    def serving(self) -> Serving:
+        """Call it first: it may go on in a child process."""
+        tls_dir = self.tls.checked()
+        to_all = self._listen.value == "all" if self._listen.value else bool(tls_dir)
         reserve_port(self._port.value).close()
+        if to_all and not tls_dir:
+            leave_low_process_id(_LEAST_PROCESS_IDS[self._kind])
+        return Serving(self._port.value, to_all, tls_dir, self._linger.value)
+
+
+class ServerBinary:
+    def __init__(self, kind: ServerKind, default_port: int) -> None:
+        self._kind, self._config = kind, ConfigFlags()
+        self._serving = ServingFlags(kind, default_port)
+        if kind == "variable":
+            doc = "Tell Prometheus on this port when there is no learner, for an autoscaler."
+            self._metrics_port = flag_values.DEFINE_integer("metrics_port", None, doc, 1, 65_535)
+
+    def main(self) -> None:
+        serving, timeouts = self._serving.serving(), self._serving.timeouts()
+        config = load_config(self._config.sources())
         if self._kind == "replay":
             config = _as_the_learner_has_it(config)
         prepare_tensorflow()
-        from distributed.roles.server import run_server
+        from distributed.roles.server import run_replay_server, run_variable_server
 
-        tables = variable_tables(config)
         if self._kind == "replay":
             from distributed.algorithms.builder import builder_class
 
-            tables = replay_tables() + builder_class(config).tables(config)
-        run_server(
-            self._kind,
-            tables,
-            self._port.value,
-            self._deadlines.timeouts(),
-            listen_to_all=self._listen.value == "all",
-            linger_s=self._linger.value,
-        )
+            run_replay_server(builder_class(config).tables(config), serving, timeouts)
+        else:
+            run_variable_server(
+                variable_tables(config), serving, timeouts, self._metrics_port.value
+            )
 
 
 def _as_the_learner_has_it(config: Config) -> Config:

@@ -13,6 +13,7 @@ from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
 from distributed.run.gin_config.shorthands import SHORTHANDS
 from distributed.run.storage.directory import RunDirectory
+from distributed.transport.tunnel import check_tls
 
 
 class ConfigFlags:
@@ -66,29 +67,53 @@ class DeadlineFlags:
         return Timeouts(self._server.value, self._peer.value, idle)
 
 
+class TlsFlag:
+    def __init__(self) -> None:
+        doc = "Mutual TLS between the roles, with the folder that `rollcast certificates` made."
+        self._flag = flag_values.DEFINE_string("tls_dir", None, doc)
+
+    @property
+    def value(self) -> str | None:
+        if self._flag.value == "":  # An unset shell variable must not turn TLS off.
+            raise SettingsError("--tls_dir is empty. Give it a folder, or leave it out.")
+        return self._flag.value
+
+    def checked(self) -> str | None:
+        """Returns the folder as an absolute path, if this machine can use it."""
+        return self.value and str(check_tls(self.value).folder)
+
+
 class AddressFlag:
-    def __init__(self, name: str, server: str) -> None:
-        self._flag = flag_values.DEFINE_string(name, None, f"HOST:PORT of the {server}.")
+    def __init__(self, name: str, doc: str, tls: TlsFlag) -> None:
+        self._flag, self._tls = flag_values.DEFINE_string(name, None, doc), tls
 
     @property
     def is_given(self) -> bool:
         return bool(self._flag.value)
 
     def address(self) -> Address:
-        return Address.parse(self._flag.value, f"--{self._flag.name}")
+        address = Address.parse(self._flag.value, f"--{self._flag.name}")
+        return address._replace(tls_dir=self._tls.checked())
+
+    def addresses(self) -> tuple[Address, ...]:
+        addresses = Address.parse_list(self._flag.value, f"--{self._flag.name}")
+        return tuple(each._replace(tls_dir=self._tls.checked()) for each in addresses)
 
 
-def variable_address_flag() -> AddressFlag:
-    return AddressFlag("variable_container_server_address", "variable server")
+def variable_address_flag(tls: TlsFlag) -> AddressFlag:
+    doc = "HOST:PORT of the variable server."
+    return AddressFlag("variable_container_server_address", doc, tls)
 
 
 class ServersFlags:
     def __init__(self) -> None:
-        self.replay = AddressFlag("replay_buffer_server_address", "replay server")
-        self.variables = variable_address_flag()
+        self.tls = TlsFlag()
+        doc = "HOST:PORT of the replay server, or of each shard with commas between them."
+        self.replay = AddressFlag("replay_buffer_server_address", doc, self.tls)
+        self.variables = variable_address_flag(self.tls)
 
     def servers(self) -> Servers:
-        return Servers(self.replay.address(), self.variables.address())
+        return Servers(self.replay.addresses(), self.variables.address())
 
 
 class RootFlag:

@@ -3,7 +3,7 @@
 from distributed.api.callbacks import is_in_hook
 from distributed.api.training import UserHooks, run_directory, train_here
 from distributed.binaries.common import flag_values, shared_flags
-from distributed.launchers.local.launch import LocalOptions
+from distributed.launchers.local.launch import MOST_SERVERS, LocalOptions
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.roles.learner.launch_checks import Start
 
@@ -19,6 +19,13 @@ class TrainFlags:
         self._max_restarts = flag_values.DEFINE_integer(
             "max_restarts", LocalOptions.max_restarts, doc, 0
         )
+        self._shards = flag_values.DEFINE_integer(
+            "replay_shards", 1, "Replay servers that share the experience.", 1, MOST_SERVERS
+        )
+        self._relays = flag_values.DEFINE_integer(
+            "weights_relays", 0, "Relays that hand the weights to the collectors.", 0, MOST_SERVERS
+        )
+        self._tls = shared_flags.TlsFlag()
 
     def start(self) -> Start:
         return Start(**self._learner.start())
@@ -30,6 +37,9 @@ class TrainFlags:
             server_timeout=timeouts.server_timeout_s,
             peer_timeout=timeouts.peer_timeout_s,
             max_restarts=self._max_restarts.value,
+            replay_shards=self._shards.value,
+            weights_relays=self._relays.value,
+            tls_dir=self._tls.value,
         )
 
 

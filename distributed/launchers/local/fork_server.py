@@ -5,7 +5,6 @@ SIGKILL, the fork server ends the roles. It must start no thread, or forking wou
 """
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import json
@@ -23,6 +22,7 @@ import psutil
 from setproctitle import setproctitle
 
 from distributed.process.launcher_link import LINK_VARIABLE
+from distributed.process.process_id import end_with_parent
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.counters import Every
 
@@ -36,7 +36,6 @@ _SHARED_IMPORTS = (
     "distributed.roles.server",
     "gymnasium",
 )
-_PR_SET_PDEATHSIG = 1
 _POLL_S = 0.02
 _SUSPENSION_POLL_S = 0.1
 
@@ -120,7 +119,7 @@ def _become(request: dict[str, Any], output: int, link: int) -> NoReturn:
     """Runs a binary, as `python -m` would."""
     status = 1
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        end_with_parent()
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         for stream in (1, 2):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import queue
 import signal
@@ -22,10 +23,13 @@ from distributed.process.tensorflow_setup import tensorflow_variables
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.progress import Progress
 from distributed.roles.learner.launch_checks import CheckedRun, Start
-from distributed.run.errors import Interrupted
+from distributed.run.addresses import check_relays
+from distributed.run.config import Config
+from distributed.run.errors import Interrupted, SettingsError
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 
+MOST_SERVERS = 256
 _LINGER_S = 5.0
 """For collectors on other hosts to hear that the run is over."""
 _POLL_S = 0.02
@@ -52,7 +56,20 @@ class LocalOptions:
     server_timeout: float = Timeouts.server_timeout_s
     peer_timeout: float = Timeouts.peer_timeout_s
     max_restarts: int = 3
+    replay_shards: int = 1
+    weights_relays: int = 0
+    tls_dir: str | None = None
     open_ports: tuple[int, int] | None = None
+
+    def check(self, config: Config) -> None:
+        """Refuses what does not work together."""
+        if self.weights_relays:
+            check_relays("--weights_relays", is_deterministic=config.run.deterministic)
+        if self.open_ports and (self.replay_shards > 1 or self.weights_relays):
+            raise SettingsError(
+                "A pool of collectors reaches two ports only, so it takes neither --replay_shards "
+                "nor --weights_relays."
+            )
 
 
 def run_locally(
@@ -109,7 +126,8 @@ def run_locally(
         gin_file = stack.enter_context(MemoryFile(checked_run.config.to_gin(keep_credentials=True)))
         spec_file = stack.enter_context(MemoryFile(json.dumps(checked_run.spec.to_json())))
         # Held to the end, so that a restarted server finds its port still free.
-        holders = [stack.enter_context(reserve_port(port)) for port in options.open_ports or (0, 0)]
+        wanted = options.open_ports or [0] * (options.replay_shards + 1 + options.weights_relays)
+        holders = [stack.enter_context(reserve_port(port)) for port in wanted]
         ports = [holder.getsockname()[1] for holder in holders]
         roles = _roles(checked_run, directory, start, options, gin_file.path, ports)
         environment = child_environment() | {CHECKED_SPEC_VARIABLE: spec_file.path}
@@ -166,12 +184,17 @@ def _roles(
     gin_file: str,
     ports: Sequence[int],
 ) -> list[Role]:
-    config = checked_run.config
+    """`ports` are those of the shards, the variable server and the relays, in that order."""
+    config, shards = checked_run.config, options.replay_shards
+    addresses = [f"127.0.0.1:{port}" for port in ports]
     shared = _flags(
-        gin_files=gin_file, server_timeout=options.server_timeout, peer_timeout=options.peer_timeout
+        gin_files=gin_file,
+        server_timeout=options.server_timeout,
+        peer_timeout=options.peer_timeout,
+        tls_dir=options.tls_dir,
     )
-    replay = _flags(replay_buffer_server_address=f"127.0.0.1:{ports[0]}")
-    variables = _flags(variable_container_server_address=f"127.0.0.1:{ports[1]}")
+    replay = _flags(replay_buffer_server_address=",".join(addresses[:shards]))
+    variables = _flags(variable_container_server_address=addresses[shards])
     root = _flags(root_dir=directory.root)
     learner = [*root, *shared, *replay, *variables]
     learner += _flags(
@@ -179,15 +202,27 @@ def _roles(
     )
     first = [*learner, *_flags(resume=start.resume, force=start.force)]
     roles = [Role(LEARNER, "learner", first, [*learner, "--resume"], must_claim=start.force)]
-    for name, port in zip(("replay_server", "variable_server"), ports, strict=True):
-        listen = "all" if options.open_ports else None
-        roles.append(Role(name, name, [*_flags(port=port, listen=listen), *shared]))
+    listen = "all" if options.open_ports else "loopback"
+    serving = [[*_flags(port=port, listen=listen), *shared] for port in ports]
+    for index, flags in enumerate(serving[:shards]):
+        name = f"replay_server-{index}" if shards > 1 else "replay_server"
+        roles.append(Role(name, "replay_server", flags))
+    roles.append(Role("variable_server", "variable_server", serving[shards]))
+    for index, flags in enumerate(serving[shards + 1 :]):
+        name = f"weights_relay-{index}"
+        roles.append(Role(name, "weights_relay", [*flags, *variables], is_optional=True))
+    relays = itertools.cycle(addresses[shards + 1 :])
     for task in range(0 if options.open_ports else config.collectors):
-        flags = [*_flags(task=task), *shared, *replay, *variables]
+        flags = [
+            *_flags(task=task, weights_address=next(relays, None)),
+            *shared,
+            *replay,
+            *variables,
+        ]
         is_spare = not config.run.deterministic  # That takes a share from every collector.
         roles.append(Role(f"collector-{task}", "collector", flags, may_be_dropped=is_spare))
     if config.evaluation.freq:
-        roles.append(Role(EVALUATOR, "evaluator", [*root, *shared, *variables]))
+        roles.append(Role(EVALUATOR, "evaluator", [*root, *shared, *variables], is_optional=True))
     return roles
 
 

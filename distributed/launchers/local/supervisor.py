@@ -28,6 +28,7 @@ class Role:
         again: Replaces `flags` at a restart.
         must_claim: But only once the run directory has been claimed.
         may_be_dropped: The run goes on without it, while another of its kind is left.
+        is_optional: The run goes on without any of its kind.
         failures: How many there have been in a row.
         failed_at_step: The furthest that the run had come at the last of them.
     """
@@ -38,6 +39,7 @@ class Role:
     again: Sequence[str] | None = None
     must_claim: bool = False
     may_be_dropped: bool = False
+    is_optional: bool = False
     starts_at: float | None = 0.0
     started_at: float = 0.0
     failures: int = 0
@@ -125,7 +127,7 @@ class Supervisor:
             return
         cause = role.error or f"The end of its log:\n{self._processes.logs[role.name].tail()}"
         failure = f"{role.name} ended {how}, after {self._max_restarts} restarts. {cause}"
-        if role.name == EVALUATOR:
+        if role.is_optional:
             self._note(f"{failure}\nThe run goes on without it.")
         else:
             self._drop(role, RollcastError(failure))

@@ -19,7 +19,7 @@ from distributed.process.memory_checks import check_memory
 from distributed.process.resources import limit_arenas, usable_cores
 from distributed.process.watchdog import Watchdog
 from distributed.roles.collector.seeding import collector_seeds, seed_global_generators
-from distributed.run.addresses import Servers
+from distributed.run.addresses import Address, Servers
 from distributed.run.compatibility_checks import joining_terms
 from distributed.run.config import Config
 from distributed.run.counters import Timers
@@ -27,8 +27,9 @@ from distributed.run.errors import EnvError, NonFiniteError
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import pack, unpack
+from distributed.transport.shards import connect_replay
 from distributed.transport.tables import UNROLLS, ticket_table
-from distributed.transport.weights import Subscriber, Weights
+from distributed.transport.weights import RelaySubscriber, Subscriber, Weights
 
 _POLL_S = 0.2
 _MOST_THREADS = 4
@@ -36,21 +37,34 @@ _MOST_THREADS = 4
 _PROBE_INTERVAL_S = 2.0
 
 
-def connect(servers: Servers, timeouts: Timeouts) -> tuple[Connection, Connection]:
-    """Returns a collector's connections to the variable server and the replay server."""
-    timeout_s = timeouts.server_timeout_s
-    return (
-        Connection("collector", "variable", servers.variables, timeout_s, _PROBE_INTERVAL_S),
-        Connection("collector", "replay", servers.replay, timeout_s, _PROBE_INTERVAL_S),
-    )
+class Connections:
+    """A collector's connections.
+
+    Attributes:
+        weights: Fetches from the relay, if it has one, or else from the variable server.
+    """
+
+    def __init__(self, servers: Servers, relay: Address | None, timeouts: Timeouts) -> None:
+        timing = timeouts.server_timeout_s, _PROBE_INTERVAL_S
+        self.variables = Connection("collector", "variable", servers.variables, *timing)
+        self.replay = connect_replay("collector", servers.replay, *timing)
+        self.weights = (
+            RelaySubscriber(Connection("collector", "relay", relay, *timing), self.variables)
+            if relay
+            else Subscriber(self.variables)
+        )
 
 
-def run_collector(config: Config, servers: Servers, timeouts: Timeouts, task: int | None) -> None:
+def run_collector(
+    config: Config, servers: Servers, relay: Address | None, timeouts: Timeouts, task: int | None
+) -> None:
     """Collects until the run is over, which it signals by raising `RunOver`."""
     limit_arenas()
-    variables, replay = connect(servers, timeouts)
+    connections = Connections(servers, relay, timeouts)
     watchdog = Watchdog("collector")
-    membership = Membership("collector", [variables, replay], timeouts, watchdog, task)
+    membership = Membership(
+        "collector", [connections.variables, connections.replay], timeouts, watchdog, task
+    )
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)
     count = config.envs_per_collector
     seed_global_generators(config.run.seed + (task or 0) * count)
@@ -60,7 +74,7 @@ def run_collector(config: Config, servers: Servers, timeouts: Timeouts, task: in
         )
         check_memory(config, task_of(spec), {"collector": 1})
         builder = builder_class(config)(config, spec)
-        _Collector(builder, envs, batches, membership, variables, replay, task).run()
+        _Collector(builder, envs, batches, membership, connections, task).run()
 
 
 class _Collector:
@@ -70,30 +84,29 @@ class _Collector:
         envs: GuardedEnvs,
         batches: list[EnvBatch],
         membership: Membership,
-        variables: Connection,
-        replay: Connection,
+        connections: Connections,
         task: int | None,
     ) -> None:
         config = self._config = builder.config
+        variables, replay = connections.variables, connections.replay
         self._envs, self._membership, self._task = envs, membership, task
         share = usable_cores() // config.collectors if builder.spec.has_images else 1
         threads = max(1, min(share, _MOST_THREADS))
         use_threads(threads)
         hide_accelerators()
         actor = builder.make_actor()
-        self._terms = joining_terms(config, builder.spec.to_json(), actor.described_weights())
-        self._inference, self._builder, self._replay = (
-            InferenceRunner(actor, threads),
-            builder,
-            replay,
+        self._terms = joining_terms(
+            config, builder.spec.to_json(), actor.described_weights(), len(replay.shards)
         )
+        self._inference = InferenceRunner(actor, threads)
+        self._builder, self._replay = builder, replay
         self._item_tag: str | None = None
         self._timers = Timers()
         self._unroller = builder.make_unroller(
             batches, self._inference.for_batch, actor, self._timers
         )
         self._tickets = variables.reader(ticket_table(task if config.run.deterministic else None))
-        self._subscriber, self._writer = Subscriber(variables), replay.writer(resend=True)
+        self._subscriber, self._writer = connections.weights, replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
         window = config.algorithm.max_tickets(config) or 0

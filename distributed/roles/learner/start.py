@@ -11,17 +11,18 @@ import tensorflow as tf
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
-from distributed.algorithms.fit_to_spaces import policy_defaults
+from distributed.algorithms.fit_to_spaces import policy_defaults, task_of
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.algorithms.strategy import make_strategy, replica_count, use_threads
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Lease, next_generation
 from distributed.coordination.messages import RunState
-from distributed.coordination.takeover import last_holders
+from distributed.coordination.takeover import last_holders, split_tables
 from distributed.coordination.timeouts import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.process.launcher_link import launcher
+from distributed.process.memory_checks import check_replay_memory
 from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.best_model import best_return
 from distributed.roles.learner.experience_checks import NonFiniteLimit
@@ -39,6 +40,7 @@ from distributed.run.storage.directory import RunDirectory, this_process
 from distributed.transport import tables
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Inbox, Parcel
+from distributed.transport.shards import Replay, connect_replay
 from distributed.transport.tickets import TicketLedger, ledger_on
 from distributed.transport.weights import Publisher
 
@@ -64,7 +66,7 @@ def run_learner(
     """Trains to the end of the run."""
     _log.info("The gin config is:\n%s", checked_run.config.to_gin())
     variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout_s)
-    replay = Connection("learner", "replay", servers.replay, timeouts.server_timeout_s)
+    replay = connect_replay("learner", servers.replay, timeouts.server_timeout_s)
     # A learner that idles afterwards must take nothing from the next one.
     with contextlib.closing(variables), contextlib.closing(replay):
         _train(checked_run, directory, start, (variables, replay), timeouts, devices)
@@ -74,7 +76,7 @@ def _train(
     checked_run: CheckedRun,
     directory: RunDirectory,
     start: Start,
-    servers: tuple[Connection, Connection],
+    servers: tuple[Connection, Replay],
     timeouts: Timeouts,
     devices: Devices,
 ) -> None:
@@ -84,9 +86,8 @@ def _train(
     agent = _make_agent(builder, checked_run, make_strategy(devices.tpu, devices.use_gpu))
 
     description = describe_run(checked_run, directory, start)
-    run, tag = description["uid"], item_tag(config, description["uid"])
-    generation = _take_over_servers(builder, servers, directory, run, tag)
-    lease = Lease(RunState(run, generation, this_process(), item_tag=tag))
+    lease = Lease(_take_over_servers(builder, servers, directory, description["uid"]))
+    generation = lease.state.generation
     saved = checked_run.checkpoint.state if checked_run.checkpoint else {}
     task_starts = saved.get("counters", {}).get("task_starts", {})
     registry = WorkerRegistry(generation, task_starts, time.monotonic())
@@ -122,7 +123,9 @@ def _train(
     dataset = builder.make_dataset(supply)
     lease.state = dataclasses.replace(
         lease.state,
-        terms=joining_terms(config, checked_run.spec.to_json(), agent.actor.described_weights()),
+        terms=joining_terms(
+            config, checked_run.spec.to_json(), agent.actor.described_weights(), len(replay.shards)
+        ),
         policy_defaults=policy_defaults(config.policy),
         uses_tickets=dataset.uses_tickets,
         first_step=metrics.counters.env_steps,
@@ -131,12 +134,12 @@ def _train(
     learner = Learner(
         config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint
     )
-    loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts.peer_timeout_s)
+    loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
 
 
 def _inbox(
-    config: Config, replay: Connection, generation: str, counters: Counters, tickets: TicketLedger
+    config: Config, replay: Replay, generation: str, counters: Counters, tickets: TicketLedger
 ) -> Inbox:
     non_finite = NonFiniteLimit(config.collection.max_non_finite_share, counters)
 
@@ -149,30 +152,41 @@ def _inbox(
 
 
 def _take_over_servers(
-    builder: Builder,
-    servers: tuple[Connection, Connection],
-    directory: RunDirectory,
-    run: str,
-    tag: str,
-) -> str:
-    """Waits out any earlier learner, clears away what it left, and returns the new generation."""
-    variables, replay = servers
-    shared, own = tables.variable_tables(builder.config), builder.tables(builder.config)
+    builder: Builder, servers: tuple[Connection, Replay], directory: RunDirectory, run: str
+) -> RunState:
+    """Waits out any earlier learner, clears away what it left, and returns this one's state."""
+    config, (variables, replay) = builder.config, servers
+    shared, own = tables.variable_tables(config), builder.tables(config)
     for server, needed in ((variables, shared), (replay, own)):
         server.wait_until_answering()
         server.require(needed)
-    on_variables, on_replay = holders = last_holders(servers)
+    count = len(replay.shards)
+    for shard in replay.shards:
+        if memory := shard.memory:
+            check_replay_memory(config, task_of(builder.spec), memory, count, str(shard.address))
+    on_variables, *on_shards = holders = last_holders([variables, *replay.shards])
+    generation = next_generation([generation_in(directory), *(h.generation for h in holders if h)])
+    state = RunState(run, generation, this_process(), item_tag=item_tag(config, run), shards=count)
     if on_variables:
         variables.sweep([tables.HEARTBEATS, tables.SCORES])
     variables.empty([table.name for table in shared if table.kind == "mailbox"])
-    if on_replay:
-        replay.sweep([tables.UNROLLS])
-    if not (on_replay and on_replay.item_tag == tag):
-        if on_replay and on_replay.run == run and any(replay.sizes[table.name] for table in own):
+    for shard, holder in zip(replay.shards, on_shards, strict=True):
+        _clear_replay(shard, holder, state, [table.name for table in own])
+    split_tables(replay.shards, state)
+    replay.tag_items(own, state.item_tag)
+    return state
+
+
+def _clear_replay(
+    shard: Connection, holder: RunState | None, state: RunState, own: list[str]
+) -> None:
+    """Keeps only what an earlier learner of this run collected in the same form."""
+    if holder:
+        shard.sweep([tables.UNROLLS])
+    if not (holder and holder.item_tag == state.item_tag and holder.shards == state.shards):
+        if holder and holder.run == state.run and any(shard.sizes[name] for name in own):
             _log.warning("The server's replay was collected with other settings, and is discarded.")
-        replay.empty([tables.UNROLLS, *(table.name for table in own)])
-    replay.tag_items(own, tag)
-    return next_generation([generation_in(directory), *(h.generation for h in holders if h)])
+        shard.empty([tables.UNROLLS, *own])
 
 
 def use_learner_threads(builder: Builder, replicas: int = 1) -> None:

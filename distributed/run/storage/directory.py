@@ -37,7 +37,7 @@ _WRITTEN = {
     "videos": r"step-\d{12,}\.mp4",
     "tensorboard/*": r"events\.out\.tfevents\..*",
     "tensorboard": r"events\.out\.tfevents\..*",
-    "logs": r"(learner|evaluator|collector-\d+|replay_server|variable_server)\.log",
+    "logs": r"(learner|evaluator|collector|(replay|variable)_server|weights_relay)(-\d+)?\.log",
     ".": r"(summary|lease|play|pretrain|tasks|ratings)\.json|(monitor|eval_monitor|metrics)\.csv|"
     + r"curves\.png|train_fitness\.txt|operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
     + "|".join(OUTCOMES),

@@ -1,0 +1,22 @@
+"""Makes the certificates with which the roles of one run prove themselves to each other."""
+
+from pathlib import Path
+
+from distributed.binaries.common import flag_values
+from distributed.binaries.common.entry_point import run_binary
+from distributed.run.errors import SettingsError
+from distributed.transport.certificates import make_certificates
+
+_FOLDER = flag_values.DEFINE_string("tls_dir", None, "The folder to write them to.")
+_DAYS = flag_values.DEFINE_integer("days", 365, "For how many days they are valid.", 1, 36_500)
+
+
+def main() -> None:
+    if not _FOLDER.value:
+        raise SettingsError("--tls_dir is required. Give it a new folder.")
+    make_certificates(Path(_FOLDER.value).expanduser(), _DAYS.value)
+    print(f"Give every role a copy of {_FOLDER.value} as --tls_dir, and keep it from all others.")
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,25 @@
+"""Serves a copy of the newest weights, to take that traffic off the variable server."""
+
+from distributed.binaries.common import shared_flags
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.server_binary import ServingFlags
+from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.run.addresses import check_relays
+from distributed.run.gin_config.loading import load_config
+
+_CONFIG = shared_flags.ConfigFlags()
+_SERVING = ServingFlags("relay", default_port=8010)
+_VARIABLES = shared_flags.variable_address_flag(_SERVING.tls)
+
+
+def main() -> None:
+    serving, upstream = _SERVING.serving(), _VARIABLES.address()
+    check_relays("weights_relay", is_deterministic=load_config(_CONFIG.sources()).run.deterministic)
+    prepare_tensorflow()
+    from distributed.roles.server import run_relay
+
+    run_relay(upstream, serving, _SERVING.timeouts())
+
+
+if __name__ == "__main__":
+    run_binary(main)

@@ -1,0 +1,229 @@
+"""Several replay servers, read and written as if they were one."""
+
+import collections
+import itertools
+import queue
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from distributed.process.threads import start_thread
+from distributed.run.addresses import Address
+from distributed.run.errors import SettingsError
+from distributed.transport.connection import PROBE_INTERVAL_S, Connection
+from distributed.transport.reading import Reader
+from distributed.transport.resampling import Resampler
+from distributed.transport.tables import UNROLLS, Sample, Table
+
+_MERGED_SAMPLES = 16
+
+
+class Shards:
+    """Has the methods of `Connection` that collectors and datasets use.
+
+    The run goes on for as long as one of them answers.
+
+    Attributes:
+        shards: A connection to each.
+    """
+
+    def __init__(self, shards: Sequence[Connection]) -> None:
+        self.shards = shards
+        self._tables: dict[str, Table] = {}
+        self._instances = [""] * len(shards)
+        self._streams: dict[str, _MergedSamples] = {}
+        self._priorities: list[_PrioritySender] = []
+
+    @property
+    def ready(self) -> list[Connection]:
+        """Those that answer, and have sized their tables for this many shards."""
+        count = len(self.shards)
+        return [s for s in self.shards if s.answering and s.sized_for in (None, count)]
+
+    @property
+    def answering(self) -> bool:
+        return bool(self.ready)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        sizes = collections.Counter(dict.fromkeys(self._tables, 0))
+        for shard in self.ready:
+            sizes.update(shard.sizes)
+        return dict(sizes)
+
+    @property
+    def instance(self) -> str:
+        """Changes when a shard is ready again after a restart."""
+        for shard in self.ready:
+            self._instances[self.shards.index(shard)] = shard.instance
+        return " ".join(self._instances)
+
+    def check(self) -> None:
+        for shard in self.shards:
+            shard.check_tables()
+        min(self.shards, key=lambda shard: shard.silent_s).check()
+
+    def wait_until_answering(self) -> None:
+        """Waits for every shard, so that a mistyped address is not taken for a lost server."""
+        seen: dict[str, Address] = {}
+        for shard in self.shards:
+            shard.wait_until_answering()
+            if (first := seen.setdefault(shard.instance, shard.address)) != shard.address:
+                raise SettingsError(
+                    f"{first} and {shard.address} are one server. Name each shard once in "
+                    f"{first.flag}."
+                )
+
+    def require(self, tables: Sequence[Table]) -> None:
+        for table in (table for table in tables if table.kind == "latest"):
+            raise SettingsError(
+                f"The algorithm's table {table.name!r} keeps one item, which shards cannot share. "
+                "Use one replay server."
+            )
+        self._tables = {table.name: table for table in tables}
+        for shard in self.shards:
+            shard.require(tables)
+
+    def reader(self, table: str) -> Reader:
+        return Reader(f"read-{table}", lambda: next(self.samples(table)), lambda: None)
+
+    def writer(self, *, resend: bool = False) -> "ShardWriter":
+        return ShardWriter(self, resend=resend)
+
+    def tag_items(self, tables: Sequence[Table], tag: str) -> None:
+        for shard in self.shards:
+            shard.tag_items(tables, tag)
+
+    def subscribe(self, table: str, deliver: Callable[[bytes], None]) -> None:
+        """Calls `deliver` for one item at a time."""
+        lock = threading.Lock()
+
+        def deliver_in_turn(content: bytes) -> None:
+            with lock:
+                deliver(content)
+
+        for shard in self.shards:
+            shard.subscribe(table, deliver_in_turn)
+
+    def samples(self, table: str, count: int | None = None, in_flight: int = 1) -> Iterator[bytes]:
+        return (
+            s.content for s in itertools.islice(self.samples_with_keys(table, in_flight), count)
+        )
+
+    def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[Sample]:
+        """The probabilities and table sizes are those over all shards."""
+        if table not in self._streams:
+            self._streams[table] = _MergedSamples(self.shards, self._tables[table], in_flight)
+        return self._streams[table]
+
+    def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
+        """Sends them to every shard, which ignores the keys that it does not hold."""
+        self._priorities = self._priorities or [*map(_PrioritySender, self.shards)]
+        for sender in self._priorities:
+            sender.put(table, priorities)
+
+    def close(self) -> None:
+        for shard in self.shards:
+            shard.close()
+
+
+Replay = Connection | Shards
+
+
+def connect_replay(
+    role: str,
+    addresses: Sequence[Address],
+    timeout_s: float,
+    probe_interval_s: float = PROBE_INTERVAL_S,
+) -> Replay:
+    shards = [Connection(role, "replay", each, timeout_s, probe_interval_s) for each in addresses]
+    return Shards(shards) if len(shards) > 1 else shards[0]
+
+
+class ShardWriter:
+    """Deals items to the shards in turn, so that they fill evenly however few collectors write.
+
+    Unrolls all go to one shard, which keeps them in the order that the learner checks.
+    """
+
+    def __init__(self, replay: Shards, *, resend: bool) -> None:
+        self._replay = replay
+        self._writers = {shard: shard.writer(resend=resend) for shard in replay.shards}
+        # Not the global generator, which the run's seed makes alike in every collector.
+        first = random.SystemRandom().randrange(len(replay.shards))
+        self._pinned, self._turns = replay.shards[first], itertools.count(first)
+
+    def put(self, table: str, content: bytes, priority: float = 1.0) -> None:
+        self._writers[self._shard_for(table)].put(table, content, priority)
+
+    def flush(self, timeout_s: float, but: int = 0) -> bool:
+        """Also moves what a lost shard has not confirmed to the others."""
+        deadline = time.monotonic() + timeout_s
+        if not (ready := self._replay.ready):
+            time.sleep(timeout_s)
+            return False
+        for shard, writer in self._writers.items():
+            for item in () if shard in ready else writer.take_unconfirmed():
+                self.put(*item)
+        return all(
+            writer.flush(max(0.0, deadline - time.monotonic()), but)
+            for shard, writer in self._writers.items()
+            if shard in ready or writer.has_unconfirmed
+        )
+
+    def _shard_for(self, table: str) -> Connection:
+        ready = self._replay.ready or self._replay.shards
+        if table != UNROLLS:
+            return ready[next(self._turns) % len(ready)]
+        if self._pinned not in ready:
+            self._pinned = random.SystemRandom().choice(ready)
+        return self._pinned
+
+
+class _MergedSamples(Iterator[Sample]):
+    """Takes samples from whichever shard has them: a wait for one could block the others."""
+
+    def __init__(self, shards: Sequence[Connection], table: Table, in_flight: int) -> None:
+        self._arrived: queue.Queue[tuple[int, Sample]] = queue.Queue(_MERGED_SAMPLES)
+        self._merged, self._lock = self._merge(table, len(shards)), threading.Lock()
+        for index, shard in enumerate(shards):
+            samples = shard.samples_with_keys(table.name, max(1, in_flight // len(shards)))
+            start_thread(f"sample-{table.name}-{index}", self._forward, index, samples)
+
+    def __next__(self) -> Sample:
+        with self._lock:
+            return next(self._merged)
+
+    def _forward(self, index: int, samples: Iterator[Sample]) -> None:
+        for sample in samples:
+            self._arrived.put((index, sample))
+
+    def _merge(self, table: Table, shards: int) -> Iterator[Sample]:
+        resampler = Resampler(table, shards)
+        is_random = table.kind in ("uniform", "prioritized")
+        while True:
+            index, sample = self._arrived.get()
+            yield from resampler.exchange(index, sample) if is_random else [sample]
+
+
+class _PrioritySender:
+    """Has a thread of its own, so that a shard that hangs delays no other's priorities."""
+
+    def __init__(self, shard: Connection) -> None:
+        self._shard, self._changed = shard, threading.Condition()
+        self._unsent: dict[str, dict[int, float]] = {}
+        start_thread("shard-priorities", self._send_all)
+
+    def put(self, table: str, priorities: dict[int, float]) -> None:
+        with self._changed:
+            if self._shard.answering:
+                self._unsent.setdefault(table, {}).update(priorities)
+                self._changed.notify()
+
+    def _send_all(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._unsent)
+                table, priorities = self._unsent.popitem()
+            self._shard.update_priorities(table, priorities)

@@ -1,0 +1,160 @@
+"""Mutual TLS through stunnel, since Reverb has none. The role starts the proxy and watches it."""
+
+import collections
+import logging
+import shutil
+import socket
+import ssl
+import subprocess
+import threading
+import time
+
+from distributed.process.threads import check_threads, start_thread
+from distributed.run.addresses import Address
+from distributed.run.errors import DeadlineError, RollcastError, SettingsError
+from distributed.transport.certificates import AUTHORITY, CERTIFICATE, KEY, Certificates
+from distributed.transport.listening import reserve_port
+
+_START_S = 60.0
+_HANDSHAKE_S = 3.0
+_STEADY_S = 10.0
+_MOST_RESTARTS = 3
+# The files are named from the working directory, so that no path is read as configuration.
+_SHARED = f"""
+foreground = yes
+syslog = no
+debug = warning
+[rollcast]
+cert = {CERTIFICATE}
+key = {KEY}
+CAfile = {AUTHORITY}
+verifyChain = yes
+sslVersionMin = TLSv1.3
+sessionResume = no
+TIMEOUTclose = 0
+socket = l:SO_KEEPALIVE=1
+socket = r:SO_KEEPALIVE=1
+socket = l:TCP_KEEPIDLE=60
+socket = r:TCP_KEEPIDLE=60
+"""
+_log = logging.getLogger(__name__)
+
+
+def check_tls(tls_dir: str) -> Certificates:
+    """Refuses bad certificates, and a machine without the proxy."""
+    certificates = Certificates(tls_dir)
+    if not shutil.which("stunnel"):
+        raise SettingsError("--tls_dir needs `stunnel`. Try: apt-get install stunnel4")
+    return certificates
+
+
+class _Tunnel:
+    def __init__(self, tls_dir: str, *options: str) -> None:
+        self._certificates = check_tls(tls_dir)
+        self._config = _SHARED + "".join(f"{option}\n" for option in options)
+        self._process: subprocess.Popen[str] | None = None
+        self._lock, self._is_closed = threading.Lock(), False
+        start_thread("stunnel", self._keep_running)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._process:
+                self._process.kill()
+
+    def _keep_running(self) -> None:
+        failures = 0
+        while True:
+            start, last_lines = time.monotonic(), self._run()
+            if self._is_closed:
+                return
+            failures = 1 if time.monotonic() - start > _STEADY_S else failures + 1
+            if failures > _MOST_RESTARTS:
+                raise RollcastError(f"stunnel has ended {failures} times in a row:\n{last_lines}")
+            _log.warning("stunnel has ended, and is started again.")
+
+    def _run(self) -> str:
+        """Returns the end of its log. It dies with the calling thread, so with this process."""
+        with self._lock:
+            if self._is_closed:
+                return ""
+            # In a session of its own, it outlasts Ctrl-C for the role's last messages.
+            process = self._process = subprocess.Popen(
+                ["setpriv", "--pdeathsig=KILL", "stunnel", "-fd", "0"],
+                cwd=self._certificates.folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,
+            )
+        assert process.stdin and process.stdout
+        lines: collections.deque[str] = collections.deque(maxlen=5)
+        with process:
+            with process.stdin:
+                process.stdin.write(self._config)
+            for line in process.stdout:
+                lines.append(line)
+                # It also logs each probe that only connects.
+                if "CERT:" in line or "did not return a certificate" in line:
+                    _log.warning("stunnel: %s", line.partition("]: ")[2].strip())
+        return "".join(lines)
+
+
+class ServerTunnel(_Tunnel):
+    """Takes TLS on `port`, and passes it on to the server at `local_port` on loopback."""
+
+    def __init__(self, tls_dir: str, port: int, local_port: int, *, listen_to_all: bool) -> None:
+        everywhere = "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+        super().__init__(
+            tls_dir,
+            f"accept = {everywhere if listen_to_all else '127.0.0.1'}:{port}",
+            f"connect = 127.0.0.1:{local_port}",
+            # Reverb would hand a raw pointer to a client from 127.0.0.1 with its own process id.
+            "local = 127.0.0.2",
+        )
+        deadline = time.monotonic() + _START_S
+        while not Address("127.0.0.1", port, "--port").accepts_connections():
+            check_threads()
+            if time.monotonic() > deadline:
+                raise DeadlineError(f"stunnel did not open port {port} in {_START_S:g} s.")
+            time.sleep(0.02)
+
+
+class ClientTunnel(_Tunnel):
+    """Leads from `entrance`, on loopback, to a server's tunnel."""
+
+    def __init__(self, tls_dir: str, server: Address) -> None:
+        self._server, self._holder = server, reserve_port()
+        self.entrance = Address("127.0.0.1", self._holder.getsockname()[1], server.flag)
+        super().__init__(
+            tls_dir,
+            "client = yes",
+            f"accept = {self.entrance}",
+            f"connect = {server.host}:{server.port}",
+            "delay = yes",  # The name may resolve only later, or to another host.
+        )
+
+    def close(self) -> None:
+        super().close()
+        self._holder.close()
+
+    def is_open(self) -> bool:
+        """Tries a handshake of its own, as the proxy would only hang up, without the cause."""
+        server = self._server
+        try:
+            with socket.create_connection((server.host, server.port), _HANDSHAKE_S) as plain:
+                self._certificates.client.wrap_socket(plain).close()
+        except ssl.SSLCertVerificationError as error:
+            raise SettingsError(
+                f"The certificate of {server} is refused ({error.verify_message}). Give every "
+                f"role of the run the same --tls_dir, or correct {server.flag}."
+            ) from None
+        except (OSError, UnicodeError) as error:
+            if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
+                raise SettingsError(
+                    f"{server} does not speak TLS. Give --tls_dir to every role, or to none."
+                ) from None
+            return False
+        return self.entrance.accepts_connections()
