@@ -4,11 +4,16 @@ import dataclasses
 import os
 import sys
 
+from distributed.api.callbacks import is_in_hook
+from distributed.api.training import UserHooks, train_here
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
+from distributed.launchers.cluster.bucket_run import bucket_path, run_from_bucket
 from distributed.launchers.cluster.cluster_spec import Place, read_cluster_spec
 from distributed.launchers.cluster.remote_run import as_flags
+from distributed.launchers.local.launch import LocalOptions
+from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import load_config
 
@@ -23,12 +28,22 @@ def main() -> None:
     if not _COLLECTOR_POOL.value:
         if text and read_cluster_spec(text).task is not None:
             raise SettingsError("CLUSTER_SPEC makes this a collector. Give --collector_pool.")
-        train_on_this_host(_TRAIN, options)
+        _train(options)
     elif (place := read_cluster_spec(text)).task is None:
         ports = place.replay.port, place.variables.port
-        train_on_this_host(_TRAIN, dataclasses.replace(options, open_ports=ports))
+        _train(dataclasses.replace(options, open_ports=ports))
     else:
         _become_collector(place)
+
+
+def _train(options: LocalOptions) -> None:
+    if not (root := bucket_path(_TRAIN.root.value, "--root_dir")):
+        train_on_this_host(_TRAIN, options)
+        return
+    enforce_shutdown_deadline(is_stuck=is_in_hook)
+    with run_from_bucket(root, _TRAIN.start(), _TRAIN.exporters()) as (directory, start):
+        result = train_here(directory, _TRAIN.sources(), start, options, UserHooks())
+    print(f"The run in {root.url} is {result.state}, with a fitness of {result.fitness:g}.")
 
 
 def _become_collector(place: Place) -> None:

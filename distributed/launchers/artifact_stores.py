@@ -27,6 +27,11 @@ _BACKENDS = {
 _CALL_S = 60.0
 _SLOWEST_BYTES_PER_S = 250_000
 _IN_MEMORY_BYTES = 32 * 2**20
+_REFUSING_STATUSES = (400, 403, 404)
+
+
+class StorageRefusal(OSError):
+    """The place does not exist, or denies access. Asking again would not help."""
 
 
 class BucketPath(NamedTuple):
@@ -42,6 +47,10 @@ class BucketPath(NamedTuple):
                 f"Give it as {scheme}://BUCKET/FOLDER."
             )
         return cls(bucket, folder.strip("/"))
+
+    @property
+    def url(self) -> str:
+        return f"gs://{self.bucket}/{self.folder}".rstrip("/")
 
 
 class Store:
@@ -66,6 +75,28 @@ class Store:
     def read(self, name: str) -> bytes:
         return bytes(self._call("cat_file", self._prefix + name))
 
+    def read_if_there(self, name: str) -> bytes | None:
+        with _unless_missing():
+            return self.read(name)
+        return None
+
+    def sizes(self) -> dict[str, int]:
+        """Lists the files, without the empty objects by which a bucket's mount marks folders."""
+        found = self._call("find", self._root, detail=True)
+        return {
+            path.removeprefix(self._prefix): about["size"]
+            for path, about in found.items()
+            if path.startswith(self._prefix) and not path.endswith("/")
+        }
+
+    def read_parts(self, name: str, size: int) -> Iterator[bytes]:
+        """Not `get_file`, which fails on a file that a mount has appended to: it has no MD5."""
+        for start in range(0, size, _IN_MEMORY_BYTES):
+            end = min(size, start + _IN_MEMORY_BYTES)
+            yield self._call(
+                "cat_file", self._prefix + name, size=end - start, start=start, end=end
+            )
+
     def write(self, name: str, file: BinaryIO, size: int) -> None:
         """Replaces the file at once. One that is growing may be cut at `size`."""
         # adlfs's `pipe_file` parses the first folder as a host name, and fails on `arch=[64,64]`.
@@ -80,16 +111,13 @@ class Store:
 
     def remove(self, name: str) -> None:
         """Does nothing if there is no such file."""
-        try:
+        with _unless_missing():
             self._call("rm_file", self._prefix + name)
-        except OSError as error:
-            if not isinstance(error.__cause__, FileNotFoundError):
-                raise
 
-    def _call(self, method: str, *arguments: str | bytes, size: int = 0) -> Any:
+    def _call(self, method: str, *arguments: str | bytes, size: int = 0, **options: Any) -> Any:
         """The deadline covers all of a remote call's requests and retries."""
         timeout = _CALL_S + size / _SLOWEST_BYTES_PER_S
-        options = {"timeout": timeout} if self._file_system.async_impl else {}
+        options |= {"timeout": timeout} if self._file_system.async_impl else {}
         with _as_os_error():
             return getattr(self._file_system, method)(*arguments, **options)
 
@@ -100,7 +128,7 @@ class _Folder(Store):
     def names(self) -> set[str]:
         root = Path(self._root)
         if nearest := unwritable_part(root):
-            raise OSError(f"{nearest} is no writable folder")
+            raise StorageRefusal(f"{nearest} is no writable folder")
         return super().names()
 
     def write(self, name: str, file: BinaryIO, size: int) -> None:
@@ -116,7 +144,7 @@ class _Folder(Store):
                 Path(self._root, name).parent.rmdir()
 
 
-def open_store(location: str) -> Store:
+def open_store(location: str, flag: str = "--artifact_folder") -> Store:
     scheme, is_url, path = location.partition("://")
     if not is_url:
         from fsspec.implementations.local import LocalFileSystem
@@ -124,7 +152,7 @@ def open_store(location: str) -> Store:
         return _Folder(LocalFileSystem(), str(Path(location).expanduser().resolve()))
     if scheme not in _BACKENDS:
         schemes = ", ".join(f"{known}://" for known in _BACKENDS)
-        raise SettingsError(f"--artifact_folder must be a folder or a URL of one of: {schemes}.")
+        raise SettingsError(f"{flag} must be a folder or a URL of one of: {schemes}.")
     extra, module, class_name = _BACKENDS[scheme]
     options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
     if extra == "gcp":
@@ -133,26 +161,35 @@ def open_store(location: str) -> Store:
         options |= {"token": token, "consistency": "md5"}
     elif "?" in path or "#" in path:
         raise SettingsError(
-            f"--artifact_folder cannot have '?' or '#' after {scheme}://. "
+            f"{flag} cannot have '?' or '#' after {scheme}://. "
             "Give credentials in environment variables."
         )
     elif extra == "azure" and (match := _AZURE_ACCOUNT.fullmatch(path)):
         path, options["account_name"] = match[1] + (match[3] or ""), match[2]
-    root = "/".join(BucketPath.parse(f"{scheme}://{path}", "--artifact_folder", scheme))
+    root = "/".join(BucketPath.parse(f"{scheme}://{path}", flag, scheme))
     try:
         # Google's libraries advise upgrades of Python and gRPC that Reverb rules out.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             backend = getattr(importlib.import_module(module), class_name)
     except ImportError as error:
-        raise missing_extra(f"--artifact_folder={scheme}://...", extra) from error
+        raise missing_extra(f"{flag}={scheme}://...", extra) from error
     logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs a traceback before it raises.
     with _as_os_error():
         return Store(backend(**options), root.rstrip("/"))
 
 
 @contextlib.contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise
+
+
+@contextlib.contextmanager
 def _as_os_error() -> Iterator[None]:
-    """Raises a plain `OSError`, so that a missing bucket is not taken for a missing local file."""
+    """Raises no `FileNotFoundError`, so that a missing bucket is not taken for a local file."""
     try:
         yield
     except Exception as error:
@@ -161,4 +198,14 @@ def _as_os_error() -> Iterator[None]:
         )
         if isinstance(error, FileNotFoundError) and not error.errno:
             text = f"Not found: {text}"
-        raise OSError(hide_credentials(" ".join(text.split()))) from error
+        kind = StorageRefusal if _is_refusal(error) else OSError
+        raise kind(hide_credentials(" ".join(text.split()))) from error
+
+
+def _is_refusal(error: Exception) -> bool:
+    """A failed sign-in is none: a new pod's identity can take some seconds to work."""
+    # gcsfs reports 403 as a plain OSError; it and adlfs report a bad request as a ValueError.
+    if type(error) is ValueError or str(error).startswith("Forbidden"):
+        return True
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    return isinstance(error, FileNotFoundError | PermissionError) or status in _REFUSING_STATUSES

@@ -20,7 +20,7 @@ class ResultExporters:
 
     @contextlib.contextmanager
     def opened(self, directory: RunDirectory, *, resume: bool, force: bool) -> Iterator[None]:
-        """Serves and copies while the block lasts. Raises `SettingsError` before it, if at all."""
+        """Serves and copies while the block lasts. Bad input is refused before it."""
         with contextlib.ExitStack() as stack:
             if self.metrics_port is not None:
                 stack.enter_context(

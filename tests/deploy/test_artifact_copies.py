@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from distributed.launchers import artifact_stores
+from distributed.launchers import artifact_retries, artifact_stores
 from distributed.launchers.artifact_stores import open_store
-from distributed.launchers.artifact_sync import copying_results
+from distributed.launchers.artifact_sync import Copy, copying_results
 from distributed.run.errors import Interrupted, RollcastError, SettingsError
 from distributed.run.storage.atomic_files import write_json
 from distributed.run.storage.directory import RunDirectory
@@ -139,6 +139,52 @@ def test_a_place_that_cannot_be_used_is_refused_at_once(run, storage, monkeypatc
     (run.root.parent / "file").touch()
     with pytest.raises(SettingsError, match="--artifact_folder"), copying(run, location):
         pytest.fail("The run started.")
+
+
+def test_a_failed_sign_in_at_the_start_is_tried_again(run, storage, monkeypatch):
+    from gcsfs.credentials import GoogleCredentials
+    from google.auth.exceptions import DefaultCredentialsError
+
+    connect, faults = GoogleCredentials.connect, [DefaultCredentialsError("No identity yet.")]
+
+    def connect_late(credentials, method):
+        if faults:
+            raise faults.pop()
+        connect(credentials, method)
+
+    monkeypatch.setattr(GoogleCredentials, "connect", connect_late)
+    monkeypatch.setattr(artifact_retries, "_FIRST_PAUSE_S", 0.01)
+    storage.errors += [401, 401]
+    with copying(run, "gs://results"):
+        save(run, 1)
+    assert storage.objects == files(run.root)
+    assert not faults
+
+
+@pytest.mark.parametrize(("answer", "exit_status"), [(400, 2), (403, 2), (401, 1), (503, 1)])
+def test_only_a_definite_refusal_is_bad_input(run, storage, monkeypatch, answer, exit_status):
+    monkeypatch.setattr(artifact_retries, "_RETRY_S", 0)
+    if answer == 503:  # gcsfs itself repeats that request.
+        monkeypatch.setattr(artifact_stores, "_CALL_S", 0.5)
+    storage.errors += [answer] * 100
+    with pytest.raises(RollcastError, match="--artifact") as raised, copying(run, "gs://results"):
+        pytest.fail("The run started.")
+    assert raised.value.exit_status == exit_status
+
+
+def test_a_checkpoint_pruned_while_it_is_sent_does_not_cost_the_one_before(run, storage):
+    first, store = save(run, 1), open_store("gs://results")
+    (run.checkpoints / "replay").mkdir()
+    (run.checkpoints / "replay" / "a.blocks").touch()
+    copy = Copy(run.root, store, "gs://results", (), is_forced=False)
+    copy.refresh()
+    before = set(storage.objects)
+    second = save(run, 2)
+    shutil.rmtree(first)
+    shutil.rmtree(run.checkpoints / "replay")
+    store.write = lambda *_: shutil.rmtree(second, ignore_errors=True)
+    copy.refresh()
+    assert set(storage.objects) == before
 
 
 def test_an_outage_does_not_stop_the_run_and_is_made_up_for(run, storage, caplog):

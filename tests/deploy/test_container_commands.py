@@ -1,5 +1,6 @@
 """The commands of the manifests and of the Vertex job, word for word, each on its own machine."""
 
+import collections
 import json
 import re
 import urllib.request
@@ -9,6 +10,7 @@ import yaml
 
 from tests.support.commands import read_json, wait_until
 from tests.support.containers import Cluster
+from tests.support.google_cloud import storage_emulator
 from tests.support.namespaces import why_unavailable
 
 pytestmark = [
@@ -119,23 +121,44 @@ def test_the_manifests_train_through_an_eviction_and_then_rest(rollcast, tmp_pat
             container.expect(143)
 
 
-def test_the_vertex_job_trains_with_collectors_in_their_own_pool(rollcast, tmp_path):
+def test_the_vertex_job_trains_with_a_pool_and_goes_on_from_the_bucket(rollcast, tmp_path):
     flags = ("--project=p", "--bucket=results", "--collector_machine_type=e2-standard-4")
-    job = json.loads(rollcast("deploy", "--target=vertex", *CARTPOLE, *flags).stdout)
-    pools = {f"workerpool{n}": pool for n, pool in enumerate(job["jobSpec"]["workerPoolSpecs"])}
+    deployed = rollcast("deploy", "--target=vertex", *CARTPOLE, *flags, "--save_freq=16384")
+    specs = json.loads(deployed.stdout)["jobSpec"]["workerPoolSpecs"]
+    pools = {f"workerpool{n}": pool for n, pool in enumerate(specs)}
     tasks = [(name, index) for name in pools for index in range(pools[name]["replicaCount"])]
     hosts = {name: [f"{n}-{index}:2222" for n, index in tasks if n == name] for name in pools}
     with Cluster(tmp_path, [f"{name}-{index}" for name, index in tasks]) as cluster:
-        bucket, replicas = cluster.volume(), []
-        for name, index in tasks:
+        with cluster.machines["workerpool0-0"].entered():
+            storage = cluster.enter_context(storage_emulator())
+
+        def start_on_a_new_disk(name, index):
             container = pools[name]["containerSpec"]
             spec = {"cluster": hosts, "task": {"type": name, "index": index}}
-            mounts = {"/tmp": cluster.volume()}
-            mounts |= {"/gcs/results": bucket} if name == "workerpool0" else {}
             command = container["command"] + container["args"]
-            variables = {"CLUSTER_SPEC": json.dumps(spec), "HOME": "/tmp"}
-            replicas.append(cluster.start(f"{name}-{index}", command, mounts, variables))
-        for replica in replicas:
+            variables = {"CLUSTER_SPEC": json.dumps(spec), "STORAGE_EMULATOR_HOST": storage.url}
+            disk = {"/tmp": cluster.volume()}
+            return cluster.start(f"{name}-{index}", command, disk, variables | {"HOME": "/tmp"})
+
+        def saves():
+            return [name for _, name in storage.log if name.endswith("checkpoint.json")]
+
+        primary, *collectors = (start_on_a_new_disk(*task) for task in tasks)
+        while_running(primary, saves, "a checkpoint in the bucket")
+        primary.terminate()
+        primary.expect(143)
+        stopped = json.loads(storage.objects["r/summary.json"])
+        assert stopped["state"] == "interrupted"
+        primary = start_on_a_new_disk(*tasks[0])
+        for replica in (primary, *collectors):
             replica.expect(0)
-    assert_learnt(bucket / "r")
-    assert not list(bucket.glob("r/logs/collector*"))
+    assert re.search(rf"Starting from .*step-{stopped['env_steps']:012d}", primary.log)
+    for name, content in storage.objects.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    assert_learnt(tmp_path / "r")
+    assert not list(tmp_path.glob("r/logs/collector*"))
+    writes = collections.Counter(name for change, name in storage.log if change == "write")
+    del writes["r/job.json"]  # That is renewed by the clock.
+    assert max(writes.values()) <= len(set(saves())) + 2  # Once a save, and as each job ends.
+    assert {count for name, count in writes.items() if "/checkpoints/" in name} == {1}

@@ -8,6 +8,7 @@ from distributed.launchers.cluster.remote_run import RemoteRun
 from distributed.launchers.cluster.vertex import VertexOptions, custom_job
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
+from tests.support.commands import ROOT
 from tests.support.google_cloud import JOB
 
 FLAGS = ("--env=absent:World-v0", "--image=a/b:1", "--run_id=r", "--project=p", "--bucket=results")
@@ -36,6 +37,7 @@ def test_train_submits_the_job_that_deploy_prints(rollcast, gcloud, tmp_path):
         "--region=europe-west4",
         "--machine_type=g2-standard-8",
         "--accelerator_type=nvidia-l4",
+        "--boot_disk_gb=500",
     ]
     assert rollcast(*TRAIN, *flags).stdout == f"{JOB}\n"
     job = json.loads(rollcast("deploy", "--target=vertex", *TRAIN[1:], *flags).stdout)
@@ -49,7 +51,8 @@ def test_train_submits_the_job_that_deploy_prints(rollcast, gcloud, tmp_path):
         "acceleratorType": "NVIDIA_L4",
         "acceleratorCount": 1,
     }
-    assert {"--use_gpu", "--root_dir=/gcs/results/r"} <= set(pool["containerSpec"]["args"])
+    assert pool["diskSpec"] == {"bootDiskSizeGb": 500}
+    assert {"--use_gpu", "--root_dir=gs://results/r"} <= set(pool["containerSpec"]["args"])
     assert [path.name for path in tmp_path.iterdir()] == ["bin"]
 
 
@@ -90,10 +93,35 @@ def test_collectors_get_a_pool_of_their_own_without_accelerators():
     assert second["machineSpec"] == {"machineType": "e2-standard-4"}
 
 
-def test_urls_become_folders_of_the_mount():
-    (pool,) = pools({"bucket": "gs://results/team/"}, init_from="gs://results/old")
-    wanted = {"--root_dir=/gcs/results/team/r", "--init_from=/gcs/results/old"}
-    assert wanted <= set(pool["containerSpec"]["args"])
+def test_folders_of_the_mount_become_urls():
+    flags = {"init_from": "/gcs/results/old", "artifact_folder": "/gcs/results/team/r2"}
+    (pool,) = pools({"bucket": "gs://results/team/"}, **flags)
+    assert {
+        "--root_dir=gs://results/team/r",
+        "--init_from=gs://results/old",
+        "--artifact_folder=gs://results/team/r2",
+    } <= set(pool["containerSpec"]["args"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "machine", "wanted"),
+    [
+        (None, None, None, ("n1-standard-8", None)),
+        ("NVIDIA_TESLA_T4", 2, None, ("n1-standard-8", 2)),
+        ("NVIDIA_L4", None, None, ("g2-standard-8", 1)),
+        ("NVIDIA_L4", 4, None, ("g2-standard-48", 4)),
+        ("NVIDIA_L4", None, "g2-standard-24", ("g2-standard-24", 2)),
+        ("NVIDIA_TESLA_A100", 2, None, ("a2-highgpu-2g", 2)),
+        ("NVIDIA_A100_80GB", None, None, ("a2-ultragpu-1g", 1)),
+        ("NVIDIA_H100_80GB", 8, None, ("a3-highgpu-8g", 8)),
+        ("NVIDIA_H200_141GB", None, "a3-ultragpu-8g", ("a3-ultragpu-8g", 8)),
+        ("TPU_V3", None, None, ("cloud-tpu", 8)),
+    ],
+)
+def test_the_machine_fits_the_accelerator(kind, count, machine, wanted):
+    (pool,) = pools({"machine_type": machine}, accelerator_type=kind, accelerator_count=count)
+    spec = pool["machineSpec"]
+    assert (spec["machineType"], spec.get("acceleratorCount")) == wanted
 
 
 @pytest.mark.parametrize(
@@ -102,6 +130,13 @@ def test_urls_become_folders_of_the_mount():
         {"use_gpu": True},
         {"accelerator_count": 2},
         {"accelerator_type": "T4"},
+        {"accelerator_type": "NVIDIA_L4", "options": {"machine_type": "n1-standard-8"}},
+        {"accelerator_type": "NVIDIA_L4", "accelerator_count": 3},
+        {"accelerator_type": "NVIDIA_H100_80GB"},
+        {"accelerator_type": "TPU_V5_LITEPOD"},
+        {"tpu_topology": "2x2"},
+        {"tpu": "local"},
+        {"artifact_folder": "gs://results/r/copy"},
         {"root_dir": "/tmp/run"},
         {"artifact_folder": "copy"},
         {"options": {"bucket": "gs://"}},
@@ -168,12 +203,26 @@ def test_a_replica_that_cannot_tell_its_role_writes_nothing(rollcast, tmp_path, 
     assert not (tmp_path / "run").exists()
 
 
-def test_a_job_on_one_machine_trains_and_copies_its_results(rollcast, storage, tmp_path):
-    flags = """--env=CartPole-v1 --total_timesteps=512 --n_steps=256 --collectors=1 --eval_freq=0
-        --eval_episodes=1 --gin_bindings=Evaluation.video=False --artifact_folder=gs://results/copy"""
+def test_a_job_on_one_machine_resumes_a_released_run_and_copies_it(rollcast, storage, tmp_path):
+    stored = ROOT / "tests/compatibility/releases/7075f6c/runs/ppo_vector"
+    for path in stored.rglob("*"):  # A mount leaves an empty object for each folder.
+        name, content = ("/", b"") if path.is_dir() else ("", path.read_bytes())
+        storage.objects[f"r/{path.relative_to(stored)}{name}"] = content
+    flags = f"""--gin_files={stored}/config.gin --env=CartPole-v1 --total_timesteps=1024
+        --eval_freq=0 --artifact_folder=gs://results/copy"""
     job = json.loads(rollcast("deploy", "--target=vertex", *FLAGS, *flags.split()).stdout)
     (pool,) = job["jobSpec"]["workerPoolSpecs"]
-    arguments = [each.replace("=/gcs/", f"={tmp_path}/") for each in pool["containerSpec"]["args"]]
-    rollcast(*arguments, CLUSTER_SPEC=cluster_spec("workerpool0", 0))
+    arguments, spec = pool["containerSpec"]["args"], cluster_spec("workerpool0", 0)
+    told = rollcast(*arguments, CLUSTER_SPEC=spec, TMPDIR=str(tmp_path)).stderr
+    assert f"{max(stored.glob('checkpoints/step-*')).name}." in told.partition("Starting from")[2]
+    assert json.loads(storage.objects["r/summary.json"])["env_steps"] >= 1024
     for name in ("finished", "summary.json", "train_fitness.txt", "policy/policy.onnx"):
-        assert storage.objects[f"copy/{name}"] == (tmp_path / "results" / "r" / name).read_bytes()
+        content = (tmp_path / "rollcast/runs/results/r" / name).read_bytes()
+        assert storage.objects[f"r/{name}"] == storage.objects[f"copy/{name}"] == content
+
+    storage.log.clear()
+    (tmp_path / "new").mkdir()
+    again = rollcast(*arguments, CLUSTER_SPEC=spec, TMPDIR=str(tmp_path / "new"))
+    assert "spent its budget" in again.stderr
+    changed = {name for _, name in storage.log if name.startswith("r/")}
+    assert changed == {"r/job.json", "r/train_fitness.txt"}

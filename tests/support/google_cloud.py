@@ -51,10 +51,14 @@ class RecordingGcloud:
 
 @contextlib.contextmanager
 def storage_emulator():
-    """Yields a server of one bucket, with its `url`, `objects`, `log` of changes and `is_full`."""
+    """Yields a server of one bucket, with its `url`, `objects`, `log` of changes and `is_full`.
+
+    The statuses in its list `errors` answer the next requests.
+    """
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Storage) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.objects, server.log, server.is_full, server.uploads = {}, [], False, {}
+        server.errors = []
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server
@@ -72,14 +76,21 @@ class _Storage(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         bucket, _, rest = url.path.partition("/b/")[2].partition("/o")
         name = urllib.parse.unquote(rest[1:])
-        if self.command == "DELETE" and "upload_id" in query:
+        if self.server.errors:
+            status = self.server.errors.pop(0)
+            self._reply(status, {"error": {"code": status, "message": "Not now."}})
+        elif self.command == "DELETE" and "upload_id" in query:
             self.server.uploads.pop(name, None)
             self._reply(499, {})
         elif bucket != BUCKET or (self.command != "POST" and name and name not in objects):
             self._reply(404, {"error": {"code": 404, "message": "Not found."}})
+        elif self.command == "GET" and name:
+            first, last = re.findall(r"\d+", self.headers.get("Range", f"0-{sys.maxsize - 1}"))
+            self._reply(200, objects[name][int(first) : int(last) + 1])
         elif self.command == "GET":
-            items = [{"name": n} for n in list(objects) if n.startswith(query.get("prefix", ""))]
-            self._reply(200, objects[name] if name else {"items": items})
+            found = [{"name": n, "size": len(content)} for n, content in objects.copy().items()]
+            prefix = query.get("prefix", "")
+            self._reply(200, {"items": [x for x in found if x["name"].startswith(prefix)]})
         elif self.command == "DELETE":
             del objects[name]
             self.server.log.append(("remove", name))

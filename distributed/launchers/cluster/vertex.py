@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 from distributed.launchers.artifact_stores import BucketPath
+from distributed.launchers.cluster.bucket_run import bucket_path, second_copy
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
+from distributed.launchers.cluster.vertex_machines import primary_machine
 from distributed.run.errors import SettingsError
 
-_MOUNT = "/gcs/"
 _MOST_ARGUMENT_CHARACTERS = 100_000
 _MACHINE = (r"[a-z][a-z0-9]*(-[a-z0-9]+)+", "n1-standard-8")
 _FORMS = {
@@ -26,9 +27,10 @@ class VertexOptions:
     project: str = ""
     bucket: str = ""
     region: str = "us-central1"
-    machine_type: str = "n1-standard-8"
+    machine_type: str | None = None
     collector_machine_type: str | None = None
     max_hours: float = 168.0
+    boot_disk_gb: int | None = None
 
     def __post_init__(self) -> None:
         if not self.project:
@@ -40,11 +42,16 @@ class VertexOptions:
 
 def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
     """Returns a `CustomJob` in its JSON form. Every replica runs `rollcast replica`."""
-    if run.artifact_folder and not run.artifact_folder.startswith(("gs://", _MOUNT)):
+    if run.artifact_folder and not bucket_path(run.artifact_folder, "--artifact_folder"):
         raise SettingsError("A job's own disk ends with it. Give --artifact_folder a gs:// URL.")
-    machine, devices = _primary_machine(run, options)
-    run = dataclasses.replace(run, init_from=_mounted(run.init_from))
-    flags = [*run.learner_flags(_root_dir(run, options)), *run.deadline_flags(), *devices]
+    machine, devices = primary_machine(run, options.machine_type)
+    root, origin = _root(run, options), bucket_path(run.init_from, "--init_from")
+    run = dataclasses.replace(
+        run,
+        init_from=origin.url if origin else run.init_from,  # Any other path is one of the image.
+        artifact_folder=second_copy(root, run.artifact_folder),
+    )
+    flags = [*run.learner_flags(root.url), *run.deadline_flags(), *devices]
     flags += as_flags(
         max_restarts=run.max_restarts, collector_pool=bool(options.collector_machine_type)
     )
@@ -56,6 +63,8 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
         )
     container = {"imageUri": run.image, "command": ["rollcast"], "args": ["replica", *flags]}
     pools = [{"machineSpec": machine, "replicaCount": 1, "containerSpec": container}]
+    if options.boot_disk_gb:
+        pools[0]["diskSpec"] = {"bootDiskSizeGb": options.boot_disk_gb}
     if options.collector_machine_type:
         pools.append(
             {
@@ -76,47 +85,17 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
 
 
 def results_url(run: RemoteRun, options: VertexOptions) -> str:
-    return "gs://" + _root_dir(run, options).removeprefix(_MOUNT)
+    return _root(run, options).url
 
 
-def _root_dir(run: RemoteRun, options: VertexOptions) -> str:
-    """Returns the run directory as the replicas see it, in their mount of Cloud Storage."""
+def _root(run: RemoteRun, options: VertexOptions) -> BucketPath:
     if run.root_dir:
-        if not run.root_dir.startswith(("gs://", _MOUNT)):
+        if not (root := bucket_path(run.root_dir, "--root_dir")):
             raise SettingsError(
                 "A job's own disk ends with it. Leave --root_dir out, or give it a gs:// URL."
             )
-        parts = [*BucketPath.parse(run.root_dir.removeprefix(_MOUNT), "--root_dir")]
-    elif options.bucket:
-        parts = [*BucketPath.parse(options.bucket, "--bucket"), run.run_id]
-    else:
+        return root
+    if not options.bucket:
         raise SettingsError("--bucket is required. Give it the bucket for the run directory.")
-    return _MOUNT + "/".join(filter(None, parts))
-
-
-def _mounted(location: str | None) -> str | None:
-    """Returns where a replica finds this gs:// URL. Any other path is one of the image."""
-    if location and location.startswith("gs://"):
-        return _MOUNT + "/".join(BucketPath.parse(location, "--init_from"))
-    return location
-
-
-def _primary_machine(run: RemoteRun, options: VertexOptions) -> tuple[dict[str, Any], list[str]]:
-    """Returns its `MachineSpec`, and the flags that put its accelerators to work."""
-    kind = (run.accelerator_type or "").upper().replace("-", "_")
-    if kind and not re.fullmatch(r"(NVIDIA|TPU)_\w+", kind):
-        raise SettingsError(
-            f"--accelerator_type must be like NVIDIA_TESLA_T4, not {run.accelerator_type!r}."
-        )
-    has_gpu = kind.startswith("NVIDIA")
-    if not has_gpu and (run.use_gpu or (run.accelerator_count and not kind)):
-        raise SettingsError("Name the job's GPU with --accelerator_type, such as NVIDIA_TESLA_T4.")
-    if has_gpu and run.tpu:
-        raise SettingsError("Give --tpu or a GPU as --accelerator_type, not both.")
-    machine = without_empty(
-        machineType=options.machine_type,
-        acceleratorType=kind or None,
-        acceleratorCount=(run.accelerator_count or (1 if has_gpu else 8)) if kind else None,
-        tpuTopology=run.tpu_topology,
-    )
-    return machine, as_flags(use_gpu=has_gpu, tpu=run.tpu or ("local" if run.has_tpu else None))
+    bucket, folder = BucketPath.parse(options.bucket, "--bucket")
+    return BucketPath(bucket, f"{folder}/{run.run_id}".lstrip("/"))
