@@ -19,6 +19,14 @@ class Unconvertible(Own):
         return tf.math.lgamma(2 + super().call(prepared))
 
 
+class Scattering(Own):
+    """Scatter-add converts only from opset 16 on."""
+
+    def call(self, prepared):
+        columns = tf.transpose(super().call(prepared))
+        return tf.transpose(tf.tensor_scatter_nd_add(columns, [[0]], columns[1:2]))
+
+
 class Impure(Own):
     """Its answer for one observation depends on the others in the batch."""
 

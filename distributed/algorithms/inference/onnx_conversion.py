@@ -1,5 +1,6 @@
 """Converts an actor to an ONNX graph that takes its weights as inputs."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 
@@ -24,7 +25,8 @@ from distributed.envs.spec import Array
 from distributed.run.errors import SettingsError
 from distributed.transport.weights import Vector
 
-_OPSET = 17
+# Unity Sentis 2.1 reads opsets up to 15. A few operations, such as scatter-add, need a later one.
+_OPSET, _LATER_OPSET = 15, 17
 _log = logging.getLogger(__name__)
 
 
@@ -41,10 +43,10 @@ def convert(actor: Actor) -> onnx.ModelProto | None:
             raise SettingsError(
                 f"A policy with state needs the name {field.name!r}. Rename the field."
             )
+    with contextlib.suppress(Exception):
+        return _runnable(actor, _OPSET)
     try:
-        with quietly():
-            model = _converted(actor)
-        open_session(model.SerializeToString())
+        return _runnable(actor, _LATER_OPSET)
     except Exception as error:
         _log.warning(
             "The network does not convert to ONNX, so it acts through a slower tf.function, "
@@ -52,7 +54,6 @@ def convert(actor: Actor) -> onnx.ModelProto | None:
             error,
         )
         return None
-    return model
 
 
 def with_constants(template: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
@@ -70,7 +71,14 @@ def weight_inputs(actor: Actor, weights: Vector) -> dict[str, Array]:
     return {_weight_input(index): part for index, part in enumerate(actor.split(weights))}
 
 
-def _converted(actor: Actor) -> onnx.ModelProto:
+def _runnable(actor: Actor, opset: int) -> onnx.ModelProto:
+    with quietly():
+        model = _converted(actor, opset)
+    open_session(model.SerializeToString())
+    return model
+
+
+def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
     specs = observation_specs(actor.env_spec, None)
 
     others = {NOISE: tf.TensorSpec([None, actor.head.noise.size])}
@@ -114,7 +122,7 @@ def _converted(actor: Actor) -> onnx.ModelProto:
         name="policy",
         input_names=list(inputs),
         output_names=list(outputs),
-        opset=_OPSET,
+        opset=opset,
         tensors_to_rename=inputs | outputs,
     )
     return model

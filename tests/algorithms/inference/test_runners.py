@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from distributed.algorithms.inference.onnx_conversion import convert
 from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.envs.spec import ACTION_MASK, EnvSpec, Field
 from distributed.run.errors import SettingsError
@@ -73,6 +74,16 @@ def test_an_encoder_of_the_users_acts_whether_or_not_it_converts(name, converts,
     encoder = f"Policy.encoder = ('{ENCODERS}:{name}', {{'width': 5}})"
     assert_acts_as_the_learner(make_builder("ppo", encoder))
     assert ("slower tf.function" in caplog.text) != converts
+
+
+@pytest.mark.parametrize(
+    ("binding", "opset"),
+    [("Policy.memory = 'lstm'", 15), (f"Policy.encoder = '{ENCODERS}:Scattering'", 17)],
+)
+def test_a_graph_has_the_opset_that_unity_reads_unless_it_needs_more(binding, opset, caplog):
+    model = convert(make_builder("ppo", binding).make_actor())
+    assert [each.version for each in model.opset_import if not each.domain] == [opset]
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
