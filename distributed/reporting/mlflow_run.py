@@ -1,11 +1,12 @@
 """One run on an MLflow server. Every call here waits for the server, and raises if it fails."""
 
+import contextlib
 import functools
 import json
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +18,13 @@ _LONGEST_NAME, _LONGEST_TEXT = 240, 6000
 _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
 _KEY_TAG = "rollcast.run_key"
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "interrupted": "KILLED"}
+_TIMEOUT, _UPLOAD_S = "MLFLOW_HTTP_REQUEST_TIMEOUT", 60
 # MLflow's client takes its options only from the environment.
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_CONFIGURE_LOGGING": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # The URL may hold a password.
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
+    _TIMEOUT: "5",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
 }
 
@@ -77,7 +79,8 @@ class MlflowRun:
     def end(self, state: str, artifacts: Sequence[Path]) -> None:
         """Uploads those of the files and folders that exist, then sets the run's status."""
         try:
-            self._upload(artifacts)
+            with _upload_timeout():
+                self._upload(artifacts)
         finally:
             self._client.set_tag(self._id, "rollcast.state", state, synchronous=True)
             self._client.set_terminated(self._id, _STATUS[state])
@@ -134,6 +137,17 @@ class MlflowRun:
                 tags[f"resumed.{name}"] = text  # MLflow never lets a parameter change.
         run_tags = [self._entities.RunTag(name, text) for name, text in tags.items()]
         self._client.log_batch(self._id, params=new, tags=run_tags, synchronous=True)
+
+
+@contextlib.contextmanager
+def _upload_timeout() -> Iterator[None]:
+    """A server answers an upload only once it has passed the file on to its own storage."""
+    usual = os.environ.get(_TIMEOUT, _CLIENT_DEFAULTS[_TIMEOUT])
+    os.environ[_TIMEOUT] = str(max(int(usual), _UPLOAD_S))
+    try:
+        yield
+    finally:
+        os.environ[_TIMEOUT] = usual
 
 
 @functools.cache

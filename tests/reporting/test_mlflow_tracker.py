@@ -3,6 +3,7 @@ import sys
 import time
 
 import pytest
+import requests
 
 from distributed.reporting import mlflow_tracker
 from distributed.reporting.mlflow_run import import_mlflow
@@ -72,6 +73,21 @@ def test_everything_reaches_the_server(server, tmp_path, caplog):
     stored = server.artifacts / run.info.experiment_id / run.info.run_id / "artifacts"
     assert (stored / "policy" / "policy.onnx").read_bytes() == b"weights"
     assert (stored / "metrics.csv").read_bytes() == (tmp_path / "metrics.csv").read_bytes()
+
+
+def test_an_upload_has_longer_than_other_requests(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "50")
+    send, timeouts = requests.Session.send, set()
+
+    def recording(session, request, **options):
+        timeouts.add((request.method, options["timeout"]))
+        return send(session, request, **options)
+
+    monkeypatch.setattr(requests.Session, "send", recording)
+    scalars = start(tmp_path, server.uri)
+    write(scalars, [1])
+    scalars.close("finished", [tmp_path / "metrics.csv"])
+    assert timeouts == {("GET", 50), ("POST", 50), ("PUT", 60)}
 
 
 def test_a_folder_can_stand_in_for_the_server(tmp_path, caplog):
