@@ -18,6 +18,7 @@ from distributed.transport.listening import reserve_port
 Summary = Mapping[str, Any]
 
 _TIMEOUT_S = 180.0
+_CLIENTS_PER_PROCESS = 64
 
 
 class Run:
@@ -28,16 +29,16 @@ class Run:
         self.gin_file.write_text(gin)
         self._folder, self._stack = folder, stack
         self._logs: dict[subprocess.Popen[bytes], Path] = {}
-        self._ports = [stack.enter_context(reserve_port()).getsockname()[1] for _ in range(2)]
-        self._addresses = [f"127.0.0.1:{port}" for port in self._ports]
+        self._addresses: list[str] = []
+        self._replay_port, self.variables_port = self._new_port(), self._new_port()
 
     def start_role(self, name: str, *flags: str) -> psutil.Process:
         return self._start(rollcast(name, f"--gin_files={self.gin_file}", *flags))
 
     def start_servers_and_learner(self) -> dict[str, psutil.Process]:
         flags = {
-            "replay_server": [f"--port={self._ports[0]}"],
-            "variable_server": [f"--port={self._ports[1]}"],
+            "replay_server": [f"--port={self._replay_port}"],
+            "variable_server": [f"--port={self.variables_port}"],
             "learner": [
                 f"--root_dir={self.directory.root}",
                 f"--replay_buffer_server_address={self._addresses[0]}",
@@ -47,9 +48,16 @@ class Run:
         }
         return {name: self.start_role(name, *own) for name, own in flags.items()}
 
+    def start_relay(self) -> psutil.Process:
+        """The light clients that start later share the relays."""
+        upstream = f"--variable_container_server_address={self._addresses[1]}"
+        return self.start_role("weights_relay", f"--port={self._new_port()}", upstream)
+
     def start_light_clients(self, count: int, unroll_s: float) -> None:
-        words = map(str, (count, unroll_s, self.gin_file, *self._addresses))
-        self._start([sys.executable, "-m", "benchmarks.light_clients", *words])
+        for first in range(0, count, _CLIENTS_PER_PROCESS):
+            share = min(_CLIENTS_PER_PROCESS, count - first)
+            words = map(str, (share, unroll_s, self.gin_file, *self._addresses))
+            self._start([sys.executable, "-m", "benchmarks.light_clients", *words])
 
     def until(self, holds: Callable[[Summary], bool]) -> Summary:
         deadline = time.monotonic() + _TIMEOUT_S
@@ -69,6 +77,11 @@ class Run:
     def after(self, first: Summary, seconds: float) -> Summary:
         """The run's clock stands at the end of an update, so the window holds whole updates."""
         return self.until(lambda now: now["elapsed_s"] - first["elapsed_s"] >= seconds)
+
+    def _new_port(self) -> int:
+        port: int = self._stack.enter_context(reserve_port()).getsockname()[1]
+        self._addresses.append(f"127.0.0.1:{port}")
+        return port
 
     def _start(self, command: Sequence[str]) -> psutil.Process:
         log = self._folder / f"{len(self._logs)}.log"

@@ -1,4 +1,7 @@
-"""Kills, freezes and cuts off roles at random during a training, which must still succeed."""
+"""Kills, freezes and cuts off roles at random during a training, which must still succeed.
+
+The run has two replay shards and a weights relay.
+"""
 
 import argparse
 import collections
@@ -14,10 +17,10 @@ from benchmarks.pacing import paced
 from benchmarks.processes import exit_on_sigterm
 from benchmarks.report import Report
 from tests.support import namespaces
-from tests.support.cluster import SERVERS, Cluster, ForkServer, flaws_in_records, wait_for
+from tests.support.cluster import SCALED_OUT, Cluster, ForkServer, flaws_in_records, wait_for
 
 _COLLECTORS = 3
-_ROLES = (*SERVERS, "learner", "evaluator", *(f"collector-{n}" for n in range(_COLLECTORS)))
+_ROLES = (*SCALED_OUT, "learner", "evaluator", *(f"collector-{n}" for n in range(_COLLECTORS)))
 _KINDS = ("kill", "freeze", "partition")
 _LONGEST_FAULT_S = 9.0
 _HANG_S = 600.0
@@ -115,7 +118,7 @@ def train_under(cluster: Cluster, rounds: list[list[Fault]], calm: Path) -> dict
 def _start(cluster: Cluster, role: str) -> None:
     binary, _, task = role.partition("-")
     own = {"learner": ["--resume"], "collector": [f"--task={task}"]}.get(binary, [])
-    cluster.start(role, *own, *(["--linger=15"] if role in SERVERS else []))
+    cluster.start(role, *own, *(["--linger=15"] if role in SCALED_OUT else []))
 
 
 def _wait_for_the_end(cluster: Cluster) -> None:
@@ -149,7 +152,13 @@ def _run(preset: str, faults: int, seed: int, report: Report) -> dict[str, Any]:
     with (
         namespaces.Host() as host,
         ForkServer(host) as fork_server,
-        Cluster(fork_server, folder, (*_BINDINGS, *workload.bindings, *pacing), *flags) as cluster,
+        Cluster(
+            fork_server,
+            folder,
+            (*_BINDINGS, *workload.bindings, *pacing),
+            *flags,
+            servers=SCALED_OUT,
+        ) as cluster,
     ):
         result = train_under(cluster, rounds, calm)
     report.add(f"{preset}, seed {seed}", result)
@@ -167,7 +176,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", help=f"Any of {', '.join(_WORKLOADS)}; else all.")
     parser.add_argument("--seed", type=int, default=0, help="Seeds the faults and the training.")
-    parser.add_argument("--faults", type=int, default=105, help="How many faults in each training.")
+    parser.add_argument("--faults", type=int, default=108, help="How many faults in each training.")
     arguments = parser.parse_args()
     if unknown := set(arguments.presets) - _WORKLOADS.keys():
         parser.error(f"there is no workload for {', '.join(unknown)}")

@@ -1,6 +1,6 @@
 """Many collectors in one process, with the whole protocol but no environment and no network.
 
-Usage: python -m benchmarks.light_clients COUNT SECONDS_PER_UNROLL GIN_FILE REPLAY VARIABLES
+Usage: python -m benchmarks.light_clients COUNT UNROLL_S GIN_FILE REPLAY VARIABLES [RELAY...]
 """
 
 import itertools
@@ -20,14 +20,14 @@ from distributed.coordination.membership import Membership
 from distributed.coordination.timeouts import Timeouts
 from distributed.envs.env_checker import check_env
 from distributed.process.watchdog import Watchdog
-from distributed.roles.collector.loop import connect
+from distributed.roles.collector.loop import Connections
 from distributed.run.addresses import Address, Servers
 from distributed.run.config import Config
+from distributed.run.counters import Timers
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import Arrays, unpack
 from distributed.transport.tables import UNROLLS, ticket_table
-from distributed.transport.weights import Subscriber
 
 _POLL_S = 1.0
 _PATIENCE = Timeouts(server_timeout_s=600)
@@ -38,7 +38,9 @@ def _canned_unroll(config: Config) -> Arrays:
     (field,) = spec.inputs
     rows, generator = config.unroll_steps + config.envs_per_collector, np.random.default_rng(0)
     unroll = Unroll(
-        observation={field.name: generator.random((rows, *field.shape), np.float32)},
+        observation={
+            field.name: generator.integers(2, size=(rows, *field.shape)).astype(field.dtype)
+        },
         choice=generator.integers(2, size=(*shape, 1), dtype=np.int32),
         log_prob=np.full(shape, math.log(0.5), np.float32),
         reward=np.zeros(shape, np.float32),
@@ -49,23 +51,26 @@ def _canned_unroll(config: Config) -> Arrays:
     return builder_class(config)(*fit(config, spec)).make_packer()(unroll).arrays
 
 
-def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: float) -> None:
-    variables, replay = connect(servers, _PATIENCE)
+def _collect(connections: Connections, watchdog: Watchdog, arrays: Arrays, unroll_s: float) -> None:
+    variables, replay, subscriber = connections.variables, connections.replay, connections.weights
     membership = Membership("collector", [variables, replay], _PATIENCE, watchdog)
-    tickets, subscriber = variables.reader(ticket_table(None)), Subscriber(variables)
+    tickets, timers = variables.reader(ticket_table(None)), Timers()
     writer, steps = replay.writer(), arrays["valid"].size
     with membership.joined({}) as run:
         replay.wait_until_answering()
         time.sleep(random.uniform(0, unroll_s))
         for sequence in itertools.count():
-            while not (content := tickets.read(_POLL_S)):
-                membership.check()
+            with timers.phase("ticket"):
+                while not (content := tickets.read(_POLL_S)):
+                    membership.check()
             ticket = unpack(content).header
-            membership.holding = ticket["ticket"]
-            while not (weights := subscriber.newest(run.generation, ticket["version"], _POLL_S)):
-                membership.check()
+            membership.holding, least = ticket["ticket"], ticket["version"]
+            with timers.phase("weights"):
+                while not (weights := subscriber.newest(run.generation, least, _POLL_S)):
+                    membership.check()
             membership.version = weights.version
-            time.sleep(unroll_s)
+            with timers.phase("stepping"):
+                time.sleep(unroll_s)
             membership.count_steps(steps)
             parcel = Parcel(
                 collector=membership.identity,
@@ -76,24 +81,32 @@ def _collect(servers: Servers, watchdog: Watchdog, arrays: Arrays, unroll_s: flo
                 slot=None,
                 steps=steps,
                 episodes=[],
-                timers={"stepping": unroll_s},
+                timers=timers.take(),
                 worker_restarts=0,
                 arrays=arrays,
             )
-            writer.put(UNROLLS, parcel.packed())
-            while not writer.flush(_POLL_S):
-                membership.check()
+            with timers.phase("writing"):
+                writer.put(UNROLLS, parcel.packed())
+                while not writer.flush(_POLL_S):
+                    membership.check()
             membership.holding = None
 
 
-def main(count: str, unroll_s: str, gin_file: str, replay: str, variables: str) -> None:
+def main(
+    count: str, unroll_s: str, gin_file: str, replay: str, variables: str, *relays: str
+) -> None:
     """Runs until it is ended, or until one client fails."""
     # A thread that waits for the GIL wakes once per interval, and here hundreds do.
     sys.setswitchinterval(_POLL_S)
-    servers = Servers(Address.parse(replay, "REPLAY"), Address.parse(variables, "VARIABLES"))
-    arrays = _canned_unroll(load_config(Sources([gin_file])))
-    arguments = (servers, Watchdog("collector"), arrays, float(unroll_s))
-    clients = [threading.Thread(target=_collect, args=arguments) for _ in range(int(count))]
+    servers = Servers(Address.parse_list(replay, "REPLAY"), Address.parse(variables, "VARIABLES"))
+    in_turn = itertools.cycle([Address.parse(relay, "RELAY") for relay in relays] or [None])
+    shared = (
+        Watchdog("collector"),
+        _canned_unroll(load_config(Sources([gin_file]))),
+        float(unroll_s),
+    )
+    connected = [Connections(servers, next(in_turn), _PATIENCE) for _ in range(int(count))]
+    clients = [threading.Thread(target=_collect, args=(each, *shared)) for each in connected]
     for client in clients:
         client.start()
     while all(client.is_alive() for client in clients):

@@ -29,16 +29,20 @@ def assert_resumes_from_its_replay(desk, slack):
     assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 4, rel=0.1)
 
 
-def test_a_ladder_of_collectors_keeps_the_ratio_and_saves_its_priorities(desk):
+def test_a_ladder_of_collectors_on_shards_keeps_the_ratio_and_saves_its_priorities(desk):
     flags = ["--env=CartPole-v1", "--collectors=2", "--gin_bindings=DQN.exploration = 'ladder'"]
     # An unroll is more blocks than Reverb takes at once without warnings.
     flags += ["--envs_per_collector=4", "--gin_bindings=DQN.block_length = 4"]
+    flags += ["--replay_shards=2", "--weights_relays=1"]
     desk.train(*SMALL, *flags, "--total_timesteps=4096")
     summary = desk.summary()
     assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 4, rel=0.05)
-    assert read_table(desk.run / "metrics.csv")[-1].keys() >= {"loss/q", "dqn/q", "dqn/td_error"}
+    # An unroll's report may come after its blocks were trained on, and be all of the last row.
+    assert set().union(*read_table(desk.run / "metrics.csv")) >= {"loss/q", "dqn/q", "dqn/td_error"}
     assert list((desk.run / "checkpoints/replay").glob("*.priorities"))
     assert "alarmingly" not in (desk.run / "logs/collector-0.log").read_text()
+    assert "one of 2 shard(s)" in (desk.run / "logs/replay_server-1.log").read_text()
+    assert "serving on port" in (desk.run / "logs/weights_relay-0.log").read_text()
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ def test_a_saved_replay_outlives_sigterm_and_the_run_then_has_all_that_ppo_has(d
     summary = desk.summary()
     assert summary["updates"] == pytest.approx(summary["env_steps"] - WARM_UP, rel=0.05)
     assert desk.missing_files() == []
-    assert read_table(desk.run / "metrics.csv")[-1].keys() >= {"loss/critic", "loss/actor"}
+    assert set().union(*read_table(desk.run / "metrics.csv")) >= {"loss/critic", "loss/actor"}
     best = read_json(desk.run / "best_model/policy.json")
     assert desk.play()["gauges"]["return"]["mean"] == best["eval_return"]
     assert statistics.fmean(desk.scores()[best["env_steps"]]) == pytest.approx(best["eval_return"])
@@ -70,6 +70,7 @@ def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
         ("--n_epochs=3", "n_epochs is a PPO-only setting"),
         ("--gin_bindings=SAC.buffer_size = 100", f"at least {WARM_UP}"),
         ("--gin_bindings=SAC.buffer_size = 1e14", "GB"),
+        ("--tls_dir=nowhere", "ca.crt: No such file"),
     ],
 )
 def test_what_cannot_work_is_refused_before_launch(desk, flag, message):
@@ -81,6 +82,6 @@ def test_what_cannot_work_is_refused_before_launch(desk, flag, message):
 def test_prioritised_replay_trains_and_resumes_from_its_saved_blocks(desk):
     flags = ["--gin_bindings=SAC.priority_exponent = 0.6", "--gin_bindings=SAC.save_replay = True"]
     desk.train(*SMALL, *flags, "--total_timesteps=1536", "--eval_freq=0", NO_VIDEO)
-    desk.train("--resume", "--total_timesteps=2560")
+    desk.train("--resume", "--total_timesteps=2560", "--replay_shards=3")
     assert "Restored 1536 transitions" in (desk.run / "logs/learner.log").read_text()
     assert desk.summary()["updates"] == pytest.approx(2560 - WARM_UP, rel=0.05)

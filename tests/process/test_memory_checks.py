@@ -89,3 +89,14 @@ def test_a_limit_on_one_process_counts_too(load, limits):
     check(config, MANY_ACTIONS)
     limits[resource.RLIMIT_AS] = 4 * 10**9
     assert "The collector needs about 4.7 GB, and `ulimit -v`" in refusal(config, MANY_ACTIONS)
+
+
+def test_a_replay_is_checked_against_its_servers_memory_and_shared_among_shards(load):
+    def check_on(shards, size):
+        config = load(f"{SAC}SAC.buffer_size = {size}").fitted(PIXELS)
+        memory_checks.check_replay_memory(config, PIXELS, 4 * 10**9, shards, "host:8008")
+
+    with pytest.raises(SettingsError, match=r"host:8008 would need .* and has 4\.0 GB") as caught:
+        check_on(1, 10**6)
+    check_on(1, re.findall(r"buffer_size under ([\d,]+)", str(caught.value))[0].replace(",", ""))
+    check_on(3, 10**6)

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
+from distributed.launchers.local.launch import LocalOptions
 from distributed.process.threads import start_thread
 from distributed.run.addresses import Address
 from distributed.run.errors import SettingsError
@@ -97,3 +98,10 @@ def test_another_server_is_refused_as_a_relay(connect, variables):
     subscriber = RelaySubscriber(connect("relay", variables.address.port), variables)
     with pytest.raises(SettingsError, match="serves rollcast/variable"):
         fetched(subscriber, 1)
+
+
+def test_relays_are_refused_where_they_would_go_unused(load):
+    with pytest.raises(SettingsError, match="--weights_relays does not work with --deterministic"):
+        LocalOptions(weights_relays=1).check(load(deterministic=True))
+    with pytest.raises(SettingsError, match="two ports only"):
+        LocalOptions(weights_relays=1, open_ports=(1, 2)).check(load())

@@ -129,10 +129,10 @@ def test_missing_damaged_and_expired_files_are_refused(ours, tmp_path):
     (tmp_path / "tls.crt").write_text("junk")
     with pytest.raises(SettingsError, match="PEM"):
         Certificates(tmp_path)
-    shutil.copy(ours / "tls.crt", tmp_path / "old.crt")
     for command in (
         "req -x509 -key tls.key -subj /CN=authority -out ca.crt",
-        "x509 -in old.crt -clrext -CA ca.crt -CAkey tls.key -days 0 -out tls.crt",
+        "req -new -key tls.key -subj /CN=role -out request",
+        "x509 -req -in request -CA ca.crt -CAkey tls.key -days -1 -out tls.crt",
     ):
         subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True)
     with pytest.raises(SettingsError, match="expired"):
