@@ -1,10 +1,11 @@
 """Trains the policy, and writes the run directory."""
 
+import dataclasses
 import time
 
 from absl import logging
 
-from distributed.binaries.common import shared_flags
+from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
 from distributed.process.shutdown import enforce_shutdown_deadline
@@ -18,6 +19,9 @@ _SERVERS = shared_flags.ServersFlags()
 _LEARNER = shared_flags.LearnerFlags()
 _DEADLINES = shared_flags.DeadlineFlags()
 _EXPORTERS = shared_flags.ExporterFlags()
+_COLLECTOR_TIMEOUT = flag_values.DEFINE_float(
+    "collector_timeout", None, "Seconds to wait with no collector; by default --peer_timeout.", 1
+)
 
 
 def main() -> None:
@@ -32,6 +36,7 @@ def main() -> None:
 def _learn(directory: RunDirectory, start: Start) -> None:
     config = load_run_config(directory, _CONFIG.sources(), start)
     servers, timeouts = _SERVERS.servers(), _DEADLINES.timeouts()
+    timeouts = dataclasses.replace(timeouts, collector_timeout_s=_COLLECTOR_TIMEOUT.value)
     checked_run = check_run(config, checked_env(config), directory, start)
     for note in checked_run.config.start_up_notes():
         logging.info("%s", note)

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from distributed.run.errors import SettingsError
 
 Summary = Mapping[str, Any]
+USEFUL_COLLECTORS = "rollcast_useful_collectors"
 _COUNTERS = {
     "env_steps": "Environment steps trained on.",
     "updates": "Updates made; for SAC, gradient steps.",
@@ -35,12 +36,28 @@ _GAUGES = {
 @contextlib.contextmanager
 def serving_metrics(read_summary: Callable[[], Summary], port: int, listen: str) -> Iterator[None]:
     """Answers on `port` while the block lasts, reading the summary afresh for each scrape."""
+    with _serving(_SummaryCollector(read_summary), port, listen):
+        yield
+
+
+@contextlib.contextmanager
+def serving_idle_metric(has_learner: Callable[[], bool], port: int, listen: str) -> Iterator[None]:
+    """Reports that no collector is useful while there is no learner to report a number.
+
+    An autoscaler whose metric is missing keeps the size that it has.
+    """
+    with _serving(_IdleCollector(has_learner), port, listen):
+        yield
+
+
+@contextlib.contextmanager
+def _serving(collector: Collector, port: int, listen: str) -> Iterator[None]:
     if listen not in ("loopback", "all"):
         raise SettingsError(f"--metrics_listen must be loopback or all, not {listen!r}.")
     if not (isinstance(port, int) and 1 <= port <= 65_535):
         raise SettingsError(f"--metrics_port must be from 1 to 65535, not {port!r}.")
     registry = CollectorRegistry()
-    registry.register(_SummaryCollector(read_summary))
+    registry.register(collector)
     try:
         server, _ = start_http_server(port, _host(listen), registry)
     except OSError as error:
@@ -58,6 +75,15 @@ def _host(listen: str) -> str:
     if listen == "loopback":
         return "127.0.0.1"
     return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+
+
+class _IdleCollector(Collector):
+    def __init__(self, has_learner: Callable[[], bool]) -> None:
+        self._has_learner = has_learner
+
+    def collect(self) -> Iterator[Metric]:
+        if not self._has_learner():
+            yield GaugeMetricFamily(USEFUL_COLLECTORS, _GAUGES["useful_collectors"], value=0)
 
 
 class _SummaryCollector(Collector):

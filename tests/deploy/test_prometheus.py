@@ -5,7 +5,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from distributed.reporting.prometheus import serving_metrics
+from distributed.reporting.prometheus import serving_idle_metric, serving_metrics
 from distributed.run.errors import SettingsError
 from distributed.transport.listening import reserve_port
 
@@ -43,6 +43,14 @@ def test_each_scrape_shows_the_newest_summary(port):
             ("rollcast_phase_seconds_total", "waiting", "learner"): 1.5,
             ("rollcast_scalar", "train/return"): -2,
         }
+
+
+def test_no_collector_is_useful_without_a_learner(port):
+    learners = []
+    with serving_idle_metric(lambda: bool(learners), port, "loopback"):
+        assert scrape(port) == {("rollcast_useful_collectors",): 0}
+        learners.append("reports its own number")
+        assert scrape(port) == {}
 
 
 def test_it_listens_on_loopback_only_while_the_block_lasts(port):

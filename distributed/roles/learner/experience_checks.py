@@ -4,6 +4,7 @@ import collections
 import logging
 import math
 
+from distributed.coordination.timeouts import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.run.counters import Counters
 from distributed.run.errors import DeadlineError, NonFiniteError
@@ -19,20 +20,24 @@ class StallCheck:
     """A slow environment is no stall, as long as its steps arrive once an unroll is complete."""
 
     def __init__(
-        self, registry: WorkerRegistry, unroll_steps: int, timeout_s: float, now: float
+        self, registry: WorkerRegistry, unroll_steps: int, timeouts: Timeouts, now: float
     ) -> None:
         self.updated_at = self._arrived_at = now
-        self._registry, self._unroll_steps, self._timeout_s = registry, unroll_steps, timeout_s
+        self._had_collectors_at = self._had_none_at = now
+        self._registry, self._unroll_steps, self._timeouts = registry, unroll_steps, timeouts
         self._most_usable = self._taken_before = 0
+        self._error_before = ""
 
     def check(self, usable_steps: int, now: float) -> None:
         """`usable_steps` have been trained on, or are waiting for that."""
-        registry, limit = self._registry, self._timeout_s
+        registry, limit = self._registry, self._timeouts.peer_timeout_s
         if usable_steps > self._most_usable:
             self._most_usable, self._arrived_at = usable_steps, now
-            self._taken_before = registry.steps_taken
+            self._taken_before, self._error_before = registry.steps_taken, registry.last_error
+        if self._is_waiting_for_collectors(now):
+            return
         last_error = registry.last_error and f"\nThe last to fail was {registry.last_error}"
-        if min(now - self.updated_at, registry.still_s) > limit:
+        if min(now - self.updated_at, now - self._had_none_at, registry.still_s) > limit:
             raise DeadlineError(
                 f"learner: no collector has taken a step for {limit:g} s. Start one with the "
                 f"same servers, or raise --peer_timeout.{last_error}"
@@ -47,6 +52,20 @@ class StallCheck:
                 "--replay_buffer_server_address, and their logs for failing environments. With "
                 "Collection.whole_episodes, episodes must end within --peer_timeout." + last_error
             )
+
+    def _is_waiting_for_collectors(self, now: float) -> bool:
+        """Collectors that have failed are a fault. Those that have no machine yet are not."""
+        registry, limit = self._registry, self._timeouts.collector_timeout_s
+        if limit is None or registry.live("collector") or registry.last_error != self._error_before:
+            self._had_collectors_at = now
+            return False
+        if now - self._had_collectors_at > limit:
+            raise DeadlineError(
+                f"learner: there has been no collector for {limit:g} s. Start one with the same "
+                "servers, or raise --collector_timeout."
+            )
+        self._had_none_at = now
+        return True
 
 
 class NonFiniteLimit:

@@ -8,6 +8,7 @@ from distributed.algorithms.builder import Builder
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
+from distributed.coordination.timeouts import Timeouts
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import DeferredSignals, when_late
 from distributed.process.threads import check_threads
@@ -38,17 +39,17 @@ class LearnerLoop:
         learner: Learner,
         on_disk: DirectoryLease,
         heartbeat: LearnerHeartbeat,
-        peer_timeout_s: float,
+        timeouts: Timeouts,
     ) -> None:
         config, now = builder.config, time.monotonic()
         self._learner, self._on_disk, self._heartbeat = learner, on_disk, heartbeat
         self._registry, self._counters = heartbeat.registry, learner.metrics.counters
-        self._peer_timeout_s, self._started_at = peer_timeout_s, now
+        self._peer_timeout_s, self._started_at = timeouts.peer_timeout_s, now
         self._evaluation = EvalScheduler(
             config.evaluation, heartbeat.servers[0], learner.metrics, learner.pool
         )
         self._bottleneck = BottleneckEstimator(config, learner.dataset.most_collectors)
-        self._stall = StallCheck(self._registry, config.unroll_steps, peer_timeout_s, now)
+        self._stall = StallCheck(self._registry, config.unroll_steps, timeouts, now)
         self._watchdog = Watchdog("learner")
         self._final_export = FinalExport(builder, learner, on_disk, self._watchdog, self._poll)
         self._shutdown = LearnerShutdown(learner, on_disk, heartbeat, self._summarise)

@@ -19,6 +19,7 @@ from distributed.run.values import json_form
 _PACKAGES = (
     "rollcast",
     "tensorflow",
+    "tensorflow-cpu",
     "tf-agents",
     "dm-reverb",
     "gymnasium",
