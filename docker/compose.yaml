@@ -5,9 +5,8 @@ name: rollcast
 
 x-role: &role
   image: ${IMAGE:-rollcast}
-  build:
-    context: ..
-    dockerfile: docker/Dockerfile
+  platform: linux/amd64
+  pull_policy: ${PULL_POLICY:-never} # Or Compose looks in a registry before it has built it.
   init: true
   read_only: true
   cap_drop: [ALL]
@@ -26,6 +25,10 @@ x-flags:
 services:
   replay-server:
     <<: *role
+    # Compose refuses to build one tag twice. The other services use this image.
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
     command: [replay_server, *gin, --port=8008, --listen=all]
   variable-server:
     <<: *role
@@ -34,7 +37,7 @@ services:
     <<: *role
     command: [learner, *gin, *root, *replay, *variables, --resume]
     volumes: [*presets, "runs:/runs"]
-    stop_grace_period: 2m
+    stop_grace_period: 30s
   evaluator:
     <<: *role
     command: [evaluator, *gin, *root, *variables]

@@ -28,6 +28,17 @@ def test_a_compose_service_gives_only_flags_that_its_command_has(rollcast, name)
     rollcast(command, *flags, "--only_check_args")
 
 
+def test_compose_builds_its_one_image_once():
+    assert len({service["image"] for service in SERVICES.values()}) == 1
+    assert sum("build" in service for service in SERVICES.values()) == 1
+
+
+def test_every_image_is_for_amd64():
+    lines = (ROOT / "docker" / "Dockerfile").read_text().splitlines()
+    bases = [line for line in lines if line.startswith("FROM") and "BASE_IMAGE" in line]
+    assert {line.split()[1] for line in bases} == {"--platform=linux/amd64"}
+
+
 def test_compose_collectors_can_be_many():
     collector = SERVICES["collector"]
     assert collector.keys().isdisjoint({"container_name", "ports"})
