@@ -6,7 +6,9 @@ import sys
 from distributed.binaries.common import flag_values, remote_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags
-from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
+from distributed.launchers.cluster.kubernetes import KubernetesRun
+from distributed.launchers.cluster.kubernetes_yaml import to_yaml
+from distributed.launchers.cluster.remote_run import SERVER_TIMEOUT_S
 from distributed.launchers.cluster.vertex import custom_job
 from distributed.run.errors import SettingsError
 
@@ -23,12 +25,23 @@ flag_values.DEFINE_enum(
     "training_location", None, ["local", "gcp"], "Ignored: --target says where."
 )
 flag_values.DEFINE_bool("wait", False, "Ignored: nothing is started.")
+# These mean something else on a cluster than they do to `train`.
+flag_values.FLAGS.set_default("server_timeout", SERVER_TIMEOUT_S)
+flag_values.FLAGS["root_dir"].help = (
+    "The run directory. Kubernetes mounts the volume there; by default it is /runs/<run_id>. "
+    "On Vertex AI it is a gs:// URL; by default <bucket>/<run_id>."
+)
+flag_values.FLAGS["max_restarts"].help = (
+    "Kubernetes: crashes of the learner that the Job survives in all. "
+    "Vertex AI: times in a row that a role is started again."
+)
+flag_values.FLAGS["metrics_port"].help = "Serve Prometheus metrics there; on Kubernetes, else 9090."
 
 
 def main() -> None:
     if not _TARGET.value:
         raise SettingsError("--target is required. Give it kubernetes or vertex.")
-    run = _REMOTE.run(_TRAIN)
+    run = _REMOTE.run(_TRAIN, on_vertex=_TARGET.value == "vertex")
     if _TARGET.value == "vertex":
         notes = run.notes()
         text = json.dumps(custom_job(run, _VERTEX.options()), indent=2) + "\n"

@@ -1,3 +1,4 @@
+import base64
 import re
 import runpy
 import shlex
@@ -5,12 +6,15 @@ import shlex
 import pytest
 import yaml
 
-from distributed.launchers.cluster.kubernetes import KubernetesRun, to_yaml
+from distributed.launchers.cluster.kubernetes import KubernetesRun
 from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
+from distributed.launchers.cluster.kubernetes_yaml import to_yaml
 from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import RemoteRun
+from distributed.launchers.cluster.replay_memory import estimate_replay_memory
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
+from distributed.transport.certificates import Certificates, make_certificates
 from tests.support.commands import ROOT
 
 AMD64 = {"kubernetes.io/arch": "amd64"}
@@ -47,7 +51,8 @@ def test_every_flag_reaches_the_manifests(rollcast):
     flags = """--collectors=5 --namespace=rl --storage_class=fast --storage_size=1Ti --secret=keys
         --service_account=sa --collector_cpu=250m --learner_memory=9Gi --metrics_port=9100
         --monitoring_namespace=watch --artifact_folder=gs://bucket/r --server_timeout=60
-        --use_gpu --accelerator_type=nvidia-l4 --accelerator_count=2 --max_restarts=7"""
+        --use_gpu --accelerator_type=nvidia-l4 --accelerator_count=2 --max_restarts=7
+        --collector_timeout=99"""
     objects = by_name(yaml.safe_load_all(rollcast(*DEPLOY, *flags.split()).stdout))
     assert {each["metadata"]["namespace"] for each in objects.values()} == {"rl"}
     assert objects["Deployment/r-collector"]["spec"]["replicas"] == 5
@@ -65,18 +70,20 @@ def test_every_flag_reaches_the_manifests(rollcast):
     assert {"--use_gpu", "--artifact_folder=gs://bucket/r", "--server_timeout=60"} <= {
         *roles["learner"]["args"]
     }
+    assert "--collector_timeout=99" in roles["learner"]["args"]
     assert pod["serviceAccountName"] == "sa"
     assert pod["nodeSelector"] == AMD64 | {"cloud.google.com/gke-accelerator": "nvidia-l4"}
     assert objects["NetworkPolicy/r-private"]["spec"]["ingress"][1]["ports"] == [{"port": 9100}]
 
 
-def test_the_learner_resumes_after_eviction_and_fails_at_once_when_refused():
+def test_the_learner_resumes_after_eviction_or_deletion_and_fails_at_once_when_refused():
     job = manifests()["Job/r-learner"]["spec"]
-    evicted, refused = job["podFailurePolicy"]["rules"]
+    evicted, deleted, refused = job["podFailurePolicy"]["rules"]
     assert (evicted["action"], evicted["onPodConditions"][0]["type"]) == (
         "Ignore",
         "DisruptionTarget",
     )
+    assert (deleted["action"], deleted["onExitCodes"]["values"]) == ("Ignore", [143])
     assert (refused["action"], refused["onExitCodes"]["values"]) == ("FailJob", [2])
     (learner,), (evaluator,) = (
         job["template"]["spec"][k] for k in ("containers", "initContainers")
@@ -144,6 +151,137 @@ def test_without_periodic_scores_there_is_no_evaluator():
     assert "evaluator" not in containers(manifests(shorthands={"eval_freq": 0}))
 
 
+@pytest.mark.parametrize(
+    ("limits", "limited"), [("all", {"cpu", "memory"}), ("memory", {"memory"}), ("none", set())]
+)
+def test_a_request_need_not_be_a_limit(limits, limited):
+    options = {"resources": {"learner_cpu": "3", "learner_memory": "9Gi"}, "limits": limits}
+    resources = containers(manifests(options))["learner"]["resources"]
+    assert resources["requests"] == {"cpu": "3", "memory": "9Gi"}
+    assert resources.get("limits", {}).keys() == limited
+
+
+def immutable_parts(objects):
+    selectors = {n: o["spec"]["selector"] for n, o in objects.items() if o["kind"] == "Deployment"}
+    return selectors | {"job": objects["Job/r-learner"]["spec"]["template"]}
+
+
+@pytest.mark.parametrize(
+    "change", [{"shorthands": {"seed": 7}}, {"image": "a/b:2"}, {"weights_relays": 1}], ids=str
+)
+def test_other_settings_cannot_be_applied_to_any_role_of_a_live_run(change):
+    before, after = immutable_parts(manifests()), immutable_parts(manifests(**change))
+    assert [name for name in before if before[name] == after[name]] == []
+    assert manifests()["ConfigMap/r-gin"]["immutable"]
+
+
+def test_the_autoscaler_and_a_collectors_resources_can_be_changed_in_a_live_run():
+    options = {"max_collectors": 9, "resources": {"collector_memory": "9Gi"}}
+    assert immutable_parts(manifests(options)) == immutable_parts(manifests())
+
+
+def test_the_autoscaler_owns_the_number_of_collectors(rollcast):
+    done = rollcast(*DEPLOY, "--min_collectors=2", "--max_collectors=50", "--autoscale_window=90")
+    objects = by_name(yaml.safe_load_all(done.stdout))
+    spec = objects["HorizontalPodAutoscaler/r-collector"]["spec"]
+    assert (spec["minReplicas"], spec["maxReplicas"]) == (2, 50)
+    assert "replicas" not in objects["{kind}/{name}".format_map(spec["scaleTargetRef"])]["spec"]
+    windows = {way: each["stabilizationWindowSeconds"] for way, each in spec["behavior"].items()}
+    assert windows == {"scaleUp": 60, "scaleDown": 90}
+    scraped = [name for name, pod in pods(objects).items() if "prometheus.io/scrape" in str(pod)]
+    assert scraped == ["Deployment/r-variable-server", "Job/r-learner"]
+    assert "--monitoring_namespace" in done.stderr
+    assert "stay below --max_collectors=50" in done.stderr
+
+
+def test_each_shard_has_an_address_of_its_own_and_the_relays_share_one():
+    objects = manifests(replay_shards=2, weights_relays=3)
+    for name in ("r-replay-server-0", "r-replay-server-1", "r-weights-relay"):
+        labels = objects[f"Service/{name}"]["spec"]["selector"]
+        assert selected(objects, labels) == [f"Deployment/{name}"]
+    assert objects["Deployment/r-weights-relay"]["spec"]["replicas"] == 3
+    roles = containers(objects)
+    shards = "--replay_buffer_server_address=r-replay-server-0:8008,r-replay-server-1:8008"
+    assert shards in roles["learner"]["args"]
+    assert {shards, "--weights_address=r-weights-relay:8010"} <= {*roles["collector"]["args"]}
+
+
+def test_every_role_gets_the_certificates_from_a_secret(tmp_path):
+    make_certificates(tmp_path, days=1)
+    objects = manifests(tls_dir=str(tmp_path), weights_relays=1)
+    files = {name: base64.b64decode(text) for name, text in objects["Secret/r-tls"]["data"].items()}
+    assert files == Certificates(tmp_path).files
+    assert len(containers(objects)) == 6
+    for container in containers(objects).values():
+        (mount,) = [each for each in container["volumeMounts"] if each["name"] == "tls"]
+        assert f"--tls_dir={mount['mountPath']}" in container["args"]
+    volume = {"name": "tls", "secret": {"secretName": "r-tls", "defaultMode": 0o440}}
+    assert all(volume in pod["spec"]["volumes"] for pod in pods(objects).values())
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        (("deploy", "--target=vertex"), "--replay_shards=2"),
+        (("deploy", "--target=vertex"), "--weights_relays=1"),
+        (("train", "--training_location=gcp"), "--tls_dir=tls"),
+    ],
+)
+def test_vertex_refuses_what_only_kubernetes_has(rollcast, command, flag):
+    done = rollcast(*command, *DEPLOY[2:], "--project=p", "--bucket=results", flag, status=2)
+    assert f"does not take {flag.partition('=')[0]}" in done.stderr
+
+
+WIDE_ENV = """
+import gymnasium as gym
+
+class Wide(gym.Env):
+    observation_space = gym.spaces.Box(0, 1, (1000,))
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        print("not: [yaml")
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+"""
+WIDE_RUN = ("--env=wide:Wide", "--algorithm=dqn", "--total_timesteps=2000000")
+WIDE_RUN += ("--gin_bindings=DQN.buffer_size = 2000000",)
+
+
+def replay_memory(done):
+    server = containers(by_name(yaml.safe_load_all(done.stdout)))["replay-server"]
+    return server["resources"]["requests"]["memory"]
+
+
+def test_a_replay_server_requests_its_share_of_the_buffer(rollcast, tmp_path):
+    (tmp_path / "wide.py").write_text(WIDE_ENV)
+    share = 2_000_000 * 2 * 4_000 / 4  # A transition has two observations.
+    mebibytes = replay_memory(rollcast(*DEPLOY, *WIDE_RUN, "--replay_shards=4")).removesuffix("Mi")
+    assert share < int(mebibytes) * 2**20 < 2 * share
+    refused = rollcast(*DEPLOY, *WIDE_RUN, "--replay_server_memory=8Gi", status=2)
+    assert "cannot hold" in refused.stderr
+
+
+def test_an_environment_that_is_only_in_the_image_leaves_the_usual_request(rollcast):
+    done = rollcast(*DEPLOY, *WIDE_RUN)
+    assert replay_memory(done) == "2Gi"
+    assert re.search("give --replay_server_memory.*Cannot import wide", done.stderr)
+
+
+def test_the_estimate_of_the_buffer_has_a_deadline():
+    shipped = resolve_remote_config(Sources(["cartpole_dqn.gin"]))
+    assert "took over" in estimate_replay_memory(shipped, 1, timeout_s=0.001).why_unknown
+
+
+def test_the_help_gives_the_defaults_of_a_cluster(rollcast):
+    usage = " ".join(rollcast("deploy", "--help", status=1).stdout.split())
+    assert re.search(r"--server_timeout: [^(]*\(default: '600", usage)
+    assert "/runs/<run_id>" in usage
+    assert "results/<run_id>" not in usage
+
+
 def test_a_deterministic_run_numbers_its_collectors():
     objects = manifests(shorthands={"deterministic": True})
     assert "StatefulSet/r-collector" in objects
@@ -161,7 +299,8 @@ def test_self_play_reaches_every_role_with_no_shared_storage(rollcast):
 
 
 def test_the_longest_run_id_fits_every_name():
-    assert max(len(each["metadata"]["name"]) for each in manifests(run_id="r" * 40).values()) <= 63
+    objects = manifests(run_id="r" * 40, replay_shards=101, weights_relays=1)
+    assert max(len(each["metadata"]["name"]) for each in objects.values()) <= 63
 
 
 @pytest.mark.parametrize("word", ["y", "n", "no", "on", "null", "1e3", "0o7", "2"])
@@ -198,6 +337,10 @@ def test_the_results_pod_mounts_the_runs_volume(rollcast):
         {"tpu": "local"},
         {"tpu": "node", "use_gpu": True},
         {"service_account": "A B"},
+        {"tls_dir": "/no/such/folder"},
+        {"options": {"min_collectors": 2}},
+        {"options": {"min_collectors": 5, "max_collectors": 4}},
+        {"options": {"max_collectors": 4}, "shorthands": {"deterministic": True}},
         {"options": {"namespace": "a.b"}},
         {"options": {"storage_size": "10GB"}},
         *({"options": {"resources": {"learner_cpu": x}}} for x in ("0", "-1", "two", "0.0001")),

@@ -1,30 +1,40 @@
 """The manifests of one run, for `rollcast deploy` and so for docker/kubernetes too."""
 
+import base64
+import functools
 import hashlib
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-
-from distributed.launchers.cluster.kubernetes_options import REQUESTS, KubernetesOptions, check_form
+from distributed.launchers.cluster.kubernetes_autoscaler import (
+    autoscaler_notes,
+    autoscaler_spec,
+    check_autoscaler,
+)
+from distributed.launchers.cluster.kubernetes_options import (
+    REQUESTS,
+    KubernetesOptions,
+    check_form,
+    size_in_bytes,
+)
+from distributed.launchers.cluster.kubernetes_pods import (
+    GIN_FILE,
+    RUNS_FOLDER,
+    PodFactory,
+    accelerators,
+    probed,
+)
+from distributed.launchers.cluster.kubernetes_yaml import Manifest
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
-from distributed.process.resources import CORES_VARIABLE
+from distributed.launchers.cluster.replay_memory import ReplayMemory, estimate_replay_memory
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Hooks
+from distributed.transport.certificates import AUTHORITY, Certificates
 
-Manifest = dict[str, Any]
-
-GIN_FILE = "run.gin"
-_GIN_FOLDER = "/etc/rollcast"
-_RUNS_FOLDER = "/runs"
-_PORTS = {"replay_server": 8008, "variable_server": 8009}
+_PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}
 _METRICS_PORT = 9090
-_USER = 10001
-_LEARNER_GRACE_S = 120  # It finishes its update and saves.
-_USUAL_GRACE_S = 15
-_ARCHITECTURE = {"kubernetes.io/arch": "amd64"}  # Reverb has no other wheels.
+_REFUSED_STATUS, _SIGTERM_STATUS = 2, 143
 _SPOT_TAINTS = (
     "cloud.google.com/gke-spot",
     "cloud.google.com/gke-preemptible",
@@ -36,34 +46,80 @@ class KubernetesRun:
     def __init__(
         self, run: RemoteRun, options: KubernetesOptions, metrics_port: int | None = None
     ) -> None:
-        _check(run)
         self._run, self._options, self._config = run, options, run.remote_config.config
+        _check(run, metrics_port)
+        check_autoscaler(options, self._config)
+        self._pods = PodFactory(run, options)
         self._metrics_port = metrics_port or _METRICS_PORT
         self._gin = "\n".join(run.remote_config.statements) + "\n"
-        self._root_dir = run.root_dir or f"{_RUNS_FOLDER}/{run.run_id}"
+        self._root_dir = run.root_dir or f"{RUNS_FOLDER}/{run.run_id}"
+        self._shards = list(range(run.replay_shards)) if run.replay_shards > 1 else [None]
 
     def notes(self) -> list[str]:
-        notes = self._run.notes()
+        notes = self._run.notes() + autoscaler_notes(self._options, self._config)
         if self._config.hooks != Hooks():
             notes.append("Hooks run inside `train`, so on Kubernetes they are not called.")
+        why_unknown = self._replay_memory.why_unknown
+        if why_unknown and "replay_server_memory" not in self._options.resources:
+            notes.append(
+                f"Each replay server requests {REQUESTS['replay_server']['memory']}, which may be "
+                "too little: give --replay_server_memory. The buffer's size depends on the "
+                f"environment, which could not be opened here. {why_unknown}"
+            )
+        if self._run.tls_dir:
+            notes.append("The manifests hold the private key of --tls_dir. Keep them secret.")
         return notes
 
     def manifests(self) -> list[Manifest]:
-        return [
-            self._object("v1", "ConfigMap", "gin", data={GIN_FILE: self._gin}),
-            self._volume_claim(),
-            self._network_policy(),
-            *(each for role in _PORTS for each in (self._service(role), self._server(role))),
-            self._learner(),
-            self._collectors(),
+        objects = [
+            self._object("v1", "ConfigMap", "gin", immutable=True, data={GIN_FILE: self._gin})
         ]
+        if self._run.tls_dir:
+            objects.append(self._tls_secret())
+        objects += [self._volume_claim(), self._network_policy()]
+        for shard in self._shards:
+            objects += self._replay_server(shard)
+        objects += self._variable_server()
+        if self._run.weights_relays:
+            objects += self._relays()
+        objects += [self._learner(), self._collectors()]
+        if self._options.max_collectors:
+            spec = autoscaler_spec(self._options, self._run.run_id, self._pods.name("collector"))
+            kind = "HorizontalPodAutoscaler"
+            objects.append(self._object("autoscaling/v2", kind, "collector", spec=spec))
+        return objects
 
     def results_pod(self) -> Manifest:
         """A pod that only mounts the volume, so that `kubectl cp` works once the run has ended."""
-        container = self._container("results", ["3600"], has_runs=True)
+        container = self._pods.container("results", ["3600"], has_runs=True)
         container |= {"command": ["sleep"], "resources": {"requests": {"memory": "64Mi"}}}
-        pod = self._pod("results", [container], grace_s=0, restartPolicy="Never")
-        return self._object("v1", "Pod", "results", spec=pod["spec"])
+        spec = self._pods.pod(container, grace_s=0, restartPolicy="Never")
+        return self._object("v1", "Pod", "results", spec=spec)
+
+    @functools.cached_property
+    def _tls_files(self) -> dict[str, bytes]:
+        return Certificates(self._run.tls_dir).files if self._run.tls_dir else {}
+
+    @functools.cached_property
+    def _replay_memory(self) -> ReplayMemory:
+        return estimate_replay_memory(self._run.remote_config, self._run.replay_shards)
+
+    @functools.cached_property
+    def _settings_label(self) -> dict[str, str]:
+        """A digest of what the roles must agree on.
+
+        It is in each workload's selector, which cannot be changed, like a Job's pod. So the API
+        server refuses other settings for every role of a run, and not for the learner alone.
+        """
+        run = self._run
+        settings = [self._gin, run.image, self._tls_files.get(AUTHORITY), run.deadline_flags()]
+        settings += [self._learner_flags(), bool(run.weights_relays), self._options.secret]
+        return {"rollcast/settings": hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}
+
+    def _tls_secret(self) -> Manifest:
+        data = {name: base64.b64encode(file).decode() for name, file in self._tls_files.items()}
+        kind = "kubernetes.io/tls"
+        return self._object("v1", "Secret", "tls", immutable=True, type=kind, data=data)
 
     def _volume_claim(self) -> Manifest:
         spec = without_empty(
@@ -74,7 +130,7 @@ class KubernetesRun:
         return self._object("v1", "PersistentVolumeClaim", "runs", spec=spec)
 
     def _network_policy(self) -> Manifest:
-        ours = {"matchLabels": self._labels()}
+        ours = {"matchLabels": self._pods.labels()}
         ingress: list[Manifest] = [{"from": [{"podSelector": ours}]}]
         if namespace := self._options.monitoring_namespace:
             theirs = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
@@ -83,187 +139,167 @@ class KubernetesRun:
         spec = {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress}
         return self._object("networking.k8s.io/v1", "NetworkPolicy", "private", spec=spec)
 
-    def _service(self, role: str) -> Manifest:
-        ports = [{"name": "reverb", "port": _PORTS[role]}]
-        spec = {"selector": self._labels(role), "ports": ports}
-        return self._object("v1", "Service", role, spec=spec)
+    def _replay_server(self, shard: int | None) -> list[Manifest]:
+        memory, usual = self._replay_memory, REQUESTS["replay_server"]["memory"]
+        needed = f"{memory.request_mib}Mi"
+        given = self._options.resources.get("replay_server_memory")
+        if given and size_in_bytes(given) < memory.buffer_bytes:
+            raise SettingsError(
+                f"--replay_server_memory={given} cannot hold one server's share of the buffer. "
+                f"Give {needed}, more --replay_shards, or a smaller buffer_size."
+            )
+        requests = {"memory": max(usual, needed, key=size_in_bytes)}
+        container = self._serving("replay_server", [], requests=requests)
+        return self._served("replay_server", container, shard=shard)
 
-    def _server(self, role: str) -> Manifest:
+    def _variable_server(self) -> list[Manifest]:
+        container = self._serving("variable_server", as_flags(metrics_port=self._metrics_port))
+        container["ports"].append({"name": "metrics", "containerPort": self._metrics_port})
+        return self._served("variable_server", container, annotations=self._scraping())
+
+    def _relays(self) -> list[Manifest]:
+        container = self._serving("weights_relay", [self._variables_flag()])
+        return self._served("weights_relay", container, replicas=self._run.weights_relays)
+
+    def _serving(self, role: str, flags: Sequence[str], **more: Any) -> Manifest:
         port = _PORTS[role]
-        container = self._role(role, as_flags(port=port, listen="all", when_done="idle"))
-        container |= _probed("reverb", port, {"tcpSocket": {"port": port}})
-        spec = {
-            "replicas": 1,
+        flags = [*as_flags(port=port, listen="all", when_done="idle"), *flags]
+        probes = probed("reverb", port, {"tcpSocket": {"port": port}})
+        return self._pods.role(role, flags, **more) | probes
+
+    def _served(
+        self,
+        role: str,
+        container: Manifest,
+        *,
+        shard: int | None = None,
+        replicas: int = 1,
+        annotations: dict[str, str] | None = None,
+    ) -> list[Manifest]:
+        """Returns a Service, and the Deployment behind it."""
+        labels = self._pods.labels(role) | ({} if shard is None else {"rollcast/shard": str(shard)})
+        service = {"selector": labels, "ports": [{"name": "reverb", "port": _PORTS[role]}]}
+        deployment = {
+            "replicas": replicas,
             # Two servers behind one Service would each get a part of the run.
             "strategy": {"type": "Recreate"},
-            "selector": {"matchLabels": self._labels(role)},
-            "template": self._pod(role, [container]),
+            "selector": {"matchLabels": labels | self._settings_label},
+            "template": self._template(labels, self._pods.pod(container), annotations),
         }
-        return self._object("apps/v1", "Deployment", role, spec=spec)
+        return [
+            self._object("v1", "Service", role, shard, spec=service),
+            self._object("apps/v1", "Deployment", role, shard, spec=deployment),
+        ]
+
+    def _learner_flags(self) -> list[str]:
+        run = self._run
+        flags = [*run.learner_flags(self._root_dir), self._replay_flag(), self._variables_flag()]
+        return flags + as_flags(
+            collector_timeout=f"{self._options.collector_timeout:g}",
+            metrics_port=self._metrics_port,
+            metrics_listen="all",
+            tpu=run.tpu,
+            use_gpu=run.use_gpu,
+        )
 
     def _learner(self) -> Manifest:
         run, port = self._run, self._metrics_port
-        flags = [*run.learner_flags(self._root_dir), *self._addresses()]
-        flags += as_flags(metrics_port=port, metrics_listen="all", tpu=run.tpu, use_gpu=run.use_gpu)
-        learner = self._role("learner", flags, has_runs=True)
-        learner |= _probed("metrics", port, {"httpGet": {"path": "/metrics", "port": port}})
-        devices, placement = _accelerators(run)
+        learner = self._pods.role("learner", self._learner_flags(), has_runs=True)
+        learner |= probed("metrics", port, {"httpGet": {"path": "/metrics", "port": port}})
+        # Ready means that `rollcast status` has something to show.
+        del learner["readinessProbe"]["httpGet"]
+        has_begun = ["test", "-e", f"{self._root_dir}/summary.json"]
+        learner["readinessProbe"]["exec"] = {"command": has_begun}
+        devices, placement = accelerators(run)
         if devices:
             learner["resources"]["limits"] = learner["resources"].get("limits", {}) | devices
         if run.use_gpu:  # NCCL needs more than a container's 64 MB.
             learner["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
-        pod = self._pod(
-            "learner",
-            [learner],
-            grace_s=_LEARNER_GRACE_S,
-            restartPolicy="Never",
-            initContainers=[self._evaluator()] if self._config.evaluation.freq else [],
-            **placement,
-        )
-        pod["metadata"]["annotations"] |= {
-            "prometheus.io/scrape": "true",
-            "prometheus.io/port": str(port),
-            "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-        }
+        sidecars = [self._evaluator()] if self._config.evaluation.freq else []
+        pod = self._pods.pod(learner, restartPolicy="Never", initContainers=sidecars, **placement)
+        annotations = self._scraping() | {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
         evicted = [{"type": "DisruptionTarget", "status": "True"}]
-        refused = {"containerName": "learner", "operator": "In", "values": [2]}
         rules = [
             {"action": "Ignore", "onPodConditions": evicted},
-            {"action": "FailJob", "onExitCodes": refused},
+            {"action": "Ignore", "onExitCodes": _learner_exited_with(_SIGTERM_STATUS)},
+            {"action": "FailJob", "onExitCodes": _learner_exited_with(_REFUSED_STATUS)},
         ]
         spec = {
             "backoffLimit": run.max_restarts,
             "podFailurePolicy": {"rules": rules},
-            "template": pod,
+            "template": self._template(self._pods.labels("learner"), pod, annotations),
         }
         return self._object("batch/v1", "Job", "learner", spec=spec)
 
     def _evaluator(self) -> Manifest:
         """A sidecar: it is restarted alone, and never keeps the Job from ending."""
-        flags = [*as_flags(root_dir=self._root_dir, when_done="idle"), self._addresses()[1]]
-        return self._role("evaluator", flags, has_runs=True) | {"restartPolicy": "Always"}
+        flags = [*as_flags(root_dir=self._root_dir, when_done="idle"), self._variables_flag()]
+        return self._pods.role("evaluator", flags, has_runs=True) | {"restartPolicy": "Always"}
 
     def _collectors(self) -> Manifest:
-        container = self._role("collector", [*self._addresses(), "--when_done=idle"])
+        relay = self._address("weights_relay") if self._run.weights_relays else None
+        flags = [self._replay_flag(), self._variables_flag()]
+        flags += as_flags(weights_address=relay, when_done="idle")
+        cores = {"cpu": str(max(1, self._config.env.workers))}
+        container = self._pods.role("collector", flags, requests=cores)
         spot = [{"key": k, "operator": "Exists", "effect": "NoSchedule"} for k in _SPOT_TAINTS]
-        spec = {
-            "replicas": self._config.collectors,
-            "selector": {"matchLabels": self._labels("collector")},
-            "template": self._pod("collector", [container], tolerations=spot),
-        }
+        labels = self._pods.labels("collector")
+        spec = without_empty(
+            # With a number here, applying again would undo the autoscaler's work.
+            replicas=None if self._options.max_collectors else self._config.collectors,
+            selector={"matchLabels": labels | self._settings_label},
+            template=self._template(labels, self._pods.pod(container, tolerations=spot)),
+        )
         if not self._config.run.deterministic:
             return self._object("apps/v1", "Deployment", "collector", spec=spec)
         index = {"fieldRef": {"fieldPath": "metadata.labels['apps.kubernetes.io/pod-index']"}}
         container["env"].append({"name": "TASK", "valueFrom": index})
         container["args"].append("--task=$(TASK)")
-        spec |= {"serviceName": self._name("collector"), "podManagementPolicy": "Parallel"}
+        spec |= {"serviceName": self._pods.name("collector"), "podManagementPolicy": "Parallel"}
         return self._object("apps/v1", "StatefulSet", "collector", spec=spec)
 
-    def _addresses(self) -> list[str]:
-        replay, variables = (f"{self._name(role)}:{port}" for role, port in _PORTS.items())
-        return as_flags(
-            replay_buffer_server_address=replay, variable_container_server_address=variables
-        )
+    def _replay_flag(self) -> str:
+        addresses = ",".join(self._address("replay_server", shard) for shard in self._shards)
+        return f"--replay_buffer_server_address={addresses}"
 
-    def _role(self, role: str, flags: Sequence[str], *, has_runs: bool = False) -> Manifest:
-        shared = [f"--gin_files={_GIN_FOLDER}/{GIN_FILE}", *self._run.deadline_flags()]
-        container = self._container(role, [role, *shared, *flags], has_runs=has_runs)
-        container["volumeMounts"].append(
-            {"name": "gin", "mountPath": _GIN_FOLDER, "readOnly": True}
-        )
-        requests, limits = dict(REQUESTS[role]), self._options.limits(role)
-        if role == "collector":
-            requests["cpu"] = str(max(1, self._config.env.workers))
-        if role in ("learner", "collector"):  # A request is no quota, so they cannot see it.
-            request = {"resourceFieldRef": {"resource": "requests.cpu"}}
-            container["env"].append({"name": CORES_VARIABLE, "valueFrom": request})
-        secret = self._options.secret
-        return container | without_empty(
-            resources=without_empty(requests=requests | limits, limits=limits),
-            envFrom=[{"secretRef": {"name": secret}}] if secret else [],
-        )
+    def _variables_flag(self) -> str:
+        return f"--variable_container_server_address={self._address('variable_server')}"
 
-    def _container(self, role: str, args: list[str], *, has_runs: bool) -> Manifest:
-        mounts = [{"name": "tmp", "mountPath": "/tmp"}]
-        if has_runs:
-            mounts.append({"name": "runs", "mountPath": self._run.root_dir or _RUNS_FOLDER})
-        return {
-            "name": role.replace("_", "-"),
-            "image": self._run.image,
-            "command": ["rollcast"],
-            "args": args,
-            "env": [{"name": "HOME", "value": "/tmp"}],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "readOnlyRootFilesystem": True,
-                "capabilities": {"drop": ["ALL"]},
-            },
-            "volumeMounts": mounts,
-        }
+    def _address(self, role: str, shard: int | None = None) -> str:
+        return f"{self._name(role, shard)}:{_PORTS[role]}"
 
-    def _pod(
-        self, role: str, containers: list[Manifest], grace_s: int = _USUAL_GRACE_S, **more: Any
+    def _name(self, part: str, shard: int | None) -> str:
+        return self._pods.name(part if shard is None else f"{part}-{shard}")
+
+    def _scraping(self) -> dict[str, str]:
+        return {"prometheus.io/scrape": "true", "prometheus.io/port": str(self._metrics_port)}
+
+    def _template(
+        self, labels: dict[str, str], pod: Manifest, annotations: dict[str, str] | None = None
     ) -> Manifest:
-        volumes: dict[str, Manifest] = {
-            "tmp": {"emptyDir": {}},
-            "shm": {"emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}},
-            "runs": {"persistentVolumeClaim": {"claimName": self._name("runs")}},
-            "gin": {"configMap": {"name": self._name("gin")}},
-        }
-        mounted = [mount["name"] for mount in containers[0]["volumeMounts"]]
-        spec = without_empty(
-            serviceAccountName=self._run.service_account,
-            automountServiceAccountToken=False,
-            enableServiceLinks=False,
-            terminationGracePeriodSeconds=grace_s,
-            securityContext={
-                "runAsNonRoot": True,
-                "runAsUser": _USER,
-                "runAsGroup": _USER,
-                "fsGroup": _USER,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            nodeSelector=_ARCHITECTURE | more.pop("nodeSelector", {}),
-            **more,
-            containers=containers,
-            volumes=[{"name": name, **volumes[name]} for name in mounted],
-        )
-        # Pods read the config once, so a new one must replace them.
-        digest = {"rollcast/gin-sha256": hashlib.sha256(self._gin.encode()).hexdigest()[:16]}
-        return {"metadata": {"labels": self._labels(role), "annotations": digest}, "spec": spec}
+        metadata = without_empty(labels=labels | self._settings_label, annotations=annotations)
+        return {"metadata": metadata, "spec": pod}
 
-    def _object(self, version: str, kind: str, part: str, **content: Any) -> Manifest:
+    def _object(
+        self, version: str, kind: str, part: str, shard: int | None = None, **content: Any
+    ) -> Manifest:
         metadata = without_empty(
-            name=self._name(part), namespace=self._options.namespace, labels=self._labels(part)
+            name=self._name(part, shard),
+            namespace=self._options.namespace,
+            labels=self._pods.labels(part),
         )
         return {"apiVersion": version, "kind": kind, "metadata": metadata, **content}
 
-    def _name(self, part: str) -> str:
-        return f"{self._run.run_id}-{part.replace('_', '-')}"
 
-    def _labels(self, part: str | None = None) -> dict[str, str]:
-        labels = {"name": "rollcast", "instance": self._run.run_id}
-        labels |= {"component": part.replace("_", "-")} if part else {}
-        return {f"app.kubernetes.io/{key}": value for key, value in labels.items()}
+def _learner_exited_with(status: int) -> Manifest:
+    return {"containerName": "learner", "operator": "In", "values": [status]}
 
 
-def to_yaml(documents: Sequence[Any]) -> str:
-    return str(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=math.inf))
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> Any:
-        # Kubernetes reads more plain words as booleans and numbers than PyYAML does.
-        if tag.endswith(":str") and re.fullmatch(r"[yYnN]|\d[\d._]*[eE]\d+|0o\d+", value):
-            style = "'"
-        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
-
-
-def _check(run: RemoteRun) -> None:
+def _check(run: RemoteRun, metrics_port: int | None) -> None:
+    if metrics_port == _PORTS["variable_server"]:
+        raise SettingsError(
+            f"The variable server uses --metrics_port={metrics_port}. Give another."
+        )
     check_form("service_account", run.service_account, "name")
     if run.root_dir and not (run.root_dir.startswith("/") and run.root_dir.strip("/")):
         raise SettingsError("--root_dir is where the pods mount the volume: give an absolute path.")
@@ -279,30 +315,3 @@ def _check(run: RemoteRun) -> None:
         )
     if run.tpu_topology and not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)+", run.tpu_topology):
         raise SettingsError(f"--tpu_topology must be like 2x2, not {run.tpu_topology!r}.")
-
-
-def _accelerators(run: RemoteRun) -> tuple[dict[str, int], Manifest]:
-    """Returns the learner's devices, and what places its pod on a node that has them."""
-    if run.use_gpu:
-        resource, count = "nvidia.com/gpu", run.accelerator_count or 1
-        labels = {"accelerator": run.accelerator_type}
-    elif run.tpu == "local":
-        chips = math.prod(map(int, str(run.tpu_topology).split("x")))
-        resource, count = "google.com/tpu", run.accelerator_count or chips
-        labels = {"tpu-accelerator": run.accelerator_type, "tpu-topology": run.tpu_topology}
-    else:
-        return {}, {}
-    return {resource: count}, {
-        "nodeSelector": {f"cloud.google.com/gke-{k}": v for k, v in labels.items() if v},
-        "tolerations": [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}],
-    }
-
-
-def _probed(name: str, port: int, action: Manifest) -> Manifest:
-    return {
-        "ports": [{"name": name, "containerPort": port}],
-        "startupProbe": action | {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 150},
-        "readinessProbe": action | {"periodSeconds": 10, "timeoutSeconds": 5},
-        "livenessProbe": action
-        | {"periodSeconds": 30, "timeoutSeconds": 10, "failureThreshold": 10},
-    }

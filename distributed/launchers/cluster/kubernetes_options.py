@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Mapping
 
+from distributed.launchers.cluster.remote_run import without_empty
 from distributed.run.errors import SettingsError
 
 REQUESTS = {
@@ -12,7 +13,9 @@ REQUESTS = {
     "collector": {"cpu": "1", "memory": "1536Mi"},
     "replay_server": {"cpu": "500m", "memory": "2Gi"},
     "variable_server": {"cpu": "500m", "memory": "1Gi"},
+    "weights_relay": {"cpu": "500m", "memory": "1Gi"},
 }
+LIMITS = {"all": ("cpu", "memory"), "cpu": ("cpu",), "memory": ("memory",), "none": ()}
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _ABOVE_ZERO = r"(?=[0.]*[1-9])"
 # A plain number of bytes is valid too, but is nearly always a forgotten unit.
@@ -35,6 +38,11 @@ class KubernetesOptions:
     storage_size: str = "10Gi"
     secret: str | None = None
     monitoring_namespace: str | None = None
+    collector_timeout: float = 24 * 3600.0
+    min_collectors: int | None = None
+    max_collectors: int | None = None
+    autoscale_window: int = 300
+    limits: str = "all"
     resources: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -45,11 +53,28 @@ class KubernetesOptions:
         check_form("storage_class", self.storage_class, "name")
         check_form("storage_size", self.storage_size, "size")
         check_form("secret", self.secret, "name")
+        if self.min_collectors and not self.max_collectors:
+            raise SettingsError(
+                "--min_collectors is for the autoscaler. Give --max_collectors too."
+            )
+        if (self.min_collectors or 0) > (self.max_collectors or 0):
+            raise SettingsError(
+                f"--min_collectors={self.min_collectors} is above "
+                f"--max_collectors={self.max_collectors}. Lower the one or raise the other."
+            )
 
-    def limits(self, role: str) -> dict[str, str]:
+    def resources_of(self, role: str, usual: Mapping[str, str]) -> dict[str, dict[str, str]]:
         """Only what the user chose is a limit: a guess could kill a large environment."""
         flags = {kind: f"{role}_{kind}" for kind in REQUESTS[role]}
-        return {kind: self.resources[f] for kind, f in flags.items() if f in self.resources}
+        chosen = {kind: self.resources[f] for kind, f in flags.items() if f in self.resources}
+        limits = {kind: value for kind, value in chosen.items() if kind in LIMITS[self.limits]}
+        return without_empty(requests={**REQUESTS[role], **usual, **chosen}, limits=limits)
+
+
+def size_in_bytes(size: str) -> float:
+    """`size` has passed `check_form`."""
+    base, size = 1024 if size.endswith("i") else 1000, size.removesuffix("i")
+    return float(size[:-1]) * float(base ** (2 + "MGT".index(size[-1])))
 
 
 def check_form(flag: str, value: str | None, form: str) -> None:

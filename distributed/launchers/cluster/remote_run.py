@@ -38,6 +38,9 @@ class RemoteRun:
     server_timeout: float = SERVER_TIMEOUT_S
     peer_timeout: float = Timeouts.peer_timeout_s
     max_restarts: int = 3
+    replay_shards: int = 1
+    weights_relays: int = 0
+    tls_dir: str | None = None
 
     def __post_init__(self) -> None:
         if not self.image:
@@ -66,7 +69,7 @@ class RemoteRun:
         if self.has_tpu:
             notes.append(
                 "The image needs a TensorFlow 2.15 built for TPUs, and libtpu. "
-                "docker/Dockerfile installs neither."
+                "Build docker/Dockerfile with --target=tpu, giving it TENSORFLOW and LIBTPU."
             )
         return notes
 

@@ -7,6 +7,7 @@ metadata:
     app.kubernetes.io/name: rollcast
     app.kubernetes.io/instance: example
     app.kubernetes.io/component: gin
+immutable: true
 data:
   run.gin: |
     Run.total_timesteps = 204800
@@ -86,18 +87,18 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: replay-server
+      rollcast/settings: 7ba948959d6aedf6
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: replay-server
-      annotations:
-        rollcast/gin-sha256: 546a705ae3b71f3a
+        rollcast/settings: 7ba948959d6aedf6
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
+      terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -201,18 +202,21 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: variable-server
+      rollcast/settings: 7ba948959d6aedf6
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: variable-server
+        rollcast/settings: 7ba948959d6aedf6
       annotations:
-        rollcast/gin-sha256: 546a705ae3b71f3a
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9090'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
+      terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -235,6 +239,7 @@ spec:
         - --port=8009
         - --listen=all
         - --when_done=idle
+        - --metrics_port=9090
         env:
         - name: HOME
           value: /tmp
@@ -258,6 +263,8 @@ spec:
         ports:
         - name: reverb
           containerPort: 8009
+        - name: metrics
+          containerPort: 9090
         startupProbe:
           tcpSocket:
             port: 8009
@@ -298,6 +305,12 @@ spec:
       onPodConditions:
       - type: DisruptionTarget
         status: 'True'
+    - action: Ignore
+      onExitCodes:
+        containerName: learner
+        operator: In
+        values:
+        - 143
     - action: FailJob
       onExitCodes:
         containerName: learner
@@ -310,15 +323,15 @@ spec:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: learner
+        rollcast/settings: 7ba948959d6aedf6
       annotations:
-        rollcast/gin-sha256: 546a705ae3b71f3a
         prometheus.io/scrape: 'true'
         prometheus.io/port: '9090'
         cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 120
+      terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -380,6 +393,7 @@ spec:
         - --resume
         - --replay_buffer_server_address=example-replay-server:8008
         - --variable_container_server_address=example-variable-server:8009
+        - --collector_timeout=86400
         - --metrics_port=9090
         - --metrics_listen=all
         env:
@@ -419,11 +433,13 @@ spec:
           timeoutSeconds: 5
           failureThreshold: 150
         readinessProbe:
-          httpGet:
-            path: /metrics
-            port: 9090
           periodSeconds: 10
           timeoutSeconds: 5
+          exec:
+            command:
+            - test
+            - -e
+            - /runs/example/summary.json
         livenessProbe:
           httpGet:
             path: /metrics
@@ -456,18 +472,18 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: collector
+      rollcast/settings: 7ba948959d6aedf6
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: collector
-      annotations:
-        rollcast/gin-sha256: 546a705ae3b71f3a
+        rollcast/settings: 7ba948959d6aedf6
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
+      terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

@@ -9,6 +9,12 @@ patches:
     name: example-replay-server
   patch: |
     - op: replace
+      path: /spec/selector/matchLabels/rollcast~1settings
+      value: 7a2181e0717c38c7
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 7a2181e0717c38c7
+    - op: replace
       path: /spec/template/spec/containers/0/image
       value: rollcast:gpu
 - target:
@@ -16,12 +22,21 @@ patches:
     name: example-variable-server
   patch: |
     - op: replace
+      path: /spec/selector/matchLabels/rollcast~1settings
+      value: 7a2181e0717c38c7
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 7a2181e0717c38c7
+    - op: replace
       path: /spec/template/spec/containers/0/image
       value: rollcast:gpu
 - target:
     kind: Job
     name: example-learner
   patch: |
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 7a2181e0717c38c7
     - op: replace
       path: /spec/template/spec/initContainers/0/image
       value: rollcast:gpu
@@ -57,6 +72,12 @@ patches:
     kind: Deployment
     name: example-collector
   patch: |
+    - op: replace
+      path: /spec/selector/matchLabels/rollcast~1settings
+      value: 7a2181e0717c38c7
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 7a2181e0717c38c7
     - op: replace
       path: /spec/template/spec/containers/0/image
       value: rollcast:gpu

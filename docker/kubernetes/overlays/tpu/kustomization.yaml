@@ -5,9 +5,32 @@ resources:
 - ../../base
 patches:
 - target:
+    kind: Deployment
+    name: example-replay-server
+  patch: |
+    - op: replace
+      path: /spec/selector/matchLabels/rollcast~1settings
+      value: 41e486ebe115c0db
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 41e486ebe115c0db
+- target:
+    kind: Deployment
+    name: example-variable-server
+  patch: |
+    - op: replace
+      path: /spec/selector/matchLabels/rollcast~1settings
+      value: 41e486ebe115c0db
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 41e486ebe115c0db
+- target:
     kind: Job
     name: example-learner
   patch: |
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 41e486ebe115c0db
     - op: add
       path: /spec/template/spec/nodeSelector/cloud.google.com~1gke-tpu-accelerator
       value: tpu-v5-lite-podslice
@@ -27,3 +50,13 @@ patches:
       path: /spec/template/spec/containers/0/resources/limits
       value:
         google.com/tpu: 4
+- target:
+    kind: Deployment
+    name: example-collector
+  patch: |
+    - op: replace
+      path: /spec/selector/matchLabels/rollcast~1settings
+      value: 41e486ebe115c0db
+    - op: replace
+      path: /spec/template/metadata/labels/rollcast~1settings
+      value: 41e486ebe115c0db
