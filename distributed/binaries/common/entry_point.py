@@ -1,6 +1,7 @@
 """What every binary does around its own work: flags, logging, signals and the exit status."""
 
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -27,25 +28,28 @@ from distributed.run.errors import (
 from distributed.run.user_code import take_over_process
 
 
-def run_binary(main: Callable[[], None]) -> None:
-    """Runs `main` as an absl app, and never returns."""
+def run_binary(main: Callable[..., None], *, takes_arguments: bool = False) -> None:
+    """Runs `main` as an absl app, and never returns. It may take the words that are no flags."""
     ignore_closed_pipes()
     os.environ.update(BEFORE_ANY_IMPORT)
     if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # `bazel run` starts elsewhere.
         os.chdir(folder)
-    app.run(lambda _: exit_with(_fault_of(main)), flags_parser=_parse_flags)
+    app.run(
+        lambda argv: exit_with(_fault_of(functools.partial(main, *argv[1:]))),
+        flags_parser=functools.partial(_parse_flags, takes_arguments=takes_arguments),
+    )
 
 
-def _parse_flags(argv: list[str]) -> list[str]:
+def _parse_flags(argv: list[str], *, takes_arguments: bool) -> list[str]:
     try:
         program, *unused = flag_values.parse(argv)
     except flags.Error as error:
         exit_with(SettingsError(f"{error}\n--help lists the flags."))
-    if unused:
+    if unused and not takes_arguments:
         exit_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
     take_over_process()
     install_gl_selection()
-    return [program]
+    return [program, *unused]
 
 
 def _fault_of(main: Callable[[], None]) -> RollcastError | None:

@@ -1,0 +1,49 @@
+"""The look that all of Rollcast's pictures share."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from distributed.run.storage.atomic_files import write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+BLUE, ORANGE, PURPLE, GREEN = "#2563eb", "#ea580c", "#7c3aed", "#059669"
+INK, MUTED, GRID = "#111827", "#6b7280", "#e5e7eb"
+
+
+def style_axes(axes: "Axes", title: str, last_step: float | None = None) -> None:
+    """With `last_step`, the horizontal axis runs from 0 to that."""
+    axes.set_title(title, loc="left", y=1.02, size=11, weight="bold", color=INK, parse_math=False)
+    if last_step is not None:
+        axes.set_xlim(0, 1.02 * last_step or 1)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color(MUTED)
+    axes.tick_params(length=0, pad=5, labelsize=9, labelcolor=MUTED)
+    axes.grid(axis="y", color=GRID)
+    axes.locator_params(nbins=6)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda value, _: abbreviated(value))
+    if not axes.lines:
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "No data", color=MUTED, ha="center", transform=axes.transAxes)
+
+
+def abbreviated(value: float) -> str:
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(value) >= size:
+            return f"{value / size:.4g}{unit}"
+    return f"{round(value, 12) + 0.0:.4g}"
+
+
+def write_png(figure: "Figure", path: Path) -> None:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A title may be in any script.
+        FigureCanvasAgg(figure).print_png(image, pil_kwargs={"compress_level": 3})
+    write_atomically(path, image.getvalue())
