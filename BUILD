@@ -15,6 +15,7 @@ py_library(
     for command in [
         "certificates",
         "collector",
+        "compare",
         "deploy",
         "evaluator",
         "export",
@@ -25,6 +26,7 @@ py_library(
         "replica",
         "settings",
         "status",
+        "sweep",
         "train",
         "variable_server",
         "weights_relay",

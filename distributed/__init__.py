@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distributed.api.callbacks import Callback, Event
-    from distributed.api.functions import evaluate, load_policy, pretrain, train
+    from distributed.api.functions import compare, evaluate, load_policy, pretrain, sweep, train
     from distributed.api.results import Result
+    from distributed.api.sweeps.runner import SweepResult
+    from distributed.reporting.comparison import Comparison
     from distributed.run.errors import RollcastError, SettingsError
 
 # ONNX Runtime reads this when it is imported; nothing later stops its uploads.
@@ -19,16 +21,27 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Callback",
+    "Comparison",
     "Event",
     "Result",
     "RollcastError",
     "SettingsError",
+    "SweepResult",
+    "compare",
     "evaluate",
     "load_policy",
     "pretrain",
+    "sweep",
     "train",
 ]
-_MODULES = ("run.errors", "api.callbacks", "api.results", "api.functions")
+_MODULES = (
+    "run.errors",
+    "api.callbacks",
+    "api.results",
+    "api.functions",
+    "reporting.comparison",
+    "api.sweeps.runner",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -42,6 +42,7 @@ class _Arguments(Section):
     metrics_port: int = setting(0, "", least=0, most=65_535)
     metrics_listen: Literal["loopback", "all"] = "loopback"
     name: str = ""
+    output: str = ""
     greedy: bool = False
     seed: int = setting(0, "", least=0)
 

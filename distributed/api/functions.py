@@ -1,9 +1,10 @@
 """The functions that `distributed` exports. Any number of threads may call them at once."""
 
+import contextlib
 import os
 import signal
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from distributed.algorithms.exported import ExportedPolicy
 from distributed.api.arguments import checked, listed, sources_of, training_arguments
@@ -21,6 +22,11 @@ from distributed.run.config import Config
 from distributed.run.errors import Interrupted, SettingsError
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.storage.policy_choice import PolicyChoice
+from distributed.run.storage.sweep_directory import SweepDirectory
+
+if TYPE_CHECKING:  # Programs that only train do not import these.
+    from distributed.api.sweeps.runner import SweepResult
+    from distributed.reporting.comparison import Comparison
 
 PathLike = str | os.PathLike[str]
 
@@ -58,12 +64,83 @@ def train(
     sources, start, options, exporters = training_arguments(gin_files, gin_bindings, flags)
     directory = run_directory(checked("root_dir", root_dir), start)
     hooks = UserHooks(prune_fn, fitness_fn, listed(callbacks))
+    with (
+        _signal_passed_on(),
+        separate_thread_faults(),
+        exporters.opened(directory, resume=start.resume, force=start.force),
+    ):
+        return train_here(directory, sources, start, options, hooks, quiet=quiet)
+
+
+def sweep(
+    root_dir: PathLike | None = None,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+    *,
+    search: Mapping[str, Any] | str | None = None,
+    seeds: Iterable[int] | str | None = None,
+    trials: int | None = None,
+    jobs: int | None = None,
+    prune: bool | None = None,
+    prune_fn: Callable[[Config], Any] | None = None,
+    fitness_fn: FitnessFn | None = None,
+    callbacks: Sequence[Any] = (),
+    quiet: bool = False,
+    **flags: Any,
+) -> "SweepResult":
+    """Trains several seeds and settings on this host, as `rollcast sweep` does.
+
+    The other arguments are those of `train`. The hooks are called for every run, on its thread.
+
+    Args:
+        root_dir: The sweep's directory; by default results/<run_id>.
+        gin_files: Paths, or names of presets.
+        gin_bindings: Gin statements.
+        search: From a binding's name to a list of values, or to a dict of `low` and `high`, and
+            optionally `log` or `step`.
+        seeds: Each setting is trained once with each.
+        trials: How many settings Optuna chooses. Without it, the whole grid is run.
+        jobs: Runs at a time; by default as many as the cores and the memory allow.
+        prune: With `trials`, those that score badly are ended early, unless this is False.
+
+    Raises:
+        SettingsError: Bad input. Nothing has been written.
+        RollcastError: No trial finished.
+    """
+    from distributed.api.sweeps.plan import SweepFlags
+    from distributed.api.sweeps.runner import sweep_here
+
+    check_platform()
+    refuse_within_a_child()
+    given = training_arguments(gin_files, gin_bindings, flags)
+    directory = SweepDirectory(run_directory(checked("root_dir", root_dir), given[1]).root)
+    own = SweepFlags(search, seeds, trials, jobs, prune)
+    hooks = UserHooks(prune_fn, fitness_fn, listed(callbacks))
+    with _signal_passed_on(), separate_thread_faults():
+        return sweep_here(directory, given, own, hooks, quiet=quiet)
+
+
+def compare(
+    *runs: PathLike, target: float | None = None, by: str = "steps", output: PathLike | None = None
+) -> "Comparison":
+    """Ranks the settings of run directories and sweeps, as `rollcast compare` does.
+
+    Args:
+        *runs: Their paths.
+        target: The training return that steps and time are counted to.
+        by: The horizontal axis of the curves: "steps" or "time".
+        output: A .png file to draw the curves in.
+    """
+    from distributed.api.comparing import compare_here
+
+    paths = [checked("root_dir", path) for each in runs for path in listed(each)]
+    return compare_here(paths, target, by, checked("output", output))
+
+
+@contextlib.contextmanager
+def _signal_passed_on() -> Iterator[None]:
     try:
-        with (
-            separate_thread_faults(),
-            exporters.opened(directory, resume=start.resume, force=start.force),
-        ):
-            return train_here(directory, sources, start, options, hooks, quiet=quiet)
+        yield
     except Interrupted as interruption:
         # The roles have ended in good order; now the signal takes its usual course.
         signal.raise_signal(interruption.exit_status - 128)

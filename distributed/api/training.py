@@ -15,6 +15,7 @@ from distributed.api.results import FitnessFn, Result, with_fitness
 from distributed.launchers.local.env_preflight import preflight
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions, run_locally
+from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.process.launcher_link import Message
 from distributed.reporting.progress import Progress
 from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run, load_run_config
@@ -42,6 +43,11 @@ class UserHooks:
     fitness_fn: FitnessFn | None = None
     callbacks: Sequence[Any] = ()
 
+    def check(self) -> None:
+        require_callable("prune_fn", self.prune_fn)
+        require_callable("fitness_fn", self.fitness_fn)
+        Callbacks(self.callbacks)
+
 
 def run_directory(root_dir: Any, start: Start) -> RunDirectory:
     """Returns the directory given, or else results/<run_id>."""
@@ -63,6 +69,7 @@ def train_here(
     hooks: UserHooks,
     *,
     quiet: bool = False,
+    shared: SharedForkServers | None = None,
 ) -> Result:
     config = load_run_config(directory, sources, start)
     config.require_credentials(hooks=True)
@@ -70,7 +77,7 @@ def train_here(
     if options.tls_dir is not None:
         options = dataclasses.replace(options, tls_dir=str(check_tls(options.tls_dir).folder))
     with isolated_user_gin(config.user_gin):
-        result = _train(directory, config, start, options, hooks, quiet)
+        result = _train(directory, config, start, options, hooks, quiet, shared)
         if config.user_gin and directory.description.exists() and result.state == "finished":
             used = record_operative_config(directory, config, operative_bindings())
             for warning in unused_binding_warnings(config, used):
@@ -85,6 +92,7 @@ def _train(
     options: LocalOptions,
     hooks: UserHooks,
     quiet: bool,
+    shared: SharedForkServers | None,
 ) -> Result:
     named = config.hooks
     prune_fn = hooks.prune_fn or (named.prune_fn.load() if named.prune_fn else None)
@@ -117,7 +125,7 @@ def _train(
                 _log.warning("%s", note.removeprefix(WARNING))
         if not checked_run.is_spent:
             try:
-                run_locally(checked_run, directory, start, options, on_event, progress)
+                run_locally(checked_run, directory, start, options, on_event, progress, shared)
             except Interrupted:
                 if progress:
                     _show_what_is_saved(progress, directory)

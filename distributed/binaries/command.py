@@ -9,6 +9,8 @@ from distributed.run.errors import SettingsError, did_you_mean
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",
+    "sweep": "Train several seeds, or search over settings.",
+    "compare": "Rank the settings of runs and sweeps.",
     "pretrain": "Clone demonstrations into a policy to start from.",
     "play": "Run a trained policy.",
     "export": "Write a policy as ONNX, a SavedModel or TFLite.",

@@ -3,7 +3,7 @@
 import io
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from distributed.run.storage.atomic_files import write_atomically
 
@@ -47,3 +47,8 @@ def write_png(figure: "Figure", path: Path) -> None:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # A title may be in any script.
         FigureCanvasAgg(figure).print_png(image, pil_kwargs={"compress_level": 3})
     write_atomically(path, image.getvalue())
+
+
+def run_title(algorithm: Any, env_id: Any, executable: Any, env_kwargs: Any) -> str:
+    """Takes `Run.algorithm`, `Env.id`, `Env.executable` and `Env.kwargs`."""
+    return f"{str(algorithm).upper()} on {env_id or executable}"

@@ -29,7 +29,7 @@ class Progress:
         self._next_line_at = 0.0
 
     def __enter__(self) -> Self:
-        if _can_animate(self._stream):
+        if can_animate(self._stream):
             from distributed.reporting.live_display import LiveDisplay
 
             self._display = LiveDisplay.join(self._stream, self._progress)
@@ -75,7 +75,7 @@ class Progress:
             self._stream.flush()
 
 
-def _can_animate(stream: TextIO) -> bool:
+def can_animate(stream: TextIO) -> bool:
     encoding = getattr(stream, "encoding", None) or ""
     capable = os.environ.get("TERM") not in ("dumb", "unknown")
     return stream.isatty() and capable and encoding.lower().startswith("utf")

@@ -64,17 +64,17 @@ class ProgressState:
         if rate:
             phrases.append(f"{rate:,.{0 if rate >= 10 else 1}f} steps/s")
         if rate and self.state not in _ENDED and self.steps < self.total:
-            phrases.append(f"{_duration((self.total - self.steps) / rate)} left")
+            phrases.append(f"{duration((self.total - self.steps) / rate)} left")
         return phrases
 
     def elapsed(self) -> str:
-        return _duration(time.monotonic() - self._started)
+        return duration(time.monotonic() - self._started)
 
     def score(self, *names: str) -> str | None:
         """Returns the first of these returns that the summary has."""
         for value in map(self._number, names):
             if value is not None:
-                return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+                return score_text(value)
         return None
 
     def _number(self, name: str) -> float | None:
@@ -87,7 +87,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def _duration(seconds: float) -> str:
+def score_text(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
     minutes, seconds = divmod(math.ceil(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:

@@ -1,10 +1,12 @@
 """A process that imports TensorFlow once, and forks every local role from that.
 
 It saves each role seconds of start-up and most of its memory. When the launcher goes, even by
-SIGKILL, the fork server ends the roles. It must start no thread, or forking would not be safe.
+SIGKILL, the fork server ends the roles. It must start no thread, or forking would not be safe,
+and keep no file open, whose descriptor a role may need.
 """
 
 import contextlib
+import fcntl
 import gc
 import importlib
 import json
@@ -16,6 +18,7 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import psutil
@@ -36,6 +39,7 @@ _SHARED_IMPORTS = (
     "distributed.roles.server",
     "gymnasium",
 )
+_MOST_FILES = 8
 _POLL_S = 0.02
 _SUSPENSION_POLL_S = 0.1
 
@@ -70,52 +74,84 @@ class _Suspension:
                 self._suspended.append(process)
 
 
+class _Children:
+    """The roles that are running, by process id, each with its `group` and `name`."""
+
+    def __init__(self) -> None:
+        self.roles: dict[int, dict[str, Any]] = {}
+        self._kill_at: dict[int, float] = {}
+
+    def end(self, group: int) -> None:
+        if group not in self._kill_at:
+            self._kill_at[group] = time.monotonic() + GRACE_S
+            self._signal(group, signal.SIGTERM)
+            self._signal(group, signal.SIGCONT)
+
+    def poll(self) -> list[dict[str, Any]]:
+        """Kills those that are late, and returns the news of roles and groups that have ended."""
+        news = []
+        while self.roles and (found := os.waitpid(-1, os.WNOHANG))[0]:
+            if role := self.roles.pop(found[0], None):
+                news.append(role | {"status": os.waitstatus_to_exitcode(found[1])})
+        for group, kill_at in list(self._kill_at.items()):
+            if not self._pids(group):
+                del self._kill_at[group]
+                news.append({"group": group, "ended": True})
+            elif time.monotonic() > kill_at:
+                self._signal(group, signal.SIGKILL)
+        return news
+
+    def _pids(self, group: int) -> list[int]:
+        return [pid for pid, role in self.roles.items() if role["group"] == group]
+
+    def _signal(self, group: int, number: int) -> None:
+        for pid in self._pids(group):
+            os.kill(pid, number)
+
+
 def _serve(channel: socket.socket) -> None:
-    children: dict[int, str] = {}
-    suspension = _Suspension()
+    children, suspension = _Children(), _Suspension()
     with contextlib.suppress(ConnectionError):
         while True:
+            news = []
             if select.select([channel], [], [], _POLL_S)[0]:
-                content, descriptors, _, _ = socket.recv_fds(channel, LARGEST_MESSAGE, 2)
+                content, descriptors, _, _ = socket.recv_fds(channel, LARGEST_MESSAGE, _MOST_FILES)
                 if not content:
                     break
-                request = json.loads(content)
-                if not (pid := os.fork()):
+                if (request := json.loads(content)).get("end"):
+                    children.end(request["group"])
+                elif pid := os.fork():
+                    children.roles[pid] = {key: request[key] for key in ("group", "name")}
+                    news.append(children.roles[pid] | {"pid": pid})
+                else:
                     channel.close()
                     _become(request, *descriptors)
-                children[pid] = request["name"]
-                channel.send(json.dumps({"name": request["name"], "pid": pid}).encode())
                 for descriptor in descriptors:
                     os.close(descriptor)
-            for name, status in _reaped(children):
-                channel.send(json.dumps({"name": name, "status": status}).encode())
+            for each in news + children.poll():
+                channel.send(json.dumps(each).encode())
             suspension.follow_launcher()
     suspension.resume()
-    _end(children)
-
-
-def _reaped(children: dict[int, str]) -> list[tuple[str, int]]:
-    ended = []
-    while children and (found := os.waitpid(-1, os.WNOHANG))[0]:
-        if found[0] in children:
-            ended.append((children.pop(found[0]), os.waitstatus_to_exitcode(found[1])))
-    return ended
-
-
-def _end(children: dict[int, str]) -> None:
-    start = time.monotonic()
-    for pid in children:
-        os.kill(pid, signal.SIGTERM)
-        os.kill(pid, signal.SIGCONT)
-    while children:
-        if time.monotonic() - start > GRACE_S:
-            for pid in children:
-                os.kill(pid, signal.SIGKILL)
+    for role in children.roles.values():
+        children.end(role["group"])
+    while children.roles:
         time.sleep(_POLL_S)
-        _reaped(children)
+        children.poll()
 
 
-def _become(request: dict[str, Any], output: int, link: int) -> NoReturn:
+def _renumbered(link: int, files: Sequence[int], wanted: Sequence[int]) -> int:
+    """Gives the files the descriptors that the launcher has for them. Returns the link's."""
+    above = max([link, *files, *wanted]) + 1
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, above) for descriptor in (link, *files)]
+    for descriptor in (link, *files):
+        os.close(descriptor)
+    for descriptor, number in zip(moved[1:], wanted, strict=True):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    return moved[0]
+
+
+def _become(request: dict[str, Any], output: int, link: int, *files: int) -> NoReturn:
     """Runs a binary, as `python -m` would."""
     status = 1
     try:
@@ -125,7 +161,8 @@ def _become(request: dict[str, Any], output: int, link: int) -> NoReturn:
         for stream in (1, 2):
             os.dup2(output, stream)
         os.close(output)
-        os.environ[LINK_VARIABLE] = str(link)
+        os.environ.update(request["variables"])
+        os.environ[LINK_VARIABLE] = str(_renumbered(link, files, request["files"]))
         module = f"distributed.binaries.{request['binary']}"
         sys.argv[1:] = request["flags"]
         setproctitle(" ".join([sys.executable, "-m", module, *request["flags"]]))

@@ -15,7 +15,7 @@ from typing import Self
 from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE, child_environment
 from distributed.launchers.local.memory_files import MemoryFile
-from distributed.launchers.local.role_processes import Processes
+from distributed.launchers.local.role_processes import Processes, SharedForkServers
 from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Supervisor
 from distributed.process.launcher_link import Message
 from distributed.process.shutdown import DeferredSignals
@@ -79,6 +79,7 @@ def run_locally(
     options: LocalOptions,
     on_event: OnEvent,
     progress: Progress | None,
+    shared: SharedForkServers | None = None,
 ) -> None:
     """Returns once the run is finished or pruned. No process outlives this call.
 
@@ -101,6 +102,8 @@ def run_locally(
     def check() -> None:
         signals.check()
         check_threads()
+        if shared:
+            shared.check()
         if caller_has_left.is_set():
             raise Interrupted(signal.SIGTERM)
 
@@ -130,11 +133,11 @@ def run_locally(
         holders = [stack.enter_context(reserve_port(port)) for port in wanted]
         ports = [holder.getsockname()[1] for holder in holders]
         roles = _roles(checked_run, directory, start, options, gin_file.path, ports)
-        environment = child_environment() | {CHECKED_SPEC_VARIABLE: spec_file.path}
-        environment |= tensorflow_variables(
+        environment = child_environment() | tensorflow_variables(
             convolutions=checked_run.spec.has_images, use_gpu=options.use_gpu
         )
-        processes = Processes(environment, [gin_file.descriptor, spec_file.descriptor])
+        files = gin_file.descriptor, spec_file.descriptor
+        processes = Processes(environment, {CHECKED_SPEC_VARIABLE: spec_file.path}, files, shared)
         supervisor = Supervisor(processes, roles, options.max_restarts, listen)
         thread = start_thread("supervisor", supervise)
         stack.callback(thread.join)  # Ending the roles has a deadline.

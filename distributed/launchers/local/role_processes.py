@@ -1,7 +1,8 @@
-"""The launcher's handle on the fork server and on the roles forked from it."""
+"""The launcher's handles on the fork server, and on the roles of a run that are forked from it."""
 
 import collections
 import contextlib
+import itertools
 import json
 import os
 import queue
@@ -9,7 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,11 +18,15 @@ from distributed.launchers.local import fork_server
 from distributed.launchers.local.role_log import RoleLog
 from distributed.process.countdown import wait_for_exit
 from distributed.process.launcher_link import Link, Message
-from distributed.process.threads import start_thread
+from distributed.process.threads import separate_thread_faults, start_thread
 from distributed.run.user_code import start_folder
 
 FORK_SERVER = "fork_server"
 _LEAVING_S = fork_server.GRACE_S + 5
+
+OnNews = Callable[[Mapping[str, Any]], None]
+"""Is given a role's `name` with its `pid` or its exit `status`, or that the group has `ended`.
+It is given an empty dict once the fork server is gone."""
 
 
 class Report(NamedTuple):
@@ -31,8 +36,94 @@ class Report(NamedTuple):
     message: Message
 
 
+class ForkServer:
+    """One import of TensorFlow. Several runs may share it, each as a numbered group of roles."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.log, self.is_gone = RoleLog(), False
+        self._groups: dict[int, OnNews] = {}
+        self._numbers = itertools.count()
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        output = self.log.new_pipe()
+        with theirs:
+            # In a session of their own, the roles get Ctrl-C only through the launcher.
+            self._process = subprocess.Popen(
+                [sys.executable, "-uP", "-m", fork_server.__name__, str(theirs.fileno())],
+                cwd=start_folder(),
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        os.close(output)
+        start_thread("fork-server-reports", self._follow)
+
+    def add_group(self, on_news: OnNews) -> int:
+        self._groups[number := next(self._numbers)] = on_news
+        if self.is_gone:
+            on_news({})
+        return number
+
+    def remove_group(self, number: int) -> None:
+        del self._groups[number]
+
+    def request(self, content: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
+        with contextlib.suppress(OSError):  # If it has died, that news is on the way.
+            socket.send_fds(self._channel, [json.dumps(content).encode()], descriptors)
+
+    def close(self) -> None:
+        """Ends every role, and waits for that."""
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
+        self._process.terminate()  # Ends it during its imports. Later it ends the roles first.
+        if wait_for_exit(self._process, _LEAVING_S) is None:
+            self._process.kill()
+            self._process.wait()
+        self._channel.close()
+
+    def _follow(self) -> None:
+        with contextlib.suppress(OSError):
+            while content := self._channel.recv(fork_server.LARGEST_MESSAGE):
+                news = json.loads(content)
+                if on_news := self._groups.get(news["group"]):
+                    on_news(news)
+        self.is_gone = True
+        for on_news in self._groups.copy().values():
+            on_news({})
+
+
+class SharedForkServers:
+    """Gives runs a fork server for their environment variables, and starts one where none lives.
+
+    Attributes:
+        variables: Are added to the environment of every role.
+        check: Raises what should end all these runs.
+    """
+
+    def __init__(self, variables: Mapping[str, str], check: Callable[[], None]) -> None:
+        self.variables, self.check = variables, check
+        self._started: list[tuple[Mapping[str, str], ForkServer]] = []
+        self._lock = threading.Lock()
+
+    def for_environment(self, environment: Mapping[str, str]) -> ForkServer:
+        with self._lock:
+            for its_environment, server in self._started:
+                if its_environment == environment and not server.is_gone:
+                    return server
+            with separate_thread_faults():  # Its threads outlive the run that comes first.
+                server = ForkServer({**environment, **self.variables})
+            self._started.append((environment, server))
+            return server
+
+    def close(self) -> None:
+        for _, server in self._started:
+            server.close()
+
+
 class Processes(contextlib.AbstractContextManager["Processes"]):
-    """Leaving the context ends every role, and waits for that.
+    """The roles of one run. Leaving the context ends them, and waits for that.
 
     Attributes:
         reports: What the roles say, in order.
@@ -40,44 +131,41 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         pids: The process id of each that is running, by name.
     """
 
-    def __init__(self, environment: Mapping[str, str], descriptors: Sequence[int] = ()) -> None:
-        """Every role inherits `descriptors`."""
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        variables: Mapping[str, str] | None = None,
+        files: Sequence[int] = (),
+        shared: SharedForkServers | None = None,
+    ) -> None:
+        """TensorFlow is imported under `environment`, and `variables` are set after that.
+
+        Every role has the open `files` under the same descriptors as here.
+        """
         self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.logs: dict[str, RoleLog] = collections.defaultdict(RoleLog)
         self.pids: dict[str, int] = {}
         self._links: dict[str, tuple[Link, threading.Event]] = {}
-        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        output = self.logs[FORK_SERVER].new_pipe()
-        with theirs:
-            # In a session of their own, the roles get Ctrl-C only through the launcher.
-            self._fork_server = subprocess.Popen(
-                [sys.executable, "-uP", "-m", fork_server.__name__, str(theirs.fileno())],
-                cwd=start_folder(),
-                env=environment,
-                pass_fds=[theirs.fileno(), *descriptors],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        os.close(output)
-        start_thread("fork-server-reports", self._follow_fork_server)
+        self._variables, self._files, self._is_shared = dict(variables or {}), files, bool(shared)
+        self._all_ended = threading.Event()
+        self._server = shared.for_environment(environment) if shared else ForkServer(environment)
+        self.logs[FORK_SERVER] = self._server.log
+        self._group = self._server.add_group(self._on_news)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        with contextlib.suppress(OSError):
-            self._channel.shutdown(socket.SHUT_RDWR)
-        self._fork_server.terminate()  # Ends it during its imports. Later it ends the roles first.
-        if wait_for_exit(self._fork_server, _LEAVING_S) is None:
-            self._fork_server.kill()
-            self._fork_server.wait()
+        if self._is_shared:
+            self._server.request({"group": self._group, "end": True})
+            self._all_ended.wait(_LEAVING_S)
+            self._server.remove_group(self._group)
+        else:
+            self._server.close()
         for name, (link, drained) in self._links.items():
             drained.wait(1.0)
             link.close()
             self.logs[name].tail()
-        self._channel.close()
 
     def start(self, name: str, binary: str, flags: Sequence[str]) -> None:
         ours, theirs = socket.socketpair()
@@ -93,10 +181,10 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
             self._links[name][0].close()
         self._links[name] = Link(ours, deliver), drained
         output = self.logs[name].new_pipe()
-        request = json.dumps({"name": name, "binary": binary, "flags": list(flags)}).encode()
-        # If the fork server has died, its report is on the way.
-        with theirs, contextlib.suppress(OSError):
-            socket.send_fds(self._channel, [request], [output, theirs.fileno()])
+        request = {"group": self._group, "name": name, "binary": binary, "flags": list(flags)}
+        request |= {"variables": self._variables, "files": list(self._files)}
+        with theirs:
+            self._server.request(request, [output, theirs.fileno(), *self._files])
         os.close(output)
 
     def order(self, name: str, kind: str, **content: Any) -> None:
@@ -107,14 +195,14 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         for name in self._links:
             self.logs[name].write_to(folder / f"{name}.log")
 
-    def _follow_fork_server(self) -> None:
-        with contextlib.suppress(OSError):
-            while content := self._channel.recv(fork_server.LARGEST_MESSAGE):
-                news = json.loads(content)
-                if "pid" in news:
-                    self.pids[news["name"]] = news["pid"]
-                    continue
-                del self.pids[news["name"]]
-                self._links[news["name"]][1].wait(1.0)
-                self.reports.put(Report(news["name"], {"kind": "exit", "status": news["status"]}))
-        self.reports.put(Report(FORK_SERVER, {"kind": "exit", "status": None}))
+    def _on_news(self, news: Mapping[str, Any]) -> None:
+        if "pid" in news:
+            self.pids[news["name"]] = news["pid"]
+        elif "status" in news:
+            del self.pids[news["name"]]
+            self._links[news["name"]][1].wait(1.0)
+            self.reports.put(Report(news["name"], {"kind": "exit", "status": news["status"]}))
+        else:
+            self._all_ended.set()
+            if not news:
+                self.reports.put(Report(FORK_SERVER, {"kind": "exit", "status": None}))

@@ -69,9 +69,9 @@ def shorthand_bindings(given: Mapping[str, Any]) -> Iterator[Binding]:
         section, field, kind, _ = SHORTHANDS[name]
         flag = f"--{name}"
         if name == "policy_kwargs":
-            yield from _policy_bindings(_dict(value, flag), flag)
+            yield from _policy_bindings(dict_of(value, flag), flag)
         elif kind == "dict":
-            yield Binding(section, field, Merge(_dict(value, flag)), flag)
+            yield Binding(section, field, Merge(dict_of(value, flag)), flag)
         else:
             yield Binding(section, field, number(value, flag) if kind == "number" else value, flag)
 
@@ -103,7 +103,7 @@ def _policy_bindings(values: Mapping[str, Any], flag: str) -> Iterator[Binding]:
         yield Binding("Policy", key, value, flag)
 
 
-def _dict(value: Any, flag: str) -> Mapping[str, Any]:
+def dict_of(value: Any, flag: str) -> Mapping[str, Any]:
     parsed = value
     if isinstance(value, str):
         try:

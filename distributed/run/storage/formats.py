@@ -49,6 +49,8 @@ DEMONSTRATIONS = Format(1)
 PRETRAIN_REPORT = Format(1)
 OPPONENT_POOL = Format(1)
 RATINGS = Format(1)
+SWEEP = Format(1)
+COMPARISON = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
     2: {

@@ -1,0 +1,32 @@
+"""Compares runs and sweeps, for `rollcast compare` and `distributed.compare`."""
+
+import math
+import numbers
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from distributed.reporting.comparison import Comparison, compare_runs, read_runs
+from distributed.reporting.comparison_curves import draw_comparison
+from distributed.run.errors import SettingsError
+from distributed.run.storage.atomic_files import unwritable_part
+from distributed.run.user_code import absolute_path
+
+
+def compare_here(
+    paths: Sequence[str | os.PathLike[str]], target: Any, by: Any, output: str | None
+) -> Comparison:
+    if target is not None and not (isinstance(target, numbers.Real) and math.isfinite(target)):
+        raise SettingsError(f"--target must be a finite number, not {target!r}.")
+    if by not in ("steps", "time"):
+        raise SettingsError(f"--by must be steps or time, not {by!r}.")
+    picture = absolute_path(output) if output else None
+    if picture and (picture.suffix.lower() != ".png" or picture.is_dir()):
+        raise SettingsError(f"--output must name a .png file, not {output!r}.")
+    if picture and (nearest := unwritable_part(picture.parent)):
+        raise SettingsError(f"Cannot write {picture}: {nearest} is no writable folder.")
+    comparison = compare_runs(read_runs(paths), None if target is None else float(target))
+    if picture:
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        draw_comparison(comparison, picture, by)
+    return comparison

@@ -1,0 +1,1 @@
+"""Seeds, grids and searches over settings: many runs, and one record of them."""

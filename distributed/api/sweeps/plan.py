@@ -1,0 +1,210 @@
+"""What a sweep is asked to do, checked, and joined with what a resumed one was asked before."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from distributed.algorithms.fit_to_spaces import task_of
+from distributed.api.sweeps.checks import SearchCheck
+from distributed.api.sweeps.samplers import MOST_TRIALS, Grid, OptunaSearch
+from distributed.api.sweeps.search_space import SearchSpace, read_search, read_seeds, search_as_json
+from distributed.launchers.local.launch import LocalOptions
+from distributed.process.memory_checks import estimate_memory, local_processes
+from distributed.process.resources import usable_cores, usable_memory
+from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.run.compatibility_checks import differences
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import SettingsError
+from distributed.run.gin_config.loading import Sources
+from distributed.run.gin_config.parser import presets
+from distributed.run.storage.sweep_directory import SweepDirectory
+from distributed.run.user_code import absolute_path
+from distributed.run.values import gin_text, json_form
+
+_MEMORY_SHARE = 0.7
+_CORES_FOR_IMAGES = 4
+_MOST_JOBS = 1_000
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepFlags:
+    """The flags of the same names, as they were given. None is not given."""
+
+    search: Any = None
+    seeds: Any = None
+    trials: Any = None
+    jobs: Any = None
+    prune: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A sweep that may start.
+
+    Attributes:
+        sources: The settings that all trials share.
+        stored: What sweep.json keeps of all this, for a resume.
+        notes: For the user to read before the first trial.
+    """
+
+    sources: Sources
+    start: Start
+    space: SearchSpace
+    seeds: list[int]
+    sampler: Grid | OptunaSearch
+    jobs: int
+    stored: dict[str, Any]
+    notes: list[str]
+
+
+def make_plan(
+    directory: SweepDirectory,
+    sources: Sources,
+    start: Start,
+    options: LocalOptions,
+    flags: SweepFlags,
+) -> Plan:
+    """Raises `SettingsError` for bad input, and writes nothing."""
+    directory.check_usable(resume=start.resume, force=start.force)
+    before = directory.read()[0] if start.resume and directory.record.exists() else {}
+    if sources.shorthands.get("seed") is not None and flags.seeds is not None:
+        raise SettingsError("Give --seed or --seeds, not both.")
+    if before:
+        sources, flags = _over_stored(sources, before["sources"]), _or_stored(flags, before)
+        start = dataclasses.replace(start, init_from=start.init_from or before["init_from"])
+    elif start.resume and not any(
+        [sources.gin_files, sources.gin_bindings, flags.search, *sources.shorthands.values()]
+    ):
+        raise SettingsError(f"There is no sweep to resume in {directory.root}.")
+    trials, jobs = (
+        _count(flags.trials, "--trials", MOST_TRIALS),
+        _count(flags.jobs, "--jobs", _MOST_JOBS),
+    )
+    if not isinstance(flags.prune, bool | None):
+        raise SettingsError(f"--prune must be True or False, not {flags.prune!r}.")
+    seeds = None if flags.seeds is None else read_seeds(flags.seeds)
+    space, prunes = read_search(flags.search), bool(trials) and flags.prune is not False
+    _sampler(space, trials, prunes=prunes)  # It may refuse, and the next step takes seconds.
+    check = SearchCheck(sources, space, start, options, directory.run_directory(0, 0))
+    config = check.runs[0].config
+    seeds = list(dict.fromkeys([*before.get("seeds", ()), *(seeds or [config.run.seed])]))
+    stored = {
+        "sources": _as_json(sources),
+        "init_from": start.init_from and str(absolute_path(start.init_from)),
+        "search": search_as_json(check.space),
+        "seeds": seeds,
+        "trials": trials,
+        "prune": flags.prune,
+        "settings": {n: hide_credentials(gin_text(x)) for n, x in config.bindings().items()}
+        | {"your own gin bindings": hide_credentials(config.user_gin)},
+    }
+    if before:
+        _check_same(stored, before)
+    sampler = _sampler(check.space, trials, prunes=prunes)
+    jobs = min(_jobs(check.runs, options, jobs), sampler.count * len(seeds))
+    notes = [
+        f"{sampler.count} setting(s) with {len(seeds)} seed(s) each, {jobs} run(s) at a time. "
+        f"Results go to {directory.root}.",
+        *(note for note in config.notes if note.startswith("Warning")),
+    ]
+    if prunes and not 0 < 2 * config.evaluation.freq < config.run.total_timesteps:
+        notes.append(
+            "Nothing will be pruned: a trial needs two scores for that. Lower --eval_freq."
+        )
+    return Plan(sources, start, check.space, seeds, sampler, jobs, stored, notes)
+
+
+def _sampler(space: SearchSpace, trials: int | None, *, prunes: bool) -> Grid | OptunaSearch:
+    return OptunaSearch(space, trials, prunes=prunes) if trials else Grid(space)
+
+
+def _count(value: Any, flag: str, most: int) -> int | None:
+    if value is not None and (isinstance(value, bool) or value not in range(1, most + 1)):
+        raise SettingsError(f"{flag} must be a whole number from 1 to {most:,}, not {value!r}.")
+    return None if value is None else int(value)
+
+
+def _as_json(sources: Sources) -> dict[str, Any]:
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: hidden(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [hidden(item) for item in value]
+        return hide_credentials(value) if isinstance(value, str) else value
+
+    def lasting(name: str) -> str:
+        is_preset = name in presets() and not os.path.exists(name)
+        return name if is_preset or not os.path.exists(name) else str(absolute_path(name))
+
+    given = {name: value for name, value in sources.shorthands.items() if value is not None}
+    return {
+        "gin_files": [lasting(name) for name in sources.gin_files],
+        "gin_bindings": hidden(list(dict.fromkeys(reversed(sources.gin_bindings)))[::-1]),
+        "shorthands": hidden(json_form(given)),
+        "collectors": sources.collectors,
+        "n_envs": sources.n_envs,
+    }
+
+
+def _over_stored(given: Sources, stored: dict[str, Any]) -> Sources:
+    flags = {name: value for name, value in given.shorthands.items() if value is not None}
+    return Sources(
+        given.gin_files or stored["gin_files"],
+        [*stored["gin_bindings"], *given.gin_bindings],
+        stored["shorthands"] | flags,
+        given.collectors or stored["collectors"],
+        given.n_envs or stored["n_envs"],
+    )
+
+
+def _or_stored(flags: SweepFlags, before: dict[str, Any]) -> SweepFlags:
+    names = "search", "seeds", "trials", "prune"
+    return dataclasses.replace(flags, **{n: before[n] for n in names if getattr(flags, n) is None})
+
+
+def _check_same(now: dict[str, Any], before: dict[str, Any]) -> None:
+    """Trials with other settings could not be compared with those that have run."""
+    terms = [
+        {"--search": repr(each["search"]), "--init_from": repr(each["init_from"])}
+        | {
+            name: text
+            for name, text in each["settings"].items()
+            if not name.startswith("Tracking.")
+        }
+        for each in (now, before)
+    ]
+    if found := differences(terms[0], terms[1], "the saved sweep"):
+        raise SettingsError(
+            f"Cannot resume, because {'; '.join(found)}. Give another --root_dir; `rollcast "
+            "compare` takes both sweeps."
+        )
+
+
+def _jobs(runs: Sequence[CheckedRun], options: LocalOptions, given: int | None) -> int:
+    """Returns how many of the largest of these runs go at once."""
+    sizes = [
+        estimate_memory(
+            run.config, task_of(run.spec), local_processes(run.config, run.config.collectors)
+        )
+        for run in runs
+    ]
+    fitting = max(1, math.floor(_MEMORY_SHARE * usable_memory() / max(sizes)))
+    if given and given > 1 and given * max(sizes) > usable_memory():
+        raise SettingsError(
+            f"{given} runs of about {max(sizes) / 1e9:,.1f} GB each do not fit into this machine's "
+            f"{usable_memory() / 1e9:,.1f} GB. --jobs={fitting} does."
+        )
+    if options.use_gpu or options.tpu:
+        if given and given > 1:
+            raise SettingsError("A learner takes every accelerator, so --jobs must be 1.")
+        return 1
+    return given or max(1, min(fitting, usable_cores() // max(map(_cores, runs))))
+
+
+def _cores(run: CheckedRun) -> int:
+    """The learner and the collectors wait for each other about half of the time."""
+    config = run.config
+    busy = 1 + config.collectors * max(1, min(config.env.workers, config.envs_per_collector))
+    return max(busy // 2, _CORES_FOR_IMAGES if run.spec.has_images else 1)

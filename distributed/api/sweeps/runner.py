@@ -1,0 +1,258 @@
+"""Runs a sweep's trials, several at a time, and records each as soon as it has ended."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from distributed.api.callbacks import Event
+from distributed.api.sweeps.plan import Plan, SweepFlags, make_plan
+from distributed.api.sweeps.search_space import with_settings
+from distributed.api.training import UserHooks, train_here
+from distributed.launchers.local.fork_server import GRACE_S
+from distributed.launchers.local.launch import LocalOptions
+from distributed.launchers.local.role_processes import SharedForkServers
+from distributed.launchers.result_exporters import ResultExporters
+from distributed.process.resources import CORES_VARIABLE, usable_cores
+from distributed.process.shutdown import DeferredSignals
+from distributed.process.threads import Thread, check_threads, separate_thread_faults, start_thread
+from distributed.reporting.sweep_display import SweepDisplay
+from distributed.reporting.sweep_files import best_trial, draw_sweep, write_best, write_table
+from distributed.roles.learner.launch_checks import Start
+from distributed.run.config import Config
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import Interrupted, RollcastError, SettingsError
+from distributed.run.gin_config.loading import Sources, load_config
+from distributed.run.storage.directory import RunDirectory, is_gone
+from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
+
+_POLL_S = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepResult:
+    """How a sweep ended.
+
+    Attributes:
+        root_dir: Its directory, with trials.csv, best.gin and sweep.png.
+        trials: All of them, in order.
+        best: The finished trial with the highest mean fitness; None if all were pruned.
+    """
+
+    root_dir: Path
+    trials: list[Trial] = dataclasses.field(repr=False)
+    best: Trial | None
+
+    def run_dir(self, trial: Trial, seed: int | None = None) -> Path:
+        """Returns the run directory of one of its seeds; by default the first."""
+        seed = trial.runs[0].seed if seed is None else seed
+        return SweepDirectory(self.root_dir).run_directory(trial.number, seed).root
+
+
+def sweep_here(
+    directory: SweepDirectory,
+    given: tuple[Sources, Start, LocalOptions, ResultExporters],
+    flags: SweepFlags,
+    hooks: UserHooks,
+    *,
+    quiet: bool = False,
+) -> SweepResult:
+    """`given` are the flags that it shares with `train`. Raises if every trial failed."""
+    sources, start, options, exporters = given
+    if exporters.metrics_port:
+        raise SettingsError("The trials of a sweep cannot share one --metrics_port.")
+    hooks.check()
+    plan = make_plan(directory, sources, start, options, flags)
+    with directory.locked():
+        if start.force:
+            for folder in directory.root.glob("trial-*/seed-*"):
+                _await_earlier_learner(RunDirectory(folder))
+            directory.clear()
+        trials = directory.read()[1] if directory.record.exists() else []
+        with SweepDisplay(directory, trials, plan.sampler.count, quiet=quiet) as display:
+            for note in plan.notes:
+                display.note(note)
+            _Runner(directory, plan, trials, options, exporters, hooks, display).run()
+        draw_sweep(directory, trials)
+    causes = [run.cause for trial in trials for run in trial.runs if run.cause]
+    if not (best := best_trial(trials)) and causes:
+        raise RollcastError(
+            f"No trial finished; {directory.table} has each cause. The first was: {causes[0]}"
+        )
+    return SweepResult(directory.root, trials, best)
+
+
+class _Runner:
+    """Only the caller's thread changes the trials, but for their scores, which `_lock` guards."""
+
+    def __init__(
+        self,
+        directory: SweepDirectory,
+        plan: Plan,
+        trials: list[Trial],
+        options: LocalOptions,
+        exporters: ResultExporters,
+        hooks: UserHooks,
+        display: SweepDisplay,
+    ) -> None:
+        self._directory, self._plan, self._trials, self._display = directory, plan, trials, display
+        self._options, self._exporters, self._hooks = options, exporters, hooks
+        self._signals, self._is_leaving = DeferredSignals(), False
+        cores = math.ceil(usable_cores() / plan.jobs)
+        self._shared = SharedForkServers({CORES_VARIABLE: str(cores)}, self._check)
+        self._ended: queue.SimpleQueue[tuple[Trial, TrialRun]] = queue.SimpleQueue()
+        self._threads: dict[tuple[int, int], Thread] = {}
+        self._pruned: set[int] = set()
+        self._lock = threading.Lock()
+        for trial in trials:
+            self._reopen(trial)
+
+    def run(self) -> None:
+        with self._signals, contextlib.closing(self._shared):
+            try:
+                while self._start_runs():
+                    with contextlib.suppress(queue.Empty):
+                        self._record(*self._ended.get(timeout=_POLL_S))
+                    self._display.refresh()
+                    self._signals.check()
+                    check_threads()
+            except Interrupted:
+                self._display.note("--resume goes on with the sweep.")
+                raise
+            finally:
+                self._is_leaving = True
+                for thread in self._threads.values():
+                    thread.join()  # Each step of a run has a deadline.
+                while not self._ended.empty():
+                    self._record(*self._ended.get())
+                self._save()
+
+    def _reopen(self, trial: Trial) -> None:
+        """What was cut short or failed is tried again, and new seeds are added."""
+        known = {run.seed for run in trial.runs}
+        is_pruned = trial.state == "pruned" or any(run.state == "pruned" for run in trial.runs[:1])
+        trial.runs += [TrialRun(seed) for seed in self._plan.seeds if seed not in known]
+        for run in trial.runs:
+            if run.state in ("waiting", "running", "failed"):
+                run.state, run.cause = "pruned" if is_pruned else "waiting", ""
+
+    def _check(self) -> None:
+        if self._is_leaving or self._signals.number:
+            raise Interrupted(self._signals.number or signal.SIGTERM)
+
+    def _start_runs(self) -> bool:
+        """Returns whether any is running."""
+        while len(self._threads) < self._plan.jobs and (found := self._next_run()):
+            trial, run = found
+            run.state = "running"
+            self._save()
+            self._threads[trial.number, run.seed] = start_thread(
+                "trial", self._train, trial, run.seed
+            )
+        return bool(self._threads)
+
+    def _next_run(self) -> tuple[Trial, TrialRun] | None:
+        for trial in self._trials:
+            for run in (run for run in trial.runs if run.state == "waiting"):
+                return trial, run
+        with self._lock:
+            if (settings := self._plan.sampler.propose(self._trials)) is None:
+                return None
+            runs = [TrialRun(seed) for seed in self._plan.seeds]
+            self._trials.append(Trial(len(self._trials), settings, runs))
+        return self._trials[-1], runs[0]
+
+    def _record(self, trial: Trial, ended: TrialRun) -> None:
+        self._threads.pop((trial.number, ended.seed), None)
+        with self._lock:
+            trial.runs = [ended if run.seed == ended.seed else run for run in trial.runs]
+            for run in trial.runs if trial.number in self._pruned else ():
+                run.state = "pruned" if run.state == "waiting" else run.state
+        self._save()
+        self._display.run_ended(trial, ended)
+
+    def _save(self) -> None:
+        with self._lock:
+            self._directory.write(self._plan.stored, self._trials)
+        write_table(self._directory, list(self._plan.space), self._trials)
+        write_best(self._directory, self._trials)
+
+    def _train(self, trial: Trial, seed: int) -> None:
+        """Runs on a thread of its own. No fault of a run ends the sweep."""
+        try:
+            with separate_thread_faults():
+                ended = self._trained(trial, seed)
+        except Exception as error:
+            cause = str(error) if isinstance(error, RollcastError | OSError) else repr(error)
+            # Ctrl-C also reaches the process that checks the environment, which then fails.
+            is_stopped = self._is_leaving or self._signals.number
+            ended = (
+                TrialRun(seed)
+                if is_stopped
+                else TrialRun(seed, "failed", None, hide_credentials(cause))
+            )
+        self._ended.put((trial, ended))
+
+    def _trained(self, trial: Trial, seed: int) -> TrialRun:
+        directory = self._directory.run_directory(trial.number, seed)
+        _await_earlier_learner(directory)
+        # The sweep may have been killed between a run's end and its record.
+        if not (directory.outcome() in ("finished", "pruned") and directory.fitness.exists()):
+            sources = with_settings(self._plan.sources, trial.settings | {"seed": seed})
+            name = f"{self._directory.root.name}-trial-{trial.number}-seed-{seed}"
+            start = Start(resume=True, init_from=self._plan.start.init_from, run_id=name)
+            pruning = self._pruning(trial, seed, load_config(sources))
+            hooks = dataclasses.replace(self._hooks, callbacks=[*self._hooks.callbacks, pruning])
+            with self._exporters_for(directory).opened(
+                directory, resume=True, force=self._plan.start.force
+            ):
+                train_here(
+                    directory, sources, start, self._options, hooks, quiet=True, shared=self._shared
+                )
+        if directory.outcome() == "pruned":
+            return TrialRun(seed, "pruned")
+        if not math.isfinite(fitness := float(directory.fitness.read_text())):
+            raise RollcastError(f"Its fitness is {fitness}.")
+        return TrialRun(seed, "finished", fitness)
+
+    def _exporters_for(self, directory: RunDirectory) -> ResultExporters:
+        if not (folder := self._exporters.artifact_folder):
+            return self._exporters
+        inside = directory.root.relative_to(self._directory.root)
+        return ResultExporters(f"{os.fspath(folder).rstrip('/')}/{inside}")
+
+    def _pruning(self, trial: Trial, seed: int, config: Config) -> Callable[[Event], None]:
+        """Returns a callback. The first seed's scores decide for all of the trial's runs."""
+        eval_freq = config.evaluation.freq
+
+        def on_event(event: Event) -> None:
+            score = event.metrics.get("eval/elo", event.metrics.get("eval/return", math.nan))
+            is_scored = event.kind == "evaluation" and math.isfinite(score) and eval_freq
+            if is_scored and seed == trial.runs[0].seed:
+                with self._lock:
+                    scores = {each[0]: each[1] for each in trial.scores} | {
+                        event.env_steps // eval_freq: score
+                    }
+                    trial.scores = [list(pair) for pair in sorted(scores.items())]
+                    is_over = event.env_steps >= config.run.total_timesteps
+                    if not is_over and self._plan.sampler.should_prune(trial, self._trials):
+                        self._pruned.add(trial.number)
+            if trial.number in self._pruned and event.kind != "end":
+                event.prune()
+
+        return on_event
+
+
+def _await_earlier_learner(directory: RunDirectory) -> None:
+    """The roles of a sweep that was killed take a few seconds to save and end."""
+    deadline = time.monotonic() + GRACE_S + 1
+    while (learner := directory.read_lease().get("learner")) and not is_gone(learner):
+        if directory.fitness.exists() or time.monotonic() > deadline:
+            return
+        time.sleep(_POLL_S)

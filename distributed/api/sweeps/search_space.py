@@ -1,0 +1,168 @@
+"""Reads `--search` and `--seeds`, and turns one trial's values into a run's settings."""
+
+import collections
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from distributed.run.credentials import hide_credentials
+from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.gin_config.loading import Sources
+from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS, dict_of
+from distributed.run.settings import Run
+from distributed.run.values import gin_text, storable
+
+_SHAPE = ("collectors", "n_envs")
+_GIN_NAME = re.compile(r"([A-Za-z_]\w*[/.])*[A-Za-z_]\w*")
+_EXAMPLE = (
+    '{"PPO.gamma": [0.98, 0.99], "PPO.learning_rate": {"low": 1e-5, "high": 1e-3, "log": true}}'
+)
+_RANGE_KEYS = ("low", "high", "log", "step")
+_OTHER_SPELLINGS = {"min": "low", "max": "high"}
+_MOST_SEEDS = 1_000
+
+
+class Range(NamedTuple):
+    """Both ends are included. It holds whole numbers if `low` is an int."""
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+
+    def as_type(self, kind: type) -> "Range":
+        return Range(kind(self.low), kind(self.high), self.log, self.step and kind(self.step))
+
+
+SearchSpace = dict[str, list[Any] | Range]
+
+
+def read_search(given: Any) -> SearchSpace:
+    """Takes JSON, or the same as Python values. None searches nothing."""
+    if isinstance(given, str):
+        try:
+            given = json.loads(given, object_pairs_hook=_without_repeats)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise SettingsError(
+                f"--search is no JSON ({error}). Write it like '{_EXAMPLE}'."
+            ) from None
+    if not isinstance(given, Mapping | None):
+        raise SettingsError(f"--search must be an object, such as {_EXAMPLE}, not {given!r:.200}.")
+    space: SearchSpace = {}
+    for name, values in (given or {}).items():
+        try:
+            _check_name(name)
+            space[name] = _range(values) if isinstance(values, Mapping) else _choices(values)
+        except SettingsError as error:
+            raise SettingsError(f"In --search, {name!r}: {error}") from None
+    return space
+
+
+def search_as_json(space: SearchSpace) -> dict[str, Any]:
+    return {name: x._asdict() if isinstance(x, Range) else x for name, x in space.items()}
+
+
+def read_seeds(given: Any) -> list[int]:
+    """Takes text such as 0,1,2, or numbers."""
+    try:
+        words = given.split(",") if isinstance(given, str) else list(given)
+        seeds = [Run.checked("seed", int(w) if isinstance(w, str) else storable(w)) for w in words]
+    except (TypeError, ValueError):
+        seeds = []
+    if not 1 <= len(seeds) <= _MOST_SEEDS or len(set(seeds)) < len(seeds):
+        raise SettingsError(
+            f"--seeds must list different whole numbers from 0, such as 0,1,2, not {given!r:.200}."
+        )
+    return seeds
+
+
+def with_settings(sources: Sources, settings: Mapping[str, Any]) -> Sources:
+    """The searched values win over those of the gin files, bindings and flags."""
+    bindings, shorthands, shape = list(sources.gin_bindings), dict(sources.shorthands), {}
+    for name, value in settings.items():
+        flag, _, key = name.partition(".")
+        if name in _SHAPE:
+            shape[name] = value
+        elif flag in SHORTHANDS and SHORTHANDS[flag].kind == "dict":
+            searched = {key: value} if key else dict_of(value, name)
+            shorthands[flag] = {**dict_of(shorthands.get(flag) or {}, f"--{flag}"), **searched}
+        elif name in SHORTHANDS and value is not None:
+            shorthands[name] = value
+        else:
+            if name in SHORTHANDS:
+                raise SettingsError(f"{name} takes no null. Name its gin binding instead.")
+            bindings.append(f"{name} = {gin_text(value)}")
+            _drop_flags_for(name, shorthands)
+    return dataclasses.replace(sources, gin_bindings=bindings, shorthands=shorthands, **shape)
+
+
+def _drop_flags_for(binding: str, shorthands: dict[str, Any]) -> None:
+    section, _, field = binding.rpartition(".")
+    for flag, shorthand in SHORTHANDS.items():
+        is_algorithms = shorthand.section == ALGORITHM_SECTION and section.isupper()
+        if shorthand.field == field and (shorthand.section == section or is_algorithms):
+            shorthands.pop(flag, None)
+    if section == "Policy" and shorthands.get("policy_kwargs"):
+        given = dict_of(shorthands["policy_kwargs"], "--policy_kwargs")
+        shorthands["policy_kwargs"] = {key: x for key, x in given.items() if key != field}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for name, count in collections.Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise SettingsError(f"--search has {name!r} twice.")
+    return dict(pairs)
+
+
+def _check_name(name: Any) -> None:
+    if name in ("seed", "Run.seed"):
+        raise SettingsError("give the seeds as --seeds, so that they are pooled.")
+    is_key = isinstance(name, str) and name.startswith(("env_kwargs.", "policy_kwargs."))
+    if not (is_key or (isinstance(name, str) and _GIN_NAME.fullmatch(name))):
+        raise SettingsError("that is no binding's name, such as PPO.gamma.")
+
+
+def _choices(values: Any) -> list[Any]:
+    listed = storable(list(values) if isinstance(values, range) else values)
+    if not (isinstance(listed, list | tuple) and listed):
+        raise SettingsError(
+            f'give a list of values, or a range like {{"low": 0, "high": 1}}, not {values!r:.200}.'
+        )
+    try:
+        texts = [json.dumps(value, allow_nan=False, sort_keys=True) for value in listed]
+    except (TypeError, ValueError):
+        raise SettingsError("every value must be finite, and one that JSON can hold.") from None
+    for text in texts:
+        if texts.count(text) > 1:
+            raise SettingsError(f"{text} is listed twice.")
+        if hide_credentials(text) != text:
+            raise SettingsError("a value holds a password or token, which trials.csv would show.")
+    return list(json.loads(json.dumps(listed)))
+
+
+def _range(given: Mapping[Any, Any]) -> Range:
+    fields = {_OTHER_SPELLINGS.get(key, key): storable(value) for key, value in given.items()}
+    for key in (str(key) for key in fields if key not in _RANGE_KEYS):
+        raise SettingsError(
+            f"a range has low, high, log and step, and no {key!r}.{did_you_mean(key, _RANGE_KEYS)} "
+            "To search over dicts, put them in a list."
+        )
+    low, high, log, step = (fields.get(key) for key in _RANGE_KEYS)
+    numbers: list[Any] = [low, high, *([] if step is None else [step])]
+    if not all(type(x) in (int, float) and abs(x) < math.inf for x in numbers):
+        raise SettingsError("a range needs finite numbers as low and high, and as any step.")
+    if not isinstance(log, bool | None):
+        raise SettingsError(f"log must be true or false, not {log!r}.")
+    found = Range(numbers[0], numbers[1], bool(log), step)
+    if found.low >= found.high:
+        raise SettingsError(f"low must be below high, and {low} is not below {high}.")
+    if log and (found.low <= 0 or step is not None):
+        raise SettingsError("a log range must be above 0, and takes no step.")
+    if step is not None:
+        steps = (found.high - found.low) / step if step > 0 else 0
+        if steps < 0.5 or not math.isclose(steps, round(steps)):
+            raise SettingsError(f"steps of {step} do not lead from {low} to {high}.")
+    return found.as_type(int if all(type(x) is int for x in numbers) else float)

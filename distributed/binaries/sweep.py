@@ -1,0 +1,52 @@
+"""Trains several seeds, a grid of settings, or a search over them, on this host."""
+
+from distributed.api.callbacks import is_in_hook
+from distributed.api.sweeps.plan import SweepFlags
+from distributed.api.sweeps.runner import sweep_here
+from distributed.api.training import UserHooks, run_directory
+from distributed.binaries.common import flag_values
+from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.train_command import TrainFlags
+from distributed.process.shutdown import enforce_shutdown_deadline
+from distributed.reporting.comparison_text import one_line
+from distributed.reporting.sweep_files import value_text
+from distributed.run.storage.sweep_directory import SweepDirectory
+
+_OWN = {
+    "search": flag_values.DEFINE_string(
+        "search",
+        None,
+        'JSON from a binding\'s name to a list of values, or to a range: {"low": 1e-5, '
+        '"high": 1e-3, "log": true}.',
+    ),
+    "seeds": flag_values.DEFINE_string("seeds", None, "Train each setting with these: 0,1,2."),
+    "trials": flag_values.DEFINE_integer(
+        "trials", None, "Have Optuna choose so many settings. Without it, the whole grid is run."
+    ),
+    "jobs": flag_values.DEFINE_integer(
+        "jobs", None, "Runs at a time; by default as many as the cores and the memory allow."
+    ),
+    "prune": flag_values.DEFINE_bool(
+        "prune", None, "With --trials, trials that score badly are ended early, unless --noprune."
+    ),
+}
+_TRAIN = TrainFlags()
+
+
+def main() -> None:
+    enforce_shutdown_deadline(is_stuck=is_in_hook)
+    start = _TRAIN.start()
+    directory = SweepDirectory(run_directory(_TRAIN.root.value, start).root)
+    given = _TRAIN.sources(), start, _TRAIN.options(), _TRAIN.exporters()
+    flags = SweepFlags(**{name: flag.value for name, flag in _OWN.items()})
+    if best := sweep_here(directory, given, flags, UserHooks()).best:
+        print(f"The best is trial {best.number}, with a mean fitness of {best.fitness:g}.")
+        for name, value in best.settings.items():
+            print(one_line(f"  {name} = {value_text(value)}"))
+    else:
+        print("Every trial was pruned.")
+    print(f"The results are in {directory.root}. `rollcast compare` ranks its settings.")
+
+
+if __name__ == "__main__":
+    run_binary(main)

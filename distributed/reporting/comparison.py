@@ -1,0 +1,258 @@
+"""Groups runs by their settings, pools their seeds and ranks the groups."""
+
+import collections
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distributed.reporting.metrics_table import FILE_NAME, read_rows
+from distributed.run.errors import SettingsError
+from distributed.run.gin_config.parser import Binding, read_file
+from distributed.run.storage import formats
+from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.sweep_directory import SweepDirectory
+from distributed.run.values import gin_text
+
+Numbers = NDArray[np.float64]
+
+LEAST_SEEDS = 3
+"""With fewer, an interval says nothing."""
+_RESAMPLES = 2_000
+_TARGET_SHARE = 0.9
+# These change neither what is learnt nor how it is scored.
+_POOLED = re.compile(
+    r"Run\.(seed|save_freq|save_interval_s|keep_checkpoints|log_freq)|Tracking\..*"
+    r"|Evaluation\.(video.*|freq)|Env\.(info_metrics|\w+_timeout_s|max_restarts)"
+)
+
+
+class RunRecord(NamedTuple):
+    """What is compared of one run.
+
+    Attributes:
+        score: The final policy's evaluation return, if it has finished.
+        curve: Rows of steps, seconds and the training return.
+    """
+
+    root: Path
+    settings: dict[str, Any]
+    state: str
+    score: float | None
+    curve: Numbers
+
+    @classmethod
+    def read(cls, directory: RunDirectory) -> "RunRecord":
+        directory.described()
+        statements = read_file(str(directory.config), is_stored=True)
+        summary, state = directory.read_summary(), directory.outcome() or "unfinished"
+        if summary:
+            formats.SUMMARY.version_of(summary, directory.summary)
+        rows = [
+            (row["env_steps"], row.get("time_s", 0.0), row["train/return"])
+            for row in read_rows(directory.root / FILE_NAME)
+            if math.isfinite(row.get("train/return", math.nan))
+        ]
+        return cls(
+            directory.root,
+            {f"{b.selector}.{b.field}": b.value for b in statements if isinstance(b, Binding)},
+            state,
+            summary.get("eval_return") if state == "finished" else None,
+            np.array(rows, np.float64).reshape(-1, 3),
+        )
+
+    def first_at(self, target: float) -> tuple[float, float]:
+        """Returns the steps and seconds at which the training return reached it, or infinities."""
+        reached = self.curve[self.curve[:, 2] >= target]
+        return (reached[0, 0], reached[0, 1]) if len(reached) else (math.inf, math.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """The runs of one setting. The fields are those of `compare --json`.
+
+    Attributes:
+        rank: By `iqm`, from 1; None without a score.
+        settings: Those that differ between the groups, as gin text.
+        runs: The directories of the runs that are counted.
+        scores: Their final evaluation returns.
+        left_out: How many others are unfinished, pruned or failed, by state.
+        iqm: The interquartile mean of the scores.
+        interval: Its 95% bootstrap interval, if there are two scores or more.
+        reached: How many of the runs reached the target.
+        steps_to_target: The median over the runs; None unless most reached it.
+        seconds_to_target: Likewise.
+        not_told_from: The ranks of the groups that these seeds cannot tell this one from.
+    """
+
+    rank: int | None
+    settings: dict[str, str]
+    runs: list[str]
+    scores: list[float]
+    left_out: dict[str, int]
+    iqm: float | None
+    interval: tuple[float, float] | None
+    reached: int
+    steps_to_target: float | None
+    seconds_to_target: float | None
+    not_told_from: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """The groups, best first. Printing it shows the table.
+
+    Attributes:
+        target: The training return that steps and time are counted to.
+        records: The runs of each group that have curves to draw.
+    """
+
+    groups: list[Group]
+    target: float | None
+    records: list[list[RunRecord]] = dataclasses.field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        groups = [dataclasses.asdict(group) for group in self.groups]
+        return formats.COMPARISON.stamped({"target": self.target, "groups": groups})
+
+    def __str__(self) -> str:
+        from distributed.reporting.comparison_text import comparison_text
+
+        return comparison_text(self)
+
+
+def read_runs(paths: Sequence[str | os.PathLike[str]]) -> list[RunRecord]:
+    """Takes run directories and sweeps, and counts a run once however often it is named."""
+    if not paths:
+        raise SettingsError("Name the run directories or sweeps to compare.")
+    directories = {each.root.resolve(): each for path in paths for each in _directories(path)}
+    return [RunRecord.read(directory) for directory in directories.values()]
+
+
+def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comparison:
+    """By default the target is most of the way from the first returns to the best group's last."""
+    pooled: dict[str, list[RunRecord]] = collections.defaultdict(list)
+    for run in runs:
+        pooled[repr(sorted(_compared(run).items()))].append(run)
+    members = sorted(pooled.values(), key=_rank_key)
+    counted = [[run for run in each if run.score is not None] for each in members]
+    drawn = [
+        [run for run in scored or each if len(run.curve)]
+        for scored, each in zip(counted, members, strict=True)
+    ]
+    if target is None and (best := next(filter(None, drawn), None)):
+        first, last = (float(iqm([run.curve[row, 2] for run in best])) for row in (0, -1))
+        target = _rounded_down(min(last, first + _TARGET_SHARE * (last - first)), last - first)
+    names = _differing([_compared(each[0]) for each in members])
+    groups = [_group(index + 1, each, names, target) for index, each in enumerate(members)]
+    for group in groups:
+        others = (other for other in groups if other is not group)
+        group.not_told_from.extend(o.rank for o in others if o.rank and _overlap(group, o))
+    return Comparison(groups, target, drawn)
+
+
+def iqm(values: Any) -> Numbers:
+    """Returns the mean along the last axis, without its lowest and highest quarter."""
+    ordered = np.sort(np.asarray(values, np.float64), axis=-1)
+    count = ordered.shape[-1]
+    return np.asarray(ordered[..., count // 4 : count - count // 4].mean(axis=-1))
+
+
+def bootstrap_interval(values: Any) -> Numbers:
+    """Returns both ends of the 95% interval of `iqm`, by the percentile method."""
+    values = np.sort(np.asarray(values, np.float64), axis=-1)
+    count = values.shape[-1]
+    resampled = values[..., np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))]
+    return np.asarray(np.percentile(iqm(resampled), [2.5, 97.5], axis=-1))
+
+
+def _directories(path: str | os.PathLike[str]) -> Iterator[RunDirectory]:
+    sweep, run = SweepDirectory(path), RunDirectory(path)
+    if run.description.exists():
+        yield run
+    elif sweep.record.exists():
+        runs = [sweep.run_directory(t.number, r.seed) for t in sweep.read()[1] for r in t.runs]
+        if not (started := [each for each in runs if each.description.exists()]):
+            raise SettingsError(f"The sweep in {path} has trained nothing yet.")
+        yield from started
+    else:
+        holds_runs = any(run.root.glob("*/run.json")) or any(run.root.glob("*/sweep.json"))
+        hint = f" For the runs inside it, give {os.path.join(path, '*')}." if holds_runs else ""
+        why = "has no run.json or sweep.json" if run.root.is_dir() else "is no directory"
+        raise SettingsError(f"{path} is no run and no sweep: it {why}.{hint}")
+
+
+def _compared(run: RunRecord) -> dict[str, str]:
+    settings = run.settings.items()
+    return {name: gin_text(_ordered(x)) for name, x in settings if not _POOLED.fullmatch(name)}
+
+
+def _ordered(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _ordered(value[key]) for key in sorted(value, key=str)}
+    return value
+
+
+def _differing(settings: Sequence[dict[str, str]]) -> list[str]:
+    """A setting that only one of the algorithms has is no difference beside the algorithm."""
+    by_algorithm = collections.defaultdict(list)
+    for each in settings:
+        by_algorithm[each.get("Run.algorithm")].append(each)
+    return [
+        name
+        for name in dict.fromkeys(name for each in settings for name in each)
+        if len({each[name] for each in settings if name in each}) > 1
+        or any(len({name in each for each in alike}) > 1 for alike in by_algorithm.values())
+    ]
+
+
+def _scores(runs: Sequence[RunRecord]) -> list[float]:
+    return [run.score for run in runs if run.score is not None]
+
+
+def _rank_key(runs: Sequence[RunRecord]) -> float:
+    return -float(iqm(scores)) if (scores := _scores(runs)) else math.inf
+
+
+def _group(rank: int, runs: list[RunRecord], names: list[str], target: float | None) -> Group:
+    settings, scores = _compared(runs[0]), _scores(runs)
+    counted = [run for run in runs if run.score is not None]
+    times = np.array([run.first_at(target) for run in counted if target is not None])
+    steps, seconds = np.median(times, axis=0).tolist() if len(times) else (math.inf, math.inf)
+    return Group(
+        rank=rank if scores else None,
+        settings={name: settings[name] for name in names if name in settings},
+        runs=[str(run.root) for run in counted],
+        scores=scores,
+        left_out=dict(collections.Counter(run.state for run in runs if run.score is None)),
+        iqm=float(iqm(scores)) if scores else None,
+        interval=tuple(bootstrap_interval(scores).tolist()) if len(scores) > 1 else None,
+        reached=sum(math.isfinite(each[0]) for each in times),
+        steps_to_target=steps if math.isfinite(steps) else None,
+        seconds_to_target=seconds if math.isfinite(seconds) else None,
+        not_told_from=[],
+    )
+
+
+def _overlap(one: Group, other: Group) -> bool:
+    if not (one.scores and other.scores):
+        return False
+    if min(len(one.scores), len(other.scores)) < LEAST_SEEDS or not (
+        one.interval and other.interval
+    ):
+        return True
+    return one.interval[0] <= other.interval[1] and other.interval[0] <= one.interval[1]
+
+
+def _rounded_down(value: float, spread: float) -> float:
+    """Keeps the digits that matter on the scale of `spread`."""
+    if not spread:
+        return value
+    digits = 1 - math.floor(math.log10(abs(spread)))
+    return round(math.floor(value * 10**digits) / 10**digits, digits)

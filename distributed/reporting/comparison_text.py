@@ -1,0 +1,95 @@
+"""The table that `compare` prints, and the notes below it."""
+
+import io
+import shutil
+import textwrap
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+from distributed.reporting.comparison import LEAST_SEEDS, Comparison, Group
+from distributed.reporting.plot_style import abbreviated
+from distributed.reporting.progress_text import duration, printable, score_text
+
+_SOUND_SEEDS = 5
+_ENV_SETTINGS = {"Env.id", "Env.executable", "Evaluation.env_id"}
+
+
+def comparison_text(comparison: Comparison) -> str:
+    """It fits the terminal's width; anywhere else, each group has one line."""
+    groups, target = comparison.groups, comparison.target
+    names = list(dict.fromkeys(name for group in groups for name in group.settings))
+    goal = "target" if target is None else f"{target:g}"
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Rank", justify="right", no_wrap=True)
+    for heading in short_names(names):
+        table.add_column(one_line(heading), overflow="fold")
+    for heading in ("Seeds", "IQM", "95% interval", f"Steps to {goal}", "Time"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for group in groups:
+        values = (one_line(group.settings.get(name, "-")) for name in names)
+        table.add_row(str(group.rank or "-"), *values, *_figures(group))
+    drawn, width = io.StringIO(), shutil.get_terminal_size((10_000, 0)).columns
+    Console(
+        file=drawn, width=width, markup=False, emoji=False, color_system=None, force_jupyter=False
+    ).print(table)
+    rows = [row.rstrip() for row in drawn.getvalue().splitlines()]
+    notes = [textwrap.fill(note, min(width, 100)) for note in _notes(comparison, names)]
+    return "\n".join([*rows, "", *notes])
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Leaves out the section where the rest says enough."""
+    fields = [name.rpartition(".")[2] for name in names]
+    return [
+        field if fields.count(field) == 1 and field not in ("id", "kwargs", "enabled") else name
+        for name, field in zip(names, fields, strict=True)
+    ]
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def _figures(group: Group) -> list[str]:
+    seeds, steps, seconds = len(group.scores), group.steps_to_target, group.seconds_to_target
+    share = f" ({group.reached}/{seeds})" if 0 < group.reached < seeds else ""
+    return [
+        str(seeds),
+        "-" if group.iqm is None else score_text(group.iqm),
+        " to ".join(map(score_text, group.interval)) if group.interval else "-",
+        ("-" if steps is None else abbreviated(float(f"{steps:.3g}"))) + share,
+        "-" if seconds is None else duration(seconds),
+    ]
+
+
+def _notes(comparison: Comparison, names: Sequence[str]) -> list[str]:
+    ranked = [group for group in comparison.groups if group.rank]
+    notes = [
+        "IQM is the interquartile mean of the final evaluation returns. Steps and time are the "
+        "median until the training return first reached the target."
+    ]
+    # Neighbours only, or the pairs of a large sweep would fill the page.
+    pairs = [
+        f"{group.rank} from {group.rank + 1}"
+        for group in ranked
+        if group.rank and group.rank + 1 in group.not_told_from
+    ]
+    fewest = min((len(group.scores) for group in ranked), default=0)
+    if len(ranked) > 1 and max(len(group.scores) for group in ranked) < LEAST_SEEDS:
+        notes.append(
+            f"There are too few seeds to tell any two settings apart. That takes {LEAST_SEEDS} "
+            "of each at least."
+        )
+    elif pairs:
+        notes.append(f"There are too few seeds to tell rank {', '.join(pairs)}.")
+    if len(ranked) > 1 and LEAST_SEEDS <= fewest < _SOUND_SEEDS:
+        notes.append(f"With under {_SOUND_SEEDS} seeds, an interval is often too narrow.")
+    if _ENV_SETTINGS.intersection(names):
+        notes.append("The environments differ, so their returns may not be comparable.")
+    states = sorted({state for group in comparison.groups for state in group.left_out})
+    counts = [f"{sum(g.left_out.get(s, 0) for g in comparison.groups)} {s}" for s in states]
+    if counts:
+        notes.append(f"Runs without a final score are left out: {', '.join(counts)}.")
+    return notes

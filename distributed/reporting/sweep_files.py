@@ -1,0 +1,81 @@
+"""What a sweep leaves for people: trials.csv, best.gin and sweep.png."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from distributed.reporting.comparison import RunRecord, compare_runs
+from distributed.reporting.comparison_curves import Searched, draw_comparison
+from distributed.reporting.progress_text import printable
+from distributed.run.storage.atomic_files import write_atomically
+from distributed.run.storage.sweep_directory import SweepDirectory, Trial
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def best_trial(trials: Sequence[Trial]) -> Trial | None:
+    finished = [trial for trial in trials if trial.fitness is not None]
+    return max(finished, key=lambda trial: trial.fitness or 0.0, default=None)
+
+
+def write_table(directory: SweepDirectory, names: Sequence[str], trials: Sequence[Trial]) -> None:
+    """Writes one row for each trial and seed."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(
+        [
+            "trial",
+            "seed",
+            "state",
+            "fitness",
+            "trial_fitness",
+            *map(_cell, names),
+            "directory",
+            "cause",
+        ]
+    )
+    for trial in trials:
+        values = [_cell(trial.settings[name]) for name in names]
+        for run in trial.runs:
+            folder = directory.run_directory(trial.number, run.seed).root.relative_to(
+                directory.root
+            )
+            figures = trial.number, run.seed, run.state, run.fitness, trial.fitness
+            writer.writerow([*figures, *values, folder, _cell(run.cause)])
+    write_atomically(directory.table, text.getvalue())
+
+
+def write_best(directory: SweepDirectory, trials: Sequence[Trial]) -> None:
+    """Copies the whole config of the best trial so far, so that it repeats that trial."""
+    if not (best := best_trial(trials)):
+        return
+    configs = (directory.run_directory(best.number, run.seed).config for run in best.runs)
+    if config := next((each for each in configs if each.exists()), None):
+        write_atomically(directory.best, config.read_bytes())
+
+
+def draw_sweep(directory: SweepDirectory, trials: Sequence[Trial]) -> None:
+    runs = [(trial, run) for trial in trials for run in trial.runs]
+    folders = (directory.run_directory(trial.number, run.seed) for trial, run in runs)
+    records = [RunRecord.read(folder) for folder in folders if folder.description.exists()]
+    searched = [
+        Searched(
+            name, [(t.settings[name], run.fitness) for t, run in runs if run.fitness is not None]
+        )
+        for name in trials[0].settings
+    ]
+    draw_comparison(compare_runs(records), directory.picture, "steps", searched)
+
+
+def value_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet would take some texts for formulas, unless they start with an apostrophe."""
+    text = printable(value_text(value))
+    return (
+        f"'{text}" if isinstance(value, str) and text.lstrip().startswith(_FORMULA_STARTS) else text
+    )
