@@ -112,8 +112,9 @@ class KubernetesRun:
         server refuses other settings for every role of a run, and not for the learner alone.
         """
         run = self._run
-        settings = [self._gin, run.image, self._tls_files.get(AUTHORITY), run.deadline_flags()]
-        settings += [self._learner_flags(), bool(run.weights_relays), self._options.secret]
+        flags = [*run.deadline_flags(), *self._learner_flags()]
+        secrets = self._options.secret, self._tls_files.get(AUTHORITY)
+        settings = self._gin, run.image, flags, secrets, bool(run.weights_relays)
         return {"rollcast/settings": hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}
 
     def _tls_secret(self) -> Manifest:

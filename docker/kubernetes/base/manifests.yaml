@@ -87,14 +87,14 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: replay-server
-      rollcast/settings: 7ba948959d6aedf6
+      rollcast/settings: 5b31e2144293679f
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: replay-server
-        rollcast/settings: 7ba948959d6aedf6
+        rollcast/settings: 5b31e2144293679f
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -202,14 +202,14 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: variable-server
-      rollcast/settings: 7ba948959d6aedf6
+      rollcast/settings: 5b31e2144293679f
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: variable-server
-        rollcast/settings: 7ba948959d6aedf6
+        rollcast/settings: 5b31e2144293679f
       annotations:
         prometheus.io/scrape: 'true'
         prometheus.io/port: '9090'
@@ -323,7 +323,7 @@ spec:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: learner
-        rollcast/settings: 7ba948959d6aedf6
+        rollcast/settings: 5b31e2144293679f
       annotations:
         prometheus.io/scrape: 'true'
         prometheus.io/port: '9090'
@@ -472,14 +472,14 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: collector
-      rollcast/settings: 7ba948959d6aedf6
+      rollcast/settings: 5b31e2144293679f
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: collector
-        rollcast/settings: 7ba948959d6aedf6
+        rollcast/settings: 5b31e2144293679f
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false

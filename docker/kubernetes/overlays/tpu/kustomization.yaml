@@ -10,27 +10,27 @@ patches:
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: 41e486ebe115c0db
+      value: 49339246a6d05d81
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 41e486ebe115c0db
+      value: 49339246a6d05d81
 - target:
     kind: Deployment
     name: example-variable-server
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: 41e486ebe115c0db
+      value: 49339246a6d05d81
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 41e486ebe115c0db
+      value: 49339246a6d05d81
 - target:
     kind: Job
     name: example-learner
   patch: |
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 41e486ebe115c0db
+      value: 49339246a6d05d81
     - op: add
       path: /spec/template/spec/nodeSelector/cloud.google.com~1gke-tpu-accelerator
       value: tpu-v5-lite-podslice
@@ -56,7 +56,7 @@ patches:
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: 41e486ebe115c0db
+      value: 49339246a6d05d81
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 41e486ebe115c0db
+      value: 49339246a6d05d81
