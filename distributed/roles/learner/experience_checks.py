@@ -64,7 +64,9 @@ class StallCheck:
                 f"learner: there has been no collector for {limit:g} s. Start one with the same "
                 "servers, or raise --collector_timeout."
             )
-        self._had_none_at = now
+        # The unrolls that the last ones had begun will never arrive, and are no sign of a stall.
+        self._had_none_at = self._arrived_at = now
+        self._taken_before = registry.steps_taken
         return True
 
 

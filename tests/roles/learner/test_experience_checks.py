@@ -49,6 +49,18 @@ def test_only_the_wait_for_a_collector_gets_the_longer_timeout(timeout_s, events
     assert advice in message
 
 
+def test_new_collectors_do_not_answer_for_the_unrolls_that_the_last_ones_had_begun():
+    registry = SimpleNamespace(steps_taken=5000, still_s=0, last_error="", live=lambda _: "")
+    timeouts = Timeouts(peer_timeout_s=10, collector_timeout_s=500)
+    stall = StallCheck(registry, unroll_steps=100, timeouts=timeouts, now=0)
+    stall.check(usable_steps=0, now=100)
+    registry.live = lambda _: "a"
+    stall.check(usable_steps=0, now=101)
+    registry.steps_taken += 301
+    with pytest.raises(DeadlineError, match="have taken 301 steps"):
+        stall.check(usable_steps=0, now=111)
+
+
 def test_the_share_of_dropped_unrolls_is_of_recent_ones():
     counters = Counters()
     limit = NonFiniteLimit(0.1, counters)
