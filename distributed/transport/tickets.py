@@ -13,6 +13,8 @@ from distributed.transport.weights import Weights
 
 EXPIRY_S = 4.0
 """A ticket that is neither in its table nor in a heartbeat for this long is void."""
+_MOST_UNDER_WAY = 32  # From 50 on, Reverb logs alarms about pending items.
+_CONFIRMATION_S = 0.25
 
 
 @dataclasses.dataclass
@@ -94,5 +96,7 @@ def ledger_on(variables: Connection, held: Callable[[], Collection[int]]) -> Tic
         header |= {"ticket": ticket.number, "slot": ticket.slot}
         arrays = None if ticket.task is None else weights.arrays
         writer.put(ticket_table(ticket.task), pack(header, arrays))
+        if variables.answering:
+            writer.flush(_CONFIRMATION_S, but=_MOST_UNDER_WAY)
 
     return TicketLedger(send, lambda: variables.sizes if variables.answering else None, held)

@@ -215,3 +215,10 @@ def test_weights_that_an_earlier_learner_overwrote_are_published_again(connectio
     wait_for("the older weights", lambda: subscriber.newest("1", 9, 0.1))
     fetched = wait_for("a refill", lambda: publisher.refill() or subscriber.newest("2", 7, 0.1))
     assert fetched.vector.tolist() == [7]
+
+
+def test_many_tickets_at_once_raise_no_alarm_about_pending_items(connection, capfd):
+    ledger = tickets.ledger_on(connection, lambda: ())
+    for _ in range(500):
+        ledger.issue(weights())
+    assert "pending items" not in capfd.readouterr().err
