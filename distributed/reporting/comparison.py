@@ -136,7 +136,7 @@ def read_runs(paths: Sequence[str | os.PathLike[str]]) -> list[RunRecord]:
 
 
 def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comparison:
-    """By default the target is most of the way from the first returns to the best group's last."""
+    """By default the target is most of the way from the first return to the highest last one."""
     pooled: dict[str, list[RunRecord]] = collections.defaultdict(list)
     for run in runs:
         pooled[repr(sorted(_compared(run).items()))].append(run)
@@ -146,8 +146,9 @@ def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comp
         [run for run in scored or each if len(run.curve)]
         for scored, each in zip(counted, members, strict=True)
     ]
-    if target is None and (best := next(filter(None, drawn), None)):
-        first, last = (float(iqm([run.curve[row, 2] for run in best])) for row in (0, -1))
+    ends = [iqm(np.transpose([run.curve[[-1, 0], 2] for run in each])) for each in drawn if each]
+    if target is None and ends:
+        last, first = max(each.tolist() for each in ends)
         target = _rounded_down(min(last, first + _TARGET_SHARE * (last - first)), last - first)
     names = _differing([_compared(each[0]) for each in members])
     groups = [_group(index + 1, each, names, target) for index, each in enumerate(members)]

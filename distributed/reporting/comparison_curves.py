@@ -81,6 +81,14 @@ def _draw_curves(
             text.set_parse_math(False)
         if target is not None:
             axes.axhline(target, color=MUTED, lw=0.8, linestyle=":")
+            axes.annotate(
+                f"Target: {target:g}",
+                (0, target),
+                (3, 3),
+                textcoords="offset points",
+                color=MUTED,
+                size=9,
+            )
 
 
 def _label(group: Group, runs: Sequence[RunRecord]) -> str:

@@ -35,6 +35,7 @@ def test_an_off_policy_algorithm_learns_pendulum(desk):
     assert desk.summary()["updates"] == pytest.approx(7040 - 1024, abs=32)
 
 
+@pytest.mark.slow
 @each_version_of("optuna_sweep.py")
 def test_the_sweep_runs_trials_side_by_side(desk, examples):
     pytest.importorskip("optuna")

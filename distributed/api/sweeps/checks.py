@@ -10,7 +10,7 @@ from distributed.envs.env_checker import EnvReport
 from distributed.launchers.local.env_preflight import preflight
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions
-from distributed.reporting.mlflow_tracker import check_tracking
+from distributed.reporting.scalars import check_tracking
 from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError, did_you_mean

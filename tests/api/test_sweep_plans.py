@@ -1,0 +1,198 @@
+"""What a sweep does before and between its runs."""
+
+import csv
+import dataclasses
+import math
+import statistics
+
+import gin
+import pytest
+
+import distributed
+from distributed.api.sweeps import checks
+from distributed.api.sweeps.plan import SweepFlags, make_plan
+from distributed.api.sweeps.samplers import Grid, OptunaSearch
+from distributed.api.sweeps.search_space import Range, read_search, with_settings
+from distributed.launchers.local.launch import LocalOptions
+from distributed.reporting.sweep_files import write_table
+from distributed.roles.learner.launch_checks import Start, check_envs
+from distributed.run.errors import SettingsError
+from distributed.run.gin_config.loading import Sources, load_config
+from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
+
+CARTPOLE = Sources([], ["import tests.support.configurables", "rate = 0.1"], {"env": "CartPole-v1"})
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(checks, "preflight", check_envs)
+    yield
+    gin.clear_config()
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def plan(search=None, sources=CARTPOLE, start=None, **flags):
+        given = SweepFlags(search, **flags)
+        return make_plan(SweepDirectory(tmp_path), sources, start or Start(), LocalOptions(), given)
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        ('{"PPO.gamma": [0.9', "no JSON"),
+        ("[1]", "must be an object"),
+        ('{"gamma": [0.9], "gamma": [1]}', "twice"),
+        ('{"gamma": [NaN]}', "cannot be a setting"),
+        ({"gamma": 0.9}, "give a list"),
+        ({"gamma": []}, "give a list"),
+        ({"gamma": [0.9, 0.9]}, "listed twice"),
+        ({"gamma": [None]}, "takes no null"),
+        ({"PPO.gama": [0.9]}, "Did you mean PPO.gamma"),
+        ({"SAC.tau": [0.1]}, "SAC-only"),
+        ({"gae_lambda": [0.9]}, "Did you mean PPO.gae_lambda"),
+        ({"PPO.gamma = 1\nRun.seed": [1]}, "no binding's name"),
+        ({"Scale.factr": [1, 2]}, "Did you mean factor"),
+        ({"rate": [1, 2]}, "nothing uses it"),
+        ({"seed": [0, 1]}, "--seeds"),
+        ({"n_epochs": [1, 2], "PPO.gamma": [0.9, 0.99, 1.5]}, r"PPO.gamma = 1.5 is refused"),
+        ({"PPO.gamma": {"low": 0.9, "high": 1.1}}, "at most 1"),
+        ({"PPO.n_epochs": {"low": 1.5, "high": 4}}, "whole number"),
+        ({"PPO.n_epochs": {"low": 1, "high": 2, "step": 0.5}}, "whole number"),
+        ({"gamma": {"low": 1, "high": 0.5}}, "below high"),
+        ({"gamma": {"low": 0, "high": 1, "log": True}}, "above 0"),
+        ({"gamma": {"low": 0, "high": 1, "step": 0.3}}, "do not lead"),
+        ({"gamma": {"low": 0, "hihg": 1}}, "Did you mean high"),
+        ({"env": ["CartPole-v1", "Nothing-v0"]}, "Nothing-v0"),
+        ({"env_kwargs.colour": ["red"]}, "colour"),
+        ({"env_kwargs.url": ["https://me:secret@host/"]}, "password"),
+    ],
+)
+def test_a_bad_search_is_refused_and_writes_nothing(plan, tmp_path, search, message):
+    with pytest.raises(SettingsError, match=message):
+        plan(search, trials=2)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        *(({"seeds": seeds}, "--seeds must") for seeds in ("", "0,0", "0,x", "-1", 3, [0.5])),
+        ({"trials": 0}, "--trials must"),
+        ({"trials": 3}, "needs a --search"),
+        ({"jobs": True}, "--jobs must"),
+        ({"jobs": 1000}, "do not fit"),
+        ({"search": {"gamma": {"low": 0, "high": 1}}}, "give the number of --trials"),
+    ],
+)
+def test_bad_flags_are_refused(plan, flags, message):
+    with pytest.raises(SettingsError, match=message):
+        plan(**flags)
+
+
+def test_a_range_takes_the_type_of_its_setting(plan):
+    search = {"gamma": {"low": 0, "high": 1}, "PPO.n_epochs": {"min": 1.0, "max": 1e1}}
+    space = plan(search | {"Scale.factor": {"low": 1, "high": 3}}, trials=2).space
+    assert [type(each.low) for each in space.values()] == [float, int, int]
+
+
+def test_searched_values_win_and_text_stays_text():
+    flags = {"gamma": "0.5", "env_kwargs": '{"a": 1, "b": 2}', "policy_kwargs": {"cnn": "light"}}
+    text = "@x'\nRun.seed = 9"
+    settings = {"PPO.gamma": 0.9, "env_kwargs.b": 3, "Policy.cnn": "nature", "Scale.shape": text}
+    config = load_config(with_settings(dataclasses.replace(CARTPOLE, shorthands=flags), settings))
+    assert (config.algorithm.gamma, config.policy.cnn, config.run.seed) == (0.9, "nature", 0)
+    assert config.env.kwargs == {"a": 1, "b": 3}
+    assert f"Scale.shape = {text!r}" in config.user_gin
+
+
+def test_a_resume_needs_no_flags_adds_seeds_and_refuses_other_settings(plan, tmp_path):
+    first, resume = plan({"gamma": [0.9, 0.99]}, seeds="3,1"), Start(resume=True)
+    SweepDirectory(tmp_path).write(first.stored, [])
+    again = plan(sources=Sources(), start=resume, seeds=[1, 2])
+    assert (again.space, again.seeds) == (first.space, [3, 1, 2])
+    assert load_config(again.sources) == load_config(CARTPOLE)
+    with pytest.raises(SettingsError, match="already holds a sweep"):
+        plan()
+    with pytest.raises(SettingsError, match=r"PPO\.n_epochs is 1 here"):
+        plan(sources=Sources(shorthands={"n_epochs": 1}), start=resume)
+    with pytest.raises(SettingsError, match="--search is"):
+        plan({"gamma": [0.9]}, start=resume)
+
+
+def test_a_sweep_has_its_directory_to_itself_and_leaves_other_files_alone(tmp_path):
+    directory = SweepDirectory(tmp_path)
+    with (
+        directory.locked(),
+        pytest.raises(SettingsError, match="Another sweep"),
+        directory.locked(),
+    ):
+        pass
+    directory.best.write_text("mine")
+    with pytest.raises(SettingsError, match=r"would overwrite .*best\.gin"):
+        distributed.sweep(tmp_path, env="CartPole-v1", force=True)
+    directory.write({}, [])
+    (notes := directory.run_directory(0, 0).root / "notes.txt").parent.mkdir(parents=True)
+    notes.write_text("mine")
+    (notes.parent / "summary.json").write_text("{}")
+    directory.clear()
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [notes]
+
+
+def searched(sampler, fitness):
+    trials = []
+    while (settings := sampler.propose(trials)) is not None:
+        trials.append(Trial(len(trials), settings, [TrialRun(0, "finished", fitness(settings))]))
+    return trials
+
+
+@pytest.mark.parametrize("make", [Grid, lambda space: OptunaSearch(space, 50, prunes=True)])
+def test_every_setting_of_lists_is_tried_once(make):
+    trials = searched(make(read_search({"a": [1, True, [1]], "b": [{"k": 1}, None]})), len)
+    assert len({repr(trial.settings) for trial in trials}) == len(trials) == 6
+
+
+def test_the_search_closes_in_on_the_best_value_and_stays_in_range():
+    sampler = OptunaSearch(
+        {"x": Range(1e-6, 1.0, log=True), "n": Range(2, 8, step=2)}, 40, prunes=True
+    )
+    trials = searched(sampler, lambda settings: -abs(math.log10(settings["x"]) + 4))
+    assert {trial.settings["n"] for trial in trials} <= {2, 4, 6, 8}
+    # Drawn at random, the median distance would be 1.5.
+    assert statistics.median(trial.fitness for trial in trials[20:]) > -0.7
+
+
+def test_a_trial_below_the_median_is_pruned_but_not_at_its_first_score():
+    def trial(x, state, *scores):
+        numbered = [[number + 1, score] for number, score in enumerate(scores)]
+        return Trial(
+            x, {"x": x}, [TrialRun(0, state, 1.0 if state == "finished" else None)], numbered
+        )
+
+    def is_pruned(*scores, prunes=True):
+        running, sampler = (
+            trial(9, "running", *scores),
+            OptunaSearch({"x": Range(0, 9)}, 9, prunes=prunes),
+        )
+        return sampler.should_prune(
+            running, [*(trial(x, "finished", x, 10 * x) for x in (1, 2, 3)), running]
+        )
+
+    assert is_pruned(0, 19)
+    assert not any([is_pruned(0), is_pruned(0, 21), is_pruned(0, 19, prunes=False)])
+
+
+def test_users_text_stays_text_in_trials_csv(tmp_path):
+    directory, run = (
+        SweepDirectory(tmp_path),
+        TrialRun(0, "failed", None, '=HYPERLINK("x")\n\x1b[2J'),
+    )
+    write_table(
+        directory, ["a", "b", "c"], [Trial(0, {"a": "@x,y", "b": -1.5, "c": [1, "é"]}, [run])]
+    )
+    with directory.table.open(newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["a"], row["b"], row["c"]) == ("'@x,y", "-1.5", '[1, "é"]')
+    assert row["cause"] == '\'=HYPERLINK("x")\n\\x1b[2J'

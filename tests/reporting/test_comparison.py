@@ -1,0 +1,103 @@
+"""`compare`, on run directories that are written by hand and on those of the first release."""
+
+import json
+
+import pytest
+from PIL import Image
+
+import distributed
+from distributed.reporting.comparison import bootstrap_interval, iqm
+from distributed.run.errors import SettingsError
+from distributed.run.storage.directory import RunDirectory
+from tests.support.commands import ROOT
+
+RELEASED = ROOT / "tests/compatibility/releases/7075f6c/runs"
+
+
+@pytest.fixture
+def runs(load, tmp_path):
+    """Writes a run for each score. Its training return rises evenly to that, in 1,000 steps."""
+    made = []
+
+    def runs(scores, *bindings, outcome="finished", **flags):
+        for seed, score in enumerate(scores):
+            directory = RunDirectory(tmp_path / f"run-{len(made)}")
+            directory.root.mkdir()
+            config = load("", *bindings, env="CartPole-v1", seed=seed, save_freq=seed, **flags)
+            directory.config.write_text(config.to_gin())
+            directory.description.write_text('{"format_version": 2}')
+            directory.summary.write_text(json.dumps({"format_version": 1, "eval_return": score}))
+            rows = "".join(f"{100 * i},{2 * i},{score * i / 10}\n" for i in range(11))
+            (directory.root / "metrics.csv").write_text(f"env_steps,time_s,train/return\n{rows}")
+            directory.mark(outcome)
+            made.append(directory.root)
+        return made
+
+    return runs
+
+
+def test_the_interquartile_mean_ignores_outliers_and_its_interval_narrows_with_seeds():
+    assert iqm([1000, 3, 2, 5, 4, -1000, 1, 6]) == 3.5
+    assert iqm([1, 2, 6]) == 3
+    few, many = bootstrap_interval([1, 2, 3, 4]), bootstrap_interval([1, 2, 3, 4] * 10)
+    assert few[0] < many[0] < 2.5 < many[1] < few[1]
+
+
+def test_seeds_are_pooled_groups_are_ranked_and_only_differences_are_shown(runs):
+    runs([10, 20, 30], gamma=0.9)
+    runs([90, 100, 200], gamma=0.99)
+    runs([5], gamma=0.99, outcome="failed")
+    paths = runs([80, 95, 110], gamma=0.95)
+    comparison = distributed.compare(*paths, paths[0], target=100)
+    best, second, worst = comparison.groups
+    assert [group.settings for group in comparison.groups] == [
+        {"PPO.gamma": text} for text in ("0.99", "0.95", "0.9")
+    ]
+    assert (best.scores, best.iqm, best.left_out) == ([90, 100, 200], 130, {"failed": 1})
+    assert (best.reached, best.steps_to_target, best.seconds_to_target) == (2, 1000, 20)
+    assert (second.reached, second.steps_to_target) == (1, None)
+    assert [group.not_told_from for group in (best, second, worst)] == [[2], [1], []]
+    assert "too few seeds to tell rank 1 from 2." in str(comparison)
+    assert json.loads(json.dumps(comparison.to_json(), allow_nan=False))["format_version"] == 1
+    assert distributed.compare(*paths).target == 110
+
+
+def test_two_seeds_tell_nothing_apart_however_far(runs):
+    runs([1, 2])
+    assert "too few seeds to tell any two" in str(distributed.compare(*runs([1e6, 1e6], gamma=0.5)))
+
+
+def test_another_algorithm_is_one_difference_and_a_users_binding_is_another(runs):
+    runs([1], "import tests.support.configurables", "Scale.factor = 2")
+    runs([2])
+    best = distributed.compare(*runs([3], algorithm="dqn")).groups[-1]
+    assert {"Run.algorithm", "Scale.factor"} <= best.settings.keys()
+    assert not any(name.startswith("PPO.") for name in best.settings)
+
+
+@pytest.mark.parametrize("by", ["steps", "time"])
+def test_users_text_stays_text_in_the_table_and_the_picture(runs, tmp_path, by):
+    runs([1, 2], env_kwargs={"a": "[bold]$\\frac{$ :smile: \x1b[2J\n"})
+    text = str(distributed.compare(*runs([3, 4]), by=by, output=tmp_path / "new/curves.png"))
+    assert r"[bold]$\\frac{$ :smile: \x1b[2J\n" in text
+    assert len(Image.open(tmp_path / "new/curves.png").getcolors(10**6)) > 100
+
+
+def test_it_reads_the_runs_of_the_first_release(tmp_path):
+    folders = [path for path in RELEASED.iterdir() if path.is_dir()]
+    groups = distributed.compare(*folders, output=tmp_path / "curves.png").groups
+    stored = json.loads((RELEASED / "ppo_vector/summary.json").read_text())["eval_return"]
+    assert (groups[0].iqm, groups[0].settings["Env.id"]) == (stored, "'CartPole-v1'")
+    assert (groups[-1].rank, groups[-1].left_out) == (None, {"unfinished": 1})
+
+
+def test_what_is_no_run_is_named(runs, tmp_path):
+    (run,) = runs([1])
+    with pytest.raises(SettingsError, match=f"{tmp_path} is no run.*For the runs inside it"):
+        distributed.compare(run, tmp_path)
+    with pytest.raises(SettingsError, match=r"missing is no run.*no directory"):
+        distributed.compare(tmp_path / "missing")
+    with pytest.raises(SettingsError, match=r"must name a \.png"):
+        distributed.compare(run, output=run / "config.gin")
+    with pytest.raises(SettingsError, match="Name the run"):
+        distributed.compare()
