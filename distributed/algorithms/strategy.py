@@ -44,7 +44,7 @@ def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
     if not gpus:
         raise SettingsError(
             "--use_gpu was given, but TensorFlow finds no GPU. Check the driver and install "
-            "Rollcast's 'gpu' extra, or leave the flag out. This names the missing libraries:\n"
+            "Rollcast's 'gpu' extra, or leave it out. This names the missing libraries:\n"
             "  TF_CPP_VMODULE=dso_loader=1 python -c "
             "'import tensorflow as tf; tf.config.list_physical_devices()'"
         )

@@ -9,9 +9,10 @@ from distributed.launchers.local.importable_names import importable_name
 from distributed.launchers.local.launch import MOST_SERVERS, LocalOptions
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
 from distributed.run.gin_config.shorthands import SHORTHANDS
+from distributed.run.gin_config.suggestions import suggestion_for
 from distributed.run.section import Section, setting
 
 _SHAPE = ("collectors", "n_envs")
@@ -43,6 +44,7 @@ class _Arguments(Section):
     metrics_listen: Literal["loopback", "all"] = "loopback"
     name: str = ""
     output: str = ""
+    episodes: int = setting(1, "", least=1, most=1_000_000)
     greedy: bool = False
     seed: int = setting(0, "", least=0)
 
@@ -65,11 +67,12 @@ def training_arguments(
 ) -> tuple[Sources, Start, LocalOptions, ResultExporters]:
     """Sorts the flags of `train` into the things that they describe."""
     rest = dict(flags)
-    known = [*SHORTHANDS, *_SHAPE, *_names(Start), *_names(LocalOptions), *_names(ResultExporters)]
     if rest.pop("training_location", None) not in (None, "local"):
         raise SettingsError("distributed.train trains on this host. Use `rollcast train` instead.")
-    for keyword in rest.keys() - known:
-        raise SettingsError(f"train has no argument {keyword}.{did_you_mean(keyword, known)}")
+    for keyword in rest.keys() - TRAINING_KEYWORDS:
+        known = [*TRAINING_KEYWORDS, "root_dir", "gin_files", "gin_bindings", "callbacks"]
+        hint = suggestion_for(keyword, known, rest.get("algorithm"))
+        raise SettingsError(f"There is no argument {keyword}.{hint}")
 
     def taken(kind: Any) -> Any:
         values = {name: checked(name, rest.pop(name, None)) for name in _names(kind)}
@@ -109,3 +112,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+TRAINING_KEYWORDS = frozenset(
+    [*SHORTHANDS, *_SHAPE, *_names(Start), *_names(LocalOptions), *_names(ResultExporters)]
+)
+"""What `**flags` may hold."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from distributed.algorithms.exported import ExportedPolicy
 from distributed.api.arguments import checked, listed, sources_of, training_arguments
+from distributed.api.error_wording import speaks_of_arguments
 from distributed.api.evaluation import evaluate_here
 from distributed.api.pretraining import pretrain_here
 from distributed.api.results import FitnessFn, Result
@@ -31,6 +32,7 @@ if TYPE_CHECKING:  # Programs that only train do not import these.
 PathLike = str | os.PathLike[str]
 
 
+@speaks_of_arguments
 def train(
     root_dir: PathLike | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
@@ -72,6 +74,7 @@ def train(
         return train_here(directory, sources, start, options, hooks, quiet=quiet)
 
 
+@speaks_of_arguments
 def sweep(
     root_dir: PathLike | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
@@ -120,6 +123,7 @@ def sweep(
         return sweep_here(directory, given, own, hooks, quiet=quiet)
 
 
+@speaks_of_arguments
 def compare(
     *runs: PathLike, target: float | None = None, by: str = "steps", output: PathLike | None = None
 ) -> "Comparison":
@@ -147,6 +151,7 @@ def _signal_passed_on() -> Iterator[None]:
         raise
 
 
+@speaks_of_arguments
 def pretrain(
     root_dir: PathLike,
     demonstrations: PathLike,
@@ -185,6 +190,7 @@ def pretrain(
     )
 
 
+@speaks_of_arguments
 def evaluate(
     root_dir: PathLike,
     name: str | None = None,
@@ -216,12 +222,13 @@ def evaluate(
     check_platform()
     refuse_within_a_child()
     directory = _existing(root_dir)
-    given = {"eval_episodes": episodes} if episodes is not None else {}
+    given = {"eval_episodes": checked("episodes", episodes)} if episodes is not None else {}
     sources = sources_of(gin_files, gin_bindings, flags | given | {"seed": seed})
     config = load_play_config(directory, sources, checked("greedy", greedy))
     return evaluate_here(directory, config, which, checked("name", name), fitness_fn)
 
 
+@speaks_of_arguments
 def load_policy(
     root_dir: PathLike,
     which: PolicyChoice | None = None,

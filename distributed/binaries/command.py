@@ -6,6 +6,7 @@ import sys
 from distributed.process.platform_check import check_platform
 from distributed.process.streams import ignore_closed_pipes
 from distributed.run.errors import SettingsError, did_you_mean
+from distributed.run.version import version_text
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",
@@ -14,7 +15,7 @@ COMMANDS = {
     "pretrain": "Clone demonstrations into a policy to start from.",
     "play": "Run a trained policy.",
     "export": "Write a policy as ONNX, a SavedModel or TFLite.",
-    "status": "Show a live run.",
+    "status": "Show how runs stand, live or ended.",
     "deploy": "Print what runs a config on Kubernetes or Vertex AI.",
     "settings": "List every gin binding.",
     "smoke_test": "Check the installation with a short real run.",
@@ -31,10 +32,17 @@ COMMANDS = {
 
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if name == "help" and len(sys.argv) > 2:
+        name = sys.argv[2]
+        sys.argv[1:] = [name, "--help"]
+    if name == "--version":
+        print(version_text())
+        return
     if name in ("--help", "-h", "help"):
         ignore_closed_pipes()
         print("Usage: rollcast COMMAND [--flag=value ...]; COMMAND --help lists its flags.\n")
         print("\n".join(f"  {command:17}{job}" for command, job in COMMANDS.items()))
+        print("\n--version gives the release. To begin: rollcast train --gin_files=cartpole_ppo")
         return
     try:
         check_platform()

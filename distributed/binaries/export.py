@@ -1,4 +1,11 @@
-"""Exports a run's best or final policy, or a checkpoint's, and checks it against the network."""
+"""Exports a run's best or final policy, or a checkpoint's, and checks it against the network.
+
+Examples:
+  rollcast export --run_id=first --output=exported
+  rollcast export --root_dir=results/first --which=final --format=tflite --output=mobile
+
+The check steps the run's own environment, unless you give another.
+"""
 
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
@@ -6,11 +13,14 @@ from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.gin_config.loading import load_config
+from distributed.run.gin_config.shorthands import SHORTHANDS
 from distributed.run.storage.atomic_files import unwritable_part
 from distributed.run.storage.policy_choice import WHICH_DOC, checkpoint_at, parse_which
 from distributed.run.user_code import absolute_path
 
-_CONFIG = shared_flags.ConfigFlags()
+_CONFIG = shared_flags.ConfigFlags(
+    listed={name: each.doc for name, each in SHORTHANDS.items() if each.section == "Env"}
+)
 _ROOT = shared_flags.RootFlag()
 _WHICH = flag_values.DEFINE_string("which", None, WHICH_DOC)
 _FORMAT = flag_values.DEFINE_enum(

@@ -16,7 +16,7 @@ from distributed.run.storage.directory import RunDirectory
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)
 _SERVERS = shared_flags.ServersFlags()
-_LEARNER = shared_flags.LearnerFlags()
+_LEARNER = shared_flags.LearnerFlags(_ROOT)
 _DEADLINES = shared_flags.DeadlineFlags()
 _EXPORTERS = shared_flags.ExporterFlags()
 _COLLECTOR_TIMEOUT = flag_values.DEFINE_float(

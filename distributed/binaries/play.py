@@ -1,4 +1,12 @@
-"""Runs a trained policy in its environment. --seed seeds the first episode."""
+"""Runs a trained policy in its environment.
+
+Examples:
+  rollcast play --run_id=first --render
+  rollcast play --root_dir=results/first --episodes=100 --which=final
+  rollcast play --run_id=first --seconds=30 --video=game.mp4
+
+Every setting is the run's own unless you give it.
+"""
 
 import math
 from pathlib import Path
@@ -11,12 +19,24 @@ from distributed.reporting.monitor import Episode
 from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
+from distributed.run.gin_config.shorthands import SHORTHANDS
 from distributed.run.storage.atomic_files import unwritable_part, write_json
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.storage.policy_choice import WHICH_DOC
 from distributed.run.user_code import absolute_path
 
-_CONFIG = shared_flags.ConfigFlags()
+_CONFIG = shared_flags.ConfigFlags(
+    listed={
+        "seed": "Seeds the first episode; by default Evaluation.seed.",
+        "env": "Play in this environment instead of the run's.",
+        "env_kwargs": "A JSON object, merged by key over the environment's arguments.",
+        "opponent": "Play against this: random, a function or a run.",
+    }
+    | {
+        name: SHORTHANDS[name].doc
+        for name in ("max_episode_steps", "env_python", "env_executable", "env_args")
+    }
+)
 _ROOT = shared_flags.RootFlag()
 _WHICH = flag_values.DEFINE_string("which", None, WHICH_DOC)
 _SAMPLE = flag_values.DEFINE_bool(

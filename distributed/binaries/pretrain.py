@@ -1,6 +1,8 @@
 """Clones demonstrations into a policy, which `play`, `export` and --init_from then take.
 
---n_epochs, --batch_size and --learning_rate set the section `Pretrain` here.
+Examples:
+  rollcast pretrain --gin_files=cartpole_ppo.gin --demonstrations=expert.npz --run_id=clone
+  rollcast train --gin_files=cartpole_ppo.gin --init_from=results/clone
 """
 
 import functools
@@ -11,11 +13,23 @@ from distributed.algorithms.demonstrations.store import open_demonstrations
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
+from distributed.binaries.common.shorthand_help import shorthand_help, with_default
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.roles.learner.launch_checks import Start, check_run
 from distributed.roles.pretrain.checks import demonstrations_path, load_pretrain_config
+from distributed.run.gin_config.shorthands import SHORTHANDS
+from distributed.run.pretrain_settings import Pretrain
 
-_CONFIG = shared_flags.ConfigFlags()
+_OF_CLONING = {
+    "n_epochs": "Passes over the demonstrations.",
+    "batch_size": "Steps in one minibatch.",
+    "learning_rate": "Adam's first step size.",
+}
+_CONFIG = shared_flags.ConfigFlags(
+    listed={name: with_default(doc, Pretrain, name) for name, doc in _OF_CLONING.items()}
+    | {name: shorthand_help(name) for name in SHORTHANDS if SHORTHANDS[name].section == "Env"}
+    | {n: shorthand_help(n) for n in ("algorithm", "policy_kwargs", "seed", "eval_episodes")}
+)
 _ROOT = shared_flags.RootFlag("The run directory to write.")
 _DEMONSTRATIONS = flag_values.DEFINE_string(
     "demonstrations", None, "An .npz file, or the folder of a Minari data set."
@@ -31,7 +45,7 @@ _USE_GPU = flag_values.DEFINE_bool("use_gpu", False, "Train on the first GPU.", 
 def main() -> None:
     logging.set_verbosity(logging.WARNING)
     directory, path = _ROOT.directory(), demonstrations_path(_DEMONSTRATIONS.value)
-    start = Start(force=_FORCE.value, init_from=_INIT_FROM.value)
+    start = Start(force=_FORCE.value, init_from=_INIT_FROM.value, run_id=_ROOT.run_id.value)
     config = load_pretrain_config(directory, _CONFIG.sources(), start)
     checked_run = check_run(config, checked_env(config), directory, start, trains=False)
     # Not the system's temporary folder, which may be in memory.

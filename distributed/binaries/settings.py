@@ -1,4 +1,9 @@
-"""Lists every gin binding with its default and meaning, as a gin file."""
+"""Lists every gin binding with its default and meaning, as a gin file.
+
+Examples:
+  rollcast settings | grep -B2 learning_rate
+  rollcast settings --algorithm=sac > mine.gin
+"""
 
 import dataclasses
 import inspect

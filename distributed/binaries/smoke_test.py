@@ -13,8 +13,11 @@ _ROOT = shared_flags.RootFlag("Keep the run here; by default it is removed.", fo
 
 def main() -> None:
     with contextlib.ExitStack() as stack:
-        root = _ROOT.value or stack.enter_context(tempfile.TemporaryDirectory())
-        for passed in smoke_test(RunDirectory(root)):
+        if _ROOT.is_given:
+            directory = _ROOT.directory()
+        else:
+            directory = RunDirectory(stack.enter_context(tempfile.TemporaryDirectory()))
+        for passed in smoke_test(directory):
             print(f"ok: {passed}")
     print("The smoke test passed.")
 

@@ -1,44 +1,67 @@
-"""Shows a live run: each role's heartbeat and rate, what is dropped, and the bottleneck."""
+"""Shows how a run stands: its roles and bottleneck while it lives, and then its score or failure.
+
+Examples:
+  rollcast status --run_id=first
+  rollcast status results/*
+  rollcast status --root_dir=results/first --json
+
+Run directories may be given as arguments. Several get a row each.
+"""
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.reporting.progress_text import printable
 from distributed.reporting.status import Status
+from distributed.reporting.status_table import status_table
+from distributed.reporting.stored_summary import stored_summary
 from distributed.run.errors import SettingsError
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import read_json
+from distributed.run.storage.directory import RunDirectory
 
-_ROOT = shared_flags.RootFlag("The run directory. Without it, give the two addresses.")
+_ROOT = shared_flags.RootFlag("The run directory. Or give --run_id, or the two addresses.")
 _SERVERS = shared_flags.ServersFlags()
-_JSON = flag_values.DEFINE_bool("json", False, "Print one JSON object.")
+_JSON = flag_values.DEFINE_bool(
+    "json", False, "Print a JSON object, or for arguments a list of them."
+)
 _TIMEOUT = flag_values.DEFINE_float(
     "server_timeout", 10, "Seconds to wait for a server.", lower_bound=1
 )
 
 
-def main() -> None:
+def main(*paths: str) -> None:
     has_address = _SERVERS.replay.is_given or _SERVERS.variables.is_given
-    if bool(_ROOT.value) == has_address:
+    if bool(paths) + _ROOT.is_given + has_address != 1:
         raise SettingsError(
-            "Give either --root_dir, or --replay_buffer_server_address and "
-            "--variable_container_server_address."
+            "Give either run directories, --root_dir, --run_id, or "
+            "--replay_buffer_server_address and --variable_container_server_address."
         )
-    status = Status.of(_from_servers() if has_address else _from_directory())
+    if paths:
+        _show_each(paths)
+        return
+    status = Status.of(_from_servers() if has_address else stored_summary(_ROOT.directory()))
     print(json.dumps(dataclasses.asdict(status), indent=2) if _JSON.value else status.to_text())
 
 
-def _from_directory() -> dict[str, Any]:
-    directory = _ROOT.directory()
-    summary = read_json(directory.summary) if directory.summary.exists() else {}
-    if "learner" not in summary:
-        raise SettingsError(f"No learner has trained in {directory.root} yet. Check --root_dir.")
-    formats.SUMMARY.version_of(summary, directory.summary)
-    # A marker can be written on a full disk, where summary.json cannot.
-    return summary | {"state": directory.outcome() or summary["state"]}
+def _show_each(paths: Sequence[str]) -> None:
+    """A shell's results/* may take in what is no run, which must not hide the runs."""
+    runs, refusals = {}, []
+    for path in paths:
+        try:
+            runs[path] = Status.of(stored_summary(RunDirectory(path)))
+        except SettingsError as error:
+            refusals.append(printable(str(error)))
+    if _JSON.value:
+        listed = [{"root_dir": path} | dataclasses.asdict(run) for path, run in runs.items()]
+        print(json.dumps(listed, indent=2))
+    elif runs:
+        print(runs[paths[0]].to_text() if len(paths) == 1 else status_table(runs))
+    if refusals:
+        raise SettingsError("\n".join(refusals))
 
 
 def _from_servers() -> dict[str, Any]:
@@ -50,4 +73,4 @@ def _from_servers() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    run_binary(main)
+    run_binary(main, takes_arguments=True)

@@ -1,4 +1,13 @@
-"""Starts and watches every role of one run, on this host or as a Vertex AI job."""
+"""Starts and watches every role of one run, on this host or as a Vertex AI job.
+
+Examples:
+  rollcast train --gin_files=cartpole_ppo.gin --run_id=first
+  rollcast train --env=Pendulum-v1 --algorithm=sac --total_timesteps=20_000
+  rollcast train --gin_files=lunar_lander_ppo.gin --gin_bindings="PPO.ent_coef = 0.01"
+  rollcast train --run_id=first --resume --total_timesteps=1e6
+
+The defaults below hold where no gin file sets the value.
+"""
 
 import sys
 

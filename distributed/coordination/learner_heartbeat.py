@@ -160,6 +160,7 @@ class LearnerHeartbeat:
         summary, state = self.summary, self.lease.state
         return summary | {
             "state": state.state,
+            "cause": state.cause or None,
             "learner": state.described_learner(),
             "servers": servers,
             "roles": self.registry.described(summary.get("policy_version", 0), time.monotonic()),

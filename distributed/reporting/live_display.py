@@ -74,7 +74,7 @@ class LiveDisplay:
         rows.add_column(style="dim", width=10, no_wrap=True)
         rows.add_column(style="bold", width=9, justify="right", no_wrap=True)
         rows.add_column(ratio=1, no_wrap=True)
-        rows.add_row("Progress", f"{int(100 * run.fraction)}%", bar)
+        rows.add_row("Progress", run.percent, bar)
         rows.add_row(
             "Return",
             run.score("train_return") or "-",

@@ -26,7 +26,7 @@ class Progress:
         self._stream: TextIO = getattr(stream, "rich_proxied_file", stream)
         self._progress = ProgressState(total_timesteps, title)
         self._display: LiveDisplay | None = None
-        self._next_line_at = 0.0
+        self._next_line_at, self._made_at = 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
         if can_animate(self._stream):
@@ -49,12 +49,11 @@ class Progress:
     def update(self, summary: Mapping[str, Any]) -> None:
         """Takes the content of summary.json, of which any value may be None or absent."""
         self._progress.update(summary)
-        if (
-            self._display is None
-            and self._progress.steps
-            and time.monotonic() >= self._next_line_at
-        ):
-            self._next_line_at = time.monotonic() + _LINE_INTERVAL_S
+        now = time.monotonic()
+        is_slow_to_start = self._progress.collected and now >= self._made_at + _LINE_INTERVAL_S
+        has_news = self._progress.steps or is_slow_to_start
+        if self._display is None and has_news and now >= self._next_line_at:
+            self._next_line_at = now + _LINE_INTERVAL_S
             self._write(
                 self._progress.line("finishing" if self._progress.state == "finishing" else "")
             )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _MOST_RETURNS = 512
-_ENDED = ("finished", "pruned", "failed", "interrupted")
+ENDED = ("finished", "pruned", "failed", "interrupted")
 
 
 class ProgressState:
@@ -41,6 +41,16 @@ class ProgressState:
         return int(self._number("env_steps") or 0)
 
     @property
+    def collected(self) -> int:
+        """The steps that collectors have taken while the learner awaits its first update."""
+        collected = 0 if self.state in ENDED else int(self._number("collected_steps") or 0)
+        return max(0, min(collected, self.total - self.steps))
+
+    @property
+    def percent(self) -> str:
+        return percent_text(self.steps, self.total)
+
+    @property
     def fraction(self) -> float:
         return min(1.0, self.steps / max(1, self.total))
 
@@ -52,18 +62,20 @@ class ProgressState:
             "best": self.score("best_eval_return"),
         }
         known = [f"{label} {score}" for label, score in scores.items() if score]
-        phrases = [f"{int(100 * self.fraction)}%", *self.pace(), *known, *more]
+        phrases = [self.percent, *self.pace(), *known, *more]
         return f"{self.title}: " + " | ".join(filter(None, phrases))
 
     def pace(self) -> list[str]:
         """Returns phrases for the steps, the rate and the time, as far as they are known."""
-        phrases = [f"{self.steps:,}/{self.total:,} steps"]
+        phrases = [steps_text(self.steps, self.total, "/")]
+        if self.collected:
+            phrases.append(f"{self.collected:,} collected for the first update")
         rate, updates = self._number("steps_per_s"), self._number("updates")
         if updates:
             phrases.append(f"{updates:,.0f} update{'' if updates == 1 else 's'}")
         if rate:
             phrases.append(f"{rate:,.{0 if rate >= 10 else 1}f} steps/s")
-        if rate and self.state not in _ENDED and self.steps < self.total:
+        if rate and self.state not in ENDED and self.steps < self.total:
             phrases.append(f"{duration((self.total - self.steps) / rate)} left")
         return phrases
 
@@ -85,6 +97,15 @@ class ProgressState:
 def printable(text: str) -> str:
     """Returns `text` with the characters that would steer a terminal spelt out."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def percent_text(steps: int, total: int) -> str:
+    return f"{min(100, 100 * steps // max(1, total))}%"
+
+
+def steps_text(steps: int, total: int, between: str) -> str:
+    """The last update may pass the budget. The true count then stands alone."""
+    return f"{steps:,} steps" if steps > total else f"{steps:,}{between}{total:,} steps"
 
 
 def score_text(value: float) -> str:

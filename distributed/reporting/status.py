@@ -3,13 +3,13 @@
 import dataclasses
 import io
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from rich.console import Console
 from rich.table import Table
 
-from distributed.reporting.progress_text import printable
+from distributed.reporting.progress_text import ENDED, printable, score_text, steps_text
 from distributed.run.storage import formats
 from distributed.run.storage.directory import LEASE_S, is_gone
 
@@ -61,69 +61,100 @@ class Status:
     n_steps_for_all_collectors: int | None
     non_finite_unrolls: int
     dropped_collectors: dict[str, str]
+    collected_steps: int | None
+    eval_return: float | None
+    last_eval_return: float | None
+    best_eval_return: float | None
+    cause: str | None
     format_version: int = formats.STATUS_REPORT.version
 
     @classmethod
     def of(cls, summary: Mapping[str, Any]) -> Self:
         gauges, steps = summary.get("gauges", {}), summary.get("steps", {})
+        state = _state(summary)
+        has_ended = state in ENDED  # The summary still has the roles of the run's last moment.
         return cls(
-            state=_state(summary),
+            state=state,
             env_steps=summary.get("env_steps", 0),
             total_timesteps=summary.get("total_timesteps", 0),
             steps_per_s=summary.get("steps_per_s", 0.0),
             train_return=summary.get("train_return"),
-            roles=_roles(summary),
+            roles=[] if has_ended else _roles(summary),
             queue_fill=gauges.get("queue_fill"),
             steps=steps,
             dropped_steps=steps.get("stale", 0) + steps.get("duplicate", 0),
             bottleneck=gauges.get("bottleneck"),
-            collectors=gauges.get("collectors", 0),
+            collectors=0 if has_ended else gauges.get("collectors", 0),
             useful_collectors=gauges.get("useful_collectors"),
             n_steps_for_all_collectors=gauges.get("n_steps_for_all_collectors"),
             non_finite_unrolls=gauges.get("non_finite_unrolls", 0),
             dropped_collectors=summary.get("dropped_collectors", {}),
+            collected_steps=None if has_ended else summary.get("collected_steps"),
+            eval_return=summary.get("eval_return"),
+            last_eval_return=summary.get("last_eval_return"),
+            best_eval_return=summary.get("best_eval_return"),
+            cause=(summary.get("cause") or None) if state == "failed" else None,
         )
 
+    @property
+    def is_live(self) -> bool:
+        return self.state in _LIVE
+
     def to_text(self) -> str:
-        table = Table(*_HEADINGS, box=None, pad_edge=False)
-        for role in self.roles:
-            table.add_row(*map(printable, role.cells()))
-        drawn = io.StringIO()
-        Console(file=drawn, width=200, markup=False, emoji=False, color_system=None).print(table)
-        rows = [row.rstrip() for row in drawn.getvalue().splitlines()]
-        return "\n".join([*self._heading(), "", *rows, "", *self._findings()])
+        roles = table_lines(_HEADINGS, [role.cells() for role in self.roles]) if self.roles else []
+        findings = self._findings() if self.steps or self.roles else []
+        return "\n\n".join("\n".join(part) for part in (self._heading(), roles, findings) if part)
 
     def _heading(self) -> list[str]:
-        lines = [
-            f"The run is {printable(self.state)}, at {self.env_steps:,} of "
-            f"{self.total_timesteps:,} steps, with a training return of "
-            f"{_shown(self.train_return, '{:,.4g}')}."
-        ]
+        phrases = [f"The run {'has' if self.state == 'failed' else 'is'} {printable(self.state)}"]
+        if self.total_timesteps:
+            phrases.append(f"at {steps_text(self.env_steps, self.total_timesteps, ' of ')}")
+        if self.train_return is not None:
+            phrases.append(f"with a training return of {self.train_return:,.4g}")
+        lines = [", ".join(phrases) + "."]
+        if self.collected_steps:
+            lines.append(f"{self.collected_steps:,} steps are collected for the first update.")
+        if self.eval_return is not None:
+            lines.append(self._scores("The final policy's score", self.eval_return))
+        elif self.last_eval_return is not None:
+            lines.append(self._scores("Its last score", self.last_eval_return))
+        if self.state == "failed":
+            lines.append(printable(f"The cause: {self.cause or 'not recorded; see its logs.'}"))
+        if self.state == "interrupted":
+            lines.append("`rollcast train --resume` goes on with it.")
         if self.state in _WITHOUT_LEARNER:
             lines.append(
                 f"{_WITHOUT_LEARNER[self.state]} This is how it stood at its last heartbeat."
             )
         return lines
 
+    def _scores(self, subject: str, score: float) -> str:
+        best = self.best_eval_return
+        more = "" if best is None else f", and the best is {score_text(best)}"
+        return f"{subject} is {score_text(score)}{more}."
+
     def _findings(self) -> list[str]:
         stale, duplicate, received = (
             self.steps.get(name, 0) for name in ("stale", "duplicate", "received")
         )
         lines = [
-            f"Queue:      {_shown(self.queue_fill, '{:.0%}')} full",
             f"Dropped:    {self.dropped_steps:,} of {received:,} steps "
             f"({stale:,} stale, {duplicate:,} duplicate)",
-            f"Bottleneck: {printable(self.bottleneck or 'not known yet')}",
-            f"Collectors: {self.collectors} alive; the learner could use "
-            f"{_shown(self.useful_collectors, '{:,}')}",
+            f"Bottleneck: {printable(self.bottleneck or 'not known')}",
         ]
+        if self.roles:
+            lines.insert(0, f"Queue:      {_shown(self.queue_fill, '{:.0%}')} full")
+            lines.append(
+                f"Collectors: {self.collectors} {'alive' if self.is_live else 'at that time'}; "
+                f"the learner could use {_shown(self.useful_collectors, '{:,}')}"
+            )
         if self.non_finite_unrolls:
             lines.append(
                 f"{self.non_finite_unrolls:,} unroll(s) were dropped for a NaN or an infinity."
             )
         for name, cause in self.dropped_collectors.items():
             lines.append(printable(f"{name} is dropped. {cause}"))
-        if n_steps := self.n_steps_for_all_collectors:
+        if self.is_live and (n_steps := self.n_steps_for_all_collectors):
             lines.append(
                 f"--n_steps={n_steps} at this Collection.unroll_length lets all "
                 f"{self.collectors} work at once."
@@ -131,9 +162,19 @@ class Status:
         return lines
 
 
+def table_lines(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Returns aligned columns, in which no text is cut, wrapped or read as markup."""
+    table = Table(*headings, box=None, pad_edge=False)
+    for cells in rows:
+        table.add_row(*map(printable, cells))
+    drawn = io.StringIO()
+    Console(file=drawn, width=10_000, markup=False, emoji=False, color_system=None).print(table)
+    return [line.rstrip() for line in drawn.getvalue().splitlines()]
+
+
 def _state(summary: Mapping[str, Any]) -> str:
     """A learner that is killed cannot say so."""
-    state, learner = str(summary["state"]), summary["learner"]
+    state, learner = str(summary["state"]), summary.get("learner", {})
     if state in _LIVE and is_gone(learner):
         return "dead"
     if state in _LIVE and time.time() - learner["heartbeat"] > LEASE_S:

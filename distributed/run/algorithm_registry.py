@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from distributed.run.algorithm_settings import AlgorithmSettings
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.references import import_object
+from distributed.run.sb3_names import advice_for_value
 
 
 class _Entry(NamedTuple):
@@ -46,7 +47,7 @@ def settings_class_of(algorithm: str) -> type[AlgorithmSettings]:
         names = ", ".join(map(repr, _BUILT_IN))
         raise SettingsError(
             f"Run.algorithm must be {names} or 'module:Builder', not {algorithm!r}."
-            + did_you_mean(algorithm, _BUILT_IN)
+            + (advice_for_value("Run.algorithm", algorithm) or did_you_mean(algorithm, _BUILT_IN))
         )
     settings = getattr(import_object(algorithm), "settings_class", None)
     if not (isinstance(settings, type) and issubclass(settings, AlgorithmSettings)):

@@ -4,6 +4,8 @@ import difflib
 import errno
 from collections.abc import Iterable
 
+_NEAR = 0.75  # One wrong letter in four.
+
 
 class RollcastError(Exception):
     """A fault whose message gives the cause and the fix, so no traceback is shown."""
@@ -41,11 +43,14 @@ class RunOver(BaseException):
     """Unwinds a role, from wherever it waits, once the run has ended well."""
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """Returns a sentence, with a leading space, that names the nearest of `known`, if any."""
+def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """Returns a sentence, with a leading space, that names the nearest of `known`, if it is near.
+
+    `prefix` is put before that name, and does not count towards its nearness.
+    """
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=_NEAR)
+    return f" Did you mean {prefix}{by_lower_case[nearest[0]]}?" if nearest else ""
 
 
 def missing_extra(need: str, extra: str) -> SettingsError:

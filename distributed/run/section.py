@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.references import Reference
+from distributed.run.sb3_names import advice_for_value
 
 _LARGEST_COUNT = 10**15
 _annotations: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
@@ -82,6 +83,7 @@ class Section:
             converted = _convert(value, annotation)
         except (TypeError, ValueError, OverflowError):
             hint = did_you_mean(value, _choices(annotation)) if isinstance(value, str) else ""
+            hint = advice_for_value(label, value) or hint
             raise SettingsError(
                 f"{label} must be {_describe(annotation)}, not {value!r:.200}.{hint}"
             ) from None
@@ -94,7 +96,8 @@ def _check_range(label: str, value: float, limits: Mapping[str, Any]) -> None:
     least, above, most = limits.get("least"), limits.get("above"), limits.get("most")
     most = _LARGEST_COUNT if most is None else most
     if least is not None and value < least:
-        raise SettingsError(f"{label} must be at least {least}, not {value}.")
+        hint = advice_for_value(label, value)
+        raise SettingsError(f"{label} must be at least {least}, not {value}.{hint}")
     if above is not None and value <= above:
         raise SettingsError(f"{label} must be above {above}, not {value}.")
     if value > most:

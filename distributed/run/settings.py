@@ -319,6 +319,11 @@ class Tracking(Section):
     mlflow_uri: str | None = setting(None, "An MLflow tracking server to report to.")
     mlflow_experiment: str = setting("rollcast", "The MLflow experiment's name.")
     mlflow_tags: dict[str, str] = setting({}, "Tags of the MLflow run.")
+    wandb_project: str | None = setting(None, "A Weights & Biases project to report to.")
+    wandb_entity: str | None = setting(None, "Its team or user. None: your default one.")
+    wandb_group: str | None = setting(None, "The group that the W&B run is shown in.")
+    wandb_tags: tuple[str, ...] = setting((), "Tags of the W&B run.")
+    wandb_offline: bool = setting(False, "Only write the W&B run to disk, for `wandb sync`.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,9 @@ from distributed.run.gin_config.shorthands import SHORTHANDS
 SECTIONS = {s.__name__: s for s in (*SHARED_SECTIONS.values(), *built_in_settings().values())}
 SETTINGS = {f"{name}.{field}" for name, each in SECTIONS.items() for field in each.field_names()}
 PAGES = sorted(map(str, [*Path().glob("README.md"), *Path("docs").glob("*.md")]))
-OTHER_PROGRAMS = r"pip|uv|git|docker|kubectl|gcloud|bazel|pytest|tensorboard|mlflow|optuna|cc|helm"
+OTHER_PROGRAMS = (
+    r"pip|uv|git|docker|kubectl|gcloud|bazel|pytest|tensorboard|mlflow|wandb|optuna|cc|helm"
+)
 
 
 @functools.cache
@@ -68,7 +70,7 @@ for module in pkgutil.iter_modules(binaries.__path__):
         for path in filter(Path.is_file, Path(folder).rglob("*")):
             source = path.read_text(errors="ignore")
             names += re.findall(r"""(?:--|DEFINE_\w+\(\s*")([\w-]+)""", source)
-    return {"help", *SHORTHANDS, *names, *(f"no{name}" for name in names)}
+    return {"help", "helpfull", *SHORTHANDS, *names, *(f"no{name}" for name in names)}
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -276,8 +276,8 @@ def test_the_estimate_of_the_buffer_has_a_deadline():
 
 
 def test_the_help_gives_the_defaults_of_a_cluster(rollcast):
-    usage = " ".join(rollcast("deploy", "--help", status=1).stdout.split())
-    assert re.search(r"--server_timeout: [^(]*\(default: '600", usage)
+    usage = " ".join(rollcast("deploy", "--help").stdout.split())
+    assert re.search(r"--server_timeout [^:]*Default: 600\.", usage)
     assert "/runs/<run_id>" in usage
     assert "results/<run_id>" not in usage
 

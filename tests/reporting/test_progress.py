@@ -68,7 +68,7 @@ def test_plain_lines_are_rare_and_end_with_the_result():
         " | return 123.5 | evaluation 200.0 | best 250.0"
     )
     assert note == r"[red]as typed\x1b[2J"
-    assert last.startswith("Toy: 100%")
+    assert last.startswith("Toy: 100% | 10,240 steps |")
     assert "evaluation 300.0 | best 250.0 | finished after" in last
 
 
@@ -121,3 +121,21 @@ def test_runs_in_threads_share_one_display(monkeypatch):
     screen = b"".join(chunks).decode()
     assert (screen.count(HIDE_CURSOR), screen.count(SHOW_CURSOR)) == (1, 1)
     assert all(f"{title} done" in screen for title in "abc")
+
+
+def test_the_panel_counts_the_steps_collected_before_the_first_update():
+    chunks = []
+    with terminal(chunks) as stream, Progress(10_000, "Toy", stream) as shown:
+        shown.update({"state": "running", "env_steps": 0, "collected_steps": 1234})
+    assert "1,234 collected for the first update" in b"".join(chunks).decode()
+
+
+def test_a_log_counts_them_too_once_the_start_is_slow(monkeypatch):
+    stream = io.StringIO()
+    with Progress(1000, "Toy", stream) as shown:
+        shown.update({"state": "running", "collected_steps": 12})
+        monkeypatch.setattr(progress, "_LINE_INTERVAL_S", 0)
+        shown.update({"state": "running", "collected_steps": 4096})
+        assert (
+            stream.getvalue() == "Toy: 0% | 0/1,000 steps | 1,000 collected for the first update\n"
+        )

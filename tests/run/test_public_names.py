@@ -36,10 +36,11 @@ def test_the_commands_and_the_exported_names():
 
 @pytest.mark.parametrize("command", PUBLIC["flags"])
 def test_the_flags(command):
-    program = [sys.executable, "-m", f"distributed.binaries.{command}", "--help"]
+    program = [sys.executable, "-m", f"distributed.binaries.{command}", "--helpfull"]
     usage = subprocess.run(program, capture_output=True, text=True, timeout=120).stdout
     listed = PUBLIC["flags"][command].format_map(PUBLIC["flag_groups"])
-    assert_listed(re.findall(r"^  --(?:\[no\])?(\w+):", usage, re.MULTILINE), listed.split())
+    ours = usage.partition("The flags of absl:")[0]
+    assert_listed(re.findall(r"^  --(?:\[no\])?(\w+)", ours, re.MULTILINE), listed.split())
 
 
 def test_the_gin_names():

@@ -8,9 +8,9 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from absl import app, flags
+from absl import app
 
-from distributed.binaries.common import flag_values
+from distributed.binaries.common.command_line import parse_command_line
 from distributed.envs.rendering import install_gl_selection
 from distributed.process.launcher_link import launcher
 from distributed.process.platform_check import check_platform
@@ -42,14 +42,14 @@ def run_binary(main: Callable[..., None], *, takes_arguments: bool = False) -> N
 
 def _parse_flags(argv: list[str], *, takes_arguments: bool) -> list[str]:
     try:
-        program, *unused = flag_values.parse(argv)
-    except flags.Error as error:
-        exit_with(SettingsError(f"{error}\n--help lists the flags."))
+        unused = parse_command_line(argv)
+    except SettingsError as error:
+        exit_with(error)
     if unused and not takes_arguments:
         exit_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
     take_over_process()
     install_gl_selection()
-    return [program, *unused]
+    return [argv[0], *unused]
 
 
 def _fault_of(main: Callable[[], None]) -> RollcastError | None:

@@ -1,7 +1,7 @@
 """Rollcast's flags, kept apart from absl's global ones, where users' modules define theirs."""
 
 import functools
-import sys
+from collections.abc import Iterable
 
 from absl import flags
 
@@ -13,12 +13,21 @@ DEFINE_integer = functools.partial(flags.DEFINE_integer, flag_values=FLAGS)
 DEFINE_multi_string = functools.partial(flags.DEFINE_multi_string, flag_values=FLAGS)
 DEFINE_string = functools.partial(flags.DEFINE_string, flag_values=FLAGS)
 
+_unlisted: set[str] = set()
+
+
+def leave_out_of_help(names: Iterable[str]) -> None:
+    """For flags that do not apply to a command, and that it accepts all the same."""
+    _unlisted.update(names)
+
+
+def listed() -> list[str]:
+    return [name for name in FLAGS if name not in _unlisted]
+
 
 def parse(argv: list[str]) -> list[str]:
-    """Parses ours together with absl's own, such as --help. Returns the other arguments."""
+    """Parses ours together with absl's own, such as --verbosity. Returns the other arguments."""
     flags.FLAGS.append_flag_values(FLAGS)
-    for name in FLAGS:
-        flags.FLAGS.register_flag_by_module(sys.argv[0], FLAGS[name])
     try:
         return flags.FLAGS(argv)
     finally:

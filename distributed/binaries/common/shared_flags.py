@@ -1,11 +1,13 @@
 """The flags that several binaries have. Each class defines its flags and reads them."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from absl import flags
 
 from distributed.binaries.common import flag_values
+from distributed.binaries.common.shorthand_help import default_by_algorithm, shorthand_help
 from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.run.addresses import Address, Servers
@@ -17,18 +19,29 @@ from distributed.transport.tunnel import check_tls
 
 
 class ConfigFlags:
-    def __init__(self, *, shape: bool = False) -> None:
-        """With `shape`, also those that derive the number and size of the collectors."""
+    def __init__(self, *, shape: bool = False, listed: Mapping[str, str] | None = None) -> None:
+        """With `shape`, also those that derive the number and size of the collectors.
+
+        Where only some shorthands apply, `listed` has their help. The rest are still accepted.
+        """
         define = flag_values.DEFINE_multi_string
         self._files = define("gin_files", [], "A gin file, or a preset's name.")
-        self._bindings = define("gin_bindings", [], "A gin binding.")
+        doc = "A gin binding, over the files. `rollcast settings` lists them all."
+        self._bindings = define("gin_bindings", [], doc)
         self._shorthands: dict[str, flags.FlagHolder[Any]] = {}
         for name, shorthand in SHORTHANDS.items():
             define_one: Any = (
                 flag_values.DEFINE_bool if shorthand.kind == "switch" else flag_values.DEFINE_string
             )
-            self._shorthands[name] = define_one(name, None, shorthand.doc)
-        docs = {"collectors": "How many collectors.", "n_envs": "Environments in all collectors."}
+            doc = shorthand_help(name) if listed is None else listed.get(name, shorthand.doc)
+            self._shorthands[name] = define_one(name, None, doc)
+        if listed is not None:
+            flag_values.leave_out_of_help(SHORTHANDS.keys() - listed.keys())
+        docs = {
+            "collectors": f"How many collectors. {default_by_algorithm('default_collectors')}",
+            "n_envs": "Environments in all collectors; by default --collectors times "
+            "--envs_per_collector.",
+        }
         self._shape = {
             name: flag_values.DEFINE_string(name, None, doc) for name, doc in docs.items() if shape
         }
@@ -117,23 +130,38 @@ class ServersFlags:
 
 
 class RootFlag:
-    def __init__(self, doc: str = "The run directory.", *, for_tests: bool = False) -> None:
+    def __init__(
+        self,
+        doc: str = "The run directory.",
+        run_id_doc: str = "The run's name. Without --root_dir, its directory is results/<run_id>.",
+        *,
+        for_tests: bool = False,
+    ) -> None:
         """With `for_tests`, the default is where Bazel keeps a test's outputs."""
         default = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR") if for_tests else None
         self._flag = flag_values.DEFINE_string("root_dir", default, doc)
+        self.run_id = flag_values.DEFINE_string("run_id", None, run_id_doc)
 
     @property
     def value(self) -> str | None:
         return self._flag.value
 
+    @property
+    def is_given(self) -> bool:
+        return bool(self._flag.value or self.run_id.value)
+
     def directory(self) -> RunDirectory:
-        if not self._flag.value:
-            raise SettingsError("--root_dir is required. Give it the run's directory.")
-        return RunDirectory(self._flag.value)
+        if self._flag.value:
+            return RunDirectory(self._flag.value)
+        if self.run_id.value:
+            return RunDirectory.named(self.run_id.value)
+        raise SettingsError(
+            "--root_dir is required. Give it the run's directory, or give --run_id."
+        )
 
 
 class LearnerFlags:
-    def __init__(self) -> None:
+    def __init__(self, root: RootFlag) -> None:
         self._start: dict[str, flags.FlagHolder[Any]] = {
             "resume": flag_values.DEFINE_bool("resume", False, "Go on with the run."),
             "force": flag_values.DEFINE_bool("force", False, "Remove an earlier run first."),
@@ -142,7 +170,7 @@ class LearnerFlags:
                 None,
                 "Start from the weights of this run directory or checkpoint folder.",
             ),
-            "run_id": flag_values.DEFINE_string("run_id", None, "The run's name."),
+            "run_id": root.run_id,
         }
         # TF-Agents defines these two as well, whenever it is imported.
         shared: dict[str, Any] = {"allow_override": True}
@@ -170,7 +198,7 @@ class ExporterFlags:
             "metrics_port", None, "Serve Prometheus metrics on this port.", 1, 65_535
         )
         self._listen = flag_values.DEFINE_enum(
-            "metrics_listen", "loopback", ["loopback", "all"], "Who may read them."
+            "metrics_listen", "loopback", ["loopback", "all"], "Who may read those metrics."
         )
 
     def exporters(self) -> ResultExporters:

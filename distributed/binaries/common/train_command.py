@@ -11,9 +11,12 @@ from distributed.roles.learner.launch_checks import Start
 class TrainFlags:
     def __init__(self) -> None:
         self.sources = shared_flags.ConfigFlags(shape=True).sources
-        self.root = shared_flags.RootFlag("The run directory; by default results/<run_id>.")
+        self.root = shared_flags.RootFlag(
+            "The run directory; by default results/<run_id>.",
+            "The run's name; by default its directory's, or else one from the date and time.",
+        )
         self.exporters = shared_flags.ExporterFlags().exporters
-        self._learner = shared_flags.LearnerFlags()
+        self._learner = shared_flags.LearnerFlags(self.root)
         self._deadlines = shared_flags.DeadlineFlags(when_done=False)
         doc = "Times in a row that a role is started again."
         self._max_restarts = flag_values.DEFINE_integer(

@@ -58,6 +58,7 @@ class LearnerLoop:
         self._summary_due, self._flush_due = Every(_SUMMARY_S, now), Every(_FLUSH_S, now)
         self._note_due = Every(_NOTE_S, now)
         self._progress = ProgressState(config.run.total_timesteps, "learner")
+        self._first_step = self._counters.env_steps
 
     def run(self, on_beat: Callable[[], None], *, save_first: bool) -> None:
         """Ends with a marker in the directory and tells the servers, unless it is superseded."""
@@ -156,6 +157,8 @@ class LearnerLoop:
             "skipped_snapshots": self._evaluation.skipped,
         }
         summary = learner.metrics.summary(learner.checkpointer.waiting_steps, gauges)
+        if self._counters.env_steps == self._first_step:
+            summary["collected_steps"] = self._registry.steps_taken
         if dropped := launcher().orders.get("dropped"):
             summary["dropped_collectors"] = dropped["collectors"]
         launcher().tell("progress", summary=summary | {"state": self._heartbeat.lease.state.state})

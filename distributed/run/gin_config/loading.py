@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from distributed.run.algorithm_registry import built_in_settings, settings_class_of
-from distributed.run.config import SHARED_SECTIONS, Config
+from distributed.run.config import SHARED_SECTIONS, WARNING, Config
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config import parser
-from distributed.run.gin_config.macros import without_macros
+from distributed.run.gin_config.macros import sb3_macro_warnings, without_macros
 from distributed.run.gin_config.operative_config import our_name_for
 from distributed.run.gin_config.parser import Binding, Import, Statement
 from distributed.run.gin_config.shorthands import (
@@ -22,6 +22,7 @@ from distributed.run.gin_config.shorthands import (
 )
 from distributed.run.gin_config.user_bindings import REQUIRED, UserGin
 from distributed.run.references import GinExpression, Reference
+from distributed.run.sb3_names import advice_for_name
 from distributed.run.section import Section
 from distributed.run.settings import Run
 from distributed.run.values import expressions_in, storable
@@ -68,7 +69,10 @@ def load_config(
     written = parser.read_file(sources.stored, is_stored=True) if sources.stored else []
     written += [each for name in sources.gin_files for each in parser.read_file(name)]
     built_in = (*built_in_settings().values(), *SHARED_SECTIONS.values())
-    config = _resolved(select(without_macros([*written, *_overrides(sources)], built_in)))
+    statements = [*written, *_overrides(sources)]
+    config = _resolved(select(without_macros(statements, built_in)))
+    for warning in sb3_macro_warnings(statements, type(config.algorithm).__name__):
+        config = config.noting(WARNING + warning)
     collectors = _count(sources.collectors, "--collectors", _MOST_COLLECTORS)
     if n_envs := _count(sources.n_envs, "--n_envs", _MOST_ENVS):
         config = _spread(config, n_envs, collectors, sources.shorthands.get("envs_per_collector"))
@@ -111,7 +115,7 @@ def _noting_new_length(config: Config, written: Sequence[Statement], sources: So
     if not (_reshapes(sources) and old and old.value and old.value != config.unroll_length):
         return config
     return config.noting(
-        f"Collection.unroll_length is {config.unroll_length:,} for the sizes given as flags, "
+        f"Collection.unroll_length is {config.unroll_length:,} for the sizes given, "
         f"instead of the value in {old.origin}."
     )
 
@@ -195,21 +199,28 @@ def _section_of(binding: Binding, sections: Mapping[str, type[Section]]) -> type
     if section and field in section.field_names():
         return section
     running = sections[ALGORITHM_SECTION]
+    written = f"{section.__name__ if section else selector}.{field}"
+    advice = advice_for_name(field, running.__name__)
     for name, other in built_in_settings().items():
         if selector in (other.__name__, ALGORITHM_SECTION) and field in other.field_names():
             shared = field in running.field_names()
             fix = f"Write {running.__name__}.{field}" if shared else "Remove it"
             raise SettingsError(
                 f"{other.__name__}.{field} is a {other.__name__}-only setting, and this run uses "
-                f"{running.__name__}. {fix}, or give --algorithm={name}."
+                f"{running.__name__}. {fix}, or give --algorithm={name}.{advice}"
             )
-    written = f"{section.__name__ if section else selector}.{field}"
     known = [f"{each.__name__}.{name}" for each in sections.values() for name in each.field_names()]
     namesakes = [name for name in known if name.endswith(f".{field}")]
-    hint = did_you_mean(written, namesakes or known)
-    if not hint and namesakes:
-        hint = f" Did you mean {namesakes[0]}?"
-    if ours := our_name_for(written, known):
+    if namesakes:
+        hint = did_you_mean(written, namesakes) or f" Did you mean {namesakes[0]}?"
+    else:
+        # A section's name in common would make any two of its settings look alike.
+        hints = (
+            did_you_mean(field, each.field_names(), f"{each.__name__}.")
+            for each in (section or running, *sections.values())
+        )
+        hint = next(filter(None, hints), "")
+    if ours := our_name_for(written, known) or ("" if namesakes else advice):
         hint = ours
     elif not (section or did_you_mean(selector, sections)):
         hint += f" If {selector} is a configurable of yours, add `import your_module`."

@@ -8,7 +8,9 @@ from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config.parser import Binding, Import, Statement
 from distributed.run.gin_config.shorthands import Merge
 from distributed.run.references import GinExpression, mapped
+from distributed.run.sb3_names import advice_for_name
 from distributed.run.section import Section
+from distributed.run.values import expressions_in
 
 _MOST_VALUES = 200_000
 
@@ -31,6 +33,18 @@ def without_macros(
                     f"Did you mean {section.__name__}.{name}?"
                 )
     return [*imports, *expanded]
+
+
+def sb3_macro_warnings(statements: Sequence[Statement], algorithm: str) -> list[str]:
+    """`use_sde = True` is valid gin too. It is not refused, since the name is not one of ours."""
+    bindings = [each for each in statements if isinstance(each, Binding)]
+    return [
+        f"{each.origin}: {each.selector} defines a macro that nothing uses.{advice}"
+        for each in bindings
+        if not each.field
+        and (advice := advice_for_name(each.selector, algorithm))
+        and not any(e.name == each.selector for b in bindings for e in expressions_in(b.value))
+    ]
 
 
 class _Expansion:

@@ -17,6 +17,7 @@ from distributed.run.credentials import mark_dropped_credentials
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config.gin_state import DYNAMIC_REGISTRATION, Placeholders
 from distributed.run.references import GinExpression, mapped
+from distributed.run.sb3_names import advice_for_value
 from distributed.run.storage import formats
 from distributed.run.values import from_gin
 
@@ -176,6 +177,9 @@ def _advice(line: str, error: SyntaxError) -> str:
         return f"It has a {name}: use plain spaces, straight quotes and hyphens."
     if re.search(r"=\s*[\d_]+(,\d+)+", code):
         return "Write numbers without commas: 0.5, 5_000_000 or 5e6."
+    setting, _, value = (part.strip() for part in code.removesuffix("''").partition("="))
+    if advice := advice_for_value(setting, value):
+        return advice.lstrip()
     if word := re.search(r"Failed to parse token '-?([A-Za-z_]\w*)'", error.msg):
         if word[1].lower() in ("true", "false", "none", "null"):
             return "Write True, False or None."

@@ -6,8 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from distributed.run.algorithm_registry import built_in_settings
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config.parser import Binding
+from distributed.run.gin_config.suggestions import suggestion_for
+from distributed.run.sb3_names import advice_for_name, advice_for_value
 from distributed.run.settings import Policy
 
 ALGORITHM_SECTION = "<algorithm>"
@@ -52,6 +55,9 @@ SHORTHANDS = {
         "SelfPlay", "opponent", "text", "Score by games against this: random, a function or a run."
     ),
     "mlflow_uri": Shorthand("Tracking", "mlflow_uri", "text", "An MLflow server to report to."),
+    "wandb_project": Shorthand(
+        "Tracking", "wandb_project", "text", "A Weights & Biases project to report to."
+    ),
 }
 
 
@@ -63,17 +69,22 @@ def shorthand_bindings(given: Mapping[str, Any]) -> Iterator[Binding]:
     """Yields the bindings for values that are typed, or still text from the command line."""
     for name, value in given.items():
         if name not in SHORTHANDS:
-            raise SettingsError(f"There is no setting {name}.{did_you_mean(name, SHORTHANDS)}")
+            hint = suggestion_for(name, [*SHORTHANDS, "gin_bindings"], given.get("algorithm"))
+            raise SettingsError(f"There is no argument {name}.{hint}")
         if value is None:
             continue
         section, field, kind, _ = SHORTHANDS[name]
         flag = f"--{name}"
         if name == "policy_kwargs":
-            yield from _policy_bindings(dict_of(value, flag), flag)
+            running = built_in_settings().get(str(given.get("algorithm")))
+            algorithm = running.__name__ if running else "PPO"
+            yield from _policy_bindings(dict_of(value, flag), flag, algorithm)
         elif kind == "dict":
             yield Binding(section, field, Merge(dict_of(value, flag)), flag)
         else:
-            yield Binding(section, field, number(value, flag) if kind == "number" else value, flag)
+            # With advice for it, the setting refuses it, under the running algorithm's name.
+            is_number = kind == "number" and not advice_for_value(field, value)
+            yield Binding(section, field, number(value, flag) if is_number else value, flag)
 
 
 def number(value: Any, flag: str) -> Any:
@@ -88,11 +99,12 @@ def number(value: Any, flag: str) -> Any:
     raise SettingsError(f"{flag} must be a number, such as 0.5, 5e6 or 5_000_000, not {value!r}.")
 
 
-def _policy_bindings(values: Mapping[str, Any], flag: str) -> Iterator[Binding]:
+def _policy_bindings(values: Mapping[str, Any], flag: str, algorithm: str) -> Iterator[Binding]:
     known = Policy.__dataclass_fields__
     for key, value in values.items():
         if key not in known:
-            hint = did_you_mean(str(key), known) or f" The keys are: {', '.join(known)}."
+            hint = advice_for_name(str(key), algorithm) or did_you_mean(str(key), known)
+            hint = hint or f" The keys are: {', '.join(known)}."
             raise SettingsError(f"{flag} has the unknown key {key!r}.{hint}")
         if key == "activation_fn" and value is not None and ":" not in str(value):
             # Stable-Baselines3 users write nn.ReLU or "LeakyReLU".
@@ -120,8 +132,8 @@ def _python_literal(text: str, flag: str, json_error: Exception) -> Any:
         return ast.literal_eval(_Spellings().visit(ast.parse(text, mode="eval")))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise SettingsError(
-            f"{flag} is neither JSON nor a Python dict ({json_error}): {text}\n"
-            f"""Quote it for the shell like this: {flag}='{{"key": 1}}'"""
+            f"{flag} is neither JSON nor a Python dict ({json_error}). "
+            f"""Quote it like this: {flag}='{{"key": 1}}'. It was:\n{text}"""
         ) from None
 
 

@@ -6,7 +6,7 @@ import re
 import socket
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from distributed.run.config import GIN_HEADING
 from distributed.run.credentials import hide_credentials
@@ -70,6 +70,13 @@ class RunDirectory:
         self.logs = self.root / "logs"
         self._reserve = self.root / f".reserve{PARTIAL_SUFFIX}"
         self._silent_learner: dict[str, Any] | None = None
+
+    @classmethod
+    def named(cls, run_id: str) -> Self:
+        """Returns results/<run_id>."""
+        if "/" in run_id or not run_id.strip("."):
+            raise SettingsError(f"--run_id names one folder, which {run_id!r} cannot.")
+        return cls(f"results/{run_id}")
 
     def described(self) -> dict[str, Any]:
         """Returns run.json, or raises `SettingsError` if this release cannot open the run."""

@@ -111,6 +111,11 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "SAC.learning_rate_floor": 0.0,
         "SAC.priority_exponent": 0.0,
         "SAC.importance_exponent": 0.4,
+        "Tracking.wandb_project": None,
+        "Tracking.wandb_entity": None,
+        "Tracking.wandb_group": None,
+        "Tracking.wandb_tags": [],
+        "Tracking.wandb_offline": False,
     },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
