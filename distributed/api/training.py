@@ -17,6 +17,7 @@ from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions, run_locally
 from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.process.launcher_link import Message
+from distributed.reporting.plot_style import run_title
 from distributed.reporting.progress import Progress
 from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run, load_run_config
 from distributed.run.config import WARNING, Config
@@ -55,10 +56,8 @@ def run_directory(root_dir: Any, start: Start) -> RunDirectory:
         return RunDirectory(root_dir)
     if start.resume and not start.run_id:
         raise SettingsError("--resume needs the run's --root_dir or --run_id.")
-    if start.run_id and ("/" in start.run_id or not start.run_id.strip(".")):
-        raise SettingsError(f"--run_id names one folder, which {start.run_id!r} cannot.")
     now = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
-    return RunDirectory(f"results/{start.run_id or f'run-{now}-{uuid.uuid4().hex[:4]}'}")
+    return RunDirectory.named(start.run_id or f"run-{now}-{uuid.uuid4().hex[:4]}")
 
 
 def train_here(
@@ -113,7 +112,7 @@ def _train(
     config = with_importable_ids(config)
     collectors = 0 if options.open_ports else config.collectors
     checked_run = check_run(config, preflight(config), directory, start, collectors)
-    title = f"{type(config.algorithm).__name__} on {config.env_name}"
+    title = run_title(config.run.algorithm, config.env.id, config.env.executable, config.env.kwargs)
     with contextlib.ExitStack() as stack:
         progress = None if quiet else Progress(config.run.total_timesteps, title)
         if progress:

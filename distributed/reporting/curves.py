@@ -1,9 +1,10 @@
-"""Draws curves.png: return, losses and throughput over the steps of a run."""
+"""Draws curves.png: return, the environment's metrics, losses and throughput of a run."""
 
 import collections
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,45 +23,63 @@ from distributed.reporting.plot_style import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.gridspec import GridSpec
+    from matplotlib.lines import Line2D
 
 _Series = list[tuple[float, float]]
 
 _MOST_LOSSES = 4
+_PER_ROW, _MOST_ROWS, _ROW_INCHES = 3, 4, 2.45
+_SCALE_RATIO = 4
 _MOST_POINTS = 2000
 _MOST_SMOOTH_POINTS = 100
 _MOST_MARKERS = 40
 
 
-def draw_curves(root_dir: Path, title: str) -> None:
+def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) -> None:
     """Writes curves.png from metrics.csv, with whatever that holds."""
     from matplotlib.figure import Figure
 
-    series = _read_series(root_dir / FILE_NAME)
+    series = _read_series(root_dir / FILE_NAME, ["return", *info_metrics])
     losses = [name for name in series if name.startswith("loss/")][:_MOST_LOSSES] or ["loss/"]
     last_step = max((points[-1][0] for points in series.values()), default=0)
+    metrics = [name for name in info_metrics if series[f"train/{name}"] or series[f"eval/{name}"]]
+    rows = [metrics[at : at + _PER_ROW] for at in range(0, len(metrics), _PER_ROW)][:_MOST_ROWS]
 
-    # A fixed layout, because an automatic one draws the figure twice.
-    figure = Figure(figsize=(12, 7), dpi=100)
-    figure.text(0.07, 0.945, title, size=16, weight="bold", color=INK, parse_math=False)
-    figure.text(0.52, 0.02, "Environment steps", color=MUTED, ha="center")
-    margins = {"left": 0.07, "right": 0.97, "wspace": 0.28}
-    top = figure.add_gridspec(1, 3, top=0.87, bottom=0.44, **margins)
-    bottom = figure.add_gridspec(1, len(losses), top=0.33, bottom=0.09, **margins)
+    # A fixed layout, in inches from the top, because an automatic one draws the figure twice.
+    height = 7 + _ROW_INCHES * len(rows)
+    figure = Figure(figsize=(12, height), dpi=100)
+    figure.text(0.07, 1 - 0.39 / height, title, size=16, weight="bold", color=INK, parse_math=False)
+    figure.text(0.5, 0.14 / height, "Environment steps", color=MUTED, ha="center")
 
+    def grid(columns: int, top: float, inches: float) -> "GridSpec":
+        edges = {"top": 1 - top / height, "bottom": 1 - (top + inches) / height}
+        return figure.add_gridspec(1, columns, left=0.07, right=0.95, wspace=0.36, **edges)
+
+    top = grid(3, 0.9, 3.0)
     returns = figure.add_subplot(top[:2])
-    _plot(returns, series["train/return"], BLUE, "Training")
-    _plot(returns, series["eval/return"], ORANGE, "Evaluation")
-    if returns.lines:
+    lines = _plot_both(returns, series, "return", "Return", last_step)
+    if lines:
         returns.legend(
-            loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0
+            handles=lines,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=2,
+            frameon=False,
+            borderaxespad=0,
         )
-    style_axes(returns, "Return", last_step)
 
     speed = figure.add_subplot(top[2])
     _plot(speed, series["speed/steps_per_s"], GREEN)
     speed.set_ylim(0, 1.1 * max((rate for _, rate in series["speed/steps_per_s"]), default=0) or 1)
     style_axes(speed, "Steps per second", last_step)
 
+    for index, row in enumerate(rows):
+        cells = grid(len(rows[0]), 4.7 + _ROW_INCHES * index, 1.7)
+        for column, name in enumerate(row):
+            _plot_both(figure.add_subplot(cells[column]), series, name, name, last_step)
+
+    bottom = grid(len(losses), 4.7 + _ROW_INCHES * len(rows), 1.7)
     for index, name in enumerate(losses):
         axes = figure.add_subplot(bottom[index])
         _plot(axes, series[name], PURPLE)
@@ -69,14 +88,48 @@ def draw_curves(root_dir: Path, title: str) -> None:
     write_png(figure, root_dir / "curves.png")
 
 
-def _read_series(path: Path) -> collections.defaultdict[str, _Series]:
+def _read_series(path: Path, of_episodes: Sequence[str]) -> collections.defaultdict[str, _Series]:
+    wanted = {f"{source}/{name}" for source in ("train", "eval") for name in of_episodes}
     series = collections.defaultdict(list)
     for row in read_rows(path):
         for name, value in row.items():
-            drawn = name.startswith(("loss/", "train/return", "eval/return", "speed/"))
-            if drawn and math.isfinite(value):
+            if (name in wanted or name.startswith(("loss/", "speed/"))) and math.isfinite(value):
                 series[name].append((row["env_steps"], value))
     return series
+
+
+def _plot_both(
+    axes: "Axes", series: Mapping[str, _Series], name: str, title: str, last_step: float
+) -> list["Line2D"]:
+    """Draws a metric of training and of evaluation, and returns the lines for a legend."""
+    training, evaluation = series[f"train/{name}"], series[f"eval/{name}"]
+    _plot(axes, training, BLUE, "Training")
+    if _differ_in_scale(training, evaluation):
+        right: Any = axes.twinx()
+        _plot(right, evaluation, ORANGE, "Evaluation (right axis)")
+        style_axes(right, "", last_step)
+        style_axes(axes, title, last_step)
+        right.grid(False)
+        right.tick_params(axis="y", labelcolor=ORANGE)
+        axes.tick_params(axis="y", labelcolor=BLUE)
+        return [axes.lines[-1], right.lines[-1]]
+    _plot(axes, evaluation, ORANGE, "Evaluation")
+    style_axes(axes, title, last_step)
+    return [line for line in axes.lines if not str(line.get_label()).startswith("_")]
+
+
+def _differ_in_scale(training: _Series, evaluation: _Series) -> bool:
+    """Whether a shared axis would flatten one curve, because the other's values are far larger.
+
+    A flat curve alone is not enough: a greedy policy often has the top score from the start.
+    """
+    if not (training and evaluation):
+        return False
+    trained, scored = np.array(training), np.array(evaluation)
+    # Compared at the same steps, since training may start far below the first score.
+    sizes = np.abs([np.interp(scored[:, 0], *trained.T), scored[:, 1]])
+    smaller, larger = sorted(np.mean(sizes, axis=1))
+    return bool(0 < _SCALE_RATIO * smaller < larger)
 
 
 def _plot(axes: "Axes", series: _Series, color: str, label: str | None = None) -> None:

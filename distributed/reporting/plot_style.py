@@ -1,7 +1,9 @@
 """The look that all of Rollcast's pictures share."""
 
 import io
+import re
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 BLUE, ORANGE, PURPLE, GREEN = "#2563eb", "#ea580c", "#7c3aed", "#059669"
 INK, MUTED, GRID = "#111827", "#6b7280", "#e5e7eb"
+_MOST_STAGES = 4
 
 
 def style_axes(axes: "Axes", title: str, last_step: float | None = None) -> None:
@@ -51,4 +54,25 @@ def write_png(figure: "Figure", path: Path) -> None:
 
 def run_title(algorithm: Any, env_id: Any, executable: Any, env_kwargs: Any) -> str:
     """Takes `Run.algorithm`, `Env.id`, `Env.executable` and `Env.kwargs`."""
-    return f"{str(algorithm).upper()} on {env_id or executable}"
+    name = str(algorithm or "")
+    _, _, builder = name.rpartition(":")
+    if ":" in name:
+        name = builder.removesuffix("Builder") or builder
+    else:
+        name = "TF-Agents" if name == "tf_agents" else name.upper()
+    env = Path(executable).stem if executable else _env_title(str(env_id or ""), env_kwargs or {})
+    return " on ".join(filter(None, [name, env]))
+
+
+def _env_title(env_id: str, kwargs: Mapping[str, Any]) -> str:
+    if env_id == "distributed.envs.mario:make":
+        stages = [str(stage) for stage in kwargs.get("stages", ["1-1"])]
+        which = ", ".join(stages) if len(stages) <= _MOST_STAGES else f"({len(stages)} stages)"
+        return f"Super Mario Bros. {which}"
+    if env_id == "distributed.envs.atari:make":
+        return re.sub(r"^ALE/|(NoFrameskip)?-v\d+$", "", str(kwargs.get("game", "Atari")))
+    module, _, name = env_id.rpartition(":")
+    # A function with such a name says less about the environment than its module does.
+    if module and re.fullmatch(r"(make|create|load|raw|parallel)?_?(env(ironment)?)?", name):
+        return module.rpartition(".")[2]
+    return name

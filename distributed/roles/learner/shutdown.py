@@ -11,6 +11,7 @@ from distributed.coordination.lease import Superseded
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import exit_with
 from distributed.reporting.curves import draw_curves
+from distributed.reporting.plot_style import run_title
 from distributed.roles.learner.training_step import Learner
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import Interrupted, RollcastError
@@ -94,7 +95,9 @@ class LearnerShutdown:
             for warning in unused_binding_warnings(config, used):
                 _log.warning("%s", warning)
         try:
-            draw_curves(directory.root, config.env_name)
+            env = config.env
+            title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
+            draw_curves(directory.root, title, env.info_metrics)
         except Exception as error:  # A picture is no reason to fail a trained run.
             _log.warning("curves.png is not drawn: %r", error)
         metrics.close(state, artifacts)
