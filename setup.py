@@ -54,6 +54,7 @@ EXTRAS = {
     "multiagent": ["pettingzoo~=1.28.0"],
     "popgym": ["popgym~=1.0.7"],
     "mlflow": ["mlflow-skinny~=3.5.1"],
+    "wandb": ["wandb~=0.19.11"],  # Later releases need a newer typing-extensions.
     "video": ["imageio>=2.34", "imageio-ffmpeg>=0.5"],
     "sweep": ["optuna~=5.1"],
     "gcp": ["gcsfs>=2026.9"],

@@ -83,6 +83,7 @@ def test_building_makes_no_folder_that_could_collide_with_the_build_file(wheel, 
 def test_all_is_every_extra_but_gpu_and_s3(wheel):
     extras = set(email.message_from_string(dist_info(wheel, "METADATA")).get_all("Provides-Extra"))
     assert extras >= {"box2d", "mujoco", "atari", "mario", "retro", "mlflow", "video", "sweep"}
+    assert "wandb" in extras
     assert extras >= {"gcp", "s3", "azure", "gpu", "test", "all"}
     included = extras - {"gpu", "s3"}
     assert names(wheel, "all") == set().union(*(names(wheel, each) for each in included))

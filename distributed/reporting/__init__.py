@@ -1,1 +1,1 @@
-"""Progress, CSV files, TensorBoard, MLflow, plots and videos. Imports no TensorFlow."""
+"""Progress, CSV files, TensorBoard, MLflow, W&B, plots and videos. Imports no TensorFlow."""

@@ -8,12 +8,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from distributed.reporting.tracker import Point
 from distributed.run.errors import missing_extra
 from distributed.run.settings import Tracking
 
-MOST_POINTS_PER_CALL = 1000
 _LONGEST_NAME, _LONGEST_TEXT = 240, 6000
 _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
 _KEY_TAG = "rollcast.run_key"
@@ -27,13 +27,6 @@ _CLIENT_DEFAULTS = {
     _TIMEOUT: "5",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
 }
-
-
-class Point(NamedTuple):
-    name: str
-    value: float
-    wall_time: float
-    step: int
 
 
 def import_mlflow() -> Any:

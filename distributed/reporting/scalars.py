@@ -1,15 +1,22 @@
-"""Sends each of a run's numbers to metrics.csv, TensorBoard and MLflow."""
+"""Sends each of a run's numbers to metrics.csv, TensorBoard, MLflow and Weights & Biases."""
 
 import time
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from distributed.reporting.metrics_table import FILE_NAME, MetricsTable, read_rows
-from distributed.reporting.mlflow_tracker import Tracker, check_tracking
+from distributed.reporting.mlflow_tracker import check_mlflow, mlflow_tracker
+from distributed.reporting.tracker import Tracker
+from distributed.reporting.wandb_tracker import check_wandb, wandb_tracker
 from distributed.run.settings import Tracking
 
-__all__ = ["Scalars", "check_tracking"]
+
+def check_tracking(tracking: Tracking) -> None:
+    """Raises `SettingsError` if these settings cannot work. Contacts no server."""
+    check_mlflow(tracking)
+    check_wandb(tracking)
 
 
 class Scalars:
@@ -18,13 +25,13 @@ class Scalars:
     Args:
         root_dir: The run directory. What it already holds is continued.
         tracking: Where the values go besides metrics.csv.
-        run_id: Names the MLflow run.
-        parameters: The MLflow run's parameters.
+        run_id: Names the run in MLflow and W&B.
+        parameters: The settings that they show.
         keep_until: Values already there with more environment steps than this are dropped.
         tracker_run: The attribute of that name from before a resume.
 
     Attributes:
-        tracker_run: The key that finds the MLflow run again. It is known from the start,
+        tracker_run: The key that finds the run there again. It is known from the start,
             whether or not the server answers.
     """
 
@@ -34,7 +41,7 @@ class Scalars:
         tracking: Tracking,
         *,
         run_id: str,
-        parameters: Mapping[str, str],
+        parameters: Mapping[str, Any],
         keep_until: int | None = None,
         tracker_run: str | None = None,
     ) -> None:
@@ -42,19 +49,27 @@ class Scalars:
         self.tracker_run = tracker_run
         self._table = MetricsTable(root_dir / FILE_NAME, keep_until)
         self._events = None
-        self._tracker = None
+        self._trackers: list[Tracker] = []
         if tracking.tensorboard:
             from distributed.reporting.tensorboard_writer import EventLog
 
             self._events = EventLog(root_dir / "tensorboard", keep_until)
+        key = tracker_run or uuid.uuid4().hex
         if tracking.mlflow_uri:
-            self.tracker_run = key = tracker_run or uuid.uuid4().hex
-            self._tracker = Tracker(tracking, key=key, name=run_id, parameters=parameters)
-            # The server may have missed these; it is sent only those that it lacks.
+            texts = {name: str(value) for name, value in parameters.items()}
+            self._trackers.append(mlflow_tracker(tracking, key=key, name=run_id, parameters=texts))
+        if tracking.wandb_project:
+            self._trackers.append(
+                wandb_tracker(tracking, root_dir, key=key, name=run_id, parameters=parameters)
+            )
+        if self._trackers:
+            self.tracker_run = key
+            # A server may have missed these; it is sent only those that it lacks.
             started = time.time() - self._table.time_s
             for row in read_rows(root_dir / FILE_NAME):
                 step, wall_time = int(row.pop("env_steps")), started + row.pop("time_s", 0.0)
-                self._tracker.write(step, row, wall_time)
+                for tracker in self._trackers:
+                    tracker.write(step, row, wall_time)
 
     def write(self, env_steps: int, values: Mapping[str, float]) -> None:
         """Buffers values by name. `env_steps` may be that of an earlier write, or before it."""
@@ -62,26 +77,28 @@ class Scalars:
         self._table.write(step, numbers)
         if self._events:
             self._events.write(step, numbers)
-        if self._tracker:
-            self._tracker.write(step, numbers, time.time())
+        for tracker in self._trackers:
+            tracker.write(step, numbers, time.time())
 
     def flush(self) -> None:
-        """Writes the files, and never waits for MLflow. After an `OSError` a retry is safe."""
-        if self._tracker:
-            self._tracker.flush()
+        """Writes the files, and never waits for a server. After an `OSError` a retry is safe."""
+        for tracker in self._trackers:
+            tracker.flush()
         self._table.flush()
         if self._events:
             self._events.flush()
 
     def close(self, state: str, artifacts: Sequence[Path] = ()) -> None:
-        """Flushes, and ends the MLflow run with the files and folders in `artifacts`.
+        """Flushes, and ends the tracked runs with the files and folders in `artifacts`.
 
-        `state` is finished, pruned, failed or interrupted. MLflow gets at most 60 s, and only
-        3 s if the run was interrupted or the server is already failing.
+        `state` is finished, pruned, failed or interrupted. The servers get at most 60 s, and
+        only 3 s if the run was interrupted or the server is already failing.
         """
         try:
             self.flush()
         finally:
-            tracker, self._tracker = self._tracker, None
-            if tracker:
+            trackers, self._trackers = self._trackers, []
+            for tracker in trackers:
                 tracker.close(state, artifacts)
+            for tracker in trackers:
+                tracker.join()

@@ -5,7 +5,7 @@ import time
 import pytest
 import requests
 
-from distributed.reporting import mlflow_tracker
+from distributed.reporting import tracker
 from distributed.reporting.mlflow_run import import_mlflow
 from distributed.reporting.scalars import Scalars, check_tracking
 from distributed.run.errors import SettingsError
@@ -23,7 +23,7 @@ def server(tmp_path_factory):
 def patient(monkeypatch):
     """A busy machine must not look like a failing server."""
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
-    monkeypatch.setattr(mlflow_tracker, "_HURRIED_CLOSE_S", 60.0)
+    monkeypatch.setattr(tracker, "_HURRIED_CLOSE_S", 60.0)
 
 
 def start(root, uri, parameters=None, **options):
@@ -40,9 +40,7 @@ def write(scalars, steps, value=1.0):
 
 
 def warnings(caplog):
-    return [
-        record.getMessage() for record in caplog.records if record.name == mlflow_tracker.__name__
-    ]
+    return [record.getMessage() for record in caplog.records if record.name == tracker.__name__]
 
 
 def wait_for(condition):
@@ -143,7 +141,7 @@ def test_a_server_that_was_down_gets_what_it_missed(tmp_path, caplog, capfd):
 
 
 def test_a_frozen_server_holds_nothing_up(server, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(mlflow_tracker, "_CLOSE_S", 0.1)
+    monkeypatch.setattr(tracker, "_CLOSE_S", 0.1)
     with server.frozen():
         scalars = start(tmp_path, server.uri)
         write(scalars, range(10))

@@ -14,7 +14,7 @@ from distributed.envs.spec import EnvSpec, Observation
 from distributed.envs.start_warnings import space_notes
 from distributed.process.memory_checks import check_memory, local_processes
 from distributed.process.threads import start_thread
-from distributed.reporting.mlflow_tracker import check_tracking
+from distributed.reporting.scalars import check_tracking
 from distributed.run.compatibility_checks import (
     differences,
     differences_from_saved,

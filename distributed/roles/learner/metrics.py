@@ -17,7 +17,6 @@ from distributed.reporting.scalars import Scalars
 from distributed.reporting.task_report import TaskReport
 from distributed.run.config import Config
 from distributed.run.counters import Counters, Every, Timers
-from distributed.run.credentials import hide_credentials
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_json
 from distributed.run.storage.directory import RunDirectory
@@ -78,7 +77,7 @@ class RunMetrics:
             directory.root,
             config.tracking,
             run_id=run["run_id"],
-            parameters={n: hide_credentials(str(v)) for n, v in config.bindings().items()},
+            parameters=config.bindings(),
             keep_until=steps,
             tracker_run=run["uid"],
         )
