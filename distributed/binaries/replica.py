@@ -55,6 +55,7 @@ def _become_collector(place: Place) -> None:
         variable_container_server_address=place.variables,
         server_timeout=options.server_timeout,
         peer_timeout=options.peer_timeout,
+        tls_dir=options.tls_dir,
     )
     os.execv(sys.executable, [sys.executable, "-m", "distributed.binaries.collector", *arguments])
 

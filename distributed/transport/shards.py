@@ -38,8 +38,7 @@ class Shards:
     @property
     def ready(self) -> list[Connection]:
         """Those that answer, and have sized their tables for this many shards."""
-        count = len(self.shards)
-        return [s for s in self.shards if s.answering and s.sized_for in (None, count)]
+        return [shard for shard in self.shards if shard.answering and self._is_sized(shard)]
 
     @property
     def answering(self) -> bool:
@@ -55,8 +54,10 @@ class Shards:
     @property
     def instance(self) -> str:
         """Changes when a shard is ready again after a restart."""
-        for shard in self.ready:
-            self._instances[self.shards.index(shard)] = shard.instance
+        for index, shard in enumerate(self.shards):
+            instance = shard.instance  # First, since the probe sets it after the tables.
+            if self._is_sized(shard):
+                self._instances[index] = instance
         return " ".join(self._instances)
 
     def check(self) -> None:
@@ -126,6 +127,9 @@ class Shards:
     def close(self) -> None:
         for shard in self.shards:
             shard.close()
+
+    def _is_sized(self, shard: Connection) -> bool:
+        return shard.sized_for in (None, len(self.shards))
 
 
 Replay = Connection | Shards
