@@ -119,17 +119,15 @@ def _plot_both(
 
 
 def _differ_in_scale(training: _Series, evaluation: _Series) -> bool:
-    """Whether a shared axis would flatten one curve, because the other's values are far larger.
-
-    A flat curve alone is not enough: a greedy policy often has the top score from the start.
-    """
+    """Whether a shared axis would flatten one curve, because the other's values are far larger."""
     if not (training and evaluation):
         return False
-    trained, scored = np.array(training), np.array(evaluation)
-    # Compared at the same steps, since training may start far below the first score.
-    sizes = np.abs([np.interp(scored[:, 0], *trained.T), scored[:, 1]])
-    smaller, larger = sorted(np.mean(sizes, axis=1))
-    return bool(0 < _SCALE_RATIO * smaller < larger)
+    trained, (steps, scores) = np.array(training).T, np.array(evaluation).T
+    if 0 < _SCALE_RATIO * np.abs(trained[1]).max() < np.abs(scores).max():
+        return True
+    # Only at the evaluated steps, since training may start far below the first score.
+    least_trained = np.abs(np.interp(steps, *trained)).min()
+    return bool(np.ptp(scores) > 0 and _SCALE_RATIO * np.abs(scores).max() < least_trained)
 
 
 def _plot(axes: "Axes", series: _Series, color: str, label: str | None = None) -> None:

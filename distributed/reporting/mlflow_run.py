@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from distributed.reporting.tracker import Point
-from distributed.run.errors import missing_extra
+from distributed.reporting.tracker import Point, import_client
 from distributed.run.settings import Tracking
 
 _LONGEST_NAME, _LONGEST_TEXT = 240, 6000
@@ -30,13 +29,7 @@ _CLIENT_DEFAULTS = {
 
 
 def import_mlflow() -> Any:
-    for name, value in _CLIENT_DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    try:
-        import mlflow
-    except ImportError as error:
-        raise missing_extra("Tracking.mlflow_uri", "mlflow") from error
-    return mlflow
+    return import_client("mlflow", "Tracking.mlflow_uri", _CLIENT_DEFAULTS)
 
 
 class MlflowRun:

@@ -69,7 +69,8 @@ class ProgressState:
         """Returns phrases for the steps, the rate and the time, as far as they are known."""
         phrases = [steps_text(self.steps, self.total, "/")]
         if self.collected:
-            phrases.append(f"{self.collected:,} collected for the first update")
+            which = "next" if self.steps else "first"
+            phrases.append(f"{self.collected:,} collected for the {which} update")
         rate, updates = self._number("steps_per_s"), self._number("updates")
         if updates:
             phrases.append(f"{updates:,.0f} update{'' if updates == 1 else 's'}")

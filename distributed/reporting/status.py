@@ -113,7 +113,7 @@ class Status:
             phrases.append(f"with a training return of {self.train_return:,.4g}")
         lines = [", ".join(phrases) + "."]
         if self.collected_steps:
-            lines.append(f"{self.collected_steps:,} steps are collected for the first update.")
+            lines.append(f"{self.collected_steps:,} steps are collected for the next update.")
         if self.eval_return is not None:
             lines.append(self._scores("The final policy's score", self.eval_return))
         elif self.last_eval_return is not None:
@@ -154,7 +154,7 @@ class Status:
             )
         for name, cause in self.dropped_collectors.items():
             lines.append(printable(f"{name} is dropped. {cause}"))
-        if self.is_live and (n_steps := self.n_steps_for_all_collectors):
+        if self.roles and (n_steps := self.n_steps_for_all_collectors):
             lines.append(
                 f"--n_steps={n_steps} at this Collection.unroll_length lets all "
                 f"{self.collectors} work at once."

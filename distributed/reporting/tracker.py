@@ -1,16 +1,18 @@
 """Reports to a tracking service from a thread, so that its health is not the learner's concern."""
 
 import collections
+import importlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from distributed.process.threads import start_thread
 from distributed.run.credentials import hide_credentials
-from distributed.run.errors import RollcastError
+from distributed.run.errors import RollcastError, missing_extra
 
 _LOGGER = logging.getLogger(__name__)
 _MOST_POINTS_PER_CALL = 1000  # MLflow's limit.
@@ -122,6 +124,16 @@ class Tracker:
                 self._redacted(self._place),
                 self._redacted(cause),
             )
+
+
+def import_client(name: str, setting: str, environ: Mapping[str, str]) -> Any:
+    """Imports the library of the extra `name`, which reads `environ` unless the user has set it."""
+    for variable, value in environ.items():
+        os.environ.setdefault(variable, value)
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise missing_extra(setting, name) from error
 
 
 def _first_cause(error: BaseException) -> str:

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from distributed.reporting.tracker import Point
-from distributed.run.errors import RollcastError, SettingsError, missing_extra
+from distributed.reporting.tracker import Point, import_client
+from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.settings import Tracking
 from distributed.run.storage.atomic_files import read_json, write_json
 
@@ -35,16 +35,12 @@ _SETTINGS = {
 
 
 def import_wandb() -> Any:
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # Sentry is set up by the import.
-    os.environ.setdefault("WANDB_SILENT", "true")
     # These are left by a program that uses wandb itself, and has started this run.
     for name in ("WANDB_SERVICE", "WANDB_SWEEP_ID"):
         os.environ.pop(name, None)
-    try:
-        import wandb
-    except ImportError as error:
-        raise missing_extra("Tracking.wandb_project", "wandb") from error
-    return wandb
+    # The import already sets up Sentry.
+    environ = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+    return import_client("wandb", "Tracking.wandb_project", environ)
 
 
 class WandbRun:

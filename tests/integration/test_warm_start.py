@@ -66,7 +66,7 @@ def test_refusals_change_nothing(cloned):
     pretrain = ("pretrain", "--root_dir=run", f"--gin_files={PRESET}", "--demonstrations=bad.npz")
     assert "'action', row 2, holds 2" in cloned.rollcast(*pretrain, "--force", status=2)
     assert "needs an .npz" in cloned.rollcast("play", "--root_dir=run", "--record=x", status=2)
-    with pytest.raises(SettingsError, match=r"already holds a run\. Give --force"):
+    with pytest.raises(SettingsError, match=r"already holds a run\. Give force=True"):
         distributed.pretrain(cloned.run, cloned.folder / "bad.npz", PRESET)
     with pytest.raises(SettingsError, match="there is no file or folder"):
         distributed.pretrain(cloned.folder / "new", cloned.folder / "missing.npz", PRESET)

@@ -66,12 +66,20 @@ def panels(tmp_path, monkeypatch):
     ("training", "evaluation", "is_shared"),
     [
         ([20, 100, 250], [600, 1400, 2800], False),
-        ([600, 1400, 2800], [20, 100, 250], False),
+        ([2000, 2400, 2800], [200, 220, 250], False),
         ([20, 200, 480], [500, 500, 500], True),
         ([-1400, -700, -160], ["", "", -140], True),
+        ([-190, -80, -6], ["", "", -170], True),
         ([0, 0, 0], [0, 0, 1], True),
     ],
-    ids=["scaled rewards", "scaled scores", "greedy is ahead", "one late score", "all zero"],
+    ids=[
+        "scaled rewards",
+        "scaled scores",
+        "greedy is ahead",
+        "one late score",
+        "near zero",
+        "all zero",
+    ],
 )
 def test_evaluation_has_its_own_axis_only_on_another_scale(panels, training, evaluation, is_shared):
     drawn = panels({"train/return": training, "eval/return": evaluation})

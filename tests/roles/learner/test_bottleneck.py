@@ -66,7 +66,7 @@ def test_status_reads_a_directory_without_tensorflow_and_sees_a_silent_learner(t
 
 
 def test_status_of_nothing_says_what_to_give(tmp_path):
-    for flags, advice in (([], "Give either"), ([f"--root_dir={tmp_path}"], "Check --root_dir")):
+    for flags, advice in (([], "Give either"), ([f"--root_dir={tmp_path}"], "Check the path")):
         result = status(*flags)
         assert result.returncode == 2
         assert advice in result.stderr
