@@ -1,4 +1,9 @@
-"""Ranks the settings of the run directories and sweeps that are given as arguments."""
+"""Ranks the settings of the run directories and sweeps that are given as arguments.
+
+Examples:
+  rollcast compare results/grid
+  rollcast compare results/first results/second --by=time --output=curves.png
+"""
 
 import json
 
@@ -13,7 +18,7 @@ _TARGET = flag_values.DEFINE_float(
     "target",
     None,
     "The training return that steps and time are counted to; by default 90% of the way from the "
-    "best setting's first return to its last.",
+    "first training return to the highest last one.",
 )
 
 

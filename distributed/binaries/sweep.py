@@ -1,4 +1,12 @@
-"""Trains several seeds, a grid of settings, or a search over them, on this host."""
+r"""Trains several seeds, a grid of settings, or a search over them, on this host.
+
+Examples:
+  rollcast sweep --gin_files=cartpole_ppo.gin --run_id=grid --seeds=0,1,2 \
+    --search='{"PPO.gamma": [0.9, 0.98]}'
+  rollcast sweep --gin_files=cartpole_ppo.gin --trials=20 \
+    --search='{"PPO.learning_rate": {"low": 1e-5, "high": 1e-2, "log": true}}'
+  rollcast sweep --run_id=grid --resume
+"""
 
 from distributed.api.callbacks import is_in_hook
 from distributed.api.sweeps.plan import SweepFlags
@@ -31,6 +39,7 @@ _OWN = {
     ),
 }
 _TRAIN = TrainFlags()
+flag_values.leave_out_of_help(["metrics_port", "metrics_listen"])
 
 
 def main() -> None:
