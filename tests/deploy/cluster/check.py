@@ -53,7 +53,10 @@ def scale(run):
     rates = {}
     for count in (2, 6, 3):
         run.scale(count)
-        rates[count] = run.rate()
+        for _ in range(3):  # Other work on the machine can only slow it.
+            rates[count] = max(rates.get(count, 0), run.rate())
+            if rates[count] > 0.85 * count / STEP_S:
+                break
         say(f"{count} collectors give {rates[count]:.0f} steps/s.")
     assert rates[6] > 2 * rates[2] and 1.2 * rates[2] < rates[3] < 0.75 * rates[6], rates
 
@@ -155,6 +158,20 @@ def rise(run):
     say(f"The autoscaler rose to {MOST}; {run.metric('useful_collectors'):.0f} would be useful.")
 
 
+def hold_and_fall(run, budget):
+    def has_ended():
+        replicas, steps = run.replicas(), run.metric("env_steps_total")
+        is_training = steps is not None and steps < budget
+        assert replicas == MOST or not is_training, f"{replicas} collectors at step {steps}."
+        return (steps or 0) >= budget or run.job().get("succeeded")
+
+    assert not has_ended(), "The run ended before the autoscaler could be watched."
+    wait_for(has_ended, "the last update")
+    began = time.monotonic()
+    wait_for(lambda: run.replicas() == FEWEST, "the autoscaler to fall")
+    say(f"It stayed at {MOST} until the last update, and fell to {FEWEST} {since(began)} later.")
+
+
 def ready(pods):
     return [pod for pod in pods if all(c["ready"] for c in pod["status"]["containerStatuses"])]
 
@@ -205,10 +222,8 @@ def check_dqn():
         # At the lower bound these would take far longer than the autoscaler needs.
         budget = go_on_with_a_budget(run, round(90 * MOST / STEP_S))
         rise(run)
+        hold_and_fall(run, budget)
         fetch_results(run, budget)
-        began = time.monotonic()
-        wait_for(lambda: run.replicas() == FEWEST, "the autoscaler to fall")
-        say(f"The autoscaler had fallen to {FEWEST} another {since(began)} later.")
         tear_down(run)
 
 
