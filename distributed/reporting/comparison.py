@@ -49,7 +49,9 @@ class RunRecord(NamedTuple):
 
     @classmethod
     def read(cls, directory: RunDirectory) -> "RunRecord":
-        directory.described()
+        origin = directory.described().get("init_from")
+        if not directory.config.is_file():
+            raise SettingsError(f"The run in {directory.root} is damaged: it has no config.gin.")
         statements = read_file(str(directory.config), is_stored=True)
         summary, state = directory.read_summary(), directory.outcome() or "unfinished"
         if summary:
@@ -61,7 +63,8 @@ class RunRecord(NamedTuple):
         ]
         return cls(
             directory.root,
-            {f"{b.selector}.{b.field}": b.value for b in statements if isinstance(b, Binding)},
+            {f"{b.selector}.{b.field}": b.value for b in statements if isinstance(b, Binding)}
+            | {"init_from": origin},
             state,
             summary.get("eval_return") if state == "finished" else None,
             np.array(rows, np.float64).reshape(-1, 3),
@@ -81,6 +84,7 @@ class Group:
         rank: By `iqm`, from 1; None without a score.
         settings: Those that differ between the groups, as gin text.
         runs: The directories of the runs that are counted.
+        seeds: How many different seeds they have.
         scores: Their final evaluation returns.
         left_out: How many others are unfinished, pruned or failed, by state.
         iqm: The interquartile mean of the scores.
@@ -94,6 +98,7 @@ class Group:
     rank: int | None
     settings: dict[str, str]
     runs: list[str]
+    seeds: int
     scores: list[float]
     left_out: dict[str, int]
     iqm: float | None
@@ -230,6 +235,7 @@ def _group(rank: int, runs: list[RunRecord], names: list[str], target: float | N
         rank=rank if scores else None,
         settings={name: settings[name] for name in names if name in settings},
         runs=[str(run.root) for run in counted],
+        seeds=len({repr(run.settings.get("Run.seed")) for run in counted}),
         scores=scores,
         left_out=dict(collections.Counter(run.state for run in runs if run.score is None)),
         iqm=float(iqm(scores)) if scores else None,
@@ -244,9 +250,7 @@ def _group(rank: int, runs: list[RunRecord], names: list[str], target: float | N
 def _overlap(one: Group, other: Group) -> bool:
     if not (one.scores and other.scores):
         return False
-    if min(len(one.scores), len(other.scores)) < LEAST_SEEDS or not (
-        one.interval and other.interval
-    ):
+    if min(one.seeds, other.seeds) < LEAST_SEEDS or not (one.interval and other.interval):
         return True
     return one.interval[0] <= other.interval[1] and other.interval[0] <= one.interval[1]
 

@@ -95,7 +95,7 @@ def _label(group: Group, runs: Sequence[RunRecord]) -> str:
     pairs = zip(short_names(list(group.settings)), group.settings.values(), strict=True)
     settings = _shortened(", ".join(f"{name} = {value}" for name, value in pairs), _LONGEST_LABEL)
     place = f"{group.rank}." if group.rank else "No score:"
-    return f"{place} {settings or 'All runs'} ({len(runs)} seed{'s' * (len(runs) > 1)})"
+    return f"{place} {settings or 'All runs'} ({len(runs)} run{'s' * (len(runs) > 1)})"
 
 
 def _draw_searched(axes: "Axes", searched: Searched) -> None:

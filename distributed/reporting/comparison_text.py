@@ -53,10 +53,10 @@ def one_line(text: str) -> str:
 
 
 def _figures(group: Group) -> list[str]:
-    seeds, steps, seconds = len(group.scores), group.steps_to_target, group.seconds_to_target
-    share = f" ({group.reached}/{seeds})" if 0 < group.reached < seeds else ""
+    runs, steps, seconds = len(group.scores), group.steps_to_target, group.seconds_to_target
+    share = f" ({group.reached}/{runs})" if 0 < group.reached < runs else ""
     return [
-        str(seeds),
+        str(group.seeds),
         "-" if group.iqm is None else score_text(group.iqm),
         " to ".join(map(score_text, group.interval)) if group.interval else "-",
         ("-" if steps is None else abbreviated(float(f"{steps:.3g}"))) + share,
@@ -76,8 +76,8 @@ def _notes(comparison: Comparison, names: Sequence[str]) -> list[str]:
         for group in ranked
         if group.rank and group.rank + 1 in group.not_told_from
     ]
-    fewest = min((len(group.scores) for group in ranked), default=0)
-    if len(ranked) > 1 and max(len(group.scores) for group in ranked) < LEAST_SEEDS:
+    fewest = min((group.seeds for group in ranked), default=0)
+    if len(ranked) > 1 and max(group.seeds for group in ranked) < LEAST_SEEDS:
         notes.append(
             f"There are too few seeds to tell any two settings apart. That takes {LEAST_SEEDS} "
             "of each at least."
@@ -86,6 +86,8 @@ def _notes(comparison: Comparison, names: Sequence[str]) -> list[str]:
         notes.append(f"There are too few seeds to tell rank {', '.join(pairs)}.")
     if len(ranked) > 1 and LEAST_SEEDS <= fewest < _SOUND_SEEDS:
         notes.append(f"With under {_SOUND_SEEDS} seeds, an interval is often too narrow.")
+    if repeats := sum(len(group.scores) - group.seeds for group in ranked):
+        notes.append(f"{repeats} run(s) repeat a seed, so they are not independent of the others.")
     if _ENV_SETTINGS.intersection(names):
         notes.append("The environments differ, so their returns may not be comparable.")
     states = sorted({state for group in comparison.groups for state in group.left_out})

@@ -149,7 +149,7 @@ class RelaySubscriber:
             return self._direct.newest(generation, least, timeout_s)
         weights = self._relayed.newest(generation, least, timeout_s)
         # A busy relay is waited for: its collectors would only load the variable server instead.
-        is_behind = not (weights or self._relayed.is_fetching)
+        is_behind = not (weights or (self._relayed.is_fetching and relay.sizes.get(WEIGHTS)))
         self._behind_since = (self._behind_since or now) if is_behind else None
         return weights
 

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import math
 import statistics
+import sys
 
 import gin
 import pytest
@@ -25,7 +26,7 @@ CARTPOLE = Sources([], ["import tests.support.configurables", "rate = 0.1"], {"e
 
 @pytest.fixture(autouse=True)
 def in_this_process(monkeypatch):
-    monkeypatch.setattr(checks, "preflight", check_envs)
+    monkeypatch.setattr(checks, "preflight", lambda config, code: check_envs(config))
     yield
     gin.clear_config()
 
@@ -56,6 +57,9 @@ def plan(tmp_path):
         ({"PPO.gamma = 1\nRun.seed": [1]}, "no binding's name"),
         ({"Scale.factr": [1, 2]}, "Did you mean factor"),
         ({"rate": [1, 2]}, "nothing uses it"),
+        ({"gamma": [0.5], "PPO.gamma": [0.9, 0.99]}, "the same setting"),
+        ({"gamma": {"low": 0, "min": 0.5, "high": 1}}, "or min and max"),
+        ({"Hooks.fitness_fn": ["no_such_module:f"]}, "Cannot import"),
         ({"seed": [0, 1]}, "--seeds"),
         ({"n_epochs": [1, 2], "PPO.gamma": [0.9, 0.99, 1.5]}, r"PPO.gamma = 1.5 is refused"),
         ({"PPO.gamma": {"low": 0.9, "high": 1.1}}, "at most 1"),
@@ -196,3 +200,47 @@ def test_users_text_stays_text_in_trials_csv(tmp_path):
         (row,) = csv.DictReader(file)
     assert (row["a"], row["b"], row["c"]) == ("'@x,y", "-1.5", '[1, "é"]')
     assert row["cause"] == '\'=HYPERLINK("x")\n\\x1b[2J'
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "shape"),
+    [
+        ({"collectors": 2}, "Collection.collectors", (4, 8)),
+        ({"n_envs": 8}, "Collection.collectors", (4, 2)),
+        ({"n_envs": 12}, "Collection.envs_per_collector", (3, 4)),
+        ({"shorthands": {"envs_per_collector": 1}}, "Collection.envs_per_collector", (2, 4)),
+    ],
+)
+def test_searched_values_win_over_the_flags_that_shape_a_run(flags, name, shape):
+    config = load_config(with_settings(Sources(**flags), {name: 4}))
+    assert (config.collectors, config.envs_per_collector) == shape
+
+
+def test_a_gin_file_that_is_edited_meanwhile_changes_no_trial(plan, tmp_path):
+    (file := tmp_path / "my.gin").write_text("PPO.n_epochs = 3")
+    sources = plan(sources=dataclasses.replace(CARTPOLE, gin_files=[str(file)])).sources
+    file.write_text("PPO.n_epochs = 7")
+    assert load_config(with_settings(sources, {"seed": 1})).algorithm.n_epochs == 3
+
+
+def test_force_does_not_remove_the_sweeps_own_inputs(plan, tmp_path):
+    (directory := SweepDirectory(tmp_path)).write({}, [])
+    directory.best.write_text("")
+    (run := directory.run_directory(1, 0).root).mkdir(parents=True)
+    with pytest.raises(SettingsError, match=r"would remove .*best\.gin"):
+        plan(sources=Sources([str(directory.best)]), start=Start(force=True))
+    with pytest.raises(SettingsError, match=r"would remove .*trial-001"):
+        plan(start=Start(force=True, init_from=str(run)))
+    with pytest.raises(SettingsError, match="is damaged"):
+        plan(start=Start(resume=True))
+
+
+def test_code_that_cannot_be_imported_is_refused(plan, monkeypatch):
+    monkeypatch.undo()
+    with pytest.raises(SettingsError, match="math has no nope"):
+        plan({"Policy.activation_fn": ["math:nope"]})
+
+
+def test_a_hook_that_exits_fails_its_run_and_does_not_hang_the_sweep(tmp_path):
+    with pytest.raises(distributed.RollcastError, match=r"No trial finished.*no data"):
+        distributed.sweep(tmp_path, env="CartPole-v1", prune_fn=lambda _: sys.exit("no data"))

@@ -101,3 +101,18 @@ def test_what_is_no_run_is_named(runs, tmp_path):
         distributed.compare(run, output=run / "config.gin")
     with pytest.raises(SettingsError, match="Name the run"):
         distributed.compare()
+
+
+def test_repeats_of_a_seed_are_no_more_seeds_and_a_warm_start_is_a_difference(runs):
+    for _ in range(3):
+        runs([1])
+        paths = runs([100], gamma=0.5)
+    comparison = distributed.compare(*paths)
+    assert [(group.seeds, group.not_told_from) for group in comparison.groups] == [
+        (1, [2]),
+        (1, [1]),
+    ]
+    assert "4 run(s) repeat a seed" in str(comparison)
+    (paths[2] / "run.json").write_text('{"format_version": 2, "init_from": "clone"}')
+    groups = distributed.compare(paths[0], paths[2]).groups
+    assert [group.settings for group in groups] == [{"init_from": "None"}, {"init_from": "'clone'"}]

@@ -105,3 +105,14 @@ def test_relays_are_refused_where_they_would_go_unused(load):
         LocalOptions(weights_relays=1).check(load(deterministic=True))
     with pytest.raises(SettingsError, match="two ports only"):
         LocalOptions(weights_relays=1, open_ports=(1, 2)).check(load())
+
+
+def test_an_empty_relay_is_passed_over_while_a_fetch_from_it_waits(
+    serve, connect, variables, monkeypatch
+):
+    monkeypatch.setattr(module, "_RELAY_PATIENCE_S", 0.2)
+    publish(variables, 1)
+    (empty := connect("relay", serve(relay_tables()))).wait_until_answering()
+    subscriber = RelaySubscriber(empty, variables)
+    subscriber._relayed.is_fetching = True  # As if the relay had restarted during a fetch.
+    assert fetched(subscriber, 1) == 1

@@ -15,8 +15,11 @@ from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config import parser
+from distributed.run.gin_config.gin_state import isolated_user_gin
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.gin_config.shorthands import SHORTHANDS
+from distributed.run.references import Reference, mapped
+from distributed.run.section import Section
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.values import gin_text
 
@@ -54,7 +57,7 @@ class SearchCheck:
         flags = [*SHORTHANDS, "collectors", "n_envs"]
         if "." in name or name in flags:
             return
-        statements = [each for file in self._sources.gin_files for each in parser.read_file(file)]
+        statements = self._sources.file_statements()
         for text in self._sources.gin_bindings:
             statements += parser.read_text(text, "--gin_bindings")
         macros = [b.selector for b in statements if isinstance(b, parser.Binding) and not b.field]
@@ -129,17 +132,28 @@ class SearchCheck:
         config.require_env()
         config.require_credentials(hooks=True)
         check_tracking(config.tracking)
+        with isolated_user_gin(config.user_gin):
+            for hook in _references(config.hooks):
+                hook.load()
         config = with_importable_ids(config)
+        # Importing these may import TensorFlow, which this process does without.
+        code = [r.path for r in _references(config.policy, config.algorithm) if not r.expression]
         parts = config.env, config.evaluation.env(config.env), config.envs_per_collector
-        if (key := repr((*parts, config.user_gin, config.self_play))) not in self._reports:
+        if (key := repr((*parts, config.user_gin, config.self_play, code))) not in self._reports:
             try:
-                self._reports[key] = preflight(config)
+                self._reports[key] = preflight(config, code)
             except SettingsError as error:
                 self._reports[key] = error
         if isinstance(report := self._reports[key], SettingsError):
             raise report
         fresh = dataclasses.replace(self._start, resume=False)
         return check_run(config, report, self._unused, fresh, config.collectors)
+
+
+def _references(*sections: Section) -> list[Reference]:
+    leaves: list[Any] = []
+    mapped([list(vars(section).values()) for section in sections], leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, Reference)]
 
 
 def _tried(values: list[Any] | Range) -> list[Any]:

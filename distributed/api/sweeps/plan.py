@@ -1,6 +1,7 @@
 """What a sweep is asked to do, checked, and joined with what a resumed one was asked before."""
 
 import dataclasses
+import json
 import math
 import os
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from distributed.launchers.local.launch import LocalOptions
 from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
 from distributed.roles.learner.launch_checks import CheckedRun, Start
-from distributed.run.compatibility_checks import differences
+from distributed.run.compatibility_checks import Terms, differences
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
@@ -22,6 +23,7 @@ from distributed.run.gin_config.parser import presets
 from distributed.run.storage.sweep_directory import SweepDirectory
 from distributed.run.user_code import absolute_path
 from distributed.run.values import gin_text, json_form
+from distributed.transport.tunnel import check_tls
 
 _MEMORY_SHARE = 0.7
 _CORES_FOR_IMAGES = 4
@@ -68,12 +70,17 @@ def make_plan(
 ) -> Plan:
     """Raises `SettingsError` for bad input, and writes nothing."""
     directory.check_usable(resume=start.resume, force=start.force)
-    before = directory.read()[0] if start.resume and directory.record.exists() else {}
+    is_resumed = start.resume and directory.record.exists()
+    before = directory.read()[0] if is_resumed else {}
     if sources.shorthands.get("seed") is not None and flags.seeds is not None:
         raise SettingsError("Give --seed or --seeds, not both.")
-    if before:
-        sources, flags = _over_stored(sources, before["sources"]), _or_stored(flags, before)
-        start = dataclasses.replace(start, init_from=start.init_from or before["init_from"])
+    if is_resumed:
+        try:
+            sources, flags = _over_stored(sources, before["sources"]), _or_stored(flags, before)
+            start = dataclasses.replace(start, init_from=start.init_from or before["init_from"])
+            _terms(before)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise SettingsError(f"{directory.record} is damaged: {error!r}") from None
     elif start.resume and not any(
         [sources.gin_files, sources.gin_bindings, flags.search, *sources.shorthands.values()]
     ):
@@ -86,6 +93,13 @@ def make_plan(
         raise SettingsError(f"--prune must be True or False, not {flags.prune!r}.")
     seeds = None if flags.seeds is None else read_seeds(flags.seeds)
     space, prunes = read_search(flags.search), bool(trials) and flags.prune is not False
+    space = {name: space[name] for name in [*before.get("search", ()), *space] if name in space}
+    if options.tls_dir is not None:
+        check_tls(options.tls_dir)
+    if start.force:
+        _check_inputs_stay(directory, [*sources.gin_files, start.init_from])
+    # A file that is edited meanwhile must not change the later trials.
+    sources = dataclasses.replace(sources, already_read=sources.file_statements())
     _sampler(space, trials, prunes=prunes)  # It may refuse, and the next step takes seconds.
     check = SearchCheck(sources, space, start, options, directory.run_directory(0, 0))
     config = check.runs[0].config
@@ -100,7 +114,7 @@ def make_plan(
         "settings": {n: hide_credentials(gin_text(x)) for n, x in config.bindings().items()}
         | {"your own gin bindings": hide_credentials(config.user_gin)},
     }
-    if before:
+    if is_resumed:
         _check_same(stored, before)
     sampler = _sampler(check.space, trials, prunes=prunes)
     jobs = min(_jobs(check.runs, options, jobs), sampler.count * len(seeds))
@@ -118,6 +132,15 @@ def make_plan(
 
 def _sampler(space: SearchSpace, trials: int | None, *, prunes: bool) -> Grid | OptunaSearch:
     return OptunaSearch(space, trials, prunes=prunes) if trials else Grid(space)
+
+
+def _check_inputs_stay(directory: SweepDirectory, inputs: Sequence[str | None]) -> None:
+    removed = [directory.best, *directory.root.glob("trial-*")]
+    for name in filter(None, inputs):
+        if any(absolute_path(name).resolve().is_relative_to(path.resolve()) for path in removed):
+            raise SettingsError(
+                f"--force would remove {name}, which this sweep needs. Use another --root_dir."
+            )
 
 
 def _count(value: Any, flag: str, most: int) -> int | None:
@@ -164,18 +187,15 @@ def _or_stored(flags: SweepFlags, before: dict[str, Any]) -> SweepFlags:
     return dataclasses.replace(flags, **{n: before[n] for n in names if getattr(flags, n) is None})
 
 
+def _terms(stored: dict[str, Any]) -> Terms:
+    settings = {n: x for n, x in stored["settings"].items() if not n.startswith("Tracking.")}
+    search = json.dumps(stored["search"], sort_keys=True)
+    return {"--search": search, "--init_from": repr(stored["init_from"]), **settings}
+
+
 def _check_same(now: dict[str, Any], before: dict[str, Any]) -> None:
     """Trials with other settings could not be compared with those that have run."""
-    terms = [
-        {"--search": repr(each["search"]), "--init_from": repr(each["init_from"])}
-        | {
-            name: text
-            for name, text in each["settings"].items()
-            if not name.startswith("Tracking.")
-        }
-        for each in (now, before)
-    ]
-    if found := differences(terms[0], terms[1], "the saved sweep"):
+    if found := differences(_terms(now), _terms(before), "the saved sweep"):
         raise SettingsError(
             f"Cannot resume, because {'; '.join(found)}. Give another --root_dir; `rollcast "
             "compare` takes both sweeps."

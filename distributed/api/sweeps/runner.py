@@ -188,7 +188,7 @@ class _Runner:
         try:
             with separate_thread_faults():
                 ended = self._trained(trial, seed)
-        except Exception as error:
+        except BaseException as error:  # A hook may call sys.exit.
             cause = str(error) if isinstance(error, RollcastError | OSError) else repr(error)
             # Ctrl-C also reaches the process that checks the environment, which then fails.
             is_stopped = self._is_leaving or self._signals.number

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from distributed.run.algorithm_registry import built_in_settings
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config.loading import Sources
@@ -55,6 +56,8 @@ def read_search(given: Any) -> SearchSpace:
     for name, values in (given or {}).items():
         try:
             _check_name(name)
+            for other in (other for other in space if _flag_for(other) == _flag_for(name)):
+                raise SettingsError(f"{other!r} is the same setting.")
             space[name] = _range(values) if isinstance(values, Mapping) else _choices(values)
         except SettingsError as error:
             raise SettingsError(f"In --search, {name!r}: {error}") from None
@@ -83,31 +86,38 @@ def with_settings(sources: Sources, settings: Mapping[str, Any]) -> Sources:
     """The searched values win over those of the gin files, bindings and flags."""
     bindings, shorthands, shape = list(sources.gin_bindings), dict(sources.shorthands), {}
     for name, value in settings.items():
-        flag, _, key = name.partition(".")
-        if name in _SHAPE:
-            shape[name] = value
-        elif flag in SHORTHANDS and SHORTHANDS[flag].kind == "dict":
+        flag, _, key = _flag_for(name).partition(".")
+        # Flags win over bindings, and --n_envs derives the two numbers unless flags give them.
+        is_shaped = flag in ("collectors", "envs_per_collector") and sources.n_envs is not None
+        is_given = shorthands.get(flag) is not None or (flag == "collectors" and sources.collectors)
+        if name != _flag_for(name) and not (is_given or is_shaped):
+            bindings.append(f"{name} = {gin_text(value)}")
+        elif flag in _SHAPE:
+            shape[flag] = value
+        elif flag not in SHORTHANDS:
+            bindings.append(f"{name} = {gin_text(value)}")
+        elif SHORTHANDS[flag].kind == "dict" and name != "Env.kwargs":
             searched = {key: value} if key else dict_of(value, name)
             shorthands[flag] = {**dict_of(shorthands.get(flag) or {}, f"--{flag}"), **searched}
-        elif name in SHORTHANDS and value is not None:
-            shorthands[name] = value
-        else:
-            if name in SHORTHANDS:
-                raise SettingsError(f"{name} takes no null. Name its gin binding instead.")
+        elif name != flag and not is_shaped:
             bindings.append(f"{name} = {gin_text(value)}")
-            _drop_flags_for(name, shorthands)
+            del shorthands[flag]
+        elif value is None:
+            raise SettingsError(f"{name} takes no null. Name its gin binding instead.")
+        else:
+            shorthands[flag] = value
     return dataclasses.replace(sources, gin_bindings=bindings, shorthands=shorthands, **shape)
 
 
-def _drop_flags_for(binding: str, shorthands: dict[str, Any]) -> None:
-    section, _, field = binding.rpartition(".")
-    for flag, shorthand in SHORTHANDS.items():
-        is_algorithms = shorthand.section == ALGORITHM_SECTION and section.isupper()
-        if shorthand.field == field and (shorthand.section == section or is_algorithms):
-            shorthands.pop(flag, None)
-    if section == "Policy" and shorthands.get("policy_kwargs"):
-        given = dict_of(shorthands["policy_kwargs"], "--policy_kwargs")
-        shorthands["policy_kwargs"] = {key: x for key, x in given.items() if key != field}
+def _flag_for(name: str) -> str:
+    """Returns the flag, or the key of a flag, that sets the same as this binding; else the name."""
+    section, _, field = name.rpartition(".")
+    if section == "Policy":
+        return f"policy_kwargs.{field}"
+    if section in (settings.__name__ for settings in built_in_settings().values()):
+        section = ALGORITHM_SECTION
+    flags = {(each.section, each.field): flag for flag, each in SHORTHANDS.items()}
+    return (flags | {("Collection", "collectors"): "collectors"}).get((section, field), name)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -145,6 +155,8 @@ def _choices(values: Any) -> list[Any]:
 
 def _range(given: Mapping[Any, Any]) -> Range:
     fields = {_OTHER_SPELLINGS.get(key, key): storable(value) for key, value in given.items()}
+    if len(fields) < len(given):
+        raise SettingsError("give low and high, or min and max.")
     for key in (str(key) for key in fields if key not in _RANGE_KEYS):
         raise SettingsError(
             f"a range has low, high, log and step, and no {key!r}.{did_you_mean(key, _RANGE_KEYS)} "

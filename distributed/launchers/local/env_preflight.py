@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from distributed.envs.env_checker import EnvReport
@@ -14,13 +15,13 @@ from distributed.run.config import Config
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.user_code import take_over_process
+from distributed.run.user_code import import_object, take_over_process
 
 _SLACK_S = 60.0
 
 
-def preflight(config: Config) -> EnvReport:
-    """Returns what the check found, or raises `SettingsError`."""
+def preflight(config: Config, code: Sequence[str] = ()) -> EnvReport:
+    """Returns what the check found, or raises `SettingsError`. It also imports `code`."""
     # The check keeps its own deadlines, unless native code hangs and holds the interpreter.
     timeout_s = 2 * (config.env.start_timeout_s + config.env.step_timeout_s) + _SLACK_S
     with (
@@ -29,7 +30,7 @@ def preflight(config: Config) -> EnvReport:
         tempfile.TemporaryFile() as log,
     ):
         files = [question, answer]
-        status = run_module(__name__, [file.path for file in files], files, log, timeout_s)
+        status = run_module(__name__, [question.path, answer.path, *code], files, log, timeout_s)
         if not (text := answer.read()):
             log.seek(max(0, log.tell() - 2000))
             how = f"none after {timeout_s:g} s" if status is None else status
@@ -43,12 +44,14 @@ def preflight(config: Config) -> EnvReport:
     return EnvReport.from_json(found)
 
 
-def _answer(question: str, answer: Path) -> None:
+def _answer(question: str, answer: Path, code: Sequence[str]) -> None:
     take_over_process()
     install_gl_selection()
     try:
         config = load_config(Sources([question]))
         apply_user_gin(config.user_gin)
+        for path in code:
+            import_object(path)
         answer.write_text(json.dumps(check_envs(config).to_json()))
     except RollcastError as error:
         answer.write_text(json.dumps({"error": str(error)}))
@@ -56,4 +59,4 @@ def _answer(question: str, answer: Path) -> None:
 
 
 if __name__ == "__main__":
-    _answer(sys.argv[1], Path(sys.argv[2]))
+    _answer(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])

@@ -45,6 +45,7 @@ class Sources:
         collectors: How many collectors to start. Alone, it leaves the unroll's shape as it is.
         n_envs: Environments in all collectors together, from which that shape is derived.
         stored: A run's config.gin, which all the rest overrides.
+        already_read: The statements of `gin_files`, if they are not to be read again.
     """
 
     gin_files: Sequence[str] = ()
@@ -53,6 +54,12 @@ class Sources:
     collectors: int | str | None = None
     n_envs: int | str | None = None
     stored: str | None = None
+    already_read: Sequence[Statement] | None = None
+
+    def file_statements(self) -> list[Statement]:
+        if self.already_read is not None:
+            return list(self.already_read)
+        return [each for name in self.gin_files for each in parser.read_file(name)]
 
     def over(self, gin_file: os.PathLike[str]) -> "Sources":
         """Returns these sources as overrides of a run's config.gin."""
@@ -67,7 +74,7 @@ def load_config(
     `select` gets the imports and the bindings, with macros expanded, and returns those to resolve.
     """
     written = parser.read_file(sources.stored, is_stored=True) if sources.stored else []
-    written += [each for name in sources.gin_files for each in parser.read_file(name)]
+    written += sources.file_statements()
     built_in = (*built_in_settings().values(), *SHARED_SECTIONS.values())
     statements = [*written, *_overrides(sources)]
     config = _resolved(select(without_macros(statements, built_in)))

@@ -5,6 +5,7 @@ import dataclasses
 import fcntl
 import os
 import statistics
+import typing
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -143,4 +144,7 @@ class SweepDirectory:
 
 
 def _run_of(stored: dict[str, Any]) -> TrialRun:
-    return TrialRun(int(stored["seed"]), stored["state"], stored["fitness"], stored["cause"])
+    if stored["state"] not in typing.get_args(State):
+        raise ValueError(f"no such state: {stored['state']}")
+    fitness = float(stored["fitness"]) if stored["state"] == "finished" else None
+    return TrialRun(int(stored["seed"]), stored["state"], fitness, str(stored["cause"]))
