@@ -18,7 +18,8 @@ _REPEAT_S = 3.0
 _SMALL_BYTES = 100_000
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.1
 _RELAY_POLL_S = 0.025
-_RELAY_PATIENCE_S, _RELAY_RETRY_S = 4.0, 30.0
+# Less, and a relay that is only loaded would send its collectors to the variable server at once.
+_RELAY_PATIENCE_S = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -131,27 +132,29 @@ class RelaySubscriber:
         self._relay = relay
         self._relayed, self._direct = Subscriber(relay), Subscriber(variables)
         self._behind_since: float | None = None
-        self._direct_until = 0.0
-        self._was_used = True
+        self._is_direct = False
 
     def newest(self, generation: str, least: int, timeout_s: float) -> Weights | None:
-        relay, now = self._relay, time.monotonic()
+        relay = self._relay
         relay.check_tables()
-        if self._behind_since is not None and now - self._behind_since > _RELAY_PATIENCE_S:
-            self._behind_since, self._direct_until = None, now + _RELAY_RETRY_S
-        is_used = relay.silent_s <= _RELAY_PATIENCE_S and now >= self._direct_until
-        if is_used != self._was_used:
-            self._was_used = is_used
-            source = f"the relay at {relay.address}" if is_used else "the variable server"
+        if relay.silent_s <= _RELAY_PATIENCE_S:
+            weights = self._relayed.newest(generation, least, timeout_s)
+            # A busy relay is waited for: its collectors would only load the variable server.
+            if weights or (self._relayed.is_fetching and relay.sizes.get(WEIGHTS)):
+                self._behind_since = None
+                self._note_source(is_direct=False)
+                return weights
+            self._behind_since = self._behind_since or time.monotonic()
+            if time.monotonic() - self._behind_since <= _RELAY_PATIENCE_S:
+                return None
+        self._note_source(is_direct=True)
+        return self._direct.newest(generation, least, timeout_s)
+
+    def _note_source(self, *, is_direct: bool) -> None:
+        if is_direct != self._is_direct:
+            self._is_direct = is_direct
+            source = "the variable server" if is_direct else f"the relay at {self._relay.address}"
             _log.warning("The weights now come from %s.", source)
-        if not is_used:
-            self._behind_since = None
-            return self._direct.newest(generation, least, timeout_s)
-        weights = self._relayed.newest(generation, least, timeout_s)
-        # A busy relay is waited for: its collectors would only load the variable server instead.
-        is_behind = not (weights or (self._relayed.is_fetching and relay.sizes.get(WEIGHTS)))
-        self._behind_since = (self._behind_since or now) if is_behind else None
-        return weights
 
 
 def relay_weights(variables: Connection, relay: Connection) -> None:
