@@ -87,7 +87,7 @@ def measure_rollcast(workload: str, window: Window, *flags: str) -> dict[str, An
         "steps_per_s": steps_per_s(*ends),
         "window_s": last["elapsed_s"] - first["elapsed_s"],
         "updates": last["updates"] - first["updates"],
-        "time_shares": _time_shares(first["timers"], last["timers"]),
+        "time_shares": time_shares(first["timers"], last["timers"]),
     }
 
 
@@ -98,7 +98,7 @@ def _read_summary(run: Path) -> dict[str, Any]:
         return {}
 
 
-def _time_shares(before: Timers, after: Timers) -> Timers:
+def time_shares(before: Timers, after: Timers) -> Timers:
     shares = {}
     for role, phases in after.items():
         earlier = before.get(role, {})

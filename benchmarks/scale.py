@@ -11,16 +11,16 @@ from typing import Any
 
 import psutil
 
-from benchmarks.by_hand import Run, Summary, grown, new_run, trained_per_s
+from benchmarks.by_hand import Run, grown, new_run, trained_per_s
 from benchmarks.processes import RunError, exit_on_sigterm
+from benchmarks.rates import time_shares
 from benchmarks.report import Report
 
 _EVEN_STEP_S = (0.01,)
 _UNEVEN_STEP_S = (0.005, 0.01, 0.02, 0.04)
 _LIGHT_UNROLL_S = 2.0
 _LIGHT_UNROLL_STEPS = 8 * 32
-_CLIENTS_PER_PROCESS = 64
-_PROJECTED = 500
+_PROJECTED = 2_000
 _LEAST_SHARE, _MOST_STALE = 0.85, 0.05
 _ROLES = ("replay_server", "variable_server", "learner")
 _SHARED = """
@@ -56,32 +56,32 @@ def measure_scaling(collectors: int, step_s: Sequence[float], seconds: float) ->
     }
 
 
-def measure_load(counts: Sequence[int], seconds: float) -> Iterator[tuple[int, dict[str, Any]]]:
+def measure_load(
+    counts: Sequence[int], seconds: float, epochs: int
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Adds light clients to one run, in which each update takes an unroll from each of them."""
     n_steps = _LIGHT_UNROLL_STEPS * max(counts)
-    with new_run(f"{_SHARED}{_LOADING}PPO.n_steps = {n_steps}") as run:
+    with new_run(f"{_SHARED}{_LOADING}PPO.n_steps = {n_steps}\nPPO.n_epochs = {epochs}") as run:
         roles = run.start_servers_and_learner()
         run.until(lambda _: True)
         for before, count in itertools.pairwise([0, *counts]):
-            for first in range(before, count, _CLIENTS_PER_PROCESS):
-                run.start_light_clients(min(_CLIENTS_PER_PROCESS, count - first), _LIGHT_UNROLL_S)
+            run.start_light_clients(count - before, _LIGHT_UNROLL_S)
             run.warmed_up(count, updates=1)
             yield count, _watch_load(run, roles, seconds)
 
 
 def _watch_load(run: Run, roles: Mapping[str, psutil.Process], seconds: float) -> dict[str, Any]:
-    def beat_s(summary: Summary) -> float:
-        return float(summary["learner"]["heartbeat"])
-
     first = run.until(lambda _: True)
     for process in roles.values():
         process.cpu_percent()
     psutil.cpu_percent()
-    last = run.until(lambda now: beat_s(now) - beat_s(first) >= seconds)
-    received = grown(first, last, "received")
+    last = run.after(first, seconds)
+    received, shares = grown(first, last, "received"), time_shares(first["timers"], last["timers"])
     return {
-        "unrolls_per_s": received / _LIGHT_UNROLL_STEPS / (beat_s(last) - beat_s(first)),
+        "unrolls_per_s": trained_per_s(first, last) / _LIGHT_UNROLL_STEPS,
         "stale": grown(first, last, "stale") / max(1, received),
+        **{f"{phase}_share": share for phase, share in shares["collector"].items()},
+        "updating_share": shares["learner"]["updating"],
         "alive": last["gauges"]["collectors"],
         "machine_busy_percent": psutil.cpu_percent(),
         **{f"{name}_cores": process.cpu_percent() / 100 for name, process in roles.items()},
@@ -127,6 +127,17 @@ def _print_load(report: Report, results: Mapping[int, Mapping[str, Any]]) -> Non
         rows.append([f"{_PROJECTED}, projected", rate, "", *costs(line)])
     columns = ["Clients", "Unrolls/s", "Stale", "Replay server", "Variable server", "Learner"]
     report.print_table(columns, rows)
+    phases = "stepping", "ticket", "weights", "writing", "updating"
+    rows = [
+        [
+            str(count),
+            *(f"{each[f'{p}_share']:.0%}" for p in phases),
+            f"{each['machine_busy_percent']:.0f}%",
+        ]
+        for count, each in results.items()
+    ]
+    waits = ["Wait for a ticket", "For weights", "For a write"]
+    report.print_table(["Clients", "Stepping", *waits, "Learner updating", "Machine busy"], rows)
 
 
 def main() -> None:
@@ -137,7 +148,8 @@ def main() -> None:
     parser.add_argument("--even", type=counts, default="1,2,4,8,16", help="Collectors alike.")
     parser.add_argument("--uneven", type=counts, default="4,16", help="Collectors 8 times apart.")
     parser.add_argument("--clients", type=counts, default="64,256", help="Light clients.")
-    parser.add_argument("--seconds", type=float, default=5, help="The window; twice it for load.")
+    parser.add_argument("--seconds", type=float, default=5, help="The window; 4 times it for load.")
+    parser.add_argument("--epochs", type=int, default=4, help="The learner's work under load.")
     options = parser.parse_args()
     exit_on_sigterm()
     report, scaling, load = Report("scale"), {}, {}
@@ -150,7 +162,7 @@ def main() -> None:
         if scaling:
             _print_scaling(report, scaling)
         if options.clients:
-            for count, result in measure_load(options.clients, 2 * options.seconds):
+            for count, result in measure_load(options.clients, 4 * options.seconds, options.epochs):
                 load[count] = result
                 report.add(f"{count} clients", result)
             _print_load(report, load)
