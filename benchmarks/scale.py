@@ -5,6 +5,7 @@ It prints the tables of docs/sizing.md.
 
 import argparse
 import itertools
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -57,12 +58,16 @@ def measure_scaling(collectors: int, step_s: Sequence[float], seconds: float) ->
 
 
 def measure_load(
-    counts: Sequence[int], seconds: float, epochs: int
+    counts: Sequence[int], seconds: float, epochs: int, *, apart: bool
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Adds light clients to one run, in which each update takes an unroll from each of them."""
     n_steps = _LIGHT_UNROLL_STEPS * max(counts)
     with new_run(f"{_SHARED}{_LOADING}PPO.n_steps = {n_steps}\nPPO.n_epochs = {epochs}") as run:
+        cores = sorted(os.sched_getaffinity(0))
+        half = len(cores) // 2
+        os.sched_setaffinity(0, cores[:half] if apart else cores)  # The children inherit it.
         roles = run.start_servers_and_learner()
+        os.sched_setaffinity(0, cores[half:] if apart else cores)
         run.until(lambda _: True)
         for before, count in itertools.pairwise([0, *counts]):
             run.start_light_clients(count - before, _LIGHT_UNROLL_S)
@@ -150,6 +155,7 @@ def main() -> None:
     parser.add_argument("--clients", type=counts, default="64,256", help="Light clients.")
     parser.add_argument("--seconds", type=float, default=5, help="The window; 4 times it for load.")
     parser.add_argument("--epochs", type=int, default=4, help="The learner's work under load.")
+    parser.add_argument("--apart", action="store_true", help="Keep the clients to half the cores.")
     options = parser.parse_args()
     exit_on_sigterm()
     report, scaling, load = Report("scale"), {}, {}
@@ -162,7 +168,9 @@ def main() -> None:
         if scaling:
             _print_scaling(report, scaling)
         if options.clients:
-            for count, result in measure_load(options.clients, 4 * options.seconds, options.epochs):
+            for count, result in measure_load(
+                options.clients, 4 * options.seconds, options.epochs, apart=options.apart
+            ):
                 load[count] = result
                 report.add(f"{count} clients", result)
             _print_load(report, load)
