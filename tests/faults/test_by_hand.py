@@ -4,6 +4,8 @@ import contextlib
 import subprocess
 import sys
 
+import pytest
+
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 from tests.support.cluster import TIMEOUT_S, flaws_in_records, wait_for
@@ -18,6 +20,7 @@ Evaluation.stop_at_return = 200
 """
 
 
+@pytest.mark.slow
 def test_binaries_started_in_an_awkward_order_train_cartpole_and_all_exit_0(tmp_path):
     (gin_file := tmp_path / "my run.gin").write_text(SETTINGS)
     directory, processes = RunDirectory(tmp_path / "run"), {}

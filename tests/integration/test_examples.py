@@ -28,6 +28,7 @@ def test_a_third_algorithm_learns(desk, examples):
     assert desk.play()["gauges"]["return"]["mean"] == desk.summary()["best_eval_return"]
 
 
+@pytest.mark.slow
 def test_an_off_policy_algorithm_learns_pendulum(desk):
     shutil.copytree(ROOT / "examples/td3", desk.folder, dirs_exist_ok=True)
     desk.train("--gin_files=pendulum_td3.gin", "--eval_freq=0", "--eval_episodes=20", NO_VIDEO)
@@ -47,6 +48,7 @@ def test_the_sweep_runs_trials_side_by_side(desk, examples):
 
 
 @each_version_of("optuna_sweep.py")
+@pytest.mark.slow
 def test_the_sweep_prunes_a_trial_when_its_pruner_says_so(tmp_path, examples):
     optuna = pytest.importorskip("optuna")
     objective = runpy.run_path(str(examples / "optuna_sweep.py"))["objective"]

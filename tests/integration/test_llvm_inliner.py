@@ -45,6 +45,7 @@ def sources(desk):
     return folder
 
 
+@pytest.mark.slow
 def test_from_sources_to_a_tflite_inliner(desk, sources):
     output = desk.python("corpus.py", sources, "corpus", "--held_out=0.4", "--", "-DSCALE=3")
     assert re.search(r"Skipped broken\.c: .*error:", output)

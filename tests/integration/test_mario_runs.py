@@ -31,6 +31,7 @@ def test_the_fast_back_end_leaves_every_file_and_a_moving_video(desk):
     assert desk.play()["returns"] == pytest.approx(desk.scores()[256], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_reference_back_end_trains(desk):
     flags = ["--total_timesteps=128", "--env_kwargs={'backend': 'nes_py'}", "--eval_freq=0"]
     desk.train(*SHORT, *flags, NO_VIDEO)

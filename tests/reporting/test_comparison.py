@@ -76,7 +76,8 @@ def test_another_algorithm_is_one_difference_and_a_users_binding_is_another(runs
 
 
 @pytest.mark.parametrize("by", ["steps", "time"])
-def test_users_text_stays_text_in_the_table_and_the_picture(runs, tmp_path, by):
+def test_users_text_stays_text_in_the_table_and_the_picture(runs, tmp_path, monkeypatch, by):
+    monkeypatch.setenv("COLUMNS", "200")  # A narrow terminal folds the text.
     runs([1, 2], env_kwargs={"a": "[bold]$\\frac{$ :smile: \x1b[2J\n"})
     text = str(distributed.compare(*runs([3, 4]), by=by, output=tmp_path / "new/curves.png"))
     assert r"[bold]$\\frac{$ :smile: \x1b[2J\n" in text

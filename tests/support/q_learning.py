@@ -86,7 +86,7 @@ def unrolls_of(builder, weights):
 @contextlib.contextmanager
 def replay_with(serve, table, items):
     """Yields a connection to a new server, whose `table` holds the items of shipments."""
-    port = serve([*replay_tables(), table])
+    port = serve([*replay_tables([], 1, 0), table])
     replay = Connection("test", "replay", Address("127.0.0.1", port, "--port"), TIMEOUT_S)
     with contextlib.closing(replay):
         replay.wait_until_answering()

@@ -31,7 +31,7 @@ def test_blocks_with_large_errors_are_sampled_more_and_weighted_less(tmp_path):
     builder = make_builder("sac", *PRIORITIES, action="box")
     form = builder.block_format()
     with table_servers() as serve:
-        port = serve([*replay_tables(), Table(BLOCKS, "prioritized", 10)])
+        port = serve([*replay_tables([], 1, 0), Table(BLOCKS, "prioritized", 10)])
         replay = Connection("test", "replay", Address("127.0.0.1", port, "--port"), TIMEOUT_S)
         with contextlib.closing(replay):
             replay.wait_until_answering()
