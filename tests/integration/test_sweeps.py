@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import distributed
+from distributed.api.sweeps.samplers import OptunaSearch
 from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, wait_until
 
 TINY = (
@@ -79,19 +80,22 @@ def test_a_stopped_sweep_saves_its_runs_and_a_resume_adds_seeds(desk):
 
 
 @pytest.mark.slow
-def test_a_search_prunes_trials_that_score_below_the_others(tmp_path):
-    pytest.importorskip("optuna")
+def test_a_pruned_trial_is_ended_and_its_other_seeds_never_start(tmp_path, monkeypatch):
+    """tests/api/test_sweep_plans.py tests the decision, which needs scores at set steps."""
+    monkeypatch.setattr(OptunaSearch, "should_prune", lambda *_: True)
     result = distributed.sweep(
         tmp_path,
         gin_files="cartpole_ppo.gin",
-        gin_bindings=["Evaluation.video = False", "Evaluation.greedy = False"],
-        search={"learning_rate": {"low": 1e-7, "high": 1e-2, "log": True}},
-        trials=8,
-        total_timesteps=81_920,
+        gin_bindings="Evaluation.video = False",
+        search={"learning_rate": {"low": 1e-5, "high": 1e-2, "log": True}},
+        trials=1,
+        seeds=[0, 1],
+        jobs=1,
+        total_timesteps=10**9,
         eval_freq=8_192,
-        quiet=True,
     )
-    assert {trial.state for trial in result.trials} == {"finished", "pruned"}
-    pruned = next(trial for trial in result.trials if trial.state == "pruned")
-    assert (result.run_dir(pruned) / "pruned").exists()
-    assert result.best.settings["learning_rate"] > 1e-5
+    (trial,) = result.trials
+    assert ([run.state for run in trial.runs], result.best) == (["pruned", "pruned"], None)
+    assert trial.scores
+    assert (result.run_dir(trial) / "pruned").exists()
+    assert not result.run_dir(trial, seed=1).exists()
