@@ -14,9 +14,9 @@ from distributed.launchers.artifact_retries import retried_at_start
 from distributed.launchers.artifact_stores import StorageRefusal, Store
 from distributed.process.threads import start_thread
 from distributed.run.errors import SettingsError
+from distributed.run.storage.directory import LIVE_STATES
 
 LEASE_FILE = "job.json"
-LIVE_STATES = ("starting", "running", "finishing")
 # A job that writes through a bucket's mount renews only its learner's lease, in one of these.
 _LEARNER_FILES = ("lease.json", "summary.json")
 _RENEW_S, _EXPIRY_S, _POLL_S = 15.0, 45.0, 3.0

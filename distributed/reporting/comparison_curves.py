@@ -9,14 +9,24 @@ import numpy as np
 
 from distributed.reporting.comparison import Comparison, Group, RunRecord, bootstrap_interval, iqm
 from distributed.reporting.comparison_text import one_line, short_names
-from distributed.reporting.plot_style import BLUE, INK, MUTED, run_title, style_axes, write_png
+from distributed.reporting.plot_style import (
+    BLUE,
+    GREEN,
+    INK,
+    MUTED,
+    ORANGE,
+    PURPLE,
+    run_title,
+    style_axes,
+    write_png,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 By = Literal["steps", "time"]
 
-_COLORS = ("#2563eb", "#ea580c", "#059669", "#7c3aed", "#db2777", "#0891b2", "#a16207", "#4b5563")
+_COLORS = (BLUE, ORANGE, GREEN, PURPLE, "#db2777", "#0891b2", "#a16207", "#4b5563")
 _POINTS = 120
 _PANELS_IN_A_ROW = 3
 _LONGEST_LABEL, _LONGEST_TICK = 130, 18

@@ -1,16 +1,15 @@
 """The table that `compare` prints, and the notes below it."""
 
-import io
 import shutil
 import textwrap
 from collections.abc import Sequence
 
-from rich.console import Console
 from rich.table import Table
 
 from distributed.reporting.comparison import LEAST_SEEDS, Comparison, Group
 from distributed.reporting.plot_style import abbreviated
 from distributed.reporting.progress_text import duration, printable, score_text
+from distributed.reporting.status import plain_lines
 
 _SOUND_SEEDS = 5
 _ENV_SETTINGS = {"Env.id", "Env.executable", "Evaluation.env_id"}
@@ -30,13 +29,9 @@ def comparison_text(comparison: Comparison) -> str:
     for group in groups:
         values = (one_line(group.settings.get(name, "-")) for name in names)
         table.add_row(str(group.rank or "-"), *values, *_figures(group))
-    drawn, width = io.StringIO(), shutil.get_terminal_size((10_000, 0)).columns
-    Console(
-        file=drawn, width=width, markup=False, emoji=False, color_system=None, force_jupyter=False
-    ).print(table)
-    rows = [row.rstrip() for row in drawn.getvalue().splitlines()]
+    width = shutil.get_terminal_size((10_000, 0)).columns
     notes = [textwrap.fill(note, min(width, 100)) for note in _notes(comparison, names)]
-    return "\n".join([*rows, "", *notes])
+    return "\n".join([*plain_lines(table, width), "", *notes])
 
 
 def short_names(names: Sequence[str]) -> list[str]:

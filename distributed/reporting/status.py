@@ -11,9 +11,8 @@ from rich.table import Table
 
 from distributed.reporting.progress_text import ENDED, printable, score_text, steps_text
 from distributed.run.storage import formats
-from distributed.run.storage.directory import LEASE_S, is_gone
+from distributed.run.storage.directory import LEASE_S, LIVE_STATES, is_gone
 
-_LIVE = ("starting", "running", "finishing")
 _WITHOUT_LEARNER = {
     "dead": "Its learner has ended without saying why; --resume goes on.",
     "unresponsive": "Its learner is suspended, cut off or dead.",
@@ -98,7 +97,7 @@ class Status:
 
     @property
     def is_live(self) -> bool:
-        return self.state in _LIVE
+        return self.state in LIVE_STATES
 
     def to_text(self) -> str:
         roles = table_lines(_HEADINGS, [role.cells() for role in self.roles]) if self.roles else []
@@ -167,17 +166,24 @@ def table_lines(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[
     table = Table(*headings, box=None, pad_edge=False)
     for cells in rows:
         table.add_row(*map(printable, cells))
+    return plain_lines(table, width=10_000)
+
+
+def plain_lines(table: Table, width: int) -> list[str]:
+    """Draws a table without colour or markup."""
     drawn = io.StringIO()
-    Console(file=drawn, width=10_000, markup=False, emoji=False, color_system=None).print(table)
+    Console(
+        file=drawn, width=width, markup=False, emoji=False, color_system=None, force_jupyter=False
+    ).print(table)
     return [line.rstrip() for line in drawn.getvalue().splitlines()]
 
 
 def _state(summary: Mapping[str, Any]) -> str:
     """A learner that is killed cannot say so."""
     state, learner = str(summary["state"]), summary.get("learner", {})
-    if state in _LIVE and is_gone(learner):
+    if state in LIVE_STATES and is_gone(learner):
         return "dead"
-    if state in _LIVE and time.time() - learner["heartbeat"] > LEASE_S:
+    if state in LIVE_STATES and time.time() - learner["heartbeat"] > LEASE_S:
         return "unresponsive"
     return state
 

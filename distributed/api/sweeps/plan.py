@@ -16,10 +16,10 @@ from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.run.compatibility_checks import Terms, differences
+from distributed.run.config import WARNING
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
-from distributed.run.gin_config.parser import presets
 from distributed.run.storage.sweep_directory import SweepDirectory
 from distributed.run.user_code import absolute_path
 from distributed.run.values import gin_text, json_form
@@ -121,7 +121,7 @@ def make_plan(
     notes = [
         f"{sampler.count} setting(s) with {len(seeds)} seed(s) each, {jobs} run(s) at a time. "
         f"Results go to {directory.root}.",
-        *(note for note in config.notes if note.startswith("Warning")),
+        *(note for note in config.notes if note.startswith(WARNING)),
     ]
     if prunes and not 0 < 2 * config.evaluation.freq < config.run.total_timesteps:
         notes.append(
@@ -158,8 +158,7 @@ def _as_json(sources: Sources) -> dict[str, Any]:
         return hide_credentials(value) if isinstance(value, str) else value
 
     def lasting(name: str) -> str:
-        is_preset = name in presets() and not os.path.exists(name)
-        return name if is_preset or not os.path.exists(name) else str(absolute_path(name))
+        return str(absolute_path(name)) if os.path.exists(name) else name  # Else it is a preset.
 
     given = {name: value for name, value in sources.shorthands.items() if value is not None}
     return {

@@ -110,7 +110,8 @@ class AddressFlag:
 
     def addresses(self) -> tuple[Address, ...]:
         addresses = Address.parse_list(self._flag.value, f"--{self._flag.name}")
-        return tuple(each._replace(tls_dir=self._tls.checked()) for each in addresses)
+        tls_dir = self._tls.checked()
+        return tuple(each._replace(tls_dir=tls_dir) for each in addresses)
 
 
 def variable_address_flag(tls: TlsFlag) -> AddressFlag:

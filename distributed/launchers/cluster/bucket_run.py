@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from distributed.launchers import artifact_restore
-from distributed.launchers.artifact_lease import LEASE_FILE, LIVE_STATES, BucketLease
+from distributed.launchers.artifact_lease import LEASE_FILE, BucketLease
 from distributed.launchers.artifact_retries import retried, retried_at_start
 from distributed.launchers.artifact_stores import BucketPath, open_store
 from distributed.launchers.artifact_sync import Copy
@@ -19,7 +19,7 @@ from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
 from distributed.run.errors import Interrupted, SettingsError
 from distributed.run.storage.checkpoints import list_checkpoints
-from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.directory import LIVE_STATES, RunDirectory
 
 _log = logging.getLogger(__name__)
 

@@ -27,6 +27,7 @@ LEASE_S = 6.0
 
 Outcome = Literal["finished", "pruned", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
+LIVE_STATES = ("starting", "running", "finishing")
 CHECKPOINT_NAME = r"step-\d{12,}\+*"
 EXPORT_FILES = r"policy\.onnx|sampling\.onnx|policy\.json|saved_model"
 # Users keep files of their own in these folders too, so ours are known by name.
@@ -188,7 +189,7 @@ class RunDirectory:
         """Waits out the lease, unless the learner that held it is known to be gone."""
         first = self.read_lease()
         holder = first.get("learner", {})
-        if first.get("state") not in ("starting", "running", "finishing") or is_gone(holder):
+        if first.get("state") not in LIVE_STATES or is_gone(holder):
             return False
         if holder == self._silent_learner:
             return False
