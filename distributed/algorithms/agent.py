@@ -16,6 +16,8 @@ from distributed.algorithms.networks.mixed_precision import tracing_with
 from distributed.algorithms.replicas import Replicas
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.shared_arrays import as_tensor
+from distributed.algorithms.strategy import has_accelerator
+from distributed.algorithms.xla import vectorized_sums
 from distributed.run.settings import Run
 from distributed.transport.weights import Vector
 
@@ -47,7 +49,8 @@ class Agent(tf_agent.TFAgent):
         training_state: Optimisers and the like, which only `--resume` does.
         updates_per_call: How many updates one call of `update` counts as.
         has_varying_length: The rollouts differ in their number of steps.
-        suits_xla: All of `_update` can be compiled, and then runs faster on a CPU.
+        suits_xla: The update can be compiled, and then runs faster on a CPU. That is all of
+            `_update`, or only what it gives to `compiled` if it takes a `Rollout`.
     """
 
     updates_per_call = 1
@@ -84,10 +87,13 @@ class Agent(tf_agent.TFAgent):
 
     def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
-        leaves = map(as_tensor, tf.nest.flatten(experience))
+        leaves = *map(as_tensor, tf.nest.flatten(experience)), tf.constant(progress, tf.float32)
         if self._graph is None:
-            self._graph = self._traced(experience)
-        weights, values, feedback = self._graph(*leaves, tf.constant(progress, tf.float32))
+            with vectorized_sums():
+                self._graph = self._traced(experience)
+                weights, values, feedback = self._graph(*leaves)
+        else:
+            weights, values, feedback = self._graph(*leaves)
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
         # In a closure, or TensorFlow would wrap and track it.
         self._feedback = lambda: tf.nest.map_structure(np.asarray, feedback)
@@ -119,6 +125,13 @@ class Agent(tf_agent.TFAgent):
             differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
         return differentiate(*batch)
 
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns a part of `_update` whose shapes never change, under XLA if that suits it."""
+        if not self._compiles_update:
+            return function
+        compiled: Callable[..., Any] = tf.function(function, jit_compile=True, autograph=False)
+        return compiled
+
     def save(self, prefix: str) -> None:
         with LiteralFolder(Path(prefix).parent) as folder:
             self._checkpoint(everything=True).write(f"{folder.path}/{Path(prefix).name}")
@@ -133,8 +146,7 @@ class Agent(tf_agent.TFAgent):
     def _compiles_update(self) -> bool:
         if self._run.xla is False or not self.suits_xla:
             return False
-        has_accelerator = any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
-        return self.replicas.count == 1 and not has_accelerator
+        return self.replicas.count == 1 and not has_accelerator()
 
     def _checkpoint(self, everything: bool) -> tf.train.Checkpoint:
         parts = {"networks": self.networks}
@@ -152,11 +164,13 @@ class Agent(tf_agent.TFAgent):
 
         leading = [None] * self.has_varying_length
         specs = tf.nest.map_structure(lambda array: _spec_of(array, *leading), experience)
+        compiles = self._compiles_update
         if isinstance(experience, Rollout):
+            compiles = False  # XLA would compile again for each length of its table.
             varying = {name: _spec_of(rows, None) for name, rows in experience.observation.items()}
             specs = specs._replace(observation=varying)
         with self._strategy.scope(), tracing_with(self._run.mixed_precision):
-            function = tf.function(call, autograph=False, jit_compile=self._compiles_update or None)
+            function = tf.function(call, autograph=False, jit_compile=compiles or None)
             return function.get_concrete_function(*tf.nest.flatten(specs), tf.TensorSpec([]))
 
 

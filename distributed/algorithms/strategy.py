@@ -26,6 +26,10 @@ def hide_accelerators() -> None:
         tf.config.set_visible_devices([], kind)
 
 
+def has_accelerator() -> bool:
+    return any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
+
+
 def replica_count(use_gpu: bool) -> int:
     """Counts the GPUs that will train. Unlike making a strategy, it does not fix the threads."""
     return max(1, len(tf.config.list_physical_devices("GPU"))) if use_gpu else 1

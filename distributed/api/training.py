@@ -14,7 +14,7 @@ from distributed.api.callbacks import Callbacks, Event, call_hook, require_calla
 from distributed.api.results import FitnessFn, Result, with_fitness
 from distributed.launchers.local.env_preflight import preflight
 from distributed.launchers.local.env_registrations import with_importable_ids
-from distributed.launchers.local.launch import LocalOptions, run_locally
+from distributed.launchers.local.launch import LocalOptions, run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.process.launcher_link import Message
 from distributed.reporting.plot_style import run_title
@@ -109,11 +109,15 @@ def _train(
         path, metrics = Path(message.get("path", directory.root)), message.get("metrics", {})
         callbacks.call(Event(message["kind"], message["env_steps"], metrics, path, order))
 
-    config = with_importable_ids(config)
     collectors = 0 if options.open_ports else config.collectors
-    checked_run = check_run(config, preflight(config), directory, start, collectors)
-    title = run_title(config.run.algorithm, config.env.id, config.env.executable, config.env.kwargs)
     with contextlib.ExitStack() as stack:
+        started = None
+        if not shared:  # It imports TensorFlow while the environment is checked.
+            started = stack.enter_context(contextlib.closing(start_fork_server(options)))
+        config = with_importable_ids(config)
+        checked_run = check_run(config, preflight(config), directory, start, collectors)
+        env = config.env
+        title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
         progress = None if quiet else Progress(config.run.total_timesteps, title)
         if progress:
             for note in _notes(checked_run, directory):
@@ -124,7 +128,9 @@ def _train(
                 _log.warning("%s", note.removeprefix(WARNING))
         if not checked_run.is_spent:
             try:
-                run_locally(checked_run, directory, start, options, on_event, progress, shared)
+                run_locally(
+                    checked_run, directory, start, options, on_event, progress, shared, started
+                )
             except Interrupted:
                 if progress:
                     _show_what_is_saved(progress, directory)

@@ -1,5 +1,7 @@
 """The look that all of Rollcast's pictures share."""
 
+import contextlib
+import importlib
 import io
 import re
 import warnings
@@ -16,6 +18,13 @@ if TYPE_CHECKING:
 BLUE, ORANGE, PURPLE, GREEN = "#2563eb", "#ea580c", "#7c3aed", "#059669"
 INK, MUTED, GRID = "#111827", "#6b7280", "#e5e7eb"
 _MOST_STAGES = 4
+
+
+def preload_plotting() -> None:
+    """Imports what takes most of a picture's time. Drawing reports any fault."""
+    with contextlib.suppress(Exception):
+        for module in ("matplotlib.figure", "matplotlib.backends.backend_agg"):
+            importlib.import_module(module)
 
 
 def style_axes(axes: "Axes", title: str, last_step: float | None = None) -> None:

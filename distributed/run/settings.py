@@ -34,7 +34,7 @@ class Run(Section):
         None, "Steps between rows of metrics. None: a thousandth of the run.", least=1
     )
     xla: bool | None = setting(
-        None, "Compile the gradients with XLA. None: only DQN's small networks, on a CPU."
+        None, "Compile the gradients with XLA. None: small networks in a long run on a CPU."
     )
     mixed_precision: bool | None = setting(
         None, "Train image encoders in bfloat16. None: on CPUs that have it."

@@ -1,5 +1,7 @@
 """A collector and a learner in one process: the real parts, with no servers between them."""
 
+from unittest import mock
+
 import numpy as np
 import tensorflow as tf
 
@@ -51,6 +53,15 @@ def make_agent(builder, seed=0):
 
 def weights_of(agent):
     return agent.actor.flat_weights().numpy()
+
+
+def fixed_noise():
+    """Is for comparing SAC's updates, since XLA draws other numbers from the same seed."""
+
+    def normal(shape, seed):
+        return tf.constant(np.random.default_rng(0).standard_normal(shape, np.float32))
+
+    return mock.patch.object(tf.random, "stateless_normal", normal)
 
 
 def random_weights(actor, seed):

@@ -14,6 +14,7 @@ from distributed.run.errors import SettingsError
 from tests.support.gpu_kernels import without_gpu_kernel
 from tests.support.in_process import (
     Collector,
+    fixed_noise,
     make_agent,
     make_builder,
     observations,
@@ -123,7 +124,8 @@ def main(path):
                 agents[way] = make_agent(builder, seed=1)
             agents[way].restore(f"{path}.start", everything=True)
         for way, agent in agents.items():
-            weights, metrics = agent.update(experience, 0.0)
+            with fixed_noise():
+                weights, metrics = agent.update(experience, 0.0)
             results[f"{algorithm} weights {way}"] = weights
             results[f"{algorithm} metrics {way}"] = list(metrics.values())
         copies = map(strategy.experimental_local_results, agents["two"].actor.variables)

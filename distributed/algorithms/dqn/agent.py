@@ -12,10 +12,9 @@ from distributed.algorithms.dqn.rescaling import rescaled, unscaled
 from distributed.algorithms.dqn.settings import DQN
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replicas import gathered
+from distributed.algorithms.xla import is_worth_compiling
 from distributed.run.config import Config
-from distributed.run.references import Reference
 
-# At this width the matrix products take nearly all the time, and XLA's are no faster.
 _WIDEST_UNDER_XLA = 256
 
 
@@ -33,7 +32,10 @@ class DQNAgent(Agent):
         self.optimizer = make_optimizer(
             settings, actor.trainable_variables, max_norm=settings.max_grad_norm
         )
-        self.suits_xla = _suits_xla(actor, config)
+        gradient_steps = config.run.total_timesteps * settings.updates_per_step
+        self.suits_xla = is_worth_compiling(
+            config, actor.env_spec, gradient_steps, _WIDEST_UNDER_XLA
+        )
         # The first update copies the actor into the target, so `--init_from` needs only the actor.
         self.training_state.update(optimizer=self.optimizer, target=target)
 
@@ -134,18 +136,6 @@ class DQNAgent(Agent):
         for target, source in zip(self.target.variables, self.actor.variables, strict=True):
             is_trained = source.ref() in trained
             target.assign(kept * target + (1 - kept) * source if is_trained else source)
-
-
-def _suits_xla(actor: QActor, config: Config) -> bool:
-    """Small dense layers spend most of their time between kernels. Users' code may not compile."""
-    policy, spec = config.policy, actor.env_spec
-    own_code = any(
-        isinstance(getattr(section, name), Reference)
-        for section in (policy, config.algorithm)
-        for name in section.field_names()
-    )
-    is_small = max(policy.layers("qf"), default=0) <= _WIDEST_UNDER_XLA
-    return is_small and not (own_code or policy.memory or spec.has_images or policy.quantile_fields)
 
 
 def _huber(errors: tf.Tensor) -> tf.Tensor:

@@ -65,6 +65,7 @@ class Exporter:
     def __init__(self, builder: Builder) -> None:
         self.actor = builder.make_actor().for_export()
         self._loaded: Vector | None = None
+        self._checked: tuple[Vector | None, dict[str, bytes]] = None, {}
         model = convert(self.actor)
         outputs = [*action_outputs(builder.spec.action), NEXT_STATE]
         self._template = _with_only(model, outputs) if model else None
@@ -101,6 +102,8 @@ class Exporter:
         `facts` go into the metadata. Without `live`, an actor with these weights stands in.
         """
         files = self.checked_files(weights, facts, observations, live)
+        if live is not None:
+            self._checked = weights, files
         replace_files(folder, files, EXPORT_FILES, manifest=ABOUT_FILE)
 
     def checked_files(
@@ -114,6 +117,11 @@ class Exporter:
         self._load(weights)
         about = json.dumps({**self._about, **facts}, indent=2, allow_nan=False)
         files = {ABOUT_FILE: f"{about}\n".encode()}
+        if self._template:
+            files[GREEDY_FILE] = self._model(weights, True, facts)
+            files[SAMPLING_FILE] = self._model(weights, False, facts)
+        if live is None and weights is self._checked[0]:  # The final policy is also the best.
+            return self._checked[1] | files
         with (
             tempfile.TemporaryDirectory() as folder,
             LiteralFolder(folder) as draft,
@@ -127,8 +135,6 @@ class Exporter:
                 "The SavedModel": _SavedModelPolicy(draft.path, self.actor.env_spec.action)
             }
             if self._template:
-                files[GREEDY_FILE] = self._model(weights, True, facts)
-                files[SAMPLING_FILE] = self._model(weights, False, facts)
                 forms[GREEDY_FILE] = ExportedPolicy(files[GREEDY_FILE], Path(GREEDY_FILE))
             check_agreement(self.actor if live is None else live.for_export(), forms, observations)
         return files

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_agents.networks import network
 from tf_agents.utils import nest_utils
 
-from distributed.algorithms.networks.mixed_precision import image_type
+from distributed.algorithms.networks.mixed_precision import image_type, is_tracing_for_cpu
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec
 from distributed.run.errors import SettingsError
@@ -147,7 +147,7 @@ class _Cnn(tf.keras.layers.Layer):
     def call(self, images: tf.Tensor) -> tf.Tensor:
         if image_type() == tf.float32:
             for stage in self.stages:
-                images = stage(self._padded(images, stage))
+                images = _convolved(stage, self._padded(images, stage))
             return self.features(_flat(images))
         values = tf.cast(images, image_type())
         for stage in (*self.stages, self.features):
@@ -170,6 +170,18 @@ class _Cnn(tf.keras.layers.Layer):
         if self._is_grid or not self._is_padded or not any(extra):
             return values
         return tf.pad(values, [[0, 0], [0, extra[0]], [0, extra[1]], [0, 0]])
+
+
+def _convolved(stage: tf.keras.layers.Conv2D, images: tf.Tensor) -> tf.Tensor:
+    """In an update on a CPU, the columns of one stride count as channels, which is faster."""
+    (size, _), (stride, _) = stage.kernel_size, stage.strides
+    height, width, channels = images.shape[1:]
+    if not is_tracing_for_cpu() or stride == 1 or size % stride or width % stride:
+        return stage(images)
+    images = tf.reshape(images, [-1, height, width // stride, stride * channels])
+    kernel = tf.reshape(stage.kernel, [size, size // stride, stride * channels, stage.filters])
+    values = tf.nn.conv2d(images, kernel, [1, stride, 1, 1], "VALID")
+    return tf.nn.relu(tf.nn.bias_add(values, stage.bias))
 
 
 def _through(stages: Sequence[tf.keras.layers.Layer], values: tf.Tensor) -> tf.Tensor:

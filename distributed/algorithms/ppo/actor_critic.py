@@ -68,8 +68,13 @@ class ActorCritic:
         value, _ = self._networks["critic"](for_value)
         return actor.distribution(features, observation), value, carried
 
-    def evaluate_rollout(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Returns the steps' log-probabilities, flat, and the values before and after each."""
+    def evaluate_rollout(
+        self, rollout: Rollout, at_once: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns the steps' log-probabilities, flat, and the values before and after each.
+
+        `at_once` takes all rows as one batch, which suits a small network on one replica.
+        """
         table, rows = rollout.observation, flatten_time(rollout.before)
         choice = flatten_time(rollout.choice)
         if self._actor.core:
@@ -82,7 +87,11 @@ class ActorCritic:
             distribution, value, _ = self.evaluate(observation)
             return distribution.log_prob(choice), value
 
-        log_probs, values = self._in_minibatches(evaluate_rows, 2, table, tf.range(length), choices)
+        log_probs, values = (
+            evaluate_rows(table, choices)
+            if at_once
+            else self._in_minibatches(evaluate_rows, 2, table, tf.range(length), choices)
+        )
         before, after = tf.gather(values, rollout.before), tf.gather(values, rollout.after)
         return tf.gather(log_probs, rows), before, after
 

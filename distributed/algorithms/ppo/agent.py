@@ -25,12 +25,15 @@ from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.replicas import gathered
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.schedules import Schedule
+from distributed.algorithms.xla import is_worth_compiling
 from distributed.run.config import Config
 from distributed.run.settings import Policy
 
 # Bounds the variance that one step from a much older policy can add.
 _LARGEST_IMPORTANCE = 5.0
 _KL_MARGIN = 1.5
+_WIDEST_UNDER_XLA = 128
+_MOST_STEPS_AT_ONCE = 8_192
 
 
 class Minibatch(NamedTuple):
@@ -74,6 +77,11 @@ class PPOAgent(Agent):
         self._length = settings.sequence_length if actor.core else 1
         self.replicas.check_divides(
             "PPO.batch_size / PPO.sequence_length", settings.batch_size // self._length
+        )
+
+        passes = config.run.total_timesteps * (settings.n_epochs or 1)
+        self.suits_xla = not self.has_varying_length and is_worth_compiling(
+            config, actor.env_spec, passes / settings.batch_size, _WIDEST_UNDER_XLA
         )
 
         self.trained = list(actor.trainable_variables)
@@ -170,7 +178,8 @@ class PPOAgent(Agent):
 
     def _compute_advantages(self, rollout: Rollout) -> Minibatch:
         """Returns every step, with its row in place of its observation."""
-        log_prob, value, next_value = self._model.evaluate_rollout(rollout)
+        at_once = self._compiles_update and self._settings.n_steps <= _MOST_STEPS_AT_ONCE
+        log_prob, value, next_value = self._model.evaluate_rollout(rollout, at_once)
         if self._has_critic:
             gamma, gae_lambda = self._settings.gamma, self._settings.gae_lambda
             advantage = estimate_advantages(rollout, value, next_value, gamma, gae_lambda)
@@ -191,8 +200,24 @@ class PPOAgent(Agent):
         self, table: Tensors, steps: Minibatch, valid: tf.Tensor, train: Callable[..., LossInfo]
     ) -> tuple[Diagnostics, tf.Tensor]:
         """Returns the mean diagnostics, and how many minibatches ran before the KL limit."""
-        settings = self._settings
         order = self._minibatches(valid.shape[0] or tf.size(valid))
+        if self._compiles_update:  # The table's length varies, and the number of steps does not.
+            table = gathered(table, steps.observation)
+            steps = steps._replace(observation=tf.range(valid.shape[0]))
+        loop = self.compiled(functools.partial(self._train_minibatches, train))
+        totals, done = loop(table, steps, valid, order)
+        return Diagnostics(*tf.unstack(totals / done)), done
+
+    def _train_minibatches(
+        self,
+        train: Callable[..., LossInfo],
+        table: Tensors,
+        steps: Minibatch,
+        valid: tf.Tensor,
+        order: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the sums of the diagnostics, and how many minibatches ran."""
+        settings = self._settings
         observations_of = self.replicas.shard_rows(table, steps.observation)
         kl_limit = _KL_MARGIN * (settings.target_kl or math.inf)
 
@@ -212,8 +237,7 @@ class PPOAgent(Agent):
 
         start = (0, tf.zeros(len(Diagnostics._fields)), 0.0)
         done, totals, _ = tf.while_loop(goes_on, step, start, parallel_iterations=1)
-        done = tf.cast(done, tf.float32)
-        return Diagnostics(*tf.unstack(totals / done)), done
+        return totals, tf.cast(done, tf.float32)
 
     def _minibatches(self, steps: int | tf.Tensor) -> tf.Tensor:
         """Returns the steps of every minibatch. Each replica draws from sequences of its own."""

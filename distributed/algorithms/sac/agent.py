@@ -15,10 +15,13 @@ from distributed.algorithms.replay.blocks import Transitions
 from distributed.algorithms.replay.warm_up import WarmUpActor
 from distributed.algorithms.replicas import gathered
 from distributed.algorithms.sac.settings import SAC
+from distributed.algorithms.xla import is_worth_compiling
 from distributed.run.config import Config
 
 # Relative to the mean size of the values, as in TD3+BC (Fujimoto and Gu, 2021).
 _FIRST_IMITATION_WEIGHT, _LAST_IMITATION_WEIGHT = 20.0, 0.02
+# XLA runs one branch at a time, and wider networks gain more from two cores.
+_WIDEST_UNDER_XLA = 128
 
 
 class Minibatch(NamedTuple):
@@ -46,6 +49,10 @@ class SACAgent(Agent):
         self.updates_per_call = settings.gradient_steps
         self._is_prioritized = bool(settings.priority_exponent)
         self.replicas.check_divides("SAC.batch_size", settings.batch_size)
+        gradient_steps = config.run.total_timesteps * settings.updates_per_step
+        self.suits_xla = is_worth_compiling(
+            config, actor.env_spec, gradient_steps, _WIDEST_UNDER_XLA
+        )
 
         self.critics, self.targets = (self.critics_class(actor, config.policy) for _ in range(2))
         for target, source in zip(self.targets.variables, self.critics.variables, strict=True):

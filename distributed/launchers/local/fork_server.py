@@ -37,7 +37,9 @@ _SHARED_IMPORTS = (
     "distributed.roles.collector.loop",
     "distributed.roles.evaluator.loop",
     "distributed.roles.server",
+    "distributed.algorithms.ppo.builder",
     "gymnasium",
+    "tf2onnx.convert",
 )
 _MOST_FILES = 8
 _POLL_S = 0.02

@@ -15,7 +15,7 @@ from typing import Self
 from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE, child_environment
 from distributed.launchers.local.memory_files import MemoryFile
-from distributed.launchers.local.role_processes import Processes, SharedForkServers
+from distributed.launchers.local.role_processes import ForkServer, Processes, SharedForkServers
 from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Supervisor
 from distributed.process.launcher_link import Message
 from distributed.process.shutdown import DeferredSignals
@@ -72,6 +72,16 @@ class LocalOptions:
             )
 
 
+def start_fork_server(options: LocalOptions) -> ForkServer:
+    """Begins the import of TensorFlow before the spaces are known, as if there were no images."""
+    return ForkServer(_role_environment(options, has_images=False))
+
+
+def _role_environment(options: LocalOptions, *, has_images: bool) -> dict[str, str]:
+    variables = tensorflow_variables(convolutions=has_images, use_gpu=options.use_gpu)
+    return child_environment() | variables
+
+
 def run_locally(
     checked_run: CheckedRun,
     directory: RunDirectory,
@@ -80,6 +90,7 @@ def run_locally(
     on_event: OnEvent,
     progress: Progress | None,
     shared: SharedForkServers | None = None,
+    started: ForkServer | None = None,
 ) -> None:
     """Returns once the run is finished or pruned. No process outlives this call.
 
@@ -133,11 +144,10 @@ def run_locally(
         holders = [stack.enter_context(reserve_port(port)) for port in wanted]
         ports = [holder.getsockname()[1] for holder in holders]
         roles = _roles(checked_run, directory, start, options, gin_file.path, ports)
-        environment = child_environment() | tensorflow_variables(
-            convolutions=checked_run.spec.has_images, use_gpu=options.use_gpu
-        )
+        environment = _role_environment(options, has_images=checked_run.spec.has_images)
         files = gin_file.descriptor, spec_file.descriptor
-        processes = Processes(environment, {CHECKED_SPEC_VARIABLE: spec_file.path}, files, shared)
+        variables = {CHECKED_SPEC_VARIABLE: spec_file.path}
+        processes = Processes(environment, variables, files, shared, started)
         supervisor = Supervisor(processes, roles, options.max_restarts, listen)
         thread = start_thread("supervisor", supervise)
         stack.callback(thread.join)  # Ending the roles has a deadline.

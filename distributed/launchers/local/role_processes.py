@@ -40,7 +40,7 @@ class ForkServer:
     """One import of TensorFlow. Several runs may share it, each as a numbered group of roles."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self.log, self.is_gone = RoleLog(), False
+        self.environment, self.log, self.is_gone = environment, RoleLog(), False
         self._groups: dict[int, OnNews] = {}
         self._numbers = itertools.count()
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -74,7 +74,7 @@ class ForkServer:
             socket.send_fds(self._channel, [json.dumps(content).encode()], descriptors)
 
     def close(self) -> None:
-        """Ends every role, and waits for that."""
+        """Ends every role, and waits for that. It is safe to repeat."""
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
         self._process.terminate()  # Ends it during its imports. Later it ends the roles first.
@@ -137,10 +137,12 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         variables: Mapping[str, str] | None = None,
         files: Sequence[int] = (),
         shared: SharedForkServers | None = None,
+        started: ForkServer | None = None,
     ) -> None:
         """TensorFlow is imported under `environment`, and `variables` are set after that.
 
-        Every role has the open `files` under the same descriptors as here.
+        Every role has the open `files` under the same descriptors as here. A server that was
+        `started` ahead is taken over if it has that environment, and is closed otherwise.
         """
         self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.logs: dict[str, RoleLog] = collections.defaultdict(RoleLog)
@@ -148,7 +150,12 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         self._links: dict[str, tuple[Link, threading.Event]] = {}
         self._variables, self._files, self._is_shared = dict(variables or {}), files, bool(shared)
         self._all_ended = threading.Event()
-        self._server = shared.for_environment(environment) if shared else ForkServer(environment)
+        if started and started.environment != environment:
+            started.close()
+            started = None
+        self._server = (
+            shared.for_environment(environment) if shared else started or ForkServer(environment)
+        )
         self.logs[FORK_SERVER] = self._server.log
         self._group = self._server.add_group(self._on_news)
 

@@ -37,6 +37,7 @@ def run_evaluator(
     variables = Connection("evaluator", "variable", address, timeouts.server_timeout_s)
     watchdog = Watchdog("evaluator")
     membership = Membership("evaluator", [variables], timeouts, watchdog)
+    os.nice(_NICENESS)  # From here on, so that its start does not delay the first update.
     use_threads(1)
     hide_accelerators()
     config, spec = fit_to_learner(config, spec, lambda: membership.live_learner().policy_defaults)
@@ -69,7 +70,6 @@ def run_evaluator(
     with Scorer(config, Exporter(builder), directory, watchdog, check, first_index) as scorer:
         weights = {"the weights": scorer.exporter.actor.described_weights()}
         with membership.joined(network_terms(config, spec.to_json()) | weights):
-            os.nice(_NICENESS)
             while True:
                 membership.holding = None
                 with scorer.timers.phase("waiting"):

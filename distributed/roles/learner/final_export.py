@@ -10,6 +10,7 @@ from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.process.resources import release_memory
 from distributed.process.watchdog import Watchdog
+from distributed.reporting.plot_style import preload_plotting
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.roles.learner.eval_scheduler import EvalScheduler
 from distributed.roles.learner.training_step import Learner
@@ -49,6 +50,7 @@ class FinalExport:
             facts, seen = {"env_steps": snapshot.env_steps}, scorer.observe(snapshot.weights)
             self._on_disk.confirm()
             scorer.exporter.export(folder, snapshot.weights, facts, seen, learner.agent.actor)
+            preload_plotting()  # For curves.png, while the evaluator is busy.
             score = evaluation.await_score(
                 snapshot, heartbeat.lease, heartbeat.registry, self._poll
             )

@@ -216,18 +216,6 @@ def test_what_cannot_work_is_refused(settings, action, message):
 
 
 @pytest.mark.parametrize(
-    ("binding", "is_compiled"),
-    [
-        ("", True),
-        ("Policy.net_arch = [512]", False),
-        ("Policy.activation_fn = 'tensorflow:tanh'", False),
-    ],
-)
-def test_only_small_built_in_networks_suit_xla(binding, is_compiled):
-    assert make_agent(make_builder("dqn", binding)).suits_xla == is_compiled
-
-
-@pytest.mark.parametrize(
     ("bindings", "observation"),
     [
         ("normalize_observations = True\n learning_rate_schedule = 'linear'\n tau = 0.5", "box"),

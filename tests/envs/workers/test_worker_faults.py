@@ -10,6 +10,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 from distributed.run.errors import EnvError, SettingsError
@@ -133,14 +134,18 @@ def test_close_reaches_the_environment_and_always_returns(workers, tmp_path, fau
 def test_one_bad_start_leaves_no_process_or_descriptor(workers, tmp_path):
     def held():
         gc.collect()
-        children = pathlib.Path(f"/proc/self/task/{os.getpid()}/children")
-        return set(os.listdir("/proc/self/fd")), children.exists() and children.read_text()
+        found = set(psutil.Process().children())
+        for descriptor in pathlib.Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found.add((descriptor.name, descriptor.readlink()))
+        return found
 
     before = held()
     kwargs = {"fault": "exit", "at": "make", "once": str(tmp_path / "once")}
     with pytest.raises(SettingsError, match="out of fuel"):
         workers(Env(id=FAULTY, kwargs=kwargs, workers=2), 2)
-    assert held() == before
+    # Earlier tests' threads may still close what they held, or open a socket for a moment.
+    assert eventually(lambda: held() <= before), held() - before
 
 
 def test_a_hung_worker_outlives_the_thread_but_not_the_process_that_started_it(tmp_path):
