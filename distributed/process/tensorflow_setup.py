@@ -16,6 +16,8 @@ def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[s
         "TF_CPP_MIN_LOG_LEVEL": "3",
         # oneDNN more than doubles the speed of convolutions, and slows small matrices.
         "TF_ENABLE_ONEDNN_OPTS": str(int(convolutions)),
+        # After a reconnection, the default engine of Reverb's gRPC may stop polling a socket.
+        "GRPC_POLL_STRATEGY": "epoll1",
         "OPENBLAS_NUM_THREADS": "1",
         **BEFORE_ANY_IMPORT,
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",

@@ -1,8 +1,10 @@
 """Runs with shards, a relay and TLS."""
 
+import contextlib
 import re
 import shutil
 import socket
+from pathlib import Path
 
 import psutil
 import pytest
@@ -67,6 +69,15 @@ def is_alive(process):
         return False
 
 
+def polled_sets(process):
+    """Returns the descriptors in each of its epoll instances."""
+    found = []
+    for path in Path(f"/proc/{process.pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.append(set(map(int, re.findall(r"^tfd: +(\d+)", path.read_text(), re.M))))
+    return list(filter(None, found))
+
+
 def test_ppo_ends_well_without_a_shard_and_refuses_a_collector_that_names_too_few(new_cluster):
     cluster = new_cluster(servers=SCALED_OUT[:3], flags=["--server_timeout=600"])
     cluster.start_all()
@@ -74,6 +85,10 @@ def test_ppo_ends_well_without_a_shard_and_refuses_a_collector_that_names_too_fe
     assert cluster.start("collector-odd", one).wait() == 2
     assert "replay shards is 1 here, and 2 in" in cluster.roles.pop("collector-odd").log
     cluster.train_on()
+    # With an epoll instance for each call, a shard's answers could lie unread until a probe.
+    collector = psutil.Process(cluster["collector-0"].pid)
+    (polled,) = polled_sets(collector)
+    assert len(polled & {each.fd for each in collector.net_connections()}) == 3
     cluster.roles.pop("replay_server-0").kill()
     cluster.train_on(updates=6)
     assert set(cluster.finish().values()) == {0}
