@@ -55,7 +55,8 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         if stage not in self._games:
             self._games[stage] = Game(self._new_console(self._rom), stage)
         self.game = self._games[stage]
-        self._screen = self.game.restart()
+        most = self._options.noop_max
+        self._screen = self.game.restart(int(self.np_random.integers(1, most + 1)) if most else 0)
         self._pictures.extend([self._shrink(self._screen)] * self._options.stack)
         self._return = self._best_progress = self._stalled_steps = 0
         self._playing = True
@@ -67,7 +68,9 @@ class MarioEnv(gymnasium.Env[Array, Any]):
             raise gymnasium.error.ResetNeeded("No episode is under way. Call reset() first.")
         if not 0 <= action < len(self._buttons):
             raise ValueError(f"An action is from 0 to {len(self._buttons) - 1}, not {action}.")
-        reward, self._screen = game.play(self._buttons[action], options.frame_skip)
+        sticky = options.repeat_action_probability
+        delay = self.np_random.geometric(1 - sticky) - 1 if sticky else 0
+        reward, self._screen = game.play(self._buttons[action], options.frame_skip, delay)
         self._pictures.append(self._shrink(self._screen))
         self._return += reward
         self._stalled_steps = 0 if game.progress > self._best_progress else self._stalled_steps + 1

@@ -52,21 +52,30 @@ class Game:
             self._first_screen = console.screen()
         self.restart()
 
-    def restart(self) -> Array:
-        """Returns to the stage's first frame, and gives its screen."""
+    def restart(self, idle_frames: int = 0) -> Array:
+        """Returns to the stage's first frame, waits for `idle_frames`, and gives the screen."""
         with self.console.in_use():
             self.console.rewind()
+            for _ in range(idle_frames):
+                self.console.advance(0)
+            screen = self.console.screen() if idle_frames else self._first_screen
             self._last_x, self._last_clock = self._x(), self._clock()
         self.ending: Ending | None = None
         self.distance, self.progress = self._last_x, 0
-        return self._first_screen
+        self._held = 0
+        return screen
 
-    def play(self, buttons: int, frames: int) -> tuple[int, Array]:
-        """Holds `buttons` for `frames` frames or to the end; gives the reward and the screen."""
+    def play(self, buttons: int, frames: int, delay: int = 0) -> tuple[int, Array]:
+        """Holds `buttons` for `frames` frames or to the end; gives the reward and the screen.
+
+        The first `delay` frames keep the buttons that were held before.
+        """
         reward = 0
         with self.console.in_use():
             for frame in range(1, frames + 1):
-                self.console.advance(buttons, draw=frame == frames)
+                if frame > delay:
+                    self._held = buttons
+                self.console.advance(self._held, draw=frame == frames)
                 reward += self._score_frame()
                 self.ending = self._ending()
                 if self.ending:

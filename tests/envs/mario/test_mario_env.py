@@ -98,6 +98,39 @@ def test_stages_follow_the_seed_and_are_built_on_demand():
     assert draw(0) == draw(0) != draw(1)
 
 
+@pytest.mark.parametrize("backend", ["retro", "nes_py"])
+def test_idle_starts_follow_the_seed_and_earn_nothing(backend):
+    env = make(backend=backend, noop_max=60)
+
+    def start(seed):
+        assert env.reset(seed=seed)[1]["distance"] == 40
+        return bytes(env.game.console.ram), env.step(NOOP)[1]
+
+    starts = [start(seed) for seed in range(6)]
+    assert len({ram for ram, _ in starts}) > 3
+    assert start(0) == starts[0]
+    assert {reward for _, reward in starts} <= {0, -1}
+
+
+def test_sticky_actions_keep_the_buttons_of_a_frame_at_the_given_rate(monkeypatch):
+    env = make(repeat_action_probability=0.25)
+    env.reset(seed=0)
+    pressed, advance = [], env.game.console.advance
+
+    def record(buttons, **options):
+        pressed.append(buttons)
+        advance(buttons, **options)
+
+    monkeypatch.setattr(env.game.console, "advance", record)
+    late = []
+    for _ in range(300):
+        env.reset()
+        env.step(RUN)
+        late.append(pressed[-4:].count(0))
+        assert pressed[-4:] == sorted(pressed[-4:])
+    assert np.bincount(late)[:3] / 300 == pytest.approx([0.75, 0.19, 0.05], abs=0.05)
+
+
 def test_a_stall_truncates_and_progress_does_not():
     env = make(stall_steps=5)
     for action in (NOOP, LEFT):
