@@ -29,6 +29,7 @@ _SLEEPY = (
     "Env.id = 'tests.support.known_answers:Sleepy'",
     "Run.total_timesteps = 100_000_000",
     "Run.log_freq = 1",
+    "Run.xla = False",
     "Policy.net_arch = [8]",
     "Evaluation.freq = 0",
     "Evaluation.episodes = 1",
