@@ -20,7 +20,7 @@ _PLAY_TIMEOUT_S = 2 * 3600
 
 @dataclasses.dataclass(frozen=True)
 class Goal:
-    """What the median score over `seeds` must reach after `steps`."""
+    """What the median score over `seeds` must reach after `steps`, and the `least` of any."""
 
     steps: int
     target: float
@@ -29,21 +29,25 @@ class Goal:
     gauge: str = "return"
     greedy: bool = True
     must_exceed: bool = False
+    least: float | None = None
 
-    def is_met(self, score: float) -> bool:
-        return score > self.target if self.must_exceed else score >= self.target
+    def is_met(self, scores: list[float]) -> bool:
+        if self.least is not None and min(scores) < self.least:
+            return False
+        median = statistics.median(scores)
+        return median > self.target if self.must_exceed else median >= self.target
 
 
 GOALS = {
-    "cartpole_ppo": Goal(300_000, 495),
-    "pendulum_ppo": Goal(400_000, -200),
-    "lunar_lander_ppo": Goal(1_500_000, 240),
-    "half_cheetah_ppo": Goal(2_000_000, 3_000),
-    "pendulum_sac": Goal(20_000, -180),
-    "lunar_lander_sac": Goal(200_000, 200),
-    "half_cheetah_sac": Goal(300_000, 5_000, seeds=(0,)),
-    "pong_ppo": Goal(2_000_000, 0, seeds=(0,), episodes=20, must_exceed=True),
-    "mario_ppo": Goal(499_712, 0.8, seeds=(0,), gauge="flag", greedy=False),
+    "cartpole_ppo": Goal(100_000, 500),
+    "pendulum_ppo": Goal(100_000, -170),
+    "lunar_lander_ppo": Goal(1_000_000, 270),
+    "half_cheetah_ppo": Goal(1_000_000, 5_900),
+    "pendulum_sac": Goal(20_000, -150),
+    "lunar_lander_sac": Goal(200_000, 260, least=200),
+    "half_cheetah_sac": Goal(300_000, 9_600, seeds=(0,)),
+    "pong_ppo": Goal(2_000_000, 18, seeds=(0,), episodes=20),
+    "mario_ppo": Goal(499_712, 0.9, (0, 1, 2, 3, 4), least=0.9, gauge="flag", greedy=False),
     "cartpole_memory_ppo": Goal(200_000, 475),
     "pendulum_memory_ppo": Goal(400_000, -220),
     "popgym_ppo": Goal(1_000_000, 0.9),
@@ -95,9 +99,10 @@ def _summarise(goal: Goal, runs: dict[int, dict[str, Any]]) -> dict[str, Any]:
     """A preset with a failed seed has no median: leaving that seed out would flatter it."""
     result = {"goal": dataclasses.asdict(goal), "seeds": runs, "met": False}
     if all("score" in run for run in runs.values()):
-        median = statistics.median(run["score"] for run in runs.values())
+        scores = [run["score"] for run in runs.values()]
+        median = statistics.median(scores)
         wall_s = statistics.median(run["wall_s"] for run in runs.values())
-        result |= {"median": median, "median_wall_s": wall_s, "met": goal.is_met(median)}
+        result |= {"median": median, "median_wall_s": wall_s, "met": goal.is_met(scores)}
     return result
 
 
@@ -106,6 +111,7 @@ def _row(preset: str, result: dict[str, Any]) -> list[str]:
     seeds = "; ".join(f"{seed}: {_show(run.get('score'))}" for seed, run in result["seeds"].items())
     wall = f"{result['median_wall_s']:,.0f} s" if "median" in result else ""
     target = f"{goal.gauge} {'>' if goal.must_exceed else '>='} {goal.target:,}"
+    target += "" if goal.least is None else f", none under {goal.least:,}"
     verdict = f"{target}: {'met' if result['met'] else 'MISSED'}"
     way = "; ".join(_show(run.get("on_the_way")) for run in result["seeds"].values())
     return [preset, f"{goal.steps:,}", seeds, _show(result.get("median")), way, wall, verdict]

@@ -4,12 +4,13 @@ import argparse
 import statistics
 import sys
 
-from benchmarks.learning import GOALS, seed_list
+from benchmarks.learning import seed_list
 from benchmarks.processes import RunError, exit_on_sigterm
 from benchmarks.racing import Race
 from benchmarks.report import Report
 
-_PRESETS = ("cartpole_ppo", "lunar_lander_ppo", "lunar_lander_sac")
+# The return that each is timed to.
+_PRESETS = {"cartpole_ppo": 495, "lunar_lander_ppo": 240, "lunar_lander_sac": 200}
 _EPISODES = 20
 
 
@@ -24,7 +25,7 @@ def main() -> None:
     exit_on_sigterm()
     report, rows = Report("time_to_target"), []
     for preset in options.presets or _PRESETS:
-        race = Race(f"{preset}.gin", GOALS[preset].target, _EPISODES)
+        race = Race(f"{preset}.gin", _PRESETS[preset], _EPISODES)
         try:
             pairs = [(race.of_rollcast(seed), race.of_peer(seed)) for seed in options.seeds]
         except RunError as error:

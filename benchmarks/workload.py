@@ -49,7 +49,7 @@ class Workload:
 
 _CARTPOLE = Workload(
     name="cartpole",
-    target_ratio=3.5,
+    target_ratio=5.5,
     peer_settings="cartpole",
     libraries=("sb3", "sbx"),
     vectors=("dummy", "subproc"),
@@ -58,7 +58,7 @@ _CARTPOLE = Workload(
 )
 _SAC = Workload(
     name="sac",
-    target_ratio=1.5,
+    target_ratio=2.3,
     peer_settings="sac",
     libraries=("sb3", "sbx"),
     vectors=("dummy",),
@@ -68,7 +68,7 @@ _SAC = Workload(
 _DQN = dataclasses.replace(_SAC, name="dqn", target_ratio=1.5, peer_settings="dqn")
 _MARIO = Workload(
     name="mario_nes_py",
-    target_ratio=1.4,
+    target_ratio=2.2,
     peer_settings="mario_nes_py",
     libraries=("sb3",),
     vectors=("dummy", "subproc"),
@@ -83,7 +83,7 @@ WORKLOADS = {
         dataclasses.replace(
             _CARTPOLE,
             name="cartpole_native",
-            target_ratio=6,
+            target_ratio=7,
             vectors=("dummy", "subproc", "native"),
         ),
         dataclasses.replace(
@@ -101,7 +101,7 @@ WORKLOADS = {
             _DQN, name="dqn_prioritized", target_ratio=0.75, libraries=(), baseline="dqn"
         ),
         _MARIO,
-        dataclasses.replace(_MARIO, name="mario_retro", target_ratio=4),
+        dataclasses.replace(_MARIO, name="mario_retro", target_ratio=5.5),
     )
 }
 
