@@ -26,7 +26,9 @@ class Mario(Section):
         None, "End an episode after this many steps without a new furthest point.", least=1
     )
     render_mode: Literal["rgb_array", "human"] | None = setting(None, "As in Gymnasium.")
-    noop_max: int = setting(0, "An episode opens with 1 to this many idle frames.", least=0, most=60)
+    noop_max: int = setting(
+        0, "An episode opens with 1 to this many idle frames.", least=0, most=60
+    )
     repeat_action_probability: float = setting(
         0.0, "The chance that a frame keeps the buttons of the one before.", least=0, most=0.9
     )

@@ -123,12 +123,12 @@ def test_sticky_actions_keep_the_buttons_of_a_frame_at_the_given_rate(monkeypatc
 
     monkeypatch.setattr(env.game.console, "advance", record)
     late = []
-    for _ in range(300):
+    for _ in range(1000):
         env.reset()
         env.step(RUN)
         late.append(pressed[-4:].count(0))
         assert pressed[-4:] == sorted(pressed[-4:])
-    assert np.bincount(late)[:3] / 300 == pytest.approx([0.75, 0.19, 0.05], abs=0.05)
+    assert np.bincount(late)[:3] / 1000 == pytest.approx([0.75, 0.19, 0.05], abs=0.04)
 
 
 def test_a_stall_truncates_and_progress_does_not():
