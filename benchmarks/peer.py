@@ -22,7 +22,7 @@ from benchmarks.window import Mark, Window, steps_per_s
 _TRAIN_FREQ = 32
 _NAMED_ALIKE = {
     "PPO": ("batch_size", "n_epochs", "learning_rate", "gamma", "gae_lambda", "ent_coef"),
-    "SAC": ("batch_size", "buffer_size", "learning_starts", "learning_rate", "gamma"),
+    "SAC": ("batch_size", "buffer_size", "learning_starts", "learning_rate", "gamma", "tau"),
     "DQN": (
         *("batch_size", "buffer_size", "learning_starts", "learning_rate", "gamma"),
         *("target_update_interval", "exploration_initial_eps", "exploration_final_eps"),
@@ -61,10 +61,12 @@ def make_model(library: str, vector: str, settings: dict[str, Any], monitor: str
     env = make_vec_env(settings["Env.id"], n_envs, vector)
     if monitor:
         env = VecMonitor(env, monitor)
-    if settings.get("PPO.normalize_observations"):
-        normalize_rewards = settings["PPO.normalize_rewards"]
-        env = VecNormalize(env, norm_reward=normalize_rewards, gamma=settings["PPO.gamma"])
     section = settings["Run.algorithm"].upper()
+    observations = bool(settings.get(f"{section}.normalize_observations"))
+    rewards = bool(settings.get(f"{section}.normalize_rewards"))
+    if observations or rewards:
+        gamma = settings[f"{section}.gamma"]
+        env = VecNormalize(env, norm_obs=observations, norm_reward=rewards, gamma=gamma)
     alike = (name for name in _NAMED_ALIKE[section] if f"{section}.{name}" in settings)
     shared = {
         **{name: settings[f"{section}.{name}"] for name in alike},
@@ -77,8 +79,10 @@ def make_model(library: str, vector: str, settings: dict[str, Any], monitor: str
             "activation_fn": activations[settings["Policy.activation_fn"]],
         },
     }
-    if settings.get("PPO.learning_rate_schedule") == "linear":
-        shared["learning_rate"] = lambda left: left * settings["PPO.learning_rate"]
+    if settings.get(f"{section}.learning_rate_schedule") == "linear":
+        shared["learning_rate"] = lambda left: left * settings[f"{section}.learning_rate"]
+    if (n_steps := settings.get(f"{section}.n_step_returns", 1)) > 1:
+        shared["n_steps"] = n_steps
     if library == "sb3_contrib":
         import sb3_contrib
 
