@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.processes import RunError, rollcast, running
+from distributed.process.tensorflow_setup import tensorflow_variables
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 
@@ -57,7 +58,8 @@ class Run:
         for first in range(0, count, _CLIENTS_PER_PROCESS):
             share = min(_CLIENTS_PER_PROCESS, count - first)
             words = map(str, (share, unroll_s, self.gin_file, *self._addresses))
-            self._start([sys.executable, "-m", "benchmarks.light_clients", *words])
+            command = [sys.executable, "-m", "benchmarks.light_clients", *words]
+            self._start(command, tensorflow_variables(convolutions=False))
 
     def until(self, holds: Callable[[Summary], bool]) -> Summary:
         deadline = time.monotonic() + _TIMEOUT_S
@@ -83,9 +85,11 @@ class Run:
         self._addresses.append(f"127.0.0.1:{port}")
         return port
 
-    def _start(self, command: Sequence[str]) -> psutil.Process:
+    def _start(
+        self, command: Sequence[str], variables: Mapping[str, str] | None = None
+    ) -> psutil.Process:
         log = self._folder / f"{len(self._logs)}.log"
-        process = self._stack.enter_context(running(command, log))
+        process = self._stack.enter_context(running(command, log, variables))
         self._logs[process] = log
         return psutil.Process(process.pid)
 
