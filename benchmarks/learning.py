@@ -6,6 +6,7 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,10 @@ _PLAY_TIMEOUT_S = 2 * 3600
 
 @dataclasses.dataclass(frozen=True)
 class Goal:
-    """What the median score over `seeds` must reach after `steps`, and the `least` of any."""
+    """What the median score over `seeds` must reach after `steps`, and the `least` of any.
+
+    With `least_on_nes_py`, every policy must also reach that score on Mario's other emulator.
+    """
 
     steps: int
     target: float
@@ -30,10 +34,13 @@ class Goal:
     greedy: bool = True
     must_exceed: bool = False
     least: float | None = None
+    least_on_nes_py: float | None = None
 
-    def is_met(self, scores: list[float]) -> bool:
-        if self.least is not None and min(scores) < self.least:
-            return False
+    def is_met(self, runs: Collection[dict[str, Any]]) -> bool:
+        for name, least in (("score", self.least), ("on_nes_py", self.least_on_nes_py)):
+            if least is not None and any(run[name] < least for run in runs):
+                return False
+        scores = [run["score"] for run in runs]
         median = statistics.median(scores)
         return median > self.target if self.must_exceed else median >= self.target
 
@@ -47,7 +54,9 @@ GOALS = {
     "lunar_lander_sac": Goal(200_000, 260, least=200),
     "half_cheetah_sac": Goal(300_000, 9_600, seeds=(0,)),
     "pong_ppo": Goal(2_000_000, 18, seeds=(0,), episodes=20),
-    "mario_ppo": Goal(499_712, 0.9, (0, 1, 2, 3, 4), least=0.9, gauge="flag", greedy=False),
+    "mario_ppo": Goal(
+        499_712, 0.9, (0, 1, 2, 3, 4), gauge="flag", greedy=False, least=0.9, least_on_nes_py=0.7
+    ),
     "cartpole_memory_ppo": Goal(200_000, 475),
     "pendulum_memory_ppo": Goal(400_000, -220),
     "popgym_ppo": Goal(1_000_000, 0.9),
@@ -74,8 +83,14 @@ def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> d
     started = time.monotonic()
     run_to_end("train", train, run.with_suffix(".train.log"), _TRAIN_TIMEOUT_S)
     wall_s = time.monotonic() - started
+    scores = {"score": _score(goal, run, "play")}
+    if goal.least_on_nes_py is not None:
+        scores["on_nes_py"] = _score(goal, run, "nes_py", '--env_kwargs={"backend": "nes_py"}')
+    return {**scores, "on_the_way": _mean_return(run), "wall_s": wall_s, "root_dir": str(run)}
 
-    output = run / "play.json"
+
+def _score(goal: Goal, run: Path, name: str, *flags: str) -> float:
+    output = run / f"{name}.json"
     play = rollcast(
         "play",
         f"--root_dir={run}",
@@ -84,10 +99,10 @@ def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> d
         f"--seed={_FIRST_EPISODE_SEED}",
         f"--gin_bindings=Evaluation.greedy={goal.greedy}",
         f"--output={output}",
+        *flags,
     )
-    run_to_end("play", play, run.with_suffix(".play.log"), _PLAY_TIMEOUT_S)
-    score = json.loads(output.read_text())["gauges"][goal.gauge]["mean"]
-    return {"score": score, "on_the_way": _mean_return(run), "wall_s": wall_s, "root_dir": str(run)}
+    run_to_end("play", play, run.with_suffix(f".{name}.log"), _PLAY_TIMEOUT_S)
+    return float(json.loads(output.read_text())["gauges"][goal.gauge]["mean"])
 
 
 def _mean_return(run: Path) -> float:
@@ -99,10 +114,9 @@ def _summarise(goal: Goal, runs: dict[int, dict[str, Any]]) -> dict[str, Any]:
     """A preset with a failed seed has no median: leaving that seed out would flatter it."""
     result = {"goal": dataclasses.asdict(goal), "seeds": runs, "met": False}
     if all("score" in run for run in runs.values()):
-        scores = [run["score"] for run in runs.values()]
-        median = statistics.median(scores)
+        median = statistics.median(run["score"] for run in runs.values())
         wall_s = statistics.median(run["wall_s"] for run in runs.values())
-        result |= {"median": median, "median_wall_s": wall_s, "met": goal.is_met(scores)}
+        result |= {"median": median, "median_wall_s": wall_s, "met": goal.is_met(runs.values())}
     return result
 
 
@@ -112,6 +126,10 @@ def _row(preset: str, result: dict[str, Any]) -> list[str]:
     wall = f"{result['median_wall_s']:,.0f} s" if "median" in result else ""
     target = f"{goal.gauge} {'>' if goal.must_exceed else '>='} {goal.target:,}"
     target += "" if goal.least is None else f", none under {goal.least:,}"
+    if goal.least_on_nes_py is not None:
+        target += f", or {goal.least_on_nes_py} on nes_py"
+        others = "; ".join(_show(run.get("on_nes_py")) for run in result["seeds"].values())
+        seeds += f" (on nes_py: {others})"
     verdict = f"{target}: {'met' if result['met'] else 'MISSED'}"
     way = "; ".join(_show(run.get("on_the_way")) for run in result["seeds"].values())
     return [preset, f"{goal.steps:,}", seeds, _show(result.get("median")), way, wall, verdict]
