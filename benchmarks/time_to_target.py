@@ -1,17 +1,24 @@
 """Times presets from the command to their target return, beside Stable-Baselines3."""
 
 import argparse
+import math
 import statistics
 import sys
 
 from benchmarks.learning import seed_list
 from benchmarks.processes import RunError, exit_on_sigterm
-from benchmarks.racing import Race
+from benchmarks.racing import Finish, Race
 from benchmarks.report import Report
 
 # The return that each is timed to.
 _PRESETS = {"cartpole_ppo": 495, "lunar_lander_ppo": 240, "lunar_lander_sac": 200}
 _EPISODES = 20
+
+
+def _show(finish: Finish) -> str:
+    if math.isinf(finish.steps):
+        return "not reached"
+    return f"{finish.seconds:,.0f} s ({finish.steps:,.0f} steps)"
 
 
 def main() -> None:
@@ -33,10 +40,7 @@ def main() -> None:
         ours, peers = zip(*pairs, strict=True)
         report.add(preset, {"seeds": options.seeds, "rollcast": ours, "sb3": peers})
         our_s, peer_s = (statistics.median(f.seconds for f in side) for side in (ours, peers))
-        shown = [
-            "; ".join(f"{f.seconds:,.0f} s ({f.steps:,.0f} steps)" for f in side)
-            for side in (ours, peers)
-        ]
+        shown = ["; ".join(map(_show, side)) for side in (ours, peers)]
         rows.append([preset, f"{race.target:,}", *shown, f"{peer_s / our_s:.1f}x"])
     report.print_table(["Preset", "Return", "Rollcast", "Stable-Baselines3", "Sooner by"], rows)
     report.print_footer()
