@@ -7,7 +7,7 @@ from tensorflow.lite.tools import flatbuffer_utils
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.tf_policy import signature_names
-from distributed.algorithms.inference.library_logs import quietly
+from distributed.algorithms.inference.library_logs import quietly, without_native_stderr
 from distributed.algorithms.inference.onnx_session import NEXT_STATE, STATE, joined_actions
 from distributed.envs.spec import Array, Observation
 from distributed.run.errors import SettingsError
@@ -32,7 +32,8 @@ def to_tflite(actor: Actor) -> bytes:
     owner = tf.Module()
     owner.acting_variables = actor.acting_variables
     try:
-        with quietly():
+        # The converter counts constants as "non-converted ops", which reads as a failure.
+        with quietly(), without_native_stderr():
             traced = tf.function(act, autograph=False).get_concrete_function(*specs)
             converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], owner)
             return _with_input_names(converter.convert(), traced_as)

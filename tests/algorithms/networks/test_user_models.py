@@ -1,13 +1,15 @@
 """Whole models, raw and quantile fields, and TF-Agents networks as encoders."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from absl import logging as absl_logging
 
 from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.export.tflite import TFLitePolicy
+from distributed.algorithms.export.tflite import TFLitePolicy, to_tflite
 from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.networks.running_quantiles import RunningQuantiles
 from distributed.envs.local_batch import LocalBatch
@@ -164,3 +166,24 @@ def test_tflite_picks_the_actions_of_onnx(algorithm, env):
     model = exporter.checked_tflite(weights, {}, seen)["policy.tflite"]
     actions = TFLitePolicy(model, exporter.actor).act(seen)
     np.testing.assert_allclose(actions, exporter.policy(weights, greedy=True).act(seen), atol=1e-4)
+
+
+def test_saving_a_policy_logs_nothing_of_the_libraries(caplog):
+    builder = make_builder("ppo")
+    weights, seen = weights_of(make_agent(builder)), observations(builder)
+    verbosity = absl_logging.get_verbosity()
+    absl_logging.set_verbosity(absl_logging.INFO)  # As in a binary.
+    try:
+        with caplog.at_level("INFO"):
+            Exporter(builder).checked_files(weights, {}, seen)
+    finally:
+        absl_logging.set_verbosity(verbosity)
+    assert [record.message for record in caplog.records if record.name == "absl"] == []
+
+
+def test_converting_to_tflite_prints_nothing_and_leaves_standard_error_open(capfd):
+    actor = Exporter(make_builder("ppo")).actor
+    capfd.readouterr()
+    assert to_tflite(actor)
+    os.write(2, b"later")
+    assert capfd.readouterr() == ("", "later")
