@@ -24,6 +24,7 @@ class Goal:
     """What the median score over `seeds` must reach after `steps`, and the `least` of any.
 
     With `least_on_nes_py`, every policy must also reach that score on Mario's other emulator.
+    With `stage`, Mario's preset trains and is scored on that stage alone.
     """
 
     steps: int
@@ -35,6 +36,7 @@ class Goal:
     must_exceed: bool = False
     least: float | None = None
     least_on_nes_py: float | None = None
+    stage: str | None = None
 
     def is_met(self, runs: Collection[dict[str, Any]]) -> bool:
         for name, least in (("score", self.least), ("on_nes_py", self.least_on_nes_py)):
@@ -57,6 +59,10 @@ GOALS = {
     "mario_ppo": Goal(
         499_712, 0.9, (0, 1, 2, 3, 4), gauge="flag", greedy=False, least=0.9, least_on_nes_py=0.7
     ),
+    **{
+        f"mario_ppo_{stage}": Goal(1_000_000, 0.8, (0,), gauge="flag", greedy=False, stage=stage)
+        for stage in ("1-4", "3-2", "3-4", "4-1")
+    },
     "cartpole_memory_ppo": Goal(200_000, 475),
     "pendulum_memory_ppo": Goal(400_000, -220),
     "popgym_ppo": Goal(1_000_000, 0.9),
@@ -72,18 +78,24 @@ def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> d
     """Returns the final policy's `score`, the mean return while learning, and the wall time."""
     goal = GOALS[preset]
     run.parent.mkdir(parents=True, exist_ok=True)
+    on_stage = []
+    if goal.stage:
+        preset, on_stage = "mario_ppo", [f"--env_kwargs={json.dumps({'stages': [goal.stage]})}"]
+        # The preset's evaluations would score 1-1.
+        bindings = ["Evaluation.freq=0", *bindings]
     train = rollcast(
         "train",
         f"--root_dir={run}",
         f"--gin_files={preset}.gin",
         f"--total_timesteps={goal.steps}",
         f"--seed={seed}",
+        *on_stage,
         *(f"--gin_bindings={binding}" for binding in bindings),
     )
     started = time.monotonic()
     run_to_end("train", train, run.with_suffix(".train.log"), _TRAIN_TIMEOUT_S)
     wall_s = time.monotonic() - started
-    scores = {"score": _score(goal, run, "play")}
+    scores = {"score": _score(goal, run, "play", *on_stage)}
     if goal.least_on_nes_py is not None:
         scores["on_nes_py"] = _score(goal, run, "nes_py", '--env_kwargs={"backend": "nes_py"}')
     return {**scores, "on_the_way": _mean_return(run), "wall_s": wall_s, "root_dir": str(run)}
