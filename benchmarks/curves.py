@@ -62,7 +62,8 @@ def main() -> None:
     figure = Figure((3.2 * wide, 2.5 * high + 0.3), dpi=90, layout="constrained")
     for index, (preset, column) in enumerate(panels, 1):
         axes = figure.add_subplot(high, wide, index)
-        _draw(axes, preset if column == "r" else column, presets[preset], column)
+        title = f"{preset}: {column}" if len(presets) > 1 else column
+        _draw(axes, preset if column == "r" else title, presets[preset], column)
     figure.supxlabel("Environment steps", size=10)
     figure.savefig(options.picture)
 
