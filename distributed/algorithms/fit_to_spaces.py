@@ -1,8 +1,6 @@
 """Fits a config to an environment's spaces. It needs no TensorFlow."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -10,10 +8,7 @@ from distributed.algorithms.frame_deduplication import plane_shape
 from distributed.envs.images import interpreted
 from distributed.envs.spec import EnvSpec
 from distributed.run.config import Config
-from distributed.run.references import Reference
-from distributed.run.settings import Policy
 from distributed.run.sizes import Task
-from distributed.run.storage import formats
 
 INHERITED_DEFAULTS = (
     "net_arch",
@@ -24,32 +19,13 @@ INHERITED_DEFAULTS = (
     "max_action_range",
 )
 """The `Policy` settings whose defaults have changed. Where they are not given, they are taken from
-the run that is fine-tuned or joined, which may be older."""
+the run that is fine-tuned, which may be older."""
 
 
 def fit(config: Config, spec: EnvSpec) -> tuple[Config, EnvSpec]:
     """Returns the config with its defaults filled, and the spaces as its settings read them."""
     spec = interpreted(spec, config.policy)
     return config.fitted(task_of(spec)), spec
-
-
-def fit_to_learner(
-    config: Config, spec: EnvSpec, learners_defaults: Callable[[], Mapping[str, Any]]
-) -> tuple[Config, EnvSpec]:
-    """Like `fit`. It asks the learner only if an earlier release's network would be another."""
-    added = {n: value for each in formats.ADDED_SETTINGS.values() for n, value in each.items()}
-    earlier = {n: added[f"Policy.{n}"] for n in INHERITED_DEFAULTS if f"Policy.{n}" in added}
-    policies = (config.policy, config.with_defaults("policy", **earlier).policy)
-    if policies[0] != policies[1]:
-        new, old = (interpreted(spec, policy) for policy in policies)
-        if new.has_images or (new.action.bounded != old.action.bounded).any():
-            config = config.with_defaults("policy", **learners_defaults())
-    return fit(config, spec)
-
-
-def policy_defaults(policy: Policy) -> dict[str, Any]:
-    values = {name: getattr(policy, name) for name in INHERITED_DEFAULTS}
-    return {name: value for name, value in values.items() if not isinstance(value, Reference)}
 
 
 def task_of(spec: EnvSpec) -> Task:

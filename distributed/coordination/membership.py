@@ -74,17 +74,6 @@ class Membership:
         self._checked = state
         return state
 
-    def live_learner(self) -> RunState:
-        """Waits until a learner is seen to be alive, without joining it."""
-        first = None
-        while True:
-            state = self._state_of_live_run()
-            if first and first.generation == state.generation and state.beat > first.beat:
-                return state
-            first = first if first and first.generation == state.generation else state
-            self._on_wait()
-            time.sleep(_POLL_S)
-
     def check(self) -> None:
         self.current()
 

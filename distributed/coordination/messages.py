@@ -38,7 +38,6 @@ class RunState(_Record):
         cause: Why it failed.
         terms: What a joining role must agree on.
         item_tag: Marks the items, in the algorithm's own tables, that this learner can use.
-        policy_defaults: The `Policy` settings that a role takes from here if it was given none.
         uses_tickets: Collectors need a ticket for each unroll.
         first_step: The run's steps when this generation began.
         task_starts: How many collectors of each `--task` have joined so far.
@@ -54,7 +53,6 @@ class RunState(_Record):
     cause: str = ""
     terms: dict[str, str] = dataclasses.field(default_factory=dict)
     item_tag: str = ""
-    policy_defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     uses_tickets: bool = False
     first_step: int = 0
     task_starts: dict[str, int] = dataclasses.field(default_factory=dict)

@@ -13,7 +13,7 @@ from distributed.algorithms.multi_agent_unroller import MultiAgentUnroller
 from distributed.envs.local_factory import open_local
 from distributed.envs.multiplexer import InOrder
 from distributed.envs.spec import GLOBAL_STATE
-from distributed.roles.learner.launch_checks import check_envs
+from distributed.roles.learner.env_checks import check_envs
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.settings import Env

@@ -43,7 +43,7 @@ def start_collector(monkeypatch):
 def start_evaluator(monkeypatch):
     for name in ("Connection", "Watchdog", "Membership"):
         monkeypatch.setattr(evaluator, name, mock.Mock())
-    monkeypatch.setattr(evaluator, "fit_to_learner", mock.Mock(side_effect=Built))
+    monkeypatch.setattr(evaluator, "fit", mock.Mock(side_effect=Built))
     evaluator.run_evaluator(*[mock.Mock()] * 5)
 
 

@@ -16,7 +16,8 @@ from distributed.api.sweeps.samplers import Grid, OptunaSearch
 from distributed.api.sweeps.search_space import Range, read_search, with_settings
 from distributed.launchers.local.launch import LocalOptions
 from distributed.reporting.sweep_files import write_table
-from distributed.roles.learner.launch_checks import Start, check_envs
+from distributed.roles.learner.env_checks import check_envs
+from distributed.roles.learner.launch_checks import Start
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun

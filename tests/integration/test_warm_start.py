@@ -7,7 +7,8 @@ import pytest
 import distributed
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.cloning.warm_start import after_cloning
-from distributed.roles.learner.launch_checks import Start, check_envs, check_run, load_run_config
+from distributed.roles.learner.env_checks import check_envs
+from distributed.roles.learner.launch_checks import Start, check_run, load_run_config
 from distributed.roles.learner.start import restore_weights
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources

@@ -6,7 +6,7 @@ from pathlib import Path
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.spec import EnvSpec
 from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE
-from distributed.roles.learner.launch_checks import check_envs
+from distributed.roles.learner.env_checks import check_envs
 from distributed.run.config import Config
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.storage.atomic_files import read_json

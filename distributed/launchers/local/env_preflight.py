@@ -10,7 +10,7 @@ from distributed.envs.env_checker import EnvReport
 from distributed.envs.rendering import install_gl_selection
 from distributed.launchers.local.memory_files import MemoryFile, run_module
 from distributed.process.shutdown import exit_with
-from distributed.roles.learner.launch_checks import check_envs
+from distributed.roles.learner.env_checks import check_envs
 from distributed.run.config import Config
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin

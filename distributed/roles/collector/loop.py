@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 from distributed.algorithms.builder import Builder, builder_class
-from distributed.algorithms.fit_to_spaces import fit_to_learner, task_of
+from distributed.algorithms.fit_to_spaces import fit, task_of
 from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.algorithms.unroller import CollectedUnroll
@@ -69,9 +69,7 @@ def run_collector(
     count = config.envs_per_collector
     seed_global_generators(config.run.seed + (task or 0) * count)
     with envs.opened(count, first_index=(task or 0) * count) as batches:
-        config, spec = fit_to_learner(
-            config, batches[0].spec, lambda: membership.live_learner().policy_defaults
-        )
+        config, spec = fit(config, batches[0].spec)
         check_memory(config, task_of(spec), {"collector": 1})
         builder = builder_class(config)(config, spec)
         _Collector(builder, envs, batches, membership, connections, task).run()

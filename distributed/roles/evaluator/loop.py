@@ -6,7 +6,7 @@ import time
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.fit_to_spaces import fit_to_learner
+from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.coordination.membership import Membership
@@ -40,7 +40,7 @@ def run_evaluator(
     os.nice(_NICENESS)  # From here on, so that its start does not delay the first update.
     use_threads(1)
     hide_accelerators()
-    config, spec = fit_to_learner(config, spec, lambda: membership.live_learner().policy_defaults)
+    config, spec = fit(config, spec)
     builder = builder_class(config)(config, spec)
 
     def is_appointed() -> bool:

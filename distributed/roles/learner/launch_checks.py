@@ -1,26 +1,20 @@
 """The checks that a run passes before anything is written. They need no TensorFlow."""
 
 import dataclasses
-import functools
-import queue
 from typing import Any, NamedTuple
 
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.exported import ABOUT_FILE, is_intact
 from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
-from distributed.algorithms.self_play.opponents import FunctionPlayer, load_opponent
-from distributed.envs.env_checker import EnvReport, OnObservation, examine_env
-from distributed.envs.spec import EnvSpec, Observation
-from distributed.envs.start_warnings import space_notes
+from distributed.envs.env_checker import EnvReport
+from distributed.envs.spec import EnvSpec
 from distributed.process.memory_checks import check_memory, local_processes
-from distributed.process.threads import start_thread
 from distributed.reporting.scalars import check_tracking
+from distributed.roles.learner.env_checks import fit_to_report
 from distributed.run.compatibility_checks import (
-    differences,
     differences_from_saved,
     network_terms,
     resume_terms,
-    space_terms,
 )
 from distributed.run.config import WARNING, Config
 from distributed.run.errors import SettingsError
@@ -82,51 +76,6 @@ def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> 
     return config
 
 
-def check_envs(config: Config) -> EnvReport:
-    """Tries the environment, and the one for evaluation if that is another."""
-    count, tried = config.envs_per_collector, _opponent_trial(config)
-    report = examine_env(config.env, user_gin=config.user_gin, count=count, on_observation=tried)
-    if (other := config.evaluation.env(config.env)) != config.env:
-        theirs = examine_env(other, user_gin=config.user_gin, count=1)
-        config.check_agents(len(theirs.spec.agents))
-        terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())
-        if found := differences(*terms, "training"):
-            raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
-        report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
-    return report
-
-
-def _opponent_trial(config: Config) -> OnObservation:
-    """Returns what loads the user's opponent, and has it make moves on real observations."""
-    if (name := config.self_play.opponent) is None:
-        return lambda *_: None
-    load = functools.cache(lambda spec: load_opponent(name, spec, greedy=config.evaluation.greedy))
-
-    def try_moves(spec: EnvSpec, observation: Observation) -> None:
-        config.check_agents(len(spec.agents))
-        if not isinstance(opponent := load(spec), FunctionPlayer):
-            return
-        errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-
-        def move() -> None:
-            try:
-                opponent.act(observation)
-                errors.put(None)
-            except BaseException as error:
-                errors.put(error)
-
-        start_thread("opponent", move)  # One that hangs is left behind.
-        try:
-            if error := errors.get(timeout=config.env.step_timeout_s):
-                raise error
-        except queue.Empty:
-            raise SettingsError(
-                f"The opponent {name} made no move in Env.step_timeout_s."
-            ) from None
-
-    return try_moves
-
-
 def check_run(
     config: Config,
     report: EnvReport,
@@ -142,14 +91,12 @@ def check_run(
     """
     if start.init_from:
         config = _with_network_of(_source_run(start.init_from), config)
-    config, spec = fit(config, report.spec)
+    config, spec = fit_to_report(config, report)
     if spec.agents and not trains:
         raise SettingsError("`pretrain` does not work with several agents.")
     task = task_of(spec)
-    normalizes = config.algorithm.normalizes_observations
-    notes = [WARNING + each for each in (*report.warnings, *agent_binding_warnings(config))]
-    for note in (*space_notes(spec, config.policy, normalizes, report.ranges), *notes):
-        config = config.noting(note)
+    for warning in agent_binding_warnings(config):
+        config = config.noting(WARNING + warning)
     is_alone = local_collectors is None
     processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
     if trains:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
-from distributed.algorithms.fit_to_spaces import policy_defaults, task_of
+from distributed.algorithms.fit_to_spaces import task_of
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.algorithms.strategy import make_strategy, replica_count, use_threads
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
@@ -126,7 +126,6 @@ def _train(
         terms=joining_terms(
             config, checked_run.spec.to_json(), agent.actor.described_weights(), len(replay.shards)
         ),
-        policy_defaults=policy_defaults(config.policy),
         uses_tickets=dataset.uses_tickets,
         first_step=metrics.counters.env_steps,
     )

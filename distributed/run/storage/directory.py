@@ -32,7 +32,7 @@ CHECKPOINT_NAME = r"step-\d{12,}\+*"
 EXPORT_FILES = r"policy\.onnx|sampling\.onnx|policy\.json|saved_model"
 # Users keep files of their own in these folders too, so ours are known by name.
 _WRITTEN = {
-    "checkpoints": f"{CHECKPOINT_NAME}|replay",
+    "checkpoints": f"{CHECKPOINT_NAME}|replay|best",
     "policy": EXPORT_FILES,
     "best_model": EXPORT_FILES,
     "videos": r"step-\d{12,}\.mp4",
@@ -64,6 +64,7 @@ class RunDirectory:
         self.monitor = self.root / "monitor.csv"
         self.eval_monitor = self.root / "eval_monitor.csv"
         self.checkpoints = self.root / "checkpoints"
+        self.best_checkpoints = self.checkpoints / "best"
         self.policy = self.root / "policy"
         self.best_model = self.root / "best_model"
         self.videos = self.root / "videos"

@@ -33,7 +33,7 @@ class Format:
 
 
 # Version 1 of these two dropped whatever looked like credentials; 2 marks what it hides.
-CONFIG = Format(2)
+CONFIG = Format(3)
 RUN = Format(2)
 OPERATIVE_CONFIG = Format(1)
 SUMMARY = Format(1)
@@ -117,6 +117,7 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "Tracking.wandb_tags": [],
         "Tracking.wandb_offline": False,
     },
+    3: {},
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
 of the releases before it."""

@@ -1,0 +1,72 @@
+"""Tries a run's environments before launch, and fits its settings to what was found."""
+
+import functools
+import queue
+
+from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.self_play.opponents import FunctionPlayer, load_opponent
+from distributed.envs.env_checker import EnvReport, OnObservation, examine_env
+from distributed.envs.spec import EnvSpec, Observation
+from distributed.envs.start_warnings import space_notes
+from distributed.process.threads import start_thread
+from distributed.run.compatibility_checks import (
+    differences,
+    space_terms,
+)
+from distributed.run.config import WARNING, Config
+from distributed.run.errors import SettingsError
+
+
+def check_envs(config: Config) -> EnvReport:
+    """Tries the environment, and the one for evaluation if that is another."""
+    count, tried = config.envs_per_collector, _opponent_trial(config)
+    report = examine_env(config.env, user_gin=config.user_gin, count=count, on_observation=tried)
+    if (other := config.evaluation.env(config.env)) != config.env:
+        theirs = examine_env(other, user_gin=config.user_gin, count=1)
+        config.check_agents(len(theirs.spec.agents))
+        terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())
+        if found := differences(*terms, "training"):
+            raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
+        report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
+    return report
+
+
+def _opponent_trial(config: Config) -> OnObservation:
+    """Returns what loads the user's opponent, and has it make moves on real observations."""
+    if (name := config.self_play.opponent) is None:
+        return lambda *_: None
+    load = functools.cache(lambda spec: load_opponent(name, spec, greedy=config.evaluation.greedy))
+
+    def try_moves(spec: EnvSpec, observation: Observation) -> None:
+        config.check_agents(len(spec.agents))
+        if not isinstance(opponent := load(spec), FunctionPlayer):
+            return
+        errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def move() -> None:
+            try:
+                opponent.act(observation)
+                errors.put(None)
+            except BaseException as error:
+                errors.put(error)
+
+        start_thread("opponent", move)  # One that hangs is left behind.
+        try:
+            if error := errors.get(timeout=config.env.step_timeout_s):
+                raise error
+        except queue.Empty:
+            raise SettingsError(
+                f"The opponent {name} made no move in Env.step_timeout_s."
+            ) from None
+
+    return try_moves
+
+
+def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
+    """Returns the config with its defaults and notes filled in, and the interpreted spaces."""
+    config, spec = fit(config, report.spec)
+    normalizes = config.algorithm.normalizes_observations
+    warnings = [WARNING + each for each in report.warnings]
+    for note in (*space_notes(spec, config.policy, normalizes, report.ranges), *warnings):
+        config = config.noting(note)
+    return config, spec
