@@ -90,7 +90,7 @@ class BuildWithPresets(build_py):
 os.makedirs(BUILD_DIR, exist_ok=True)
 setup(
     name="rollcast",
-    version="0.1.0",
+    version="0.2.0",
     description="Distributed actor/learner reinforcement learning on Reverb and TF-Agents",
     python_requires="==3.11.*",
     packages=find_packages(include=["distributed", "distributed.*"]),

@@ -36,6 +36,10 @@ SAVED_MODEL = "saved_model"
 METADATA_KEY = "rollcast"
 SAVED_MODEL_ONLY = "saved_model_only"
 """A key of policy.json, present if the network did not convert to ONNX."""
+GREEDY = "greedy"
+"""A key of policy.json: whether the policy was scored greedily, and so is to act greedily."""
+LONGEST_EPISODE = "longest_episode"
+"""A key of policy.json, present if training episodes were so long that they raised the cap."""
 _SAVED_MODEL_FILES = ("saved_model.pb", "variables/variables.index")
 _SAVED_MODEL_POLICY = "distributed.algorithms.export.saved_model_policy:SavedModelPolicy"
 
@@ -58,6 +62,7 @@ class ExportedPolicy:
     Attributes:
         spec: The spaces that it expects.
         about: Its ONNX metadata: the environment, wrappers, spaces and training steps.
+        is_greedy: Whether it takes the likeliest action rather than a sample.
     """
 
     def __init__(self, model: bytes, source: Path, seed: int | None = None) -> None:
@@ -75,6 +80,10 @@ class ExportedPolicy:
         self._state: list[Array] = []
         self.seed(seed)
 
+    @property
+    def is_greedy(self) -> bool:
+        return self._noise is None
+
     def __call__(
         self,
         observation: Any,
@@ -82,7 +91,7 @@ class ExportedPolicy:
         reward: float | None = None,
         agent: Any = None,
     ) -> Any:
-        """Returns the action. A policy that trained with masks takes one; None allows all.
+        """Returns the action. A policy that trained with masks needs one.
 
         The mask may also be the observation's `action_mask`. A policy whose memory takes the last
         `reward` needs it at every step but an episode's first; others ignore it. One that
@@ -97,11 +106,12 @@ class ExportedPolicy:
             leaves[AGENT_ID] = np.array(self.spec.agents.index(str(agent)))
         if self.spec.masked:
             action_mask = mask_in(observation) if action_mask is None else action_mask
-            choices = self.spec.action.choices
-            everything = np.ones(sum(choices), bool)
-            leaves[ACTION_MASK] = mask_of(
-                choices, everything if action_mask is None else action_mask, self.spec.action
-            )
+            if action_mask is None:
+                raise SettingsError(
+                    "This policy was trained with action masks, and without one it may choose an "
+                    "illegal action. Call it as policy(observation, action_mask)."
+                )
+            leaves[ACTION_MASK] = mask_of(self.spec.action.choices, action_mask, self.spec.action)
         elif action_mask is not None:
             raise SettingsError("This policy was trained without action masks, and takes none.")
         if self.spec.last_reward:
@@ -156,15 +166,18 @@ def read_export(folder: Path, name: str) -> bytes | None:
 
 
 def load_exported(
-    directory: RunDirectory, which: Which | None, *, greedy: bool, seed: int | None = None
+    directory: RunDirectory, which: Which | None, *, greedy: bool | None, seed: int | None = None
 ) -> ExportedPolicy:
-    """Loads the policy named, or with None the best, else the final one."""
+    """Loads the policy named, or with None the best, else the final one.
+
+    With `greedy=None` it acts as it did when it was scored.
+    """
     folders = {"best": directory.best_model, "final": directory.policy}
     if which not in (None, *folders):
         raise SettingsError(f"`which` must be 'best' or 'final', not {which!r}.")
     for folder in [folders[which]] if which else folders.values():
         if policy := load_from(folder, greedy, seed):
-            if not (greedy or policy.about["noise"][1]):
+            if greedy is False and not policy.about["noise"][1]:
                 raise SettingsError(
                     f"The policy in {folder} has no sampling form: a TF-Agents agent is exported "
                     "with the likeliest action of `agent.policy`. Load it as greedy."
@@ -188,7 +201,15 @@ def is_intact(folder: Path) -> bool:
     return bool(about.get(SAVED_MODEL_ONLY)) and all(files)
 
 
-def load_from(folder: Path, greedy: bool, seed: int | None) -> ExportedPolicy | None:
+def load_from(folder: Path, greedy: bool | None, seed: int | None) -> ExportedPolicy | None:
+    """Loads the export in `folder`, if there is one. `greedy` is as for `load_exported`."""
+    policy = _load_form(folder, greedy is not False, seed)
+    if policy and greedy is None and not policy.about.get(GREEDY, True):
+        return _load_form(folder, False, seed)
+    return policy
+
+
+def _load_form(folder: Path, greedy: bool, seed: int | None) -> ExportedPolicy | None:
     path = folder / (GREEDY_FILE if greedy else SAMPLING_FILE)
     if (model := read_export(folder, path.name)) is not None:
         return ExportedPolicy(model, path, seed)

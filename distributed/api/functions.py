@@ -211,7 +211,8 @@ def evaluate(
         name: With one, `<name>_config.gin` and `<name>_fitness.txt` are written there.
         which: "best", "final" or a checkpoint's step; by default the best, else the final one.
         episodes: How many to play.
-        greedy: False samples the actions.
+        greedy: True takes the likeliest actions, and False samples them. By default the policy
+            acts as it did when it was scored.
         seed: Episode i is seeded with seed + i.
         fitness_fn: Sees the result, and returns the fitness. By default that is the mean return,
             or against an opponent the lead in Elo.
@@ -233,7 +234,7 @@ def load_policy(
     root_dir: PathLike,
     which: PolicyChoice | None = None,
     *,
-    greedy: bool = True,
+    greedy: bool | None = None,
     seed: int | None = None,
 ) -> ExportedPolicy:
     """Returns a callable from one observation, as the wrapped environment gives it, to an action.
@@ -241,10 +242,11 @@ def load_policy(
     Args:
         root_dir: The run directory.
         which: "best", "final" or a checkpoint's step; by default the best, else the final one.
-        greedy: False samples the actions.
+        greedy: True takes the likeliest actions, and False samples them. By default the policy
+            acts as it did when it was scored.
         seed: Seeds that sampling.
     """
-    greedy = checked("greedy", greedy) is not False
+    greedy = checked("greedy", greedy)
     return load_chosen(_existing(root_dir), which, None, greedy=greedy, seed=checked("seed", seed))
 
 

@@ -20,7 +20,7 @@ def load_chosen(
     which: Any,
     config: Config | None,
     *,
-    greedy: bool,
+    greedy: bool | None,
     seed: int | None = None,
 ) -> ExportedPolicy:
     """`config` stands in for the run's own, to make the environment that checks an export."""
@@ -30,7 +30,10 @@ def load_chosen(
     checkpoint_at(directory, choice)
     with tempfile.TemporaryDirectory() as folder:
         draft = RunDirectory(folder)
-        run_command("export", directory, config, f"--which={choice}", f"--output={draft.policy}")
+        flags = [f"--which={choice}", f"--output={draft.policy}"]
+        if greedy is not None:  # Then no episodes are played to find out.
+            flags.append("--gin_bindings=Evaluation.greedy = True")
+        run_command("export", directory, config, *flags)
         return load_exported(draft, "final", greedy=greedy, seed=seed)
 
 

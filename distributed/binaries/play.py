@@ -11,6 +11,7 @@ Every setting is the run's own unless you give it.
 import math
 from pathlib import Path
 
+from distributed.algorithms.demonstrations.npz import is_recording
 from distributed.api.stored_policies import load_chosen
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
@@ -20,14 +21,14 @@ from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.gin_config.shorthands import SHORTHANDS
-from distributed.run.storage.atomic_files import unwritable_part, write_json
+from distributed.run.storage.atomic_files import read_json, unwritable_part, write_json
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.storage.policy_choice import WHICH_DOC
 from distributed.run.user_code import absolute_path
 
 _CONFIG = shared_flags.ConfigFlags(
     listed={
-        "seed": "Seeds the first episode; by default Evaluation.seed.",
+        "seed": "Seeds the first episode; by default Evaluation.seed, unless it records.",
         "env": "Play in this environment instead of the run's.",
         "env_kwargs": "A JSON object, merged by key over the environment's arguments.",
         "opponent": "Play against this: random, a function or a run.",
@@ -40,7 +41,7 @@ _CONFIG = shared_flags.ConfigFlags(
 _ROOT = shared_flags.RootFlag()
 _WHICH = flag_values.DEFINE_string("which", None, WHICH_DOC)
 _SAMPLE = flag_values.DEFINE_bool(
-    "sample", None, "Sample actions; by default as Evaluation.greedy says."
+    "sample", None, "Sample actions; by default as when the policy was scored."
 )
 _EPISODES = flag_values.DEFINE_integer(
     "episodes", None, "Stop after so many; without --seconds, Evaluation.episodes.", 1
@@ -62,7 +63,9 @@ _OUTPUT = flag_values.DEFINE_string(
 def main() -> None:
     directory = _ROOT.directory()
     greedy = None if _SAMPLE.value is None else not _SAMPLE.value
-    config = load_play_config(directory, _CONFIG.sources(), greedy)
+    config = load_play_config(
+        directory, _CONFIG.sources(), greedy, records=_RECORD.value is not None
+    )
     output = _output_path(directory)
     policy = load_chosen(directory, _WHICH.value, config, greedy=config.evaluation.greedy)
     timed = _SECONDS.value is not None
@@ -75,6 +78,8 @@ def main() -> None:
         record=None if _RECORD.value is None else _record_path(_RECORD.value),
     )
     apply_user_gin(config.user_gin)
+    if not policy.is_greedy:
+        print("The policy samples its actions.")
     report = play(config, policy, options, _print_episode)
     output.parent.mkdir(parents=True, exist_ok=True)
     write_json(output, report)
@@ -95,13 +100,30 @@ def _output_path(directory: RunDirectory) -> Path:
         output /= "play.json"
     if not _is_writable(output):
         raise SettingsError(f"Cannot write the report {output}. Give --output another file.")
+    if _has_content(output) and not _is_report(output):
+        raise SettingsError(f"{output} is no report of `play`, and is kept. Give another --output.")
     return output
 
 
 def _record_path(given: str) -> Path:
     if not (given.endswith(".npz") and _is_writable(path := absolute_path(given))):
         raise SettingsError(f"--record needs an .npz file that can be written, not {given!r}.")
+    if _has_content(path) and not is_recording(path):
+        raise SettingsError(
+            f"{path} is no recording of `play`, and is kept. Give another --record."
+        )
     return path
+
+
+def _has_content(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0
+
+
+def _is_report(file: Path) -> bool:
+    try:
+        return {"returns", "gauges"} <= read_json(file).keys()
+    except SettingsError:
+        return False
 
 
 def _is_writable(file: Path) -> bool:

@@ -17,6 +17,7 @@ from distributed.binaries.common.shorthand_help import shorthand_help, with_defa
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.roles.learner.launch_checks import Start, check_run
 from distributed.roles.pretrain.checks import demonstrations_path, load_pretrain_config
+from distributed.roles.pretrain.unseen_episodes import with_unseen_episodes
 from distributed.run.gin_config.shorthands import SHORTHANDS
 from distributed.run.pretrain_settings import Pretrain
 
@@ -52,6 +53,8 @@ def main() -> None:
     scratch = next(each for each in (directory.root, *directory.root.parents) if each.exists())
     has_memory = bool(config.policy.memory)
     with open_demonstrations(path, checked_run.spec, scratch, needs_episodes=has_memory) as data:
+        config = with_unseen_episodes(checked_run.config, checked_run.spec, data)
+        checked_run = checked_run._replace(config=config)
         prepare_tensorflow(convolutions=checked_run.spec.has_images, use_gpu=_USE_GPU.value)
         from distributed.roles.pretrain.job import pretrain
 

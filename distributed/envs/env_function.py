@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.references import Reference, evaluated
+from distributed.run.references import Reference, evaluated, with_secrets
 from distributed.run.values import expressions_in
 
 Wrappers = Sequence[tuple[Any, Reference]]
@@ -60,7 +60,8 @@ def call_wrapper(wrapper: Any, reference: Reference, env: Any) -> Any:
 
 def _arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Registered arguments may be any object, so only those with gin expressions are walked."""
-    return {n: evaluated(x) if expressions_in(x) else copy.deepcopy(x) for n, x in kwargs.items()}
+    filled = {name: with_secrets(value) for name, value in kwargs.items()}
+    return {n: evaluated(x) if expressions_in(x) else copy.deepcopy(x) for n, x in filled.items()}
 
 
 def _check_arguments(

@@ -21,16 +21,16 @@ def team_episode(game: Game, agents: Sequence[str]) -> Episode:
 
 
 def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
-    """A seat wins if its return is above every other's, and draws if it shares the highest.
+    """Reports one seat's return and outcome.
 
+    It wins with the highest return, which a team shares, and draws if all returns are equal.
     There is no outcome if it took no part, or played alone.
     """
     own = game.returns[seat]
     others = [value for s, value in enumerate(game.returns) if s != seat and s not in game.absent]
     if seat in game.absent or not others:
         return _episode(game, own, {})
-    best_other = max(others)
-    outcome = WIN if own > best_other else DRAW if own == best_other else LOSS
+    outcome = LOSS if own < max(others) else WIN if own > min(others) else DRAW
     metrics = {name: float(name == outcome) for name in OUTCOMES}
     metrics |= {f"{name}_as_{agents[seat]}": value for name, value in metrics.items()}
     return _episode(game, own, metrics | {f"return_{agents[seat]}": own})

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from distributed.envs.actions import as_env_action
-from distributed.envs.adapters.old_gym import layers_of
+from distributed.envs.adapters.old_gym import layers_of, time_limit_of
 from distributed.envs.adapters.vector_function import vector_function_of
 from distributed.envs.batch import Ending, Step
 from distributed.envs.factory import make_env
@@ -61,7 +61,8 @@ class LocalBatch:
             for row in range(len(self._envs), size):
                 self._envs.append(make_another(settings, render and row == 0))
             self._mask_methods = [mask_method(env) for env in self._envs]
-            self.spec = self._find_spec()
+            limit = time_limit_of(self._envs[0])
+            self.spec = dataclasses.replace(self._find_spec(), time_limit=limit)
             self.warnings: Sequence[str] = env_warnings(self._envs[0])
             self.from_vector_function = vector_function_of(self._envs[0]) is not None
             self.render_fps = frame_rate_of(self._envs[0])

@@ -159,6 +159,7 @@ class EnvSpec:
         agents: The agents that share these spaces, by seat. Empty if there is no choice of agent.
         agent_id: Whether the last leaf of `observation` is the seat, which Rollcast adds.
         global_state: What the critic sees besides, as `Env.global_state` says.
+        time_limit: The steps after which a `TimeLimit` wrapper ends an episode, if there is one.
     """
 
     observation: tuple[Field, ...]
@@ -168,6 +169,7 @@ class EnvSpec:
     agents: tuple[str, ...] = ()
     agent_id: bool = False
     global_state: Field | None = None
+    time_limit: int | None = dataclasses.field(default=None, compare=False)
 
     @property
     def own_observation(self) -> tuple[Field, ...]:
@@ -213,6 +215,7 @@ class EnvSpec:
             "agents": list(self.agents),
             "agent_id": self.agent_id,
             "global_state": self.global_state and self.global_state.to_json(),
+            "time_limit": self.time_limit,
         }
         return {
             "observation": [field.to_json() for field in self.observation],
@@ -231,4 +234,5 @@ class EnvSpec:
             tuple(data.get("agents", ())),
             data.get("agent_id", False),
             Field.from_json(data["global_state"]) if "global_state" in data else None,
+            data.get("time_limit"),
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed.reporting.tracker import Point, import_client
+from distributed.run.credentials import without_secrets
 from distributed.run.settings import Tracking
 
 _LONGEST_NAME, _LONGEST_TEXT = 240, 6000
@@ -45,7 +46,7 @@ class MlflowRun:
         run = self._find_or_create(tracking.mlflow_experiment, key, name)
         self._id, self._artifact_uri = run.info.run_id, run.info.artifact_uri
         self._last_steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
-        self._describe(run.data, parameters, tracking.mlflow_tags)
+        self._describe(run.data, parameters, without_secrets(tracking.mlflow_tags))
         self._client.update_run(self._id, status="RUNNING")
 
     def log(self, points: Sequence[Point]) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from distributed.reporting.tracker import Tracker
 from distributed.reporting.wandb_run import WandbRun, import_wandb
-from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError, missing_extra
 from distributed.run.settings import Tracking
 
@@ -51,4 +50,4 @@ def wandb_tracker(
 def _config_value(value: Any) -> Any:
     """Numbers stay numbers, so that W&B can sort and plot by them."""
     is_plain = value is None or isinstance(value, int | float)
-    return value if is_plain else hide_credentials(str(value))
+    return value if is_plain else str(value)

@@ -10,7 +10,9 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.export.exporter import Exporter
 from distributed.algorithms.exported import (
     ABOUT_FILE,
+    GREEDY,
     GREEDY_FILE,
+    LONGEST_EPISODE,
     SAVED_MODEL,
     TFLITE_FILE,
     read_export,
@@ -30,6 +32,7 @@ from distributed.run.storage.policy_choice import PolicyChoice, checkpoint_at
 from distributed.transport.weights import Vector
 
 Format = Literal["onnx", "saved_model", "tflite"]
+_FACTS = ("env_steps", "eval_return", GREEDY, LONGEST_EPISODE)
 
 
 def export_policy(
@@ -58,6 +61,8 @@ def export_policy(
         weights, facts = _stored(exporter, directory, which)
     with Scorer(config, exporter, directory, Watchdog("export"), lambda: None, 0) as scorer:
         observations = scorer.observe(weights)
+        if isinstance(which, int):
+            facts |= scorer.way_of_acting(weights)
     if form == "tflite":
         files = exporter.checked_tflite(weights, facts, observations)
     else:
@@ -98,7 +103,7 @@ def _stored(
             weights = exporter.weights_of(whole_folder(folder))
             if read_export(folder, ABOUT_FILE) == about:
                 facts = json.loads(about)
-                return weights, {n: facts[n] for n in ("env_steps", "eval_return") if n in facts}
+                return weights, {n: facts[n] for n in _FACTS if n in facts}
     raise SettingsError(
         f"{directory.root} holds no {which or 'exported'} policy. --which=STEP takes a checkpoint."
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from distributed.algorithms.demonstrations.recording import Recorder
-from distributed.algorithms.exported import ExportedPolicy
+from distributed.algorithms.exported import LONGEST_EPISODE, ExportedPolicy
 from distributed.algorithms.self_play.elo import RANDOM, Record
 from distributed.algorithms.self_play.opponents import Match, load_opponent
 from distributed.coordination.evaluation_messages import episode_values
@@ -22,8 +22,9 @@ from distributed.reporting.monitor import Episode
 from distributed.reporting.task_report import task_means
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.window import Window
-from distributed.roles.evaluator.episode_runner import EpisodeRunner, evaluation_env
+from distributed.roles.evaluator.episode_runner import EpisodeRunner, episode_cap, evaluation_env
 from distributed.roles.evaluator.seeded_episodes import Players
+from distributed.roles.evaluator.selection import recording_seed
 from distributed.run.compatibility_checks import differences, space_terms
 from distributed.run.config import Config
 from distributed.run.counters import Timers
@@ -47,8 +48,13 @@ class PlayOptions:
     record: Path | None = None
 
 
-def load_play_config(directory: RunDirectory, sources: Sources, greedy: bool | None) -> Config:
-    """Returns the run's config, in which the shorthands apply to the evaluation environment."""
+def load_play_config(
+    directory: RunDirectory, sources: Sources, greedy: bool | None, *, records: bool = False
+) -> Config:
+    """Returns the run's config, in which the shorthands apply to the evaluation environment.
+
+    A play that `records` demonstrations has seeds of its own, unless one is given.
+    """
     if directory.config.exists():
         sources = sources.over(directory.config)
     elif not (sources.gin_files or sources.gin_bindings or any(sources.shorthands.values())):
@@ -61,6 +67,8 @@ def load_play_config(directory: RunDirectory, sources: Sources, greedy: bool | N
     changes: dict[str, Any] = {} if greedy is None else {"greedy": greedy}
     if "seed" in given:
         changes["seed"] = config.run.seed
+    elif records:
+        changes["seed"] = recording_seed(config.evaluation)
     return config.changed("evaluation", **changes)
 
 
@@ -111,7 +119,8 @@ def play(
 
         recorder = stack.enter_context(Recorder(batch, options.record)) if options.record else None
         played = cast(EnvBatch, recorder or batch)
-        runner = EpisodeRunner(envs, played, config.evaluation.episode_cap, timers)
+        cap = episode_cap(config, batch.spec, policy.about.get(LONGEST_EPISODE, 0))
+        runner = EpisodeRunner(envs, played, cap, timers)
         while len(episodes) < options.episodes:
             if not (
                 episode := runner.play(players, config.evaluation.seed + len(episodes), goes_on)
@@ -131,6 +140,7 @@ def play(
         "episodes": len(episodes),
         "returns": [episode.reward for episode in episodes],
         "first_seed": config.evaluation.seed,
+        "greedy": policy.is_greedy,
         "policy_env_steps": policy.about.get("env_steps"),
         **recorded,
         **({"elo": Record.of(episodes).lead} if isinstance(players, Match) else {}),

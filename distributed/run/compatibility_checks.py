@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from distributed.run.config import Config
-from distributed.run.credentials import drop_credentials, hide_credentials
+from distributed.run.credentials import drop_credentials
+from distributed.run.gin_config.gin_secrets import comparable, statements_without_secrets
 from distributed.run.storage import formats
 from distributed.run.values import gin_text
 
@@ -13,6 +14,7 @@ Terms = dict[str, str]
 """Values as text, by the name under which a user knows them."""
 
 _LONGEST_SHOWN = 300
+_SCORING_BY_ELO = "scoring by Elo (see SelfPlay)"
 _NETWORK = (
     "activation_fn",
     "cnn",
@@ -64,7 +66,7 @@ def interpretation_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
 def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     """What must match to go on with a run."""
     terms = _bound(config, ["Env.id", "Env.kwargs", "Env.wrappers", "SelfPlay.enabled"])
-    terms["scoring by Elo (see SelfPlay)"] = repr(config.self_play.is_competitive)
+    terms[_SCORING_BY_ELO] = repr(config.self_play.is_competitive)
     return terms | network_terms(config, spec)
 
 
@@ -74,9 +76,13 @@ def joining_terms(config: Config, spec: Mapping[str, Any], weights: str, shards:
     names += ["Collection.envs_per_collector", "Collection.unroll_length"]
     names += ["Collection.whole_episodes", "Collection.rewrite_rewards", "Env.task_key"]
     names += _of_algorithm(config, config.algorithm.shaping)
-    own = {"your own gin bindings": hide_credentials(config.user_gin), "the weights": weights}
-    own["the number of replay shards"] = str(shards)
-    return resume_terms(config, spec) | _bound(config, names) | own
+    terms = resume_terms(config, spec) | _bound(config, names)
+    del terms[_SCORING_BY_ELO]  # The learner may have found a constant sum. No collector scores.
+    return terms | {
+        "your own gin bindings": statements_without_secrets(config.user_gin),
+        "the weights": weights,
+        "the number of replay shards": str(shards),
+    }
 
 
 def item_tag(config: Config, run: str) -> str:
@@ -98,9 +104,12 @@ def differences(ours: Terms, theirs: Terms, other: str) -> list[str]:
 
 
 def differences_from_saved(terms: Terms, described: Mapping[str, Any], other: str) -> list[str]:
+    # Earlier releases stored more secrets than this one does.
+    saved = {name: comparable(value) for name, value in described["terms"].items()}
     if described[formats.VERSION_KEY] == 1:
         terms = {name: drop_credentials(value) for name, value in terms.items()}
-    return differences(terms, formats.ADDED_TERMS | described["terms"], other)
+        saved = {name: drop_credentials(value) for name, value in saved.items()}
+    return differences(terms, formats.ADDED_TERMS | saved, other)
 
 
 def _of_algorithm(config: Config, fields: tuple[str, ...]) -> list[str]:
@@ -109,7 +118,7 @@ def _of_algorithm(config: Config, fields: tuple[str, ...]) -> list[str]:
 
 def _bound(config: Config, names: list[str]) -> Terms:
     bindings = config.bindings()
-    return {name: hide_credentials(gin_text(_canonical(bindings[name]))) for name in names}
+    return {name: comparable(gin_text(_canonical(bindings[name]))) for name in names}
 
 
 def _canonical(value: Any) -> Any:

@@ -1,11 +1,13 @@
 """Every setting of one run, and its form as a gin file."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from distributed.run.credentials import drop_credentials, has_hidden_credentials, hide_credentials
+from distributed.run.credentials import HIDDEN, drop_credentials, secrets_in, without_secrets
 from distributed.run.errors import SettingsError
+from distributed.run.gin_config.gin_secrets import bound_values, statements_without_secrets
 from distributed.run.pretrain_settings import Pretrain
 from distributed.run.references import Reference
 from distributed.run.section import Section
@@ -36,6 +38,7 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "self_play": SelfPlay,
 }
 GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
+_FLAGS = {"Env.kwargs": "--env_kwargs", "Env.args": "--env_args"}
 WARNING = "Warning: "
 """Starts a note that is shown even by a quiet run."""
 GIN_VERSION_LINE = f"# {formats.VERSION_KEY}: "
@@ -176,45 +179,58 @@ class Config:
         self.require_credentials()
 
     def bindings(self) -> dict[str, Any]:
-        """Returns every setting as a plain value, by its gin name."""
-        return {
-            name: value
-            for section in self._sections()
-            for name, value in _bindings(section, Reference.described)
-        }
+        """Returns every setting as a plain value, by its gin name, with its secrets hidden."""
+        return {name: without_secrets(value) for name, value in self._plain_values()}
+
+    def given_values(self) -> dict[str, Any]:
+        """Returns every setting and binding of the user's by its gin name, secrets included.
+
+        A binding's value is a dict of its one parameter, whose name may show it to be a secret.
+        """
+        own = {name: {name.rpartition(".")[2]: x} for name, x in bound_values(self.user_gin)}
+        return dict(self._plain_values()) | own
 
     def require_credentials(self, *, hooks: bool = False) -> None:
         """Refuses a value from config.gin whose password or token has not been given again."""
-        values = {name: repr(value) for name, value in self.bindings().items()}
-        values |= {line.partition(" = ")[0]: line for line in self.user_gin.splitlines()}
-        for name, text in values.items():
-            if has_hidden_credentials(text) and (hooks or not name.startswith("Hooks.")):
-                flag = "--env_kwargs" if name == "Env.kwargs" else "--gin_bindings"
+        for name, value in self.given_values().items():
+            if _lacks_a_secret(value) and (hooks or not name.startswith("Hooks.")):
+                flag = _FLAGS.get(name, "--gin_bindings")
                 raise SettingsError(
                     f"{name} holds a password or token, which config.gin does not keep: "
-                    f"{text.removeprefix(f'{name} = '):.300}. Give the value again with {flag}."
+                    f"{without_secrets(value)!r:.300}. Give the value again with {flag}. Written "
+                    "as ${env:NAME}, it is read from that environment variable every time."
                 )
 
     def to_gin(self, *, keep_credentials: bool = False) -> str:
         """Returns a gin file that repeats this config."""
         config = self if keep_credentials else self.without_tracking_credentials()
-        paragraphs = [
-            "\n".join(
-                f"{name} = {gin_text(x)}" for name, x in _bindings(section, Reference.as_literal)
-            )
-            for section in config._sections()
-        ]
+        paragraphs = []
+        for section in config._sections():
+            values = dict(_bindings(section, Reference.as_literal))
+            if not keep_credentials:
+                values = {name: without_secrets(value) for name, value in values.items()}
+            paragraphs.append("\n".join(f"{name} = {gin_text(x)}" for name, x in values.items()))
         heading = f"{GIN_HEADING}\n{GIN_VERSION_LINE}{formats.CONFIG.version}"
-        text = "\n\n".join(filter(None, [heading, *paragraphs, self.user_gin])) + "\n"
-        return text if keep_credentials else hide_credentials(text)
+        own = self.user_gin if keep_credentials else statements_without_secrets(self.user_gin)
+        return "\n\n".join(filter(None, [heading, *paragraphs, own])) + "\n"
 
     def without_tracking_credentials(self) -> "Config":
         """MLflow also reads them from the environment, so nobody is asked for them again."""
         uri = self.tracking.mlflow_uri
         return self.changed("tracking", mlflow_uri=uri and drop_credentials(uri))
 
+    def _plain_values(self) -> Iterator[tuple[str, Any]]:
+        for section in self._sections():
+            yield from _bindings(section, Reference.described)
+
     def _sections(self) -> list[Section]:
         return [*(getattr(self, name) for name in SHARED_SECTIONS), self.algorithm]
+
+
+def _lacks_a_secret(value: Any) -> bool:
+    """Whether `HIDDEN` stands where a secret would, or anywhere in a URI."""
+    is_in_uri = re.search(rf"://\S*{HIDDEN}", repr(value))
+    return bool(is_in_uri) or any(HIDDEN in secret for secret in secrets_in(value))
 
 
 def _bindings(section: Section, form: Callable[[Reference], Any]) -> Iterator[tuple[str, Any]]:

@@ -6,9 +6,18 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from distributed.run.credentials import PLACEHOLDER, filled_in
 from distributed.run.user_code import import_module, import_object
 
-__all__ = ["GinExpression", "Reference", "evaluated", "import_module", "import_object", "mapped"]
+__all__ = [
+    "GinExpression",
+    "Reference",
+    "evaluated",
+    "import_module",
+    "import_object",
+    "mapped",
+    "with_secrets",
+]
 
 RUN_SCOPE = "rollcast_run_"
 """Starts the outermost gin scope of a run whose hooks share a process with other runs."""
@@ -71,7 +80,8 @@ class Reference:
     def load(self) -> Callable[..., Any]:
         """Returns the callable, with `kwargs` bound to it."""
         target: Callable[..., Any] = self.target()
-        return functools.partial(target, **evaluated(self.kwargs)) if self.kwargs else target
+        kwargs = evaluated(with_secrets(self.kwargs))
+        return functools.partial(target, **kwargs) if kwargs else target
 
     def as_literal(self) -> Any:
         """Returns the form that a gin file uses."""
@@ -96,3 +106,12 @@ def mapped(value: Any, replace: Callable[[Any], Any]) -> Any:
 def evaluated(value: Any) -> Any:
     """Returns a copy for one call, with each gin expression evaluated anew, as gin does."""
     return mapped(value, lambda x: x.evaluate() if isinstance(x, GinExpression) else copy.copy(x))
+
+
+def with_secrets(value: Any) -> Any:
+    """Returns the value with its placeholders filled in; the same object if it has none."""
+    leaves: list[Any] = []
+    mapped(value, leaves.append)
+    if not any(isinstance(leaf, str) and PLACEHOLDER.search(leaf) for leaf in leaves):
+        return value
+    return mapped(value, lambda leaf: filled_in(leaf) if isinstance(leaf, str) else leaf)

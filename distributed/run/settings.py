@@ -23,8 +23,9 @@ class Run(Section):
         "ppo", "'ppo', 'sac', 'dqn', 'tf_agents', or your own as 'module:Builder'."
     )
     total_timesteps: int = setting(1_000_000, "Environment steps in the run's lifetime.", least=1)
-    seed: int = setting(
-        0, "Seeds the weights; environment i gets seed + i.", least=0, most=2**31 - 1
+    seed: int = setting(0, "Seeds the weights and the environments.", least=0, most=2**31 - 1)
+    consecutive_seeds: bool = setting(
+        False, "Seed environment i with seed + i. Runs with nearby seeds then share episodes."
     )
     deterministic: bool = setting(False, "Repeat a PPO run bit for bit on the same machine.")
     save_freq: int = setting(100_000, "Steps between checkpoints; 0 saves none by steps.", least=0)
@@ -244,11 +245,17 @@ class Evaluation(Section):
 
     freq: int = setting(50_000, "Steps between snapshots; 0 scores only the final policy.", least=0)
     episodes: int = setting(10, "Episodes in one score.", least=1, most=1_000_000)
-    greedy: bool = setting(True, "Take the likeliest action rather than a sample.")
+    greedy: bool | None = setting(
+        None, "Take the likeliest action rather than a sample. None: whichever scores better."
+    )
     seed: int = setting(
         10_000, "Episode i of every score is seeded with seed + i.", least=0, most=2**31 - 1
     )
-    episode_cap: int = setting(27_000, "An episode is cut after this many steps.", least=1)
+    episode_cap: int | None = setting(
+        None,
+        "An episode is cut after this many steps. None: 27,000, unless episodes run longer.",
+        least=1,
+    )
     video: bool = setting(True, "Record the best policy so far, if the environment can render.")
     video_interval_s: float = setting(60.0, "Least seconds between two videos.", least=0)
     video_frames: int = setting(1_000, "Most frames in one video.", least=1)
@@ -295,6 +302,9 @@ class SelfPlay(Section):
         None,
         "Evaluate against this: 'random', 'module:function', a run directory, an export's folder "
         "or an .onnx file.",
+    )
+    detect_constant_sum: bool = setting(
+        True, "With no opponent, evaluate a constant-sum game against a random player."
     )
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from distributed.run.errors import SettingsError
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 Arrays = dict[str, npt.NDArray[Any]]
 _MAGIC = b"RC"
 _PREFIX = struct.Struct("<2sHI")

@@ -164,14 +164,18 @@ def test_ratings_recover_known_strengths_and_never_move():
 def test_a_score_keeps_the_scale_when_the_whole_pool_is_new_and_no_rating_has_returned():
     builder = nim("ppo", "Evaluation.episodes = 6")
     actor = builder.make_actor()
+    exporter = Exporter(builder)
     tournament = Tournament(
-        builder.config, Exporter(builder), lambda match, seeds: played(builder, match, len(seeds))
+        builder.config, exporter, lambda match, seeds: played(builder, match, len(seeds))
     )
 
     def ratings(generation, member, stones):
         pool = {member: always_taking(stones, actor)}
         snapshot = Snapshot(generation, 0, 0, False, always_taking(1, actor), pool)
-        return tournament.results(snapshot, 2, None).ratings
+        policy = exporter.policy(snapshot.weights, greedy=True)
+        found = tournament.results(snapshot, policy, range(6), None).ratings
+        tournament.remember(snapshot, found)
+        return found
 
     first, second = ratings("a", "step-0", 2), ratings("a", "step-9", 3)
     assert second.keys() == {RANDOM, "step-0", "step-9"}
@@ -194,6 +198,20 @@ def test_a_seat_that_took_no_part_neither_wins_nor_loses(seat, absent, outcome):
     game = Game(0, [-1.0, -2.0, 0.0], 3, {}, None, absent)
     metrics = seat_episode(game, "abc", seat).metrics
     assert "".join(name for name in ("win", "draw", "loss") if metrics.get(name)) == outcome
+
+
+@pytest.mark.parametrize(
+    ("returns", "outcomes"),
+    [
+        ([1, 1, -1, -1], ["win", "win", "loss", "loss"]),
+        ([0, 0, 0, 0], ["draw"] * 4),
+        ([3, 2, 1, 1], ["win", "loss", "loss", "loss"]),
+    ],
+)
+def test_every_member_of_a_winning_team_wins(returns, outcomes):
+    game = Game(0, returns, 3, {})
+    for seat, outcome in enumerate(outcomes):
+        assert seat_episode(game, "abcd", seat).metrics[outcome] == 1
 
 
 def test_an_export_is_an_opponent_only_for_its_own_spaces(tmp_path):

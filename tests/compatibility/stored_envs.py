@@ -2,49 +2,67 @@
 
 import gymnasium
 import numpy as np
+import pettingzoo
 from gymnasium import spaces
 
 
-class Noisy(gymnasium.Env):
-    """Shows samples of its observation space, and pays for a small action."""
+class Signs(gymnasium.Env):
+    """Shows two numbers, and pays for naming the larger."""
 
-    action_space = spaces.Discrete(4)
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.observation_space.seed(int(self.np_random.integers(2**31)))
         self._steps = 0
-        self._seen = self.observation_space.sample()
-        return self._seen, {}
+        return self._next(), {}
 
     def step(self, action):
         self._steps += 1
-        reward = 1 / (1 + float(np.abs(action).sum()))
-        self._seen = self.observation_space.sample()
-        return self._seen, reward, self._steps == 8, False, {}
+        reward = self._reward(action)
+        return self._next(), reward, self._steps == 8, False, {}
+
+    def _reward(self, action):
+        return float(action == self._seen.argmax())
+
+    def _next(self):
+        self._seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self._seen
 
 
-class Image(Noisy):
+class Composite(Signs):
+    action_space = spaces.Dict(name=spaces.Discrete(2), size=spaces.Box(-1, 1, (1,), np.float32))
+
+    def _reward(self, action):
+        return super()._reward(action["name"]) - abs(float(action["size"][0] - self._seen.max()))
+
+
+class Duel(pettingzoo.ParallelEnv):
+    """Each of two players plays Signs, and gains what the other loses."""
+
+    metadata = {"render_modes": []}  # noqa: RUF012
+
     def __init__(self):
-        self.observation_space = spaces.Box(0, 255, (64, 64, 1), np.uint8)
-        self.action_space = spaces.Box(-1, 1, (2,), np.float32)
+        self.possible_agents = ["left", "right"]
+        self._boards = {agent: Signs() for agent in self.possible_agents}
 
+    def observation_space(self, agent):
+        return Signs.observation_space
 
-class ImageAndVector(Noisy):
-    def __init__(self):
-        self.observation_space = spaces.Dict(
-            camera=spaces.Box(0, 255, (64, 64, 3), np.uint8),
-            speed=spaces.Box(-3, 3, (2,), np.float32),
-        )
+    def action_space(self, agent):
+        return Signs.action_space
 
-    def step(self, action):
-        """Pays for the quadrant of the speed, so that the greedy actions differ."""
-        right = 2 * (self._seen["speed"][0] > 0) + (self._seen["speed"][1] > 0)
-        seen, _, *rest = super().step(action)
-        return seen, float(action == right), *rest
+    def reset(self, seed=None, options=None):
+        self.agents = self.possible_agents[:]
+        seen = {}
+        for seat, (agent, board) in enumerate(self._boards.items()):
+            seen[agent], _ = board.reset(seed=None if seed is None else 2 * seed + seat)
+        return seen, {agent: {} for agent in self.agents}
 
-
-class BoardAndWideActions(Noisy):
-    def __init__(self, source=None):
-        self.observation_space = spaces.Box(0, 1, (7, 7, 2), np.float32)
-        self.action_space = spaces.Box(0, 2e6, (2,), np.float32)
+    def step(self, actions):
+        steps = {agent: board.step(actions[agent]) for agent, board in self._boards.items()}
+        seen, points, *rest = ({a: step[i] for a, step in steps.items()} for i in range(5))
+        lead = points["left"] - points["right"]
+        if steps["left"][2]:
+            self.agents = []
+        return seen, {"left": lead, "right": -lead}, *rest

@@ -9,16 +9,15 @@ import numpy as np
 import pytest
 
 import distributed
-from distributed.envs.env_checker import check_env
+from distributed.algorithms.demonstrations.store import open_demonstrations
 from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.settings import Env
 from distributed.run.storage import formats
 from distributed.run.storage.directory import RunDirectory
 from tests.compatibility.greedy_actions import greedy_actions
-from tests.support.commands import NO_VIDEO, Desk, each_version_of, read_json, read_table
-from tests.support.simulators import build_c_example
+from tests.support.commands import NO_VIDEO, Desk, read_json, read_table
 
-RUNS = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/runs/*/run.json"))
+RELEASES = Path(__file__).with_name("releases")
+RUNS = sorted(path.parent for path in RELEASES.glob("*/runs/*/run.json"))
 FROZEN = ("--learning_rate=1e-12", "--eval_freq=0")
 
 
@@ -58,7 +57,8 @@ def assert_same_weights(run, stored):
 
 def test_every_kind_of_run_is_stored():
     assert {run.name for run in RUNS} >= {
-        *("ppo_vector", "ppo_image", "ppo_image_and_vector", "sac_interrupted")
+        *("ppo_vector", "ppo_image", "ppo_image_and_vector", "sac_interrupted"),
+        *("ppo_memory", "ppo_composite", "ppo_self_play", "dqn_prioritized_interrupted"),
     }
 
 
@@ -76,8 +76,12 @@ def test_it_shows_in_status_and_plays_to_its_score(desk):
         desk.summary(),
     )
     assert (status["state"], status["env_steps"]) == (summary["state"], summary["env_steps"])
-    best = read_json(desk.run / "best_model/policy.json")["eval_return"]
-    assert desk.play()["gauges"]["return"]["mean"] == pytest.approx(best, rel=1e-3)
+    best, report = read_json(desk.run / "best_model/policy.json"), desk.play()
+    if "elo" in report:  # The stored score is against the pool too, and begins with these games.
+        games = desk.scores()[best["env_steps"]]
+        assert report["returns"] == games[: report["episodes"]]
+    else:
+        assert report["gauges"]["return"]["mean"] == pytest.approx(best["eval_return"], rel=1e-3)
 
 
 @pytest.mark.slow
@@ -102,6 +106,10 @@ def test_it_resumes_with_all_that_it_had(desk, stored):
     if (stored / "checkpoints/replay").exists():
         log = (desk.run / "logs/learner.log").read_text()
         assert f"Restored {before['env_steps']} transitions" in log
+    if pool := next(stored.glob("checkpoints/*/*.opponents.npz"), None):
+        members = np.load(pool)["weights"]
+        resumed = np.load(max(desk.run.glob("checkpoints/step-*/*.opponents.npz")))["weights"]
+        np.testing.assert_array_equal(resumed[: len(members)], members)
     # The new export is of the old network, and not only of its weights.
     actions = greedy_actions(desk.run)
     assert_same_actions(actions["final"], actions["checkpoint"])
@@ -131,7 +139,41 @@ def test_every_setting_that_its_config_lacks_has_a_value_that_repeats_its_releas
         assert all(bindings[name] == added[name] for name in lacking)
 
 
-@each_version_of("c_simulator/chase.c")
-def test_a_simulator_build_still_connects_and_steps(examples, tmp_path):
-    program = build_c_example(tmp_path, examples / "c_simulator/chase.c")
-    assert check_env(Env(executable=program)).action.kind == "discrete"
+@pytest.fixture
+def second_release(tmp_path):
+    """A desk with all that 13cddad stored."""
+    shutil.copytree(RELEASES / "13cddad", tmp_path, dirs_exist_ok=True)
+    return Desk(tmp_path)
+
+
+def test_a_clone_acts_as_it_did_and_is_trained_on(second_release):
+    desk, clone = second_release, RELEASES / "13cddad/clone"
+    found = greedy_actions(clone)
+    assert found == read_json(clone.with_suffix(".json"))
+    flags = ["--env=stored_envs:Signs", "--init_from=clone", "--collectors=1", "--n_steps=128"]
+    desk.train(*flags, "--total_timesteps=128", "--eval_episodes=2", NO_VIDEO, *FROZEN)
+    assert_same_weights(desk.run, clone)
+
+
+def test_recorded_demonstrations_are_read_whole(tmp_path):
+    release = RELEASES / "13cddad"
+    spec = distributed.load_policy(release / "clone").spec
+    path = release / "demonstrations.npz"
+    with open_demonstrations(path, spec, tmp_path, needs_episodes=True) as data:
+        assert np.diff(data.episodes).ravel().tolist() == [8] * 20
+        actions = data.steps(data.read(data.episodes)).action
+    np.testing.assert_array_equal(actions.ravel(), np.load(path)["action"])
+
+
+def test_a_sweep_is_ranked_as_it_was_and_takes_another_seed_with_its_own_settings(second_release):
+    desk, stored = second_release, RELEASES / "13cddad/sweep"
+    desk.rollcast("sweep", "--root_dir=sweep", "--resume", "--seeds=1")
+    trials = read_json(desk.folder / "sweep/sweep.json")["trials"]
+    for trial, before in zip(trials, read_json(stored / "sweep.json")["trials"], strict=True):
+        assert [run["state"] for run in trial["runs"]] == ["finished"] * 2
+        assert trial["runs"][0].items() >= before["runs"][0].items()
+    old, new = (
+        load_config(Sources([desk.folder / f"sweep/trial-000/seed-{seed}/config.gin"])).bindings()
+        for seed in (0, 1)
+    )
+    assert new == old | {"Run.seed": 1}

@@ -1,12 +1,19 @@
 """A value reaches the environment as it was given, or is asked for again."""
 
+import os
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distributed.envs.local_factory import open_local
+from distributed.launchers.local.role_log import RoleLog
+from distributed.run import credentials
+from distributed.run.compatibility_checks import differences_from_saved, resume_terms
 from distributed.run.config import GIN_HEADING
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
+from tests.support import guarded_service
 
 SECRET = [
     "https://me:hunter2@host:5000/path",
@@ -17,6 +24,24 @@ SECRET = [
     "https://host/a?level=3&api_key=hunter2&b=1",
     "https://host/a?X-Amz-Signature=hunter2",
     "https://host/a?access_token=hunter2",
+    "https://host/v1?key=hunter2",
+    "host=db user=me password=hunter2",
+    "Server=db;Uid=me;Pwd=hunter2;",
+    "--level 3 --password hunter2 --fast",
+    "--api-key=hunter2",
+    "-authToken 'hunter2 hunter3'",
+    "-H 'Authorization: Bearer hunter2hunter2'",
+    '{"apiKey": "hunter2"}',
+    {"api_key": "hunter2"},
+    {"DB_PASSWORD": "hunter2"},
+    {"password": 271828},
+    {"clientSecret": b"hunter2"},
+    {"hf_token": "hunter2"},
+    {"weather_key": "hunter2ABC"},
+    {"headers": {"Authorization": "Basic hunter2"}},
+    {"auth": ("me", "hunter2")},
+    {"credentials": {"user": "me", "pass": "hunter2"}},
+    ["--password", "hunter2"],
 ]
 ORDINARY = [
     "abfss://corpus@acct/x",
@@ -29,7 +54,18 @@ ORDINARY = [
     "https://[::1]:80/me@work",
     "https://host?mail=me@work",
     "mode=<hidden>",
+    "--max-tokens 4096 --key jump --password-file /run/pass --auth --verbose",
+    {"key": "observation", "obs_key": "agentview_camera0", "eos_token": "<|end|>"},
+    {"token": "X", "tokens": ["north", "south"], "secret": 7, "use_auth": True, "password": None},
+    {"api_key": "${env:SIM_KEY}", "dsn": "postgres://me:${env:SIM_PASSWORD}@db/x"},
+    {"Authorization": "Bearer ${file:/run/secrets/token}"},
+    "--password ${env:SIM_PASSWORD} https://host/a?key=${env:SIM_KEY}",
 ]
+
+
+@pytest.fixture(autouse=True)
+def no_secret_is_known(monkeypatch):
+    monkeypatch.setattr(credentials, "_known_secrets", set())
 
 
 def stored(**shorthands):
@@ -48,6 +84,7 @@ def test_an_ordinary_value_is_stored_as_it_is(load, value):
 def test_a_secret_is_not_stored_and_is_asked_for_again(load, value):
     text = stored(env_kwargs={"at": value, "level": 3})
     assert "hun" not in text.replace("hundred", "")
+    assert "271828" not in text
     with pytest.raises(SettingsError, match=r"Env\.kwargs holds a password.*--env_kwargs"):
         load(text).require_env()
     again = load(text, env_kwargs={"at": value})
@@ -56,7 +93,11 @@ def test_a_secret_is_not_stored_and_is_asked_for_again(load, value):
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
-@given(st.lists(st.sampled_from([*"@:/?&='\" \\#a", "://", "http", "token=", "sha256:", "80"])))
+@given(
+    st.lists(
+        st.sampled_from([*"@:/?&='\" \\#a", "://", "http", "token=", "sha256:", "80", "-pwd "])
+    )
+)
 def test_no_value_comes_back_changed_without_a_refusal(pieces):
     value = "".join(pieces)
     config = load_config(Sources(gin_bindings=[stored(env_kwargs={"at": [value, value]})]))
@@ -89,3 +130,57 @@ def test_a_token_that_version_1_emptied_is_asked_for_again(load):
     with pytest.raises(SettingsError, match=r"Env\.kwargs holds"):
         load(text).require_env()
     load(text, env_kwargs={"at": "http://h/?eos_token=2"}).require_env()
+
+
+def test_a_builds_secret_is_asked_for_under_its_own_flag(load):
+    text = load(env_executable="./sim", env_args="--port 1 --password hunter2").to_gin()
+    assert "Env.args = '--port 1 --password <hidden>'" in text
+    with pytest.raises(SettingsError, match=r"Env\.args holds a password.*--env_args"):
+        load(text).require_env()
+
+
+def test_a_parameter_of_the_users_own_configurable_is_a_secret_by_its_name(load):
+    own = f"import {guarded_service.__name__}\nconnect.api_key = 'hunter2'"
+    text = load(own, env="CartPole-v1").to_gin()
+    assert "connect.api_key = '<hidden>'" in text
+    with pytest.raises(SettingsError, match=r"connect\.api_key holds"):
+        load(text).require_env()
+
+
+@pytest.mark.parametrize("kind", ["env", "file"])
+def test_a_placeholder_is_stored_and_its_value_is_used(load, tmp_path, monkeypatch, kind):
+    name = "SIM_KEY" if kind == "env" else tmp_path / "key"
+    kwargs = {"api_key": f"${{{kind}:{name}}}"}
+    config = load(stored(env=guarded_service.ENV, env_kwargs=kwargs))
+    config.require_env()
+    with pytest.raises(SettingsError, match=f"refers to the .* {name}"):
+        open_local(config.env, 1)
+    monkeypatch.setenv("SIM_KEY", guarded_service.KEY)
+    (tmp_path / "key").write_text(f"{guarded_service.KEY}\n")
+    open_local(config.env, 1).close()
+    assert guarded_service.KEY not in config.to_gin(keep_credentials=True)
+
+
+def test_a_log_hides_a_secret_by_its_value_however_it_is_written(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIM_KEY", "swordfish")
+    load(env_kwargs={"a": "${env:SIM_KEY}", "dsn": "db://me:hunter2@host", "token": "letmein"})
+    log = RoleLog()
+    log.write_to(tmp_path / "role.log")
+    pipe = log.new_pipe()
+    for piece in (b"using sword", b"fish and hunter2\n\xff let", b"mein"):
+        os.write(pipe, piece)
+    os.close(pipe)
+    assert log.tail() == "using <hidden> and <hidden>\n\\xff <hidden>"
+    assert (tmp_path / "role.log").read_text() == log.tail()
+
+
+@pytest.mark.parametrize("given", ["hunter2", "${env:SIM_KEY}"])
+def test_a_run_whose_release_stored_a_secret_resumes_with_it_given_either_way(load, given):
+    spec = open_local(load(env="CartPole-v1").env, 1).spec.to_json()
+    saved = {"format_version": 2, "terms": {"Env.kwargs": "{'api_key': 'hunter2', 'level': 3}"}}
+    for level, count in ((3, 0), (4, 1)):
+        config = load(env="CartPole-v1", env_kwargs={"api_key": given, "level": level})
+        terms = {"Env.kwargs": resume_terms(config, spec)["Env.kwargs"]}
+        found = differences_from_saved(terms, saved, "the run")
+        assert len(found) == count
+        assert "hunter2" not in str(found)

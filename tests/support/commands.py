@@ -12,7 +12,6 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 import psutil
-import pytest
 
 ROOT = Path(__file__).parents[2]
 TIMEOUT_S = 280
@@ -120,21 +119,6 @@ class Desk:
         for row in read_table(self.run / "eval_monitor.csv"):
             scores.setdefault(int(row["env_steps"]), []).append(row["r"])
         return scores
-
-
-def each_version_of(*names):
-    """Runs a test with each `examples` folder, present or released, in which these files differ."""
-    folders = [*sorted(ROOT.glob("tests/compatibility/releases/*/examples")), ROOT / "examples"]
-    distinct = {
-        tuple((folder / name).read_bytes() for name in names): folder
-        for folder in folders
-        if (folder / names[0]).exists()
-    }.values()
-    ids = ["present" if folder.parent == ROOT else folder.parent.name for folder in distinct]
-    cases = [
-        pytest.param(each, marks=[pytest.mark.slow] if i else []) for i, each in enumerate(distinct)
-    ]
-    return pytest.mark.parametrize("examples", cases, ids=ids)
 
 
 def wait_until(condition, what, timeout_s=TIMEOUT_S):

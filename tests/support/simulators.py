@@ -11,11 +11,11 @@ C_EXAMPLE_RANDOM_RETURN = 10
 C_EXAMPLE_BEST_RETURN = 20
 
 
-def build_c_example(folder, source=C_EXAMPLE):
+def build_c_example(folder):
     """Compiles the C example into `folder`, and returns the program's path as text."""
     program = os.path.join(folder, "chase")
     flags = ["-std=c11", "-O1", "-Wall", "-Wextra", "-Werror"]
-    subprocess.run(["cc", *flags, "-o", program, source], check=True, timeout=120)
+    subprocess.run(["cc", *flags, "-o", program, C_EXAMPLE], check=True, timeout=120)
     return program
 
 

@@ -57,6 +57,14 @@ def write_npz(path: Path, arrays: Mapping[str, tuple[tuple[int, ...], Any, IO[by
                 shutil.copyfileobj(content, member)
 
 
+def is_recording(path: Path) -> bool:
+    """Whether `write_npz` wrote this file."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return f"{formats.VERSION_KEY}.npy" in archive.namelist()
+
+
 @contextlib.contextmanager
 def _reading(label: object) -> Iterator[None]:
     try:

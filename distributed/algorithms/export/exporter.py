@@ -45,7 +45,6 @@ from distributed.algorithms.inference.onnx_session import (
 from distributed.algorithms.inference.runners import through_tensorflow
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.envs.spec import Array, Field, Observation
-from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_folders import replace_files
@@ -71,11 +70,10 @@ class Exporter:
         self._template = _with_only(model, outputs) if model else None
         bindings = builder.config.bindings()
         env = {"env": "Env.id", "env_kwargs": "Env.kwargs", "wrappers": "Env.wrappers"}
-        described = json.dumps({key: json_form(bindings[name]) for key, name in env.items()})
         self._about = {
             formats.VERSION_KEY: formats.EXPORT.version,
             "algorithm": builder.config.run.algorithm,
-            **json.loads(hide_credentials(described)),
+            **{key: json_form(bindings[name]) for key, name in env.items()},
             "spaces": builder.spec.to_json(),
             "noise": self.actor.head.noise,
             "state_size": self.actor.state_size,
@@ -150,7 +148,7 @@ class Exporter:
         return {TFLITE_FILE: model, ABOUT_FILE: f"{json.dumps(about, indent=2)}\n".encode()}
 
     def weights_of(self, folder: Path) -> Vector:
-        """Reads them back from an export's SavedModel, since the best model has no checkpoint."""
+        """Reads the weights back from an export's SavedModel."""
         self._loaded = None
         try:
             with LiteralFolder(folder / SAVED_MODEL) as literal, quietly():

@@ -28,7 +28,7 @@ class Match(NamedTuple):
 
 
 def load_opponent(
-    name: str, spec: EnvSpec, *, greedy: bool, guard: Guard = nullcontext
+    name: str, spec: EnvSpec, *, greedy: bool | None, guard: Guard = nullcontext
 ) -> BatchPolicy:
     """Returns the player that `name` stands for. `guard` gives a function's moves a deadline.
 

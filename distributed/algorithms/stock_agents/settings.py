@@ -153,7 +153,7 @@ def _refuse_what_cannot_apply(config: Config) -> None:
             "Collection.noise_correlation has no effect with --algorithm=tf_agents, where "
             "`agent.collect_policy` explores. Remove it."
         )
-    if not config.evaluation.greedy:
+    if config.evaluation.greedy is False:
         raise SettingsError(
             "Evaluation.greedy = False cannot be used with --algorithm=tf_agents: scores and "
             "exports take the likeliest action of `agent.policy`."

@@ -19,6 +19,7 @@ from distributed.run.compatibility_checks import Terms, differences
 from distributed.run.config import WARNING
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
+from distributed.run.gin_config.gin_secrets import statements_without_secrets
 from distributed.run.gin_config.loading import Sources
 from distributed.run.storage.sweep_directory import SweepDirectory
 from distributed.run.user_code import absolute_path
@@ -111,8 +112,8 @@ def make_plan(
         "seeds": seeds,
         "trials": trials,
         "prune": flags.prune,
-        "settings": {n: hide_credentials(gin_text(x)) for n, x in config.bindings().items()}
-        | {"your own gin bindings": hide_credentials(config.user_gin)},
+        "settings": {name: gin_text(value) for name, value in config.bindings().items()}
+        | {"your own gin bindings": statements_without_secrets(config.user_gin)},
     }
     if is_resumed:
         _check_same(stored, before)

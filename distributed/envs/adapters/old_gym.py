@@ -118,6 +118,12 @@ def layers_of(env: Any) -> list[Any]:
     return layers
 
 
+def time_limit_of(env: Any) -> int | None:
+    """Returns the shortest limit among the environment's `TimeLimit` wrappers, new or old."""
+    limits = (getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in layers_of(env))
+    return min((int(limit) for limit in limits if limit), default=None)
+
+
 def _derives_from_gymnasium(env: Any) -> bool:
     return gymnasium is not None and isinstance(env, gymnasium.Env)
 

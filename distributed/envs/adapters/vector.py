@@ -27,7 +27,7 @@ from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
 from distributed.envs.step_values import metrics_of, task_of
 from distributed.envs.tracebacks import own_traceback
 from distributed.run.errors import EnvError, Interrupted, RollcastError
-from distributed.run.references import evaluated
+from distributed.run.references import evaluated, with_secrets
 from distributed.run.settings import Env
 
 
@@ -56,7 +56,7 @@ def open_vector(settings: Env, size: int) -> "VectorBatch | None":
 def _make_vector(entry: Any, settings: Env, size: int) -> Any:
     import gymnasium
 
-    kwargs = evaluated(settings.kwargs)
+    kwargs = evaluated(with_secrets(settings.kwargs))
     if settings.max_episode_steps is not None:
         kwargs["max_episode_steps"] = settings.max_episode_steps
     return gymnasium.make_vec(entry, size, "vector_entry_point", **kwargs)

@@ -21,6 +21,7 @@ from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_
 from distributed.envs.workers.spaces_message import read_description
 from distributed.envs.workers.worker_link import Link
 from distributed.run.errors import SettingsError
+from distributed.run.references import with_secrets
 from distributed.run.settings import Env
 
 _CONFIG = struct.Struct("<III")  # Environments wanted, worker index, whether to render.
@@ -195,12 +196,14 @@ def _command(settings: Env, index: int) -> list[str]:
             f"Env.args cannot be split: {error} in {settings.args!r}. Quote it as for a shell."
         ) from None
     program = find_program("Env.executable", str(settings.executable))
-    return [program, *(argument.replace("{worker}", str(index)) for argument in arguments)]
+    arguments = [argument.replace("{worker}", str(index)) for argument in arguments]
+    return [program, *with_secrets(arguments)]
 
 
 def _kwargs_json(settings: Env) -> bytes:
+    kwargs = with_secrets(settings.kwargs)
     try:
-        return json.dumps(settings.kwargs, allow_nan=False).encode()
+        return json.dumps(kwargs, allow_nan=False).encode()
     except (TypeError, ValueError) as error:
         raise SettingsError(
             f"Env.kwargs reach Env.executable as JSON, which cannot hold them: {error}."

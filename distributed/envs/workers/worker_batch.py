@@ -13,7 +13,7 @@ from distributed.run.errors import EnvError, SettingsError
 
 _LOG = logging.getLogger(__name__)
 _CLOSE_GRACE_S = 3.0
-# Replacements are seeded from [2**30, 2**31): far from seed + i, yet within any engine's int.
+# Replacements are seeded from [2**30, 2**31): far from the first ones, yet in any engine's int.
 _SPARE_SEEDS = 2**30
 
 

@@ -8,6 +8,7 @@ from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
 from distributed.launchers.cluster.kubernetes_yaml import Manifest
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
 from distributed.process.resources import CORES_VARIABLE
+from distributed.run.errors import SettingsError
 
 GIN_FILE = "run.gin"
 RUNS_FOLDER = "/runs"
@@ -21,6 +22,13 @@ _ARCHITECTURE = {"kubernetes.io/arch": "amd64"}  # Reverb has no other wheels.
 class PodFactory:
     def __init__(self, run: RemoteRun, options: KubernetesOptions) -> None:
         self._run, self._options = run, options
+        variables = run.remote_config.variables
+        if variables and not options.secret:
+            keys = " ".join(f'--from-literal={name}="${name}"' for name in variables)
+            raise SettingsError(
+                f"The settings refer to {', '.join(variables)}, which the pods get from a Secret. "
+                f"Run `kubectl create secret generic NAME {keys}`, and give --secret=NAME."
+            )
 
     def name(self, part: str) -> str:
         return f"{self._run.run_id}-{part.replace('_', '-')}"

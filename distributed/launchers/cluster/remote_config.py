@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from distributed.run.algorithm_registry import built_in_settings, settings_class_of
 from distributed.run.config import SHARED_SECTIONS, Config
-from distributed.run.credentials import has_hidden_credentials, hide_credentials
+from distributed.run.credentials import PLACEHOLDER, secrets_in
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.gin_state import DYNAMIC_REGISTRATION
 from distributed.run.gin_config.loading import (
@@ -30,6 +30,12 @@ class RemoteConfig(NamedTuple):
     statements: list[str]
     notes: list[str]
 
+    @property
+    def variables(self) -> list[str]:
+        """The environment variables that its placeholders refer to."""
+        placeholders = PLACEHOLDER.findall("\n".join(self.statements))
+        return sorted({name for kind, name in placeholders if kind == "env"})
+
 
 def resolve_remote_config(sources: Sources) -> RemoteConfig:
     binding_filter = _UserBindingFilter()
@@ -47,14 +53,14 @@ def resolve_remote_config(sources: Sources) -> RemoteConfig:
     values |= binding_filter.withheld
     statements = list(binding_filter.imports)
     for name, value in values.items():
-        statement = f"{name} = {gin_text(value)}"
-        if has_hidden_credentials(hide_credentials(statement)):
+        is_users_own = name not in defaults
+        if secrets_in(value, name if is_users_own else ""):
             raise SettingsError(
                 f"{name} holds a password or token, which anyone who can see the job could read. "
-                "Take it out, and have your code read it from an environment variable; on "
-                "Kubernetes, --secret sets those."
+                "Write ${env:NAME} in its place, and keep it in the Kubernetes Secret that "
+                "--secret names; or write ${file:PATH}, for a file that every role can read."
             )
-        statements.append(statement)
+        statements.append(f"{name} = {gin_text(value)}")
 
     notes = config.start_up_notes()
     if binding_filter.withheld:

@@ -44,6 +44,12 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
     """Returns a `CustomJob` in its JSON form. Every replica runs `rollcast replica`."""
     if run.artifact_folder and not bucket_path(run.artifact_folder, "--artifact_folder"):
         raise SettingsError("A job's own disk ends with it. Give --artifact_folder a gs:// URL.")
+    if variables := run.remote_config.variables:
+        raise SettingsError(
+            f"The settings refer to the environment variable {variables[0]}, and anyone who can "
+            "see a job can read its variables. Keep the secret in a private bucket, and write "
+            "${file:/gcs/BUCKET/NAME} instead."
+        )
     machine, devices = primary_machine(run, options.machine_type)
     root, origin = _root(run, options), bucket_path(run.init_from, "--init_from")
     run = dataclasses.replace(

@@ -1,4 +1,4 @@
-"""A role's output, held back until the run directory may be written to."""
+"""A role's output, without its secrets, held back until the run directory may be written to."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 from distributed.process.threads import Thread, start_thread
+from distributed.run.credentials import hide_credentials
 
 _MOST_HELD = 1_000_000
 _TAIL = 3_000
@@ -36,9 +37,10 @@ class RoleLog:
         return self._tail.decode(errors="replace").strip()
 
     def _read_all(self, descriptor: int) -> None:
-        while content := os.read(descriptor, 65_536):
-            self._append(content)
-        os.close(descriptor)
+        """Passes on whole lines, so that no secret is cut in two before it is hidden."""
+        with open(descriptor, encoding="utf-8", errors="backslashreplace", newline="") as pipe:
+            while line := pipe.readline(_MOST_HELD):
+                self._append(hide_credentials(line).encode())
 
     def _append(self, content: bytes) -> None:
         with self._lock:

@@ -18,7 +18,11 @@ from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.process.memory_checks import check_memory
 from distributed.process.resources import limit_arenas, usable_cores
 from distributed.process.watchdog import Watchdog
-from distributed.roles.collector.seeding import collector_seeds, seed_global_generators
+from distributed.roles.collector.seeding import (
+    collector_seeds,
+    first_env_seed,
+    seed_global_generators,
+)
 from distributed.run.addresses import Address, Servers
 from distributed.run.compatibility_checks import joining_terms
 from distributed.run.config import Config
@@ -67,7 +71,7 @@ def run_collector(
     )
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)
     count = config.envs_per_collector
-    seed_global_generators(config.run.seed + (task or 0) * count)
+    seed_global_generators(first_env_seed(config.run, count, task or 0))
     with envs.opened(count, first_index=(task or 0) * count) as batches:
         config, spec = fit(config, batches[0].spec)
         check_memory(config, task_of(spec), {"collector": 1})
@@ -127,7 +131,7 @@ class _Collector:
 
     def _reset(self, run: RunState) -> None:
         config = self._config
-        seeds = collector_seeds(config.run.seed, config.envs_per_collector, self._task, run)
+        seeds = collector_seeds(config.run, config.envs_per_collector, self._task, run)
         seed_global_generators(seeds.envs[0])
         with self._envs.stepping():
             self._unroller.reset(*seeds)

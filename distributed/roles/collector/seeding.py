@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from distributed.coordination.messages import RunState
+from distributed.run.settings import Run
 
 _SEED_RANGE = 2**31
+# Above the seeds that people give to evaluations, and below those of replaced workers.
+_FIRST_SEEDS = (2**28, 2**29)
 
 
 class Seeds(NamedTuple):
@@ -15,15 +18,23 @@ class Seeds(NamedTuple):
     sampling: np.random.Generator
 
 
-def collector_seeds(seed: int, envs: int, task: int | None, run: RunState) -> Seeds:
-    """Gives environment i of a fresh run seed + i, and a restarted collector new seeds."""
+def first_env_seed(settings: Run, envs: int, task: int) -> int:
+    """Returns the seed of a collector's first environment in a fresh run. The others count up."""
+    first = settings.seed
+    if not settings.consecutive_seeds:
+        first = int(np.random.default_rng(settings.seed).integers(*_FIRST_SEEDS))
+    return first + task * envs
+
+
+def collector_seeds(settings: Run, envs: int, task: int | None, run: RunState) -> Seeds:
+    """Returns a collector's seeds, which are new ones after each restart and resume."""
     starts = run.task_starts.get(str(task), 0)
-    entropy = None if task is None else [seed, task, starts, run.first_step]
+    entropy = None if task is None else [settings.seed, task, starts, run.first_step]
     generator = np.random.default_rng(entropy)
     if task is None or starts or run.first_step:
         first = int(generator.integers(_SEED_RANGE - envs))
     else:
-        first = seed + task * envs
+        first = first_env_seed(settings, envs, task)
     return Seeds(list(range(first, first + envs)), generator)
 
 

@@ -1,13 +1,15 @@
-"""Chooses the best model, exports it to best_model/, and records its videos."""
+"""Keeps the best model: its export in best_model/, its checkpoint and its videos."""
 
+import functools
 import logging
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import ABOUT_FILE, BatchPolicy, load_exported
+from distributed.algorithms.exported import ABOUT_FILE, GREEDY, BatchPolicy
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
@@ -17,7 +19,8 @@ from distributed.run.counters import Timers
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.settings import Evaluation
 from distributed.run.storage.atomic_files import read_json
-from distributed.run.storage.atomic_folders import whole_folder
+from distributed.run.storage.atomic_folders import remove_path, whole_folder
+from distributed.run.storage.checkpoints import save_checkpoint, write_files
 from distributed.run.storage.directory import RunDirectory
 
 _log = logging.getLogger(__name__)
@@ -36,7 +39,12 @@ def _about_best(directory: RunDirectory) -> dict[str, Any]:
 
 
 class BestModel:
-    """One process at a time uses it. `check` is called at every step, and ends work by raising."""
+    """One process at a time uses it. `check` is called at every step, and ends work by raising.
+
+    Attributes:
+        selection_value: Its score on the episodes that choose the best model.
+        value: Its reported score.
+    """
 
     def __init__(
         self,
@@ -49,34 +57,70 @@ class BestModel:
     ) -> None:
         self._settings, self._exporter, self._directory = settings, exporter, directory
         self._envs, self._check, self._env_index = envs, check, env_index
+        self.selection_value = self.value = -math.inf
         self._best: Snapshot | None = None
         self._can_record = settings.video
         self._last_video_at = time.monotonic()
-
-    def is_beaten_by(self, score: float) -> bool:
-        best = best_return(self._directory)
-        return best is None or score > best
 
     @property
     def is_video_due(self) -> bool:
         return time.monotonic() - self._last_video_at >= self._settings.video_interval_s
 
-    def replace(self, snapshot: Snapshot, score: float, observations: Observation) -> None:
-        facts = {"env_steps": snapshot.env_steps, "eval_return": score}
+    def inherited(self, current: Snapshot) -> Snapshot | None:
+        """Returns the model in best_model/, with the opponents of `current`, to be scored again.
+
+        That is any that another process chose, or that was chosen before the learner's last start:
+        the settings, the environment's code or the opponents may have changed since.
+        """
+        env_steps = _about_best(self._directory).get("env_steps")
+        best = self._best
+        if best and (best.generation, best.env_steps) == (current.generation, env_steps):
+            return None
+        self._best = None
+        self.selection_value = -math.inf
+        if env_steps is None:
+            return None
+        try:
+            weights = self._exporter.weights_of(whole_folder(self._directory.best_model))
+        except SettingsError as error:
+            _log.warning("best_model/ is replaced. %s", error)
+            return None
+        return current._replace(env_steps=env_steps, weights=weights, checkpoint={})
+
+    def is_recorded_as(self, facts: Mapping[str, Any]) -> bool:
+        """Whether best_model/policy.json has these facts already."""
+        return facts.items() <= _about_best(self._directory).items()
+
+    def replace(
+        self, snapshot: Snapshot, facts: Mapping[str, Any], observations: Observation
+    ) -> None:
+        """Exports the snapshot. Its checkpoint is saved first, so that none is ever without."""
+        parent = self._directory.best_checkpoints
+        saved = None
+        if snapshot.checkpoint:
+            write = functools.partial(write_files, snapshot.checkpoint)
+            saved = save_checkpoint(parent, snapshot.env_steps, write, {})
         self._exporter.export(self._directory.best_model, snapshot.weights, facts, observations)
         self._video_path(snapshot.env_steps).unlink(missing_ok=True)  # From before a resume.
-        self._best = snapshot
+        if saved:
+            for folder in set(parent.glob("step-*")) - {saved}:
+                remove_path(folder)
+
+    def adopt(self, snapshot: Snapshot, selection_value: float, value: float) -> None:
+        """Notes that best_model/ holds this snapshot."""
+        self._best = snapshot._replace(checkpoint={})
+        self.selection_value = selection_value
+        self.value = value
 
     def record_video(self) -> None:
-        """Records best_model/ if it has no video yet. Another process may have exported it."""
-        env_steps, greedy = _about_best(self._directory)["env_steps"], self._settings.greedy
-        if not self._can_record or (path := self._video_path(env_steps)).exists():
+        """Records best_model/ if it has no video yet."""
+        assert self._best is not None
+        path = self._video_path(self._best.env_steps)
+        if not self._can_record or path.exists():
             return
+        greedy = _about_best(self._directory).get(GREEDY, True)
         try:
-            if self._best and self._best.env_steps == env_steps:
-                self._record(self._exporter.policy(self._best.weights, greedy=greedy), path)
-            else:
-                self._record(load_exported(self._directory, "best", greedy=greedy), path)
+            self._record(self._exporter.policy(self._best.weights, greedy=greedy), path)
         except RollcastError as error:
             self._check()  # If this is what raised, the work is over and the video is not at fault.
             self._can_record = False
@@ -102,9 +146,8 @@ class BestModel:
                 self._check()
                 return time.monotonic() < deadline
 
-            runner = EpisodeRunner(
-                self._envs, batch, min(settings.video_frames, settings.episode_cap), Timers()
-            )
+            cap = min(settings.video_frames, settings.episode_cap or settings.video_frames)
+            runner = EpisodeRunner(self._envs, batch, cap, Timers())
             runner.play(policy, settings.seed, add_frame)
 
     def _video_path(self, env_steps: int) -> Path:

@@ -20,6 +20,26 @@ from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.run.settings import Env
 
+_USUAL_CAP = 27_000
+_LONGEST_TIME_LIMIT = 1_000_000
+
+
+def time_limit(config: Config, spec: EnvSpec) -> int:
+    """Returns the evaluation environment's own limit, or 0 if it has none that is known."""
+    limit = config.evaluation.env(config.env).max_episode_steps or spec.time_limit or 0
+    stands_for_none = limit > max(_LONGEST_TIME_LIMIT, config.run.total_timesteps)
+    return 0 if stands_for_none else limit
+
+
+def episode_cap(config: Config, spec: EnvSpec, longest_episode: int) -> int:
+    """Returns the steps after which an evaluation episode is cut.
+
+    By default only an episode that seems endless is: one that outlasts the environment's time
+    limit, and twice `longest_episode`, which is the longest recent one of training.
+    """
+    by_default = max(_USUAL_CAP, time_limit(config, spec), 2 * longest_episode)
+    return config.evaluation.episode_cap or by_default
+
 
 def evaluation_env(config: Config, workers: int = 1) -> Env:
     settings = config.evaluation.env(config.env)
@@ -67,14 +87,15 @@ class EpisodeRunner:
 class SideBySideRunner:
     """Workers of one environment each, which play the episodes that `EpisodeRunner` would."""
 
-    def __init__(
-        self, batches: Sequence[EnvBatch], spec: EnvSpec, cap: int, timers: Timers
-    ) -> None:
+    def __init__(self, batches: Sequence[EnvBatch], spec: EnvSpec, timers: Timers) -> None:
         self._multiplexer = FirstReady([for_policy(batch, spec) for batch in batches])
         self._spec = batches[0].spec
-        self._workers, self._cap, self._timers = len(batches), cap, timers
+        self._workers = len(batches)
+        self._timers = timers
 
-    def play(self, players: Players, seeds: range, check: Callable[[], None]) -> list[Episode]:
+    def play(
+        self, players: Players, seeds: range, cap: int, check: Callable[[], None]
+    ) -> list[Episode]:
         """Every seed is played to its end, so slow episodes count as much as quick ones."""
         multiplexer, waiting = self._multiplexer, iter(seeds)
         under_way: dict[int, SeededEpisode] = {}
@@ -82,7 +103,7 @@ class SideBySideRunner:
 
         def start(worker: int, seed: int | None) -> None:
             if seed is not None:
-                under_way[worker] = seeded_episode(players, self._spec, seed, self._cap)
+                under_way[worker] = seeded_episode(players, self._spec, seed, cap)
                 multiplexer.reset(worker, [seed])
 
         for worker in range(self._workers):

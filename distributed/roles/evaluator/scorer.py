@@ -1,19 +1,21 @@
-"""Scores a snapshot over seeded episodes, and writes eval_monitor.csv."""
+"""Scores snapshots over seeded episodes, chooses the best, and writes eval_monitor.csv."""
 
 import contextlib
 import functools
+import logging
 import math
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import BatchPolicy
+from distributed.algorithms.exported import GREEDY, LONGEST_EPISODE, BatchPolicy
 from distributed.algorithms.self_play.opponents import Match, load_opponent
 from distributed.coordination.evaluation_messages import Score, Snapshot, episode_means
+from distributed.envs.batch import EnvBatch
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
 from distributed.process.watchdog import Watchdog
@@ -23,10 +25,13 @@ from distributed.roles.evaluator.best_model import BestModel
 from distributed.roles.evaluator.episode_runner import (
     EpisodeRunner,
     SideBySideRunner,
+    episode_cap,
     evaluation_env,
+    time_limit,
 )
 from distributed.roles.evaluator.seeded_episodes import Players
-from distributed.roles.evaluator.tournament import Results, Tournament
+from distributed.roles.evaluator.selection import prefers_sampling, selection_seed
+from distributed.roles.evaluator.tournament import Results, Tournament, seeds_for_all_seats
 from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.run.storage.directory import RunDirectory
@@ -34,6 +39,15 @@ from distributed.transport.weights import Vector
 
 _CHECKED_OBSERVATIONS = 16
 _REHEARSAL_S = 0.2
+_log = logging.getLogger(__name__)
+
+
+class _Verdict(NamedTuple):
+    """How a snapshot is to act, what it scores in selection, and its reported episodes."""
+
+    acting: dict[str, Any]
+    selection_value: float
+    reported: Results
 
 
 class Scorer(contextlib.AbstractContextManager["Scorer"]):
@@ -55,6 +69,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._envs = GuardedEnvs(evaluation_env(config, self._workers), config.user_gin, watchdog)
         self._open = contextlib.ExitStack()
         self.timers = Timers()
+        self._longest_episode = 0
+        self._has_warned_of_cuts = False
         self._tournament = Tournament(config, exporter, self._play)
         self._best = BestModel(
             config.evaluation, exporter, directory, self._envs, check, first_index + 1
@@ -72,7 +88,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
             _ = self._side_by_side
         observations = self.observe(weights, _REHEARSAL_S)
         self.exporter.checked_files(weights, {}, observations, live)
-        policy = self.exporter.policy(weights, greedy=self._settings.greedy)
+        policy = self.exporter.policy(weights, greedy=self._settings.greedy is not False)
         deadline = time.monotonic() + _REHEARSAL_S
         self._runner.play(
             Match(policy, self._opponent) if self._opponent else policy,
@@ -96,36 +112,103 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         return {name: np.concatenate([each[name] for each in seen]) for name in seen[0]}
 
     def score(self, snapshot: Snapshot) -> Score:
-        episodes, means, ratings = self._results(snapshot)
-        means = episode_means(episodes) | means
-        means["return_std"] = float(np.std([episode.reward for episode in episodes]))
-        named = snapshot.generation, snapshot.number, snapshot.env_steps
-        score = Score(*named, means, False, {}, task_means(episodes), ratings)
-        is_best = self._best.is_beaten_by(score.value)
-        observations = self.observe(snapshot.weights) if is_best else {}
+        """Scores the snapshot, and makes it the best model unless an earlier one is better."""
+        self._longest_episode = snapshot.longest_episode
+        if inherited := self._best.inherited(snapshot):
+            self._make_best(inherited, self._judge(inherited))
+        is_alone = snapshot.final and self._best.selection_value == -math.inf
+        verdict = self._judge(snapshot, is_ranked=not is_alone)
+        episodes, means, ratings = verdict.reported
+        if ratings:
+            self._tournament.remember(snapshot, ratings)
+        self._warn_of_cuts(episodes)
+
+        is_improvement = verdict.selection_value > self._best.selection_value
+        if verdict.selection_value >= self._best.selection_value:  # The latest wins a tie.
+            self._make_best(snapshot, verdict)
         self._check()
         with self.timers.phase("writing"):
             self._write_episodes(episodes, snapshot.env_steps)
-            if is_best:
-                self._best.replace(snapshot, score.value, observations)
         if snapshot.final or self._best.is_video_due:
             with self.timers.phase("recording"):
                 self._best.record_video()
-        return score._replace(is_best=is_best, timers=self.timers.take())
-
-    def _results(self, snapshot: Snapshot) -> Results:
-        if self._config.self_play.is_competitive:
-            seats = len(self._runner.batch.spec.agents)
-            return self._tournament.results(snapshot, seats, self._opponent)
-        settings = self._settings
-        policy = self.exporter.policy(snapshot.weights, greedy=settings.greedy)
-        return Results(
-            self._play(policy, range(settings.seed, settings.seed + settings.episodes)), {}
+        spread = float(np.std([episode.reward for episode in episodes]))
+        return Score(
+            snapshot.generation,
+            snapshot.number,
+            snapshot.env_steps,
+            episode_means(episodes) | means | {"return_std": spread},
+            verdict.selection_value,
+            is_improvement,
+            self._best.value,
+            verdict.acting,
+            self.timers.take(),
+            task_means(episodes),
+            ratings,
         )
+
+    def way_of_acting(self, weights: Vector) -> dict[str, Any]:
+        """Returns what an export of these weights records about how they are to act."""
+        snapshot = Snapshot("", 0, 0, False, weights)
+        snapshot = snapshot._replace(is_competitive=self._config.self_play.is_competitive)
+        greedy, _ = self._select(snapshot, is_ranked=False)
+        return {GREEDY: greedy}
+
+    def _judge(self, snapshot: Snapshot, *, is_ranked: bool = True) -> _Verdict:
+        greedy, selection_value = self._select(snapshot, is_ranked=is_ranked)
+        acting: dict[str, Any] = {GREEDY: greedy}
+        if self._cap > episode_cap(self._config, self._batch.spec, 0):
+            acting[LONGEST_EPISODE] = self._longest_episode
+        reported = self._results(snapshot, greedy, self._settings.seed)
+        return _Verdict(acting, selection_value, reported)
+
+    def _select(self, snapshot: Snapshot, *, is_ranked: bool) -> tuple[bool, float]:
+        """Returns whether to act greedily, and the score of that on the selection episodes.
+
+        If the way of acting is given, a snapshot that is not ranked plays none, and scores -inf.
+        """
+        seed = selection_seed(self._settings)
+        greedy = self._settings.greedy if self.exporter.actor.head.noise.size else True
+        if greedy is not None:
+            return greedy, self._results(snapshot, greedy, seed).value if is_ranked else -math.inf
+        likeliest = self._results(snapshot, True, seed)
+        sampled = self._results(snapshot, False, seed)
+        if prefers_sampling(likeliest.episodes, sampled.episodes):
+            return False, sampled.value
+        return True, likeliest.value
+
+    def _results(self, snapshot: Snapshot, greedy: bool, seed: int) -> Results:
+        policy = self.exporter.policy(snapshot.weights, greedy=greedy)
+        episodes = self._settings.episodes
+        if not snapshot.is_competitive:
+            return Results(self._play(policy, range(seed, seed + episodes)), {})
+        seeds = seeds_for_all_seats(seed, episodes, len(self._batch.spec.agents))
+        return self._tournament.results(snapshot, policy, seeds, self._opponent)
+
+    def _make_best(self, snapshot: Snapshot, verdict: _Verdict) -> None:
+        value = verdict.reported.value
+        facts = {"env_steps": snapshot.env_steps, "eval_return": value, **verdict.acting}
+        if snapshot.checkpoint or not self._best.is_recorded_as(facts):
+            observations = self.observe(snapshot.weights)
+            self._check()
+            with self.timers.phase("writing"):
+                self._best.replace(snapshot, facts, observations)
+        self._best.adopt(snapshot, verdict.selection_value, value)
+
+    def _warn_of_cuts(self, episodes: list[Episode]) -> None:
+        limit = time_limit(self._config, self._batch.spec)
+        is_cut = any(episode.length == self._cap != limit for episode in episodes)
+        if is_cut and not (self._settings.episode_cap or self._has_warned_of_cuts):
+            self._has_warned_of_cuts = True
+            _log.warning(
+                "An evaluation episode had not ended after %s steps, and counts with its return "
+                "so far. Give --max_episode_steps to say how long an episode may last.",
+                f"{self._cap:,}",
+            )
 
     def _play(self, players: Players, seeds: range) -> list[Episode]:
         if self._workers > 1:
-            return self._side_by_side.play(players, seeds, self._check)
+            return self._side_by_side.play(players, seeds, self._cap, self._check)
         played = [self._runner.play(players, seed, self._goes_on) for seed in seeds]
         return [episode for episode in played if episode]
 
@@ -137,18 +220,26 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         return load_opponent(name, spec, greedy=self._settings.greedy, guard=guard)
 
     @functools.cached_property
-    def _runner(self) -> EpisodeRunner:
+    def _batch(self) -> EnvBatch:
         (batch,) = self._open.enter_context(self._envs.opened(1, first_index=self._first_index))
-        return EpisodeRunner(self._envs, batch, self._settings.episode_cap, self.timers)
+        return batch
+
+    @property
+    def _cap(self) -> int:
+        return episode_cap(self._config, self._batch.spec, self._longest_episode)
+
+    @property
+    def _runner(self) -> EpisodeRunner:
+        return EpisodeRunner(self._envs, self._batch, self._cap, self.timers)
 
     @functools.cached_property
     def _side_by_side(self) -> SideBySideRunner:
         """The worker after the first is the video's."""
         others = self._envs.opened(self._workers - 1, first_index=self._first_index + 2)
-        batches = [self._runner.batch, *self._open.enter_context(others)]
+        batches = [self._batch, *self._open.enter_context(others)]
         specs = [self.exporter.actor.env_spec, *([self._opponent.spec] if self._opponent else [])]
         spec = max(specs, key=lambda each: each.last_reward)
-        return SideBySideRunner(batches, spec, self._settings.episode_cap, self.timers)
+        return SideBySideRunner(batches, spec, self.timers)
 
     def _goes_on(self, _: Observation) -> bool:
         self._check()

@@ -1,7 +1,8 @@
 """Scores a policy by its games against a random player, the pool and the user's opponent."""
 
 import math
-from collections.abc import Callable, Iterator
+import statistics
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from distributed.algorithms.export.exporter import Exporter
@@ -22,6 +23,13 @@ class Results(NamedTuple):
     means: dict[str, float]
     ratings: dict[str, float] | None = None
 
+    @property
+    def value(self) -> float:
+        """The Elo against opponents, and otherwise the mean return."""
+        if self.ratings:
+            return self.means["elo"]
+        return statistics.fmean(episode.reward for episode in self.episodes)
+
 
 def seeds_for_all_seats(first: int, episodes: int, seats: int) -> range:
     return range(first, first + math.ceil(episodes / seats) * seats)
@@ -38,22 +46,22 @@ class Tournament:
         self._ratings: dict[str, float] = {}
         self._newest_rated: dict[str, Array] = {}
 
-    def results(self, snapshot: Snapshot, seats: int, own_opponent: BatchPolicy | None) -> Results:
+    def results(
+        self, snapshot: Snapshot, policy: BatchPolicy, seeds: range, own: BatchPolicy | None
+    ) -> Results:
+        """Plays `policy` against the snapshot's opponents and the user's `own`, on these seeds."""
         if snapshot.generation != self._generation:
-            self._generation, self._ratings, self._newest_rated = snapshot.generation, {}, {}
-        known, settings = self._ratings | dict(snapshot.ratings), self._config.evaluation
-        policy = self._exporter.policy(snapshot.weights, greedy=settings.greedy)
-        seeds = seeds_for_all_seats(settings.seed, settings.episodes, seats)
+            self._generation = snapshot.generation
+            self._ratings = {}
+            self._newest_rated = {}
         records: dict[str, Record] = {}
         by_kind: dict[str, list[Episode]] = {}
-        for kind, name, opponent in self._opponents(snapshot, own_opponent):
+        for kind, name, opponent in self._opponents(snapshot, own):
             played = self._play(Match(policy, opponent), seeds)
             records[name] = Record.of(played)
             by_kind.setdefault(kind, []).extend(played)
 
-        rating, opponent_ratings = rated(records, known)
-        self._ratings = known | opponent_ratings
-        self._newest_rated = dict(list(snapshot.pool.items())[-1:])
+        rating, opponent_ratings = rated(records, self._ratings | dict(snapshot.ratings))
         means = {
             f"{name}_vs_{kind}": mean
             for kind, episodes in by_kind.items()
@@ -62,6 +70,11 @@ class Tournament:
         }
         episodes = [episode for each in by_kind.values() for episode in each]
         return Results(episodes, means | {"elo": rating}, opponent_ratings)
+
+    def remember(self, snapshot: Snapshot, ratings: Mapping[str, float]) -> None:
+        """Fixes the ratings that the snapshot's reported games gave to its new opponents."""
+        self._ratings |= {**snapshot.ratings, **ratings}
+        self._newest_rated = dict(list(snapshot.pool.items())[-1:])
 
     def _opponents(
         self, snapshot: Snapshot, own: BatchPolicy | None

@@ -18,7 +18,7 @@ from distributed.process.launcher_link import launcher
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.counters import Every
 from distributed.run.settings import Run
-from distributed.run.storage.checkpoints import prune_checkpoints, save_checkpoint
+from distributed.run.storage.checkpoints import prune_checkpoints, save_checkpoint, write_files
 
 _LONG_UPDATE_S = 2.0
 _log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Checkpointer:
 
     def before_update(self, delivery: Delivery) -> None:
         is_needed = self._update_s > _LONG_UPDATE_S and self._has_progress()
-        backup = self._copy_variables() if is_needed else {}
+        backup = self.copy_variables() if is_needed else {}
         with self._lock:
             self._in_update, self._backup, self._update_began = delivery, backup, time.monotonic()
 
@@ -105,20 +105,19 @@ class Checkpointer:
     def _has_progress(self) -> bool:
         return self._saved_version != self._counters.version
 
-    def _copy_variables(self) -> dict[str, bytes]:
+    def copy_variables(self) -> dict[str, bytes]:
         """Returns the files of a checkpoint, by what follows their prefix."""
         try:
             with tempfile.TemporaryDirectory(prefix="rollcast-") as folder:
                 self._agent.save(f"{folder}/_")
                 return {path.name[1:]: path.read_bytes() for path in Path(folder).iterdir()}
         except (OSError, tf.errors.OpError) as error:
-            _log.info("A signal during this update would leave no new checkpoint: %s", error)
+            _log.warning("The variables cannot be copied through the temporary folder: %s", error)
             return {}
 
     def _write(self, prefix: str) -> None:
         if self._in_update:
-            for suffix, content in self._backup.items():
-                Path(prefix + suffix).write_bytes(content)
+            write_files(self._backup, prefix)
         else:
             self._agent.save(prefix)
         self._pool.save(prefix)

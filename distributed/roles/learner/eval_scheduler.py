@@ -4,18 +4,17 @@ import logging
 import queue
 import time
 from collections.abc import Callable
+from typing import Any
 
-from distributed.algorithms.self_play.pool import OpponentPool
+from distributed.algorithms.exported import GREEDY
 from distributed.coordination.evaluation_messages import Score, Snapshot
 from distributed.coordination.lease import Lease
 from distributed.coordination.timeouts import SILENT_S
 from distributed.coordination.worker_registry import WorkerRegistry
-from distributed.roles.learner.metrics import RunMetrics
+from distributed.roles.learner.training_step import Learner
 from distributed.run.counters import Every
-from distributed.run.settings import Evaluation
 from distributed.transport.connection import Connection
 from distributed.transport.tables import SCORES, SNAPSHOTS
-from distributed.transport.weights import Weights
 
 _log = logging.getLogger(__name__)
 
@@ -28,13 +27,13 @@ class EvalScheduler:
         says_stop: The scores call for an early stop.
     """
 
-    def __init__(
-        self, settings: Evaluation, variables: Connection, metrics: RunMetrics, pool: OpponentPool
-    ) -> None:
+    def __init__(self, learner: Learner, variables: Connection) -> None:
         self.skipped = 0
         self.says_stop = False
-        self._settings, self._metrics, self._pool = settings, metrics, pool
-        self._due = Every(settings.freq, metrics.counters.env_steps)
+        self._learner = learner
+        self._settings = learner.config.evaluation
+        self._metrics = learner.metrics
+        self._due = Every(self._settings.freq, self._metrics.counters.env_steps)
         self._writer = variables.writer()
         self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._generation = ""
@@ -42,16 +41,31 @@ class EvalScheduler:
         self._last: Score | None = None
         variables.subscribe(SCORES, self._arrived.put)
 
-    def offer_if_due(self, weights: Weights) -> None:
-        if self._due.due(self._metrics.counters.env_steps) and self._writer.flush(0.001, but=1):
-            self._writer.put(SNAPSHOTS, self.snapshot(weights, final=False).packed())
+    @property
+    def acting(self) -> dict[str, Any]:
+        """What the newest score found about how to act; before the first, what is set."""
+        return self._last.acting if self._last else {GREEDY: self._settings.greedy is not False}
 
-    def snapshot(self, weights: Weights, *, final: bool) -> Snapshot:
-        self._offered, self._generation = self._offered + 1, weights.generation
-        env_steps = self._metrics.counters.env_steps
-        opponents = self._pool.members, dict(self._metrics.ratings)
+    def offer_if_due(self) -> None:
+        if self._due.due(self._metrics.counters.env_steps) and self._writer.flush(0.001, but=1):
+            self.offer(self.snapshot(final=False))
+
+    def snapshot(self, *, final: bool) -> Snapshot:
+        """Returns the learner's newest policy, under the next number."""
+        learner = self._learner
+        self._offered += 1
+        self._generation = learner.weights.generation
         return Snapshot(
-            weights.generation, self._offered, env_steps, final, weights.vector, *opponents
+            self._generation,
+            self._offered,
+            self._metrics.counters.env_steps,
+            final,
+            learner.weights.vector,
+            learner.pool.members,
+            dict(self._metrics.ratings),
+            learner.config.self_play.is_competitive,
+            self._metrics.longest_episode,
+            learner.checkpointer.copy_variables(),
         )
 
     def take_scores(self) -> None:
@@ -63,11 +77,12 @@ class EvalScheduler:
             return
         self.skipped += score.number - self._scored - 1
         self._scored, self._last = score.number, score
-        self._since_best = 0 if score.is_best else self._since_best + 1
+        self._since_best = 0 if score.is_improvement else self._since_best + 1
         self._metrics.record_score(score)
         _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.value)
         target, patience = self._settings.stop_at_return, self._settings.patience
-        self.says_stop |= target is not None and score.value >= target
+        # One lucky set of episodes would end the run with a policy that is not there yet.
+        self.says_stop |= target is not None and min(score.value, score.selection_value) >= target
         self.says_stop |= patience is not None and self._since_best >= patience
 
     def offer(self, snapshot: Snapshot) -> None:

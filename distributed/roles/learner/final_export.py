@@ -44,10 +44,12 @@ class FinalExport:
     def export_and_score(self, evaluation: EvalScheduler, heartbeat: LearnerHeartbeat) -> None:
         """The evaluator scores meanwhile. Without one, the learner does."""
         learner, folder = self._learner, self._on_disk.directory.policy
-        snapshot = evaluation.snapshot(learner.weights, final=True)
+        snapshot = evaluation.snapshot(final=True)
         evaluation.offer(snapshot)
         with self._scorer() as scorer:
-            facts, seen = {"env_steps": snapshot.env_steps}, scorer.observe(snapshot.weights)
+            steps = {"env_steps": snapshot.env_steps}
+            facts = steps | evaluation.acting
+            seen = scorer.observe(snapshot.weights)
             self._on_disk.confirm()
             scorer.exporter.export(folder, snapshot.weights, facts, seen, learner.agent.actor)
             preload_plotting()  # For curves.png, while the evaluator is busy.
@@ -59,6 +61,9 @@ class FinalExport:
                 heartbeat.announce("finishing")
                 score = scorer.score(snapshot)
                 evaluation.accept(score)
+            if steps | score.acting != facts:  # The export was not kept waiting for this.
+                self._on_disk.confirm()
+                scorer.exporter.export(folder, snapshot.weights, steps | score.acting, seen)
         learner.metrics.scores["eval_return"] = score.value
 
     @functools.cached_property

@@ -22,6 +22,7 @@ from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.gin_config.operative_config import agent_binding_warnings
 from distributed.run.gin_config.parser import Binding, read_file
 from distributed.run.storage import formats
+from distributed.run.storage.atomic_files import read_json
 from distributed.run.storage.checkpoints import (
     Checkpoint,
     checkpoint_in,
@@ -30,6 +31,7 @@ from distributed.run.storage.checkpoints import (
     newest_checkpoint,
 )
 from distributed.run.storage.directory import CLONED_FROM, RunDirectory
+from distributed.run.storage.policy_choice import checkpoint_at
 from distributed.run.values import expressions_in
 
 
@@ -132,11 +134,12 @@ def check_run(
 
 
 def _source_run(init_from: str) -> RunDirectory:
-    """`init_from` is a run's directory, or the folder of one of its checkpoints."""
+    """`init_from` is a run's directory, or the folder of one of its checkpoints or exports."""
     given = RunDirectory(init_from)
-    if not is_checkpoint_folder(given.root):
+    is_export = (given.root / ABOUT_FILE).exists() and not given.description.exists()
+    if not (is_export or is_checkpoint_folder(given.root)):
         return given
-    for folder in given.root.resolve().parents[:2]:
+    for folder in given.root.resolve().parents[:3]:
         if (run := RunDirectory(folder)).description.exists():
             return run
     raise SettingsError(
@@ -187,6 +190,14 @@ def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) ->
         raise SettingsError(f"--init_from needs the same spaces and network: {'; '.join(found)}.")
     if is_checkpoint_folder(folder := RunDirectory(init_from).root):
         return checkpoint_in(folder)
+    if folder.resolve() != source.root.resolve():
+        about = read_json(folder / ABOUT_FILE)
+        if folder.resolve() not in (source.best_model.resolve(), source.policy.resolve()):
+            raise SettingsError(
+                f"--init_from takes a run, its best_model or policy folder, or a checkpoint. "
+                f"{folder} is only an export, which has no critic or statistics."
+            )
+        return checkpoint_at(source, about["env_steps"])
     if not (checkpoint := newest_checkpoint(source.checkpoints)):
         raise SettingsError(f"--init_from needs a checkpoint, and {source.root} has none.")
     return checkpoint

@@ -45,9 +45,7 @@ class LearnerLoop:
         self._learner, self._on_disk, self._heartbeat = learner, on_disk, heartbeat
         self._registry, self._counters = heartbeat.registry, learner.metrics.counters
         self._peer_timeout_s, self._started_at = timeouts.peer_timeout_s, now
-        self._evaluation = EvalScheduler(
-            config.evaluation, heartbeat.servers[0], learner.metrics, learner.pool
-        )
+        self._evaluation = EvalScheduler(learner, heartbeat.servers[0])
         self._bottleneck = BottleneckEstimator(config, learner.dataset.most_collectors)
         self._stall = StallCheck(self._registry, config.unroll_steps, timeouts, now)
         self._watchdog = Watchdog("learner")
@@ -89,7 +87,7 @@ class LearnerLoop:
                 if learner.step(_POLL_S):
                     self._stall.updated_at = time.monotonic()
                     if not learner.is_done:
-                        self._evaluation.offer_if_due(learner.weights)
+                        self._evaluation.offer_if_due()
                 self._poll()
                 self._check_collectors()
 

@@ -82,6 +82,11 @@ class RunMetrics:
             tracker_run=run["uid"],
         )
 
+    @property
+    def longest_episode(self) -> int:
+        """The steps of the longest recent training episode."""
+        return max((episode.length for episode in self._recent), default=0)
+
     def record_delivery(self, delivery: Delivery) -> None:
         counters = self.counters
         counters.trained += sum(parcel.steps for parcel in delivery.trained)
@@ -123,8 +128,7 @@ class RunMetrics:
         seconds = self.timers["evaluator"].seconds.items()  # No row may follow the last score.
         self._scalars.write(self.counters.env_steps, {f"time/evaluator/{n}": s for n, s in seconds})
         self.scores["last_eval_return"] = score.value
-        if score.is_best:
-            self.scores["best_eval_return"] = score.value
+        self.scores["best_eval_return"] = score.best_value
         if score.ratings:
             self.ratings, self._last_rated = score.ratings | self.ratings, score
         launcher().tell("evaluation", env_steps=score.env_steps, metrics=values)

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import json
 import platform
 import uuid
 from importlib import metadata
@@ -10,7 +9,6 @@ from typing import Any
 
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.run.compatibility_checks import resume_terms
-from distributed.run.credentials import hide_credentials
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically, write_json
 from distributed.run.storage.directory import RunDirectory
@@ -44,7 +42,7 @@ def describe_run(checked_run: CheckedRun, directory: RunDirectory, start: Start)
         **{name: checked_run.described.get(name, value) for name, value in identity.items()},
         "algorithm": config.run.algorithm,
         "versions": _versions(),
-        "env": json.loads(hide_credentials(json.dumps(json_form(env)))),
+        "env": json_form(env),
         "spaces": spec,
         "terms": resume_terms(config, spec),
     }

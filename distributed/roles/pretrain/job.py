@@ -72,7 +72,8 @@ def pretrain(
             save_checkpoint(directory.checkpoints, 0, agent.save, state)
             weights = actor.flat_weights().numpy()
             seen = scorer.observe(weights)
-            scorer.exporter.export(directory.policy, weights, {"env_steps": 0}, seen, actor)
+            facts = {"env_steps": 0, **scorer.way_of_acting(weights)}
+            scorer.exporter.export(directory.policy, weights, facts, seen, actor)
             write_json(directory.pretrain_report, formats.PRETRAIN_REPORT.stamped(report))
             score = scorer.score(Snapshot("", 0, 0, True, weights)).means["return"]
         except Exception as error:

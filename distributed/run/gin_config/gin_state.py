@@ -15,7 +15,7 @@ from gin import config as gin
 from gin import config_parser
 
 from distributed.run.errors import SettingsError
-from distributed.run.references import RUN_SCOPE, GinExpression, mapped
+from distributed.run.references import RUN_SCOPE, GinExpression, mapped, with_secrets
 from distributed.run.user_code import import_module
 from distributed.run.values import from_gin, gin_text
 
@@ -40,7 +40,7 @@ class Placeholders(config_parser.ParserDelegate):
 def apply_user_gin(text: str, scope: str = "") -> None:
     """Binds the user's configurables in this process; with `scope`, only inside that scope."""
     for key, value in _bindings(text):
-        within = mapped(value, functools.partial(_as_gin_reference, scope))
+        within = mapped(with_secrets(value), functools.partial(_as_gin_reference, scope))
         gin.bind_parameter(("/".join(filter(None, [scope, key[0]])), *key[1:]), within)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from distributed.run.algorithm_registry import built_in_settings, settings_class_of
 from distributed.run.config import SHARED_SECTIONS, WARNING, Config
+from distributed.run.credentials import remember_secrets
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config import parser
 from distributed.run.gin_config.macros import sb3_macro_warnings, without_macros
@@ -78,6 +79,8 @@ def load_config(
     built_in = (*built_in_settings().values(), *SHARED_SECTIONS.values())
     statements = [*written, *_overrides(sources)]
     config = _resolved(select(without_macros(statements, built_in)))
+    for value in config.given_values().values():
+        remember_secrets(value)
     for warning in sb3_macro_warnings(statements, type(config.algorithm).__name__):
         config = config.noting(WARNING + warning)
     collectors = _count(sources.collectors, "--collectors", _MOST_COLLECTORS)

@@ -4,6 +4,7 @@ import re
 
 from distributed.run.config import GIN_VERSION_LINE, Config
 from distributed.run.credentials import hide_credentials
+from distributed.run.gin_config.gin_secrets import statements_without_secrets
 from distributed.run.gin_config.gin_state import Operative, unused_bindings
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically
@@ -51,7 +52,9 @@ def record_operative_config(directory: RunDirectory, config: Config, used: Opera
     heading = [_HEADING, f"{GIN_VERSION_LINE}{formats.OPERATIVE_CONFIG.version}"]
     imports = re.findall(r"^(?:import|from) .*", config.user_gin, re.MULTILINE)
     bindings = [f"{name} = {value}" for name, value in sorted((earlier | used).items())]
-    write_atomically(path, hide_credentials("\n".join([*heading, *imports, *bindings, ""])))
+    # A value that was read from a placeholder is known only as a text.
+    text = hide_credentials(statements_without_secrets("\n".join(bindings)))
+    write_atomically(path, "\n".join(filter(None, [*heading, *imports, text])) + "\n")
     return earlier | used
 
 

@@ -73,6 +73,12 @@ def prune_checkpoints(parent: Path, newest: Path, keep: int) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def write_files(files: Mapping[str, bytes], prefix: str) -> None:
+    """Writes a checkpoint that was copied to memory, whose files are named by their suffixes."""
+    for suffix, content in files.items():
+        Path(prefix + suffix).write_bytes(content)
+
+
 def list_checkpoints(parent: Path) -> list[Path]:
     """Returns their folders, newest first and damaged ones included."""
     return [folder for folder in _folders(parent) if _is_checkpoint(folder)]

@@ -117,7 +117,10 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "Tracking.wandb_tags": [],
         "Tracking.wandb_offline": False,
     },
-    3: {},
+    3: {
+        "Run.consecutive_seeds": True,
+        "SelfPlay.detect_constant_sum": False,
+    },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
 of the releases before it."""

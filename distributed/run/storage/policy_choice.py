@@ -25,7 +25,8 @@ def parse_which(which: Any) -> PolicyChoice | None:
 
 
 def checkpoint_at(directory: RunDirectory, step: int) -> Checkpoint:
-    folders = list_checkpoints(directory.checkpoints)
+    """Returns the checkpoint of that step, which may be the best model's."""
+    folders = list_checkpoints(directory.checkpoints) + list_checkpoints(directory.best_checkpoints)
     for folder in folders:
         if _step_of(folder) == step:
             return checkpoint_in(folder)
