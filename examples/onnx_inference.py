@@ -3,7 +3,8 @@
     python examples/onnx_inference.py RUN_DIR/policy/policy.onnx '{"observation": [0, 0, 0.1, 0]}'
 
 The second argument holds one observation: a value for each input of the model. A policy with memory
-acts as at an episode's start, unless `_state` and `_last_reward` are among them.
+acts as at an episode's start, unless `_state` and `_last_reward` are among them. A policy whose
+policy.json has `"greedy": false` scored better by sampling: run its sampling.onnx instead.
 """
 
 import json
@@ -28,6 +29,9 @@ def main(path: str, observation: str) -> None:
     values = {each.name: np.zeros(each.shape[1:]) for each in memory} | json.loads(observation)
     # The model takes a batch, of one here. Normalisation and action scaling are inside it.
     batch = {name: np.array([x], dtypes[name]) for name, x in values.items()}
+    if any(each.name == "_noise" for each in session.get_inputs()):
+        kind, size = about["noise"]  # "normal" or "gumbel".
+        batch["_noise"] = getattr(np.random.default_rng(), kind)(size=(1, size)).astype("float32")
     for output, (value,) in zip(session.get_outputs(), session.run(None, batch), strict=True):
         print(f"{output.name.replace('action', 'Action', 1)}: {value}")
 

@@ -367,3 +367,26 @@ def test_the_kustomize_files_are_what_deploy_prints():
     stored = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.yaml")}
     wanted = runpy.run_path(str(folder / "generate.py"))["files"]()
     assert stored == wanted, "Run: .venv/bin/python docker/kubernetes/generate.py"
+
+
+@pytest.mark.parametrize(
+    "shorthands",
+    [
+        {"env_kwargs": {"api_key": "hunter2"}},
+        {"env_kwargs": {"url": "https://sim.invalid/v1?key=hunter2"}},
+        {"env": None, "env_executable": "/app/sim", "env_args": "--password hunter2"},
+    ],
+)
+def test_a_secret_in_the_settings_is_refused(shorthands):
+    with pytest.raises(SettingsError, match="holds a password or token"):
+        manifests(shorthands=shorthands)
+
+
+def test_a_placeholder_is_filled_from_the_secret_of_every_role():
+    referring = {"env_kwargs": {"api_key": "${env:SIM_KEY}"}}
+    with pytest.raises(SettingsError, match=r"SIM_KEY.*--secret=NAME"):
+        manifests(shorthands=referring)
+    objects = manifests({"secret": "sim"}, referring)
+    assert "${env:SIM_KEY}" in objects["ConfigMap/r-gin"]["data"]["run.gin"]
+    for pod in pods(objects).values():
+        assert pod["spec"]["containers"][0]["envFrom"] == [{"secretRef": {"name": "sim"}}]

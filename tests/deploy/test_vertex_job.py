@@ -226,3 +226,14 @@ def test_a_job_on_one_machine_resumes_a_released_run_and_copies_it(rollcast, sto
     assert "spent its budget" in again.stderr
     changed = {name for _, name in storage.log if name.startswith("r/")}
     assert changed == {"r/job.json", "r/train_fitness.txt"}
+
+
+def test_a_job_takes_a_secret_from_a_file_and_not_from_a_variable():
+    def job(placeholder):
+        shorthands = {"env": "CartPole-v1", "env_kwargs": {"api_key": placeholder}}
+        run = RemoteRun(resolve_remote_config(Sources(shorthands=shorthands)), "r", "a/b:1")
+        return custom_job(run, VertexOptions("p", "results"))
+
+    assert "${file:/gcs/private/key}" in json.dumps(job("${file:/gcs/private/key}"))
+    with pytest.raises(SettingsError, match=r"SIM_KEY.*\$\{file:/gcs/"):
+        job("${env:SIM_KEY}")

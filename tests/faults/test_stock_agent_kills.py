@@ -36,8 +36,6 @@ _AGENTS = {
     "td3": (*_REPLAY, "Env.kwargs = {'action': 'box'}", "Td3Agent.actor_update_period = 2"),
 }
 
-pytestmark = pytest.mark.slow
-
 
 def saved_train_step(checkpoint):
     step = tf.Variable(-1, dtype=tf.int64)
@@ -46,7 +44,10 @@ def saved_train_step(checkpoint):
     return int(step)
 
 
-@pytest.mark.parametrize("agent", _AGENTS)
+@pytest.mark.parametrize(
+    "agent",
+    [pytest.param(name, marks=[] if name == "dqn" else pytest.mark.slow) for name in _AGENTS],
+)
 def test_a_stock_agent_survives_a_killed_collector_and_a_resume(new_cluster, agent):
     function = f"TFAgents.agent = 'tests.support.stock_agents:{agent}'"
     cluster = new_cluster(function, *_AGENTS[agent], base=_COMMON)

@@ -27,7 +27,6 @@ def recall(*flags):
     return (*SMALL, *env, f"--gin_bindings={EVERYTHING}", *flags)
 
 
-@pytest.mark.slow
 def test_a_policy_with_every_feature_trains_resumes_and_plays_what_was_scored(desk):
     desk.train(*recall("--total_timesteps=2048"))
     desk.train("--resume", "--total_timesteps=10240")

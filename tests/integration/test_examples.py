@@ -16,6 +16,8 @@ def test_a_custom_env_and_network_learn_and_their_export_runs_alone(desk):
     observation = '{"position": [0.5, 0], "goal": [-0.5, 0]}'
     output = desk.python(EXAMPLES / "onnx_inference.py", "run/policy/policy.onnx", observation)
     assert output == "Trained on custom_env:Homing for 20,480 steps.\nAction: 1\n"
+    output = desk.python(EXAMPLES / "onnx_inference.py", "run/policy/sampling.onnx", observation)
+    assert output[-2] in "0123"
 
 
 def test_a_third_algorithm_learns(desk):

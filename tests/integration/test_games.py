@@ -59,7 +59,8 @@ def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
     assert scores[-1].keys() >= {"eval/win_vs_pool", "eval/loss_vs_opponent", "eval/win_as_second"}
     assert float(scores[-1]["eval/win_vs_random"]) > 0.5
     best = read_json(desk.run / "best_model/policy.json")["eval_return"]
-    assert best >= ratings["elo"] > 0
+    assert best == desk.summary()["best_eval_return"] > 0
+    assert ratings["elo"] > 0
 
     video = desk.folder / "match.mp4"
     stones = "--env_kwargs={'stones': 1}"

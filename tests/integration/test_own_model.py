@@ -19,8 +19,6 @@ run = tf.lite.Interpreter("shipped/policy.tflite").get_signature_runner()
 json.dump(run(**np.load("batch.npz"))["action"].tolist(), open("actions.json", "w"))
 """
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
