@@ -1,6 +1,7 @@
 """A Reverb server over tables that are given as plain values."""
 
 import logging
+import os
 import tempfile
 import uuid
 from collections.abc import Sequence
@@ -8,11 +9,12 @@ from collections.abc import Sequence
 import reverb
 
 from distributed.run.addresses import Address
-from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.errors import SettingsError
 from distributed.transport.listening import confine_to_loopback, reserve_port
 from distributed.transport.tables import INSTANCE, Table, process_table
 from distributed.transport.tunnel import ServerTunnel
 
+_ALLOWS_OPEN_PORTS = "ROLLCAST_ALLOW_OPEN_PORTS"
 _log = logging.getLogger(__name__)
 
 
@@ -76,16 +78,16 @@ class Server:
         try:
             confine_to_loopback(port)
         except OSError as error:
-            if self._has_tls:
-                raise RollcastError(
-                    f"Port {port} cannot be kept to this host ({error}), so it would bypass TLS."
-                ) from error
-            _log.error(
-                "WARNING: PORT %d COULD NOT BE KEPT TO THIS HOST (%s). Whoever reaches it can "
-                "read and change this run's weights and data. Close it with a firewall.",
-                port,
-                error,
-            )
+            if not self._has_tls and os.environ.get(_ALLOWS_OPEN_PORTS) == "1":
+                _log.warning("Port %d is open on every interface (%s).", port, error)
+                return
+            self._server.stop()
+            advice = f"If a firewall or a container closes it, set {_ALLOWS_OPEN_PORTS}=1."
+            raise SettingsError(
+                f"Port {port} cannot be kept to this host ({error}), so whoever reaches it could "
+                "read and change this run's weights and data. "
+                + ("That would bypass TLS." if self._has_tls else advice)
+            ) from error
 
 
 def _built(table: Table) -> reverb.Table:
