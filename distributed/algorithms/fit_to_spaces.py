@@ -6,8 +6,9 @@ import numpy as np
 
 from distributed.algorithms.frame_deduplication import plane_shape
 from distributed.envs.images import interpreted
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec import OBSERVATIONS, EnvSpec
 from distributed.run.config import Config
+from distributed.run.errors import SettingsError
 from distributed.run.sizes import Task
 
 INHERITED_DEFAULTS = (
@@ -16,6 +17,7 @@ INHERITED_DEFAULTS = (
     "features_dim",
     "detect_grids",
     "pad_images",
+    "normalize_images",
     "max_action_range",
 )
 """The `Policy` settings whose defaults have changed. Where they are not given, they are taken from
@@ -25,7 +27,29 @@ the run that is fine-tuned, which may be older."""
 def fit(config: Config, spec: EnvSpec) -> tuple[Config, EnvSpec]:
     """Returns the config with its defaults filled, and the spaces as its settings read them."""
     spec = interpreted(spec, config.policy)
+    for signal in spec.replaced_normalizers:
+        config = _normalizing(config, signal)
     return config.fitted(task_of(spec)), spec
+
+
+def _normalizing(config: Config, signal: str) -> Config:
+    """Has the algorithm normalise "observations" or "rewards" in place of a wrapper."""
+    setting = f"normalize_{signal}"
+    name = f"{type(config.algorithm).__name__}.{setting}"
+    refusal = (
+        f"A wrapper of {config.env_name} normalises its {signal} by statistics that evaluation "
+        "and exports would lack, and Rollcast cannot do that in its place"
+    )
+    if setting not in config.algorithm.field_names():
+        raise SettingsError(f"{refusal}, as there is no {name}. Remove the wrapper.")
+    if signal == OBSERVATIONS:
+        if config.policy.raw_fields:
+            raise SettingsError(f"{refusal} for Policy.raw_fields. Remove one of the two.")
+        config = config.with_defaults("policy", normalize_images=True)
+    return config.changed("algorithm", **{setting: True}).noting(
+        f"The wrapper that normalises {signal} is switched off, with any clipping after it, and "
+        f"{name} does its job. Scores and exports use the environment's own {signal}."
+    )
 
 
 def task_of(spec: EnvSpec) -> Task:

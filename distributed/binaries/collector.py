@@ -2,6 +2,7 @@
 
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
+from distributed.binaries.common.role_setup import with_instances_apart
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.run.addresses import check_relays
@@ -32,6 +33,7 @@ def main() -> None:
     if relay := _RELAY.address() if _RELAY.is_given else None:
         check_relays(relay.flag, is_deterministic=config.run.deterministic)
     apply_user_gin(config.user_gin)
+    config = with_instances_apart(config)
     prepare_tensorflow()
     from distributed.roles.collector.loop import run_collector
 

@@ -5,6 +5,7 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.roles.learner.env_checks import with_own_workers
 from distributed.run.gin_config.loading import load_config
 
 _CONFIG = shared_flags.ConfigFlags()
@@ -17,11 +18,13 @@ def main() -> None:
     enforce_shutdown_deadline()
     config = load_config(_CONFIG.sources())
     directory, address = _ROOT.directory(), _VARIABLES.address()
-    spec = checked_env(config).spec
+    report = checked_env(config)
+    if report.shares_state:
+        config = with_own_workers(config)
     prepare_tensorflow()
     from distributed.roles.evaluator.loop import run_evaluator
 
-    run_evaluator(config, spec, directory, address, _DEADLINES.timeouts())
+    run_evaluator(config, report.spec, directory, address, _DEADLINES.timeouts())
 
 
 if __name__ == "__main__":

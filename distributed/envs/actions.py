@@ -1,12 +1,13 @@
 """Makes and checks actions, and converts Dict and Tuple ones to a flat vector and back."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from distributed.envs.spec import Array, Field
+from distributed.envs.spec import ACTING, ACTION_MASK, Array, EnvSpec, Field, Observation
 
 DICT, TUPLE = "dict", "tuple"
 """`Field.structure` is a part's path, `{DICT: [[key, child], ...]}` or `{TUPLE: [child, ...]}`."""
@@ -62,6 +63,20 @@ def random_action(field: Field, mask: Array | None, random: np.random.Generator)
         by_element = np.split(flags, np.cumsum(field.choices)[:-1])
         action = low + [random.choice(np.flatnonzero(legal)) for legal in by_element]
     return action.astype(field.dtype).reshape(field.shape)
+
+
+def legal_actions(spec: EnvSpec, observation: Observation, random: np.random.Generator) -> Array:
+    """Draws an action for each row of a batch that is to act.
+
+    Numbers stay within 1 of zero, since a wide range's end may be more than a simulator can take.
+    """
+    field = dataclasses.replace(spec.action, widest_range=0)
+    count = len(observation[spec.observation[0].name])
+    actions = np.zeros((count, *field.shape), field.dtype)
+    for row in np.flatnonzero(observation[ACTING]) if spec.agents else range(count):
+        mask = observation[ACTION_MASK][row] if spec.masked else None
+        actions[row] = random_action(field, mask, random)
+    return actions
 
 
 def checked_action(field: Field, action: Any, mask: Array | None) -> Array:

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distributed.envs.actions import random_action
+from distributed.envs.actions import legal_actions
 from distributed.envs.batch import EnvBatch
 from distributed.envs.batch_factory import open_batches, uses_workers
-from distributed.envs.spec import ACTING, ACTION_MASK, Array, EnvSpec, Field, Observation
+from distributed.envs.discrete_bounds import with_bounds_checked
+from distributed.envs.spec import ACTING, ACTION_MASK, EnvSpec, Observation
 from distributed.envs.start_warnings import Ranges
 from distributed.envs.tracebacks import own_traceback
 from distributed.process.countdown import Countdown
@@ -29,18 +30,28 @@ OnObservation = Callable[[EnvSpec, Observation], None]
 
 
 class EnvReport(NamedTuple):
-    """What a check has found: the spaces, warnings, and each field's least and greatest value."""
+    """What a check has found.
+
+    Attributes:
+        spec: The spaces.
+        warnings: About what may give a poor result.
+        ranges: Each field's least and greatest value.
+        shares_state: Two instances in one process disturb each other.
+    """
 
     spec: EnvSpec
     warnings: Sequence[str] = ()
     ranges: Ranges = MappingProxyType({})
+    shares_state: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        return {"spec": self.spec.to_json(), "warnings": self.warnings, "ranges": dict(self.ranges)}
+        return self._asdict() | {"spec": self.spec.to_json(), "ranges": dict(self.ranges)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvReport":
-        return cls(EnvSpec.from_json(data["spec"]), data["warnings"], data["ranges"])
+        return cls(
+            EnvSpec.from_json(data["spec"]), data["warnings"], data["ranges"], data["shares_state"]
+        )
 
 
 def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
@@ -96,7 +107,7 @@ class _Trial:
         try:
             batch, *others = open_batches(self._settings, size, user_gin=self._user_gin)
             try:
-                self._play(batch)
+                self._play(with_bounds_checked(batch, self._settings))
             finally:
                 self._begin("close()", "step_timeout_s")
                 for each in (batch, *others):
@@ -120,20 +131,23 @@ class _Trial:
     def _play(self, batch: EnvBatch) -> None:
         spec, random = batch.spec, np.random.default_rng(0)
         self._begin("reset()", "step_timeout_s")
-        rows, observation = _acting(spec, batch.reset(list(range(batch.size))))
-        _check_values(spec, observation, "reset()")
-        actions = np.zeros((batch.size * spec.rows_per_env, *spec.action.shape), spec.action.dtype)
+        if batch.from_vector_function:  # Only a second seed shows that EnvPool is given none.
+            batch.reset(list(range(1, batch.size + 1)))
+            self._begin("reset()", "step_timeout_s")
+        every_row = batch.reset(list(range(batch.size)))
+        observation = _acting(spec, every_row)
+        _check_finite(spec, observation, "reset()")
         for _ in range(_STEPS):
             self._begin("step()", "step_timeout_s")
             self._on_observation(spec, observation)
-            masks = list(observation[ACTION_MASK]) if spec.masked else [None] * len(actions[rows])
-            actions[rows] = [_legal_action(spec.action, mask, random) for mask in masks]
-            batch.send(actions.copy())
+            _check_masks(spec, observation)
+            batch.send(legal_actions(spec, every_row, random))
             step = batch.receive()
-            rows, observation = _acting(spec, step.observation)
+            every_row = step.observation
+            observation = _acting(spec, every_row)
             for reward in step.reward[~np.isfinite(step.reward)]:
                 raise EnvError(f"step() gave the reward {reward}. Keep it finite.")
-            _check_values(spec, observation, "step()")
+            _check_finite(spec, observation, "step()")
             for name, values in observation.items():
                 least, most = self._ranges.get(name, (math.inf, -math.inf))
                 self._ranges[name] = min(least, float(values.min())), max(most, float(values.max()))
@@ -178,20 +192,18 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
         signal.signal(signal.SIGALRM, handler)
 
 
-def _legal_action(field: Field, mask: Array | None, random: np.random.Generator) -> Array:
-    if (
-        mask is not None
-        and not np.logical_or.reduceat(mask, np.cumsum((0, *field.choices[:-1]))).all()
-    ):
+def _check_masks(spec: EnvSpec, observation: Observation) -> None:
+    if not spec.masked:
+        return
+    first_flags = np.cumsum((0, *spec.action.choices[:-1]))
+    if not np.logical_or.reduceat(observation[ACTION_MASK], first_flags, axis=-1).all():
         raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
-    # Within 1 of zero, since a wide range's far end may be more than a simulator can take.
-    return random_action(dataclasses.replace(field, widest_range=0), mask, random)
 
 
-def _acting(spec: EnvSpec, observation: Observation) -> tuple[Array | slice, Observation]:
-    """Returns the rows that are to act, and what they see."""
+def _acting(spec: EnvSpec, observation: Observation) -> Observation:
+    """Returns what the rows that are to act see."""
     rows = observation[ACTING] if spec.agents else slice(None)
-    return rows, {field.name: observation[field.name][rows] for field in spec.recorded}
+    return {field.name: observation[field.name][rows] for field in spec.recorded}
 
 
 def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:
@@ -199,17 +211,4 @@ def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:
         if not np.isfinite(observation[field.name]).all():
             raise EnvError(
                 f"{source} gave a NaN or an infinity in the field '{field.name}'. Keep it finite."
-            )
-
-
-def _check_values(spec: EnvSpec, observation: Observation, source: str) -> None:
-    _check_finite(spec, observation, source)
-    # A Box's bounds are often only nominal, but an unknown choice cannot be encoded.
-    for field in (field for field in spec.observation if field.kind != "box"):
-        values, (low, high) = observation[field.name].reshape(-1, field.size), field.bounds
-        for row, index in np.argwhere((values < low) | (values > high)):
-            raise EnvError(
-                f"{source} gave {values[row, index]} in the field '{field.name}', whose space "
-                f"runs from {low[index]} to {high[index]}. Correct the observation or "
-                "observation_space."
             )

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from distributed.envs.normalizers import replace_normalizers
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.references import Reference, evaluated
 from distributed.run.values import expressions_in
@@ -18,11 +19,12 @@ _ENVPOOL_OPTIONS = ("num_envs", "seed", "max_episode_steps")
 
 @dataclasses.dataclass(frozen=True)
 class EnvFunction:
-    """What `Env.id` names, with `Env.kwargs`."""
+    """What `Env.id` names, with `Env.kwargs` and `Env.tolerate`."""
 
     name: str
     function: Callable[..., Any]
     kwargs: Mapping[str, Any]
+    tolerate: Sequence[str] = ()
 
     def __call__(self, **more: Any) -> Any:
         kwargs = {**self.kwargs, **more}
@@ -44,6 +46,11 @@ class EnvFunction:
 
     def with_kwargs(self, **more: Any) -> "EnvFunction":
         return dataclasses.replace(self, kwargs={**self.kwargs, **more})
+
+    def replace_normalizers(self, env: Any) -> None:
+        """Switches off the normalising wrappers of what it has made, unless they are tolerated."""
+        if "normalizers" not in self.tolerate:
+            replace_normalizers(env)
 
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
         try:

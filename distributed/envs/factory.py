@@ -46,7 +46,8 @@ def make_env(settings: Env, render: bool = False) -> "gymnasium.Env[Any, Any]":
         if owns_process():
             _first_folders.setdefault(env_id, os.getcwd())
         if callable(found):
-            env, function = _create(EnvFunction(env_id, found, settings.kwargs), render)
+            function = EnvFunction(env_id, found, settings.kwargs, settings.tolerate)
+            env, function = _create(function, render)
             env = _wrap(env, function, settings.max_episode_steps, settings.wrappers)
         else:
             env = _make_registered(found, settings, render)
@@ -93,7 +94,7 @@ def _make_registered(entry: Any, settings: Env, render: bool) -> Any:
     own_limit = kwargs.pop("max_episode_steps", None) or entry.max_episode_steps
     kwargs.pop("disable_env_checker", None)
     creator = entry.entry_point if callable(entry.entry_point) else import_object(entry.entry_point)
-    env, function = _create(EnvFunction(entry.id, creator, kwargs), render)
+    env, function = _create(EnvFunction(entry.id, creator, kwargs, settings.tolerate), render)
 
     # Some wrappers read the id and the keyword arguments from here.
     made_from = copy.copy(entry)
@@ -192,7 +193,9 @@ def _wrap(
         if limit is not None:
             env = importlib.import_module("gym.wrappers").TimeLimit(env, limit)
         env, limit = _apply(own, env), None
-    return _apply(wrappers[len(own) :], old_gym.adapted(env, limit))
+    env = _apply(wrappers[len(own) :], old_gym.adapted(env, limit))
+    function.replace_normalizers(env)
+    return env
 
 
 def _leading(wrappers: Wrappers, is_of_kind: Callable[[Any], bool]) -> Wrappers:

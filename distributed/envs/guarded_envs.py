@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 
 from distributed.envs.batch import EnvBatch
 from distributed.envs.batch_factory import open_batches, uses_workers
+from distributed.envs.discrete_bounds import with_bounds_checked
 from distributed.process.watchdog import Watchdog
 from distributed.run.settings import Env
 from distributed.run.user_code import start_folder
@@ -33,7 +34,7 @@ class GuardedEnvs:
             )
         self._open += 1
         try:
-            yield batches
+            yield [with_bounds_checked(batch, self._settings) for batch in batches]
         finally:
             self._open -= 1
             with self._guarding("closing the environment", "step_timeout_s"):

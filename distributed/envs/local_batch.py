@@ -16,6 +16,8 @@ from distributed.envs.adapters.old_gym import layers_of
 from distributed.envs.adapters.vector_function import vector_function_of
 from distributed.envs.batch import Ending, Step
 from distributed.envs.factory import make_env
+from distributed.envs.missions import ConstantMissions
+from distributed.envs.normalizers import normalized_signals
 from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spaces import spec_of
@@ -27,6 +29,7 @@ from distributed.run.errors import EnvError, RollcastError, SettingsError
 from distributed.run.settings import Env
 
 _MOST_EMPTY_EPISODES = 1000
+_MISSIONS_COMPARED = 32
 _made_here: set[str] = set()
 
 
@@ -62,7 +65,11 @@ class LocalBatch:
                 self._envs.append(make_another(settings, render and row == 0))
             self._mask_methods = [mask_method(env) for env in self._envs]
             self.spec = self._find_spec()
-            self.warnings: Sequence[str] = env_warnings(self._envs[0])
+            self._missions = ConstantMissions(settings, self._envs[0].observation_space)
+            if self._missions.keys:
+                for seed in range(_MISSIONS_COMPARED):
+                    self._missions.check(self._reset(0, seed)[0])
+            self.warnings: Sequence[str] = env_warnings(self._envs[0], settings)
             self.from_vector_function = vector_function_of(self._envs[0]) is not None
             self.render_fps = frame_rate_of(self._envs[0])
         except BaseException:
@@ -165,6 +172,8 @@ class LocalBatch:
     def _find_spec(self) -> EnvSpec:
         env = self._envs[0]
         spec = spec_of(env.observation_space, env.action_space)
+        if "normalizers" not in self._settings.tolerate:
+            spec = dataclasses.replace(spec, replaced_normalizers=normalized_signals(env))
         if not spec.action.has_choices or spec.masked:
             return spec
         masked = self._mask_methods[0] is not None or ACTION_MASK in self._reset(0, seed=0)[1]
@@ -215,6 +224,8 @@ class LocalBatch:
     def _store(self, row: int, observation: Any) -> None:
         for name, leaf in leaves_of(self.spec.observation, observation).items():
             self._observation[name][row] = leaf
+        if self._missions.keys:
+            self._missions.check(observation)
 
     def _read_mask(self, row: int, observation: Any, info: Any) -> Array | None:
         method = self._mask_methods[row]

@@ -12,8 +12,6 @@ from distributed.run.errors import SettingsError
 
 _LEAVES = "Box, Discrete, MultiDiscrete or MultiBinary"
 _ACTION = "action"
-MISSION_SPACE = "MissionSpace"
-"""MiniGrid's instruction, which is the same text in most of its tasks."""
 _MOST_CHOICES_OF_INTEGER_BOX = 1024
 
 
@@ -26,11 +24,21 @@ def spec_of(observation_space: Any, action_space: Any) -> EnvSpec:
     action = _action(action_space)
     parts = observation_space.spaces if space_kind(observation_space) == "Dict" else {}
     is_masked = action.has_choices and ACTION_MASK in parts
-    skipped = {key for key, part in parts.items() if type(part).__name__ == MISSION_SPACE}
+    skipped = set(mission_keys(observation_space))
     skipped |= {ACTION_MASK} if is_masked else set()
     fields = tuple(_observation_fields(observation_space, (), skipped))
     _require_distinct(fields, "observation")
     return EnvSpec(fields, action, is_masked)
+
+
+def mission_keys(observation_space: Any) -> list[str]:
+    """Returns the keys of MiniGrid's instruction, which is the same text in most of its tasks."""
+    parts = observation_space.spaces if space_kind(observation_space) == "Dict" else {}
+    return [
+        key
+        for key, part in parts.items()
+        if any(base.__name__ == "MissionSpace" for base in type(part).__mro__)
+    ]
 
 
 def space_kind(space: Any) -> str | None:

@@ -22,6 +22,9 @@ ACTION_MASK = "action_mask"
 LAST_REWARD = "_last_reward"
 AGENT_ID, GLOBAL_STATE, ACTING = "agent_id", "_global_state", "_acting"
 
+OBSERVATIONS = "observations"
+REWARDS = "rewards"
+
 ImageLayout = Literal["hw", "hwc", "chw", "shwc"]
 MOST_GRID_CELLS = 1024
 _WIDEST_PIXEL_RANGE = 2**32
@@ -118,10 +121,15 @@ class Field:
         return Field(self.name, kind, (len(low),), dtype, low, high, widest_range=self.widest_range)
 
     @property
+    def sides(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        first = 1 if self.image_layout in ("chw", "shwc") else 0
+        return self.shape[first : first + 2]
+
+    @property
     def pixels(self) -> int:
         """An image's height times its width."""
-        first = 1 if self.image_layout in ("chw", "shwc") else 0
-        return self.shape[first] * self.shape[first + 1]
+        return math.prod(self.sides)
 
     def pixel_bounds(self, given: Sequence[float] | None = None) -> tuple[float, float] | None:
         """Returns what an image is scaled by, or None if its bounds stand for none."""
@@ -159,6 +167,8 @@ class EnvSpec:
         agents: The agents that share these spaces, by seat. Empty if there is no choice of agent.
         agent_id: Whether the last leaf of `observation` is the seat, which Rollcast adds.
         global_state: What the critic sees besides, as `Env.global_state` says.
+        replaced_normalizers: Which of "observations" and "rewards" the environment's wrappers
+            would normalise. They have been switched off, so the algorithm must do it.
     """
 
     observation: tuple[Field, ...]
@@ -168,6 +178,7 @@ class EnvSpec:
     agents: tuple[str, ...] = ()
     agent_id: bool = False
     global_state: Field | None = None
+    replaced_normalizers: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     @property
     def own_observation(self) -> tuple[Field, ...]:
@@ -213,6 +224,7 @@ class EnvSpec:
             "agents": list(self.agents),
             "agent_id": self.agent_id,
             "global_state": self.global_state and self.global_state.to_json(),
+            "replaced_normalizers": list(self.replaced_normalizers),
         }
         return {
             "observation": [field.to_json() for field in self.observation],
@@ -231,4 +243,5 @@ class EnvSpec:
             tuple(data.get("agents", ())),
             data.get("agent_id", False),
             Field.from_json(data["global_state"]) if "global_state" in data else None,
+            tuple(data.get("replaced_normalizers", ())),
         )

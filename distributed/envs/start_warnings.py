@@ -6,62 +6,35 @@ from typing import Any
 import numpy as np
 
 from distributed.envs.adapters.old_gym import layers_of
-from distributed.envs.adapters.vector_function import vector_function_of
-from distributed.envs.spaces import MISSION_SPACE, space_kind
+from distributed.envs.normalizers import normalized_signals
 from distributed.envs.spec import EnvSpec
-from distributed.run.settings import Policy
+from distributed.run.settings import Env, Policy
 
 Ranges = Mapping[str, tuple[float, float]]
 """The least and the greatest value that each field has shown."""
 
-_WRAPPERS = {
-    "NormalizeObservation": (
-        "Evaluation and `play` start it with fresh statistics, and exports lack it, so their "
-        "scores are wrong. Remove it: PPO.normalize_observations (or SAC's) does that job, "
-        "inside the policy."
-    ),
-    "NormalizeReward": (
-        "Returns and scores are then in its changing units, so they cannot be compared. Remove "
-        "it: PPO.normalize_rewards does that job, and leaves the scores as they are."
-    ),
-}
 _NES_BUTTON_COMBINATIONS = 256
 _LEAST_USED_SHARE = 0.05
 _LARGEST_UNSCALED_PIXEL = 16
 _SUSPICIOUS_ACTION_RANGE = 1e6
 
 
-def env_warnings(env: Any) -> list[str]:
+def env_warnings(env: Any, settings: Env) -> list[str]:
     """Looks at the wrappers and the spaces of a made environment."""
-    layers, function = layers_of(env), vector_function_of(env)
-    if function:
-        layers += layers_of(env.unwrapped.vector)
-        layers += [each for sub in getattr(layers[-1], "envs", ()) for each in layers_of(sub)]
-    classes = {base.__name__ for layer in layers for base in type(layer).__mro__}
-    found = [
-        f"The environment has the wrapper {name}. {advice}"
-        for name, advice in _WRAPPERS.items()
-        if name in classes
-    ]
-    if function and function.is_pool and not function.remakes_to_seed:
+    found = []
+    if "normalizers" in settings.tolerate and (signals := normalized_signals(env)):
         found.append(
-            "EnvPool is seeded only when it is made, so every collector has the same seeds, and "
-            "scores do not repeat. Give your function a `seed` parameter, pass that to EnvPool, "
-            "and leave it out of Env.kwargs."
+            f"A wrapper normalises the {' and '.join(signals)} by statistics that evaluation and "
+            "exports lack, so scores are wrong. Train a new run without 'normalizers' in "
+            "Env.tolerate."
         )
+    classes = {base.__name__ for layer in layers_of(env) for base in type(layer).__mro__}
     is_raw = getattr(env.action_space, "n", None) == _NES_BUTTON_COMBINATIONS
     if is_raw and "SuperMarioBrosEnv" in classes:
         found.append(
             "This is the raw game, with 256 actions and unprocessed frames, which hardly learns. "
             "Give --gin_files=mario_ppo.gin instead of --env."
         )
-    parts = env.observation_space.spaces if space_kind(env.observation_space) == "Dict" else {}
-    found += [
-        f"The observation's {key!r} is text, which the policy does not see. If the mission "
-        "varies, encode it with a wrapper."
-        for key, part in parts.items()
-        if type(part).__name__ == MISSION_SPACE
-    ]
     return found
 
 
@@ -77,7 +50,7 @@ def space_notes(spec: EnvSpec, policy: Policy, normalizes: bool, ranges: Ranges)
                 f"{'a grid' if field.is_grid else 'an image'} of the layout "
                 f"{field.image_layout!r}; Policy.images can say otherwise."
             )
-        if field.name not in ranges or (field.is_grid and normalizes):
+        if field.name not in ranges or policy.normalize_images or (field.is_grid and normalizes):
             continue
         (least, most), bounds = ranges[field.name], field.pixel_bounds(policy.image_bounds)
         if bounds:
@@ -91,7 +64,8 @@ def space_notes(spec: EnvSpec, policy: Policy, normalizes: bool, ranges: Ranges)
             notes.append(
                 f"Warning: the image '{field.name}' {scaled or 'has no bounds to be scaled by'}, "
                 f"and its pixels ran from {least:g} to {most:g}. It may learn nothing. Correct "
-                "observation_space, or give the true bounds as Policy.image_bounds = "
+                "observation_space, set Policy.normalize_images = True, or give the true bounds as "
+                "Policy.image_bounds = "
                 f"[{min(least, 0):g}, {1 if most <= 1 else 255 if most > 16 else round(most)}]."
             )
     return notes + _action_notes(spec)

@@ -55,7 +55,11 @@ def interpretation_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
         if field["image_layout"]
     ]
     settings = f", Policy.pad_images = {policy.pad_images}, bounds {policy.image_bounds}"
+    if policy.normalize_images:
+        settings += ", Policy.normalize_images = True"
+    replaces = "observations" in spec.get("replaced_normalizers", ())
     return {
+        "replacing NormalizeObservation (see Env.tolerate)": repr(replaces),
         "the images (see Policy.images)": ", ".join(images) + settings if images else "none",
         "the scaled actions (see Policy.max_action_range)": repr(spec["action"]["scaled"]),
     }

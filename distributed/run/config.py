@@ -132,6 +132,7 @@ class Config:
             features_dim=512 if is_large else 256,
             detect_grids=self.policy.detects_grids,
             pad_images=True,
+            normalize_images=self.policy.normalizes_images,
             max_action_range=WIDEST_ACTION_RANGE,
         )
 

@@ -12,6 +12,7 @@ from distributed.run.section import Section, setting
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid"]
 Schedule = Literal["constant", "linear", "cosine"]
+Hazard = Literal["normalizers", "shared_state", "varying_mission", "unseeded_pool", "out_of_space"]
 WIDEST_ACTION_RANGE = 1e15
 
 
@@ -80,6 +81,9 @@ class Env(Section):
     step_timeout_s: float = setting(60.0, "Deadline for one reset or step.", above=0)
     max_restarts: int = setting(
         3, "Times in a row that a failed worker is replaced before the run ends.", least=0
+    )
+    tolerate: tuple[Hazard, ...] = setting(
+        (), "Faults of the environment to neither put right nor refuse. Results may be wrong."
     )
 
 
@@ -153,8 +157,13 @@ class Policy(Section):
     pad_images: bool | None = setting(
         None, "Pad images so that the CNN sees their last rows and columns. None: True."
     )
+    normalize_images: bool | None = setting(
+        None,
+        "Subtract the mean image, and scale by the contrast. None: unless there is a "
+        "Policy.encoder, Policy.model, Policy.image_bounds or Policy.standardize_images.",
+    )
     image_bounds: tuple[float, ...] | None = setting(
-        None, "The least and the greatest pixel. None: the space's bounds."
+        None, "The pixels that become 0 and 1 without normalize_images. None: the space's bounds."
     )
     max_action_range: float | None = setting(
         None,
@@ -221,6 +230,12 @@ class Policy(Section):
     @property
     def detects_grids(self) -> bool:
         return self.has_built_in_encoder if self.detect_grids is None else self.detect_grids
+
+    @property
+    def normalizes_images(self) -> bool:
+        if self.normalize_images is not None:
+            return self.normalize_images
+        return self.has_built_in_encoder and not (self.image_bounds or self.standardize_images)
 
     def require_heads(self, *heads: str) -> None:
         """Refuses layers for a head that the algorithm lacks, as its own would then have none."""

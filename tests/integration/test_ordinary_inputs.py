@@ -86,7 +86,12 @@ print(distributed.train("run", "own.gin", total_timesteps=128, n_steps=64, colle
     assert f"train/{OWN}.scoped_quiz.never_read = None\n" in operative
 
 
-def test_gymnasiums_normalising_wrappers_are_warned_of_before_training(desk):
-    output = desk.train(*SHORT, f"--env={OWN}:normalised", NO_VIDEO).partition("Results go to")[0]
-    for said in ("NormalizeObservation", "PPO.normalize_observations", "NormalizeReward"):
-        assert said in output
+def test_cleanrls_wrappers_around_shared_state_give_true_scores_and_a_raw_export(desk):
+    flags = ["--env=tests.support.hazardous_envs:cleanrl", "--env_kwargs={'shared': True}"]
+    flags += ["--total_timesteps=2048", "--learning_rate=0.01", "--gin_bindings=PPO.gamma = 0"]
+    desk.train(*SHORT, *flags, NO_VIDEO)
+    assert desk.summary()["eval_return"] == 50
+    assert {row["r"] for row in read_table(desk.run / "monitor.csv")} == {0, 50}
+    assert "Env.workers = 2\n" in (desk.run / "config.gin").read_text()
+    policy = distributed.load_policy(desk.run)
+    assert [policy(np.float32([100 + k])) for k in range(2)] == [0, 1]

@@ -114,10 +114,6 @@ def script_like(render_mode=None, **kwargs):
     return Quiz(parser.parse_args().length + SEED.value, render_mode)
 
 
-def normalised():
-    return gymnasium.wrappers.NormalizeReward(gymnasium.wrappers.NormalizeObservation(Quiz()))
-
-
 @gin.constants_from_enum
 class Pace(enum.Enum):
     SLOW = 2

@@ -99,12 +99,20 @@ class Pool(EnvPoolMixin, SyncVectorEnv):
 
     def __init__(self, num_envs, seed=42, largest_batch=100):
         super().__init__([Cue] * num_envs)
-        self.config = {"batch_size": min(num_envs, largest_batch), "max_num_players": 1}
+        self.config = {
+            "batch_size": min(num_envs, largest_batch),
+            "max_num_players": 1,
+            "seed": seed,
+        }
         super().reset(seed=seed)
 
     def reset(self, *, seed=None):
         assert seed is None, "EnvPool ignores it, with a warning."
         return super().reset()
+
+
+def pool_that_drops_its_seed(num_envs, seed):
+    return Pool(num_envs)
 
 
 def unseeded_pool(num_envs):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from distributed.algorithms.actor import Actor, observation_specs
 from distributed.algorithms.cloning.minibatches import Minibatches
+from distributed.algorithms.networks.preprocessing import Tensors
 
 _ROWS_PER_UPDATE = 1024
 # A running mean that has seen this much no longer moves. The count is saved with the weights.
@@ -22,7 +23,12 @@ def fit_statistics(actor: Actor, shuffled: Iterable[Minibatches]) -> None:
     for moments in preparation.moments:
         moments.count.assign(0)
     specs = observation_specs(actor.env_spec, None)
-    update = tf.function(lambda rows: preparation.update(rows), [specs], autograph=False)
+
+    @tf.function(input_signature=[specs], autograph=False)
+    def update(observation: Tensors) -> None:
+        preparation.initialize(observation)
+        preparation.update(observation)
+
     for steps, valid in shuffled:
         rows = np.flatnonzero(valid)
         for part in np.array_split(rows, math.ceil(len(rows) / _ROWS_PER_UPDATE)):
@@ -40,3 +46,5 @@ def freeze_statistics(actor: Actor) -> None:
         moments.count.assign(_FROZEN_COUNT)
     for quantiles in actor.preparation.quantiles:
         quantiles.count.assign(_FROZEN_COUNT)
+    for statistics in actor.preparation.image_statistics:
+        statistics.count.assign(_FROZEN_COUNT)

@@ -8,8 +8,9 @@ from tf_agents.agents.tf_agent import LossInfo
 from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.dqn.actor import QActor
 from distributed.algorithms.dqn.head import ActionValues
-from distributed.algorithms.dqn.rescaling import rescaled, unscaled
+from distributed.algorithms.dqn.rescaling import rescaled, slope_of_rescaled, unscaled
 from distributed.algorithms.dqn.settings import DQN
+from distributed.algorithms.networks.reward_scale import RewardScale
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replicas import gathered
 from distributed.algorithms.xla import is_worth_compiling
@@ -38,6 +39,9 @@ class DQNAgent(Agent):
         )
         # The first update copies the actor into the target, so `--init_from` needs only the actor.
         self.training_state.update(optimizer=self.optimizer, target=target)
+        self._reward_scale = RewardScale() if settings.normalize_rewards else None
+        if self._reward_scale:
+            self.networks.update(reward_scale=self._reward_scale)
 
     def start_up_notes(self, progress: float) -> list[str]:
         return [self.optimizer.described(progress)]
@@ -45,6 +49,10 @@ class DQNAgent(Agent):
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
         steps = self.updates_per_call
         rate = self.optimizer.follow_schedule(progress)
+        if self._reward_scale:
+            experience = self._reward_scale.update_and_scale(experience)
+        first_minibatch = self._observations(gathered(experience, 0))
+        self.actor.preparation.initialize(first_minibatch)
         self._update_target()
 
         def step(done: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
@@ -55,12 +63,13 @@ class DQNAgent(Agent):
         start = (0, tf.TensorArray(tf.float32, steps))
         _, results = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
         losses, values, errors = tf.unstack(results.stack(), 3, axis=2)
-        self.actor.preparation.update(self._observations(gathered(experience, 0)))
+        self.actor.preparation.update(first_minibatch)
         epsilon = self._epsilon(progress)
         self.actor.head.epsilon.assign([epsilon])
+        return_size = self._reward_scale.return_size if self._reward_scale else 1.0
         metrics = {
             "loss/q": tf.reduce_mean(losses),
-            "dqn/q": tf.reduce_mean(self._unscaled(values)),
+            "dqn/q": tf.reduce_mean(self._unscaled(values)) * return_size,
             "dqn/td_error": tf.reduce_mean(tf.abs(errors)),
             "dqn/learning_rate": rate,
         }
@@ -79,17 +88,34 @@ class DQNAgent(Agent):
         """Returns this replica's part of the mean, and each transition's loss, value and error."""
         settings = self._settings
         values, returns = self._values_and_returns(minibatch)
-        targets = tf.stop_gradient(rescaled(returns) if settings.rescale_values else returns)
+        targets = tf.stop_gradient(self._targets(values, returns))
+        is_squared = settings.loss == "squared"
         if settings.n_quantiles > 1:
-            losses = _quantile_losses(values, targets)
-            values, targets = tf.reduce_mean(values, 1), tf.reduce_mean(targets, 1)
-        errors = targets - values
-        if settings.n_quantiles == 1:
-            losses = _huber(errors) if settings.loss == "huber" else tf.square(errors)
+            # A few quantiles miss a rare outcome, so the squared loss alone places their mean.
+            quantiles = _with_constant_mean(values) if is_squared else values
+            losses = _quantile_losses(quantiles, targets)
+            values = tf.reduce_mean(values, 1)
+            errors = tf.reduce_mean(targets, 1) - values
+            if is_squared:
+                losses += tf.square(errors)
+        else:
+            errors = targets - values
+            losses = tf.square(errors) if is_squared else _huber(errors)
         if settings.priority_exponent:
             losses *= tf.reshape(minibatch.weight, [-1])
         loss = tf.reduce_sum(losses) * (1 / settings.minibatch_size)
         return loss, tf.stack([losses, values, errors], 1)
+
+    def _targets(self, values: tf.Tensor, returns: tf.Tensor) -> tf.Tensor:
+        """Returns what `values` should move towards, in the network's own units."""
+        settings = self._settings
+        if not settings.rescale_values:
+            return returns
+        if settings.rescale_targets or settings.n_quantiles > 1:
+            return rescaled(returns)
+        # The mean of rescaled returns is not the rescaled mean. On the tangent it is.
+        predicted = unscaled(values)
+        return values + slope_of_rescaled(predicted) * (returns - predicted)
 
     def _values_and_returns(self, minibatch: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns what the actor makes of each choice, and the return that it should predict."""
@@ -142,6 +168,12 @@ def _huber(errors: tf.Tensor) -> tf.Tensor:
     """With the slope held constant, the gradient is exact and takes one operation."""
     slope = tf.stop_gradient(tf.clip_by_value(errors, -1, 1))
     return slope * (errors - 0.5 * slope)
+
+
+def _with_constant_mean(quantiles: tf.Tensor) -> tf.Tensor:
+    """Returns the same values, through which no gradient reaches their mean."""
+    mean = tf.reduce_mean(quantiles, 1, keepdims=True)
+    return quantiles - mean + tf.stop_gradient(mean)
 
 
 def _quantile_losses(quantiles: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:

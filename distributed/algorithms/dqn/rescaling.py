@@ -10,6 +10,11 @@ def rescaled(value: Any) -> Any:
     return value / ((abs(value) + 1) ** 0.5 + 1) + _LINEAR_SHARE * value
 
 
+def slope_of_rescaled(value: Any) -> Any:
+    """Returns the derivative of `rescaled`."""
+    return 0.5 / (abs(value) + 1) ** 0.5 + _LINEAR_SHARE
+
+
 def unscaled(value: Any) -> Any:
     """Undoes `rescaled`. The usual formula loses most of a float32's digits near zero."""
     slope = 1 + 2 * _LINEAR_SHARE

@@ -25,7 +25,13 @@ class DQN(OptimizerSettings, ReplaySettings):
     """Double, duelling, n-step Q-learning from prioritised replay."""
 
     takes_model = takes_memory = has_first_priorities = True
-    network = (*ReplaySettings.network, "dueling", "n_quantiles", "rescale_values")  # type: ignore[assignment]
+    network = (
+        *ReplaySettings.network,
+        "dueling",
+        "n_quantiles",
+        "rescale_values",
+        "normalize_rewards",
+    )  # type: ignore[assignment]
     in_items = (*ReplaySettings.in_items, "burn_in")  # type: ignore[assignment]
     shaping = (  # type: ignore[assignment]
         *dict.fromkeys((*ReplaySettings.shaping, *network, *in_items)),
@@ -70,20 +76,39 @@ class DQN(OptimizerSettings, ReplaySettings):
     priority_max_share: float = setting(
         0.9, "A block's error is this share of its largest, and the rest its mean.", least=0, most=1
     )
+    importance_exponent: float = setting(
+        1.0,
+        "How fully importance weights correct for priorities. Below 1, rare outcomes count for "
+        "too much.",
+        least=0,
+        most=1,
+    )
 
     double_q: bool = setting(True, "The online network picks the action that the target values.")
     dueling: bool = setting(True, "Q is a state's value plus advantages. Not for a Policy.model.")
     n_quantiles: int = setting(
         1, "Quantiles of each return to learn; 1 learns its mean.", least=1, most=1000
     )
-    loss: Literal["huber", "squared"] = setting("huber", "Of the TD error.")
-    max_grad_norm: float | None = setting(10.0, "Gradients are clipped to this norm.", above=0)
+    loss: Literal["huber", "squared"] = setting(
+        "squared", "Of the TD error. 'huber' discounts rare large rewards."
+    )
+    max_grad_norm: float | None = setting(
+        None,
+        "Clips the gradient's norm, which discounts rare large rewards. None does not.",
+        above=0,
+    )
+    normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
     target_update_interval: int = setting(
         1_000, "Environment steps between updates of the target network.", least=1
     )
     tau: float = setting(1.0, "How far such an update moves it; 1 copies.", above=0, most=1)
     rescale_values: bool | None = setting(
-        None, "Learn roughly the square roots of returns. None: with Policy.memory."
+        None,
+        "Learn roughly the square roots of returns. None: with Policy.memory and no quantiles.",
+    )
+    rescale_targets: bool = setting(
+        False,
+        "With rescale_values, fit the mean of the roots, which discounts rare large rewards.",
     )
     burn_in: int | None = setting(
         None,
@@ -120,10 +145,6 @@ class DQN(OptimizerSettings, ReplaySettings):
                     f"DQN.{name} has no effect with DQN.exploration = {self.exploration!r}. Leave "
                     f"it at {getattr(DQN, name):g}, or set DQN.exploration = {other!r}."
                 )
-        if self.n_quantiles > 1 and self.loss != "huber":
-            raise SettingsError(
-                "Quantile regression needs DQN.loss = 'huber'. Remove DQN.loss or DQN.n_quantiles."
-            )
 
     @property
     def stored_per_transition(self) -> float:
@@ -183,7 +204,7 @@ def _with_sequences(config: Config) -> Config:
         batch_size=max(1, 256 // length) * length,
         gradient_steps=8,
         burn_in=length // 4,
-        rescale_values=True,
+        rescale_values=config.algorithm.n_quantiles == 1,
     )
     settings = config.algorithm
     if settings.batch_size % length:

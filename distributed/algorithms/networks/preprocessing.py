@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.gpu_operations import gather_rows
+from distributed.algorithms.networks.running_image_statistics import RunningImageStatistics
 from distributed.algorithms.networks.running_moments import RunningMoments
 from distributed.algorithms.networks.running_quantiles import RunningQuantiles
 from distributed.envs.spec import EnvSpec, Field
@@ -16,15 +17,18 @@ Tensors = Mapping[str, tf.Tensor]
 # Keeps a blank screen finite, and the noise on a nearly blank one small.
 _LEAST_IMAGE_VARIANCE = 1e-3
 _NUMBERS_PER_CHUNK = 2**20
+# Images are large, so their statistics take only a sample of each batch.
+_FIRST_SAMPLED_IMAGES = 256
+_SAMPLED_IMAGES = 16
 
 
 class Preprocessing(tf.keras.layers.Layer):
     """Prepares each leaf of a batch of observations.
 
-    Images become [height, width, channels] from 0 to 1, Discrete and MultiDiscrete become one-hot,
-    and MultiBinary becomes zeros and ones. If asked, an image is standardised by its own pixels,
-    and a grid's channels or another Box by running statistics. `Policy.raw_fields` and
-    `Policy.quantile_fields` name the exceptions.
+    Images become [height, width, channels], normalised by running statistics or else from 0 to 1.
+    Discrete and MultiDiscrete become one-hot, and MultiBinary becomes zeros and ones. If asked, an
+    image is standardised by its own pixels, and a grid's channels or another Box by running
+    statistics. `Policy.raw_fields` and `Policy.quantile_fields` name the exceptions.
     """
 
     def __init__(self, spec: EnvSpec, normalize: bool, policy: Policy) -> None:
@@ -45,9 +49,38 @@ class Preprocessing(tf.keras.layers.Layer):
             RunningQuantiles(shapes[name], f"quantiles_{i}")
             for i, name in enumerate(self._by_quantiles)
         ]
+        prepared_otherwise = (*policy.raw_fields, *self._normalised)
+        images = [
+            field
+            for field in spec.observation
+            if policy.normalize_images
+            and field.image_layout
+            and field.name not in prepared_otherwise
+        ]
+        self._normalised_images = {field.name: i for i, field in enumerate(images)}
+        self.image_statistics = [
+            RunningImageStatistics(
+                (*field.sides, *_channels(field)),
+                field.pixel_bounds(policy.image_bounds),
+                f"image_statistics_{i}",
+            )
+            for i, field in enumerate(images)
+        ]
 
     def call(self, observation: Tensors) -> dict[str, tf.Tensor]:
         return {f.name: self._prepared(f, observation[f.name]) for f in self._spec.observation}
+
+    def initialize(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
+        """Sets the images' statistics from this batch, unless they have seen one.
+
+        Call it before training: one update on a bright image can leave a CNN's units dead.
+        """
+        if self.image_statistics:
+            tf.cond(
+                tf.equal(self.image_statistics[0].count, 0),
+                lambda: self._update_images(observation, rows, _FIRST_SAMPLED_IMAGES),
+                lambda: None,
+            )
 
     def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         """Adds a batch, or only these rows of it, to the statistics."""
@@ -57,6 +90,22 @@ class Preprocessing(tf.keras.layers.Layer):
         for name, quantiles in zip(self._by_quantiles, self.quantiles, strict=True):
             values = observation[name]
             quantiles.update(values, tf.range(tf.shape(values)[0]) if rows is None else rows)
+        if self.image_statistics:
+            self._update_images(observation, rows, _SAMPLED_IMAGES)
+
+    def _update_images(self, observation: Tensors, rows: tf.Tensor | None, most: int) -> None:
+        """Adds up to `most` evenly spaced rows to the images' statistics."""
+        fields = [f for f in self._spec.observation if f.name in self._normalised_images]
+        if rows is None:
+            rows = tf.range(tf.shape(observation[fields[0].name])[0])
+        stride = (tf.size(rows) - 1) // most + 1
+
+        def add_sample() -> None:
+            for field, statistics in zip(fields, self.image_statistics, strict=True):
+                sample = gather_rows(observation[field.name], rows[::stride])
+                statistics.update(_channels_last(field, sample))
+
+        tf.cond(tf.size(rows) > 0, add_sample, lambda: None)
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
         if field.name in self._policy.raw_fields:
@@ -68,6 +117,9 @@ class Preprocessing(tf.keras.layers.Layer):
             images = _channels_last(field, values)
             if field.name in self._normalised:
                 images = self.moments[self._normalised[field.name]].standardised(images)
+            elif field.name in self._normalised_images:
+                statistics = self.image_statistics[self._normalised_images[field.name]]
+                images = statistics.normalised(images)
             elif bounds := field.pixel_bounds(self._policy.image_bounds):
                 low, high = bounds
                 images = (images - low if low else images) * (1 / (high - low))

@@ -28,10 +28,6 @@ class RunningMoments(tf.keras.layers.Layer):
     def standardised(self, values: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value((values - self.shift) * self.scale, -_LIMIT, _LIMIT)
 
-    def scaled(self, values: tf.Tensor) -> tf.Tensor:
-        """Like `standardised`, but keeps the sign, as rewards must."""
-        return tf.clip_by_value(values * self.scale, -_LIMIT, _LIMIT)
-
     def update(self, values: tf.Tensor) -> None:
         """Takes in a batch, which may be empty. Call it outside `strategy.run`."""
         values = tf.cast(values, tf.float64)

@@ -131,9 +131,10 @@ class PPOAgent(Agent):
 
         if settings.normalize_rewards and self._has_critic:
             rollout = rollout._replace(reward=self._scaled_rewards(rollout))
+        seen = tf.boolean_mask(rollout.before, rollout.valid)
+        self.actor.preparation.initialize(rollout.observation, seen)
         steps = self._compute_advantages(rollout)
         valid = flatten_time(tf.cast(rollout.valid, tf.float32))
-        seen = tf.boolean_mask(rollout.before, rollout.valid)
         epochs = functools.partial(self._run_epochs, rollout.observation, steps, valid)
         if self._warm_up:
             is_warming_up = progress < self._warm_up
@@ -171,7 +172,9 @@ class PPOAgent(Agent):
         returns = self.returns
         returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
         if not self.has_varying_length:
-            return returns.scaled(rollout.reward)
+            scaled = rollout.reward * returns.scale
+            limit = self._settings.clip_reward
+            return tf.clip_by_value(scaled, -limit, limit) if limit else scaled
         # One late reward is the whole return, so it is not clipped, and its mean counts as size.
         size = tf.sqrt(returns.variance + tf.square(returns.mean) + 1e-16)
         return rollout.reward / tf.cast(size, tf.float32)

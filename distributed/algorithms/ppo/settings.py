@@ -52,6 +52,9 @@ class PPO(OptimizerSettings, OnPolicySettings):
     normalize_advantage: bool = setting(True, "Standardise advantages in each minibatch.")
     normalize_observations: bool = setting(True, "Standardise Box observations but images.")
     normalize_rewards: bool = setting(True, "Divide rewards by the spread of the return.")
+    clip_reward: float | None = setting(
+        None, "Clips normalised rewards, which discounts rare large ones. None does not.", above=0
+    )
     sequence_length: int = setting(
         32, "With Policy.memory: the steps that gradients cross.", least=1, most=4096
     )

@@ -10,6 +10,7 @@ from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.critics import TwinCritics
+from distributed.algorithms.networks.reward_scale import RewardScale
 from distributed.algorithms.optimizer import Hyperparameter, make_optimizer
 from distributed.algorithms.replay.blocks import Transitions
 from distributed.algorithms.replay.warm_up import WarmUpActor
@@ -74,6 +75,9 @@ class SACAgent(Agent):
         )
         self.training_state.update(optimizers=self.optimizers)
         self._imitation = Hyperparameter(0) if settings.imitation_steps else None
+        self._reward_scale = RewardScale() if settings.normalize_rewards else None
+        if self._reward_scale:
+            self.networks.update(reward_scale=self._reward_scale)
 
     def start_up_notes(self, progress: float) -> list[str]:
         return [
@@ -84,13 +88,17 @@ class SACAgent(Agent):
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
         if self._imitation:
             self._imitation.set(self._imitation_weight(progress))
+        if self._reward_scale:
+            experience = self._reward_scale.update_and_scale(experience)
+        first_minibatch = {name: values[0] for name, values in experience.observation.items()}
+        self.actor.preparation.initialize(first_minibatch)
         seed = tf.stack([self._seed, self.train_step_counter])
         noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
         minibatches = Minibatch(experience, noise[0], noise[1])
 
         def train_everything() -> tf.Tensor:
             means = self._take_steps(lambda share: self.train(share).extra, minibatches)
-            self.actor.preparation.update({n: x[0] for n, x in experience.observation.items()})
+            self.actor.preparation.update(first_minibatch)
             return means
 
         if warm_up := self._settings.critic_warm_up:

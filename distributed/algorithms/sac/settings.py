@@ -15,6 +15,9 @@ from distributed.run.section import setting
 class SAC(OptimizerSettings, ReplaySettings):
     """Soft actor-critic."""
 
+    network = (*ReplaySettings.network, "normalize_rewards")  # type: ignore[assignment]
+
+    normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
     critic_learning_rate: float | None = setting(None, "None: learning_rate.", above=0, most=10)
     temperature_learning_rate: float | None = setting(
         None, "None: learning_rate.", above=0, most=10

@@ -23,7 +23,13 @@ _OFF_POLICY_ONLY = (
     "save_replay",
 )
 # They decide how observations travel, or `Config.fitted` fills them in for every run.
-_POLICY_SETTINGS_ALLOWED = ("images", "detect_grids", "pad_images", "max_action_range")
+_POLICY_SETTINGS_ALLOWED = (
+    "images",
+    "detect_grids",
+    "pad_images",
+    "normalize_images",
+    "max_action_range",
+)
 _FITTED_FEATURES_DIMS = (256, 512)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.spec import EnvSpec
 from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE
-from distributed.roles.learner.env_checks import check_envs
+from distributed.roles.learner.env_checks import check_envs, needs_own_workers, with_own_workers
 from distributed.run.config import Config
 from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.storage.atomic_files import read_json
@@ -19,3 +19,10 @@ def checked_env(config: Config) -> EnvReport:
     if path := os.environ.pop(CHECKED_SPEC_VARIABLE, None):
         return EnvReport(EnvSpec.from_json(read_json(Path(path))))
     return check_envs(config)
+
+
+def with_instances_apart(config: Config) -> Config:
+    """Gives environments that share state a worker each, unless `train` has seen to that."""
+    if os.environ.pop(CHECKED_SPEC_VARIABLE, None) or not needs_own_workers(config):
+        return config
+    return with_own_workers(config)

@@ -88,6 +88,7 @@ class TimeStepAdapter(gymnasium.Env[Any, Any]):
             env = _TimeLimit(env, self._limit)
         for wrapper, reference in self._wrappers:
             env = call_wrapper(wrapper, reference, env)
+        self._function.replace_normalizers(env)
         return env
 
     def _seed(self, seed: int) -> None:

@@ -21,6 +21,7 @@ from distributed.envs.adapters.vector_rows import (
 from distributed.envs.batch import Ending, Step
 from distributed.envs.factory import required_id
 from distributed.envs.local_batch import LocalBatch, no_legal_action
+from distributed.envs.normalizers import normalized_signals
 from distributed.envs.observations import leaves_of, mask_in, mask_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
@@ -43,9 +44,13 @@ def open_vector(settings: Env, size: int) -> "VectorBatch | None":
             return None
         single = LocalBatch(settings, 1)
         single.close()
-        if single.spec.masked:
+        if single.spec.masked or single.spec.replaced_normalizers:
             return None
-        return VectorBatch(settings, _make_vector(entry, settings, size), single.spec)
+        vector = _make_vector(entry, settings, size)
+        if normalized_signals(vector) and "normalizers" not in settings.tolerate:
+            vector.close()
+            return None
+        return VectorBatch(settings, vector, single.spec)
     except Interrupted:
         raise
     except Exception as error:  # The loop reports whatever is wrong with the environment itself.

@@ -10,6 +10,11 @@ from distributed.run.errors import SettingsError
 
 # EnvPool adds the row to the seed, and the sum must fit an int32.
 _POOL_SEEDS = 2**31 - 2**17
+_UNSEEDED = (
+    "is an EnvPool, which is seeded only when it is made, so every collector and every score "
+    "would repeat the same episodes. Give your function a `seed` parameter, pass that to EnvPool, "
+    "and leave it out of Env.kwargs."
+)
 
 
 class VectorFunction:
@@ -35,6 +40,10 @@ class VectorFunction:
                 "is a vector environment. Give the function a num_envs parameter, or return a "
                 "single environment.",
             )
+        self._needs_seeds = self.is_pool and "unseeded_pool" not in function.tolerate
+        if self._needs_seeds and not self.remakes_to_seed:
+            raise self._refusal(made, _UNSEEDED)
+        self._given_seeds: dict[str, int] = {}
 
     def make(self, size: int, seed: int = 0) -> Any:
         more: dict[str, Any] = {"num_envs": size}
@@ -42,7 +51,10 @@ class VectorFunction:
             more["seed"] = seed % _POOL_SEEDS
         if self.applies_limit:
             more["max_episode_steps"] = self.limit
-        return self.prepared(self._function(**more), size)
+        env = self.prepared(self._function(**more), size)
+        if self._needs_seeds:
+            self._require_seeded(env, more["seed"])
+        return env
 
     def prepared(self, env: Any, size: int) -> Any:
         """Checks what the function returned, and wraps it."""
@@ -50,6 +62,7 @@ class VectorFunction:
             raise self._refusal(env, fault)
         for wrapper, reference in self.wrappers:
             env = call_wrapper(wrapper, reference, env)
+        self._function.replace_normalizers(env)
         return env
 
     def seeded_reset(self, env: Any, seed: int, was_to_reset: bool) -> tuple[Any, Any]:
@@ -66,6 +79,13 @@ class VectorFunction:
             env.close()
             env = self.make(int(env.num_envs), seed)
         return env, env.reset() if self.is_pool else env.reset(seed=seed)
+
+    def _require_seeded(self, pool: Any, given: int) -> None:
+        """Refuses a function whose pool has the same seed as its last, which was given another."""
+        used = repr(pool.unwrapped.config["seed"])
+        if self._given_seeds.get(used, given) != given:
+            raise self._refusal(pool, _UNSEEDED)
+        self._given_seeds = {used: given}
 
     def _refusal(self, env: Any, fault: str) -> SettingsError:
         with contextlib.suppress(Exception):  # It must not hide the fault.

@@ -9,7 +9,7 @@ from distributed.envs.batch import EnvBatch
 from distributed.envs.workers.executable_link import ExecutableLink
 from distributed.envs.workers.process import WorkerFailure
 from distributed.envs.workers.python_link import PythonLink
-from distributed.envs.workers.worker_batch import WorkerBatch
+from distributed.envs.workers.worker_batch import CLOSE_GRACE_S, WorkerBatch
 from distributed.envs.workers.worker_link import Link
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Env
@@ -69,6 +69,26 @@ def open_workers(
         )
         for index, link in links.items()
     ]
+
+
+def instances_share_state(settings: Env, user_gin: str = "") -> bool:
+    """Tells whether two instances disturb each other in one process, by trying it in a worker.
+
+    It waits for at most `Env.start_timeout_s`. If the worker fails, the answer is no: whatever is
+    wrong with the environment is reported where it is used.
+    """
+    try:
+        link = PythonLink(settings, 1, False, user_gin, probes=True)
+    except (WorkerFailure, SettingsError, OSError):
+        return False
+    try:
+        link.connect()
+        link.await_spaces()
+    except WorkerFailure:
+        return False
+    finally:
+        link.close(CLOSE_GRACE_S)
+    return link.shares_state
 
 
 def _shares(count: int, parts: int) -> list[int]:

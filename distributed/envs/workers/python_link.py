@@ -29,14 +29,20 @@ _STACK_WAIT_S = 0.2
 
 
 class PythonLink(Link):
-    """Arrays go through shared memory, and the socket carries little more than whose turn it is."""
+    """Arrays go through shared memory, and the socket carries little more than whose turn it is.
 
-    def __init__(self, settings: Env, size: int, render: bool, user_gin: str) -> None:
+    With `probes`, the worker first tries a second instance, and `shares_state` has the result.
+    """
+
+    def __init__(
+        self, settings: Env, size: int, render: bool, user_gin: str, *, probes: bool = False
+    ) -> None:
         super().__init__(settings, size)
         self._config = {
             "settings": encode_settings(settings),
             "size": size,
             "render": render,
+            "probes": probes,
             "user_gin": user_gin,
             "path": [] if settings.python else [str(folder) for folder in sys.path],
         }
@@ -48,7 +54,9 @@ class PythonLink(Link):
             descriptors = (theirs.fileno(), self._memory.fileno())
             command = [python, "-u", _BOOTSTRAP, *map(str, descriptors)]
             try:
-                self.process = WorkerProcess(command, environment, pass_fds=descriptors, echo=True)
+                self.process = WorkerProcess(
+                    command, environment, pass_fds=descriptors, echo=not probes
+                )
             except WorkerFailure:
                 ours.close()
                 self._memory.close()
@@ -63,6 +71,7 @@ class PythonLink(Link):
         self.spec, self.render_fps = EnvSpec.from_json(described), described.get("render_fps")
         self.warnings = described["warnings"]
         self.from_vector_function = described["from_vector_function"]
+        self.shares_state = bool(described.get("shares_state"))
         add_workers_bindings(described["operative"])
         with self._memory:
             shared = self._shared = SharedStep(self._memory.fileno(), self.spec, self.size)

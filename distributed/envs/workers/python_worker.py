@@ -39,12 +39,17 @@ def serve(socket_fd: int, memfd: int) -> None:
 
     with socket.socket(fileno=socket_fd) as connection, contextlib.ExitStack() as cleanup:
         try:
-            batch = _make_batch(json.loads(_payload(connection, _read(connection, HEADER.size))))
+            config = json.loads(_payload(connection, _read(connection, HEADER.size)))
+            batch = _make_batch(config)
             cleanup.callback(batch.close)
             shared = SharedStep(memfd, batch.spec, batch.size)
             described = batch.spec.to_json() | {"render_fps": batch.render_fps}
             described |= {"warnings": batch.warnings, "operative": _new_operative_bindings()}
             described |= {"from_vector_function": batch.from_vector_function}
+            if config["probes"]:
+                from distributed.envs.shared_state import shares_state
+
+                described["shares_state"] = shares_state(batch, decode_settings(config["settings"]))
             connection.sendall(frame(Kind.SPACES, json.dumps(described).encode()))
             _answer_all(connection, batch, shared)
         except Exception as error:

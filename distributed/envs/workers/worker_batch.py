@@ -12,7 +12,7 @@ from distributed.envs.workers.worker_link import Link
 from distributed.run.errors import EnvError, SettingsError
 
 _LOG = logging.getLogger(__name__)
-_CLOSE_GRACE_S = 3.0
+CLOSE_GRACE_S = 3.0
 # Replacements are seeded from [2**30, 2**31): far from seed + i, yet within any engine's int.
 _SPARE_SEEDS = 2**30
 
@@ -129,7 +129,7 @@ class WorkerBatch:
     def close(self) -> None:
         """Ends the worker, by force after a few seconds. Safe to repeat."""
         self._closed = True
-        self._link.close(_CLOSE_GRACE_S)
+        self._link.close(CLOSE_GRACE_S)
 
     def _finished(self, step: Step) -> Step:
         self._stepping = False

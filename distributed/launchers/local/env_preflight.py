@@ -23,7 +23,7 @@ _SLACK_S = 60.0
 def preflight(config: Config, code: Sequence[str] = ()) -> EnvReport:
     """Returns what the check found, or raises `SettingsError`. It also imports `code`."""
     # The check keeps its own deadlines, unless native code hangs and holds the interpreter.
-    timeout_s = 2 * (config.env.start_timeout_s + config.env.step_timeout_s) + _SLACK_S
+    timeout_s = 3 * config.env.start_timeout_s + 2 * config.env.step_timeout_s + _SLACK_S
     with (
         MemoryFile(config.to_gin(keep_credentials=True)) as question,
         MemoryFile() as answer,

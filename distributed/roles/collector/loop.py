@@ -14,6 +14,7 @@ from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import Timeouts
 from distributed.envs.batch import EnvBatch
+from distributed.envs.discrete_bounds import OutOfSpaceError
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.process.memory_checks import check_memory
 from distributed.process.resources import limit_arenas, usable_cores
@@ -118,7 +119,7 @@ class _Collector:
                 self._reset(run)
                 while True:
                     self._collect_one()
-            except NonFiniteError as error:
+            except (NonFiniteError, OutOfSpaceError) as error:
                 self._membership.fault = f"{self._membership.identity}: {error}"
                 raise
             except EnvError as error:

@@ -8,6 +8,7 @@ from distributed.algorithms.self_play.opponents import FunctionPlayer, load_oppo
 from distributed.envs.env_checker import EnvReport, OnObservation, examine_env
 from distributed.envs.spec import EnvSpec, Observation
 from distributed.envs.start_warnings import space_notes
+from distributed.envs.workers.pool import instances_share_state
 from distributed.process.threads import start_thread
 from distributed.run.compatibility_checks import (
     differences,
@@ -28,7 +29,24 @@ def check_envs(config: Config) -> EnvReport:
         if found := differences(*terms, "training"):
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
         report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
-    return report
+    return report._replace(shares_state=needs_own_workers(config))
+
+
+def needs_own_workers(config: Config) -> bool:
+    """Tells whether instances would share a process, and would disturb each other there."""
+    env = config.env
+    if env.executable or env.workers >= config.envs_per_collector or "shared_state" in env.tolerate:
+        return False
+    return instances_share_state(env, config.user_gin)
+
+
+def with_own_workers(config: Config) -> Config:
+    """Returns the config with a worker process for each environment."""
+    count = config.envs_per_collector
+    return config.changed("env", workers=count).noting(
+        f"Instances of {config.env_name} share state within a process, so each gets a worker "
+        f"process: Env.workers = {count}."
+    )
 
 
 def _opponent_trial(config: Config) -> OnObservation:
@@ -64,6 +82,8 @@ def _opponent_trial(config: Config) -> OnObservation:
 
 def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
     """Returns the config with its defaults and notes filled in, and the interpreted spaces."""
+    if report.shares_state:
+        config = with_own_workers(config)
     config, spec = fit(config, report.spec)
     normalizes = config.algorithm.normalizes_observations
     warnings = [WARNING + each for each in report.warnings]

@@ -117,7 +117,20 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "Tracking.wandb_tags": [],
         "Tracking.wandb_offline": False,
     },
-    3: {},
+    3: {
+        "Env.tolerate": [
+            "normalizers",
+            "shared_state",
+            "varying_mission",
+            "unseeded_pool",
+            "out_of_space",
+        ],
+        "Policy.normalize_images": False,
+        "PPO.clip_reward": 10.0,
+        "SAC.normalize_rewards": False,
+        "DQN.normalize_rewards": False,
+        "DQN.rescale_targets": True,
+    },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
 of the releases before it."""
@@ -130,5 +143,8 @@ ADDED_TERMS = {
     "Env.global_state": "None",
     "SelfPlay.enabled": "False",
     "scoring by Elo (see SelfPlay)": "False",
+    "SAC.normalize_rewards": "False",
+    "DQN.normalize_rewards": "False",
+    "replacing NormalizeObservation (see Env.tolerate)": "False",
 }
 """What the `terms` of an older run.json would have said of settings that came later."""

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.networks.preprocessing import Preprocessing
 from distributed.envs.spec import EnvSpec, Field
 from distributed.envs.start_warnings import space_notes
 from distributed.run.errors import SettingsError
@@ -86,9 +87,44 @@ def test_every_pixel_has_a_gradient(cnn, sides):
     ],
 )
 def test_bounds_that_mislead_get_a_warning_with_the_fix(shape, high, seen, bindings, advice):
-    config, spec = fitted(shape, *bindings, high=high)
+    config, spec = fitted(shape, "Policy.normalize_images = False", *bindings, high=high)
     _, *warnings = space_notes(spec, config.policy, True, {"observation": seen})
     assert [f"Policy.image_bounds = {advice}" in each for each in warnings] == [True] * bool(advice)
+
+
+def test_normalised_images_need_no_bounds():
+    config, spec = fitted((40, 40, 1), high=255.0)
+    assert len(space_notes(spec, config.policy, True, {"observation": (0.3, 1.0)})) == 1
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "Policy.encoder = 'mine:Encoder'",
+        "Policy.image_bounds = [0, 1]",
+        "Policy.standardize_images = True",
+    ],
+)
+def test_whoever_says_how_to_scale_images_gets_just_that(binding):
+    assert not fitted((40, 40, 1), binding)[0].policy.normalize_images
+
+
+@pytest.mark.parametrize("shape", [(40, 36, 2), (2, 40, 36), (20, 18, 2)])
+@pytest.mark.parametrize(("background", "mark"), [(195, 60), (0, 1), (5e4, -1e3)])
+def test_a_mark_stands_out_equally_from_any_background(shape, background, mark):
+    config, spec = fitted(shape, "Run.algorithm = 'dqn'", high=255.0)
+    preparation = Preprocessing(spec, False, config.policy)
+    images = np.full((256, 2, spec.observation[0].pixels), background, np.float32)
+    images[range(256), 0, range(256)] += mark  # The second channel never changes.
+    images = images if shape[0] == 2 else images.swapaxes(1, 2)
+    observation = {"observation": tf.constant(images.reshape(-1, *shape))}
+    preparation.initialize(observation)
+    preparation.initialize({"observation": observation["observation"] * 7})
+    preparation.update(observation, tf.range(0))
+    prepared = preparation(observation)["observation"].numpy().reshape(256, -1, 2)
+    expected = np.zeros_like(prepared)
+    expected[range(256), range(256), 0] = 2 * np.sign(mark)
+    np.testing.assert_allclose(prepared, expected, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,10 @@ def test_a_pool_is_made_again_for_each_seed(count):
 
         assert cues(1) == cues(1) != cues(9)
         assert not batch.warnings
-    assert "`seed` parameter" in examine_env(Env(id=f"{HERE}:unseeded_pool")).warnings[0]
+
+
+def test_an_unseeded_pool_of_a_stored_run_still_opens():
+    assert examine_env(Env(id=f"{HERE}:unseeded_pool", tolerate=["unseeded_pool"])).spec
 
 
 @pytest.mark.parametrize(("kwargs", "length"), [({}, 3), ({"num_envs": 5}, 5)])
@@ -136,6 +139,9 @@ def test_an_ordinary_environment_keeps_its_own_num_envs(kwargs, length):
         (Env(id=f"{HERE}:at_most_two"), "holds 2 environments for num_envs=6"),
         (Env(id=f"{HERE}:at_most_two", workers=2), "holds 2 environments for num_envs=3"),
         (Env(id=f"{HERE}:Pool", kwargs={"largest_batch": 4}), "batch_size is 4 for num_envs=6"),
+        (Env(id=f"{HERE}:unseeded_pool"), "`seed` parameter"),
+        (Env(id=f"{HERE}:pool_that_drops_its_seed"), "`seed` parameter"),
+        (Env(id=f"{HERE}:Pool", kwargs={"seed": 1}), "leave it out of Env.kwargs"),
         (Env(id=f"{HERE}:fixed"), "Give the function a num_envs parameter"),
         (Env(id=COUNTERS, kwargs={"num_envs": 6}), "Remove num_envs from Env.kwargs"),
         (Env(id=COUNTERS, kwargs={"mood": 1}), "Did you mean mode"),
