@@ -70,6 +70,8 @@ def _is_disturbed(first: EnvBatch, second: EnvBatch, timeout_s: float) -> bool:
     for done, with_second in enumerate(_CONFIRMATIONS):
         if not suspects or (done >= _FEWEST_CONFIRMATIONS and time.monotonic() > deadline):
             break
+        # One more reset moves a list of problems on, which might else come round to its start.
+        _Player(first, 0, timeout_s)
         again = trace(with_second)
         suspects = [
             part

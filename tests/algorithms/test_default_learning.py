@@ -8,7 +8,7 @@ from distributed.algorithms.fit_to_spaces import fit
 from distributed.algorithms.inference.runners import through_tensorflow
 from distributed.envs.local_batch import LocalBatch
 from distributed.run.gin_config.loading import Sources, load_config
-from tests.support.in_process import trained
+from tests.support.in_process import make_builder, trained
 
 SIZES = "Collection.collectors = 1\nPPO:\n n_steps = 256\n batch_size = 64\n gamma = 0"
 
@@ -49,3 +49,21 @@ def test_it_is_learnt(env, kwargs):
 
     agent = trained(builder_class(config)(config, spec), 100, until=has_learnt)
     assert greedy_reward(agent, config) > 0.96
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "kwargs"),
+    [
+        ("ppo", {"background": 245, "mark": 255}),
+        ("dqn", {"background": 0, "mark": 0.1, "prize": 1e-6}),
+        ("sac", {"background": 5000, "mark": 4900, "high": 1e30, "prize": 1e-6}),
+    ],
+    ids=["a_bright_background", "leftover_bounds_and_tiny_rewards", "no_bounds_and_tiny_rewards"],
+)
+def test_a_faint_mark_is_found(algorithm, kwargs):
+    settings = (
+        f"{algorithm.upper()}:\n gamma = 0\n normalize_rewards = True\n learning_rate = 0.001"
+    )
+    builder = make_builder(algorithm, settings, env="tests.support.hazardous_envs:Spot", **kwargs)
+    agent = trained(builder, 4)
+    assert greedy_reward(agent, builder.config) == pytest.approx(kwargs.get("prize", 1))

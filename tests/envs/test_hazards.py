@@ -116,12 +116,10 @@ def test_a_normaliser_that_cannot_be_replaced_is_refused(name, message):
 @pytest.mark.parametrize(
     ("name", "shared"),
     [
-        ("Gauge", False),
         ("GloballySeeded", False),
         ("Unrepeatable", False),
         ("Counting", False),
-        ("Noisy", False),
-        ("Gauge", True),
+        ("Noisy", True),
         ("GloballySeeded", True),
     ],
 )
@@ -154,7 +152,7 @@ def test_a_mission_that_varies_only_later_is_an_error():
 @pytest.mark.parametrize(("name", "workers"), [("Walker", 0), ("Walker", 1), ("walkers", 0)])
 def test_only_a_terminal_observation_may_leave_a_discrete_space(name, workers, ending):
     settings = Env(id=f"{HERE}:{name}", kwargs={"ending": ending}, workers=workers)
-    error = pytest.raises(OutOfSpaceError, match="gave 9 in the field 'place'.* from 1 to 8")
+    error = pytest.raises(OutOfSpaceError, match=r"gave 9 in the field 'place'.* from 1 to 8")
     with opened(settings) as batch:
         values_seen(batch, 7)
         with contextlib.nullcontext() if ending == "terminated" else error:

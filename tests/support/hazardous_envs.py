@@ -177,30 +177,16 @@ def walkers(num_envs, ending=None):
     return gymnasium.vector.SyncVectorEnv([functools.partial(Walker, ending)] * num_envs)
 
 
-class Gamble(gymnasium.Env):
-    """Action 0 pays nothing. Action 1 pays `unit`, but -20 times that in every tenth try."""
-
-    observation_space = spaces.Discrete(1)
-    action_space = spaces.Discrete(2)
-
-    def __init__(self, unit=1.0):
-        self.payments = itertools.cycle([unit] * 4 + [-20 * unit] + [unit] * 5)
-
-    def reset(self, *, seed=None, options=None):
-        return 0, {}
-
-    def step(self, action):
-        return 0, next(self.payments) if action else 0.0, True, False, {}
-
-
 class Spot(gymnasium.Env):
-    """Pays 1 for saying in which half a small mark is."""
+    """Pays `prize` for saying in which half a small mark is."""
 
     action_space = spaces.Discrete(2)
 
-    def __init__(self, background, mark, high=255.0):
+    def __init__(self, background, mark, high=255.0, prize=1.0):
         self.observation_space = spaces.Box(0, high, (36, 36, 1))
-        self.background, self.mark = background, mark
+        self.background = background
+        self.mark = mark
+        self.prize = prize
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -210,4 +196,4 @@ class Spot(gymnasium.Env):
         return self.image, {}
 
     def step(self, action):
-        return self.image, float(action == self.answer), True, False, {}
+        return self.image, self.prize * (action == self.answer), True, False, {}

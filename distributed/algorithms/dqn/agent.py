@@ -88,7 +88,7 @@ class DQNAgent(Agent):
         """Returns this replica's part of the mean, and each transition's loss, value and error."""
         settings = self._settings
         values, returns = self._values_and_returns(minibatch)
-        targets = tf.stop_gradient(self._targets(values, returns))
+        targets = tf.stop_gradient(rescaled(returns) if settings.rescale_values else returns)
         is_squared = settings.loss == "squared"
         if settings.n_quantiles > 1:
             # A few quantiles miss a rare outcome, so the squared loss alone places their mean.
@@ -100,22 +100,14 @@ class DQNAgent(Agent):
                 losses += tf.square(errors)
         else:
             errors = targets - values
-            losses = tf.square(errors) if is_squared else _huber(errors)
+            fitted_errors = errors
+            if settings.rescale_values and not settings.rescale_targets:
+                fitted_errors = _targets_on_tangent(values, returns) - values
+            losses = tf.square(fitted_errors) if is_squared else _huber(fitted_errors)
         if settings.priority_exponent:
             losses *= tf.reshape(minibatch.weight, [-1])
         loss = tf.reduce_sum(losses) * (1 / settings.minibatch_size)
         return loss, tf.stack([losses, values, errors], 1)
-
-    def _targets(self, values: tf.Tensor, returns: tf.Tensor) -> tf.Tensor:
-        """Returns what `values` should move towards, in the network's own units."""
-        settings = self._settings
-        if not settings.rescale_values:
-            return returns
-        if settings.rescale_targets or settings.n_quantiles > 1:
-            return rescaled(returns)
-        # The mean of rescaled returns is not the rescaled mean. On the tangent it is.
-        predicted = unscaled(values)
-        return values + slope_of_rescaled(predicted) * (returns - predicted)
 
     def _values_and_returns(self, minibatch: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns what the actor makes of each choice, and the return that it should predict."""
@@ -168,6 +160,12 @@ def _huber(errors: tf.Tensor) -> tf.Tensor:
     """With the slope held constant, the gradient is exact and takes one operation."""
     slope = tf.stop_gradient(tf.clip_by_value(errors, -1, 1))
     return slope * (errors - 0.5 * slope)
+
+
+def _targets_on_tangent(values: tf.Tensor, returns: tf.Tensor) -> tf.Tensor:
+    """Rescales returns along the tangent at `values`, since the curve would shift their mean."""
+    predicted = unscaled(values)
+    return tf.stop_gradient(values + slope_of_rescaled(predicted) * (returns - predicted))
 
 
 def _with_constant_mean(quantiles: tf.Tensor) -> tf.Tensor:

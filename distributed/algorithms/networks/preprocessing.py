@@ -76,11 +76,8 @@ class Preprocessing(tf.keras.layers.Layer):
         Call it before training: one update on a bright image can leave a CNN's units dead.
         """
         if self.image_statistics:
-            tf.cond(
-                tf.equal(self.image_statistics[0].count, 0),
-                lambda: self._update_images(observation, rows, _FIRST_SAMPLED_IMAGES),
-                lambda: None,
-            )
+            is_first = tf.equal(self.image_statistics[0].count, 0)
+            self._update_images(observation, rows, _FIRST_SAMPLED_IMAGES, is_first)
 
     def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         """Adds a batch, or only these rows of it, to the statistics."""
@@ -91,10 +88,12 @@ class Preprocessing(tf.keras.layers.Layer):
             values = observation[name]
             quantiles.update(values, tf.range(tf.shape(values)[0]) if rows is None else rows)
         if self.image_statistics:
-            self._update_images(observation, rows, _SAMPLED_IMAGES)
+            self._update_images(observation, rows, _SAMPLED_IMAGES, True)
 
-    def _update_images(self, observation: Tensors, rows: tf.Tensor | None, most: int) -> None:
-        """Adds up to `most` evenly spaced rows to the images' statistics."""
+    def _update_images(
+        self, observation: Tensors, rows: tf.Tensor | None, most: int, is_due: tf.Tensor | bool
+    ) -> None:
+        """Adds up to `most` evenly spaced rows to the images' statistics, if `is_due`."""
         fields = [f for f in self._spec.observation if f.name in self._normalised_images]
         if rows is None:
             rows = tf.range(tf.shape(observation[fields[0].name])[0])
@@ -105,7 +104,7 @@ class Preprocessing(tf.keras.layers.Layer):
                 sample = gather_rows(observation[field.name], rows[::stride])
                 statistics.update(_channels_last(field, sample))
 
-        tf.cond(tf.size(rows) > 0, add_sample, lambda: None)
+        tf.cond((tf.size(rows) > 0) & is_due, add_sample, lambda: None)
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
         if field.name in self._policy.raw_fields:

@@ -15,6 +15,7 @@ from distributed.algorithms.dqn.rescaling import rescaled, unscaled
 from distributed.algorithms.export.exporter import Exporter
 from distributed.algorithms.exported import load_exported
 from distributed.algorithms.replay.blocks import Transitions
+from distributed.algorithms.replay.priorities import importance_weights
 from distributed.envs.spec import ACTION_MASK
 from distributed.run.errors import SettingsError
 from distributed.run.storage.directory import RunDirectory
@@ -46,8 +47,8 @@ class Lent(network.Network):
 @pytest.mark.parametrize(
     ("settings", "stock_class", "stock_loss"),
     [
-        ("DQN.double_q = True", DdqnAgent, common.element_wise_huber_loss),
-        ("DQN.double_q = False\nDQN.loss = 'squared'", DqnAgent, common.element_wise_squared_loss),
+        ("DQN.loss = 'huber'", DdqnAgent, common.element_wise_huber_loss),
+        ("DQN.double_q = False", DqnAgent, common.element_wise_squared_loss),
     ],
 )
 def test_the_loss_and_its_gradients_are_those_of_the_stock_agent(settings, stock_class, stock_loss):
@@ -108,6 +109,30 @@ def test_quantiles_spread_over_the_rewards():
         agent.update(batch, 0)
     values, _ = agent.actor({"observation": tf.ones([1, 3])})
     np.testing.assert_allclose(values.values[0, 0], [10, 30], atol=2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ["", "DQN.rescale_values = True", "DQN.n_quantiles = 2", "DQN.normalize_rewards = True"],
+)
+def test_a_rare_loss_counts_in_full(settings):
+    """Each call has one reward of -2,000 among 1,023 of 1."""
+    rate = "DQN:\n learning_rate = 0.005\n learning_rate_schedule = 'linear'"
+    agent = make_agent(make_builder("dqn", rate, settings))
+    seen, zeros = {"observation": np.ones((32, 32, 3), "f")}, np.zeros((32, 32), "f")
+    reward = zeros + 1
+    reward[16, 0] = -2000
+    batch = Transitions(seen, np.zeros((32, 32, 1), np.int32), reward, zeros, seen, zeros + 1)
+    for call in range(40):
+        metrics = agent.update(batch, call / 40).metrics
+    assert metrics["dqn/q"] == pytest.approx(reward.mean(), abs=0.3)
+
+
+def test_importance_weights_undo_the_priorities_by_default():
+    probability = np.array([0.1, 1, 30])
+    exponent = make_builder("dqn").config.algorithm.importance_exponent
+    influence = probability * importance_weights(probability, exponent)
+    np.testing.assert_allclose(influence, influence[0], rtol=1e-6)
 
 
 @given(st.floats(-(2.0**30), 2.0**30, width=32))
@@ -204,7 +229,6 @@ def test_the_target_starts_as_the_actor_and_follows_it_at_its_interval():
         ("DQN.burn_in = 4", "discrete", "needs Policy.memory"),
         ("Policy.memory = 'gru'\nDQN.batch_size = 30", "discrete", "such as 32"),
         ("Policy.memory = 'gru'\nDQN.n_step_returns = 9", "discrete", "within a sequence"),
-        ("DQN.n_quantiles = 5\nDQN.loss = 'squared'", "discrete", "needs DQN.loss = 'huber'"),
         ("Policy.net_arch = {'pi': [8]}", "discrete", "'qf'"),
         (f"{MODEL}\nDQN.n_quantiles = 5", "discrete", r"'q' as float32\[1, 4, 5\]"),
         ("Policy.model = 'tests.support.models:Plain'", "discrete", "a dict with 'q'"),

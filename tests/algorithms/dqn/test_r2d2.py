@@ -81,6 +81,7 @@ def test_another_environments_step_does_not_follow_even_with_the_awaited_state(n
 def test_a_time_limit_is_bootstrapped_through(ending, share_wrong):
     """An endless reward of 1 is worth 5, so that value errs only within 3 steps of a real end."""
     settings = "Policy.memory = 'gru'\nDQN.gamma = 0.8\nDQN.n_quantiles = 2"
+    settings += "\nDQN.rescale_values = True"
     builder = make_builder("dqn", SMALL, settings, env="Constant", ending=ending, length=4)
     agent, form = make_agent(builder), builder.block_format()
     for variable in agent.actor.trainable_variables:
