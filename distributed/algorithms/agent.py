@@ -1,7 +1,7 @@
 """The base of every agent: a TF-Agents agent whose whole update is one graph call."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -154,9 +154,23 @@ class Agent(tf_agent.TFAgent):
             parts["training"] = self.training_state
         return tf.train.Checkpoint(**parts)
 
+    def _initialize_image_statistics(self, experience: Any) -> None:
+        """Has the first update train on normalised images, whichever the algorithm."""
+        preparation = getattr(self.actor, "preparation", None)  # A stock agent has none.
+        observation = getattr(experience, "observation", None)
+        if preparation and preparation.image_statistics and isinstance(observation, Mapping):
+            preparation.initialize(
+                {
+                    field.name: tf.reshape(observation[field.name], [-1, *field.shape])
+                    for field in self.actor.env_spec.observation
+                }
+            )
+
     def _traced(self, experience: Any) -> Any:
         def call(*leaves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Any]:
-            result = self._update(tf.nest.pack_sequence_as(experience, leaves[:-1]), leaves[-1])
+            tensors = tf.nest.pack_sequence_as(experience, leaves[:-1])
+            self._initialize_image_statistics(tensors)
+            result = self._update(tensors, leaves[-1])
             metrics, feedback = result if isinstance(result, WithFeedback) else (result, ())
             self.train_step_counter.assign_add(1)
             self._names = list(metrics)

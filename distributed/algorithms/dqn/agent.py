@@ -51,8 +51,6 @@ class DQNAgent(Agent):
         rate = self.optimizer.follow_schedule(progress)
         if self._reward_scale:
             experience = self._reward_scale.update_and_scale(experience)
-        first_minibatch = self._observations(gathered(experience, 0))
-        self.actor.preparation.initialize(first_minibatch)
         self._update_target()
 
         def step(done: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
@@ -63,7 +61,7 @@ class DQNAgent(Agent):
         start = (0, tf.TensorArray(tf.float32, steps))
         _, results = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
         losses, values, errors = tf.unstack(results.stack(), 3, axis=2)
-        self.actor.preparation.update(first_minibatch)
+        self.actor.preparation.update(self._observations(gathered(experience, 0)))
         epsilon = self._epsilon(progress)
         self.actor.head.epsilon.assign([epsilon])
         return_size = self._reward_scale.return_size if self._reward_scale else 1.0

@@ -70,14 +70,14 @@ class Preprocessing(tf.keras.layers.Layer):
     def call(self, observation: Tensors) -> dict[str, tf.Tensor]:
         return {f.name: self._prepared(f, observation[f.name]) for f in self._spec.observation}
 
-    def initialize(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
+    def initialize(self, observation: Tensors) -> None:
         """Sets the images' statistics from this batch, unless they have seen one.
 
         Call it before training: one update on a bright image can leave a CNN's units dead.
         """
         if self.image_statistics:
             is_first = tf.equal(self.image_statistics[0].count, 0)
-            self._update_images(observation, rows, _FIRST_SAMPLED_IMAGES, is_first)
+            self._update_images(observation, None, _FIRST_SAMPLED_IMAGES, is_first)
 
     def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         """Adds a batch, or only these rows of it, to the statistics."""

@@ -131,10 +131,9 @@ class PPOAgent(Agent):
 
         if settings.normalize_rewards and self._has_critic:
             rollout = rollout._replace(reward=self._scaled_rewards(rollout))
-        seen = tf.boolean_mask(rollout.before, rollout.valid)
-        self.actor.preparation.initialize(rollout.observation, seen)
         steps = self._compute_advantages(rollout)
         valid = flatten_time(tf.cast(rollout.valid, tf.float32))
+        seen = tf.boolean_mask(rollout.before, rollout.valid)
         epochs = functools.partial(self._run_epochs, rollout.observation, steps, valid)
         if self._warm_up:
             is_warming_up = progress < self._warm_up

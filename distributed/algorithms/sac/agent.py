@@ -90,15 +90,13 @@ class SACAgent(Agent):
             self._imitation.set(self._imitation_weight(progress))
         if self._reward_scale:
             experience = self._reward_scale.update_and_scale(experience)
-        first_minibatch = {name: values[0] for name, values in experience.observation.items()}
-        self.actor.preparation.initialize(first_minibatch)
         seed = tf.stack([self._seed, self.train_step_counter])
         noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
         minibatches = Minibatch(experience, noise[0], noise[1])
 
         def train_everything() -> tf.Tensor:
             means = self._take_steps(lambda share: self.train(share).extra, minibatches)
-            self.actor.preparation.update(first_minibatch)
+            self.actor.preparation.update({n: x[0] for n, x in experience.observation.items()})
             return means
 
         if warm_up := self._settings.critic_warm_up:
