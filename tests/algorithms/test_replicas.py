@@ -77,7 +77,11 @@ def test_mixed_precision_stays_close_to_float32():
     agents[1].actor.load_flat_weights(before)
     experience = Collector(builders[0]).experience(before)
     full, half = (agent.update(experience, 0.0) for agent in agents)
-    assert 0.97 < np.corrcoef(full.weights - before, half.weights - before)[0, 1] < 1 - 1e-9
+    # The images' statistics are the same in both, and move far more than the weights.
+    variables = agents[0].actor.acting_variables
+    is_trained = np.concatenate([np.full(each.shape, each.trainable).ravel() for each in variables])
+    changes = [(each.weights - before)[is_trained] for each in (full, half)]
+    assert 0.97 < np.corrcoef(changes)[0, 1] < 1 - 1e-9
     assert half.metrics["loss/value"] == pytest.approx(full.metrics["loss/value"], rel=0.02)
 
 

@@ -100,8 +100,9 @@ class Preprocessing(tf.keras.layers.Layer):
         stride = (tf.size(rows) - 1) // most + 1
 
         def add_sample() -> None:
+            sampled_rows = tf.gather(rows, tf.range(0, tf.size(rows), stride))
             for field, statistics in zip(fields, self.image_statistics, strict=True):
-                sample = gather_rows(observation[field.name], rows[::stride])
+                sample = gather_rows(observation[field.name], sampled_rows)
                 statistics.update(_channels_last(field, sample))
 
         tf.cond((tf.size(rows) > 0) & is_due, add_sample, lambda: None)

@@ -89,9 +89,9 @@ def test_wrappers(wrappers, kind, rewards):
         assert [each[1] for each in transitions(batch, 3)[1]] == rewards
 
 
-def test_a_normalising_vector_wrapper_is_warned_of():
+def test_a_normalising_vector_wrapper_is_replaced():
     settings = Env(id=COUNTERS, wrappers=["gymnasium.wrappers.vector:NormalizeReward"])
-    assert "NormalizeReward" in examine_env(settings).warnings[0]
+    assert examine_env(settings).spec.replaced_normalizers == ("rewards",)
 
 
 def test_one_environment_renders():
