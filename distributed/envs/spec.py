@@ -169,6 +169,7 @@ class EnvSpec:
         global_state: What the critic sees besides, as `Env.global_state` says.
         replaced_normalizers: Which of "observations" and "rewards" the environment's wrappers
             would normalise. They have been switched off, so the algorithm must do it.
+        time_limit: The steps after which a `TimeLimit` wrapper ends an episode, if there is one.
     """
 
     observation: tuple[Field, ...]
@@ -179,6 +180,7 @@ class EnvSpec:
     agent_id: bool = False
     global_state: Field | None = None
     replaced_normalizers: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    time_limit: int | None = dataclasses.field(default=None, compare=False)
 
     @property
     def own_observation(self) -> tuple[Field, ...]:
@@ -225,6 +227,7 @@ class EnvSpec:
             "agent_id": self.agent_id,
             "global_state": self.global_state and self.global_state.to_json(),
             "replaced_normalizers": list(self.replaced_normalizers),
+            "time_limit": self.time_limit,
         }
         return {
             "observation": [field.to_json() for field in self.observation],
@@ -244,4 +247,5 @@ class EnvSpec:
             data.get("agent_id", False),
             Field.from_json(data["global_state"]) if "global_state" in data else None,
             tuple(data.get("replaced_normalizers", ())),
+            data.get("time_limit"),
         )

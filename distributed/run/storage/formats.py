@@ -130,6 +130,8 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "SAC.normalize_rewards": False,
         "DQN.normalize_rewards": False,
         "DQN.rescale_targets": True,
+        "Run.consecutive_seeds": True,
+        "SelfPlay.detect_constant_sum": False,
     },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
