@@ -171,7 +171,9 @@ class PPOAgent(Agent):
         returns = self.returns
         returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
         if not self.has_varying_length:
-            return returns.scaled(rollout.reward)
+            scaled = rollout.reward * returns.scale
+            limit = self._settings.clip_reward
+            return tf.clip_by_value(scaled, -limit, limit) if limit else scaled
         # One late reward is the whole return, so it is not clipped, and its mean counts as size.
         size = tf.sqrt(returns.variance + tf.square(returns.mean) + 1e-16)
         return rollout.reward / tf.cast(size, tf.float32)

@@ -118,6 +118,18 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "Tracking.wandb_offline": False,
     },
     3: {
+        "Env.tolerate": [
+            "normalizers",
+            "shared_state",
+            "varying_mission",
+            "unseeded_pool",
+            "out_of_space",
+        ],
+        "Policy.normalize_images": False,
+        "PPO.clip_reward": 10.0,
+        "SAC.normalize_rewards": False,
+        "DQN.normalize_rewards": False,
+        "DQN.rescale_targets": True,
         "Run.consecutive_seeds": True,
         "SelfPlay.detect_constant_sum": False,
     },
@@ -133,5 +145,8 @@ ADDED_TERMS = {
     "Env.global_state": "None",
     "SelfPlay.enabled": "False",
     "scoring by Elo (see SelfPlay)": "False",
+    "SAC.normalize_rewards": "False",
+    "DQN.normalize_rewards": "False",
+    "replacing NormalizeObservation (see Env.tolerate)": "False",
 }
 """What the `terms` of an older run.json would have said of settings that came later."""
