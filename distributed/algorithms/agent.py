@@ -13,8 +13,10 @@ from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.tf_policy import ActorPolicy
 from distributed.algorithms.literal_paths import LiteralFolder
 from distributed.algorithms.networks.mixed_precision import tracing_with
+from distributed.algorithms.optimizer import Optimizer
 from distributed.algorithms.replicas import Replicas
 from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.schedules import annealing_at
 from distributed.algorithms.shared_arrays import as_tensor
 from distributed.algorithms.strategy import has_accelerator
 from distributed.algorithms.xla import vectorized_sums
@@ -77,17 +79,38 @@ class Agent(tf_agent.TFAgent):
         self._run = run
         self._graph: Any = None
         self._feedback: Callable[[], Any] = tuple
+        self._position: Callable[[float], tuple[float, float]] = lambda progress: (
+            progress * run.total_timesteps,
+            progress,
+        )
 
     @abc.abstractmethod
     def _update(self, experience: Any, progress: tf.Tensor) -> dict[str, tf.Tensor] | WithFeedback:
         """Builds the graph of one call, and returns float32 scalars to log.
 
-        `progress` is the share of the run that is done. `train_step_counter` counts calls.
+        `progress` rises from 0 to 1 over the run, and a resume with another budget goes on from
+        where it was. `env_steps` gives the steps so far, and `train_step_counter` counts calls.
         """
+
+    def env_steps(self) -> tf.Tensor:
+        """Returns the environment steps that have been trained on, as a float32, in `_update`."""
+        return self._traced_env_steps()
+
+    def set_position(self, env_steps: int, annealing: float) -> None:
+        """Says where the run stands, if a changed budget keeps `progress` from telling."""
+        self._position = lambda _: (env_steps, annealing)
+
+    @property
+    def has_stopped_learning(self) -> bool:
+        """Whether the learning rate of each of its optimisers is zero for good."""
+        parts = tf.nest.flatten(self.training_state)
+        optimizers = [part for part in parts if isinstance(part, Optimizer)]
+        return bool(optimizers) and all(each.has_stopped for each in optimizers)
 
     def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
-        leaves = *map(as_tensor, tf.nest.flatten(experience)), tf.constant(progress, tf.float32)
+        position = tf.constant(np.array([progress, *self._position(progress)], np.float32))
+        leaves = *map(as_tensor, tf.nest.flatten(experience)), position
         if self._graph is None:
             with vectorized_sums():
                 self._graph = self._traced(experience)
@@ -156,7 +179,10 @@ class Agent(tf_agent.TFAgent):
 
     def _traced(self, experience: Any) -> Any:
         def call(*leaves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Any]:
-            result = self._update(tf.nest.pack_sequence_as(experience, leaves[:-1]), leaves[-1])
+            progress, env_steps, annealing = tf.unstack(leaves[-1])
+            self._traced_env_steps: Callable[[], tf.Tensor] = lambda: env_steps
+            with annealing_at(annealing):
+                result = self._update(tf.nest.pack_sequence_as(experience, leaves[:-1]), progress)
             metrics, feedback = result if isinstance(result, WithFeedback) else (result, ())
             self.train_step_counter.assign_add(1)
             self._names = list(metrics)
@@ -171,7 +197,7 @@ class Agent(tf_agent.TFAgent):
             specs = specs._replace(observation=varying)
         with self._strategy.scope(), tracing_with(self._run.mixed_precision):
             function = tf.function(call, autograph=False, jit_compile=compiles or None)
-            return function.get_concrete_function(*tf.nest.flatten(specs), tf.TensorSpec([]))
+            return function.get_concrete_function(*tf.nest.flatten(specs), tf.TensorSpec([3]))
 
 
 def _spec_of(array: np.ndarray[Any, Any], *leading: int | None) -> tf.TensorSpec:

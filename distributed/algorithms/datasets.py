@@ -91,6 +91,9 @@ class Dataset(abc.ABC):
         """Returns plain values to keep in a checkpoint."""
         return {}
 
+    def commit(self) -> None:  # noqa: B027
+        """Is called once that checkpoint is complete. Only then may older files be removed."""
+
 
 class RolloutAssembler:
     """Makes one update's rollout from its unrolls."""

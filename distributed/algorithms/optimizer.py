@@ -69,6 +69,18 @@ class Optimizer(tf.Module):
             return self.learning_rate
         return self._schedule(progress, tf.convert_to_tensor(self.state.iterations))
 
+    @property
+    def has_stopped(self) -> bool:
+        """Whether a schedule over gradient steps has ended at zero, which no budget changes."""
+        if not self._schedule:
+            return False
+        done = tf.convert_to_tensor(self.state.iterations)
+        return not any(
+            float(self._schedule(tf.constant(progress), steps))
+            for progress in (0.0, 0.5, 1.0)
+            for steps in (done, done + 1, 2 * done + 1)
+        )
+
     def described(self, progress: float) -> str:
         rate = float(self.rate_at(tf.constant(progress, tf.float32)))
         return f"{type(self.state).__name__} starts at a learning rate of {rate:.4g}."

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,21 @@ from distributed.run.references import Reference
 
 KerasSchedule = tf.keras.optimizers.schedules.LearningRateSchedule
 _TRIED_AT = ((0.0, 0), (0.5, 1_000), (1.0, 1_000_000))
+# Nothing is learnt while one of these is zero.
+_NEEDED_TO_LEARN = ("learning_rate", "clip_range")
+_NEARLY_NOTHING = 0.05
+# Not a context variable, since a strategy traces each replica in a thread of its own.
+_annealing: list[tf.Tensor] = []
+
+
+@contextlib.contextmanager
+def annealing_at(share: tf.Tensor | float) -> Iterator[None]:
+    """Makes the schedules that end by stopping all learning follow this `Budgets.annealing`."""
+    _annealing.append(tf.convert_to_tensor(share, tf.float32))
+    try:
+        yield
+    finally:
+        _annealing.pop()
 
 
 class Schedule:
@@ -32,8 +48,15 @@ class Schedule:
         self._own = None
         if isinstance(kind, Reference):
             self._own = _traced(kind, f"{type(settings).__name__}.{name}_schedule ({kind.path})")
+        first_step = tf.constant(0, tf.int64)
+        middle = float(self._value(tf.constant(0.5), first_step))
+        last = float(self._value(tf.constant(1.0), first_step))
+        self._runs_out = name in _NEEDED_TO_LEARN and last < _NEARLY_NOTHING * middle
 
     def __call__(self, progress: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        return self._value(_annealing[-1] if self._runs_out and _annealing else progress, steps)
+
+    def _value(self, progress: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
         if self._own:
             return self._own(progress, steps)
         start, warm_up = self._start, self._warm_up

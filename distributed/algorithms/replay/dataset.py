@@ -21,7 +21,12 @@ from distributed.algorithms.replay.priorities import (
 )
 from distributed.algorithms.replay.restored_blocks import PrioritizedRestoredBlocks, RestoredBlocks
 from distributed.algorithms.replay.saved_priorities import SavedPriorities, digests_of
-from distributed.algorithms.replay.saved_replay import SavedReplay, blocks_from_arrays
+from distributed.algorithms.replay.saved_replay import (
+    SavedReplay,
+    blocks_from_arrays,
+    missing_files,
+    saved_files,
+)
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer, joined
 from distributed.envs.spec import Array
@@ -58,8 +63,12 @@ class ReplayDataset(Dataset):
             same_shape = supply.saved.get("shape") == self._block_shape()
             segments = supply.saved["segments"] if same_shape else ()
             self._saved_replay = SavedReplay(supply.folder, settings.buffer_blocks, segments)
-            if "shape" in supply.saved and not same_shape:
-                _log.warning("The saved replay was made with other settings, and is not used.")
+            is_gone = missing_files(supply.saved, supply.folder) == saved_files(supply.saved)
+            if not (same_shape or is_gone):
+                raise SettingsError(
+                    "Cannot resume, because the saved replay was made for another form of "
+                    f"transition. To go on with an empty replay, move {supply.folder} away."
+                )
             if settings.priority_exponent:
                 name = supply.saved.get("priorities") if same_shape else None
                 self._saved_priorities = SavedPriorities(
@@ -118,6 +127,12 @@ class ReplayDataset(Dataset):
         if self._saved_priorities:
             saved["priorities"] = self._saved_priorities.save()
         return saved
+
+    def commit(self) -> None:
+        if self._saved_replay:
+            self._saved_replay.commit()
+        if self._saved_priorities:
+            self._saved_priorities.commit()
 
     def _block_shape(self) -> list[float]:
         settings = self._settings

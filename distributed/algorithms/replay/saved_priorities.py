@@ -26,7 +26,10 @@ class SavedPriorities:
     """`name` is what `save` returned for the checkpoint that the run resumes from, if any."""
 
     def __init__(self, folder: Path, capacity: int, name: str | None) -> None:
-        self._folder, self._capacity, self._name = folder, capacity, name
+        self._folder = folder
+        self._capacity = capacity
+        self._in_last_checkpoint = name
+        self._newest = name
         self._by_digest: collections.OrderedDict[int, float] = collections.OrderedDict()
         self._lock = threading.Lock()
         if name and (stored := read_arrays(folder / Path(name).name, "digests", "priorities")):
@@ -60,14 +63,18 @@ class SavedPriorities:
         self.add(digests, priorities)
 
     def save(self) -> str:
-        # The last checkpoint's file stays until the one being saved has taken its place.
+        """Writes the priorities, and returns the name of their file."""
         for path in self._folder.glob(f"*{_SUFFIX}"):
-            if path.name != self._name:
+            if path.name != self._in_last_checkpoint:
                 path.unlink()
         with self._lock:
             digests = np.fromiter(self._by_digest, np.uint64)
             priorities = np.fromiter(self._by_digest.values(), np.float32)
         name = uuid.uuid4().hex + _SUFFIX
         write_arrays(self._folder / name, {"digests": digests, "priorities": priorities})
-        self._name = name
+        self._newest = name
         return name
+
+    def commit(self) -> None:
+        """Notes that a checkpoint holds what `save` returned. Until then the last one's stays."""
+        self._in_last_checkpoint = self._newest

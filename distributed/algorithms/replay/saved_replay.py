@@ -1,14 +1,15 @@
-"""Keeps the replay on disk, as segments that each hold the blocks since the last checkpoint."""
+"""Keeps the replay on disk, as segments that never change once they are written."""
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from distributed.algorithms.replay.settings import SEGMENT_BYTES
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically
 from distributed.transport.items import Arrays
@@ -27,34 +28,51 @@ def blocks_from_arrays(arrays: Arrays) -> list[bytes]:
     return [part.tobytes() for part in np.split(arrays["blocks"], ends)[:-1]]
 
 
+def saved_files(saved: Mapping[str, Any]) -> list[str]:
+    """Names the segments of a replay, from what its dataset saved in a checkpoint."""
+    return [Path(name).name for name, _ in saved.get("segments", ())]
+
+
+def missing_files(saved: Mapping[str, Any], folder: Path) -> list[str]:
+    return [name for name in saved_files(saved) if not (folder / name).exists()]
+
+
 class SavedReplay:
-    """`segments` is what `save` returned for the checkpoint that the run resumes from."""
+    """Writes blocks to disk as they add up, so that a checkpoint has little left to write.
+
+    `segments` is what `save` returned for the checkpoint that the run resumes from.
+    """
 
     def __init__(self, folder: Path, capacity: int, segments: Sequence[Any]) -> None:
-        self._folder, self._capacity = folder, capacity
+        self._folder = folder
+        self._capacity = capacity
         self._segments: list[tuple[str, int]] = [(name, count) for name, count in segments]
+        self._in_last_checkpoint = set(dict(self._segments))
         self._unsaved: list[bytes] = []
+        self._unsaved_bytes = 0
 
     def add(self, blocks: Sequence[bytes]) -> None:
         self._unsaved += blocks
+        self._unsaved_bytes += sum(map(len, blocks))
+        self._unsaved_bytes -= sum(map(len, self._unsaved[: -self._capacity]))
         del self._unsaved[: -self._capacity]
+        if self._unsaved_bytes >= SEGMENT_BYTES:
+            self._write_segment()
 
     def save(self) -> list[tuple[str, int]]:
         """Writes the new blocks, and returns the segments that make up the replay now."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        # The last checkpoint's segments stay until the one being saved has taken its place.
-        for path in self._folder.glob(f"*{_SUFFIX}"):
-            if path.name not in dict(self._segments):
+        needed = self._in_last_checkpoint | set(dict(self._segments))
+        for path in self._folder.glob(f"*{_SUFFIX}*"):
+            if path.name not in needed:
                 path.unlink()
-        segments = self._segments.copy()
         if self._unsaved:
-            name = uuid.uuid4().hex + _SUFFIX
-            write_arrays(self._folder / name, blocks_as_arrays(self._unsaved))
-            segments.append((name, len(self._unsaved)))
-        while sum(count for _, count in segments[1:]) >= self._capacity:
-            del segments[0]
-        self._segments, self._unsaved = segments, []
-        return segments
+            self._write_segment()
+        return self._segments.copy()
+
+    def commit(self) -> None:
+        """Notes that a checkpoint holds what `save` returned. Until then the last one's stay."""
+        self._in_last_checkpoint = set(dict(self._segments))
 
     def load(self) -> list[bytes]:
         """Returns the blocks, saved or not yet, oldest first."""
@@ -63,6 +81,18 @@ class SavedReplay:
             if arrays := read_arrays(self._folder / Path(name).name, "blocks", "lengths"):
                 blocks += blocks_from_arrays(arrays)
         return (blocks + self._unsaved)[-self._capacity :]
+
+    def _write_segment(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        name = uuid.uuid4().hex + _SUFFIX
+        write_arrays(self._folder / name, blocks_as_arrays(self._unsaved))
+        self._segments.append((name, len(self._unsaved)))
+        self._unsaved = []
+        self._unsaved_bytes = 0
+        while sum(count for _, count in self._segments[1:]) >= self._capacity:
+            displaced, _ = self._segments.pop(0)
+            if displaced not in self._in_last_checkpoint:
+                (self._folder / displaced).unlink(missing_ok=True)
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:

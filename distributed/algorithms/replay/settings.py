@@ -10,6 +10,8 @@ from distributed.run.errors import SettingsError
 from distributed.run.section import setting
 from distributed.run.sizes import MemoryNeed, Task
 
+SEGMENT_BYTES = 32_000_000
+"""The learner writes the replay to disk whenever this much of it is new."""
 _UNROLL_LENGTH = 64  # Shorter ones spend on messages the second core that the update could use.
 _REVERB_BYTES_PER_ITEM = 1_500
 # The shuffle buffer, the blocks in flight, and the calls being built, waiting and trained on.
@@ -56,7 +58,7 @@ class ReplaySettings(AlgorithmSettings):
     importance_exponent: float = setting(
         0.4, "How fully importance weights correct for priorities.", least=0, most=1
     )
-    save_replay: bool = setting(False, "Save the replay with checkpoints, for --resume.")
+    save_replay: bool = setting(True, "Save the replay with checkpoints, for --resume.")
 
     @property
     def warm_up_blocks(self) -> int:
@@ -100,15 +102,28 @@ class ReplaySettings(AlgorithmSettings):
             )
         return config
 
-    def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
+    def saved_bytes(self, config: Config, task: Task) -> tuple[float, float]:
+        """Returns the size of the saved replay, and the most that its files take at any time."""
+        if not self.save_replay:
+            return 0.0, 0.0
+        total = config.run.total_timesteps
+        held = min(self.buffer_size, total)
+        # The checkpoint before the newest keeps its part, while the next one's is written.
+        between_saves = min(held, config.run.save_freq or held)
+        each = self._transition_bytes(config, task)
+        return held * each, min(total, held + 2 * between_saves) * each
+
+    def _transition_bytes(self, config: Config, task: Task) -> float:
         seen = task.observation_bytes - task.image_bytes + task.mask_bytes + 4 * task.planes
         # A grid's channels are no stack of frames, so each may be new at every step.
         new_planes = max(task.newest_frame_bytes, task.grid_bytes)
         stored = (2 * seen + 4 * task.action_size + 8 + new_planes) * self.stored_per_transition
         policy = config.policy
         state = 4 * policy.memory_size * {"gru": 1, "lstm": 2}.get(policy.memory or "", 0)
-        per_block = _REVERB_BYTES_PER_ITEM + task.image_bytes + state
-        stored += per_block / self.block_length
+        return stored + (task.image_bytes + state) / self.block_length
+
+    def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
+        stored = self._transition_bytes(config, task) + _REVERB_BYTES_PER_ITEM / self.block_length
         # A short run fills only part of its buffer, but a resume could fill it all.
         fits = self.buffer_size * stored <= memory
         held = min(self.buffer_size, config.run.total_timesteps) if fits else self.buffer_size
@@ -124,6 +139,7 @@ class ReplaySettings(AlgorithmSettings):
             ),
         ]
         if self.save_replay:
-            unsaved = min(held, config.run.save_freq or held)
-            needs.append(MemoryNeed("learner", "Run.save_freq", unsaved, 3 * stored))
+            unsaved = min(held, math.ceil(SEGMENT_BYTES / stored))
+            setting_name = f"{type(self).__name__}.buffer_size"
+            needs.append(MemoryNeed("learner", setting_name, unsaved, 3 * stored))
         return needs

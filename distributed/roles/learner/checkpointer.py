@@ -96,6 +96,7 @@ class Checkpointer:
             counters.task_starts = self._on_disk.lease.state.task_starts
             state = self._metrics.state(self.waiting_steps) | {"dataset": self._dataset.save()}
             saved = save_checkpoint(self._folder, counters.env_steps, self._write, state)
+            self._dataset.commit()
             self._on_disk.confirm()  # After a freeze, pruning would take a successor's checkpoints.
             prune_checkpoints(self._folder, saved, self._settings.keep_checkpoints)
             self._saved_at, self._saved_version = time.monotonic(), counters.version

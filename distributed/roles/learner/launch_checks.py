@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.exported import ABOUT_FILE, is_intact
 from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
+from distributed.algorithms.replay.space_checks import with_room_for_replay
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.spec import EnvSpec
 from distributed.process.memory_checks import check_memory, local_processes
 from distributed.reporting.scalars import check_tracking
+from distributed.roles.learner import resume_checks
 from distributed.roles.learner.env_checks import fit_to_report
+from distributed.run.budgets import Budgets
 from distributed.run.compatibility_checks import (
     differences_from_saved,
     network_terms,
@@ -52,7 +55,8 @@ class CheckedRun(NamedTuple):
         described: The run.json that it goes on from; empty for a new run.
         checkpoint: What it resumes from.
         origin: What `--init_from` takes the weights from.
-        is_spent: It has finished, its export and score are intact, and its budget has not grown.
+        is_spent: It has finished, its export and score are intact, and nothing asks for more.
+        budgets: Those that it has had, and its present one.
         is_from_clone: `origin` was written by `pretrain`, so only its actor is trained.
     """
 
@@ -62,7 +66,14 @@ class CheckedRun(NamedTuple):
     checkpoint: Checkpoint | None
     origin: Checkpoint | None
     is_spent: bool
+    budgets: Budgets
     is_from_clone: bool = False
+
+    @property
+    def adds_steps(self) -> bool:
+        """Whether it resumes with a larger budget than it has had."""
+        totals = [total for _, total in self.budgets.history]
+        return len(totals) > 1 and totals[-1] > totals[-2]
 
 
 def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> Config:
@@ -127,8 +138,48 @@ def check_run(
         is_from_clone = CLONED_FROM in _source_run(start.init_from).described()
     if is_from_clone and trains:
         config = after_cloning(config)
-    is_spent = bool(checkpoint and _is_spent(config, directory, checkpoint))
-    return CheckedRun(config, spec, described, checkpoint, origin, is_spent, is_from_clone)
+    budgets = Budgets.of(config.run.total_timesteps)
+    checked_run = CheckedRun(
+        config, spec, described, checkpoint, origin, False, budgets, is_from_clone
+    )
+    if checkpoint:
+        checked_run = _resumed(checked_run, checkpoint, directory)
+    if trains and not checked_run.is_spent:
+        resumes = checkpoint is not None
+        config = with_room_for_replay(checked_run.config, task, directory.replay, resumes=resumes)
+        checked_run = checked_run._replace(config=config)
+    return checked_run
+
+
+def _resumed(run: CheckedRun, checkpoint: Checkpoint, directory: RunDirectory) -> CheckedRun:
+    """Holds the settings against the stored ones, and finds out whether there is work left."""
+    config = run.config
+    stored, _ = fit(load_config(Sources().over(directory.config)), run.spec)
+    changes = resume_checks.changed_settings(stored, config)
+    # These were compared already, in a form that allows for older releases.
+    for name in resume_terms(config, run.spec.to_json()):
+        changes.pop(name, None)
+    if run.described.get("init_from"):  # What a clone changed at the start is no user's change.
+        as_started = resume_checks.changed_settings(stored, after_cloning(config))
+        changes = {name: change for name, change in changes.items() if name in as_started}
+    steps = checkpoint.state["counters"]["trained"]
+    total = config.run.total_timesteps
+    budgets = resume_checks.stored_budgets(run.described, stored).resumed(steps, total)
+    if steps >= total:
+        is_finished = directory.outcome() == "finished"
+        resume_checks.require_steps_for(changes, steps, is_finished=is_finished)
+        is_done = is_finished and _has_results(directory)
+        is_spent = is_done and not resume_checks.changes_scoring(changes)
+        return run._replace(budgets=budgets, is_spent=is_spent)
+    config = resume_checks.with_checked_replay(config, changes, checkpoint, directory.replay)
+    if changes:
+        config = config.noting(f"The resume changes {resume_checks.described_changes(changes)}.")
+    if budgets.annealing(steps, 1) < budgets.progress(steps):
+        config = config.noting(
+            "Schedules go on from where they were. A learning rate or a clip range that has run "
+            "out rises again over the first tenth of the added steps, and falls over the rest."
+        )
+    return run._replace(config=config, budgets=budgets)
 
 
 def _source_run(init_from: str) -> RunDirectory:
@@ -192,8 +243,5 @@ def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) ->
     return checkpoint
 
 
-def _is_spent(config: Config, directory: RunDirectory, checkpoint: Checkpoint) -> bool:
-    steps = checkpoint.state["counters"]["trained"]
-    if directory.outcome() != "finished" or steps < config.run.total_timesteps:
-        return False
+def _has_results(directory: RunDirectory) -> bool:
     return is_intact(directory.policy) and directory.read_summary().get("eval_return") is not None

@@ -9,10 +9,12 @@ from importlib import metadata
 from typing import Any
 
 from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.roles.learner.resume_checks import BUDGETS
 from distributed.run.compatibility_checks import resume_terms
 from distributed.run.credentials import hide_credentials
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically, write_json
+from distributed.run.storage.checkpoints import keep_for_good
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.values import json_form
 
@@ -46,6 +48,7 @@ def describe_run(checked_run: CheckedRun, directory: RunDirectory, start: Start)
         "versions": _versions(),
         "env": json.loads(hide_credentials(json.dumps(json_form(env)))),
         "spaces": spec,
+        BUDGETS: checked_run.budgets.history,
         "terms": resume_terms(config, spec),
     }
 
@@ -58,6 +61,8 @@ def claim_directory(
     if start.force:
         directory.clear()
     directory.root.mkdir(parents=True, exist_ok=True)
+    if checked_run.checkpoint and directory.outcome() == "finished":
+        keep_for_good(checked_run.checkpoint)
     directory.mark(None)
     directory.fitness.unlink(missing_ok=True)
     write_atomically(directory.config, checked_run.config.to_gin(), durable=True)

@@ -13,6 +13,7 @@ from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.fit_to_spaces import task_of
 from distributed.algorithms.literal_paths import LiteralFolder
+from distributed.algorithms.schedules import annealing_at
 from distributed.algorithms.strategy import make_strategy, replica_count, use_threads
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
@@ -105,9 +106,10 @@ def _train(
     launcher().tell("claimed")
     metrics = RunMetrics(config, directory, description, saved)
     metrics.scores["best_eval_return"] = best_return(directory)
-    for note in agent.start_up_notes(
-        min(1.0, metrics.counters.env_steps / config.run.total_timesteps)
-    ):
+    budgets = checked_run.budgets
+    with annealing_at(budgets.annealing(metrics.counters.env_steps)):
+        notes = agent.start_up_notes(budgets.progress(metrics.counters.env_steps))
+    for note in notes:
         _log.info("%s", note)
         launcher().tell("note", text=note)
     tickets = ledger_on(variables, registry.held_tickets)
@@ -116,7 +118,7 @@ def _train(
         tickets,
         replay,
         metrics.counters,
-        directory.checkpoints / "replay",
+        directory.replay,
         saved.get("dataset", {}),
         agent.replicas.prefetched,
     )
@@ -131,7 +133,7 @@ def _train(
     )
     publisher = Publisher(variables)
     learner = Learner(
-        config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint
+        config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint, budgets
     )
     loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
@@ -206,6 +208,11 @@ def _make_agent(
         agent = builder.make_agent(builder.make_actor())
     _log.info("Training on %d replica(s) under %s.", agent.replicas.count, type(strategy).__name__)
     restore_weights(agent, checked_run)
+    if checked_run.adds_steps and agent.has_stopped_learning:
+        raise SettingsError(
+            "Cannot resume, because your learning rate's schedule has ended at 0, so the added "
+            "steps would teach nothing. Give a schedule that lasts longer."
+        )
     return agent
 
 

@@ -11,6 +11,7 @@ from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.roles.learner.checkpointer import Checkpointer
 from distributed.roles.learner.metrics import RunMetrics
+from distributed.run.budgets import Budgets
 from distributed.run.config import Config
 from distributed.run.errors import NonFiniteError
 from distributed.run.storage.checkpoints import Checkpoint
@@ -34,11 +35,13 @@ class Learner:
         on_disk: DirectoryLease,
         publish: Callable[[Weights], None],
         resumed: Checkpoint | None = None,
+        budgets: Budgets | None = None,
     ) -> None:
         self.config, self.agent, self.dataset, self.metrics = config, agent, dataset, metrics
         self.pool = OpponentPool(config, metrics.counters, resumed)
         self.checkpointer = Checkpointer(config.run, on_disk, agent, dataset, metrics, self.pool)
         self.has_updated = False
+        self._budgets = budgets or Budgets.of(config.run.total_timesteps)
         self._generation, self._publish = on_disk.lease.state.generation, publish
         self._counters, self._timers = metrics.counters, metrics.timers["learner"]
         self._set_weights(agent.actor.flat_weights().numpy())
@@ -55,12 +58,15 @@ class Learner:
 
     def step(self, timeout_s: float) -> bool:
         """Returns whether it made an update, for which it waits about `timeout_s` at most."""
-        progress = min(1.0, self._counters.env_steps / self.config.run.total_timesteps)
         with self._timers.phase("waiting"):
             delivery = self.dataset.next(self.weights, timeout_s)
         if delivery.experience is None:
             self.metrics.record_delivery(delivery)
             return False
+        env_steps = self._counters.env_steps
+        progress = self._budgets.progress(env_steps)
+        new_steps = sum(parcel.steps for parcel in delivery.trained)
+        self.agent.set_position(env_steps, self._budgets.annealing(env_steps, new_steps))
         self.checkpointer.before_update(delivery)
         with self._timers.phase("updating"):
             weights, values = self.agent.update(delivery.experience, progress)

@@ -19,6 +19,7 @@ from distributed.run.storage.directory import CHECKPOINT_NAME
 _MARKER = "checkpoint.json"
 # Shows a folder that is being written or removed. Without it, a missing marker is damage.
 _UNFINISHED = "unfinished" + PARTIAL_SUFFIX
+_KEPT = "keep"
 _log = logging.getLogger(__name__)
 
 
@@ -62,15 +63,25 @@ def save_checkpoint(
 
 
 def prune_checkpoints(parent: Path, newest: Path, keep: int) -> None:
-    """Keeps `newest` and the ones just before it, `keep` in all, and any that is later."""
+    """Keeps `newest` and the ones just before it, `keep` in all, and any that is later.
+
+    Those that `keep_for_good` has marked stay too.
+    """
     earlier = [each for each in list_checkpoints(parent) if each.name <= newest.name]
     whole = [each for each in earlier if (each / _MARKER).exists()][:keep]
     for folder in _folders(parent):
+        if (folder / _KEPT).exists():
+            continue
         if folder.name < whole[-1].name or not _is_checkpoint(folder):
             (folder / _UNFINISHED).touch()
             for path in (folder / _MARKER, *folder.glob("variables.*")):
                 path.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def keep_for_good(checkpoint: Checkpoint) -> None:
+    """Exempts the checkpoint from pruning."""
+    (checkpoint.folder / _KEPT).touch()
 
 
 def list_checkpoints(parent: Path) -> list[Path]:

@@ -65,6 +65,7 @@ class RunDirectory:
         self.eval_monitor = self.root / "eval_monitor.csv"
         self.checkpoints = self.root / "checkpoints"
         self.best_checkpoints = self.checkpoints / "best"
+        self.replay = self.checkpoints / "replay"
         self.policy = self.root / "policy"
         self.best_model = self.root / "best_model"
         self.videos = self.root / "videos"
