@@ -8,6 +8,7 @@ from typing import Any
 
 from distributed.reporting.comparison import Comparison, compare_runs, read_runs
 from distributed.reporting.comparison_curves import draw_comparison
+from distributed.reporting.plot_style import is_own_picture
 from distributed.run.errors import SettingsError
 from distributed.run.storage.atomic_files import unwritable_part
 from distributed.run.user_code import absolute_path
@@ -25,6 +26,11 @@ def compare_here(
         raise SettingsError(f"--output must name a .png file, not {output!r}.")
     if picture and (nearest := unwritable_part(picture.parent)):
         raise SettingsError(f"Cannot write {picture}: {nearest} is no writable folder.")
+    if picture and picture.exists() and picture.stat().st_size and not is_own_picture(picture):
+        raise SettingsError(
+            f"Rollcast did not draw {picture}, and leaves it as it is. Remove it, or give another "
+            "--output."
+        )
     comparison = compare_runs(read_runs(paths), None if target is None else float(target))
     if picture:
         picture.parent.mkdir(parents=True, exist_ok=True)

@@ -19,9 +19,10 @@ from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.process.launcher_link import Message
 from distributed.reporting.plot_style import run_title
 from distributed.reporting.progress import Progress
+from distributed.roles.learner.forced_start import old_run_note
 from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run, load_run_config
 from distributed.run.config import WARNING, Config
-from distributed.run.errors import Interrupted, SettingsError
+from distributed.run.errors import Interrupted, RollcastError, SettingsError
 from distributed.run.gin_config.gin_state import isolated_user_gin, operative_bindings
 from distributed.run.gin_config.loading import Sources
 from distributed.run.gin_config.operative_config import (
@@ -100,6 +101,9 @@ def _train(
     require_callable("prune_fn", prune_fn)
     require_callable("fitness_fn", fitness_fn)
     if prune_fn and call_hook("prune_fn", prune_fn, config, has_trained=False):
+        if directory.holds_a_run() and (start.force or directory.outcome() == "finished"):
+            # Nothing was trained that could take the place of what is there.
+            return Result(directory.root, "pruned", -math.inf, None, {})
         if start.force:
             directory.clear()
         _mark_pruned(directory)
@@ -127,12 +131,16 @@ def _train(
             for note in filter(lambda note: note.startswith(WARNING), checked_run.config.notes):
                 _log.warning("%s", note.removeprefix(WARNING))
         if not checked_run.is_spent:
+            old_run = directory.uid() if start.force else None
             try:
                 run_locally(
                     checked_run, directory, start, options, on_event, progress, shared, started
                 )
-            except Interrupted:
-                if progress:
+            except (Interrupted, RollcastError) as error:
+                is_old = old_run is not None and old_run == directory.uid()
+                if progress and is_old and directory.draft().description.exists():
+                    progress.note(old_run_note(directory.draft()))
+                elif progress and not is_old and isinstance(error, Interrupted):
                     _show_what_is_saved(progress, directory)
                 raise
         if callbacks.has_pruned:  # The learner may have finished before it heard of that.

@@ -48,13 +48,14 @@ def main() -> None:
     directory = SweepDirectory(run_directory(_TRAIN.root.value, start).root)
     given = _TRAIN.sources(), start, _TRAIN.options(), _TRAIN.exporters()
     flags = SweepFlags(**{name: flag.value for name, flag in _OWN.items()})
-    if best := sweep_here(directory, given, flags, UserHooks()).best:
+    result = sweep_here(directory, given, flags, UserHooks())
+    if best := result.best:
         print(f"The best is trial {best.number}, with a mean fitness of {best.fitness:g}.")
         for name, value in best.settings.items():
             print(one_line(f"  {name} = {value_text(value)}"))
     else:
         print("Every trial was pruned.")
-    print(f"The results are in {directory.root}. `rollcast compare` ranks its settings.")
+    print(f"The results are in {result.root_dir}. `rollcast compare` ranks its settings.")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
 from distributed.run.storage.atomic_folders import remove_path, whole_folder
 from distributed.run.storage.checkpoints import is_checkpoint_folder, list_checkpoints
 from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.own_files import own_names
 
 _SETTINGS = ("run.json", "config.gin")
 _log = logging.getLogger(__name__)
@@ -45,14 +46,19 @@ def is_current(directory: RunDirectory, store: Store, held: Collection[str], pla
 def restore_run(
     directory: RunDirectory, store: Store, sizes: Mapping[str, int], place: str
 ) -> list[str]:
-    """Replaces the directory with the store's complete files, and returns their names."""
-    complete = {"", *complete_checkpoints(sizes)}
+    """Replaces the directory's run with the store's complete files, and returns their names.
+
+    The user's own files, in either place, stay where they are.
+    """
+    complete = {"", *complete_checkpoints(sizes, with_best=True)}
     wanted = {
-        name: size
-        for name, size in sizes.items()
+        name: sizes[name]
+        for name in own_names(sizes, with_wandb=True)
         if checkpoint_of(name) in complete and not name.endswith(PARTIAL_SUFFIX)
     }
-    _download(store, wanted, directory.root, place)
+    directory.check_usable(resume=True, force=False)
+    _download(store, wanted, directory.new_draft().root, place)
+    directory.promote_draft()
     return list(wanted)
 
 
@@ -72,10 +78,10 @@ def download_origin(source: BucketPath, parent: Path) -> Path:
     remove_path(parent)
     if "checkpoint.json" in sizes:
         _download(store, sizes, folder, place)
-        for above in PurePosixPath(source.folder).parents[:2]:
+        for above in PurePosixPath(source.folder).parents[:3]:
             run = source._replace(folder="/".join(above.parts))
             _download_settings(_opened(run, place), parent.joinpath(*run), place)
-    elif complete := complete_checkpoints(sizes):
+    elif complete := complete_checkpoints(sizes, with_best=True):
         wanted = {n: x for n, x in sizes.items() if n in _SETTINGS or checkpoint_of(n) in complete}
         _download(store, wanted, folder, place)
     else:
@@ -95,22 +101,17 @@ def _download_settings(store: Store, folder: Path, place: str) -> None:
 
 
 def _download(store: Store, sizes: Mapping[str, int], folder: Path, place: str) -> None:
-    """The folder appears at once, so that a restart never takes half of it for a run."""
-    draft = folder.with_name(folder.name + PARTIAL_SUFFIX)
-    remove_path(draft)
-    if folder.exists():
-        folder.rename(draft)
-        remove_path(draft)
-    draft.mkdir(parents=True)
-    if (needed := sum(sizes.values())) > (free := shutil.disk_usage(draft).free):
+    folder.mkdir(parents=True, exist_ok=True)
+    needed = sum(sizes.values())
+    free = shutil.disk_usage(folder).free
+    if needed > free:
         raise SettingsError(
             f"{place} holds {needed / 1e9:.1f} GB, and {folder.parent} has room for "
             f"{free / 1e9:.1f} GB. Give the job a larger --boot_disk_gb."
         )
     for name, size in sizes.items():
-        (draft / name).parent.mkdir(parents=True, exist_ok=True)
-        retried_at_start(functools.partial(_download_file, store, name, size, draft / name), place)
-    draft.rename(folder)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        retried_at_start(functools.partial(_download_file, store, name, size, folder / name), place)
 
 
 def _download_file(store: Store, name: str, size: int, path: Path) -> None:

@@ -14,10 +14,12 @@ from distributed.process.threads import start_thread
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
 from distributed.run.storage.directory import OUTCOMES, RunDirectory
+from distributed.run.storage.own_files import in_the_way, own_files, own_names
 
 _POLL_S = 0.2
 _BETWEEN_COPIES_S = 1.0  # Cloud Storage takes one write a second to an object.
 _CHECKPOINT = "checkpoints/step-"
+_BEST_CHECKPOINT = "checkpoints/best/step-"
 _REPLAY = "checkpoints/replay/"
 _CHECKPOINT_MARKER = "checkpoint.json"
 _EXPORT_MARKERS = {"policy/policy.json", "best_model/policy.json"}
@@ -51,14 +53,32 @@ def _checked_copy(directory: RunDirectory, location: str, *, resume: bool, force
     place = f"--artifact_folder={location}"
     store = retried_at_start(lambda: open_store(location), place)
     held = retried_at_start(store.names, place)
+    refuse_users_files(store, held, place)
     theirs = held_uid(store, held, place)
     ours = directory.described()["uid"] if resume and directory.description.exists() else None
-    if theirs not in (None, ours) and not force:
+    replaces = theirs not in (None, ours)
+    if replaces and not force:
         raise SettingsError(
             f"{location} already holds a run. Give another --artifact_folder, or --force to "
             "overwrite it."
         )
-    return Copy(directory.root, store, location, held if theirs else (), is_forced=force)
+    copy = Copy(directory.root, store, location, held if theirs else (), is_forced=replaces)
+    if force and not resume:
+        copy.pass_over_present_run()
+    return copy
+
+
+def refuse_users_files(store: Store, held: Collection[str], place: str) -> None:
+    """Raises `SettingsError` if a copy of a run would overwrite a file of the user's."""
+
+    def read(name: str) -> bytes:
+        return retried_at_start(lambda: store.read(name), place)
+
+    if theirs := in_the_way(held, read):
+        raise SettingsError(
+            f"Cannot use {place}: a run would overwrite its {theirs[0]}, which Rollcast did not "
+            "write. Give a folder of the run's own."
+        )
 
 
 def held_uid(store: Store, held: Collection[str], place: str) -> str | None:
@@ -74,18 +94,23 @@ def held_uid(store: Store, held: Collection[str], place: str) -> str | None:
 
 def checkpoint_of(name: str) -> str:
     """Returns the checkpoint folder that a file is in, or "" if it is in none."""
+    if name.startswith(_BEST_CHECKPOINT):
+        return "/".join(name.split("/")[:3])
     return "/".join(name.split("/")[:2]) if name.startswith(_CHECKPOINT) else ""
 
 
-def complete_checkpoints(names: Collection[str]) -> set[str]:
-    folders = set(filter(None, map(checkpoint_of, names)))
+def complete_checkpoints(names: Collection[str], *, with_best: bool = False) -> set[str]:
+    """Returns the folders that have their marker, by default without those of the best model."""
+    folders = {checkpoint_of(name) for name in names if with_best or name.startswith(_CHECKPOINT)}
+    folders.discard("")
     return {folder for folder in folders if f"{folder}/{_CHECKPOINT_MARKER}" in names}
 
 
 class Copy:
-    """Sends what has changed, and removes only what a copy of a run has put there.
+    """Sends those of Rollcast's files that have changed, and removes none but Rollcast's.
 
-    `held` is what the store has from an earlier start of the run. `confirm` raises an `OSError`
+    `held` is what the store has from an earlier start of the run or, if `is_forced`, of another
+    run, which stays until this one has saved what it has trained. `confirm` raises an `OSError`
     if this process may no longer write there.
     """
 
@@ -101,13 +126,20 @@ class Copy:
     ) -> None:
         self._root, self._store, self._location, self._is_forced = root, store, location, is_forced
         self._confirm = confirm
+        self._old_run: str | None = None
+        self._has_begun = False
+        held = own_names(set(held))
         markers = {*OUTCOMES, *_EXPORT_MARKERS}
         self._sent: dict[str, tuple[int, int] | None] = {
-            name: None for name in held if name in markers or checkpoint_of(name)
+            name: None for name in held if is_forced or name in markers or checkpoint_of(name)
         }
         # A file of the replay is large, and never changes once it has its name.
         self.mark_sent([name for name in held if name.startswith(_REPLAY)])
         self._saves = self._listed_saves()
+
+    def pass_over_present_run(self) -> None:
+        """Copies nothing until another run has replaced the one that the directory holds now."""
+        self._old_run = RunDirectory(self._root).uid()
 
     def mark_sent(self, names: Collection[str]) -> None:
         """Notes that the store has these files as they are now."""
@@ -140,6 +172,9 @@ class Copy:
         """Raises `OSError` if it fails, and may then be repeated."""
         self._confirm()
         names = self._listed_files()
+        if not (self._has_begun or self._is_worth_copying(names)):
+            return
+        self._has_begun = True
         gone = sorted(self._sent.keys() - names, key=_rank, reverse=True)
         # An old outcome goes first; old checkpoints stay until a newer one is complete.
         self._remove([name for name in gone if name in OUTCOMES])
@@ -152,6 +187,15 @@ class Copy:
         # The learner may have pruned a listed checkpoint before it was sent.
         newest = max(complete_checkpoints({n for n in names if self._sent.get(n)}), default="")
         self._remove([name for name in gone if self._may_remove(name, newest)])
+
+    def _is_worth_copying(self, names: set[str]) -> bool:
+        if self._old_run and RunDirectory(self._root).uid() in (self._old_run, None):
+            return False
+        # A checkpoint at step 0 holds only the weights that the run was given.
+        is_trained = any(
+            folder.strip("+0") != _CHECKPOINT for folder in complete_checkpoints(names)
+        )
+        return is_trained or "finished" in names or not self._is_forced
 
     def _follow(self, ended: threading.Event) -> None:
         while not ended.wait(_POLL_S):
@@ -168,6 +212,10 @@ class Copy:
 
     def _may_remove(self, name: str, newest_checkpoint: str) -> bool:
         """A checkpoint that the directory has lost, and not pruned, may be the only one left."""
+        if name.startswith(_BEST_CHECKPOINT):
+            held = complete_checkpoints(self._sent, with_best=True)
+            best = [folder for folder in held if folder.startswith(_BEST_CHECKPOINT)]
+            return self._is_forced or any((self._root / folder).exists() for folder in best)
         if folder := checkpoint_of(name):
             return self._is_forced or folder <= newest_checkpoint
         if name.startswith(_REPLAY):
@@ -189,14 +237,16 @@ class Copy:
         return saves
 
     def _listed_files(self) -> set[str]:
-        complete = {folder for folder, _ in self._listed_saves()}
-        names = set()
-        for folder, folders, files in os.walk(self._root):
-            folders[:] = [name for name in folders if not name.endswith(PARTIAL_SUFFIX)]
-            relative = Path(folder).relative_to(self._root)
-            if Path(folder) in complete or not str(relative).startswith(_CHECKPOINT):
-                names |= {str(relative / f) for f in files if not f.endswith(PARTIAL_SUFFIX)}
-        return names
+        # The markers are listed first, so that all the files that they vouch for are listed too.
+        complete = {""}
+        for start in (_CHECKPOINT, _BEST_CHECKPOINT):
+            markers = self._root.glob(f"{start}*/{_CHECKPOINT_MARKER}")
+            complete.update(str(marker.parent.relative_to(self._root)) for marker in markers)
+        return {
+            name
+            for name in own_files(self._root, with_wandb=True)
+            if checkpoint_of(name) in complete and not _is_unfinished(name)
+        }
 
     def _send(self, name: str) -> None:
         path = self._root / name
@@ -215,6 +265,14 @@ class Copy:
             del self._sent[name]
 
 
-def _rank(name: str) -> tuple[bool, bool, str]:
-    """Markers vouch for other files, so they are written after them and removed before them."""
-    return name in OUTCOMES, name.endswith(_CHECKPOINT_MARKER) or name in _EXPORT_MARKERS, name
+def _is_unfinished(name: str) -> bool:
+    return any(part.endswith(PARTIAL_SUFFIX) for part in name.split("/"))
+
+
+def _rank(name: str) -> tuple[bool, bool, bool, str]:
+    """Markers vouch for other files, so they are written after them and removed before them.
+
+    run.json comes first, as it shows that the files beside it are Rollcast's.
+    """
+    is_marker = name.endswith(_CHECKPOINT_MARKER) or name in _EXPORT_MARKERS
+    return name in OUTCOMES, is_marker, name != "run.json", name

@@ -24,7 +24,11 @@ class ResultExporters:
         with contextlib.ExitStack() as stack:
             if self.metrics_port is not None:
                 stack.enter_context(
-                    serving_metrics(directory.read_summary, self.metrics_port, self.metrics_listen)
+                    serving_metrics(
+                        lambda: directory.current().read_summary(),
+                        self.metrics_port,
+                        self.metrics_listen,
+                    )
                 )
             if self.artifact_folder:
                 folder = os.fspath(self.artifact_folder)

@@ -6,11 +6,14 @@ Below their header these CSV files hold only numbers, so each line there is one 
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 _BLOCK_BYTES = 1 << 16
+# Apostrophes are passed over, so that the one that `text_cell` adds can be told from a user's.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
 def append(path: Path, content: bytes) -> None:
@@ -29,10 +32,16 @@ def append(path: Path, content: bytes) -> None:
             raise
 
 
+def text_cell(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
 def header_line(columns: Sequence[str]) -> bytes:
     """Returns the names as a CSV record, quoted where they need it."""
     line = io.StringIO()
-    csv.writer(line).writerow(columns)  # Its own line ending makes it quote both CR and LF.
+    # Its own line ending makes it quote both CR and LF.
+    csv.writer(line).writerow(map(text_cell, columns))
     return line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace") + b"\n"
 
 
@@ -40,9 +49,10 @@ def read_header(file: BinaryIO) -> list[str]:
     """Reads one CSV record and stops right behind it. A torn record gives no names."""
     lines = (line.decode(errors="replace") for line in file if line.endswith(b"\n"))
     try:
-        return next(csv.reader(lines, strict=True), [])
+        cells = next(csv.reader(lines, strict=True), [])
     except csv.Error:
         return []
+    return [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells]
 
 
 def lines_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:

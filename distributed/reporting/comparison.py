@@ -5,30 +5,29 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from distributed.reporting.intervals import Numbers, bootstrap_interval, iqm
 from distributed.reporting.metrics_table import FILE_NAME, read_rows
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.parser import Binding, read_file
+from distributed.run.scoring_terms import bindings_of_env, scoring_terms
 from distributed.run.storage import formats
 from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.sweep_directory import SweepDirectory
+from distributed.run.storage.sweep_directory import SweepDirectory, Trial
 from distributed.run.values import gin_text
-
-Numbers = NDArray[np.float64]
 
 LEAST_SEEDS = 3
 """With fewer, an interval says nothing."""
-_RESAMPLES = 2_000
+_LOST = ("failed", "pruned")
 _TARGET_SHARE = 0.9
 # These change neither what is learnt nor how it is scored.
 _POOLED = re.compile(
-    r"Run\.(seed|save_freq|save_interval_s|keep_checkpoints|log_freq)|Tracking\..*"
+    r"Run\.(seed|save_freq|save_interval_s|keep_checkpoints|log_freq)|Tracking\..*|\w+\.save_replay"
     r"|Evaluation\.(video.*|freq)|Env\.(info_metrics|\w+_timeout_s|max_restarts)"
 )
 
@@ -81,10 +80,13 @@ class Group:
     """The runs of one setting. The fields are those of `compare --json`.
 
     Attributes:
-        rank: By `iqm`, from 1; None without a score.
+        rank: From 1 within its `scoring`, by its share of `lost_seeds` and then by `iqm`; None
+            without a score.
+        scoring: From 1. Groups with the same number were scored in the same environment.
         settings: Those that differ between the groups, as gin text.
         runs: The directories of the runs that are counted.
         seeds: How many different seeds they have.
+        lost_seeds: How many more have failed or been pruned.
         scores: Their final evaluation returns.
         left_out: How many others are unfinished, pruned or failed, by state.
         iqm: The interquartile mean of the scores.
@@ -96,9 +98,11 @@ class Group:
     """
 
     rank: int | None
+    scoring: int
     settings: dict[str, str]
     runs: list[str]
     seeds: int
+    lost_seeds: int
     scores: list[float]
     left_out: dict[str, int]
     iqm: float | None
@@ -136,8 +140,8 @@ def read_runs(paths: Sequence[str | os.PathLike[str]]) -> list[RunRecord]:
     """Takes run directories and sweeps, and counts a run once however often it is named."""
     if not paths:
         raise SettingsError("Name the run directories or sweeps to compare.")
-    directories = {each.root.resolve(): each for path in paths for each in _directories(path)}
-    return [RunRecord.read(directory) for directory in directories.values()]
+    records = {run.root.resolve(): run for path in paths for run in _runs_in(path)}
+    return list(records.values())
 
 
 def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comparison:
@@ -145,7 +149,10 @@ def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comp
     pooled: dict[str, list[RunRecord]] = collections.defaultdict(list)
     for run in runs:
         pooled[repr(sorted(_compared(run).items()))].append(run)
-    members = sorted(pooled.values(), key=_rank_key)
+    by_scoring: dict[str, list[list[RunRecord]]] = collections.defaultdict(list)
+    for each in sorted(pooled.values(), key=_rank_key):
+        by_scoring[_scoring(each[0])].append(each)
+    members = [each for alike in by_scoring.values() for each in alike]
     counted = [[run for run in each if run.score is not None] for each in members]
     drawn = [
         [run for run in scored or each if len(run.curve)]
@@ -156,42 +163,68 @@ def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comp
         last, first = max(each.tolist() for each in ends)
         target = _rounded_down(min(last, first + _TARGET_SHARE * (last - first)), last - first)
     names = _differing([_compared(each[0]) for each in members])
-    groups = [_group(index + 1, each, names, target) for index, each in enumerate(members)]
+    groups = [
+        _group(rank, scoring, each, names, target)
+        for scoring, alike in enumerate(by_scoring.values(), 1)
+        for rank, each in enumerate(alike, 1)
+    ]
     for group in groups:
-        others = (other for other in groups if other is not group)
+        others = (o for o in groups if o is not group and o.scoring == group.scoring)
         group.not_told_from.extend(o.rank for o in others if o.rank and _overlap(group, o))
     return Comparison(groups, target, drawn)
 
 
-def iqm(values: Any) -> Numbers:
-    """Returns the mean along the last axis, without its lowest and highest quarter."""
-    ordered = np.sort(np.asarray(values, np.float64), axis=-1)
-    count = ordered.shape[-1]
-    return np.asarray(ordered[..., count // 4 : count - count // 4].mean(axis=-1))
+def sweep_runs(sweep: SweepDirectory, trials: Sequence[Trial]) -> list[RunRecord]:
+    """Reads a sweep's runs. One that failed counts as that, whatever it has left on disk."""
+    records = []
+    for trial in trials:
+        folders = {run.seed: sweep.run_directory(trial.number, run.seed) for run in trial.runs}
+        started = {
+            seed: RunRecord.read(folder)
+            for seed, folder in folders.items()
+            if folder.description.exists()
+        }
+        for run in trial.runs:
+            record = started.get(run.seed)
+            if run.state in _LOST and started:
+                alike = record or next(iter(started.values()))
+                record = alike._replace(
+                    root=folders[run.seed].root,
+                    settings=alike.settings | {"Run.seed": run.seed},
+                    state=run.state,
+                    score=None,
+                    curve=record.curve if record else np.zeros((0, 3)),
+                )
+            if record:
+                records.append(record)
+    return records
 
 
-def bootstrap_interval(values: Any) -> Numbers:
-    """Returns both ends of the 95% interval of `iqm`, by the percentile method."""
-    values = np.sort(np.asarray(values, np.float64), axis=-1)
-    count = values.shape[-1]
-    resampled = values[..., np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))]
-    return np.asarray(np.percentile(iqm(resampled), [2.5, 97.5], axis=-1))
-
-
-def _directories(path: str | os.PathLike[str]) -> Iterator[RunDirectory]:
-    sweep, run = SweepDirectory(path), RunDirectory(path)
+def _runs_in(path: str | os.PathLike[str]) -> list[RunRecord]:
+    sweep = SweepDirectory(path)
+    run = RunDirectory(path)
     if run.description.exists():
-        yield run
-    elif sweep.record.exists():
-        runs = [sweep.run_directory(t.number, r.seed) for t in sweep.read()[1] for r in t.runs]
-        if not (started := [each for each in runs if each.description.exists()]):
+        return [RunRecord.read(run)]
+    if sweep.record.exists():
+        records = sweep_runs(sweep, sweep.read()[1])
+        if not records:
             raise SettingsError(f"The sweep in {path} has trained nothing yet.")
-        yield from started
-    else:
-        holds_runs = any(run.root.glob("*/run.json")) or any(run.root.glob("*/sweep.json"))
-        hint = f" For the runs inside it, give {os.path.join(path, '*')}." if holds_runs else ""
-        why = "has no run.json or sweep.json" if run.root.is_dir() else "is no directory"
-        raise SettingsError(f"{path} is no run and no sweep: it {why}.{hint}")
+        return records
+    holds_runs = any(run.root.glob("*/run.json")) or any(run.root.glob("*/sweep.json"))
+    hint = f" For the runs inside it, give {os.path.join(path, '*')}." if holds_runs else ""
+    why = "has no run.json or sweep.json" if run.root.is_dir() else "is no directory"
+    raise SettingsError(f"{path} is no run and no sweep: it {why}.{hint}")
+
+
+def _scoring(run: RunRecord) -> str:
+    """Is the same for the runs whose scores are in the same units."""
+    terms = scoring_terms(run.settings)
+    made_by = terms["Evaluation.env_id"], terms["Evaluation.wrappers"]
+    bindings = bindings_of_env(run.settings, *made_by)
+    # What the evaluation gives as an argument takes the place of a binding.
+    given = terms["Evaluation.env_kwargs"] + terms["Evaluation.wrappers"]
+    bound = {n: x for n, x in bindings.items() if f"{n.rpartition('.')[2]!r}:" not in given}
+    return repr(sorted((terms | bound).items()))
 
 
 def _compared(run: RunRecord) -> dict[str, str]:
@@ -222,20 +255,40 @@ def _scores(runs: Sequence[RunRecord]) -> list[float]:
     return [run.score for run in runs if run.score is not None]
 
 
-def _rank_key(runs: Sequence[RunRecord]) -> float:
-    return -float(iqm(scores)) if (scores := _scores(runs)) else math.inf
+def _seeds(runs: Iterable[RunRecord]) -> set[str]:
+    return {repr(run.settings.get("Run.seed")) for run in runs}
 
 
-def _group(rank: int, runs: list[RunRecord], names: list[str], target: float | None) -> Group:
+def _lost_seeds(runs: Sequence[RunRecord]) -> int:
+    """Counts the seeds that failed or were pruned, and have not been repeated with success."""
+    lost = _seeds(run for run in runs if run.state in _LOST)
+    return len(lost - _seeds(run for run in runs if run.score is not None))
+
+
+def _rank_key(runs: Sequence[RunRecord]) -> tuple[float, float]:
+    """Ranks by the share of lost seeds first, as those that are left are the luckier ones."""
+    scores = _scores(runs)
+    if not scores:
+        return math.inf, math.inf
+    lost = _lost_seeds(runs)
+    scored = len(_seeds(run for run in runs if run.score is not None))
+    return lost / (lost + scored), -float(iqm(scores))
+
+
+def _group(
+    rank: int, scoring: int, runs: list[RunRecord], names: list[str], target: float | None
+) -> Group:
     settings, scores = _compared(runs[0]), _scores(runs)
     counted = [run for run in runs if run.score is not None]
     times = np.array([run.first_at(target) for run in counted if target is not None])
     steps, seconds = np.median(times, axis=0).tolist() if len(times) else (math.inf, math.inf)
     return Group(
         rank=rank if scores else None,
+        scoring=scoring,
         settings={name: settings[name] for name in names if name in settings},
         runs=[str(run.root) for run in counted],
-        seeds=len({repr(run.settings.get("Run.seed")) for run in counted}),
+        seeds=len(_seeds(counted)),
+        lost_seeds=_lost_seeds(runs),
         scores=scores,
         left_out=dict(collections.Counter(run.state for run in runs if run.score is None)),
         iqm=float(iqm(scores)) if scores else None,

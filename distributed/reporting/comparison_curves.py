@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from distributed.reporting.comparison import Comparison, Group, RunRecord, bootstrap_interval, iqm
+from distributed.reporting.comparison import Comparison, Group, RunRecord
 from distributed.reporting.comparison_text import one_line, short_names
+from distributed.reporting.intervals import bootstrap_interval, iqm
 from distributed.reporting.plot_style import (
     BLUE,
     GREEN,

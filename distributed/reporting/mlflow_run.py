@@ -12,6 +12,7 @@ from typing import Any
 
 from distributed.reporting.tracker import Point, import_client
 from distributed.run.settings import Tracking
+from distributed.run.storage.own_files import exported_files
 
 _LONGEST_NAME, _LONGEST_TEXT = 240, 6000
 _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
@@ -90,7 +91,8 @@ class MlflowRun:
         store = get_artifact_repository(self._artifact_uri, tracking_uri=self._uri)
         for path in artifacts:
             if path.is_dir():
-                store.log_artifacts(str(path), path.name)
+                for name in exported_files(path):
+                    store.log_artifact(str(path / name), str(Path(path.name, name).parent))
             elif path.exists():
                 store.log_artifact(str(path))
 

@@ -51,7 +51,7 @@ class Monitor:
         metric_by_column = {_column(metric): metric for metric in columns}
         extras = list(dict.fromkeys([*(stored or ()), *metric_by_column]))
         self._metrics = [metric_by_column.get(column, column) for column in extras]
-        if extras != stored:
+        if extras != stored or not self._has_header(extras):
             self._write_header(env_id, extras, stored)
 
     def add(self, episodes: Iterable[Episode], env_steps: int) -> None:
@@ -92,6 +92,13 @@ class Monitor:
             self._t = cut_tail(file, columns, keep_until).get("t", 0.0)
         return columns[len(_LEADING) : -1]
 
+    def _has_header(self, extras: list[str]) -> bool:
+        """Whether the names are spelt as they would be now. Earlier releases left formulas."""
+        header = header_line([*_LEADING, *extras, _EVALUATION])
+        with self._path.open("rb") as file:
+            file.readline()
+            return file.read(len(header)) == header
+
     def _write_header(self, env_id: str, extras: list[str], stored: list[str] | None) -> None:
         """Starts the file, or gives the rows that it has a blank for each new column."""
         rows = b""
@@ -103,7 +110,10 @@ class Monitor:
                 rows = file.read().replace(ending, b"," * (len(extras) - len(stored)) + ending)
         about = formats.MONITOR.stamped({"t_start": self._t_start, "env_id": env_id})
         header = header_line([*_LEADING, *extras, _EVALUATION])
-        write_atomically(self._path, f"#{json.dumps(about)}\n".encode() + header + rows)
+        # A spreadsheet would start a cell at a comma in the environment's name.
+        name = json.dumps(env_id)
+        comment = json.dumps(about).replace(name, name.replace(",", r"\u002c"))
+        write_atomically(self._path, f"#{comment}\n".encode() + header + rows)
 
 
 def _column(metric: str) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 BLUE, ORANGE, PURPLE, GREEN = "#2563eb", "#ea580c", "#7c3aed", "#059669"
 INK, MUTED, GRID = "#111827", "#6b7280", "#e5e7eb"
 _MOST_STAGES = 4
+_SOFTWARE = "Rollcast"
 
 
 def preload_plotting() -> None:
@@ -57,8 +58,16 @@ def write_png(figure: "Figure", path: Path) -> None:
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # A title may be in any script.
-        FigureCanvasAgg(figure).print_png(image, pil_kwargs={"compress_level": 3})
+        FigureCanvasAgg(figure).print_png(
+            image, metadata={"Software": _SOFTWARE}, pil_kwargs={"compress_level": 3}
+        )
     write_atomically(path, image.getvalue())
+
+
+def is_own_picture(path: Path) -> bool:
+    """Whether `write_png` wrote this file."""
+    with path.open("rb") as file:
+        return f"tEXtSoftware\0{_SOFTWARE}".encode() in file.read(4096)
 
 
 def run_title(algorithm: Any, env_id: Any, executable: Any, env_kwargs: Any) -> str:

@@ -29,6 +29,7 @@ class Scalars:
         parameters: The settings that they show.
         keep_until: Values already there with more environment steps than this are dropped.
         tracker_run: The attribute of that name from before a resume.
+        wandb_dir: Where W&B's own process makes its folder; by default `root_dir`.
 
     Attributes:
         tracker_run: The key that finds the run there again. It is known from the start,
@@ -44,6 +45,7 @@ class Scalars:
         parameters: Mapping[str, Any],
         keep_until: int | None = None,
         tracker_run: str | None = None,
+        wandb_dir: Path | None = None,
     ) -> None:
         check_tracking(tracking)
         self.tracker_run = tracker_run
@@ -60,7 +62,9 @@ class Scalars:
             self._trackers.append(mlflow_tracker(tracking, key=key, name=run_id, parameters=texts))
         if tracking.wandb_project:
             self._trackers.append(
-                wandb_tracker(tracking, root_dir, key=key, name=run_id, parameters=parameters)
+                wandb_tracker(
+                    tracking, wandb_dir or root_dir, key=key, name=run_id, parameters=parameters
+                )
             )
         if self._trackers:
             self.tracker_run = key

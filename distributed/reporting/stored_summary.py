@@ -15,6 +15,7 @@ def stored_summary(directory: RunDirectory) -> dict[str, Any]:
     A marker can be written on a full disk, where summary.json cannot. It is also all that is left
     of a run that was pruned, or has failed, before its learner began.
     """
+    directory = directory.current()
     summary = read_json(directory.summary) if directory.summary.exists() else {}
     if "learner" in summary:
         formats.SUMMARY.version_of(summary, directory.summary)

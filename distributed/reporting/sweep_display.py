@@ -30,7 +30,7 @@ class SweepDisplay:
     def __init__(
         self, directory: SweepDirectory, trials: list[Trial], count: int, *, quiet: bool
     ) -> None:
-        self._directory, self._trials, self._count = directory, trials, count
+        self.directory, self._trials, self._count = directory, trials, count
         self._console = Console(
             stderr=True,
             quiet=quiet,
@@ -130,7 +130,7 @@ class SweepDisplay:
         """Only that of a running run is read again."""
         key = trial.number, run.seed, run.state
         if run.state == "running" or key not in self._summaries:
-            self._summaries[key] = self._directory.run_directory(*key[:2]).read_summary()
+            self._summaries[key] = self.directory.run_directory(*key[:2]).read_summary()
         return self._summaries[key]
 
     def _totals(self) -> str:

@@ -6,13 +6,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from distributed.reporting.comparison import RunRecord, compare_runs
+from distributed.reporting.appending import text_cell
+from distributed.reporting.comparison import compare_runs, sweep_runs
 from distributed.reporting.comparison_curves import Searched, draw_comparison
 from distributed.reporting.progress_text import printable
 from distributed.run.storage.atomic_files import write_atomically
 from distributed.run.storage.sweep_directory import SweepDirectory, Trial
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def best_trial(trials: Sequence[Trial]) -> Trial | None:
@@ -49,7 +48,10 @@ def write_table(directory: SweepDirectory, names: Sequence[str], trials: Sequenc
 
 def write_best(directory: SweepDirectory, trials: Sequence[Trial]) -> None:
     """Copies the whole config of the best trial so far, so that it repeats that trial."""
-    if not (best := best_trial(trials)):
+    best = best_trial(trials)
+    if not best:
+        if not any(trial.state in ("waiting", "running") for trial in trials):
+            directory.best.unlink(missing_ok=True)  # Its trial has failed on a seed that was added.
         return
     configs = (directory.run_directory(best.number, run.seed).config for run in best.runs)
     if config := next((each for each in configs if each.exists()), None):
@@ -58,8 +60,7 @@ def write_best(directory: SweepDirectory, trials: Sequence[Trial]) -> None:
 
 def draw_sweep(directory: SweepDirectory, trials: Sequence[Trial]) -> None:
     runs = [(trial, run) for trial in trials for run in trial.runs]
-    folders = (directory.run_directory(trial.number, run.seed) for trial, run in runs)
-    records = [RunRecord.read(folder) for folder in folders if folder.description.exists()]
+    records = sweep_runs(directory, trials)
     searched = [
         Searched(
             name, [(t.settings[name], run.fitness) for t, run in runs if run.fitness is not None]
@@ -74,8 +75,5 @@ def value_text(value: Any) -> str:
 
 
 def _cell(value: Any) -> str:
-    """A spreadsheet would take some texts for formulas, unless they start with an apostrophe."""
     text = printable(value_text(value))
-    return (
-        f"'{text}" if isinstance(value, str) and text.lstrip().startswith(_FORMULA_STARTS) else text
-    )
+    return text_cell(text) if isinstance(value, str) else text

@@ -13,6 +13,7 @@ from distributed.reporting.tracker import Point, import_client
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.settings import Tracking
 from distributed.run.storage.atomic_files import read_json, write_json
+from distributed.run.storage.own_files import exported_files
 
 _X_AXIS = "env_steps"
 # Scores come late, so the last of them and the last row of training are at different steps.
@@ -108,10 +109,12 @@ class WandbRun:
 
     def _attach(self, path: Path) -> None:
         """A copy, because an offline run may be synced after a resume has replaced the file."""
-        copy = Path(self._run.dir, path.name)
-        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, copy)
-        for file in filter(Path.is_file, [copy, *copy.rglob("*")]):
-            self._run.save(glob.escape(str(file)), glob.escape(self._run.dir), policy="end")
+        files = [path / name for name in exported_files(path)] if path.is_dir() else [path]
+        for file in files:
+            copy = Path(self._run.dir, file.relative_to(path.parent))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+            self._run.save(glob.escape(str(copy)), glob.escape(self._run.dir), policy="end")
 
 
 def _has_credentials(wandb: Any) -> bool:

@@ -1,8 +1,11 @@
 """Exports a stored policy again: the best, the final one or a checkpoint's, in any format."""
 
+import hashlib
 import json
+import os
+import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +14,7 @@ from distributed.algorithms.export.exporter import Exporter
 from distributed.algorithms.exported import (
     ABOUT_FILE,
     GREEDY_FILE,
+    SAMPLING_FILE,
     SAVED_MODEL,
     TFLITE_FILE,
     read_export,
@@ -23,13 +27,16 @@ from distributed.roles.evaluator.scorer import Scorer
 from distributed.run.compatibility_checks import differences_from_saved, network_terms
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
+from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import read_json, write_atomically
-from distributed.run.storage.atomic_folders import remove_path, whole_folder
+from distributed.run.storage.atomic_folders import whole_folder
 from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.own_files import EXPORT_FILES, files_in
 from distributed.run.storage.policy_choice import PolicyChoice, checkpoint_at
 from distributed.transport.weights import Vector
 
 Format = Literal["onnx", "saved_model", "tflite"]
+_DIGESTS = "sha256"
 
 
 def export_policy(
@@ -68,24 +75,75 @@ def export_policy(
         files = {name: x for name, x in files.items() if not name.startswith(SAVED_MODEL)}
     elif form == "saved_model":
         files = {name: x for name, x in files.items() if not name.endswith(".onnx")}
-    files[ABOUT_FILE] = _about_the_folder(output, files)
-    return _write(output, files)
+    return write_export(output, files)
 
 
-def _about_the_folder(output: Path, files: Mapping[str, bytes]) -> bytes:
+def write_export(output: Path, files: Mapping[str, bytes]) -> list[str]:
+    """Writes the files over those of an earlier export only, and returns their top-level names."""
+    earlier = _earlier_export(output)
+    ours = _own_files(output, earlier)
+    _refuse_users_files(output, files, {*ours, ABOUT_FILE} if earlier else set())
+    about = _about_the_folder(output, files, earlier, ours)
+    return _write(output, {**files, ABOUT_FILE: about}, ours)
+
+
+def _earlier_export(output: Path) -> dict[str, Any]:
+    """Returns the folder's policy.json, if Rollcast wrote it."""
+    try:
+        about = read_json(output / ABOUT_FILE)
+    except SettingsError:
+        return {}
+    return about if {formats.VERSION_KEY, "algorithm", "spaces"} <= about.keys() else {}
+
+
+def _own_files(output: Path, earlier: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the digest of each file that an earlier export wrote, and nobody has changed."""
+    if not earlier:
+        return {}
+    if _DIGESTS in earlier:
+        recorded = earlier[_DIGESTS].items()
+        return {name: digest for name, digest in recorded if _digest_of(output / name) == digest}
+    # A run's own exports, and those of earlier releases, record none.
+    in_model = (f"{SAVED_MODEL}/{name}" for name in files_in(output / SAVED_MODEL))
+    names = [name for name in in_model if re.fullmatch(EXPORT_FILES, name)]
+    names += [GREEDY_FILE, SAMPLING_FILE, TFLITE_FILE]
+    digests = {name: _digest_of(output / name) for name in names}
+    return {name: digest for name, digest in digests.items() if digest}
+
+
+def _digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+
+
+def _refuse_users_files(output: Path, files: Collection[str], ours: Collection[str]) -> None:
+    theirs = [name for name in files if os.path.lexists(output / name) and name not in ours]
+    if theirs:
+        raise SettingsError(
+            f"The export would overwrite {output / theirs[0]}, which Rollcast did not write or "
+            "which has been changed. Move it away, or give another --output."
+        )
+
+
+def _about_the_folder(
+    output: Path, files: Mapping[str, bytes], earlier: Mapping[str, Any], ours: Mapping[str, str]
+) -> bytes:
     """One policy.json serves every format in a folder, so all must be of one policy."""
     about = json.loads(files[ABOUT_FILE])
-    new = {Path(name).parts[0] for name in files}
-    kept = [
-        n for n in (GREEDY_FILE, SAVED_MODEL, TFLITE_FILE) if n not in new and (output / n).exists()
-    ]
-    earlier = read_json(output / ABOUT_FILE) if kept and (output / ABOUT_FILE).exists() else about
-    if earlier.get("env_steps") != about["env_steps"]:
+    forms = set(map(_form_of, files))
+    kept = {name: digest for name, digest in ours.items() if _form_of(name) not in forms}
+    if kept and earlier.get("env_steps") != about["env_steps"]:
         raise SettingsError(
-            f"{output / kept[0]} is the policy at step {earlier.get('env_steps')}, and this is the "
-            f"one at {about['env_steps']}. Remove it, or give another --output."
+            f"{output / _form_of(min(kept))} is the policy at step {earlier.get('env_steps')}, and "
+            f"this is the one at {about['env_steps']}. Remove it, or give another --output."
         )
-    return f"{json.dumps(earlier | about, indent=2)}\n".encode()
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    del digests[ABOUT_FILE]
+    merged = {**(earlier if kept else {}), **about, _DIGESTS: kept | digests}
+    return f"{json.dumps(merged, indent=2)}\n".encode()
+
+
+def _form_of(name: str) -> str:
+    return name.partition("/")[0]
 
 
 def _stored(
@@ -104,16 +162,19 @@ def _stored(
     )
 
 
-def _write(output: Path, files: Mapping[str, bytes]) -> list[str]:
+def _write(output: Path, files: Mapping[str, bytes], ours: Collection[str]) -> list[str]:
     """Leaves the folder's other files alone, those of other formats included."""
     output.mkdir(parents=True, exist_ok=True)
-    names = sorted({Path(name).parts[0] for name in files})
+    forms = sorted(set(map(_form_of, files)))
     with tempfile.TemporaryDirectory(dir=output) as draft:
         for name, content in files.items():
             Path(draft, name).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(Path(draft, name), content)
-        for name in names:
-            if name == SAVED_MODEL:
-                remove_path(output / name)
+        # In this order, a kill leaves no file that policy.json does not vouch for.
+        for name in ours:
+            if _form_of(name) in forms and ".." not in name.split("/"):
+                (output / name).unlink()
+        for name in sorted(files, key=lambda name: name != ABOUT_FILE):
+            (output / name).parent.mkdir(parents=True, exist_ok=True)
             Path(draft, name).replace(output / name)
-    return names
+    return forms

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from distributed.api.sweeps.scoring_check import scoring_difference
 from distributed.api.sweeps.search_space import Range, SearchSpace, with_settings
 from distributed.envs.env_checker import EnvReport
 from distributed.launchers.local.env_preflight import preflight
@@ -51,6 +52,14 @@ class SearchCheck:
         for with_env in (False, True):
             for name in space:
                 self._check_values(name, with_env=with_env)
+
+    def scoring_difference(self) -> str | None:
+        """Says how the trials would be scored differently, if they would."""
+        configs = [run.config for run in self.runs]
+        sections = [(c.policy, c.algorithm, c.hooks, c.collection) for c in configs]
+        has_own_code = any(_references(*each) for each in sections)
+        has_own_code |= any(":" in config.run.algorithm for config in configs)
+        return scoring_difference(configs, has_own_code=has_own_code)
 
     def _check_bare_name(self, name: str) -> None:
         """Gin would take any such name for a new macro."""

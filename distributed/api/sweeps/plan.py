@@ -4,10 +4,12 @@ import dataclasses
 import json
 import math
 import os
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from distributed.algorithms.fit_to_spaces import task_of
+from distributed.algorithms.replay.space_checks import require_disk, saved_replay_bytes
 from distributed.api.sweeps.checks import SearchCheck
 from distributed.api.sweeps.samplers import MOST_TRIALS, Grid, OptunaSearch
 from distributed.api.sweeps.search_space import SearchSpace, read_search, read_seeds, search_as_json
@@ -16,10 +18,11 @@ from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.run.compatibility_checks import Terms, differences
-from distributed.run.config import WARNING
-from distributed.run.credentials import hide_credentials
+from distributed.run.config import WARNING, Config
+from distributed.run.credentials import has_hidden_credentials, hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources
+from distributed.run.storage import formats
 from distributed.run.storage.sweep_directory import SweepDirectory
 from distributed.run.user_code import absolute_path
 from distributed.run.values import gin_text, json_form
@@ -28,6 +31,8 @@ from distributed.transport.tunnel import check_tls
 _MEMORY_SHARE = 0.7
 _CORES_FOR_IMAGES = 4
 _MOST_JOBS = 1_000
+_CONFIG_VERSION = "config_version"
+_RANKS_ALIKE = "scoring_is_checked"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +72,8 @@ def make_plan(
     start: Start,
     options: LocalOptions,
     flags: SweepFlags,
+    *,
+    has_fitness_fn: bool = False,
 ) -> Plan:
     """Raises `SettingsError` for bad input, and writes nothing."""
     directory.check_usable(resume=start.resume, force=start.force)
@@ -102,7 +109,15 @@ def make_plan(
     sources = dataclasses.replace(sources, already_read=sources.file_statements())
     _sampler(space, trials, prunes=prunes)  # It may refuse, and the next step takes seconds.
     check = SearchCheck(sources, space, start, options, directory.run_directory(0, 0))
+    if is_resumed and (kept := _settings_of_its_release(before, check.runs[0].config)):
+        sources = dataclasses.replace(sources, gin_bindings=[*kept, *sources.gin_bindings])
+        check = SearchCheck(sources, space, start, options, directory.run_directory(0, 0))
     config = check.runs[0].config
+    # A sweep of an earlier release goes on as it began.
+    if (not is_resumed or before.get(_RANKS_ALIKE)) and (problem := check.scoring_difference()):
+        if not (has_fitness_fn or config.hooks.fitness_fn):
+            raise SettingsError(f"With this --search, {problem} Or rank them by a fitness_fn.")
+        prunes = False  # That goes by the scores, and not by the fitness.
     seeds = list(dict.fromkeys([*before.get("seeds", ()), *(seeds or [config.run.seed])]))
     stored = {
         "sources": _as_json(sources),
@@ -111,6 +126,8 @@ def make_plan(
         "seeds": seeds,
         "trials": trials,
         "prune": flags.prune,
+        _CONFIG_VERSION: formats.CONFIG.version,
+        _RANKS_ALIKE: before.get(_RANKS_ALIKE, not is_resumed),
         "settings": {n: hide_credentials(gin_text(x)) for n, x in config.bindings().items()}
         | {"your own gin bindings": hide_credentials(config.user_gin)},
     }
@@ -118,6 +135,7 @@ def make_plan(
         _check_same(stored, before)
     sampler = _sampler(check.space, trials, prunes=prunes)
     jobs = min(_jobs(check.runs, options, jobs), sampler.count * len(seeds))
+    _check_disk(directory, check.runs, sampler.count * len(seeds), is_resumed=is_resumed)
     notes = [
         f"{sampler.count} setting(s) with {len(seeds)} seed(s) each, {jobs} run(s) at a time. "
         f"Results go to {directory.root}.",
@@ -128,6 +146,37 @@ def make_plan(
             "Nothing will be pruned: a trial needs two scores for that. Lower --eval_freq."
         )
     return Plan(sources, start, check.space, seeds, sampler, jobs, stored, notes)
+
+
+def _settings_of_its_release(before: dict[str, Any], config: Config) -> list[str]:
+    """Returns bindings that keep later defaults and presets out of an earlier release's sweep."""
+    version = before.get(_CONFIG_VERSION, 2)
+    if version >= formats.CONFIG.version:
+        return []
+    stored = {
+        name: gin_text(value)
+        for added_in, settings in formats.ADDED_SETTINGS.items()
+        if added_in > version
+        for name, value in settings.items()
+    }
+    stored |= before["settings"]
+    return [
+        f"{name} = {stored[name]}"
+        for name, value in config.bindings().items()
+        if name in stored and stored[name] != hide_credentials(gin_text(value))
+        if not (name.startswith("Tracking.") or has_hidden_credentials(stored[name]))
+    ]
+
+
+def _check_disk(
+    directory: SweepDirectory, runs: Sequence[CheckedRun], count: int, *, is_resumed: bool
+) -> None:
+    """Refuses `count` runs like these if the disk could not hold the replay that they save."""
+    sizes = [saved_replay_bytes(run.config, task_of(run.spec))[1] for run in runs]
+    files = directory.root.glob("trial-*/seed-*/checkpoints/replay/*.blocks") if is_resumed else ()
+    present = sum(path.stat().st_size for path in files)
+    largest = runs[sizes.index(max(sizes))]
+    require_disk(largest.config, count * statistics.fmean(sizes) - present, directory.root)
 
 
 def _sampler(space: SearchSpace, trials: int | None, *, prunes: bool) -> Grid | OptunaSearch:

@@ -68,17 +68,21 @@ def sweep_here(
     if exporters.metrics_port:
         raise SettingsError("The trials of a sweep cannot share one --metrics_port.")
     hooks.check()
-    plan = make_plan(directory, sources, start, options, flags)
+    has_fitness_fn = hooks.fitness_fn is not None
+    plan = make_plan(directory, sources, start, options, flags, has_fitness_fn=has_fitness_fn)
     with directory.locked():
-        if start.force:
+        written = directory
+        if start.force and directory.record.exists():
             for folder in directory.root.glob("trial-*/seed-*"):
                 _await_earlier_learner(RunDirectory(folder))
-            directory.clear()
-        trials = directory.read()[1] if directory.record.exists() else []
-        with SweepDisplay(directory, trials, plan.sampler.count, quiet=quiet) as display:
+            written = directory.new_draft()
+        trials = written.read()[1] if written.record.exists() else []
+        with SweepDisplay(written, trials, plan.sampler.count, quiet=quiet) as display:
             for note in plan.notes:
                 display.note(note)
-            _Runner(directory, plan, trials, options, exporters, hooks, display).run()
+            runner = _Runner(directory, written, plan, trials, options, exporters, hooks, display)
+            runner.run()
+        directory = runner.directory
         draw_sweep(directory, trials)
     causes = [run.cause for trial in trials for run in trial.runs if run.cause]
     if not (best := best_trial(trials)) and causes:
@@ -89,10 +93,16 @@ def sweep_here(
 
 
 class _Runner:
-    """Only the caller's thread changes the trials, but for their scores, which `_lock` guards."""
+    """Only the caller's thread changes the trials, but for their scores, which `_lock` guards.
+
+    Attributes:
+        directory: Where the runs are written. With `--force` over another sweep, that is a draft
+            until one of them has finished, and only then `target`.
+    """
 
     def __init__(
         self,
+        target: SweepDirectory,
         directory: SweepDirectory,
         plan: Plan,
         trials: list[Trial],
@@ -101,8 +111,9 @@ class _Runner:
         hooks: UserHooks,
         display: SweepDisplay,
     ) -> None:
-        self._directory, self._plan, self._trials, self._display = directory, plan, trials, display
+        self.directory, self._plan, self._trials, self._display = directory, plan, trials, display
         self._options, self._exporters, self._hooks = options, exporters, hooks
+        self._target = target
         self._signals, self._is_leaving = DeferredSignals(), False
         cores = math.ceil(usable_cores() / plan.jobs)
         self._shared = SharedForkServers({CORES_VARIABLE: str(cores)}, self._check)
@@ -123,7 +134,8 @@ class _Runner:
                     self._signals.check()
                     check_threads()
             except Interrupted:
-                self._display.note("--resume goes on with the sweep.")
+                if self.directory is self._target:
+                    self._display.note("--resume goes on with the sweep.")
                 raise
             finally:
                 self._is_leaving = True
@@ -132,6 +144,21 @@ class _Runner:
                 while not self._ended.empty():
                     self._record(*self._ended.get())
                 self._save()
+                if self._is_replacement_due():
+                    self._replace_old_sweep()
+                elif self.directory is not self._target:
+                    self._display.note(
+                        "The earlier sweep is kept as it was. What this one has written is in "
+                        f"{self.directory.root}."
+                    )
+
+    def _is_replacement_due(self) -> bool:
+        runs = (run for trial in self._trials for run in trial.runs)
+        return self.directory is not self._target and any(run.state == "finished" for run in runs)
+
+    def _replace_old_sweep(self) -> None:
+        self._target.promote_draft()
+        self.directory = self._display.directory = self._target
 
     def _reopen(self, trial: Trial) -> None:
         """What was cut short or failed is tried again, and new seeds are added."""
@@ -148,6 +175,10 @@ class _Runner:
 
     def _start_runs(self) -> bool:
         """Returns whether any is running."""
+        if self._is_replacement_due():
+            if self._threads:  # Their folders cannot move while they train.
+                return True
+            self._replace_old_sweep()
         while len(self._threads) < self._plan.jobs and (found := self._next_run()):
             trial, run = found
             run.state = "running"
@@ -179,9 +210,9 @@ class _Runner:
 
     def _save(self) -> None:
         with self._lock:
-            self._directory.write(self._plan.stored, self._trials)
-        write_table(self._directory, list(self._plan.space), self._trials)
-        write_best(self._directory, self._trials)
+            self.directory.write(self._plan.stored, self._trials)
+        write_table(self.directory, list(self._plan.space), self._trials)
+        write_best(self.directory, self._trials)
 
     def _train(self, trial: Trial, seed: int) -> None:
         """Runs on a thread of its own. No fault of a run ends the sweep."""
@@ -200,12 +231,12 @@ class _Runner:
         self._ended.put((trial, ended))
 
     def _trained(self, trial: Trial, seed: int) -> TrialRun:
-        directory = self._directory.run_directory(trial.number, seed)
+        directory = self.directory.run_directory(trial.number, seed)
         _await_earlier_learner(directory)
         # The sweep may have been killed between a run's end and its record.
         if not (directory.outcome() in ("finished", "pruned") and directory.fitness.exists()):
             sources = with_settings(self._plan.sources, trial.settings | {"seed": seed})
-            name = f"{self._directory.root.name}-trial-{trial.number}-seed-{seed}"
+            name = f"{self._target.root.name}-trial-{trial.number}-seed-{seed}"
             start = Start(resume=True, init_from=self._plan.start.init_from, run_id=name)
             pruning = self._pruning(trial, seed, load_config(sources))
             hooks = dataclasses.replace(self._hooks, callbacks=[*self._hooks.callbacks, pruning])
@@ -224,7 +255,7 @@ class _Runner:
     def _exporters_for(self, directory: RunDirectory) -> ResultExporters:
         if not (folder := self._exporters.artifact_folder):
             return self._exporters
-        inside = directory.root.relative_to(self._directory.root)
+        inside = directory.root.relative_to(self.directory.root)
         return ResultExporters(f"{os.fspath(folder).rstrip('/')}/{inside}")
 
     def _pruning(self, trial: Trial, seed: int, config: Config) -> Callable[[Event], None]:

@@ -14,7 +14,7 @@ from distributed.launchers import artifact_restore
 from distributed.launchers.artifact_lease import LEASE_FILE, BucketLease
 from distributed.launchers.artifact_retries import retried, retried_at_start
 from distributed.launchers.artifact_stores import BucketPath, open_store
-from distributed.launchers.artifact_sync import Copy
+from distributed.launchers.artifact_sync import Copy, refuse_users_files
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
 from distributed.run.errors import Interrupted, SettingsError
@@ -51,6 +51,7 @@ def run_from_bucket(
     place, disk = f"--root_dir={root.url}", Path(tempfile.gettempdir(), "rollcast")
     directory = RunDirectory(disk.joinpath("runs", *root))
     store = retried_at_start(lambda: open_store(root.url, "--root_dir"), place)
+    refuse_users_files(store, retried_at_start(store.names, place), place)
     lease = BucketLease(store, place)
     with lease.held(on_lost=functools.partial(os.kill, os.getpid(), signal.SIGTERM)):
         held = artifact_restore.usable_files(retried_at_start(store.sizes, place), place)
@@ -63,6 +64,8 @@ def run_from_bucket(
             directory.root, store, root.url, held, is_forced=start.force, confirm=lease.confirm
         )
         copy.mark_sent(restored)
+        if start.force:
+            copy.pass_over_present_run()
         artifact_restore.finish_exports(directory)
         start = _with_local_origin(start, directory, disk / "init_from")
         _log.info("%s is copied to %s at each checkpoint.", directory.root, root.url)

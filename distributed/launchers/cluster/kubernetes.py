@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,7 @@ from distributed.launchers.cluster.kubernetes_pods import (
     RUNS_FOLDER,
     PodFactory,
     accelerators,
+    literal,
     probed,
 )
 from distributed.launchers.cluster.kubernetes_yaml import Manifest
@@ -123,6 +125,12 @@ class KubernetesRun:
         return self._object("v1", "Secret", "tls", immutable=True, type=kind, data=data)
 
     def _volume_claim(self) -> Manifest:
+        needed = self._replay_memory.saved_bytes
+        if needed > size_in_bytes(self._options.storage_size):
+            raise SettingsError(
+                f"--storage_size={self._options.storage_size} cannot hold the saved replay. Give "
+                f"{math.ceil(needed / 2**30) + 1}Gi, a smaller buffer_size, or save_replay = False."
+            )
         spec = without_empty(
             accessModes=["ReadWriteOnce"],
             storageClassName=self._options.storage_class,
@@ -209,7 +217,7 @@ class KubernetesRun:
         learner |= probed("metrics", port, {"httpGet": {"path": "/metrics", "port": port}})
         # Ready means that `rollcast status` has something to show.
         del learner["readinessProbe"]["httpGet"]
-        has_begun = ["test", "-e", f"{self._root_dir}/summary.json"]
+        has_begun = ["test", "-e", literal(f"{self._root_dir}/summary.json")]
         learner["readinessProbe"]["exec"] = {"command": has_begun}
         devices, placement = accelerators(run)
         if devices:

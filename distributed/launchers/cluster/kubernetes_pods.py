@@ -65,7 +65,7 @@ class PodFactory:
             "name": role.replace("_", "-"),
             "image": self._run.image,
             "command": ["rollcast"],
-            "args": args,
+            "args": [literal(arg) for arg in args],
             "env": [{"name": "HOME", "value": "/tmp"}],
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {
@@ -104,6 +104,11 @@ class PodFactory:
             containers=[container],
             volumes=[{"name": name, **volumes[name]} for name in mounted],
         )
+
+
+def literal(text: str) -> str:
+    """Escapes a container's command, argument or variable, in which Kubernetes expands $(NAME)."""
+    return text.replace("$", "$$")
 
 
 def accelerators(run: RemoteRun) -> tuple[dict[str, int], Manifest]:

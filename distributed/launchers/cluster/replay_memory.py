@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from distributed.algorithms.fit_to_spaces import fit, task_of
 from distributed.algorithms.replay.settings import ReplaySettings
+from distributed.algorithms.replay.space_checks import saved_replay_bytes
 from distributed.envs.env_checker import check_env
 from distributed.envs.rendering import install_gl_selection
 from distributed.launchers.cluster.remote_config import RemoteConfig
@@ -28,10 +29,11 @@ _HEADROOM = 1.25
 
 
 class ReplayMemory(NamedTuple):
-    """One server's share of the buffer, or why that is not known."""
+    """One server's share of the buffer, and the disk that saving it all takes, or why not known."""
 
     buffer_bytes: float = 0.0
     why_unknown: str = ""
+    saved_bytes: float = 0.0
 
     @property
     def request_mib(self) -> int:
@@ -57,23 +59,24 @@ def estimate_replay_memory(
             return ReplayMemory(why_unknown=f"It took over {timeout_s:g} s.")
         if not (text := answer.read()):
             return ReplayMemory(why_unknown=f"It exited with status {status}.")
-    size, why_unknown = json.loads(text)
-    return ReplayMemory(size / shards, why_unknown)
+    whole = ReplayMemory(*json.loads(text))
+    return whole._replace(buffer_bytes=whole.buffer_bytes / shards)
 
 
-def _buffer_bytes(gin: str) -> float:
+def _whole_replay(gin: str) -> ReplayMemory:
     config = load_config(Sources(gin_bindings=[gin]))
     apply_user_gin(config.user_gin)
     config, spec = fit(config, check_env(config.env, user_gin=config.user_gin))
     needs = config.algorithm.memory_needs(config, task_of(spec), sys.maxsize)
-    return sum(need.bytes for need in needs if need.role == "replay_server")
+    size = sum(need.bytes for need in needs if need.role == "replay_server")
+    return ReplayMemory(size, saved_bytes=saved_replay_bytes(config, task_of(spec))[1])
 
 
 def _write_answer(path: Path) -> None:
     take_over_process()
     install_gl_selection()
     try:
-        memory = ReplayMemory(_buffer_bytes(sys.stdin.read()))
+        memory = _whole_replay(sys.stdin.read())
     except Exception as error:
         memory = ReplayMemory(why_unknown=hide_credentials(str(error) or repr(error)))
     path.write_text(json.dumps(memory))

@@ -55,7 +55,12 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
     flags += as_flags(
         max_restarts=run.max_restarts, collector_pool=bool(options.collector_machine_type)
     )
-    flags += [f"--gin_bindings={statement}" for statement in run.remote_config.statements]
+    # Google does not say whether it expands $(NAME) in arguments, as it does in variables. So none
+    # is sent: gin has a dollar sign only inside a string, where it can be spelt otherwise.
+    if expandable := [flag for flag in flags if re.search(r"\$[$(]", flag)]:
+        raise SettingsError(f"Vertex AI might expand the $ in {expandable[0]}. Use another name.")
+    statements = [statement.replace("$", r"\x24") for statement in run.remote_config.statements]
+    flags += [f"--gin_bindings={statement}" for statement in statements]
     if sum(map(len, flags)) > _MOST_ARGUMENT_CHARACTERS:
         raise SettingsError(
             f"The config is over the {_MOST_ARGUMENT_CHARACTERS:,} characters that a job's "

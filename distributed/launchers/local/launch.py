@@ -105,6 +105,8 @@ def run_locally(
         kind = message["kind"]
         if kind == "claimed":
             processes.write_logs_to(directory.logs)
+        elif kind == "drafted":
+            processes.write_logs_to(directory.draft().logs)
         elif kind in _EVENT_KINDS:
             events.put(message)
         else:

@@ -15,6 +15,7 @@ from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.algorithms.self_play.pool import OpponentPool
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.process.launcher_link import launcher
+from distributed.roles.learner.forced_start import DraftLease, is_draft
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.run.counters import Every
 from distributed.run.settings import Run
@@ -40,7 +41,6 @@ class Checkpointer:
         pool: OpponentPool,
     ) -> None:
         self._settings, self._on_disk = settings, on_disk
-        self._folder = on_disk.directory.checkpoints
         self._agent, self._dataset, self._metrics, self._pool = agent, dataset, metrics, pool
         counters = self._counters = metrics.counters
         self._due = Every(settings.save_freq, counters.env_steps)
@@ -49,6 +49,7 @@ class Checkpointer:
         self._in_update: Delivery | None = None
         self._update_began = self._update_s = 0.0
         self._backup: dict[str, bytes] = {}
+        self._last_saved: Path | None = None
 
     @property
     def waiting_steps(self) -> int:
@@ -82,6 +83,19 @@ class Checkpointer:
         overdue = time.monotonic() - self._saved_at > self._settings.save_interval_s
         if self._due.due(self._counters.env_steps) or overdue:
             self.save()
+            self.replace_old_run()
+
+    def replace_old_run(self) -> None:
+        """After `--force`, saves this run and puts it in the old one's place, if it is not there.
+
+        No save on the way out of a failure or a signal does so.
+        """
+        if isinstance(self._on_disk, DraftLease) and is_draft(self._on_disk):
+            with self._lock:
+                self.save_progress()
+                self._on_disk.promote()
+                if self._last_saved:
+                    self._announce(self._folder / self._last_saved.name)
 
     def save_progress(self) -> None:
         """Saves the last complete update, unless it is saved already or has been overwritten."""
@@ -100,8 +114,17 @@ class Checkpointer:
             self._on_disk.confirm()  # After a freeze, pruning would take a successor's checkpoints.
             prune_checkpoints(self._folder, saved, self._settings.keep_checkpoints)
             self._saved_at, self._saved_version = time.monotonic(), counters.version
+            self._last_saved = saved
+        if not is_draft(self._on_disk):
+            self._announce(saved)
+
+    @property
+    def _folder(self) -> Path:
+        return self._on_disk.directory.checkpoints
+
+    def _announce(self, saved: Path) -> None:
         _log.info("Saved %s.", saved)
-        launcher().tell("checkpoint", env_steps=counters.env_steps, path=str(saved))
+        launcher().tell("checkpoint", env_steps=self._counters.env_steps, path=str(saved))
 
     def _has_progress(self) -> bool:
         return self._saved_version != self._counters.version

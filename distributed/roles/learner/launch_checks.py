@@ -78,6 +78,7 @@ class CheckedRun(NamedTuple):
 
 def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> Config:
     """Returns the config, on top of the directory's own when resuming."""
+    directory.finish_promotion()
     if start.resume and _can_resume(directory):
         sources = sources.over(directory.config)
     config = load_config(sources)

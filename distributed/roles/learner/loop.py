@@ -59,6 +59,7 @@ class LearnerLoop:
         self._note_due = Every(_NOTE_S, now)
         self._progress = ProgressState(config.run.total_timesteps, "learner")
         self._first_step = self._counters.env_steps
+        self._eval_freq = config.evaluation.freq
 
     def run(self, on_beat: Callable[[], None], *, save_first: bool) -> None:
         """Ends with a marker in the directory and tells the servers, unless it is superseded."""
@@ -88,6 +89,9 @@ class LearnerLoop:
                     self._final_export.rehearse()
                 if learner.step(_POLL_S):
                     self._stall.updated_at = time.monotonic()
+                    if 0 < self._eval_freq <= self._counters.env_steps:
+                        # The evaluator writes in the run directory itself.
+                        learner.checkpointer.replace_old_run()
                     if not learner.is_done:
                         self._evaluation.offer_if_due(learner.weights)
                 self._poll()
@@ -99,6 +103,7 @@ class LearnerLoop:
             self._learner.checkpointer.save_progress()
         else:
             self._learner.checkpointer.save()
+        self._learner.checkpointer.replace_old_run()
         if "prune" in launcher().orders:
             return "pruned"
         self._heartbeat.announce("finishing")

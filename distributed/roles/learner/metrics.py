@@ -4,6 +4,7 @@ import collections
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -41,6 +42,7 @@ class RunMetrics:
         directory: RunDirectory,
         run: Mapping[str, str],
         saved: Mapping[str, Any],
+        wandb_dir: Path | None = None,
     ) -> None:
         self.counters = counters = Counters(**saved.get("counters", {}))
         self.timers: dict[str, Timers] = collections.defaultdict(Timers)
@@ -80,6 +82,7 @@ class RunMetrics:
             parameters=config.bindings(),
             keep_until=steps,
             tracker_run=run["uid"],
+            wandb_dir=wandb_dir,
         )
 
     def record_delivery(self, delivery: Delivery) -> None:

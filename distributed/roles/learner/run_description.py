@@ -55,10 +55,13 @@ def describe_run(checked_run: CheckedRun, directory: RunDirectory, start: Start)
 
 def claim_directory(
     checked_run: CheckedRun, directory: RunDirectory, start: Start, description: dict[str, Any]
-) -> None:
+) -> RunDirectory:
+    """Writes the run's settings, and returns where: in the draft, if a run is to be replaced."""
     # Minutes may have passed since the first check, in waiting for the servers.
     directory.check_usable(resume=start.resume, force=start.force)
-    if start.force:
+    if start.force and directory.holds_a_run():
+        directory = directory.new_draft()
+    elif start.force:
         directory.clear()
     directory.root.mkdir(parents=True, exist_ok=True)
     if checked_run.checkpoint and directory.outcome() == "finished":
@@ -68,6 +71,7 @@ def claim_directory(
     write_atomically(directory.config, checked_run.config.to_gin(), durable=True)
     write_json(directory.description, description, durable=True)
     directory.reserve_space()
+    return directory
 
 
 def _versions() -> dict[str, str]:

@@ -12,6 +12,7 @@ from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import exit_with
 from distributed.reporting.curves import draw_curves
 from distributed.reporting.plot_style import run_title
+from distributed.roles.learner.forced_start import is_draft, old_run_note
 from distributed.roles.learner.training_step import Learner
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import Interrupted, RollcastError
@@ -20,7 +21,7 @@ from distributed.run.gin_config.operative_config import (
     record_operative_config,
     unused_binding_warnings,
 )
-from distributed.run.storage.directory import Outcome
+from distributed.run.storage.directory import Outcome, RunDirectory
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,12 @@ class LearnerShutdown:
         summarise: Callable[[], None],
     ) -> None:
         self._learner, self._heartbeat, self._summarise = learner, heartbeat, summarise
-        self._directory, self._confirm = on_disk.directory, on_disk.confirm
+        self._on_disk = on_disk
+        self._confirm = on_disk.confirm
+
+    @property
+    def _directory(self) -> RunDirectory:
+        return self._on_disk.directory
 
     def finish(self, outcome: Outcome) -> None:
         self._close_records(outcome)
@@ -75,6 +81,8 @@ class LearnerShutdown:
             lambda: self._announce(state, cause),
             lambda: self._close_records(state),
         ]
+        if is_draft(self._on_disk):
+            _log.info("%s", old_run_note(self._directory))
         for step in steps:
             try:
                 step()

@@ -27,6 +27,7 @@ from distributed.process.memory_checks import check_replay_memory
 from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.best_model import best_return
 from distributed.roles.learner.experience_checks import NonFiniteLimit
+from distributed.roles.learner.forced_start import DraftLease
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
@@ -99,13 +100,16 @@ def _train(
         heartbeat.announce("finished")
         return
 
-    on_disk = DirectoryLease(lease, directory)
+    claimed = claim_directory(checked_run, directory, start, description)
+    on_disk = (
+        DirectoryLease(lease, directory) if claimed is directory else DraftLease(lease, directory)
+    )
+    records = on_disk.records if isinstance(on_disk, DraftLease) else directory
     heartbeat = LearnerHeartbeat(lease, on_disk, servers, registry)
-    claim_directory(checked_run, directory, start, description)
     on_disk.acquire()
-    launcher().tell("claimed")
-    metrics = RunMetrics(config, directory, description, saved)
-    metrics.scores["best_eval_return"] = best_return(directory)
+    launcher().tell("claimed" if claimed is directory else "drafted")
+    metrics = RunMetrics(config, records, description, saved, wandb_dir=directory.root)
+    metrics.scores["best_eval_return"] = best_return(claimed)
     budgets = checked_run.budgets
     with annealing_at(budgets.annealing(metrics.counters.env_steps)):
         notes = agent.start_up_notes(budgets.progress(metrics.counters.env_steps))
@@ -118,7 +122,7 @@ def _train(
         tickets,
         replay,
         metrics.counters,
-        directory.replay,
+        records.replay,
         saved.get("dataset", {}),
         agent.replicas.prefetched,
     )
@@ -166,7 +170,8 @@ def _take_over_servers(
         if memory := shard.memory:
             check_replay_memory(config, task_of(builder.spec), memory, count, str(shard.address))
     on_variables, *on_shards = holders = last_holders([variables, *replay.shards])
-    generation = next_generation([generation_in(directory), *(h.generation for h in holders if h)])
+    on_disk = generation_in(directory), generation_in(directory.draft())
+    generation = next_generation([*on_disk, *(h.generation for h in holders if h)])
     state = RunState(run, generation, this_process(), item_tag=item_tag(config, run), shards=count)
     if on_variables:
         variables.sweep([tables.HEARTBEATS, tables.SCORES])

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from distributed.algorithms.actor import Actor
+from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.cloning.normalization import freeze_statistics
 from distributed.algorithms.cloning.trainer import Cloner, require_cloneable
@@ -23,8 +24,10 @@ from distributed.roles.learner.run_description import claim_directory, describe_
 from distributed.roles.learner.start import restore_weights, use_learner_threads
 from distributed.run.config import WARNING
 from distributed.run.counters import Counters
+from distributed.run.errors import Interrupted
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically, write_json
+from distributed.run.storage.atomic_folders import remove_path
 from distributed.run.storage.checkpoints import save_checkpoint
 from distributed.run.storage.directory import CLONED_FROM, RunDirectory
 
@@ -60,24 +63,39 @@ def pretrain(
     if isinstance(actor, WarmUpActor):  # The replay is to be filled by the clone.
         actor.end_warm_up()
 
-    with Scorer(
-        config, Exporter(builder), directory, Watchdog("pretrain"), lambda: None, 0
-    ) as scorer:
+    exporter = Exporter(builder)
+    replaces = start.force and directory.holds_a_run()
+    written = directory.draft() if replaces else directory
+    with Scorer(config, exporter, written, Watchdog("pretrain"), lambda: None, 0) as scorer:
         scorer.rehearse(actor.flat_weights().numpy(), actor)
         report = _clone(actor, data, checked_run, say) | {"warnings": warnings}
         description = describe_run(checked_run, directory, start) | {CLONED_FROM: source}
         claim_directory(checked_run, directory, start, description)
         try:
-            state = {"counters": Counters().to_json(0)}
-            save_checkpoint(directory.checkpoints, 0, agent.save, state)
-            weights = actor.flat_weights().numpy()
-            seen = scorer.observe(weights)
-            scorer.exporter.export(directory.policy, weights, {"env_steps": 0}, seen, actor)
-            write_json(directory.pretrain_report, formats.PRETRAIN_REPORT.stamped(report))
-            score = scorer.score(Snapshot("", 0, 0, True, weights)).means["return"]
-        except Exception as error:
-            directory.mark("failed", str(error))
+            report = _save_and_score(agent, scorer, written, report)
+        except BaseException as error:
+            if replaces:
+                remove_path(written.root)
+            elif not isinstance(error, Interrupted | KeyboardInterrupt):
+                written.mark("failed", str(error))
             raise
+    if replaces:
+        directory.promote_draft()
+    return report
+
+
+def _save_and_score(
+    agent: Agent, scorer: Scorer, directory: RunDirectory, report: dict[str, Any]
+) -> dict[str, Any]:
+    """Writes the clone as a finished run, and returns the report with its score."""
+    actor = agent.actor
+    state = {"counters": Counters().to_json(0)}
+    save_checkpoint(directory.checkpoints, 0, agent.save, state)
+    weights = actor.flat_weights().numpy()
+    seen = scorer.observe(weights)
+    scorer.exporter.export(directory.policy, weights, {"env_steps": 0}, seen, actor)
+    write_json(directory.pretrain_report, formats.PRETRAIN_REPORT.stamped(report))
+    score = scorer.score(Snapshot("", 0, 0, True, weights)).means["return"]
     report = formats.PRETRAIN_REPORT.stamped(report | {"eval_return": score})
     write_json(directory.pretrain_report, report)
     write_atomically(directory.fitness, f"{score!r}\n")

@@ -11,13 +11,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, write_atomically
+from distributed.run.storage.own_files import files_in
 
 _COMPLETE = ".complete"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes], ours: str, manifest: str) -> None:
-    """Puts `files` in place of the entries whose names match `ours`, and keeps the others.
+    """Puts `files` in place of the files whose relative names match `ours`, and keeps the others.
 
     Where two folders can be exchanged, that is one step. Elsewhere, as on NFS or a bucket mount,
     the files are copied in with `manifest` last, and `whole_folder` finds a whole copy meanwhile.
@@ -58,7 +59,9 @@ def _exchange(draft: Path, folder: Path, ours: str) -> None:
         return
 
     def skipped(parent: str, names: list[str]) -> list[str]:
-        return [name for name in names if parent == str(folder) and _matches(ours, name)]
+        paths = (Path(parent, name) for name in names)
+        files = (path for path in paths if path.is_symlink() or not path.is_dir())
+        return [path.name for path in files if _matches(ours, str(path.relative_to(folder)))]
 
     # The user's own files are in both folders, wherever a kill leaves the two.
     shutil.copytree(folder, draft, True, skipped, copy_function=os.link, dirs_exist_ok=True)
@@ -70,12 +73,12 @@ def _exchange(draft: Path, folder: Path, ours: str) -> None:
 def _copy_in(draft: Path, folder: Path, ours: str, manifest: str) -> None:
     folder.mkdir(exist_ok=True)
     (folder / manifest).unlink(missing_ok=True)
-    for old in folder.iterdir():
-        if _matches(ours, old.name):
-            remove_path(old)
+    for old in list(files_in(folder)):
+        if _matches(ours, old):
+            (folder / old).unlink()
     names = [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]
     for name in sorted(names, key=lambda name: name == Path(manifest)):
-        if _matches(ours, name.parts[0]):
+        if _matches(ours, str(name)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / name, (draft / name).read_bytes(), durable=True)
     (draft / _COMPLETE).unlink()

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_json
-from distributed.run.storage.directory import CHECKPOINT_NAME
+from distributed.run.storage.atomic_folders import remove_path
+from distributed.run.storage.own_files import CHECKPOINT_NAME
 
 _MARKER = "checkpoint.json"
 # Shows a folder that is being written or removed. Without it, a missing marker is damage.
@@ -74,9 +75,11 @@ def prune_checkpoints(parent: Path, newest: Path, keep: int) -> None:
             continue
         if folder.name < whole[-1].name or not _is_checkpoint(folder):
             (folder / _UNFINISHED).touch()
-            for path in (folder / _MARKER, *folder.glob("variables.*")):
-                path.unlink(missing_ok=True)
-            shutil.rmtree(folder, ignore_errors=True)
+            for path in (*folder.glob(f"{_MARKER}*"), *folder.glob("variables[._]*")):
+                remove_path(path)
+            (folder / _UNFINISHED).unlink()
+            with contextlib.suppress(OSError):  # The user may keep a file of their own there.
+                folder.rmdir()
 
 
 def keep_for_good(checkpoint: Checkpoint) -> None:

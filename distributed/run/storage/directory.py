@@ -1,17 +1,14 @@
 """The run directory: its paths, its markers, and who may write there."""
 
-import contextlib
 import os
-import re
 import socket
 import time
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from distributed.run.config import GIN_HEADING
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
-from distributed.run.storage import formats
+from distributed.run.storage import drafts, formats
 from distributed.run.storage.atomic_files import (
     PARTIAL_SUFFIX,
     read_json,
@@ -20,6 +17,8 @@ from distributed.run.storage.atomic_files import (
     write_json,
 )
 from distributed.run.storage.atomic_folders import remove_path
+from distributed.run.storage.own_files import EXPORT_FILES as EXPORT_FILES
+from distributed.run.storage.own_files import in_the_way, is_run, own_files, remove_own_files
 from distributed.run.user_code import absolute_path
 
 LEASE_S = 6.0
@@ -28,21 +27,6 @@ LEASE_S = 6.0
 Outcome = Literal["finished", "pruned", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
 LIVE_STATES = ("starting", "running", "finishing")
-CHECKPOINT_NAME = r"step-\d{12,}\+*"
-EXPORT_FILES = r"policy\.onnx|sampling\.onnx|policy\.json|saved_model"
-# Users keep files of their own in these folders too, so ours are known by name.
-_WRITTEN = {
-    "checkpoints": f"{CHECKPOINT_NAME}|replay|best",
-    "policy": EXPORT_FILES,
-    "best_model": EXPORT_FILES,
-    "videos": r"step-\d{12,}\.mp4",
-    "tensorboard/*": r"events\.out\.tfevents\..*",
-    "tensorboard": r"events\.out\.tfevents\..*",
-    "logs": r"(learner|evaluator|collector|(replay|variable)_server|weights_relay)(-\d+)?\.log",
-    ".": r"(summary|lease|play|pretrain|tasks|ratings)\.json|(monitor|eval_monitor|metrics)\.csv|"
-    + r"curves\.png|train_fitness\.txt|operative\.gin|(policy|best_model)\.[0-9a-f]{8}|\.reserve|"
-    + "|".join(OUTCOMES),
-}
 _RESERVED_BYTES = 256_000
 CLONED_FROM = "demonstrations"
 """A key of run.json, present if `pretrain` wrote the run."""
@@ -72,6 +56,7 @@ class RunDirectory:
         self.fitness = self.root / "train_fitness.txt"
         self.logs = self.root / "logs"
         self._reserve = self.root / f".reserve{PARTIAL_SUFFIX}"
+        self._draft: RunDirectory | None = None
         self._silent_learner: dict[str, Any] | None = None
 
     @classmethod
@@ -89,35 +74,73 @@ class RunDirectory:
         formats.RUN.version_of(description, self.description)
         return description
 
+    def uid(self) -> str | None:
+        """Returns the identity of the run here, if run.json gives one."""
+        try:
+            return read_json(self.description).get("uid")
+        except SettingsError:
+            return None
+
     def check_usable(self, *, resume: bool, force: bool, can_resume: bool = True) -> None:
         """Refuses a directory that is used, unwritable, or held by a live learner."""
         if resume and force:
             raise SettingsError("--resume keeps the run and --force removes it. Give only one.")
         if nearest := unwritable_part(self.root):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
-        if self._has_foreign_config():
+        self.finish_promotion()
+        if theirs := self._users_files():
             raise SettingsError(
-                f"A run would overwrite {self.config}, which Rollcast did not write. "
+                f"A run would overwrite {self.root / theirs[0]}, which Rollcast did not write. "
                 "Rename that file, or use another --root_dir."
             )
-        if self._holds_a_run() and not (resume or force):
+        if self.holds_a_run() and not (resume or force):
             going_on = "--resume to go on with it, " if can_resume else ""
             raise SettingsError(
                 f"{self.root} already holds a run. Give {going_on}"
                 "--force to start over, or another --root_dir."
             )
-        if self._has_live_learner():
+        if self._has_live_learner() or self._has_live_draft():
             raise SettingsError(
                 f"Another learner is training in {self.root}. Stop it, or use another --root_dir."
             )
 
+    def finish_promotion(self) -> None:
+        """Completes a `promote_draft` whose process was killed."""
+        if drafts.is_promoting(self.root) and not self._has_live_draft():
+            drafts.finish_promotion(self.root, self.clear)
+
+    def holds_a_run(self) -> bool:
+        return is_run(own_files(self.root))
+
     def clear(self) -> None:
         """Removes what Rollcast wrote here, and nothing else."""
-        for path in self._written():
-            remove_path(path)
-        for folder in (self.checkpoints, self.policy, self.best_model, self.videos):
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+        if not self._users_files():
+            remove_own_files(self.root)
+
+    def draft(self) -> "RunDirectory":
+        """Returns where a run that is to replace this one is written at first."""
+        return RunDirectory(self.root / drafts.DRAFT)
+
+    def new_draft(self) -> "RunDirectory":
+        """Returns `draft`, empty."""
+        draft = self.draft()
+        remove_path(draft.root)
+        draft.root.mkdir(parents=True)
+        return draft
+
+    def promote_draft(self) -> None:
+        """Replaces the run here with that of `draft`. After a kill, the next start finishes it."""
+        drafts.promote_draft(self.root, self.clear)
+
+    def current(self) -> "RunDirectory":
+        """Returns `draft` while a learner is training there, and otherwise this directory."""
+        draft = self.draft()
+        summary = draft.read_summary()
+        if summary.get("state") not in LIVE_STATES:
+            return self
+        learner = summary.get("learner", {})
+        is_silent = time.time() - learner.get("heartbeat", 0) > LEASE_S
+        return self if is_silent or is_gone(learner) else draft
 
     def outcome(self) -> Outcome | None:
         return next((name for name in OUTCOMES if (self.root / name).exists()), None)
@@ -164,28 +187,12 @@ class RunDirectory:
         if summary := self.read_summary():
             write_json(self.summary, summary | changes)
 
-    def _holds_a_run(self) -> bool:
-        leftovers = {self.fitness, *(self.root / name for name in OUTCOMES)}
-        return any(path not in leftovers and path.parent != self.logs for path in self._written())
+    def _users_files(self) -> list[str]:
+        return in_the_way(own_files(self.root), lambda name: (self.root / name).read_bytes())
 
-    def _has_foreign_config(self) -> bool:
-        if self.description.exists() or not self.config.is_file():
-            return False
-        return not self.config.read_bytes().startswith(GIN_HEADING.encode())
-
-    def _written(self) -> list[Path]:
-        """Lists what makes this a run last, so that a broken-off `clear` can be repeated."""
-        paths = [
-            path
-            for folder, names in _WRITTEN.items()
-            for path in self.root.glob(f"{folder}/*")
-            if re.fullmatch(names, path.name.removesuffix(PARTIAL_SUFFIX))
-        ]
-        for config in self.root.glob("*_config.gin"):
-            fitness = self.root / config.name.replace("_config.gin", "_fitness.txt")
-            paths += [config, fitness] if fitness.exists() else []
-        last = [self.description] if self._has_foreign_config() else [self.description, self.config]
-        return paths + [path for path in last if path.exists()]
+    def _has_live_draft(self) -> bool:
+        self._draft = self._draft or self.draft()  # It remembers a lease that it has waited out.
+        return self._draft._has_live_learner()
 
     def _has_live_learner(self) -> bool:
         """Waits out the lease, unless the learner that held it is known to be gone."""

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from distributed.run.errors import SettingsError
-from distributed.run.storage import formats
+from distributed.run.storage import drafts, formats
 from distributed.run.storage.atomic_files import read_json, unwritable_part, write_json
+from distributed.run.storage.atomic_folders import remove_path
 from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.own_files import remove_empty_folders
 
 State = Literal["waiting", "running", "finished", "pruned", "failed"]
 
@@ -100,6 +102,9 @@ class SweepDirectory:
             raise SettingsError("--resume keeps the sweep and --force removes it. Give only one.")
         if nearest := unwritable_part(self.root):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
+        if drafts.is_promoting(self.root) and not RunDirectory(self.root).draft().uid():
+            with self.locked():
+                drafts.finish_promotion(self.root, self.clear)
         if RunDirectory(self.root).description.exists():
             raise SettingsError(f"{self.root} holds a run, not a sweep. Use another --root_dir.")
         if self.record.exists():
@@ -132,13 +137,22 @@ class SweepDirectory:
         finally:
             os.close(descriptor)
 
+    def new_draft(self) -> "SweepDirectory":
+        """Returns an empty directory, where a sweep that is to replace this one begins."""
+        return SweepDirectory(RunDirectory(self.root).new_draft().root)
+
+    def promote_draft(self) -> None:
+        """Replaces the sweep here with that of the draft, in which no run may be training."""
+        drafts.promote_draft(self.root, self.clear)
+
     def clear(self) -> None:
         """Removes what Rollcast wrote here, and nothing else."""
         for folder in self.root.glob("trial-*/seed-*"):
             RunDirectory(folder).clear()
-            for each in (*sorted(folder.rglob("*"), reverse=True), folder, folder.parent):
-                with contextlib.suppress(OSError):
-                    each.rmdir()
+            remove_path(folder / drafts.DRAFT)
+            remove_empty_folders(folder)
+            with contextlib.suppress(OSError):
+                folder.parent.rmdir()
         for path in (self.table, self.best, self.picture, self.record):
             path.unlink(missing_ok=True)
 

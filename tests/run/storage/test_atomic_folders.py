@@ -9,7 +9,7 @@ import pytest
 from distributed.run.storage import atomic_folders
 from distributed.run.storage.atomic_folders import replace_files, whole_folder
 
-OURS = r"manifest|model|parts|extra"
+OURS = r"manifest|model|parts/a|extra"
 
 
 def version(text, *more):
@@ -40,7 +40,7 @@ def replace_until_killed(folder, files, calls):
 
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_kill_at_any_step_leaves_one_whole_version(tmp_path, monkeypatch, can_exchange):
-    old, new, own = version(b"old", "extra"), version(b"new"), {"notes/mine": b"mine"}
+    old, new, own = version(b"old", "extra"), version(b"new"), {"parts/mine": b"mine"}
     if not can_exchange:
         monkeypatch.setattr(
             atomic_folders, "_RENAME_EXCHANGE", 2**20
