@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.heads import ChoiceSpec
+from distributed.algorithms.replay import saved_replay
 from distributed.algorithms.replay.blocks import BlockFormat
 from distributed.algorithms.replay.saved_replay import SavedReplay
 from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer
@@ -86,9 +87,23 @@ def test_the_archive_keeps_the_newest_blocks_for_the_last_two_checkpoints(tmp_pa
     for start in range(0, 12, 3):
         archive.add(blocks[start : start + 3])
         saved.append(archive.save())
+        archive.commit()
     assert SavedReplay(tmp_path, 4, saved[-1]).load() == blocks[8:]
     assert SavedReplay(tmp_path, 4, saved[-2]).load() == blocks[5:9]
     assert len(list(tmp_path.iterdir())) == 3
     (tmp_path / saved[-1][0][0]).write_bytes(b"damaged")
     assert SavedReplay(tmp_path, 4, saved[-1]).load() == blocks[9:]
     assert "damaged" in caplog.text
+
+
+def test_a_large_replay_is_written_as_it_grows_and_displaces_only_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved_replay, "SEGMENT_BYTES", 4)
+    archive = SavedReplay(tmp_path, 2, ())
+    archive.add([b"a", b"b"])
+    committed = archive.save()
+    archive.commit()
+    for number in range(9):
+        archive.add([b"%d---" % number])
+    assert len(list(tmp_path.iterdir())) == 3
+    assert SavedReplay(tmp_path, 2, committed).load() == [b"a", b"b"]
+    assert SavedReplay(tmp_path, 2, archive.save()).load() == [b"7---", b"8---"]

@@ -10,7 +10,7 @@ import gin
 import pytest
 
 import distributed
-from distributed.api.sweeps import checks
+from distributed.api.sweeps import checks, runner
 from distributed.api.sweeps.plan import SweepFlags, make_plan
 from distributed.api.sweeps.samplers import Grid, OptunaSearch
 from distributed.api.sweeps.search_space import Range, read_search, with_settings
@@ -23,6 +23,7 @@ from distributed.run.gin_config.loading import Sources, load_config
 from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 CARTPOLE = Sources([], ["import tests.support.configurables", "rate = 0.1"], {"env": "CartPole-v1"})
+FITNESS = "Hooks.fitness_fn = 'builtins:id'"
 
 
 @pytest.fixture(autouse=True)
@@ -99,8 +100,74 @@ def test_bad_flags_are_refused(plan, flags, message):
 
 def test_a_range_takes_the_type_of_its_setting(plan):
     search = {"gamma": {"low": 0, "high": 1}, "PPO.n_epochs": {"min": 1.0, "max": 1e1}}
-    space = plan(search | {"Scale.factor": {"low": 1, "high": 3}}, trials=2).space
+    hooked = Sources([], [*CARTPOLE.gin_bindings, FITNESS], CARTPOLE.shorthands)
+    space = plan(search | {"Scale.factor": {"low": 1, "high": 3}}, hooked, trials=2).space
     assert [type(each.low) for each in space.values()] == [float, int, int]
+
+
+def paying(*bindings):
+    env = "tests.support.known_answers:Paying"
+    return Sources([], ["import tests.support.configurables", *bindings], {"env": env})
+
+
+@pytest.mark.parametrize(
+    ("search", "named"),
+    [
+        ({"env_kwargs.reward": [1, 5]}, "Evaluation.env_kwargs = {'reward': 1}"),
+        ({"max_episode_steps": [5, 9]}, "Evaluation.max_episode_steps = 5"),
+        ({"Env.wrappers": [[], ["tests.support.configurables:plain"]]}, "Evaluation.wrappers = []"),
+        ({"Evaluation.episode_cap": [5, 9]}, FITNESS),
+    ],
+)
+def test_a_search_that_changes_the_scores_is_refused_until_one_way_is_named(plan, search, named):
+    with pytest.raises(SettingsError, match=r"would be scored .* Evaluation\."):
+        plan(search, paying())
+    assert plan(search, paying(named)).sampler.count == 2
+
+
+def test_so_is_one_over_a_binding_that_the_evaluations_wrapper_takes(plan):
+    wrapped = "Env.wrappers = ['tests.support.configurables:with_bonus']"
+    search = {"with_bonus.bonus": [0, 5]}
+    with pytest.raises(SettingsError, match=r"with_bonus\.bonus may change the environment"):
+        plan(search, paying(wrapped))
+    assert plan(search, paying(wrapped, "Evaluation.wrappers = []")).sampler.count == 2
+
+
+def test_an_earlier_releases_sweep_goes_on_with_the_defaults_that_it_had(plan, tmp_path):
+    stored = plan(sources=Sources(shorthands={"env": "Pendulum-v1", "algorithm": "sac"})).stored
+    del stored["config_version"]
+    stored["settings"]["SAC.save_replay"] = "False"
+    SweepDirectory(tmp_path).write(stored, [])
+    resumed = plan(sources=Sources(), start=Start(resume=True))
+    assert load_config(resumed.sources).algorithm.save_replay is False
+    with pytest.raises(SettingsError, match=r"SAC\.gamma is 0\.5 here"):
+        plan(sources=Sources(shorthands={"gamma": 0.5}), start=Start(resume=True))
+
+
+def test_a_forced_sweep_replaces_the_old_one_only_once_a_run_has_finished(tmp_path, monkeypatch):
+    def train_here(directory, sources, *_, **__):
+        if sources.shorthands["gamma"] < 0.5:
+            raise distributed.RollcastError("NaN")
+        directory.root.mkdir(parents=True)
+        directory.fitness.write_text(str(sources.shorthands["gamma"]))
+        directory.mark("finished")
+
+    def sweep(*gammas):
+        search = {"gamma": gammas}
+        return distributed.sweep(tmp_path, env="CartPole-v1", search=search, force=True, jobs=1)
+
+    def fitnesses():
+        return [path.read_text() for path in sorted(tmp_path.glob("trial-*/*/train_fitness.txt"))]
+
+    monkeypatch.setattr(runner, "train_here", train_here)
+    sweep(0.6, 0.7, 0.8)
+    with pytest.raises(distributed.RollcastError, match="No trial finished"):
+        sweep(0.1)
+    assert fitnesses() == ["0.6", "0.7", "0.8"]
+    assert len(SweepDirectory(tmp_path).read()[1]) == 3
+    assert sweep(0.9, 0.95).root_dir == tmp_path
+    assert fitnesses() == ["0.9", "0.95"]
+    assert not list(tmp_path.glob("*.partial"))
 
 
 def test_searched_values_win_and_text_stays_text():

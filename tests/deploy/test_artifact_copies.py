@@ -54,7 +54,7 @@ def test_the_copy_follows_each_save_and_ends_equal_to_the_run(run, place):
         wait_until(lambda: held() == files(run.root), "the first copy", 60)
         shutil.rmtree(first)
         save(run, 2)
-        (run.root / "large").write_bytes(bytes(range(256)) * 40_000)
+        (run.root / "monitor.csv").write_bytes(bytes(range(256)) * 40_000)
         run.mark("finished")
     assert held() == files(run.root)
 
@@ -66,8 +66,8 @@ def test_markers_come_last_and_half_written_files_never(run, storage):
         (run.root / "summary.json.partial").touch()
         run.mark("finished")
     assert [name for _, name in storage.log] == [
-        "checkpoints/step-000000000001/variables.data",
         "run.json",
+        "checkpoints/step-000000000001/variables.data",
         "checkpoints/step-000000000001/checkpoint.json",
         "finished",
     ]
@@ -77,11 +77,10 @@ def test_a_resumed_run_replaces_its_outcome_and_keeps_the_users_files(run, place
     location, held = place
     with pytest.raises(RollcastError, match="NaN"), copying(run, location):
         first = save(run, 1)
-        (run.root / "notes.txt").touch()
         run.mark("failed", "NaN")
         raise RollcastError("NaN")
     assert held()["failed"] == b"NaN\n"
-    (run.root / "notes.txt").unlink()
+    open_store(location).write("notes.txt", io.BytesIO(), 0)
     with copying(run, location, resume=True):
         shutil.rmtree(first)
         save(run, 2)
@@ -117,12 +116,50 @@ def test_another_runs_copy_is_overwritten_only_by_force(run, place, tmp_path):
     other = RunDirectory(tmp_path / "other")
     with copying(other, location):
         save(other, 9, uid="theirs")
+        other.eval_monitor.touch()
     with pytest.raises(SettingsError, match="already holds a run"), copying(run, location):
         save(run, 1)
     assert held() == files(other.root)
+    shutil.rmtree(run.root, ignore_errors=True)
+    with pytest.raises(RollcastError, match="NaN"), copying(run, location, force=True):
+        save(run, 0)
+        run.mark("failed", "NaN")
+        raise RollcastError("NaN")
+    assert held() == files(other.root)
+    shutil.rmtree(run.root)
     with copying(run, location, force=True):
         save(run, 1)
     assert held() == files(run.root)
+
+
+def test_a_forced_run_that_fails_does_not_copy_the_run_that_it_was_to_replace(run, place):
+    location, held = place
+    save(run, 1)
+    with pytest.raises(Interrupted), copying(run, location, force=True):
+        save(run.new_draft(), 2, uid="new")
+        raise Interrupted(15)
+    assert not held()
+
+
+def test_only_rollcasts_files_are_copied(run, place):
+    location, held = place
+    theirs = [".env", "policy/saved_model/NOTES.txt", "checkpoints/best/mine.pt", "wandb/settings"]
+    with copying(run, location):
+        shutil.copytree(save(run, 1), run.best_checkpoints / "step-000000000001")
+        ours = files(run.root)
+        for name in theirs:
+            (run.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (run.root / name).write_text("mine")
+    assert held() == ours
+
+
+@pytest.mark.parametrize("name", ["config.gin", "metrics.csv"])
+def test_a_place_with_a_users_file_of_one_of_our_names_is_refused(run, place, name):
+    location, held = place
+    open_store(location).write(name, io.BytesIO(b"mine"), 4)
+    with pytest.raises(SettingsError, match="did not write"), copying(run, location, force=True):
+        save(run, 1)
+    assert held() == {name: b"mine"}
 
 
 def test_a_refused_run_copies_nothing(run, place):

@@ -72,7 +72,8 @@ def job(tmp_path, storage, monkeypatch):
 
 def test_a_new_disk_gets_the_run_and_sends_back_only_what_changes(job, storage, monkeypatch):
     monkeypatch.setattr(artifact_stores, "_IN_MEMORY_BYTES", 100)
-    run = described() | checkpoint(FIRST) | {"notes/empty": b"", "finished": b""}
+    run = described() | checkpoint(FIRST) | {"logs/learner.log": b"", "finished": b""}
+    run |= checkpoint("checkpoints/best/step-000000000001")
     run |= {"checkpoints/replay/a.blocks": bytes(range(250))}
     upload(storage, run)
     with job() as (directory, _):
@@ -120,12 +121,22 @@ def test_the_bucket_replaces_a_disk_that_is_out_of_date(job, storage, newer):
         assert files(directory.root) == described() | checkpoint(FIRST) | newer
 
 
+def test_a_restore_leaves_the_users_files_on_the_disk_and_in_the_bucket(job, storage):
+    with job() as (directory, _):
+        write(directory, described() | checkpoint(FIRST) | {".env": b"secret"})
+    upload(storage, checkpoint(SECOND) | {"notes.txt": b"mine"})
+    run = described() | checkpoint(FIRST) | checkpoint(SECOND)
+    with job():
+        assert files(directory.root) == run | {".env": b"secret"}
+    assert held(storage) == run | {"notes.txt": b"mine"}
+
+
 def test_a_download_that_breaks_off_leaves_no_run_on_the_disk(job, storage, monkeypatch):
-    upload(storage, run := described() | checkpoint(FIRST) | {"last": b"x"})
+    upload(storage, run := described() | checkpoint(FIRST) | {"tasks.json": b"x"})
     read_parts = artifact_stores.Store.read_parts
 
     def failing(store, name, size):
-        if name == "last":
+        if name == "tasks.json":
             raise Interrupted(signal.SIGTERM)
         return read_parts(store, name, size)
 
@@ -138,8 +149,8 @@ def test_a_download_that_breaks_off_leaves_no_run_on_the_disk(job, storage, monk
 
 
 def test_names_that_would_leave_the_directory_are_left_alone(job, storage, tmp_path):
-    names = ["../escaped", "a/../../escaped", f"{tmp_path}/escaped", "./run.json", "a\0", "notes"]
-    run = described() | {"notes/a": b"a"}
+    names = ["../escaped", "a/../../escaped", f"{tmp_path}/escaped", "./run.json", "a\0", "logs"]
+    run = described() | {"logs/learner.log": b"a"}
     upload(storage, everything := run | dict.fromkeys(names, b"x"))
     with job() as (directory, _):
         assert files(directory.root) == run

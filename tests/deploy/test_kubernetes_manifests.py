@@ -258,7 +258,10 @@ def replay_memory(done):
 def test_a_replay_server_requests_its_share_of_the_buffer(rollcast, tmp_path):
     (tmp_path / "wide.py").write_text(WIDE_ENV)
     share = 2_000_000 * 2 * 4_000 / 4  # A transition has two observations.
-    mebibytes = replay_memory(rollcast(*DEPLOY, *WIDE_RUN, "--replay_shards=4")).removesuffix("Mi")
+    done = rollcast(*DEPLOY, *WIDE_RUN, "--replay_shards=4")
+    volume = by_name(yaml.safe_load_all(done.stdout))["PersistentVolumeClaim/r-runs"]
+    assert int(volume["spec"]["resources"]["requests"]["storage"][:-2]) * 2**30 > 4 * share
+    mebibytes = replay_memory(done).removesuffix("Mi")
     assert share < int(mebibytes) * 2**20 < 2 * share
     refused = rollcast(*DEPLOY, *WIDE_RUN, "--replay_server_memory=8Gi", status=2)
     assert "cannot hold" in refused.stderr
@@ -280,6 +283,13 @@ def test_the_help_gives_the_defaults_of_a_cluster(rollcast):
     assert re.search(r"--server_timeout [^:]*Default: 600\.", usage)
     assert "/runs/<run_id>" in usage
     assert "results/<run_id>" not in usage
+
+
+def test_kubernetes_expands_nothing_in_a_users_path():
+    learner = containers(manifests(root_dir="/runs/$(HOME)$$"))["learner"]
+    assert "--root_dir=/runs/$$(HOME)$$$$" in learner["args"]
+    assert learner["readinessProbe"]["exec"]["command"][-1] == "/runs/$$(HOME)$$$$/summary.json"
+    assert "/runs/$(HOME)$$" in [mount["mountPath"] for mount in learner["volumeMounts"]]
 
 
 def test_a_deterministic_run_numbers_its_collectors():

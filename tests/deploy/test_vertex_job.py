@@ -7,7 +7,7 @@ from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import RemoteRun
 from distributed.launchers.cluster.vertex import VertexOptions, custom_job
 from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources
+from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.commands import ROOT
 from tests.support.google_cloud import JOB
 
@@ -54,6 +54,18 @@ def test_train_submits_the_job_that_deploy_prints(rollcast, gcloud, tmp_path):
     assert pool["diskSpec"] == {"bootDiskSizeGb": 500}
     assert {"--use_gpu", "--root_dir=gs://results/r"} <= set(pool["containerSpec"]["args"])
     assert [path.name for path in tmp_path.iterdir()] == ["bin"]
+
+
+def test_no_argument_has_anything_that_could_be_expanded():
+    kwargs = {"path": "$(HOME) \\$$"}
+    shipped = resolve_remote_config(Sources(shorthands={"env": "a:b", "env_kwargs": kwargs}))
+    job = custom_job(RemoteRun(shipped, "r", "a/b:1"), VertexOptions("p", "results"))
+    args = job["jobSpec"]["workerPoolSpecs"][0]["containerSpec"]["args"]
+    assert "$" not in "".join(args)
+    bindings = [arg.partition("=")[2] for arg in args if arg.startswith("--gin_bindings=")]
+    assert load_config(Sources([], bindings)).env.kwargs == kwargs
+    with pytest.raises(SettingsError, match="might expand"):
+        pools(root_dir="gs://results/$(HOME)")
 
 
 def test_waiting_outlasts_a_failed_look(rollcast, gcloud):

@@ -47,7 +47,9 @@ def stop_with_collectors_waiting_at_the_limiter(cluster):
     ids=["force", "another_gamma"],
 )
 def test_earlier_blocks_leave_the_replay(new_cluster, before, after, start, column, expected):
-    cluster = new_cluster(base=SAC, flags=["--when_done=idle"])
+    cluster = new_cluster(
+        "SAC.save_replay = False", "Run.save_freq = 64", base=SAC, flags=["--when_done=idle"]
+    )
     for name in SERVERS:
         cluster.start(name)
     old = cluster.start("collector-old", before)

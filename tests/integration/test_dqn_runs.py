@@ -15,7 +15,6 @@ SMALL = (
     NO_VIDEO,
     f"--gin_bindings=DQN.learning_starts = {WARM_UP}",
     "--gin_bindings=DQN.pool_size = 1024",
-    "--gin_bindings=DQN.save_replay = True",
 )
 
 
@@ -45,11 +44,19 @@ def test_a_ladder_of_collectors_on_shards_keeps_the_ratio_and_saves_its_prioriti
     assert "serving on port" in (desk.run / "logs/weights_relay-0.log").read_text()
 
 
-@pytest.mark.slow
-def test_it_resumes_from_its_saved_replay(desk):
-    desk.train(*SMALL, "--env=CartPole-v1", "--total_timesteps=2048")
+def test_it_resumes_with_its_replay_its_schedules_and_its_finished_checkpoint(desk):
+    bindings = "learning_rate_schedule = 'linear'", "exploration_fraction = 1"
+    flags = [f"--gin_bindings=DQN.{binding}" for binding in bindings]
+    flags += ["--learning_rate=0.001", "--gin_bindings=Run.keep_checkpoints = 1"]
+    desk.train(*SMALL, *flags, "--env=CartPole-v1", "--total_timesteps=1024")
+    (finished,) = desk.run.glob("checkpoints/step-*")
+    stopped = desk.summary()["env_steps"]
     assert_resumes_from_its_replay(desk, slack=0)
-    assert desk.play()["gauges"]["return"]["mean"] > 0
+    assert (finished / "checkpoint.json").exists()
+    rows = read_table(desk.run / "metrics.csv")
+    added = [row for row in rows if row["env_steps"] > stopped and "dqn/epsilon" in row]
+    assert max(row["dqn/epsilon"] for row in added) == pytest.approx(0.05)
+    assert 0.0003 < max(row["dqn/learning_rate"] for row in added) <= 0.0005
 
 
 @pytest.mark.slow

@@ -104,6 +104,7 @@ def test_a_spent_budget_changes_nothing(story):
         (TINY, "already holds a run"),
         (["--resume", "--force"], "Give only one"),
         (["--resume", "--policy_kwargs={'net_arch': [8]}"], "Cannot resume, because Policy.net"),
+        (["--resume", "--learning_rate=0.1"], "PPO.learning_rate from 0.0003 to 0.1"),
         (["--force", "--env=CartPole-v9"], "Use CartPole-v1"),
         (["--root_dir=new", "--env=Acrobot-v1", "--init_from=run"], "needs the same spaces"),
         (["--root_dir=new", *TINY, "--init_from=nowhere"], "holds no Rollcast run"),
@@ -129,6 +130,18 @@ def test_bad_input_gets_one_message_and_changes_nothing(story, flags, message, m
     assert story.first.contents() == before
 
 
+def test_a_forced_run_that_fails_leaves_the_old_one_whole(story, desk):
+    shutil.copytree(story.first.run, desk.run)
+    before = desk.contents()
+    faulty = ["--env=tests.support.faulty_envs:Faulty", "--n_envs=1", "--max_restarts=0"]
+    faulty += ["--env_kwargs={'fault': 'raise', 'at': 80, 'length': 5}", "--eval_freq=0"]
+    faulty += ["--gin_bindings=Evaluation.env_kwargs = {'fault': None}"]
+    assert "earlier run is kept" in desk.train(*TINY, *faulty, "--force", status=1)
+    assert desk.contents().items() >= before.items()
+    assert desk.markers() == ["finished"]
+    assert (desk.run / "new.partial/logs/learner.log").exists()
+
+
 def test_force_spares_the_users_files_and_init_from_takes_only_the_weights(story, desk):
     shutil.copytree(story.resumed.run, desk.run)
     own = [desk.run / name for name in ("notes.txt", "videos/mine.mp4", "policy/LICENSE")]
@@ -137,7 +150,8 @@ def test_force_spares_the_users_files_and_init_from_takes_only_the_weights(story
     frozen = ["--learning_rate=1e-12", "--policy_kwargs={}", "--seed=5", "--eval_freq=0", NO_VIDEO]
     desk.train(*TINY, "--force", f"--init_from={story.resumed.run}", *frozen)
     assert [path.read_text() for path in own] == ["mine"] * 3
-    assert not list(desk.run.glob("videos/step-*"))
+    assert not [*desk.run.glob("videos/step-*"), *desk.run.glob("*.partial")]
+    assert read_table(desk.run / "metrics.csv")[-1]["env_steps"] == desk.summary()["env_steps"]
     assert FIRST <= desk.summary()["env_steps"] < FIRST + 16
     assert list(desk.scores()) == [desk.summary()["env_steps"]]
     # Only the normalisation has moved: a mean and a variance per element, and their count.

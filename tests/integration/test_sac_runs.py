@@ -24,7 +24,7 @@ SMALL = (
 
 def test_a_saved_replay_outlives_sigterm_and_the_run_then_has_all_that_ppo_has(desk):
     flags = [*SMALL, "--root_dir=run", "--total_timesteps=1e9", "--eval_freq=0"]
-    flags += ["--gin_bindings=SAC.save_replay = True", "--gin_bindings=Evaluation.video_frames = 9"]
+    flags += ["--gin_bindings=Evaluation.video_frames = 9"]
     with desk.started(*ROLLCAST, "train", *flags) as train:
         wait_until(lambda: desk.summary().get("env_steps", 0) > 1000 or train.poll(), "updates")
         train.terminate()
@@ -50,6 +50,7 @@ def test_a_saved_replay_outlives_sigterm_and_the_run_then_has_all_that_ppo_has(d
 @pytest.mark.slow
 def test_several_collectors_keep_the_ratio_and_a_resume_refills_first(desk):
     flags = ["--collectors=3", "--eval_freq=0", "--gin_bindings=SAC.updates_per_step = 0.5"]
+    flags.append("--gin_bindings=SAC.save_replay = False")
     desk.train(*SMALL, *flags, "--total_timesteps=3000", NO_VIDEO)
     first = desk.summary()
     assert first["updates"] == pytest.approx((first["env_steps"] - WARM_UP) / 2, rel=0.05)

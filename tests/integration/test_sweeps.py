@@ -39,6 +39,7 @@ def states_of(desk):
 def test_a_killed_sweep_goes_on_repeats_no_finished_run_and_records_a_failure(desk):
     search = json.dumps({"env_kwargs.fault": [None, "raise"], "env_kwargs.once": [""]})
     command = [*ROLLCAST, "sweep", "--root_dir=run", *TINY, f"--search={search}", "--jobs=1"]
+    command.append("--gin_bindings=Evaluation.env_kwargs = {'fault': None}")
     with desk.started(*command) as process:
         second = desk.run / "trial-001/seed-0/run.json"
         wait_until(lambda: process.poll() is not None or second.exists(), "the second trial")

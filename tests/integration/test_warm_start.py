@@ -61,6 +61,18 @@ def test_the_clone_is_a_run_that_plays_and_records(cloned):
         assert played["reward"].sum() == 1000
 
 
+def test_a_forced_cloning_that_fails_in_its_score_leaves_the_old_clone(cloned):
+    np.savez(cloned.folder / "few.npz", observation=np.zeros((20, 2)), action=np.zeros(20, int))
+    before = cloned.contents()
+    flags = ["--env=tests.support.faulty_envs:Faulty", "--n_epochs=1", "--eval_episodes=100"]
+    flags += ["--env_kwargs={'fault': 'raise', 'at': 200, 'length': 5}", "--force"]
+    output = cloned.rollcast(
+        "pretrain", "--root_dir=run", "--demonstrations=few.npz", *flags, status=1
+    )
+    assert "Epoch 1" in output
+    assert cloned.contents() == before
+
+
 def test_refusals_change_nothing(cloned):
     np.savez(cloned.folder / "bad.npz", observation=np.zeros((3, 4)), action=[0, 1, 2])
     before = cloned.contents()

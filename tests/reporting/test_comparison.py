@@ -2,13 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import distributed
-from distributed.reporting.comparison import bootstrap_interval, iqm
+from distributed.reporting.intervals import bootstrap_interval, iqm
 from distributed.run.errors import SettingsError
 from distributed.run.storage.directory import RunDirectory
+from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 from tests.support.commands import ROOT
 
 RELEASED = ROOT / "tests/compatibility/releases/7075f6c/runs"
@@ -43,8 +45,53 @@ def test_the_interquartile_mean_ignores_outliers_and_its_interval_narrows_with_s
     assert few[0] < many[0] < 2.5 < many[1] < few[1]
 
 
+@pytest.mark.parametrize("seeds", [3, 5, 10])
+@pytest.mark.parametrize("distribution", ["normal", "exponential", "lognormal"])
+def test_the_interval_holds_the_true_value_about_95_times_in_100(seeds, distribution):
+    draw = getattr(np.random.default_rng(0), distribution)
+    truth = iqm(draw(size=100_000))
+    low, high = bootstrap_interval(draw(size=(600, seeds)))
+    assert np.mean((low < truth) & (truth < high)) == pytest.approx(0.95, abs=0.025)
+
+
+def test_the_seeds_that_are_left_do_not_win_for_a_setting_that_fails(runs):
+    runs([90, 91, 92], gamma=0.9)
+    runs([0, 0, 0], gamma=0.99, outcome="failed")
+    comparison = distributed.compare(*runs([100], gamma=0.99))
+    assert [(group.iqm, group.lost_seeds) for group in comparison.groups] == [(91, 0), (100, 2)]
+    assert "1 of 3" in str(comparison)
+
+
+def test_a_sweeps_seed_that_failed_before_it_wrote_anything_is_counted(runs, tmp_path):
+    sweep = SweepDirectory(tmp_path / "sweep")
+    first = sweep.run_directory(0, 0).root
+    first.parent.mkdir(parents=True)
+    runs([1])[0].rename(first)
+    sweep.write({}, [Trial(0, {}, [TrialRun(0, "finished", 1.0), TrialRun(1, "failed")])])
+    (group,) = distributed.compare(sweep.root).groups
+    assert (group.seeds, group.lost_seeds) == (1, 1)
+
+
+def test_scores_in_other_units_are_not_ranked_against_each_other(runs):
+    runs([5], env_kwargs={"bonus": 5})
+    runs([1], env_kwargs={"bonus": 0})
+    paths = runs([2], "Evaluation.env_kwargs = {'bonus': 0}", env_kwargs={"bonus": 3})
+    groups = distributed.compare(*paths).groups
+    assert [(g.scoring, g.rank, g.iqm) for g in groups] == [(1, 1, 5), (2, 1, 2), (2, 2, 1)]
+
+
+def test_it_draws_over_its_own_picture_only(runs, tmp_path):
+    paths, picture = runs([1]), tmp_path / "curves.png"
+    for _ in range(2):
+        distributed.compare(*paths, output=picture)
+    Image.new("L", (1, 1)).save(picture)
+    with pytest.raises(SettingsError, match="did not draw"):
+        distributed.compare(*paths, output=picture)
+    assert Image.open(picture).size == (1, 1)
+
+
 def test_seeds_are_pooled_groups_are_ranked_and_only_differences_are_shown(runs):
-    runs([10, 20, 30], gamma=0.9)
+    runs([-52, -51, -50], gamma=0.9)
     runs([90, 100, 200], gamma=0.99)
     runs([5], gamma=0.99, outcome="failed")
     paths = runs([80, 95, 110], gamma=0.95)

@@ -53,6 +53,7 @@ def wait_for(condition):
 def test_everything_reaches_the_server(server, tmp_path, caplog):
     (tmp_path / "policy").mkdir()
     (tmp_path / "policy" / "policy.onnx").write_bytes(b"weights")
+    (tmp_path / "policy" / ".env").write_bytes(b"the user's")
     parameters = {f"Section.p{index}": str(index) for index in range(150)} | {"long": "x" * 9000}
     scalars = start(tmp_path, server.uri, parameters)
     write(scalars, range(1200))
@@ -70,6 +71,7 @@ def test_everything_reaches_the_server(server, tmp_path, caplog):
     assert run.data.metrics["low"] == -math.inf
     stored = server.artifacts / run.info.experiment_id / run.info.run_id / "artifacts"
     assert (stored / "policy" / "policy.onnx").read_bytes() == b"weights"
+    assert not (stored / "policy" / ".env").exists()
     assert (stored / "metrics.csv").read_bytes() == (tmp_path / "metrics.csv").read_bytes()
 
 

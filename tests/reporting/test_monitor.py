@@ -113,3 +113,18 @@ def test_a_flush_that_ran_out_of_room_can_be_repeated(path):
         signal.signal(signal.SIGXFSZ, handler)
     monitor.flush()
     assert column(path, "env_steps") == ["100"] * 100
+
+
+def test_no_cell_starts_a_formula_and_the_file_is_still_continued(tmp_path):
+    path, names = tmp_path / "monitor.csv", ["=1+1", "+a", "-a", "@a", "\ta", "'=a", "'a"]
+    for steps in (1, 2):
+        monitor = Monitor(path, "sim,=1+1", names)
+        monitor.add([Episode(1, 1, dict.fromkeys(names, steps))], steps)
+        monitor.close()
+        if steps == 1:  # As earlier releases wrote it.
+            path.write_text(path.read_text().replace(",'=1+1", ",=1+1"))
+    cells = [cell for row in csv.reader(path.read_text().splitlines()) for cell in row]
+    assert not [cell for cell in cells if cell.startswith(tuple("=+-@\t"))]
+    about, rows = read(path)
+    assert about["env_id"] == "sim,=1+1"
+    assert [list(row.values())[4:-1] for row in rows] == [["1"] * 7, ["2"] * 7]

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 
 import gin
+import gymnasium
 
 from distributed.run.algorithm_settings import OnPolicySettings
 from distributed.run.section import setting
@@ -18,6 +19,11 @@ class Scale:
 @gin.register
 def shift(env=None, by=0, twice=False):
     return by, twice
+
+
+@gin.configurable
+def with_bonus(env, bonus=0):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: reward + bonus)
 
 
 def plain(env):

@@ -32,7 +32,6 @@ _MEMORY_SHARE = 0.7
 _CORES_FOR_IMAGES = 4
 _MOST_JOBS = 1_000
 _CONFIG_VERSION = "config_version"
-_RANKS_ALIKE = "scoring_is_checked"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,10 +112,9 @@ def make_plan(
         sources = dataclasses.replace(sources, gin_bindings=[*kept, *sources.gin_bindings])
         check = SearchCheck(sources, space, start, options, directory.run_directory(0, 0))
     config = check.runs[0].config
-    # A sweep of an earlier release goes on as it began.
-    if (not is_resumed or before.get(_RANKS_ALIKE)) and (problem := check.scoring_difference()):
-        if not (has_fitness_fn or config.hooks.fitness_fn):
-            raise SettingsError(f"With this --search, {problem} Or rank them by a fitness_fn.")
+    if difference := check.scoring_difference():
+        if not (is_resumed or has_fitness_fn or config.hooks.fitness_fn):
+            raise SettingsError(f"With this --search, {difference} Or rank them by a fitness_fn.")
         prunes = False  # That goes by the scores, and not by the fitness.
     seeds = list(dict.fromkeys([*before.get("seeds", ()), *(seeds or [config.run.seed])]))
     stored = {
@@ -127,7 +125,6 @@ def make_plan(
         "trials": trials,
         "prune": flags.prune,
         _CONFIG_VERSION: formats.CONFIG.version,
-        _RANKS_ALIKE: before.get(_RANKS_ALIKE, not is_resumed),
         "settings": {n: hide_credentials(gin_text(x)) for n, x in config.bindings().items()}
         | {"your own gin bindings": hide_credentials(config.user_gin)},
     }

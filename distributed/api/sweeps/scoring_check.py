@@ -57,7 +57,7 @@ def scoring_difference(configs: Sequence[Config], *, has_own_code: bool) -> str 
     if not name and (has_own_code or not is_trained_in):
         return None
     return (
-        f"{name or 'a binding of your own'} changes the environment that the trials are scored in. "
+        f"{name or 'your own binding'} may change the environment that the trials are scored in. "
         "Name one that it does not change: leave the wrapper out of Evaluation.wrappers, or fix "
         "the value there or in Evaluation.env_kwargs."
     )

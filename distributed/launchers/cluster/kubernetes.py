@@ -36,6 +36,8 @@ from distributed.transport.certificates import AUTHORITY, Certificates
 
 _PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}
 _METRICS_PORT = 9090
+_USUAL_STORAGE_GIB = 10
+_SPARE_STORAGE_GIB = 5
 _REFUSED_STATUS, _SIGTERM_STATUS = 2, 143
 _SPOT_TAINTS = (
     "cloud.google.com/gke-spot",
@@ -125,16 +127,18 @@ class KubernetesRun:
         return self._object("v1", "Secret", "tls", immutable=True, type=kind, data=data)
 
     def _volume_claim(self) -> Manifest:
-        needed = self._replay_memory.saved_bytes
-        if needed > size_in_bytes(self._options.storage_size):
+        saved = self._replay_memory.saved_bytes
+        enough = f"{max(_USUAL_STORAGE_GIB, math.ceil(saved / 2**30) + _SPARE_STORAGE_GIB)}Gi"
+        size = self._options.storage_size or enough
+        if size_in_bytes(size) < saved:
             raise SettingsError(
-                f"--storage_size={self._options.storage_size} cannot hold the saved replay. Give "
-                f"{math.ceil(needed / 2**30) + 1}Gi, a smaller buffer_size, or save_replay = False."
+                f"--storage_size={size} cannot hold the saved replay. Give {enough}, a smaller "
+                "buffer_size, or save_replay = False."
             )
         spec = without_empty(
             accessModes=["ReadWriteOnce"],
             storageClassName=self._options.storage_class,
-            resources={"requests": {"storage": self._options.storage_size}},
+            resources={"requests": {"storage": size}},
         )
         return self._object("v1", "PersistentVolumeClaim", "runs", spec=spec)
 

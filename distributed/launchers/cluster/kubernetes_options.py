@@ -35,7 +35,7 @@ class KubernetesOptions:
 
     namespace: str | None = None
     storage_class: str | None = None
-    storage_size: str = "10Gi"
+    storage_size: str | None = None
     secret: str | None = None
     monitoring_namespace: str | None = None
     collector_timeout: float = 24 * 3600.0

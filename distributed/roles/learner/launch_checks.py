@@ -144,7 +144,7 @@ def check_run(
         config, spec, described, checkpoint, origin, False, budgets, is_from_clone
     )
     if checkpoint:
-        checked_run = _resumed(checked_run, checkpoint, directory)
+        checked_run = _resumed(checked_run, checkpoint, report, directory)
     if trains and not checked_run.is_spent:
         resumes = checkpoint is not None
         config = with_room_for_replay(checked_run.config, task, directory.replay, resumes=resumes)
@@ -152,10 +152,12 @@ def check_run(
     return checked_run
 
 
-def _resumed(run: CheckedRun, checkpoint: Checkpoint, directory: RunDirectory) -> CheckedRun:
+def _resumed(
+    run: CheckedRun, checkpoint: Checkpoint, report: EnvReport, directory: RunDirectory
+) -> CheckedRun:
     """Holds the settings against the stored ones, and finds out whether there is work left."""
     config = run.config
-    stored, _ = fit(load_config(Sources().over(directory.config)), run.spec)
+    stored, _ = fit_to_report(load_config(Sources().over(directory.config)), report)
     changes = resume_checks.changed_settings(stored, config)
     # These were compared already, in a form that allows for older releases.
     for name in resume_terms(config, run.spec.to_json()):

@@ -114,8 +114,7 @@ class RunDirectory:
 
     def clear(self) -> None:
         """Removes what Rollcast wrote here, and nothing else."""
-        if not self._users_files():
-            remove_own_files(self.root)
+        remove_own_files(self.root, spared={self.config.name} & set(self._users_files()))
 
     def draft(self) -> "RunDirectory":
         """Returns where a run that is to replace this one is written at first."""

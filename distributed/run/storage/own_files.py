@@ -77,7 +77,7 @@ def in_the_way(names: Collection[str], read: Callable[[str], bytes]) -> list[str
     Those are the files with one of our names, unless the place holds a run to account for them.
     """
     own = [name for name in own_names(names) if not name.endswith(PARTIAL_SUFFIX)]
-    if "run.json" in own and re.search(rb'"format_version"', read("run.json")):
+    if "run.json" in own and b'"format_version"' in read("run.json"):
         return []
     if "config.gin" in own:
         return [] if read("config.gin").startswith(GIN_HEADING.encode()) else ["config.gin"]
@@ -87,9 +87,9 @@ def in_the_way(names: Collection[str], read: Callable[[str], bytes]) -> list[str
     return sorted(name for name in own if is_run([name]) and _OWN.fullmatch(name))
 
 
-def remove_own_files(root: Path) -> None:
+def remove_own_files(root: Path, spared: Collection[str]) -> None:
     """Removes the settings last, so that a removal that is broken off can be repeated."""
-    own = own_files(root)
+    own = set(own_files(root)).difference(spared)
     for name in sorted(own, key=lambda name: name in _SETTINGS):
         (root / name).unlink(missing_ok=True)
     for entry in root.glob("*/"):

@@ -70,12 +70,17 @@ def test_samples_follow_the_priorities_and_the_weights_undo_them(serve, tmp_path
 
 
 def test_priorities_are_saved_with_the_replay_and_one_without_them_opens(serve, tmp_path):
-    builder = make_builder("dqn", SETTINGS, "DQN.save_replay = True", "DQN.learning_starts = 16")
+    builder = make_builder("dqn", SETTINGS, "DQN.learning_starts = 16")
     blocks = numbered_blocks(builder)
     with replay_with(serve, TABLE, [(BLOCKS, block) for block in blocks]) as replay:
         dataset, next_batch = dataset_on(builder, replay, tmp_path, {}, [blocks_as_arrays(blocks)])
         give_errors_until_followed(PRIORITIES, dataset, next_batch)
-        saved = [dataset.save() | {"owed": 0} for _ in range(3)][-1]
+        saved = dataset.save() | {"owed": 0}
+        dataset.commit()
+        # The checkpoints of these two fail, as on a full disk, and leave the first one's files.
+        dataset._keep(blocks_as_arrays(blocks[:1] * builder.config.algorithm.buffer_blocks))
+        dataset.save()
+        dataset.save()
     assert len(list(tmp_path.glob("*.priorities"))) == 2
 
     # The two newest blocks go to the new server, and the learner keeps the others.

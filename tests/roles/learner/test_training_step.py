@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.coordination.directory_lease import DirectoryLease
@@ -9,10 +10,12 @@ from distributed.coordination.lease import Lease, Superseded
 from distributed.coordination.messages import RunState
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.training_step import Learner
+from distributed.run.budgets import Budgets
 from distributed.run.errors import NonFiniteError
 from distributed.run.storage.checkpoints import newest_checkpoint
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.inbox import Parcel
+from tests.support.commands import read_table
 from tests.support.in_process import Collector, make_agent, make_builder
 
 
@@ -53,3 +56,39 @@ def test_it_trains_publishes_and_saves_until_a_nan_or_a_successor_stops_it(tmp_p
         learner.step(0)
     assert len(published) == count
     assert newest_checkpoint(directory.checkpoints).state["counters"]["trained"] == 384
+
+
+def test_steps_added_to_a_finished_run_learn_and_throw_no_other_schedule_back(tmp_path):
+    schedules = [
+        f"PPO.{n}_schedule = 'linear'" for n in ("learning_rate", "clip_range", "ent_coef")
+    ]
+    sizes = "Run.total_timesteps = 2560", "Run.log_freq = 1", "PPO.ent_coef = 0.1"
+    builder = make_builder("ppo", *schedules, *sizes, "PPO.clip_range = 0.2")
+    config, directory = builder.config, RunDirectory(tmp_path)
+    saved = {"counters": {"trained": 1280}}
+    metrics = RunMetrics(config, directory, {"run_id": "r", "uid": "u"}, saved)
+    on_disk = DirectoryLease(Lease(RunState("u", "1", {})), directory)
+    budgets = Budgets.of(1280).resumed(1280, 2560)
+    agent, dataset = make_agent(builder), LocalDataset(builder)
+    learner = Learner(config, agent, dataset, metrics, on_disk, lambda _: None, None, budgets)
+    while not learner.is_done:
+        learner.step(0)
+    metrics.flush()
+    rows = read_table(tmp_path / "metrics.csv")
+    shares = [0.25, *(0.5 * (1 - (update + 0.5) / 9) for update in range(9))]
+    assert [row["ppo/learning_rate"] / 0.005 for row in rows] == pytest.approx(shares, rel=1e-4)
+    assert [row["ppo/clip_range"] / 0.2 for row in rows] == pytest.approx(shares, rel=1e-4)
+    assert {row["ppo/ent_coef"] for row in rows} == {0}
+
+
+def ending_schedule():
+    return tf.keras.optimizers.schedules.PolynomialDecay(0.1, 10, end_learning_rate=0.0)
+
+
+def test_a_schedule_over_gradient_steps_that_has_ended_at_zero_is_noticed():
+    agent = make_agent(
+        make_builder("ppo", f"PPO.learning_rate_schedule = '{__name__}:ending_schedule'")
+    )
+    assert not agent.has_stopped_learning
+    agent.optimizer.state.iterations.assign(10)
+    assert agent.has_stopped_learning

@@ -49,8 +49,7 @@ def test_a_kill_at_any_step_leaves_one_whole_version(tmp_path, monkeypatch, can_
     for calls in itertools.count():
         folder = tmp_path / f"[{calls}]" / "policy"
         replace_files(folder, old, OURS, "manifest")
-        (folder / "notes").mkdir()
-        (folder / "notes/mine").write_bytes(b"mine")
+        (folder / "parts/mine").write_bytes(b"mine")
         has_finished = replace_until_killed(folder, new, calls)
 
         seen.append({name: x for name, x in held(whole_folder(folder)).items() if name not in own})

@@ -9,6 +9,8 @@ import pytest
 
 from distributed.run.errors import RollcastError, SettingsError
 from distributed.run.storage.checkpoints import (
+    checkpoint_in,
+    keep_for_good,
     newest_checkpoint,
     prune_checkpoints,
     save_checkpoint,
@@ -111,6 +113,16 @@ def test_pruning_keeps_the_newest_few_and_what_is_the_users(tmp_path):
     own[1].touch()
     prune_checkpoints(tmp_path, folders[4], keep=2)
     assert set(tmp_path.iterdir()) == {*folders[2:], *own}
+
+
+def test_pruning_spares_a_kept_checkpoint_and_a_users_file_in_another(tmp_path):
+    kept = save(tmp_path, 1)
+    keep_for_good(newest_checkpoint(tmp_path))
+    notes = save(tmp_path, 2) / "notes.txt"
+    notes.touch()
+    prune_checkpoints(tmp_path, save(tmp_path, 3), keep=1)
+    assert checkpoint_in(kept).state["steps"] == 1
+    assert list(notes.parent.iterdir()) == [notes]
 
 
 def test_saving_and_pruning_remove_no_later_checkpoint_and_no_damaged_one(tmp_path):

@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -18,18 +19,21 @@ OURS = [
     *("checkpoints/step-000000000064/variables.index", "checkpoints/replay/a.blocks"),
     *("policy/policy.onnx", "policy/saved_model/saved_model.pb", "best_model/policy.json"),
     *("videos/step-000000000064.mp4", "videos/step-000000000128.mp4.partial"),
+    "checkpoints/best/step-000000000032/checkpoint.json",
     "tensorboard/events.out.tfevents.1.host",
 ]
 THEIRS = [
     *("notes.txt", "my_config.gin", "data/monitor.csv", "logs/web_server.log", "policy/notes.md"),
     *("checkpoints/step-000000000064-good/variables.index", "videos/step-1-edited.mp4"),
+    *("policy/saved_model/NOTES.txt", "checkpoints/best/model.pt"),
 ]
+DESCRIBED = '{"format_version": 2}'
 
 
 def fill(root, names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text("{}")
+        (root / name).write_text(DESCRIBED if name == "run.json" else "{}")
     return RunDirectory(root)
 
 
@@ -78,6 +82,49 @@ def test_a_config_gin_of_the_users_is_never_overwritten(tmp_path):
     directory.check_usable(resume=True, force=False)
 
 
+@pytest.mark.parametrize("name", ["metrics.csv", "run.json", "policy/saved_model/saved_model.pb"])
+def test_a_users_file_with_one_of_our_names_is_refused_whatever_the_flags(tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    for resume, force in ((False, False), (True, False), (False, True)):
+        with pytest.raises(SettingsError, match=f"{name}, which Rollcast did not write"):
+            RunDirectory(tmp_path).check_usable(resume=resume, force=force)
+
+
+def promote_until_killed(directory, calls):
+    """Promotes in a child that dies at its nth change to a file. Returns whether it finished."""
+    if pid := os.fork():
+        return os.waitpid(pid, 0)[1] == 0
+    counter = itertools.count()
+
+    def die_on_cue(event, _):
+        if event in ("os.utime", "os.remove", "os.rename") and next(counter) == calls:
+            os._exit(1)
+
+    sys.addaudithook(die_on_cue)
+    try:
+        directory.promote_draft()
+    finally:
+        os._exit(0)
+
+
+def test_a_kill_while_a_draft_replaces_a_run_leaves_one_of_them_whole(tmp_path):
+    old = {"run.json", "finished", "policy/policy.onnx", "checkpoints/replay/old.blocks"}
+    new = {"run.json", "metrics.csv", "checkpoints/replay/new.blocks"}
+    theirs = {"checkpoints/notes.txt"}
+    seen = []
+    for calls in itertools.count():
+        directory = fill(tmp_path / str(calls), old | theirs)
+        fill(directory.new_draft().root, new)
+        has_finished = promote_until_killed(directory, calls)
+        directory.check_usable(resume=True, force=False)
+        seen.append({name for name in files(directory.root) if ".partial" not in name})
+        assert seen[-1] in (old | theirs, new | theirs)
+        if has_finished:
+            break
+    assert (seen[0], seen[-1]) == (old | theirs, new | theirs)
+
+
 def test_places_that_cannot_hold_a_run(tmp_path):
     fill(tmp_path, ["file"])
     (tmp_path / "link").symlink_to(tmp_path / "unmounted")
@@ -120,7 +167,7 @@ def test_a_run_that_cannot_be_opened(tmp_path, content, said):
 
 
 def test_a_live_learner_keeps_its_directory(tmp_path):
-    directory, stop = RunDirectory(tmp_path), threading.Event()
+    directory, stop = fill(tmp_path, ["run.json"]), threading.Event()
 
     def beat(count):
         learner = this_process() | {"beat": count}
@@ -150,6 +197,7 @@ def test_a_dead_learner_does_not(tmp_path, monkeypatch):
     assert module.is_gone(here) and not module.is_gone(elsewhere)
     assert not module.is_gone(this_process())
     monkeypatch.setattr(module, "LEASE_S", 0.3)
+    fill(tmp_path, ["run.json"])
     for learner in (here, elsewhere):
         write_json(tmp_path / "summary.json", {"state": "running", "learner": learner})
         RunDirectory(tmp_path).check_usable(resume=True, force=False)
