@@ -1,6 +1,7 @@
 # One container per role:
 #   docker compose -f docker/compose.yaml up --build --scale collector=4
 # GIN_FILE is a preset or a file in gin/. RUN_ID names a folder in the volume `runs`.
+# The run in that folder is resumed, so give each new run a RUN_ID of its own.
 name: rollcast
 
 x-role: &role
