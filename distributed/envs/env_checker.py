@@ -1,6 +1,7 @@
 """Tries an environment once before a run is launched."""
 
 import dataclasses
+import functools
 import math
 import signal
 import threading
@@ -14,6 +15,7 @@ import numpy as np
 from distributed.envs.actions import legal_actions
 from distributed.envs.batch import EnvBatch
 from distributed.envs.batch_factory import open_batches, uses_workers
+from distributed.envs.constant_sum import has_constant_sum
 from distributed.envs.discrete_bounds import with_bounds_checked
 from distributed.envs.spec import ACTING, ACTION_MASK, EnvSpec, Observation
 from distributed.envs.start_warnings import Ranges
@@ -37,21 +39,21 @@ class EnvReport(NamedTuple):
         warnings: About what may give a poor result.
         ranges: Each field's least and greatest value.
         shares_state: Two instances in one process disturb each other.
+        has_constant_sum: Its agents gain only at each other's cost, if that was asked.
     """
 
     spec: EnvSpec
     warnings: Sequence[str] = ()
     ranges: Ranges = MappingProxyType({})
     shares_state: bool = False
+    has_constant_sum: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"spec": self.spec.to_json(), "ranges": dict(self.ranges)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvReport":
-        return cls(
-            EnvSpec.from_json(data["spec"]), data["warnings"], data["ranges"], data["shares_state"]
-        )
+        return cls(**{**data, "spec": EnvSpec.from_json(data["spec"])})
 
 
 def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
@@ -64,11 +66,13 @@ def examine_env(
     user_gin: str = "",
     count: int = 2,
     on_observation: OnObservation = lambda *_: None,
+    plays_games: bool = False,
 ) -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
     A function that returns vector environments is also tried with the number that it will be
     asked for in a collector of `count` environments. `on_observation` sees what is acted on.
+    With `plays_games`, several agents play whole games to show whether their sum is constant.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
     is left behind on a daemon thread.
@@ -77,7 +81,8 @@ def examine_env(
         SettingsError: It cannot be made, raises, hangs, or gives a value that does not fit.
     """
     once = dataclasses.replace(settings, workers=min(settings.workers, 1), max_restarts=0)
-    trial = _Trial(once, user_gin, math.ceil(count / max(settings.workers, 1)), on_observation)
+    vector_size = math.ceil(count / max(settings.workers, 1))
+    trial = _Trial(once, user_gin, vector_size, on_observation, plays_games)
     try:
         return trial.run() if uses_workers(settings) else _run_with_deadlines(trial)
     except (EnvError, DeadlineError) as error:
@@ -88,11 +93,18 @@ class _Trial:
     """The check itself, which says at each stage how long that may take."""
 
     def __init__(
-        self, settings: Env, user_gin: str, vector_size: int, on_observation: OnObservation
+        self,
+        settings: Env,
+        user_gin: str,
+        vector_size: int,
+        on_observation: OnObservation,
+        plays_games: bool,
     ) -> None:
         self.name = f"The environment {settings.executable or settings.id}"
         self._settings, self._user_gin = settings, user_gin
         self._vector_size, self._on_observation = vector_size, on_observation
+        self._plays_games = plays_games
+        self._has_constant_sum = False
         self._ranges: dict[str, tuple[float, float]] = {}
         self._begin("Making it", "start_timeout_s")
 
@@ -100,7 +112,9 @@ class _Trial:
         batch = self._try(1)
         if batch.from_vector_function and self._vector_size > 1:
             batch = self._try(self._vector_size)
-        return EnvReport(batch.spec, batch.warnings, self._ranges)
+        return EnvReport(
+            batch.spec, batch.warnings, self._ranges, has_constant_sum=self._has_constant_sum
+        )
 
     def _try(self, size: int) -> EnvBatch:
         self._begin("Making it and its first reset()", "start_timeout_s")
@@ -108,6 +122,9 @@ class _Trial:
             batch, *others = open_batches(self._settings, size, user_gin=self._user_gin)
             try:
                 self._play(with_bounds_checked(batch, self._settings))
+                if self._plays_games and len(batch.spec.agents) > 1:
+                    begin_step = functools.partial(self._begin, "step()", "step_timeout_s")
+                    self._has_constant_sum = has_constant_sum(batch, begin_step)
             finally:
                 self._begin("close()", "step_timeout_s")
                 for each in (batch, *others):

@@ -18,6 +18,7 @@ from distributed.envs.batch_factory import open_batches
 from distributed.envs.episode_results import seat_episode
 from distributed.envs.spaces import spec_of
 from distributed.roles.evaluator.tournament import Tournament
+from distributed.roles.learner.env_checks import check_envs, fit_to_report
 from distributed.run.counters import Counters
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
@@ -241,3 +242,24 @@ def test_an_opponents_composite_action_is_checked_against_its_space_and_mask():
             checked_action(field, action, mask)
     random = np.random.default_rng(0)
     assert {random_action(field, mask, random)[0] for _ in range(30)} == {0, 2}
+
+
+@pytest.mark.parametrize(
+    ("env", "binding", "opponent"),
+    [
+        (f"{GAMES}:Nim", "", RANDOM),
+        (f"{GAMES}:Nim", "Env.workers = 1", RANDOM),
+        (f"{GAMES}:Nim", "Evaluation.env_kwargs = {'stones': 9}", RANDOM),
+        ("pettingzoo.classic.tictactoe_v3:env", "", RANDOM),
+        (f"{GAMES}:Shares", "", RANDOM),
+        (f"{GAMES}:Nim", "SelfPlay.detect_constant_sum = False", None),
+        (f"{GAMES}:Roles", "", None),
+        (f"{GAMES}:Rewarded", "", None),
+        (f"{GAMES}:ParallelCrowd", "", None),
+    ],
+)
+def test_only_a_constant_sum_game_gets_an_opponent_unasked(load, env, binding, opponent):
+    config = load(binding, env=env)
+    fitted, _ = fit_to_report(config, check_envs(config))
+    assert fitted.self_play.opponent == opponent
+    assert not fitted.self_play.enabled

@@ -12,6 +12,7 @@ from distributed.roles.collector import loop as collector
 from distributed.roles.evaluator import loop as evaluator
 from distributed.roles.learner import start
 from distributed.roles.learner.launch_checks import CheckedRun
+from distributed.run.budgets import Budgets
 from tests.support.in_process import make_builder
 
 DEVICES = ("CPU:0", "GPU:0", "GPU:1", "GPU:2", "TPU:0")
@@ -70,7 +71,7 @@ def test_each_gpu_has_threads_to_launch_its_kernels(
     builder = make_builder(algorithm, action="box")
     monkeypatch.setattr(strategy, "usable_cores", lambda: cores)
     monkeypatch.setattr(start, "make_strategy", mock.Mock(side_effect=Built))
-    checked_run = CheckedRun(builder.config, builder.spec, {}, None, None, is_spent=False)
+    checked_run = CheckedRun(builder.config, builder.spec, {}, None, None, False, Budgets.of(1))
     unstarted()
     with pytest.raises(Built):
         start._train(checked_run, None, None, (None, None), None, start.Devices(None, use_gpu))

@@ -95,7 +95,18 @@ def test_pettingzoos_own_game_trains_in_workers_and_reports_each_agent(desk, alg
     flags = ["--env=pettingzoo.classic.tictactoe_v3:env", f"--algorithm={algorithm}", NO_VIDEO]
     flags += ["--total_timesteps=6144", "--batch_size=32", "--envs_per_collector=2"]
     desk.train(*flags, "--gin_bindings=Env.workers = 2")
-    gauges = desk.play()["gauges"]
-    assert gauges["return_player_1"]["mean"] == -gauges["return_player_2"]["mean"]
-    assert gauges["return"]["max"] == 0
-    assert "win" in desk.play("--opponent=random")["gauges"]
+    trained = read_table(desk.run / "metrics.csv")
+    (last, *_) = (row for row in reversed(trained) if "train/return" in row)
+    assert last["train/return_player_1"] == -last["train/return_player_2"]
+    assert last["train/return"] == 0
+    assert "win" in desk.play()["gauges"]
+
+
+def test_a_constant_sum_game_is_scored_against_a_random_player_without_self_play(desk):
+    flags = [flag for flag in NIM if flag != "--self_play"]
+    flags += ["--collectors=1", "--eval_freq=1024", "--eval_episodes=40", NO_VIDEO]
+    assert "constant sum" in desk.train(*flags, "--total_timesteps=6144")
+    summary = desk.summary()
+    assert summary["train_return"] == 0
+    assert desk.play()["elo"] == pytest.approx(summary["best_eval_return"])
+    assert summary["best_eval_return"] > 100

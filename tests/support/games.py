@@ -195,6 +195,15 @@ class Roles(_Shared, ParallelEnv):
         return dict.fromkeys(agents, 3), rewards, *flags, {agent: {} for agent in agents}
 
 
+class Shares(Roles):
+    """The agents split a prize of 6 by the size of their claims."""
+
+    def step(self, actions):
+        seen, _, *rest = super().step(actions)
+        total = sum(actions.values()) + len(actions)
+        return seen, {agent: 6 * (claim + 1) / total for agent, claim in actions.items()}, *rest
+
+
 class Faulty(Roles):
     def __init__(self, fault):
         super().__init__(delay=3)

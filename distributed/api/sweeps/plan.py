@@ -4,10 +4,12 @@ import dataclasses
 import json
 import math
 import os
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from distributed.algorithms.fit_to_spaces import task_of
+from distributed.algorithms.replay.space_checks import require_disk, saved_replay_bytes
 from distributed.api.sweeps.checks import SearchCheck
 from distributed.api.sweeps.samplers import MOST_TRIALS, Grid, OptunaSearch
 from distributed.api.sweeps.search_space import SearchSpace, read_search, read_seeds, search_as_json
@@ -16,11 +18,13 @@ from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.run.compatibility_checks import Terms, differences
-from distributed.run.config import WARNING
-from distributed.run.credentials import hide_credentials
+from distributed.run.config import WARNING, Config
+from distributed.run.credentials import HIDDEN, hide_credentials, without_secrets
 from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_secrets import statements_without_secrets
+from distributed.run.gin_config.gin_secrets import comparable, statements_without_secrets
 from distributed.run.gin_config.loading import Sources
+from distributed.run.references import mapped
+from distributed.run.storage import formats
 from distributed.run.storage.sweep_directory import SweepDirectory
 from distributed.run.user_code import absolute_path
 from distributed.run.values import gin_text, json_form
@@ -29,6 +33,8 @@ from distributed.transport.tunnel import check_tls
 _MEMORY_SHARE = 0.7
 _CORES_FOR_IMAGES = 4
 _MOST_JOBS = 1_000
+_OWN_BINDINGS = "your own gin bindings"
+_CONFIG_VERSION = "config_version"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +74,8 @@ def make_plan(
     start: Start,
     options: LocalOptions,
     flags: SweepFlags,
+    *,
+    has_fitness_fn: bool = False,
 ) -> Plan:
     """Raises `SettingsError` for bad input, and writes nothing."""
     directory.check_usable(resume=start.resume, force=start.force)
@@ -103,7 +111,14 @@ def make_plan(
     sources = dataclasses.replace(sources, already_read=sources.file_statements())
     _sampler(space, trials, prunes=prunes)  # It may refuse, and the next step takes seconds.
     check = SearchCheck(sources, space, start, options, directory.run_directory(0, 0))
+    if is_resumed and (kept := _settings_of_its_release(before, check.runs[0].config)):
+        sources = dataclasses.replace(sources, gin_bindings=[*kept, *sources.gin_bindings])
+        check = SearchCheck(sources, space, start, options, directory.run_directory(0, 0))
     config = check.runs[0].config
+    if difference := check.scoring_difference():
+        if not (is_resumed or has_fitness_fn or config.hooks.fitness_fn):
+            raise SettingsError(f"With this --search, {difference} Or rank them by a fitness_fn.")
+        prunes = False  # That goes by the scores, and not by the fitness.
     seeds = list(dict.fromkeys([*before.get("seeds", ()), *(seeds or [config.run.seed])]))
     stored = {
         "sources": _as_json(sources),
@@ -112,13 +127,15 @@ def make_plan(
         "seeds": seeds,
         "trials": trials,
         "prune": flags.prune,
+        _CONFIG_VERSION: formats.CONFIG.version,
         "settings": {name: gin_text(value) for name, value in config.bindings().items()}
-        | {"your own gin bindings": statements_without_secrets(config.user_gin)},
+        | {_OWN_BINDINGS: statements_without_secrets(config.user_gin)},
     }
     if is_resumed:
         _check_same(stored, before)
     sampler = _sampler(check.space, trials, prunes=prunes)
     jobs = min(_jobs(check.runs, options, jobs), sampler.count * len(seeds))
+    _check_disk(directory, check.runs, sampler.count * len(seeds), is_resumed=is_resumed)
     notes = [
         f"{sampler.count} setting(s) with {len(seeds)} seed(s) each, {jobs} run(s) at a time. "
         f"Results go to {directory.root}.",
@@ -129,6 +146,37 @@ def make_plan(
             "Nothing will be pruned: a trial needs two scores for that. Lower --eval_freq."
         )
     return Plan(sources, start, check.space, seeds, sampler, jobs, stored, notes)
+
+
+def _settings_of_its_release(before: dict[str, Any], config: Config) -> list[str]:
+    """Returns bindings that keep later defaults and presets out of an earlier release's sweep."""
+    version = before.get(_CONFIG_VERSION, 2)
+    if version >= formats.CONFIG.version:
+        return []
+    stored = {
+        name: gin_text(value)
+        for added_in, settings in formats.ADDED_SETTINGS.items()
+        if added_in > version
+        for name, value in settings.items()
+    }
+    stored |= before["settings"]
+    return [
+        f"{name} = {stored[name]}"
+        for name, value in config.bindings().items()
+        if name in stored and comparable(stored[name]) != comparable(gin_text(value))
+        if not (name.startswith("Tracking.") or HIDDEN in stored[name])
+    ]
+
+
+def _check_disk(
+    directory: SweepDirectory, runs: Sequence[CheckedRun], count: int, *, is_resumed: bool
+) -> None:
+    """Refuses `count` runs like these if the disk could not hold the replay that they save."""
+    sizes = [saved_replay_bytes(run.config, task_of(run.spec))[1] for run in runs]
+    files = directory.root.glob("trial-*/seed-*/checkpoints/replay/*.blocks") if is_resumed else ()
+    present = sum(path.stat().st_size for path in files)
+    largest = runs[sizes.index(max(sizes))]
+    require_disk(largest.config, count * statistics.fmean(sizes) - present, directory.root)
 
 
 def _sampler(space: SearchSpace, trials: int | None, *, prunes: bool) -> Grid | OptunaSearch:
@@ -152,11 +200,10 @@ def _count(value: Any, flag: str, most: int) -> int | None:
 
 def _as_json(sources: Sources) -> dict[str, Any]:
     def hidden(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: hidden(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [hidden(item) for item in value]
-        return hide_credentials(value) if isinstance(value, str) else value
+        """A text may be gin or JSON, whose secrets are known by their values."""
+        return mapped(
+            without_secrets(value), lambda x: hide_credentials(x) if isinstance(x, str) else x
+        )
 
     def lasting(name: str) -> str:
         return str(absolute_path(name)) if os.path.exists(name) else name  # Else it is a preset.
@@ -188,7 +235,11 @@ def _or_stored(flags: SweepFlags, before: dict[str, Any]) -> SweepFlags:
 
 
 def _terms(stored: dict[str, Any]) -> Terms:
-    settings = {n: x for n, x in stored["settings"].items() if not n.startswith("Tracking.")}
+    settings = {
+        name: statements_without_secrets(text) if name == _OWN_BINDINGS else comparable(text)
+        for name, text in stored["settings"].items()
+        if not name.startswith("Tracking.")
+    }
     search = json.dumps(stored["search"], sort_keys=True)
     return {"--search": search, "--init_from": repr(stored["init_from"]), **settings}
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from distributed.run.algorithm_registry import built_in_settings
-from distributed.run.credentials import hide_credentials
+from distributed.run.credentials import secrets_in
 from distributed.run.errors import SettingsError, did_you_mean
 from distributed.run.gin_config.loading import Sources
 from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS, dict_of
@@ -58,7 +58,7 @@ def read_search(given: Any) -> SearchSpace:
             _check_name(name)
             for other in (other for other in space if _flag_for(other) == _flag_for(name)):
                 raise SettingsError(f"{other!r} is the same setting.")
-            space[name] = _range(values) if isinstance(values, Mapping) else _choices(values)
+            space[name] = _range(values) if isinstance(values, Mapping) else _choices(name, values)
         except SettingsError as error:
             raise SettingsError(f"In --search, {name!r}: {error}") from None
     return space
@@ -135,7 +135,7 @@ def _check_name(name: Any) -> None:
         raise SettingsError("that is no binding's name, such as PPO.gamma.")
 
 
-def _choices(values: Any) -> list[Any]:
+def _choices(name: str, values: Any) -> list[Any]:
     listed = storable(list(values) if isinstance(values, range) else values)
     if not (isinstance(listed, list | tuple) and listed):
         raise SettingsError(
@@ -148,8 +148,8 @@ def _choices(values: Any) -> list[Any]:
     for text in texts:
         if texts.count(text) > 1:
             raise SettingsError(f"{text} is listed twice.")
-        if hide_credentials(text) != text:
-            raise SettingsError("a value holds a password or token, which trials.csv would show.")
+    if secrets_in(listed, name):
+        raise SettingsError("a value holds a password or token, which trials.csv would show.")
     return list(json.loads(json.dumps(listed)))
 
 

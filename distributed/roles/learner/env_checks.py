@@ -4,6 +4,7 @@ import functools
 import queue
 
 from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.self_play.elo import RANDOM
 from distributed.algorithms.self_play.opponents import FunctionPlayer, load_opponent
 from distributed.envs.env_checker import EnvReport, OnObservation, examine_env
 from distributed.envs.spec import EnvSpec, Observation
@@ -20,10 +21,18 @@ from distributed.run.errors import SettingsError
 
 def check_envs(config: Config) -> EnvReport:
     """Tries the environment, and the one for evaluation if that is another."""
-    count, tried = config.envs_per_collector, _opponent_trial(config)
-    report = examine_env(config.env, user_gin=config.user_gin, count=count, on_observation=tried)
-    if (other := config.evaluation.env(config.env)) != config.env:
-        theirs = examine_env(other, user_gin=config.user_gin, count=1)
+    other = config.evaluation.env(config.env)
+    plays_games = config.self_play.detect_constant_sum and not config.self_play.is_competitive
+    report = examine_env(
+        config.env,
+        user_gin=config.user_gin,
+        count=config.envs_per_collector,
+        on_observation=_opponent_trial(config),
+        plays_games=plays_games and other == config.env,
+    )
+    if other != config.env:
+        theirs = examine_env(other, user_gin=config.user_gin, count=1, plays_games=plays_games)
+        report = report._replace(has_constant_sum=theirs.has_constant_sum)
         config.check_agents(len(theirs.spec.agents))
         terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())
         if found := differences(*terms, "training"):
@@ -84,6 +93,11 @@ def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
     """Returns the config with its defaults and notes filled in, and the interpreted spaces."""
     if report.shares_state:
         config = with_own_workers(config)
+    if report.has_constant_sum:
+        config = config.changed("self_play", opponent=RANDOM).noting(
+            "The agents' returns have a constant sum, which says nothing of their skill. Scores "
+            "are the Elo against a random player; --opponent names another."
+        )
     config, spec = fit(config, report.spec)
     normalizes = config.algorithm.normalizes_observations
     warnings = [WARNING + each for each in report.warnings]

@@ -8,9 +8,11 @@ from importlib import metadata
 from typing import Any
 
 from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.roles.learner.resume_checks import BUDGETS
 from distributed.run.compatibility_checks import resume_terms
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically, write_json
+from distributed.run.storage.checkpoints import keep_for_good
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.values import json_form
 
@@ -44,23 +46,30 @@ def describe_run(checked_run: CheckedRun, directory: RunDirectory, start: Start)
         "versions": _versions(),
         "env": json_form(env),
         "spaces": spec,
+        BUDGETS: checked_run.budgets.history,
         "terms": resume_terms(config, spec),
     }
 
 
 def claim_directory(
     checked_run: CheckedRun, directory: RunDirectory, start: Start, description: dict[str, Any]
-) -> None:
+) -> RunDirectory:
+    """Writes the run's settings, and returns where: in the draft, if a run is to be replaced."""
     # Minutes may have passed since the first check, in waiting for the servers.
     directory.check_usable(resume=start.resume, force=start.force)
-    if start.force:
+    if start.force and directory.holds_a_run():
+        directory = directory.new_draft()
+    elif start.force:
         directory.clear()
     directory.root.mkdir(parents=True, exist_ok=True)
+    if checked_run.checkpoint and directory.outcome() == "finished":
+        keep_for_good(checked_run.checkpoint)
     directory.mark(None)
     directory.fitness.unlink(missing_ok=True)
     write_atomically(directory.config, checked_run.config.to_gin(), durable=True)
     write_json(directory.description, description, durable=True)
     directory.reserve_space()
+    return directory
 
 
 def _versions() -> dict[str, str]:

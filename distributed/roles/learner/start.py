@@ -13,6 +13,7 @@ from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.fit_to_spaces import task_of
 from distributed.algorithms.literal_paths import LiteralFolder
+from distributed.algorithms.schedules import annealing_at
 from distributed.algorithms.strategy import make_strategy, replica_count, use_threads
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
@@ -26,6 +27,7 @@ from distributed.process.memory_checks import check_replay_memory
 from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.best_model import best_return
 from distributed.roles.learner.experience_checks import NonFiniteLimit
+from distributed.roles.learner.forced_start import DraftLease
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
@@ -98,16 +100,20 @@ def _train(
         heartbeat.announce("finished")
         return
 
-    on_disk = DirectoryLease(lease, directory)
+    claimed = claim_directory(checked_run, directory, start, description)
+    on_disk = (
+        DirectoryLease(lease, directory) if claimed is directory else DraftLease(lease, directory)
+    )
+    records = on_disk.records if isinstance(on_disk, DraftLease) else directory
     heartbeat = LearnerHeartbeat(lease, on_disk, servers, registry)
-    claim_directory(checked_run, directory, start, description)
     on_disk.acquire()
-    launcher().tell("claimed")
-    metrics = RunMetrics(config, directory, description, saved)
-    metrics.scores["best_eval_return"] = best_return(directory)
-    for note in agent.start_up_notes(
-        min(1.0, metrics.counters.env_steps / config.run.total_timesteps)
-    ):
+    launcher().tell("claimed" if claimed is directory else "drafted")
+    metrics = RunMetrics(config, records, description, saved, wandb_dir=directory.root)
+    metrics.scores["best_eval_return"] = best_return(claimed)
+    budgets = checked_run.budgets
+    with annealing_at(budgets.annealing(metrics.counters.env_steps)):
+        notes = agent.start_up_notes(budgets.progress(metrics.counters.env_steps))
+    for note in notes:
         _log.info("%s", note)
         launcher().tell("note", text=note)
     tickets = ledger_on(variables, registry.held_tickets)
@@ -116,7 +122,7 @@ def _train(
         tickets,
         replay,
         metrics.counters,
-        directory.checkpoints / "replay",
+        records.replay,
         saved.get("dataset", {}),
         agent.replicas.prefetched,
     )
@@ -131,7 +137,7 @@ def _train(
     )
     publisher = Publisher(variables)
     learner = Learner(
-        config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint
+        config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint, budgets
     )
     loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
@@ -164,7 +170,8 @@ def _take_over_servers(
         if memory := shard.memory:
             check_replay_memory(config, task_of(builder.spec), memory, count, str(shard.address))
     on_variables, *on_shards = holders = last_holders([variables, *replay.shards])
-    generation = next_generation([generation_in(directory), *(h.generation for h in holders if h)])
+    on_disk = generation_in(directory), generation_in(directory.draft())
+    generation = next_generation([*on_disk, *(h.generation for h in holders if h)])
     state = RunState(run, generation, this_process(), item_tag=item_tag(config, run), shards=count)
     if on_variables:
         variables.sweep([tables.HEARTBEATS, tables.SCORES])
@@ -206,6 +213,11 @@ def _make_agent(
         agent = builder.make_agent(builder.make_actor())
     _log.info("Training on %d replica(s) under %s.", agent.replicas.count, type(strategy).__name__)
     restore_weights(agent, checked_run)
+    if checked_run.adds_steps and agent.has_stopped_learning:
+        raise SettingsError(
+            "Cannot resume, because your learning rate's schedule has ended at 0, so the added "
+            "steps would teach nothing. Give a schedule that lasts longer."
+        )
     return agent
 
 
