@@ -65,6 +65,9 @@ class ExportedPolicy:
         is_greedy: Whether it takes the likeliest action rather than a sample.
     """
 
+    _state: list[Any]
+    _state_by_agent: dict[Any, list[Any]]
+
     def __init__(self, model: bytes, source: Path, seed: int | None = None) -> None:
         try:
             self._session = open_session(model)
@@ -77,7 +80,7 @@ class ExportedPolicy:
         self._noise = Noise(*self.about["noise"]) if NOISE in self._inputs else None
         self._state_size: int = self.about.get("state_size", 0)
         self._outputs = action_outputs(self.spec.action) + [NEXT_STATE] * bool(self._state_size)
-        self._state: list[Array] = []
+        self.reset()
         self.seed(seed)
 
     @property
@@ -95,8 +98,20 @@ class ExportedPolicy:
 
         The mask may also be the observation's `action_mask`. A policy whose memory takes the last
         `reward` needs it at every step but an episode's first; others ignore it. One that
-        was trained with `Env.agent_id` needs the name of the `agent`.
+        was trained with `Env.agent_id` needs the name of the `agent`. Each agent that is named has
+        a memory of its own.
         """
+        if agent is None:
+            return self._action(observation, action_mask, reward, agent)
+        shared = self._state
+        self._state = self._state_by_agent.get(agent, [])
+        try:
+            return self._action(observation, action_mask, reward, agent)
+        finally:
+            self._state_by_agent[agent] = self._state
+            self._state = shared
+
+    def _action(self, observation: Any, action_mask: Any, reward: float | None, agent: Any) -> Any:
         leaves = leaves_of(self.spec.own_observation, observation)
         if self.spec.agent_id:
             if str(agent) not in self.spec.agents:
@@ -141,9 +156,13 @@ class ExportedPolicy:
         self._state = outputs[-1:] if self._state_size else []
         return joined_actions(self.spec.action, dict(zip(self._outputs, outputs, strict=True)))
 
-    def reset(self) -> None:
-        """Clears the state of a policy that has one. Call it at the start of each episode."""
+    def reset(self, agent: Any = None) -> None:
+        """Clears a policy's memory, or that of one `agent`. Call it as each episode starts."""
+        if agent is not None:
+            self._state_by_agent.pop(agent, None)
+            return
         self._state = []
+        self._state_by_agent = {}
 
     def seed(self, seed: int | None) -> None:
         """Seeds the sampling."""

@@ -25,4 +25,4 @@ def pretrain_here(
     report = read_json(directory.pretrain_report)
     for warning in report["warnings"]:
         _log.warning("%s", warning)
-    return Result(directory.root, "finished", report["eval_return"], report["eval_return"], report)
+    return Result(directory.root, "finished", report["fitness"], report["eval_return"], report)

@@ -16,7 +16,11 @@ from distributed.binaries.common.role_setup import checked_env
 from distributed.binaries.common.shorthand_help import shorthand_help, with_default
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.roles.learner.launch_checks import Start, check_run
-from distributed.roles.pretrain.checks import demonstrations_path, load_pretrain_config
+from distributed.roles.pretrain.checks import (
+    check_env_or_spaces,
+    demonstrations_path,
+    load_pretrain_config,
+)
 from distributed.roles.pretrain.unseen_episodes import with_unseen_episodes
 from distributed.run.gin_config.shorthands import SHORTHANDS
 from distributed.run.pretrain_settings import Pretrain
@@ -48,7 +52,8 @@ def main() -> None:
     directory, path = _ROOT.directory(), demonstrations_path(_DEMONSTRATIONS.value)
     start = Start(force=_FORCE.value, init_from=_INIT_FROM.value, run_id=_ROOT.run_id.value)
     config = load_pretrain_config(directory, _CONFIG.sources(), start)
-    checked_run = check_run(config, checked_env(config), directory, start, trains=False)
+    config, env_report = check_env_or_spaces(config, checked_env)
+    checked_run = check_run(config, env_report, directory, start, trains=False)
     # Not the system's temporary folder, which may be in memory.
     scratch = next(each for each in (directory.root, *directory.root.parents) if each.exists())
     has_memory = bool(config.policy.memory)
@@ -60,6 +65,9 @@ def main() -> None:
 
         say = functools.partial(print, flush=True)
         report = pretrain(checked_run, data, str(path), directory, start, _USE_GPU.value, say)
+    if config.env.spaces_only:
+        print(f"The clone is in {directory.root}. With no simulator, it has no score.")
+        return
     print(
         f"The clone in {directory.root} has a mean return of {report['eval_return']:g} over "
         f"{config.evaluation.episodes} episode(s)."

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from distributed.envs.adapters.pettingzoo import StateFunction
-from distributed.envs.spaces import spec_of
-from distributed.envs.spec import AGENT_ID, GLOBAL_STATE, Array, EnvSpec, Field
+from distributed.envs.spaces import space_kind, spec_of
+from distributed.envs.spec import AGENT_ID, GLOBAL_STATE, PLAIN_OBSERVATION, Array, EnvSpec, Field
 from distributed.run.errors import SettingsError
 from distributed.run.settings import Env
 
@@ -55,10 +55,15 @@ def state_function(env: Any, settings: Env) -> StateFunction:
     space = env.observation_space(env.possible_agents[0])
     absent = np.zeros(flatdim(space), np.float32)
 
+    def declared(observation: Any) -> Any:
+        """Unwraps an observation that comes in a dict beside an undeclared action mask."""
+        is_wrapped = isinstance(observation, Mapping) and space_kind(space) != "Dict"
+        return observation[PLAIN_OBSERVATION] if is_wrapped else observation
+
     def joined(env: Any, observe: Callable[[], Mapping[Any, Any]]) -> Array:
         seen = observe()
         parts: list[Any] = [
-            absent if seen.get(each) is None else flatten(space, seen[each])
+            absent if seen.get(each) is None else flatten(space, declared(seen[each]))
             for each in env.possible_agents
         ]
         return np.concatenate(parts, dtype=np.float32)

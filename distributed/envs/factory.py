@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     import gymnasium
 
 _first_folders: dict[str, str] = {}
+_BASE_ENV = getattr(old_gym.gymnasium, "Env", None)
+
+
+class NoSimulatorError(SettingsError):
+    """What was made has spaces, and cannot be stepped."""
 
 
 def make_env(settings: Env, render: bool = False) -> "gymnasium.Env[Any, Any]":
@@ -47,7 +52,7 @@ def make_env(settings: Env, render: bool = False) -> "gymnasium.Env[Any, Any]":
             _first_folders.setdefault(env_id, os.getcwd())
         if callable(found):
             function = EnvFunction(env_id, found, settings.kwargs, settings.tolerate)
-            env, function = _create(function, render)
+            env, function = _create(function, render, settings)
             env = _wrap(env, function, settings.max_episode_steps, settings.wrappers)
         else:
             env = _make_registered(found, settings, render)
@@ -94,7 +99,9 @@ def _make_registered(entry: Any, settings: Env, render: bool) -> Any:
     own_limit = kwargs.pop("max_episode_steps", None) or entry.max_episode_steps
     kwargs.pop("disable_env_checker", None)
     creator = entry.entry_point if callable(entry.entry_point) else import_object(entry.entry_point)
-    env, function = _create(EnvFunction(entry.id, creator, kwargs, settings.tolerate), render)
+    env, function = _create(
+        EnvFunction(entry.id, creator, kwargs, settings.tolerate), render, settings
+    )
 
     # Some wrappers read the id and the keyword arguments from here.
     made_from = copy.copy(entry)
@@ -110,8 +117,12 @@ def _make_registered(entry: Any, settings: Env, render: bool) -> Any:
     return _wrap(env, function, limit, [*registered, *settings.wrappers])
 
 
-def _create(function: EnvFunction, render: bool) -> tuple[Any, EnvFunction]:
+def _create(function: EnvFunction, render: bool, settings: Env) -> tuple[Any, EnvFunction]:
     """Returns what the function makes, and the function that makes more of the same."""
+    if settings.spaces_only:
+        from distributed.envs.adapters.spaces_only import SpaceSampler
+
+        return SpaceSampler(function()), function
     _log_mujoco_warnings()
     rendering.prefer_offscreen_driver()
     if render and function.kwargs.get("render_mode") is None and _may_offer_rgb(function.function):
@@ -223,9 +234,11 @@ def _refuse_other_api(name: str, wrapper: Any) -> None:
 
 
 def _checked(name: str, env: Any) -> Any:
-    for member in ("reset", "step", "observation_space", "action_space"):
-        if getattr(env, member, None) is None:
-            raise SettingsError(
+    for member in ("observation_space", "action_space", "reset", "step"):
+        found = getattr(env, member, None)
+        is_abstract = getattr(found, "__func__", None) is getattr(_BASE_ENV, "step", NotImplemented)
+        if found is None or is_abstract:
+            raise (SettingsError if member.endswith("space") else NoSimulatorError)(
                 f"What {name} returned ({type(env).__name__}) has no {member}. "
                 "An environment needs reset, step, observation_space and action_space."
             )

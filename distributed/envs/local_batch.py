@@ -18,7 +18,7 @@ from distributed.envs.batch import Ending, Step
 from distributed.envs.factory import make_env
 from distributed.envs.missions import ConstantMissions
 from distributed.envs.normalizers import normalized_signals
-from distributed.envs.observations import leaves_of, mask_in, mask_of
+from distributed.envs.observations import has_undeclared_mask, leaves_of, mask_in, mask_of
 from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
@@ -41,7 +41,7 @@ class LocalBatch:
     """An `EnvBatch` that resets an environment on the step that ends its episode.
 
     It keeps no deadlines: its caller's watchdog does. Making it resets the first environment
-    once, because only a reset's info can show that there is an action mask.
+    once, because only a reset can show that there is an action mask.
 
     Raises:
         SettingsError: The environment cannot be made, or has an unsupported space.
@@ -177,7 +177,10 @@ class LocalBatch:
             spec = dataclasses.replace(spec, replaced_normalizers=normalized_signals(env))
         if not spec.action.has_choices or spec.masked:
             return spec
-        masked = self._mask_methods[0] is not None or ACTION_MASK in self._reset(0, seed=0)[1]
+        if self._mask_methods[0]:
+            return dataclasses.replace(spec, masked=True)
+        observation, info = self._reset(0, seed=0)
+        masked = ACTION_MASK in info or has_undeclared_mask(observation, self._settings)
         return dataclasses.replace(spec, masked=masked)
 
     def _reset(self, row: int, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
@@ -227,6 +230,8 @@ class LocalBatch:
             self._observation[name][row] = leaf
         if self._missions.keys:
             self._missions.check(observation)
+        if not self.spec.masked and has_undeclared_mask(observation, self._settings):
+            self._store_mask(row, observation, {})
 
     def _read_mask(self, row: int, observation: Any, info: Any) -> Array | None:
         method = self._mask_methods[row]

@@ -13,7 +13,7 @@ from distributed.envs.adapters.pettingzoo import Turn, Turns, turns_of
 from distributed.envs.agent_spaces import shared_spec, state_field, state_function
 from distributed.envs.batch import Ending, Game, Step
 from distributed.envs.local_batch import close_all, make_another, no_legal_action
-from distributed.envs.observations import leaves_of, mask_in, mask_of
+from distributed.envs.observations import has_undeclared_mask, leaves_of, mask_in, mask_of
 from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spec import ACTING, ACTION_MASK, AGENT_ID, GLOBAL_STATE, Array, Observation
 from distributed.envs.step_values import metrics_of, task_of
@@ -112,7 +112,7 @@ class MultiAgentBatch:
         close_all(self._envs, self._settings)
 
     def _describe(self, first: Any) -> None:
-        """Resets the first environment, since only that shows the state and a mask in infos."""
+        """Resets the first environment, since only that shows the state and an undeclared mask."""
         spec = shared_spec(first, self._settings)
         state_of = state_function(first, self._settings)
         self._turns: list[Turns] = [turns_of(env, state_of) for env in self._envs]
@@ -121,7 +121,7 @@ class MultiAgentBatch:
         acting = [turn for turn in self._turns[0].reset(0) if not turn.terminated]
         if not acting:
             raise self._no_agent()
-        masked = spec.masked or (spec.action.has_choices and ACTION_MASK in acting[0].info)
+        masked = spec.masked or (spec.action.has_choices and self._has_mask(acting[0]))
         state = state_field(acting[0].state) if self._settings.global_state else None
         self.spec = dataclasses.replace(spec, masked=masked, global_state=state)
         self._choices = spec.action.choices if masked else ()
@@ -193,9 +193,12 @@ class MultiAgentBatch:
             leaves |= leaves_of([spec.global_state], {GLOBAL_STATE: turn.state})
         if spec.masked:
             leaves[ACTION_MASK] = self._mask(turn)
-        elif ACTION_MASK in turn.info and spec.action.has_choices:
+        elif self._has_mask(turn) and spec.action.has_choices:
             raise _mask_at_times()
         return leaves
+
+    def _has_mask(self, turn: Turn) -> bool:
+        return ACTION_MASK in turn.info or has_undeclared_mask(turn.observation, self._settings)
 
     def _mask(self, turn: Turn) -> Array:
         given = mask_in(turn.observation)

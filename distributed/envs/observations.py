@@ -8,6 +8,7 @@ import numpy as np
 from distributed.envs.actions import TUPLE, values_by_path
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, Field, Observation
 from distributed.run.errors import EnvError
+from distributed.run.settings import Env
 
 
 class MismatchError(EnvError, ValueError):
@@ -34,7 +35,8 @@ def mask_in(observation: Any) -> Any:
 def mask_of(choices: Sequence[int], mask: Any, action: Field | None = None) -> Array:
     """Returns one action mask as flat flags, given `Field.choices` of the action.
 
-    The mask of a composite `action` may be nested as that is. A part without one allows all.
+    The mask of a composite `action` may be nested as that is. A part without one allows all. That
+    of a MultiBinary may be Gymnasium's, with a 0, a 1 or a 2 for each element.
 
     Raises:
         MismatchError: It does not hold one flag for each choice.
@@ -47,12 +49,30 @@ def mask_of(choices: Sequence[int], mask: Any, action: Field | None = None) -> A
         flags = np.asarray(None)
     if flags.dtype.kind not in "biuf":
         raise MismatchError(f"The action_mask must be an array of flags, not {mask!r:.80}.")
+    if action and action.kind == "multi_binary" and flags.size == action.size:
+        return _mask_of_switches(flags)
     if flags.size != sum(choices):
         raise MismatchError(
             f"The action_mask has {flags.size} flags, but the action space needs {sum(choices)}: "
             "one for each choice of each element, which is two for a MultiBinary element."
         )
     return flags != 0
+
+
+def has_undeclared_mask(observation: Any, settings: Env) -> bool:
+    """Whether an observation, whose space declares no action mask, holds one to be obeyed."""
+    return mask_in(observation) is not None and "undeclared_mask" not in settings.tolerate
+
+
+def _mask_of_switches(locks: Array) -> Array:
+    """Reads Gymnasium's form, in which 0 or 1 forces that value and 2 leaves it free."""
+    # Flags would be read as locks, though they more likely mean "may be switched on".
+    if locks.dtype.kind not in "iu" or not np.isin(locks, (0, 1, 2)).all():
+        raise MismatchError(
+            f"The action_mask of a MultiBinary is {locks!r:.80}. Give two flags for each element, "
+            "or one whole number as Gymnasium takes it: 0 or 1 forces the value, and 2 frees it."
+        )
+    return np.stack([locks != 1, locks != 0], axis=1).ravel()
 
 
 def _is_nested_like(action: Field, mask: Any) -> bool:
@@ -74,7 +94,7 @@ def _mask_of_parts(action: Field, mask: Any) -> Array:
             f"The discrete parts are: {', '.join(part.name for part in discrete)}."
         )
     flags = [given.get(part.name, np.ones(sum(part.choices), bool)) for part in discrete]
-    return np.concatenate([mask_of(p.choices, x) for p, x in zip(discrete, flags, strict=True)])
+    return np.concatenate([mask_of(p.choices, x, p) for p, x in zip(discrete, flags, strict=True)])
 
 
 def _flatten(mask: Any) -> Array:

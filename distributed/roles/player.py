@@ -64,6 +64,7 @@ def load_play_config(
     config = load_config(dataclasses.replace(sources, shorthands=others))
     config = _with_env(config, {name: given[name] for name in _OF_THE_ENV if name in given})
     config.require_env()
+    config.require_simulator()
     changes: dict[str, Any] = {} if greedy is None else {"greedy": greedy}
     if "seed" in given:
         changes["seed"] = config.run.seed
@@ -77,7 +78,7 @@ def _with_env(config: Config, shorthands: Mapping[str, Any]) -> Config:
     env, asked = config.evaluation.env(config.env), load_config(Sources((), (), shorthands)).env
     if asked.id and (asked.id != env.id or env.executable):
         # Arguments for one environment would only be refused by another.
-        env = dataclasses.replace(env, id=asked.id, executable=None, kwargs={})
+        env = dataclasses.replace(env, id=asked.id, executable=None, kwargs={}, spaces_only=False)
     if asked.executable:
         env = dataclasses.replace(env, id=None, python=None, executable=asked.executable)
     limit = asked.max_episode_steps or env.max_episode_steps

@@ -171,6 +171,14 @@ class Config:
         """Returns what was rounded, and the shape of the run in words."""
         return [*self.notes, *self.algorithm.described(self)]
 
+    def require_simulator(self) -> None:
+        """Refuses the settings of a clone that was made without one."""
+        if self.env.spaces_only:
+            raise SettingsError(
+                f"Env.spaces_only says that {self.env_name} cannot be stepped. Give --env a "
+                "simulator, with --gin_bindings='Env.spaces_only = False'."
+            )
+
     def require_env(self) -> None:
         if not self.env_name:
             raise SettingsError(

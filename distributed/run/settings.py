@@ -12,7 +12,14 @@ from distributed.run.section import Section, setting
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid"]
 Schedule = Literal["constant", "linear", "cosine"]
-Hazard = Literal["normalizers", "shared_state", "varying_mission", "unseeded_pool", "out_of_space"]
+Hazard = Literal[
+    "normalizers",
+    "shared_state",
+    "varying_mission",
+    "unseeded_pool",
+    "out_of_space",
+    "undeclared_mask",
+]
 WIDEST_ACTION_RANGE = 1e15
 
 
@@ -82,6 +89,9 @@ class Env(Section):
     step_timeout_s: float = setting(60.0, "Deadline for one reset or step.", above=0)
     max_restarts: int = setting(
         3, "Times in a row that a failed worker is replaced before the run ends.", least=0
+    )
+    spaces_only: bool = setting(
+        False, "For `pretrain`: use only the environment's spaces, since it cannot be stepped."
     )
     tolerate: tuple[Hazard, ...] = setting(
         (), "Faults of the environment to neither put right nor refuse. Results may be wrong."

@@ -1,7 +1,7 @@
 """Turns columns into steps that fit the spaces, or refuses them with the field and the row."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ from distributed.run.errors import SettingsError, did_you_mean
 _NUMBERS_PER_PART = 2**21
 # A bound that went through float32, or through a decimal file, is still that bound.
 _BOUND_TOLERANCE = 1e-5
+# Exploration noise stays nearer than this, in widths of the space. Other units may not.
+_MOST_WIDTHS_OUTSIDE = 10
 _REWARD = Field(REWARD, "box", (), "float32", (-math.inf,), (math.inf,))
 _EPISODE_START = Field(EPISODE_START, "multi_binary", (), "bool", (0,), (1,))
 _OTHER_KEYS = {
@@ -65,10 +67,14 @@ class StepChecker:
             flags = (sum(spec.action.choices),)
             self._fields[ACTION_MASK] = Field(ACTION_MASK, "box", flags, "bool", (0,), (1,))
 
-    def steps_of(self, table: Table) -> Iterator[Steps]:
-        """Yields the table a part at a time. Raises `SettingsError` at its first fault."""
+    def steps_of(self, table: Table, check_rows: Callable[[int], None]) -> Iterator[Steps]:
+        """Yields the table a part at a time. Raises `SettingsError` at its first fault.
+
+        `check_rows` is given their number before any is read.
+        """
         keys = self._keys_in(table)
         total = self._rows_in(table, keys)
+        check_rows(total)
         size = max(1, _NUMBERS_PER_PART // sum(self._fields[key].size for key in keys))
         reward_before = np.zeros(1, np.float32)
         for start in range(0, total, size):
@@ -154,7 +160,9 @@ class StepChecker:
         if given.dtype.kind == "f":
             with np.errstate(over="ignore"):  # A network computes in float32.
                 place.refuse(~np.isfinite(given.astype(np.float32)), given, "which is not finite")
-        if field.kind != "box" or key in self._acted:
+        if field.kind == "box" and key in self._acted:
+            given = self._clipped(key, given, place)
+        elif field.kind != "box":
             low, high = field.bounds
             for row, element in np.argwhere(_outside(field, given))[:1]:
                 raise place.fault(
@@ -176,6 +184,26 @@ class StepChecker:
             changed = cast != given if is_whole else ~np.isfinite(cast)
             place.refuse(changed, given, f"which its space's {field.dtype} cannot hold")
         return cast.reshape(-1, *field.shape)
+
+    def _clipped(self, key: str, actions: Array, place: "_Place") -> Array:
+        """Clips actions that were saved before the environment did so."""
+        field = self._fields[key]
+        low, high = field.bounds
+        clipped = np.clip(actions, low, high)
+        with np.errstate(over="ignore"):
+            is_far = np.abs(actions - clipped) > _MOST_WIDTHS_OUTSIDE * (high - low)
+        if is_far.any():
+            row, element = np.argwhere(is_far)[0]
+            raise place.fault(
+                row,
+                f"holds {actions[row, element]}, and its space runs from {low[element]:g} to "
+                f"{high[element]:g}. Give actions in the environment's own units",
+            )
+        if _outside(field, actions).any():
+            self.warnings[key] = (
+                f"The demonstrations' {key!r} is clipped to the bounds of its space."
+            )
+        return np.asarray(clipped)
 
     def _check_legal(self, action: Array, mask: Array, places: dict[str, "_Place"]) -> None:
         field = self._spec.action

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from distributed.algorithms.demonstrations.columns import Column, Table
+from distributed.algorithms.demonstrations.columns import Column, Table, require_room
 from distributed.envs.spec import Array
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
@@ -88,6 +88,8 @@ def _column(member: IO[bytes], label: str, scratch: Path) -> Column:
 
     def read(count: int) -> Array:
         nonlocal mapped, done
+        if is_fortran and mapped is None:
+            require_room(math.prod(shape) * dtype.itemsize, scratch, f"The rows of {label}")
         with _reading(label):
             if not is_fortran:
                 data = member.read(count * math.prod(shape[1:]) * dtype.itemsize)

@@ -5,12 +5,13 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from distributed.algorithms.demonstrations.checks import StepChecker, Steps
-from distributed.algorithms.demonstrations.columns import Table
+from distributed.algorithms.demonstrations.columns import Table, require_room
+from distributed.algorithms.demonstrations.layouts import in_our_layout
 from distributed.algorithms.demonstrations.npz import npz_tables
 from distributed.envs.spec import Array, EnvSpec
 from distributed.run.errors import SettingsError
@@ -29,9 +30,7 @@ class Demonstrations:
         self._file = file
         self.warnings: list[str] = []
         self._names = {f"leaf_{index}": field.name for index, field in enumerate(spec.inputs)}
-        leaves = [(f"leaf_{i}", f.dtype, f.shape) for i, f in enumerate(spec.inputs)]
-        action = ("action", spec.action.dtype, (spec.action.size,))
-        self.row = np.dtype([*leaves, action, ("first", bool)], align=True)
+        self.row = _row_type(spec)
         starts, total = [], 0
         for part in parts:
             rows = np.zeros(len(part.first), self.row)
@@ -60,6 +59,12 @@ class Demonstrations:
         return Steps(observation, rows["action"].copy(), rows["first"].copy())
 
 
+def _row_type(spec: EnvSpec) -> np.dtype[Any]:
+    leaves = [(f"leaf_{i}", f.dtype, f.shape) for i, f in enumerate(spec.inputs)]
+    action = ("action", spec.action.dtype, (spec.action.size,))
+    return np.dtype([*leaves, action, ("first", bool)], align=True)
+
+
 def steps_in(ranges: Array) -> int:
     return int(np.diff(ranges).sum())
 
@@ -70,8 +75,14 @@ def open_demonstrations(
 ) -> Iterator[Demonstrations]:
     """Reads and checks all of them. The copy in the folder `scratch` has no name."""
     checker = StepChecker(spec, needs_episodes)
+    row_bytes = _row_type(spec).itemsize
+
+    def check_rows(rows: int) -> None:
+        require_room(rows * row_bytes, scratch, f"The {rows:,} steps of {path}")
+
     with tempfile.TemporaryFile(dir=scratch) as file:
-        parts = (part for table in _tables(path, scratch) for part in checker.steps_of(table))
+        tables = map(in_our_layout, _tables(path, scratch))
+        parts = (part for table in tables for part in checker.steps_of(table, check_rows))
         demonstrations = Demonstrations(spec, file, parts)
         if not len(demonstrations.episodes):
             raise SettingsError(f"{path} holds no step.")

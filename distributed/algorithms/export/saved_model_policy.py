@@ -65,7 +65,7 @@ class SavedModelPolicy(ExportedPolicy):
             )
         self._noise = None if greedy else Noise(*self.about["noise"])
         self._state_size = self.about.get("state_size", 0)
-        self._state: Any = []
+        self.reset()
         self.seed(seed)
 
     def act(self, batch: Observation) -> Array:

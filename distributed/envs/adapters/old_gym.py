@@ -37,8 +37,8 @@ class _Adapter(_Base):
         self.env = env
         self._limit, self._steps = limit, 0
         self.spec = env.spec if _derives_from_gymnasium(env) else None
-        self.observation_space = _converted(getattr(env, "observation_space", None))
-        self.action_space = _converted(getattr(env, "action_space", None))
+        self.observation_space = converted_space(getattr(env, "observation_space", None))
+        self.action_space = converted_space(getattr(env, "action_space", None))
         metadata = dict(getattr(env, "metadata", None) or {})
         self.metadata = {
             "render_modes": metadata.get("render.modes", []),
@@ -140,7 +140,7 @@ def _takes(function: Callable[..., Any], keyword: str) -> bool:
     return bool({keyword, "**"} & _parameters(function))
 
 
-def _converted(space: Any) -> Any:
+def converted_space(space: Any) -> Any:
     """Returns Gymnasium's form of a space, which its wrappers insist on."""
     if gymnasium is None or isinstance(space, gymnasium.Space):
         return space
@@ -155,7 +155,7 @@ def _converted(space: Any) -> Any:
         case "MultiBinary":
             return spaces.MultiBinary(space.n)
         case "Tuple":
-            return spaces.Tuple([_converted(part) for part in space.spaces])
+            return spaces.Tuple([converted_space(part) for part in space.spaces])
         case "Dict":
-            return spaces.Dict([(key, _converted(part)) for key, part in space.spaces.items()])
+            return spaces.Dict([(key, converted_space(part)) for key, part in space.spaces.items()])
     return space

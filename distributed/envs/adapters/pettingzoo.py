@@ -55,8 +55,11 @@ def turns_of(env: Any, state_of: StateFunction) -> Turns:
 
 
 class _Parallel(Turns):
+    """An agent that leaves `agents` with neither flag is away, and its last step stays open."""
+
     def reset(self, seed: int | None) -> list[Turn]:
         observations, infos = _dicts("reset", self.env.reset(seed=seed), "observations, infos")
+        self._away: dict[Any, Turn] = {}
         return self._turns((), False, observations, {}, {}, {}, infos)
 
     def step(self, actions: Mapping[Any, Any], is_last: bool) -> list[Turn]:
@@ -65,19 +68,33 @@ class _Parallel(Turns):
 
     def _turns(self, acted: Any, is_last: bool, *result: Mapping[Any, Any]) -> list[Turn]:
         observations, rewards, terminations, truncations, infos = result
-        live, turns = dict.fromkeys(self.env.agents), []
+        live = dict.fromkeys(self.env.agents)
         state = self._state_of(self.env, lambda: observations)
-        for agent in dict.fromkeys([*acted, *live, *rewards]):
+        flagged = {
+            agent for flags in (terminations, truncations) for agent in flags if flags[agent]
+        }
+        goes_on = not is_last and not flagged.issuperset(live)
+        turns = []
+        for agent in dict.fromkeys([*acted, *live, *self._away, *rewards]):
+            reward = number_of("reward", rewards.get(agent, 0.0))
+            info = infos.get(agent) or {}
+            earlier = self._away.pop(agent, None)
+            if earlier:
+                reward += earlier.reward
+                info = info if agent in live else info or earlier.info
+            has_open_step = agent in acted or earlier is not None
+            if has_open_step and goes_on and not (agent in live or agent in flagged):
+                self._away[agent] = Turn(agent, None, reward, True, False, info)
+                continue
             truncated = bool(truncations.get(agent))
             terminated = bool(terminations.get(agent)) or not (truncated or agent in live)
-            # An agent that is only rewarded has no step to bootstrap.
-            terminated |= truncated and agent not in acted
+            # One that is only rewarded has no step to bootstrap, and one away may have no view.
+            terminated |= truncated and not (agent in acted or (earlier and agent in observations))
             if not terminated and agent not in observations:
                 raise EnvError(f"The agent {agent!r} has not terminated, but has no observation.")
-            reward = number_of("reward", rewards.get(agent, 0.0))
-            seen, info = None if terminated else observations[agent], infos.get(agent) or {}
+            seen = None if terminated else observations[agent]
             truncated = (truncated or is_last) and not terminated
-            is_present = agent in acted or agent in live
+            is_present = has_open_step or agent in live
             turns.append(Turn(agent, seen, reward, terminated, truncated, info, state, is_present))
         return turns
 
@@ -87,6 +104,8 @@ class _TurnBased(Turns):
         self.env.reset(seed=seed)
         # Only the selected agent can be asked for its reward, and a cut needs everyone's.
         self._since_action: dict[Any, float] = {}
+        self._has_open_step: dict[Any, None] = {}
+        self._has_been_away: set[Any] = set()
         return self._until_an_agent_acts()
 
     def step(self, actions: Mapping[Any, Any], is_last: bool) -> list[Turn]:
@@ -94,14 +113,16 @@ class _TurnBased(Turns):
         ((acting, action),) = actions.items()
         env.step(action)
         sums[acting] = 0.0
+        self._has_open_step[acting] = None
         for agent, reward in env.rewards.items():
             sums[agent] = sums.get(agent, 0.0) + number_of("reward", reward)
+        self._has_been_away |= self._has_open_step.keys() - env.agents
         if not is_last:
             return self._until_an_agent_acts()
         return [
             self._turn(agent, sums.get(agent, 0.0), env.terminations[agent], True, env.infos[agent])
             for agent in env.agents
-        ]
+        ] + self._last_turns_of_the_absent()
 
     def _until_an_agent_acts(self) -> list[Turn]:
         env = self.env
@@ -109,8 +130,12 @@ class _TurnBased(Turns):
         cut_state = None
         for _ in range(_MOST_EXITS_PER_AGENT * len(env.possible_agents)):
             if not env.agents:
-                return turns
+                return turns + self._last_turns_of_the_absent()
             turn = self._turn(env.agent_selection, *env.last(observe=False)[1:])
+            if turn.agent in self._has_been_away:  # Its sum in the environment may have been reset.
+                self._has_been_away.remove(turn.agent)
+                turn = turn._replace(reward=self._since_action[turn.agent])
+            self._has_open_step.pop(turn.agent, None)
             if turn.truncated:  # They were cut in one state, which removing them would change.
                 cut_state = turn.state if cut_state is None else cut_state
                 turn = turn._replace(state=cut_state)
@@ -123,6 +148,14 @@ class _TurnBased(Turns):
             f"The agent {env.agent_selection!r} has ended, but step(None) does not remove it from "
             "`agents`. Call self._was_dead_step(action) for it."
         )
+
+    def _last_turns_of_the_absent(self) -> list[Turn]:
+        """Ends the agents that left `agents` with neither flag, with all they were given since."""
+        absent = [agent for agent in self._has_open_step if agent not in self.env.agents]
+        return [
+            Turn(agent, None, self._since_action[agent], True, False, {}, is_present=False)
+            for agent in absent
+        ]
 
     def _turn(self, agent: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Turn:
         env, reward = self.env, number_of("reward", reward)

@@ -149,6 +149,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     def way_of_acting(self, weights: Vector) -> dict[str, Any]:
         """Returns what an export of these weights records about how they are to act."""
+        if self._config.env.spaces_only:
+            return {GREEDY: self._settings.greedy is not False}
         snapshot = Snapshot("", 0, 0, False, weights)
         snapshot = snapshot._replace(is_competitive=self._config.self_play.is_competitive)
         greedy, _ = self._select(snapshot, is_ranked=False)

@@ -44,6 +44,8 @@ def check_envs(config: Config) -> EnvReport:
 def needs_own_workers(config: Config) -> bool:
     """Tells whether instances would share a process, and would disturb each other there."""
     env = config.env
+    if env.spaces_only:
+        return False
     if env.executable or env.workers >= config.envs_per_collector or "shared_state" in env.tolerate:
         return False
     return instances_share_state(env, config.user_gin)

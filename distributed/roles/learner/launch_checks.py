@@ -85,6 +85,7 @@ def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> 
         sources = sources.over(directory.config)
     config = load_config(sources)
     config.require_env()
+    config.require_simulator()
     check_tracking(config.tracking)
     directory.check_usable(resume=start.resume, force=start.force)
     return config

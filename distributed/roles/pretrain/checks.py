@@ -1,8 +1,11 @@
-"""The checks of `pretrain` that need neither the environment nor TensorFlow."""
+"""The checks of `pretrain` that need no TensorFlow."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
+from distributed.envs.env_checker import EnvReport
+from distributed.envs.factory import NoSimulatorError
 from distributed.roles.learner.launch_checks import Start
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
@@ -33,3 +36,27 @@ def load_pretrain_config(directory: RunDirectory, sources: Sources, start: Start
     config.require_env()
     directory.check_usable(resume=False, force=start.force, can_resume=False)
     return config
+
+
+def check_env_or_spaces(
+    config: Config, check: Callable[[Config], EnvReport]
+) -> tuple[Config, EnvReport]:
+    """Checks the environment, or only its spaces if it has no `step` or that is not implemented."""
+    try:
+        return config, check(config)
+    except SettingsError as error:
+        if config.env.spaces_only or config.env.executable:
+            raise
+        if not _shows_no_simulator(error):
+            raise SettingsError(
+                f"{error}\nTo clone without stepping it, set Env.spaces_only = True."
+            ) from error
+    config = config.changed("env", spaces_only=True)
+    return config, check(config)
+
+
+def _shows_no_simulator(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    is_missing = isinstance(error, NoSimulatorError | NotImplementedError)
+    return is_missing or _shows_no_simulator(error.__cause__)

@@ -72,7 +72,9 @@ def pretrain(
         description = describe_run(checked_run, directory, start) | {CLONED_FROM: source}
         claim_directory(checked_run, directory, start, description)
         try:
-            report = _save_and_score(agent, scorer, written, report)
+            report = _save_and_score(
+                agent, scorer, written, report, scores=not config.env.spaces_only
+            )
         except BaseException as error:
             if replaces:
                 remove_path(written.root)
@@ -85,7 +87,7 @@ def pretrain(
 
 
 def _save_and_score(
-    agent: Agent, scorer: Scorer, directory: RunDirectory, report: dict[str, Any]
+    agent: Agent, scorer: Scorer, directory: RunDirectory, report: dict[str, Any], *, scores: bool
 ) -> dict[str, Any]:
     """Writes the clone as a finished run, and returns the report with its score."""
     actor = agent.actor
@@ -96,10 +98,12 @@ def _save_and_score(
     facts = {"env_steps": 0, **scorer.way_of_acting(weights)}
     scorer.exporter.export(directory.policy, weights, facts, seen, actor)
     write_json(directory.pretrain_report, formats.PRETRAIN_REPORT.stamped(report))
-    score = scorer.score(Snapshot("", 0, 0, True, weights)).means["return"]
-    report = formats.PRETRAIN_REPORT.stamped(report | {"eval_return": score})
+    score = scorer.score(Snapshot("", 0, 0, True, weights)).value if scores else None
+    fitness = -report["held_out" if "loss" in report["held_out"] else "train"]["loss"]
+    fitness = fitness if score is None else score
+    report = formats.PRETRAIN_REPORT.stamped(report | {"eval_return": score, "fitness": fitness})
     write_json(directory.pretrain_report, report)
-    write_atomically(directory.fitness, f"{score!r}\n")
+    write_atomically(directory.fitness, f"{fitness!r}\n")
     directory.mark("finished")
     return report
 

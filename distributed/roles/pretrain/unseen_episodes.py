@@ -18,6 +18,8 @@ _SEED_SHIFT = 30_000_000
 
 def with_unseen_episodes(config: Config, spec: EnvSpec, data: Demonstrations) -> Config:
     """Moves `Evaluation.seed` if its episodes start as demonstrations do, and others do not."""
+    if config.env.spaces_only:
+        return config
     shown = set()
     for start, _ in itertools.islice(data.episodes, _MOST_READ_EPISODES):
         row = data.read(np.array([[start, start + 1]]))

@@ -2,6 +2,7 @@ import dataclasses
 import io
 import pickle
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -70,7 +71,7 @@ def test_every_row_arrives_however_numpy_stored_it(read, arrays, save, stored):
         ("observation/gear", 3, "'observation/gear', row 7, holds 3, and its space runs from 0 to"),
         ("action/key", 0, "'action/key', row 7, holds 0.0, and its space runs from 1 to 3"),
         ("action/key", 1.5, "'action/key', row 7, holds 1.5, which its space's int64 cannot"),
-        ("action/aim", 2.01, "'action/aim', row 7, holds 2.01, and its space runs from -2 to 2"),
+        ("action/aim", 90, "'action/aim', row 7, holds 90.0, and its space runs from -2 to 2"),
         ("action/aim", np.nan, "'action/aim', row 7, holds NaN"),
         ("action_mask", [0, 1, 1], "'action/key', row 7, holds 1, which that row's action_mask"),
         ("reward", -np.inf, "'reward', row 7, holds -inf"),
@@ -110,7 +111,7 @@ def test_nothing_is_unpickled(read, arrays, tmp_path):
     objects = np.array([Touches()] * ROWS)
     with pytest.raises(SettingsError, match=r"'observation/gear', row 0, .*unpickling"):
         read(arrays | {"observation/gear": objects})
-    assert read(arrays | {"infos": objects})[2] == ["The demonstrations' 'infos' is not used."]
+    assert read(arrays | {"notes": objects})[2] == ["The demonstrations' 'notes' is not used."]
     (tmp_path / "steps.pkl").write_bytes(pickle.dumps(objects))
     with pytest.raises(SettingsError, match=r"not written by numpy\.savez"):
         read_all(tmp_path / "steps.pkl", SPEC)
@@ -129,7 +130,7 @@ def test_damaged_and_empty_files_are_refused(read, arrays, tmp_path):
 
 
 def test_likely_mistakes_are_warned_of(read, arrays):
-    arrays["episode_starts"] = arrays.pop("episode_start")
+    arrays["episode_strat"] = arrays.pop("episode_start")
     arrays["observation/speed"][3] = 101
     del arrays["action_mask"]
     steps, episodes, (misspelt, no_mask, bounds) = read(arrays)
@@ -143,6 +144,78 @@ def test_likely_mistakes_are_warned_of(read, arrays):
 def test_discrete_actions_may_be_a_column(read):
     steps, *_ = read({"observation": np.zeros((3, 2)), "action": [[2], [0], [1]]}, PLAIN)
     assert steps.action.tolist() == [[2], [0], [1]]
+
+
+def test_actions_that_were_saved_before_the_environments_clip_are_clipped(read, arrays):
+    arrays["action/aim"][[2, 7]] = -2.5, 6
+    steps, _, (warning,) = read(arrays)
+    np.testing.assert_allclose(steps.action[:, 1], np.clip(arrays["action/aim"], -2, 2), 1e-6)
+    assert "'action/aim' is clipped" in warning
+
+
+SEEN = np.arange(60.0).reshape(30, 2)
+ACTED = np.arange(30) % 3
+STARTS, ENDS = np.isin(range(30), [0, 8, 9]), np.isin(range(30), [7, 8, 29])
+LAYOUTS = {
+    "stable_baselines": {
+        "obs": SEEN,
+        "actions": ACTED[:, None],
+        "rewards": np.ones(30),
+        "episode_starts": STARTS,
+        "episode_returns": np.ones(3),
+    },
+    "imitation_transitions": {
+        "obs": SEEN,
+        "acts": ACTED,
+        "next_obs": SEEN + 2,
+        "dones": ENDS,
+        "infos": np.array([{}] * 30),
+    },
+    "imitation_trajectories": {
+        "obs": np.insert(SEEN, [8, 9, 30], -1, axis=0),
+        "acts": ACTED,
+        "rews": np.ones(30),
+        "indices": [8, 9],
+        "terminal": [True, False, True],
+        "infos": np.array([{}] * 30),
+    },
+    "d4rl": {
+        "observations": SEEN,
+        "actions": ACTED,
+        "terminals": np.arange(30) == 7,
+        "timeouts": np.arange(30) == 8,
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_other_libraries_files_are_read_as_they_are(read, layout):
+    steps, episodes, warnings = read(LAYOUTS[layout], PLAIN, needs_episodes=True)
+    assert steps.observation["observation"].tolist() == SEEN.tolist()
+    assert steps.action.ravel().tolist() == ACTED.tolist()
+    assert (episodes, warnings) == ([[0, 8], [8, 9], [9, 30]], [])
+
+
+@pytest.mark.parametrize(
+    ("layout", "key", "values"),
+    [("imitation_trajectories", "indices", [9, 8]), ("d4rl", "timeouts", [True])],
+)
+def test_episodes_that_do_not_fit_the_steps_are_refused(read, layout, key, values):
+    with pytest.raises(SettingsError, match=f"'{key}' must be"):
+        read(LAYOUTS[layout] | {key: values}, PLAIN)
+
+
+def test_steps_that_the_disk_cannot_hold_are_refused_from_the_header(tmp_path):
+    rows = 10**13
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive:
+        for key, shape in (("observation", (rows, 2)), ("action", (rows,))):
+            with archive.open(f"{key}.npy", "w") as member:
+                header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(
+        SettingsError, match=f"240,000,000 MB uncompressed, and {tmp_path} has room"
+    ):
+        read_all(tmp_path / "huge.npz", PLAIN)
 
 
 def test_memory_use_does_not_grow_with_the_file(tmp_path, monkeypatch):

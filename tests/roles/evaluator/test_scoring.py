@@ -24,7 +24,7 @@ from distributed.run.storage.directory import RunDirectory
 from distributed.run.storage.policy_choice import checkpoint_at
 from tests.support import scored_envs
 from tests.support.commands import read_json
-from tests.support.in_process import make_builder
+from tests.support.in_process import make_builder, random_weights
 
 
 class Bench:
@@ -165,6 +165,28 @@ def test_a_masked_policy_refuses_to_act_without_its_mask(tmp_path):
     assert policy(np.zeros(3), [0, 0, 1, 0]) == 1  # The actions start at -1.
     with pytest.raises(SettingsError, match="trained with action masks"):
         policy(np.zeros(3))
+
+
+def test_each_agent_that_is_named_has_a_memory_of_its_own(tmp_path):
+    bindings = "Policy.memory = 'gru'", "Env.agent_id = True"
+    bench = Bench(tmp_path, "tests.support.games:Roles", *bindings, continuous=True, delay=3)
+    weights = random_weights(bench.exporter.actor, 0)
+    with bench.scorer() as scorer:
+        bench.exporter.export(bench.directory.policy, weights, {}, scorer.observe(weights))
+    cues = {"a": [0, 3, 3], "b": [2, 3, 3]}
+    policy = distributed.load_policy(tmp_path)
+    alone = {}
+    for agent, seen in cues.items():
+        policy.reset()
+        alone[agent] = [policy(cue, agent=agent) for cue in seen]
+    assert alone["a"][1] != alone["a"][2]
+    policy.reset()
+    for step in range(3):
+        for agent, seen in cues.items():
+            assert policy(seen[step], agent=agent) == alone[agent][step]
+    policy.reset("a")
+    assert policy(0, agent="a") == alone["a"][0]
+    assert policy(2, agent="b") != alone["b"][0]
 
 
 def env_seeds(**settings):
