@@ -42,8 +42,8 @@ class Workload(NamedTuple):
 
 _WORKLOADS = {
     "cartpole_ppo": Workload(0.002, 10_000, ("Run.save_freq = 4_096",)),
-    "pendulum_sac": Workload(0.05, 400, ("Run.save_freq = 256", "SAC.save_replay = True")),
-    "cartpole_dqn": Workload(0.02, 500, ("Run.save_freq = 512", "DQN.save_replay = True")),
+    "pendulum_sac": Workload(0.05, 400, ("Run.save_freq = 256",)),
+    "cartpole_dqn": Workload(0.02, 500, ("Run.save_freq = 512",)),
 }
 
 

@@ -81,7 +81,7 @@ def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> d
     on_stage = []
     if goal.stage:
         preset, on_stage = "mario_ppo", [f"--env_kwargs={json.dumps({'stages': [goal.stage]})}"]
-        # The preset's evaluations would score 1-1.
+        # Only the final policy is scored.
         bindings = ["Evaluation.freq=0", *bindings]
     train = rollcast(
         "train",

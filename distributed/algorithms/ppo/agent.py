@@ -94,7 +94,7 @@ class PPOAgent(Agent):
         self._model = ActorCritic(
             actor, self.networks, settings.batch_size, self._length, self.replicas
         )
-        self._warm_up = (settings.critic_warm_up or 0) / config.run.total_timesteps
+        self._warm_up = settings.critic_warm_up or 0
         if self._warm_up:
             self._critics_own = self._model.variables_of_value_alone(self.trained)
             # Its own optimiser, so that the policy's first steps get Adam's bias correction.
@@ -136,7 +136,7 @@ class PPOAgent(Agent):
         seen = tf.boolean_mask(rollout.before, rollout.valid)
         epochs = functools.partial(self._run_epochs, rollout.observation, steps, valid)
         if self._warm_up:
-            is_warming_up = progress < self._warm_up
+            is_warming_up = self.env_steps() < self._warm_up
             diagnostics, minibatches = tf.cond(
                 is_warming_up, lambda: epochs(self._train_critic), lambda: epochs(self.train)
             )

@@ -87,7 +87,7 @@ class SACAgent(Agent):
     def _update(self, experience: Transitions, progress: tf.Tensor) -> WithFeedback:
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
         if self._imitation:
-            self._imitation.set(self._imitation_weight(progress))
+            self._imitation.set(self._imitation_weight(self.env_steps()))
         if self._reward_scale:
             experience = self._reward_scale.update_and_scale(experience)
         seed = tf.stack([self._seed, self.train_step_counter])
@@ -101,7 +101,7 @@ class SACAgent(Agent):
 
         if warm_up := self._settings.critic_warm_up:
             means = tf.cond(
-                progress < warm_up / self._run.total_timesteps,
+                self.env_steps() < warm_up,
                 lambda: self._take_steps(self._train_critics, minibatches),
                 train_everything,
             )
@@ -201,10 +201,10 @@ class SACAgent(Agent):
             loss += self._imitation.get() * scale * self._mean(distances)
         return loss, log_prob
 
-    def _imitation_weight(self, progress: tf.Tensor) -> tf.Tensor:
+    def _imitation_weight(self, env_steps: tf.Tensor) -> tf.Tensor:
         """Falls geometrically, so that the critics meet new actions a little at a time."""
         settings = self._settings
-        steps = progress * self._run.total_timesteps - (settings.critic_warm_up or 0)
+        steps = env_steps - (settings.critic_warm_up or 0)
         done = tf.nn.relu(steps / settings.imitation_steps)
         fall = (_LAST_IMITATION_WEIGHT / _FIRST_IMITATION_WEIGHT) ** done
         return tf.where(done < 1, _FIRST_IMITATION_WEIGHT * fall, 0.0)

@@ -86,7 +86,7 @@ class KubernetesFlags:
         self._flags = _texts(
             namespace="Kubernetes: the namespace; by default that of kubectl's context.",
             storage_class="Kubernetes: the volume's storage class.",
-            storage_size=f"Kubernetes: its size; by default {KubernetesOptions.storage_size}.",
+            storage_size="Kubernetes: its size; by default 10Gi, or what the saved replay needs.",
             secret="Kubernetes: a Secret whose keys become environment variables.",
             monitoring_namespace="Kubernetes: let this namespace's pods read the metrics.",
         )
