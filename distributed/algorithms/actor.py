@@ -9,6 +9,7 @@ from tf_agents.networks import network
 from distributed.algorithms.heads import ChoiceSpec, Head, choice_spec
 from distributed.algorithms.inference.onnx_session import ACTION
 from distributed.algorithms.networks.encoders import Hidden, make_encoder
+from distributed.algorithms.networks.layer_losses import confine_metrics_to_losses
 from distributed.algorithms.networks.memory import RecurrentCore
 from distributed.algorithms.networks.preprocessing import Preprocessing, Tensors
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec
@@ -46,10 +47,12 @@ class Actor(network.Network):
         core: The recurrent layer after the encoder, with `Policy.memory`.
         state_size: The float32 numbers that `step` carries from one call to the next.
         draws_own_noise: `step` has random operations, so it runs in TensorFlow and not as ONNX.
+        counts_layer_losses: As `Policy.layer_losses`.
     """
 
     state_size = 0
     draws_own_noise = False
+    counts_layer_losses = True
 
     def __init__(self, spec: EnvSpec, policy: Policy, head: Head, normalize: bool) -> None:
         super().__init__(observation_specs(spec), name="actor")
@@ -61,6 +64,8 @@ class Actor(network.Network):
         self.head = head
         self._check_layers(policy)
         self(self.blank_observation())
+        self.counts_layer_losses = policy.layer_losses
+        confine_metrics_to_losses(self)
 
     def call(self, observation: Tensors, network_state: Any = ()) -> tuple[Any, Any]:
         """With memory, the observations are taken for the first of their episodes."""

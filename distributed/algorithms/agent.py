@@ -1,6 +1,7 @@
 """The base of every agent: a TF-Agents agent whose whole update is one graph call."""
 
 import abc
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tf_agents.agents import tf_agent
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.export.tf_policy import ActorPolicy
 from distributed.algorithms.literal_paths import LiteralFolder
+from distributed.algorithms.networks.layer_losses import LayerLosses, take_metrics
 from distributed.algorithms.networks.mixed_precision import tracing_with
 from distributed.algorithms.optimizer import Optimizer
 from distributed.algorithms.replicas import Replicas
@@ -115,10 +117,12 @@ class Agent(tf_agent.TFAgent):
             with vectorized_sums():
                 self._graph = self._traced(experience)
                 weights, values, feedback = self._graph(*leaves)
+            # In a closure, or TensorFlow would wrap and track them.
+            self._layer_metrics = functools.partial(take_metrics, self.actor.metrics)
         else:
             weights, values, feedback = self._graph(*leaves)
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
-        # In a closure, or TensorFlow would wrap and track it.
+        metrics |= {f"model/{name}": value for name, value in self._layer_metrics().items()}
         self._feedback = lambda: tf.nest.map_structure(np.asarray, feedback)
         return Update(weights.numpy(), metrics)
 
@@ -136,11 +140,16 @@ class Agent(tf_agent.TFAgent):
         variables: Sequence[tf.Variable],
         *batch: Any,
     ) -> tuple[Any, ...]:
-        """Returns the gradients of `loss(*batch)`, its value, and whatever else it returns."""
+        """Returns the gradients of `loss(*batch)`, its value, and whatever else it returns.
+
+        The value includes the regularisers and `add_loss` of the `networks` that it trains.
+        """
+        networks = tf.nest.flatten(self.networks) if self.actor.counts_layer_losses else ()
+        layer_losses = LayerLosses(networks, variables, self.replicas.count)
 
         def differentiate(*batch: Any) -> tuple[Any, ...]:
             with tf.GradientTape() as tape:
-                value, extra = loss(*batch)
+                value, extra = layer_losses.added_to(loss, *batch)
             gradients = tape.gradient(value, variables, unconnected_gradients="zero")
             return tf.nest.map_structure(tf.convert_to_tensor, gradients), value, extra
 

@@ -4,7 +4,7 @@ import abc
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from distributed.algorithms.unroll import Unroll
 from distributed.envs.spec import EnvSpec
 from distributed.run.config import Config
 from distributed.run.counters import Counters
-from distributed.transport.inbox import Inbox, Parcel
+from distributed.transport.inbox import Inbox, MalformedUnroll, Parcel
 from distributed.transport.items import Arrays
 from distributed.transport.shards import Replay
 from distributed.transport.tickets import TicketLedger
@@ -96,7 +96,10 @@ class Dataset(abc.ABC):
 
 
 class RolloutAssembler:
-    """Makes one update's rollout from its unrolls."""
+    """Makes one update's rollout from its unrolls, each of which must have these `extras`."""
+
+    def __init__(self, extras: Collection[str] = ()) -> None:
+        self.extras = extras
 
     def rollout(self, unrolls: Sequence[Unroll]) -> Rollout:
         return Rollout.of(unrolls)
@@ -126,6 +129,7 @@ class OnPolicyDataset(Dataset):
         self._window: int = config.algorithm.max_tickets(config)
         self._max_lag: int = config.algorithm.max_policy_lag
         self._waiting: list[Parcel] = []
+        self._layout: dict[str, str] = {}
         unrolls = max(_SHORTEST_WINDOW, _WINDOW_UPDATES * self._per_update)
         self._was_stale: collections.deque[bool] = collections.deque(maxlen=unrolls)
         self.most_collectors = self._window
@@ -147,12 +151,15 @@ class OnPolicyDataset(Dataset):
             self._receive(timeout_s)
         stale = self._drop_stale(published.version)
         self._was_stale.extend([True] * len(stale))
+        if len(self._waiting) >= self._per_update:
+            self._drop_misfits()
         if not self._ready(published.version):
             return Delivery(stale=stale)
         self._was_stale.extend([False] * self._per_update)
         trained = self._waiting[: self._per_update]
         del self._waiting[: self._per_update]
         rollout = self._assembler.rollout([parcel.opened for parcel in trained])
+        self._layout = self._layout or trained[0].opened.layout()
         self._awaited -= {(parcel.collector, parcel.sequence) for parcel in trained}
         # The rollout has its own copy, so theirs need not outlast the update.
         emptied = [dataclasses.replace(parcel, arrays={}, opened=None) for parcel in trained]
@@ -163,6 +170,8 @@ class OnPolicyDataset(Dataset):
 
     def _open(self, arrays: Arrays) -> Unroll:
         unroll = Unroll.from_arrays(arrays, self._spec)
+        if missing := [name for name in self._assembler.extras if name not in unroll.extras]:
+            raise MalformedUnroll(f"it lacks the extra array {missing[0]!r}")
         return dataclasses.replace(unroll, observation=self._supply.prefetch(unroll.observation))
 
     def _receive(self, timeout_s: float) -> None:
@@ -172,6 +181,24 @@ class OnPolicyDataset(Dataset):
             self._supply.tickets.redeem(parcel.ticket)
             self._waiting.append(parcel)
         self._waiting.sort(key=lambda parcel: (parcel.slot or 0, parcel.version))
+
+    def _drop_misfits(self) -> None:
+        """Drops the unrolls whose arrays differ from those that the update was traced for.
+
+        Before the first update, those of most unrolls count.
+        """
+        layouts = [parcel.opened.layout() for parcel in self._waiting]
+        usual = self._layout or max(layouts, key=layouts.count)
+        kept = []
+        for parcel, layout in zip(self._waiting, layouts, strict=True):
+            if layout == usual:
+                kept.append(parcel)
+                continue
+            name = min(name for name, _ in layout.items() ^ usual.items())
+            found, wanted = (each.get(name, "missing") for each in (layout, usual))
+            flaw = MalformedUnroll(f"its {name!r} is {found}, and in the others {wanted}")
+            self._supply.inbox.reject(parcel, flaw)
+        self._waiting = kept
 
     def _grant(self, published: Weights) -> None:
         for _ in range(self._window - len(self._supply.tickets.outstanding) - len(self._waiting)):

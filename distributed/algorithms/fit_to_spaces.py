@@ -18,6 +18,7 @@ INHERITED_DEFAULTS = (
     "detect_grids",
     "pad_images",
     "normalize_images",
+    "embed_large_discrete",
     "max_action_range",
 )
 """The `Policy` settings whose defaults have changed. Where they are not given, they are taken from
@@ -79,4 +80,5 @@ def task_of(spec: EnvSpec) -> Task:
         mask_bytes=sum(choices) if spec.masked else 0,
         grid_bytes=sum(size(f.shape, f.dtype) for f, _ in images if f.is_grid),
         planes=sum(f.size // math.prod(plane_shape(f.shape, way)) for f, way in images),
+        choices={f.name: f.choices for f in spec.observation if f.is_categorical},
     )

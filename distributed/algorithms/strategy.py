@@ -1,8 +1,9 @@
 """Chooses the devices and threads that TensorFlow uses."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -16,14 +17,25 @@ _log = logging.getLogger(__name__)
 
 
 def use_threads(threads: int, branches: int = 1) -> None:
-    """Sets the threads in one operation, and the operations at once. Call it before any runs."""
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(min(branches, usable_cores()))
+    """Sets the threads in one operation, and the operations at once."""
+    with _unless_started():
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(min(branches, usable_cores()))
 
 
 def hide_accelerators() -> None:
-    for kind in ("GPU", "TPU"):
-        tf.config.set_visible_devices([], kind)
+    with _unless_started():
+        for kind in ("GPU", "TPU"):
+            tf.config.set_visible_devices([], kind)
+
+
+@contextlib.contextmanager
+def _unless_started() -> Iterator[None]:
+    """Leaves TensorFlow as it is once an operation has run, as one of an environment may have."""
+    try:
+        yield
+    except RuntimeError as error:
+        _log.info("TensorFlow has started already, and keeps its set-up: %s", error)
 
 
 def has_accelerator() -> bool:
@@ -54,7 +66,8 @@ def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
         )
     for gpu in gpus:
         _check_gpu(tf.config.experimental.get_device_details(gpu))
-        tf.config.experimental.set_memory_growth(gpu, True)
+        with _unless_started():
+            tf.config.experimental.set_memory_growth(gpu, True)
     return tf.distribute.MirroredStrategy()
 
 

@@ -2,17 +2,25 @@
 
 import dataclasses
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distributed.algorithms.frame_deduplication import join_planes, split_planes
 from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.transport.inbox import MalformedUnroll
 from distributed.transport.items import Arrays
 
 PER_STEP = ("choice", "log_prob", "reward", "terminated", "truncated", "valid")
 STATE, FIRST = "state", "first"
 _EXTRA, _TASKS = "extra/", "tasks"
+_SCALAR_TYPES = {
+    "log_prob": "float32",
+    "reward": "float32",
+    "terminated": "bool",
+    "truncated": "bool",
+    "valid": "bool",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +66,7 @@ class Unroll:
         return before, after
 
     def to_arrays(self, spec: EnvSpec) -> Arrays:
-        arrays = {name: getattr(self, name) for name in PER_STEP}
-        arrays |= {_EXTRA + name: array for name, array in self.extras.items()}
+        arrays = self._per_step()
         if self.tasks:
             arrays[_TASKS] = np.frombuffer(json.dumps(self.tasks).encode(), np.uint8)
         for field in spec.recorded:
@@ -71,6 +78,47 @@ class Unroll:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, spec: EnvSpec) -> "Unroll":
+        """Undoes `to_arrays`. Raises `MalformedUnroll` for arrays that it cannot have made."""
+        try:
+            unroll = cls._from_arrays(arrays, spec)
+        except KeyError as error:
+            raise MalformedUnroll(f"it lacks the array {error}") from None
+        except (IndexError, TypeError, ValueError) as error:
+            raise MalformedUnroll(f"its images or tasks cannot be read ({error})") from None
+        unroll._check(spec)
+        return unroll
+
+    def layout(self) -> dict[str, str]:
+        """Returns the type and the shape of one step in each per-step array, as text."""
+        return {name: f"{x.dtype}{list(x.shape[2:])}" for name, x in self._per_step().items()}
+
+    def _per_step(self) -> Arrays:
+        return {name: getattr(self, name) for name in PER_STEP} | {
+            _EXTRA + name: array for name, array in self.extras.items()
+        }
+
+    def _check(self, spec: EnvSpec) -> None:
+        def require(name: str, array: Array, shape: tuple[int, ...], dtype: Any) -> None:
+            if array.shape != shape or array.dtype != dtype:
+                raise MalformedUnroll(
+                    f"its {name!r} is {array.dtype}{list(array.shape)}, and not "
+                    f"{np.dtype(dtype)}{list(shape)}"
+                )
+
+        steps = self.valid.shape
+        if len(steps) != 2 or 0 in steps:
+            raise MalformedUnroll(f"its steps have the shape {list(steps)}")
+        for name, array in self._per_step().items():
+            if name in _SCALAR_TYPES:
+                require(name, array, steps, _SCALAR_TYPES[name])
+            else:
+                require(name, array, (*steps, *array.shape[2:]), array.dtype)
+        rows = (steps[0] + 1) * steps[1] + int(self.truncated.sum())
+        for field in spec.recorded:
+            require(field.name, self.observation[field.name], (rows, *field.shape), field.dtype)
+
+    @classmethod
+    def _from_arrays(cls, arrays: Arrays, spec: EnvSpec) -> "Unroll":
         observation = {}
         for field in spec.recorded:
             values = arrays[f"observation/{field.name}"]

@@ -1,4 +1,4 @@
-"""The user's code that `train` runs in its own process, and what that code is given."""
+"""The user's callbacks, and the events that they are given."""
 
 import dataclasses
 import functools

@@ -10,10 +10,11 @@ from distributed.algorithms.exported import ExportedPolicy
 from distributed.api.arguments import checked, listed, sources_of, training_arguments
 from distributed.api.error_wording import speaks_of_arguments
 from distributed.api.evaluation import evaluate_here
+from distributed.api.hooks import UserHooks
 from distributed.api.pretraining import pretrain_here
 from distributed.api.results import FitnessFn, Result
 from distributed.api.stored_policies import load_chosen
-from distributed.api.training import UserHooks, run_directory, train_here
+from distributed.api.training import run_directory, train_here
 from distributed.launchers.local.child_environ import refuse_within_a_child
 from distributed.process.platform_check import check_platform
 from distributed.process.threads import separate_thread_faults

@@ -4,51 +4,28 @@ import contextlib
 import dataclasses
 import datetime
 import logging
-import math
 import uuid
-from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
-from distributed.api.callbacks import Callbacks, Event, call_hook, require_callable
-from distributed.api.results import FitnessFn, Result, with_fitness
+from distributed.api.hooks import RunHooks, UserHooks
+from distributed.api.results import Result
 from distributed.launchers.local.env_preflight import preflight
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions, run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
-from distributed.process.launcher_link import Message
 from distributed.reporting.plot_style import run_title
 from distributed.reporting.progress import Progress
 from distributed.roles.learner.forced_start import old_run_note
 from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run, load_run_config
 from distributed.run.config import WARNING, Config
 from distributed.run.errors import Interrupted, RollcastError, SettingsError
-from distributed.run.gin_config.gin_state import isolated_user_gin, operative_bindings
+from distributed.run.gin_config.gin_state import isolated_user_gin
 from distributed.run.gin_config.loading import Sources
-from distributed.run.gin_config.operative_config import (
-    record_operative_config,
-    unused_binding_warnings,
-)
-from distributed.run.storage.atomic_files import write_atomically
 from distributed.run.storage.checkpoints import newest_checkpoint
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.tunnel import check_tls
 
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class UserHooks:
-    """Given as arguments. The functions replace those named in gin; callbacks come after them."""
-
-    prune_fn: Callable[[Config], Any] | None = None
-    fitness_fn: FitnessFn | None = None
-    callbacks: Sequence[Any] = ()
-
-    def check(self) -> None:
-        require_callable("prune_fn", self.prune_fn)
-        require_callable("fitness_fn", self.fitness_fn)
-        Callbacks(self.callbacks)
 
 
 def run_directory(root_dir: Any, start: Start) -> RunDirectory:
@@ -77,12 +54,11 @@ def train_here(
     if options.tls_dir is not None:
         options = dataclasses.replace(options, tls_dir=str(check_tls(options.tls_dir).folder))
     with isolated_user_gin(config.user_gin):
-        result = _train(directory, config, start, options, hooks, quiet, shared)
-        if config.user_gin and directory.description.exists() and result.state == "finished":
-            used = record_operative_config(directory, config, operative_bindings())
-            for warning in unused_binding_warnings(config, used):
-                _log.warning("%s", warning)
-    return result
+        run_hooks = RunHooks(config, directory, hooks)
+        if run_hooks.prunes_at_once():
+            return run_hooks.prune_untrained(start)
+        _train(directory, config, start, options, run_hooks, quiet, shared)
+        return run_hooks.result()
 
 
 def _train(
@@ -90,29 +66,10 @@ def _train(
     config: Config,
     start: Start,
     options: LocalOptions,
-    hooks: UserHooks,
+    hooks: RunHooks,
     quiet: bool,
     shared: SharedForkServers | None,
-) -> Result:
-    named = config.hooks
-    prune_fn = hooks.prune_fn or (named.prune_fn.load() if named.prune_fn else None)
-    fitness_fn = hooks.fitness_fn or (named.fitness_fn.load() if named.fitness_fn else None)
-    callbacks = Callbacks([*named.callbacks, *hooks.callbacks])
-    require_callable("prune_fn", prune_fn)
-    require_callable("fitness_fn", fitness_fn)
-    if prune_fn and call_hook("prune_fn", prune_fn, config, has_trained=False):
-        if directory.holds_a_run() and (start.force or directory.outcome() == "finished"):
-            # Nothing was trained that could take the place of what is there.
-            return Result(directory.root, "pruned", -math.inf, None, {})
-        if start.force:
-            directory.clear()
-        _mark_pruned(directory)
-        return _result_of(directory, callbacks, fitness_fn)
-
-    def on_event(message: Message, order: Callable[[str], None]) -> None:
-        path, metrics = Path(message.get("path", directory.root)), message.get("metrics", {})
-        callbacks.call(Event(message["kind"], message["env_steps"], metrics, path, order))
-
+) -> None:
     collectors = 0 if options.open_ports else config.collectors
     with contextlib.ExitStack() as stack:
         started = None
@@ -134,7 +91,14 @@ def _train(
             old_run = directory.uid() if start.force else None
             try:
                 run_locally(
-                    checked_run, directory, start, options, on_event, progress, shared, started
+                    checked_run,
+                    directory,
+                    start,
+                    options,
+                    hooks.on_event,
+                    progress,
+                    shared,
+                    started,
                 )
             except (Interrupted, RollcastError) as error:
                 is_old = old_run is not None and old_run == directory.uid()
@@ -143,11 +107,9 @@ def _train(
                 elif progress and not is_old and isinstance(error, Interrupted):
                     _show_what_is_saved(progress, directory)
                 raise
-        if callbacks.has_pruned:  # The learner may have finished before it heard of that.
-            _mark_pruned(directory)
+        hooks.settle()
         if progress:
             progress.update(directory.read_summary())
-    return _result_of(directory, callbacks, fitness_fn)
 
 
 def _notes(checked_run: CheckedRun, directory: RunDirectory) -> list[str]:
@@ -166,32 +128,3 @@ def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:
         with contextlib.suppress(SettingsError):  # A resume reports damaged checkpoints.
             if checkpoint := newest_checkpoint(directory.checkpoints):
                 progress.note(f"--resume goes on from {checkpoint.folder}.")
-
-
-def _mark_pruned(directory: RunDirectory) -> None:
-    directory.root.mkdir(parents=True, exist_ok=True)
-    directory.mark("pruned")
-    directory.update_summary(state="pruned")
-
-
-def _result_of(
-    directory: RunDirectory, callbacks: Callbacks, fitness_fn: FitnessFn | None
-) -> Result:
-    summary = directory.read_summary()
-    returns = {
-        "train/return": summary.get("train_return"),
-        "eval/elo" if directory.ratings.exists() else "eval/return": summary.get("eval_return"),
-    }
-    metrics = {name: value for name, value in returns.items() if value is not None}
-    callbacks.call(
-        Event("end", summary.get("env_steps", 0), metrics, directory.root, lambda _: None)
-    )
-    if callbacks.error:
-        raise callbacks.error
-    if directory.outcome() == "pruned":
-        result = Result(directory.root, "pruned", -math.inf, None, summary)
-    else:
-        score = summary["eval_return"]
-        result = with_fitness(Result(directory.root, "finished", score, score, summary), fitness_fn)
-    write_atomically(directory.fitness, f"{result.fitness!r}\n")
-    return result

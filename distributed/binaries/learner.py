@@ -5,12 +5,19 @@ import time
 
 from absl import logging
 
+from distributed.api.hooks import RunHooks, UserHooks
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
+from distributed.coordination.timeouts import Timeouts
+from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.watchdog import Watchdog
 from distributed.roles.learner.launch_checks import Start, check_run, load_run_config
+from distributed.run.addresses import Servers
+from distributed.run.config import Config
+from distributed.run.gin_config.gin_state import apply_user_gin
 from distributed.run.storage.directory import RunDirectory
 
 _CONFIG = shared_flags.ConfigFlags()
@@ -37,6 +44,29 @@ def _learn(directory: RunDirectory, start: Start) -> None:
     config = load_run_config(directory, _CONFIG.sources(), start)
     servers, timeouts = _SERVERS.servers(), _DEADLINES.timeouts()
     timeouts = dataclasses.replace(timeouts, collector_timeout_s=_COLLECTOR_TIMEOUT.value)
+    if launcher().is_present:  # It runs the hooks.
+        _train(config, directory, start, servers, timeouts)
+        return
+    config.require_credentials(hooks=True)
+    apply_user_gin(config.user_gin)
+    hooks = RunHooks(config, directory, UserHooks())
+    if hooks.prunes_at_once():
+        prepare_tensorflow()
+        from distributed.roles.learner.start import call_off_run
+
+        call_off_run(directory, servers, timeouts)
+        hooks.prune_untrained(start)
+        return
+    with hooks.following_this_process(timeouts.peer_timeout_s):
+        _train(config, directory, start, servers, timeouts)
+    with Watchdog("learner").guarding("a hook", timeouts.peer_timeout_s, "Raise --peer_timeout."):
+        hooks.settle()
+        hooks.result()
+
+
+def _train(
+    config: Config, directory: RunDirectory, start: Start, servers: Servers, timeouts: Timeouts
+) -> None:
     checked_run = check_run(config, checked_env(config), directory, start)
     for note in checked_run.config.start_up_notes():
         logging.info("%s", note)

@@ -5,7 +5,8 @@ import os
 import sys
 
 from distributed.api.callbacks import is_in_hook
-from distributed.api.training import UserHooks, train_here
+from distributed.api.hooks import UserHooks
+from distributed.api.training import train_here
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags, train_on_this_host

@@ -9,9 +9,10 @@ Examples:
 """
 
 from distributed.api.callbacks import is_in_hook
+from distributed.api.hooks import UserHooks
 from distributed.api.sweeps.plan import SweepFlags
 from distributed.api.sweeps.runner import sweep_here
-from distributed.api.training import UserHooks, run_directory
+from distributed.api.training import run_directory
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags

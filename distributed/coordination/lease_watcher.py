@@ -10,7 +10,7 @@ from distributed.coordination.lease import LeaseObserver
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S, Timeouts
 from distributed.process.threads import start_thread
-from distributed.run.errors import DeadlineError, RollcastError, SettingsError
+from distributed.run.errors import DeadlineError, RunFailed, SettingsError
 
 _EAGER_S = 0.05
 _log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class LeaseWatcher:
 
     def raise_if_failed(self) -> None:
         if self.state and self.state.state == "failed":
-            raise RollcastError(f"{self._role}: the run has failed. {self.state.cause}")
+            raise RunFailed(f"{self._role}: the run has failed. {self.state.cause}")
 
     def _watch(self) -> None:
         while True:

@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 import psutil
 
@@ -17,6 +18,7 @@ from distributed.process.watchdog import Watchdog
 from distributed.run.compatibility_checks import Terms, differences
 from distributed.run.errors import RunOver, SettingsError
 from distributed.run.gin_config.gin_state import operative_bindings
+from distributed.run.gin_config.own_bindings import OwnBindings
 from distributed.transport.connection import Connection
 from distributed.transport.shards import Shards
 from distributed.transport.tables import HEARTBEATS, RUN
@@ -51,6 +53,8 @@ class Membership:
         self._on_wait = watchdog.feed
         self._role, self._task, self._servers, self._timeouts = role, task, servers, timeouts
         self._terms: Terms = {}
+        self._bindings: OwnBindings | None = None
+        self._refusal = ""
         self._joined: RunState | None = None
         self._checked: RunState | None = None
         self._mismatched: RunState | None = None
@@ -58,9 +62,10 @@ class Membership:
         self.watcher = LeaseWatcher(role, servers[0].reader(RUN).read, timeouts, self._beat)
 
     @contextlib.contextmanager
-    def joined(self, terms: Terms) -> Iterator[RunState]:
+    def joined(self, terms: Terms, bindings: OwnBindings | None = None) -> Iterator[RunState]:
         """Waits for a learner whose terms these match, and sends a last heartbeat at the end."""
         self._terms = terms
+        self._bindings = bindings
         try:
             yield self.current()
         finally:
@@ -76,6 +81,11 @@ class Membership:
 
     def check(self) -> None:
         self.current()
+
+    def check_bindings(self) -> None:
+        """Refuses a binding that differs from the learner's, and has been used since joining."""
+        if self._joined and (found := self._differing_bindings(self._joined)):
+            self._refuse(self._joined, found)
 
     def caught_up_with(self, generation: str) -> RunState:
         """Like `current`, for an item that may have arrived before its learner's lease."""
@@ -113,24 +123,36 @@ class Membership:
         """Joins a learner that fits. One that does not is waited out, unless it is alive."""
         if self._joined and self._joined.generation == state.generation:
             return True
-        if found := differences(self._terms, state.terms, "the learner"):
+        found = differences(self._terms, state.terms, "the learner")
+        if found := found + self._differing_bindings(state):
             self._joined = None
             if not (self._mismatched and self._mismatched.generation == state.generation):
                 self._mismatched = state
                 _log.info("%s: the last learner had other settings: %s.", self._role, found[0])
             if not (state.is_live and state.beat > self._mismatched.beat):
                 return False
-            raise SettingsError(
-                f"{self._role}: refused, because {'; '.join(found)}. Give it the learner's gin "
-                "files and flags; the run directory's config.gin has them all."
-            )
+            self._refuse(state, found)
         self._joined = state
         _log.info("%s joined the learner's generation %s.", self.identity, state.generation)
         self._beat()
         return True
 
-    def _beat(self, leaving: bool = False) -> None:
-        if not (joined := self._joined):
+    def _differing_bindings(self, state: RunState) -> list[str]:
+        if not (self._bindings and state.terms):  # A learner that trains nothing has no terms.
+            return []
+        return self._bindings.differences(state.bindings, state.network_digest)
+
+    def _refuse(self, state: RunState, found: Sequence[str]) -> NoReturn:
+        """Tells the learner why this role leaves, and raises that."""
+        self._refusal = "; ".join(found)
+        self._beat(leaving=True, to=state)
+        raise SettingsError(
+            f"{self._role}: refused, because {self._refusal}. Give it the learner's gin files and "
+            "flags; the run directory's config.gin has them all."
+        )
+
+    def _beat(self, leaving: bool = False, to: RunState | None = None) -> None:
+        if not (joined := to or self._joined):
             return
         heartbeat = Heartbeat(
             self.identity,
@@ -145,9 +167,10 @@ class Membership:
             self.fault,
             self.error,
             operative_bindings(),
+            self._refusal,
         )
         with self._writing:
-            if self._joined and (leaving or self._writer.flush(0.001, but=2)):
+            if (to or self._joined) and (leaving or self._writer.flush(0.001, but=2)):
                 self._writer.put(HEARTBEATS, heartbeat.packed())
             if leaving:
                 self._joined = None

@@ -37,6 +37,8 @@ class RunState(_Record):
         state: "running", "finishing", "interrupted", or the run's outcome.
         cause: Why it failed.
         terms: What a joining role must agree on.
+        bindings: The user's own, on which a collector must agree if it uses them.
+        network_digest: With `bindings`, it stands for what the policy computes when it acts.
         item_tag: Marks the items, in the algorithm's own tables, that this learner can use.
         uses_tickets: Collectors need a ticket for each unroll.
         first_step: The run's steps when this generation began.
@@ -52,6 +54,8 @@ class RunState(_Record):
     state: str = "running"
     cause: str = ""
     terms: dict[str, str] = dataclasses.field(default_factory=dict)
+    bindings: dict[str, str] = dataclasses.field(default_factory=dict)
+    network_digest: str = ""
     item_tag: str = ""
     uses_tickets: bool = False
     first_step: int = 0
@@ -89,6 +93,7 @@ class Heartbeat(_Record):
         fault: Why the run cannot go on.
         error: Why this process cannot.
         operative: What the user's configurables have been called with there.
+        refusal: How it differs from the learner, if it leaves for that.
     """
 
     identity: str
@@ -103,3 +108,4 @@ class Heartbeat(_Record):
     fault: str = ""
     error: str = ""
     operative: dict[str, str] = dataclasses.field(default_factory=dict)
+    refusal: str = ""

@@ -8,6 +8,7 @@ from distributed.coordination.messages import Heartbeat
 from distributed.coordination.timeouts import BEAT_S, SILENT_S
 
 _FORGOTTEN_S = 600.0
+_MOST_REFUSALS = 5
 _log = logging.getLogger(__name__)
 
 
@@ -29,6 +30,7 @@ class WorkerRegistry:
     Attributes:
         fault: The first cause for which a collector has ended the run.
         last_error: The last collector to leave with an error of its own, and that error.
+        refused: The last worker to be refused for each of the latest causes, by that cause.
         operative: What the user's configurables have been called with in the other roles.
         steps_taken: The steps that collectors have reported.
         still_s: For how long no collector has reported new steps.
@@ -37,6 +39,7 @@ class WorkerRegistry:
 
     def __init__(self, generation: str, task_starts: dict[str, int], now: float) -> None:
         self.fault = self.last_error = ""
+        self.refused: dict[str, str] = {}
         self.steps_taken = 0
         self.operative: dict[str, str] = {}
         self.still_s = 0.0
@@ -86,7 +89,10 @@ class WorkerRegistry:
             return False
         identity = heartbeat.identity
         self.fault = self.fault or heartbeat.fault
-        self.operative = self.operative | heartbeat.operative
+        if heartbeat.refusal:
+            self._record_refusal(heartbeat)
+        else:
+            self.operative = self.operative | heartbeat.operative
         before = self._workers.get(identity)
         if before and heartbeat.role == "collector":
             self.steps_taken += heartbeat.steps - before.heartbeat.steps
@@ -111,3 +117,11 @@ class WorkerRegistry:
                 return False
             _log.warning("%s is back.", identity)
         return True
+
+    def _record_refusal(self, heartbeat: Heartbeat) -> None:
+        """Warns once of each cause, since a cluster starts a refused worker again and again."""
+        cause = f"It was refused, because {heartbeat.refusal}."
+        if cause not in self.refused:
+            _log.warning("%s is dropped. %s", heartbeat.identity, cause)
+        refused = self.refused | {cause: heartbeat.identity}
+        self.refused = dict(list(refused.items())[-_MOST_REFUSALS:])

@@ -1,11 +1,11 @@
 """Reports an episode that has ended: for one agent, a team, or one seat against the others."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import SupportsFloat, SupportsInt
 
 from distributed.envs.batch import Ending, Game
-from distributed.reporting.monitor import Episode
+from distributed.reporting.monitor import INFO_PREFIX, Episode
 
 WIN, DRAW, LOSS = OUTCOMES = "win", "draw", "loss"
 
@@ -26,6 +26,7 @@ def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
     It wins with the highest return, which a team shares, and draws if all returns are equal.
     There is no outcome if it took no part, or played alone.
     """
+    game = game._replace(metrics=_kept_apart(game.metrics, OUTCOMES))
     own = game.returns[seat]
     others = [value for s, value in enumerate(game.returns) if s != seat and s not in game.absent]
     if seat in game.absent or not others:
@@ -37,7 +38,13 @@ def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
 
 
 def _episode(game: Game, total: float, added: Mapping[str, float]) -> Episode:
-    return Episode(float(total), game.length, {**_finite(game.metrics), **added}, game.task)
+    metrics = _finite(_kept_apart(game.metrics, added)) | dict(added)
+    return Episode(float(total), game.length, metrics, game.task)
+
+
+def _kept_apart(metrics: Mapping[str, float], taken: Collection[str]) -> dict[str, float]:
+    """Gives a prefix to the info keys whose names are taken."""
+    return {INFO_PREFIX * (key in taken) + key: value for key, value in metrics.items()}
 
 
 def _finite(metrics: Mapping[str, float]) -> dict[str, float]:

@@ -15,7 +15,12 @@ from distributed.run.user_code import start_folder
 
 
 class GuardedEnvs:
-    def __init__(self, settings: Env, user_gin: str, watchdog: Watchdog) -> None:
+    """`name` is what a message calls one of the environments."""
+
+    def __init__(
+        self, settings: Env, user_gin: str, watchdog: Watchdog, name: str = "the environment"
+    ) -> None:
+        self._name = name
         self._settings, self._user_gin, self._watchdog = settings, user_gin, watchdog
         self.feed = watchdog.feed
         self._open = 0
@@ -24,7 +29,7 @@ class GuardedEnvs:
     def opened(
         self, count: int, *, first_index: int = 0, render: bool = False
     ) -> Iterator[list[EnvBatch]]:
-        with self._guarding("making the environment", "start_timeout_s"):
+        with self._guarding(f"making {self._name}", "start_timeout_s"):
             batches = open_batches(
                 self._settings,
                 count,
@@ -37,7 +42,7 @@ class GuardedEnvs:
             yield [with_bounds_checked(batch, self._settings) for batch in batches]
         finally:
             self._open -= 1
-            with self._guarding("closing the environment", "step_timeout_s"):
+            with self._guarding(f"closing {self._name}", "step_timeout_s"):
                 for batch in batches:
                     batch.close()
             if not self._open:  # An environment may have moved the process.
@@ -45,7 +50,7 @@ class GuardedEnvs:
 
     def stepping(self) -> AbstractContextManager[None]:
         """Guards resets and steps. Call `feed` after each."""
-        return self._guarding("a reset or step of the environment", "step_timeout_s")
+        return self._guarding(f"a reset or step of {self._name}", "step_timeout_s")
 
     def opponents_move(self) -> AbstractContextManager[None]:
         advice = "If it is only slow, raise Env.step_timeout_s."

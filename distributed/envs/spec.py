@@ -87,6 +87,11 @@ class Field:
         return tuple(int(count) for count in high - low + 1)
 
     @property
+    def is_categorical(self) -> bool:
+        """Whether it is a Discrete or a MultiDiscrete."""
+        return self.kind in ("discrete", "multi_discrete")
+
+    @property
     def has_choices(self) -> bool:
         """Whether it has discrete elements, which a mask can apply to."""
         return (self.parts[0] if self.parts else self).kind != "box"

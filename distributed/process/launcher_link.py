@@ -52,10 +52,12 @@ class Launcher:
 
     Attributes:
         orders: The newest message of each kind that the launcher has sent.
+        listeners: Those in this process that stand in for a launcher, by the kind of message.
     """
 
     def __init__(self, descriptor: str | None) -> None:
         self.orders: dict[str, Mapping[str, Any]] = {}
+        self.listeners: Mapping[str, Callable[[Message], None]] = {}
         self._link: Link | None = None
         if descriptor:
             os.set_inheritable(int(descriptor), False)
@@ -68,6 +70,12 @@ class Launcher:
     def tell(self, kind: str, **content: Any) -> None:
         if self._link:
             self._link.send(kind, **content)
+        elif listener := self.listeners.get(kind):
+            listener({"kind": kind, **content})
+
+    def give_order(self, kind: str) -> None:
+        """Lets one of the `listeners` answer."""
+        self._remember({"kind": kind})
 
     def close(self) -> None:
         if self._link:

@@ -3,6 +3,7 @@
 The figures are measured: `scripts/benchmark memory` compares the estimate with real runs.
 """
 
+import dataclasses
 import math
 import resource
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ _COPIES_IN_A_SENDER, _COPIES_IN_THE_SERVER = 4, 2.5
 # A snapshot to be scored holds the whole pool of opponents.
 _COPIES_OF_THE_POOL = {"learner": 1 + _COPIES_IN_A_SENDER, "evaluator": 3, "variable_server": 2}
 _ADVISED_SHARE = 0.7
+_NOTABLE_WEIGHT_BYTES = 10e6
 _DESCRIPTORS_PER_COLLECTOR, _SPARE_DESCRIPTORS = 3, 100
 _THREADS_PER_COLLECTOR, _SPARE_THREADS = 40, 300
 
@@ -59,6 +61,7 @@ def _check_messages(config: Config, task: Task) -> None:
                 f"The network '{head}' would have about {_gigabytes(size)} of weights, and the "
                 f"most is {_gigabytes(_LARGEST_MESSAGE)}. Narrow Policy.net_arch"
                 + (" or Policy.features_dim, or shrink the images." if task.has_images else ".")
+                + _large_discrete(config, task)
             )
     weights, pool_size = task.weight_bytes(config.policy, "pi"), config.self_play.pool_size
     if config.self_play.enabled and (size := (pool_size + 1) * weights) >= _LARGEST_MESSAGE:
@@ -67,6 +70,19 @@ def _check_messages(config: Config, task: Task) -> None:
             f"{_gigabytes(_LARGEST_MESSAGE)}. Keep SelfPlay.pool_size under "
             f"{int(_LARGEST_MESSAGE // weights):,}, or narrow the network."
         )
+
+
+def _large_discrete(config: Config, task: Task) -> str:
+    """Returns a sentence, with a leading space, if a discrete field takes most of the weights."""
+    name, values = task.largest_discrete()
+    without = dataclasses.replace(task, choices={})
+    size = task.weight_bytes(config.policy, "pi")
+    if size < max(_NOTABLE_WEIGHT_BYTES, 2 * without.weight_bytes(config.policy, "pi")):
+        return ""
+    return (
+        f" Most of the weights are for the {values:,} values of the observation's field {name!r}. "
+        "Split it into a MultiDiscrete, or name it in Policy.raw_fields for an encoder of your own."
+    )
 
 
 def estimate_memory(config: Config, task: Task, processes: Processes) -> float:
@@ -96,7 +112,7 @@ def check_memory(config: Config, task: Task, processes: Processes) -> None:
         advice = _advice(needs, processes, total - _ADVISED_SHARE * memory)
         raise SettingsError(
             f"The run needs about {_gigabytes(total)}, and this machine has "
-            f"{_gigabytes(memory)}. {advice}"
+            f"{_gigabytes(memory)}. {advice}{_large_discrete(config, task)}"
         )
     address_space = _soft_limit(resource.RLIMIT_AS)
     for role in filter(processes.get, _OVERHEADS):
@@ -104,7 +120,7 @@ def check_memory(config: Config, task: Task, processes: Processes) -> None:
             advice = _advice(needs, {role: 1}, size - _ADVISED_SHARE / 2 * address_space)
             raise SettingsError(
                 f"The {role} needs about {_gigabytes(size)}, and `ulimit -v` allows "
-                f"{_gigabytes(address_space)}. {advice}"
+                f"{_gigabytes(address_space)}. {advice}{_large_discrete(config, task)}"
             )
 
 

@@ -13,7 +13,7 @@ from typing import NoReturn, Self
 from distributed.process.launcher_link import launcher
 from distributed.process.threads import start_thread
 from distributed.run.credentials import hide_credentials
-from distributed.run.errors import Interrupted, RollcastError
+from distributed.run.errors import Interrupted, RollcastError, RunFailed
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_S = 4.0
@@ -97,7 +97,7 @@ def exit_with(error: RollcastError | None, *, at_once: bool = False) -> NoReturn
     """Exits, telling the user and the launcher of `error`, if there is one."""
     if error:
         message = hide_credentials(str(error))
-        launcher().tell("error", message=message)
+        launcher().tell("error", message=message, is_own=not isinstance(error, RunFailed))
         with contextlib.suppress(OSError):
             print(message if error.exit_status > 128 else f"Error: {message}", file=sys.stderr)
     launcher().close()

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 import os
 import re
@@ -25,6 +26,7 @@ LEAST_SEEDS = 3
 """With fewer, an interval says nothing."""
 _LOST = ("failed", "pruned")
 _TARGET_SHARE = 0.9
+_NEIGHBOURS = 10
 # These change neither what is learnt nor how it is scored.
 _POOLED = re.compile(
     r"Run\.(seed|save_freq|save_interval_s|keep_checkpoints|log_freq)|Tracking\..*|\w+\.save_replay"
@@ -94,7 +96,8 @@ class Group:
         reached: How many of the runs reached the target.
         steps_to_target: The median over the runs; None unless most reached it.
         seconds_to_target: Likewise.
-        not_told_from: The ranks of the groups that these seeds cannot tell this one from.
+        not_told_from: The ranks of the groups that these seeds cannot tell this one from: for
+            the best any, and for another the best and those within ten ranks.
     """
 
     rank: int | None
@@ -168,9 +171,8 @@ def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comp
         for scoring, alike in enumerate(by_scoring.values(), 1)
         for rank, each in enumerate(alike, 1)
     ]
-    for group in groups:
-        others = (o for o in groups if o is not group and o.scoring == group.scoring)
-        group.not_told_from.extend(o.rank for o in others if o.rank and _overlap(group, o))
+    for _, alike_groups in itertools.groupby(groups, lambda group: group.scoring):
+        _note_overlaps([group for group in alike_groups if group.rank])
     return Comparison(groups, target, drawn)
 
 
@@ -300,9 +302,17 @@ def _group(
     )
 
 
+def _note_overlaps(ranked: Sequence[Group]) -> None:
+    """Compares each group with the best and with its neighbours. All pairs would be too many."""
+    for place, group in enumerate(ranked):
+        near = range(max(1, place - _NEIGHBOURS), min(len(ranked), place + _NEIGHBOURS + 1))
+        others = [0, *near] if place else range(len(ranked))
+        group.not_told_from.extend(
+            other + 1 for other in others if other != place and _overlap(group, ranked[other])
+        )
+
+
 def _overlap(one: Group, other: Group) -> bool:
-    if not (one.scores and other.scores):
-        return False
     if min(one.seeds, other.seeds) < LEAST_SEEDS or not (one.interval and other.interval):
         return True
     return one.interval[0] <= other.interval[1] and other.interval[0] <= one.interval[1]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distributed.reporting.metrics_table import FILE_NAME, read_rows
+from distributed.reporting.monitor import metric_name
 from distributed.reporting.plot_style import (
     BLUE,
     GREEN,
@@ -40,6 +41,7 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
     """Writes curves.png from metrics.csv, with whatever that holds."""
     from matplotlib.figure import Figure
 
+    info_metrics = [metric_name(key) for key in info_metrics]
     series = _read_series(root_dir / FILE_NAME, ["return", *info_metrics])
     losses = [name for name in series if name.startswith("loss/")][:_MOST_LOSSES] or ["loss/"]
     last_step = max((points[-1][0] for points in series.values()), default=0)

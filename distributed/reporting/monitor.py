@@ -1,6 +1,8 @@
 """One CSV row per episode, in the Monitor format of Stable-Baselines3."""
 
+import functools
 import json
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +13,11 @@ from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
 from distributed.run.storage.atomic_files import write_atomically
 
+INFO_PREFIX = "info_"
+_OWN_METRICS = re.compile(
+    r"return|return_std|episode_length|episodes|policy_lag|elo"
+    r"|(win|draw|loss)_vs_(random|pool|opponent)"
+)
 _LEADING = ("r", "l", "t", "env_steps")
 # Stable-Baselines3 loads every *monitor.csv of a folder into one table; this tells them apart.
 _EVALUATION = "evaluation"
@@ -26,7 +33,14 @@ class Episode(NamedTuple):
 
     def values(self) -> dict[str, float]:
         """Returns its numbers, by the names under which they are reported."""
-        return {**self.metrics, "return": self.reward, "episode_length": self.length}
+        metrics = {metric_name(key): value for key, value in self.metrics.items()}
+        return metrics | {"return": self.reward, "episode_length": self.length}
+
+
+@functools.cache
+def metric_name(key: str) -> str:
+    """Returns the name under which an info key is reported: with a prefix, if it is one of ours."""
+    return INFO_PREFIX + key if _OWN_METRICS.fullmatch(key) else key
 
 
 class Monitor:
@@ -117,4 +131,4 @@ class Monitor:
 
 
 def _column(metric: str) -> str:
-    return f"info_{metric}" if metric in (*_LEADING, _EVALUATION) else metric
+    return INFO_PREFIX + metric if metric in (*_LEADING, _EVALUATION) else metric

@@ -10,6 +10,7 @@ from distributed.reporting.metrics_table import FILE_NAME, MetricsTable, read_ro
 from distributed.reporting.mlflow_tracker import check_mlflow, mlflow_tracker
 from distributed.reporting.tracker import Tracker
 from distributed.reporting.wandb_tracker import check_wandb, wandb_tracker
+from distributed.run.credentials import without_secrets
 from distributed.run.settings import Tracking
 
 
@@ -48,6 +49,7 @@ class Scalars:
         wandb_dir: Path | None = None,
     ) -> None:
         check_tracking(tracking)
+        parameters = {name: without_secrets(value) for name, value in parameters.items()}
         self.tracker_run = tracker_run
         self._table = MetricsTable(root_dir / FILE_NAME, keep_until)
         self._events = None

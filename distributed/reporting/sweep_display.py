@@ -22,6 +22,7 @@ from distributed.run.storage.sweep_directory import SweepDirectory, Trial, Trial
 _COLORS = {"finished": "green", "failed": "red", "pruned": "yellow", "running": "cyan"}
 _LINE_INTERVAL_S = 30.0
 _OTHER_LINES = 4
+_TRIALS_SORTED_PER_S = 1_000
 
 
 class SweepDisplay:
@@ -74,6 +75,9 @@ class SweepDisplay:
 
     def refresh(self) -> None:
         if self._live:
+            if time.monotonic() - self._line_at < len(self._trials) / _TRIALS_SORTED_PER_S:
+                return
+            self._line_at = time.monotonic()
             with contextlib.suppress(OSError):
                 self._live.update(self._table(self._fitting()), refresh=True)
         elif time.monotonic() - self._line_at > _LINE_INTERVAL_S:

@@ -30,8 +30,8 @@ from distributed.run.compatibility_checks import differences_from_saved, network
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
 from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import read_json, write_atomically
-from distributed.run.storage.atomic_folders import whole_folder
+from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_atomically
+from distributed.run.storage.atomic_folders import remove_path, whole_folder
 from distributed.run.storage.directory import RunDirectory
 from distributed.run.storage.own_files import EXPORT_FILES, files_in
 from distributed.run.storage.policy_choice import PolicyChoice, checkpoint_at
@@ -40,6 +40,7 @@ from distributed.transport.weights import Vector
 Format = Literal["onnx", "saved_model", "tflite"]
 _FACTS = ("env_steps", "eval_return", GREEDY, LONGEST_EPISODE)
 _DIGESTS = "sha256"
+_DRAFT_PREFIX = "tmp-rollcast-export-"
 
 
 def export_policy(
@@ -171,7 +172,9 @@ def _write(output: Path, files: Mapping[str, bytes], ours: Collection[str]) -> l
     """Leaves the folder's other files alone, those of other formats included."""
     output.mkdir(parents=True, exist_ok=True)
     forms = sorted(set(map(_form_of, files)))
-    with tempfile.TemporaryDirectory(dir=output) as draft:
+    for killed in output.glob(f"{_DRAFT_PREFIX}*{PARTIAL_SUFFIX}"):
+        remove_path(killed)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, _DRAFT_PREFIX, output) as draft:
         for name, content in files.items():
             Path(draft, name).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(Path(draft, name), content)

@@ -76,7 +76,9 @@ def run_relay(upstream: Address, serving: Serving, timeouts: Timeouts) -> None:
 def _start(role: str, served: Sequence[Table], serving: Serving) -> Server:
     limit_arenas()
     raise_open_files_limit()
-    server = Server(served, serving.port, listen_to_all=serving.to_all, tls_dir=serving.tls_dir)
+    server = Server(
+        served, serving.port, listen_to_all=serving.to_all, tls_dir=serving.tls_dir, role=role
+    )
     _SERVING.append(server)
     _log.info("%s: serving on port %d%s.", role, server.port, " with TLS" * bool(serving.tls_dir))
     return server

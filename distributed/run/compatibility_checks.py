@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed.run.config import Config
 from distributed.run.credentials import drop_credentials
-from distributed.run.gin_config.gin_secrets import comparable, statements_without_secrets
+from distributed.run.gin_config.gin_secrets import comparable
 from distributed.run.storage import formats
 from distributed.run.values import gin_text
 
@@ -83,7 +83,6 @@ def joining_terms(config: Config, spec: Mapping[str, Any], weights: str, shards:
     terms = resume_terms(config, spec) | _bound(config, names)
     del terms[_SCORING_BY_ELO]  # The learner may have found a constant sum. No collector scores.
     return terms | {
-        "your own gin bindings": statements_without_secrets(config.user_gin),
         "the weights": weights,
         "the number of replay shards": str(shards),
     }

@@ -136,6 +136,7 @@ class Config:
             detect_grids=self.policy.detects_grids,
             pad_images=True,
             normalize_images=self.policy.normalizes_images,
+            embed_large_discrete=self.policy.embeds_large_discrete,
             max_action_range=WIDEST_ACTION_RANGE,
         )
 

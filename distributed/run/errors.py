@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import signal
 from collections.abc import Iterable
 
 _NEAR = 0.75  # One wrong letter in four.
@@ -29,6 +30,10 @@ class EnvError(RollcastError):
 
 class NonFiniteError(RollcastError, ArithmeticError):
     """A NaN or an infinity turned up. It was neither published nor saved."""
+
+
+class RunFailed(RollcastError):
+    """The learner has announced a failure, for which this role is not to blame."""
 
 
 class Interrupted(RollcastError):
@@ -64,3 +69,8 @@ def explain_os_error(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"{error}. Free some space."
     return f"{error}. Correct the path or its permissions." if error.filename else f"{error}."
+
+
+def how_it_ended(status: int) -> str:
+    """Describes a process's exit status, which is negative for a signal."""
+    return f"by {signal.strsignal(-status)!r}" if status < 0 else f"with exit status {status}"

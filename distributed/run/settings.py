@@ -4,6 +4,7 @@ Environment workers import this under other interpreters, so it needs only the s
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from distributed.run.errors import SettingsError
@@ -21,6 +22,7 @@ Hazard = Literal[
     "undeclared_mask",
 ]
 WIDEST_ACTION_RANGE = 1e15
+_LONGEST_ONE_HOT = 1_024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Collection(Section):
     lockstep: bool = setting(
         False, "Step all of a collector's workers together, rather than whichever are ready."
     )
-    whole_episodes: bool = setting(False, "Train PPO on complete episodes only.")
+    whole_episodes: bool = setting(False, "Train on complete episodes only.")
     rewrite_rewards: Reference | None = setting(
         None, "With whole_episodes: given each complete episode, it returns new rewards."
     )
@@ -172,6 +174,14 @@ class Policy(Section):
         None,
         "Subtract the mean image, and scale by the contrast. None: unless there is a "
         "Policy.encoder, Policy.model, Policy.image_bounds or Policy.standardize_images.",
+    )
+    embed_large_discrete: bool | None = setting(
+        None,
+        "Look a Discrete of over 1,024 values up in a table, in place of a one-hot row. None: "
+        "unless there is a Policy.encoder or Policy.model.",
+    )
+    layer_losses: bool = setting(
+        True, "Add the regularisers and the add_loss of your Keras layers to the loss."
     )
     image_bounds: tuple[float, ...] | None = setting(
         None, "The pixels that become 0 and 1 without normalize_images. None: the space's bounds."
@@ -247,6 +257,15 @@ class Policy(Section):
         if self.normalize_images is not None:
             return self.normalize_images
         return self.has_built_in_encoder and not (self.image_bounds or self.standardize_images)
+
+    @property
+    def embeds_large_discrete(self) -> bool:
+        return self.has_built_in_encoder and self.embed_large_discrete is not False
+
+    def embeds(self, field: str, choices: Sequence[int]) -> bool:
+        """Whether a discrete field, whose elements have so many values each, is embedded."""
+        is_large = max(choices, default=0) > _LONGEST_ONE_HOT
+        return is_large and self.embeds_large_discrete and field not in self.raw_fields
 
     def require_heads(self, *heads: str) -> None:
         """Refuses layers for a head that the algorithm lacks, as its own would then have none."""
@@ -363,7 +382,7 @@ class Tracking(Section):
 
 @dataclasses.dataclass(frozen=True)
 class Hooks(Section):
-    """Your own code, which `train` runs in its own process."""
+    """Your own code, which `train` runs in its own process, and otherwise the learner."""
 
     callbacks: tuple[Reference, ...] = setting((), "Callback classes, or functions of an event.")
     prune_fn: Reference | None = setting(None, "Given the config; if true, nothing is trained.")

@@ -2,11 +2,13 @@
 
 import dataclasses
 import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from distributed.run.settings import Policy
 
 GRID_FILTERS = 16
+EMBEDDING_WIDTH = 64
 _SCALARS_OF_A_STEP = 16
 _COPIES_OF_AN_INPUT = 3
 _COPIES_OF_AN_IMAGE = 6
@@ -25,6 +27,7 @@ class Task:
         action_kind: The `kind` of the action's `Field`.
         agents: How many a PettingZoo environment can have; 0 for any other.
         planes: The channels or stacked frames of its images together.
+        choices: For each Discrete or MultiDiscrete field, the values that each element can take.
     """
 
     has_images: bool
@@ -43,6 +46,7 @@ class Task:
     mask_bytes: int = 0
     grid_bytes: int = 0
     planes: int = 0
+    choices: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def step_bytes(self) -> int:
@@ -53,10 +57,10 @@ class Task:
         """A stacked frame is sent only once."""
         return self.step_bytes - self.image_bytes + self.newest_frame_bytes
 
-    @property
-    def minibatch_row_bytes(self) -> int:
-        """The activations and gradients of one observation."""
-        vectors = _COPIES_OF_AN_INPUT * (self.observation_bytes - self.image_bytes)
+    def minibatch_row_bytes(self, policy: Policy) -> int:
+        """Returns the size of the activations and gradients of one observation."""
+        vector_bytes = self.observation_bytes - self.image_bytes + 4 * self._encoded_width(policy)
+        vectors = _COPIES_OF_AN_INPUT * vector_bytes
         grids = 4 * _COPIES_OF_AN_IMAGE * GRID_FILTERS * self.grid_cells
         return (
             vectors
@@ -73,7 +77,23 @@ class Task:
             widths = (outputs, policy.features_dim or 0, *widths)
         elif policy.has_built_in_encoder:
             widths = (self.observation_bytes // 4, *widths)
-        return 4 * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+        dense = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+        from_choices = self._encoded_width(policy) * (policy.layers(head) or widths[-1:])[0]
+        rows = sum(sum(each) for name, each in self.choices.items() if policy.embeds(name, each))
+        return 4 * (dense + from_choices + rows * EMBEDDING_WIDTH)
+
+    def largest_discrete(self) -> tuple[str, int]:
+        """Returns the discrete field with the most values, and their number; 0 if there is none."""
+        sizes = ((name, sum(each)) for name, each in self.choices.items())
+        return max(sizes, key=lambda pair: pair[1], default=("", 0))
+
+    def _encoded_width(self, policy: Policy) -> int:
+        """Counts the numbers that the discrete fields become."""
+        return sum(
+            EMBEDDING_WIDTH if policy.embeds(name, each) else sum(each)
+            for name, each in self.choices.items()
+            if name not in policy.raw_fields
+        )
 
 
 class MemoryNeed(NamedTuple):

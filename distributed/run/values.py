@@ -11,11 +11,25 @@ from distributed.run.references import GinExpression, Reference, mapped
 
 # Gin cannot parse every Python literal, so the others are written as {_LITERAL: 'their text'}.
 _LITERAL = "__literal__"
+_DEEPEST = 50
 
 
 def storable(value: Any) -> Any:
     """Returns the value in types that config.gin can hold, or raises `SettingsError`."""
+    check_nesting(value)
     return mapped(value, _storable_leaf)
+
+
+def check_nesting(value: Any) -> None:
+    """Refuses lists and dicts so deep that reading them back would exhaust the stack."""
+    level = [value]
+    for _ in range(_DEEPEST + 1):
+        nests = {id(x): x for x in level if isinstance(x, Mapping | list | tuple | set)}
+        if not nests:
+            return
+        level = [item for nest in nests.values() for item in nest]
+        level += [item for x in nests.values() if isinstance(x, Mapping) for item in x.values()]
+    raise SettingsError(f"A value is nested more than {_DEEPEST} levels deep.")
 
 
 def expressions_in(value: Any) -> list[GinExpression]:
@@ -32,7 +46,12 @@ def gin_text(value: Any) -> str:
 def from_gin(value: Any) -> Any:
     """Takes what gin has parsed from `gin_text`, and returns the value."""
     if isinstance(value, dict) and list(value) == [_LITERAL]:
-        return ast.literal_eval(value[_LITERAL])
+        try:
+            return ast.literal_eval(value[_LITERAL])
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            raise SettingsError(
+                f"{_LITERAL} takes the text of a Python literal, not {value[_LITERAL]!r:.80}."
+            ) from None
     if isinstance(value, dict):
         return {key: from_gin(item) for key, item in value.items()}
     return type(value)(map(from_gin, value)) if isinstance(value, list | tuple) else value

@@ -78,7 +78,7 @@ class Connection:
         self._replacements = 0
         self._subscriptions: dict[str, Callable[[bytes], None]] = {}
         self._reached, self._closed = threading.Event(), threading.Event()
-        self._tunnel = ClientTunnel(address.tls_dir, address) if address.tls_dir else None
+        self._tunnel = ClientTunnel(role, address.tls_dir, address) if address.tls_dir else None
         start_thread(f"{kind}-probe", self._watch)
 
     @property

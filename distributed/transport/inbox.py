@@ -2,10 +2,12 @@
 
 import dataclasses
 import logging
+import math
 import queue
 from collections.abc import Callable
 from typing import Any
 
+from distributed.reporting.monitor import Episode
 from distributed.run.counters import Counters
 from distributed.run.errors import SettingsError
 from distributed.transport.items import Arrays, pack, unpack
@@ -13,6 +15,10 @@ from distributed.transport.shards import Replay
 from distributed.transport.tables import UNROLLS
 
 _log = logging.getLogger(__name__)
+
+
+class MalformedUnroll(ValueError):
+    """What a collector sent is not in the run's form. Only that unroll is lost."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +57,31 @@ class Parcel:
     skipped_episodes: int = 0
     opened: Any = None
 
+    @property
+    def is_dropped(self) -> bool:
+        """Whether the dataset never sees it."""
+        return bool(self.non_finite) or isinstance(self.opened, MalformedUnroll)
+
     def packed(self) -> bytes:
         header = {name: v for name, v in vars(self).items() if name not in ("arrays", "opened")}
         return pack(header, self.arrays)
+
+    def check_identity(self) -> None:
+        """Raises `TypeError` unless it can be told from other unrolls, and counted."""
+        texts = self.collector, self.generation, self.non_finite
+        counts = self.sequence, self.version, self.steps, self.ticket or 0, self.slot or 0
+        if not (all(type(x) is str for x in texts) and all(type(x) is int for x in counts)):
+            raise TypeError("A number or a name in its header has another type.")
+
+    def check_report(self) -> None:
+        """Raises `MalformedUnroll` unless the learner could record its episodes and timers."""
+        try:
+            numbers = [self.worker_restarts, self.skipped_episodes, *self.timers.values()]
+            for episode in (Episode(*each) for each in self.episodes):
+                numbers += [episode.reward, episode.length, *episode.metrics.values()]
+            math.fsum(numbers)
+        except (TypeError, AttributeError) as error:
+            raise MalformedUnroll(f"its report cannot be read ({error})") from None
 
 
 class Inbox:
@@ -61,6 +89,7 @@ class Inbox:
 
     Attributes:
         opener: Runs on each unroll's arrays as they arrive, so during the update before theirs.
+            It raises `MalformedUnroll` to have one dropped.
     """
 
     def __init__(
@@ -73,6 +102,7 @@ class Inbox:
         """`on_parcel` sees what `take` returns, and also the reports of dropped unrolls."""
         self._generation, self._counters, self._on_parcel = generation, counters, on_parcel
         self._last_sequence: dict[str, int] = {}
+        self._warned_of: set[str] = set()
         self.opener: Callable[[Arrays], Any] = lambda arrays: None
         self._arrived: queue.SimpleQueue[Parcel | Exception] = queue.SimpleQueue()
         replay.subscribe(UNROLLS, self._receive)
@@ -90,17 +120,35 @@ class Inbox:
         except queue.Empty:
             return [parcel for parcel in map(self._admit, arrivals) if parcel]
 
+    def reject(self, parcel: Parcel, flaw: MalformedUnroll) -> None:
+        """Counts an unroll as dropped, and names its sender the first time."""
+        self._counters.stale += parcel.steps
+        if parcel.collector not in self._warned_of:
+            self._warned_of.add(parcel.collector)
+            _log.warning(
+                "An unroll of %s is dropped, because %s. Give every role the same release and "
+                "the same code. Later ones from it are only counted, as stale.",
+                parcel.collector,
+                flaw,
+            )
+
     def _receive(self, content: bytes) -> None:
+        header: dict[str, Any] = {}
         try:
             header, arrays = unpack(content)
             parcel = Parcel(**header, arrays=arrays)
+            parcel.check_identity()
         except (SettingsError, TypeError) as error:
-            _log.warning("An unroll that cannot be read is dropped: %s", error)
+            sender = header.get("collector", "an unknown sender")
+            _log.warning("An unroll that cannot be read is dropped, from %s: %s", sender, error)
             return
         try:
+            parcel.check_report()
             is_usable = parcel.generation == self._generation and not parcel.non_finite
             opened = self.opener(arrays) if is_usable else None
             self._arrived.put(dataclasses.replace(parcel, opened=opened))
+        except MalformedUnroll as flaw:
+            self._arrived.put(dataclasses.replace(parcel, opened=flaw))
         except Exception as error:  # Such as a full GPU. It must end the run, not this thread.
             self._arrived.put(error)
 
@@ -115,5 +163,7 @@ class Inbox:
         if parcel.generation != self._generation:
             self._counters.stale += parcel.steps
             return None
+        if isinstance(parcel.opened, MalformedUnroll):
+            self.reject(parcel, parcel.opened)
         self._on_parcel(parcel)
-        return None if parcel.non_finite else parcel
+        return None if parcel.is_dropped else parcel

@@ -27,7 +27,13 @@ class Server:
     """
 
     def __init__(
-        self, tables: Sequence[Table], port: int, *, listen_to_all: bool, tls_dir: str | None = None
+        self,
+        tables: Sequence[Table],
+        port: int,
+        *,
+        listen_to_all: bool,
+        tls_dir: str | None = None,
+        role: str = "server",
     ) -> None:
         self._is_open, self._has_tls = listen_to_all and not tls_dir, bool(tls_dir)
         self._start(tables, 0 if tls_dir else port)
@@ -36,7 +42,7 @@ class Server:
             self._holder = reserve_port(port)
             self.port = self._holder.getsockname()[1]
             self._tunnel = ServerTunnel(
-                tls_dir, self.port, self.local.port, listen_to_all=listen_to_all
+                role, tls_dir, self.port, self.local.port, listen_to_all=listen_to_all
             )
         if self._is_open:
             _log.warning(

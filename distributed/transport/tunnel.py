@@ -11,7 +11,7 @@ import time
 
 from distributed.process.threads import check_threads, start_thread
 from distributed.run.addresses import Address
-from distributed.run.errors import DeadlineError, RollcastError, SettingsError
+from distributed.run.errors import DeadlineError, RollcastError, SettingsError, how_it_ended
 from distributed.transport.certificates import AUTHORITY, CERTIFICATE, KEY, Certificates
 from distributed.transport.listening import reserve_port
 
@@ -49,7 +49,8 @@ def check_tls(tls_dir: str) -> Certificates:
 
 
 class _Tunnel:
-    def __init__(self, tls_dir: str, *options: str) -> None:
+    def __init__(self, role: str, tls_dir: str, *options: str) -> None:
+        self._role = role
         self._certificates = check_tls(tls_dir)
         self._config = _SHARED + "".join(f"{option}\n" for option in options)
         self._process: subprocess.Popen[str] | None = None
@@ -65,16 +66,20 @@ class _Tunnel:
     def _keep_running(self) -> None:
         failures = 0
         while True:
-            start, last_lines = time.monotonic(), self._run()
+            start = time.monotonic()
+            ending = self._run()
             if self._is_closed:
                 return
             failures = 1 if time.monotonic() - start > _STEADY_S else failures + 1
             if failures > _MOST_RESTARTS:
-                raise RollcastError(f"stunnel has ended {failures} times in a row:\n{last_lines}")
-            _log.warning("stunnel has ended, and is started again.")
+                raise RollcastError(
+                    f"{self._role}: stunnel, its TLS proxy, has ended {failures} times in a row, "
+                    f"the last time {ending}"
+                )
+            _log.warning("%s: stunnel is started again, having ended %s", self._role, ending)
 
     def _run(self) -> str:
-        """Returns the end of its log. It dies with the calling thread, so with this process."""
+        """Runs the proxy, and returns how it ended. It dies with the calling thread."""
         with self._lock:
             if self._is_closed:
                 return ""
@@ -99,15 +104,19 @@ class _Tunnel:
                 # It also logs each probe that only connects.
                 if "CERT:" in line or "did not return a certificate" in line:
                     _log.warning("stunnel: %s", line.partition("]: ")[2].strip())
-        return "".join(lines)
+        log = f" The end of its log:\n{''.join(lines)}" if lines else ""
+        return f"{how_it_ended(process.returncode)}.{log}".rstrip()
 
 
 class ServerTunnel(_Tunnel):
     """Takes TLS on `port`, and passes it on to the server at `local_port` on loopback."""
 
-    def __init__(self, tls_dir: str, port: int, local_port: int, *, listen_to_all: bool) -> None:
+    def __init__(
+        self, role: str, tls_dir: str, port: int, local_port: int, *, listen_to_all: bool
+    ) -> None:
         everywhere = "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
         super().__init__(
+            role,
             tls_dir,
             f"accept = {everywhere if listen_to_all else '127.0.0.1'}:{port}",
             f"connect = 127.0.0.1:{local_port}",
@@ -125,10 +134,11 @@ class ServerTunnel(_Tunnel):
 class ClientTunnel(_Tunnel):
     """Leads from `entrance`, on loopback, to a server's tunnel."""
 
-    def __init__(self, tls_dir: str, server: Address) -> None:
+    def __init__(self, role: str, tls_dir: str, server: Address) -> None:
         self._server, self._holder = server, reserve_port()
         self.entrance = Address("127.0.0.1", self._holder.getsockname()[1], server.flag)
         super().__init__(
+            role,
             tls_dir,
             "client = yes",
             f"accept = {self.entrance}",

@@ -289,3 +289,31 @@ def test_bindings_of_a_stock_agent_are_not_warned_of():
 def test_what_cannot_work_is_refused_before_training(agent, bindings, env_kwargs, cause):
     with pytest.raises(SettingsError, match=f"(?s){cause}"):
         make_agent(make_builder(agent, bindings, **env_kwargs))
+
+
+@pytest.mark.parametrize(
+    ("agent", "binding"), [("reinforce", ""), ("ppo", "Collection.whole_episodes = True")]
+)
+def test_an_agent_that_needs_whole_episodes_gets_them_however_long(agent, binding):
+    builder = make_builder(agent, ON_POLICY, binding, length=40)
+    assert builder.config.unroll_length < 40
+    learner, collector = make_agent(builder), Collector(builder)
+    start = weights_of(learner)
+    for _ in range(3):
+        rollout, _ = train(learner, collector, 1)
+        assert rollout.valid.sum() == 40 * rollout.terminated.sum() > 0
+        assert (weights_of(learner) != start).any()
+        start = weights_of(learner)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_resume_takes_a_new_learning_rate_and_keeps_the_optimisers_state(tmp_path, legacy):
+    builder = make_builder(("reinforce", {"legacy": legacy}), ON_POLICY)
+    first, collector = make_agent(builder), Collector(builder)
+    train(first, collector, 2)
+    first.save(f"{tmp_path}/variables")
+    resumed = make_agent(make_builder(("reinforce", {"legacy": legacy, "rate": 0.0}), ON_POLICY))
+    resumed.restore(f"{tmp_path}/variables", everything=True)
+    train(resumed, collector, 1)
+    np.testing.assert_array_equal(weights_of(resumed), weights_of(first))
+    assert resumed.made.agent._optimizer.iterations.numpy() == 3

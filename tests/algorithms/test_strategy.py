@@ -37,8 +37,10 @@ def unstarted(monkeypatch):
 
 
 def start_collector(monkeypatch):
-    builder = mock.Mock(**{"spec.has_images": False, "make_actor.side_effect": Built})
-    collector._Collector(builder, *[mock.Mock()] * 5)
+    for name in ("limit_arenas", "Connections", "Watchdog", "Membership"):
+        monkeypatch.setattr(collector, name, mock.Mock())
+    monkeypatch.setattr(collector, "GuardedEnvs", mock.Mock(side_effect=Built))
+    collector.run_collector(*[mock.Mock()] * 5)
 
 
 def start_evaluator(monkeypatch):

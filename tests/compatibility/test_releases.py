@@ -105,7 +105,8 @@ def test_it_resumes_with_all_that_it_had(desk, stored):
         assert read_table(desk.run / name)[: len(earlier) - 1] == earlier[:-1]
     if (stored / "checkpoints/replay").exists():
         log = (desk.run / "logs/learner.log").read_text()
-        assert f"Restored {before['env_steps']} transitions" in log
+        size = int(re.search(r"buffer_size = (\d+)", (stored / "config.gin").read_text())[1])
+        assert f"Restored {min(size, before['env_steps'])} transitions" in log
     if pool := next(stored.glob("checkpoints/*/*.opponents.npz"), None):
         members = np.load(pool)["weights"]
         resumed = np.load(max(desk.run.glob("checkpoints/step-*/*.opponents.npz")))["weights"]

@@ -246,6 +246,7 @@ def test_a_job_takes_a_secret_from_a_file_and_not_from_a_variable():
         run = RemoteRun(resolve_remote_config(Sources(shorthands=shorthands)), "r", "a/b:1")
         return custom_job(run, VertexOptions("p", "results"))
 
-    assert "${file:/gcs/private/key}" in json.dumps(job("${file:/gcs/private/key}"))
+    (pool,) = job("${file:/gcs/private/key}")["jobSpec"]["workerPoolSpecs"]
+    assert r"\x24{file:/gcs/private/key}" in " ".join(pool["containerSpec"]["args"])
     with pytest.raises(SettingsError, match=r"SIM_KEY.*\$\{file:/gcs/"):
         job("${env:SIM_KEY}")

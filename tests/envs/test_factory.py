@@ -87,7 +87,7 @@ def test_wrappers_apply_innermost_first():
         (Env(id="no_such_module:Env"), "Cannot import no_such_module"),
         (Env(id=f"{ODD}:Thrity"), "Did you mean Thrifty"),
         (Env(id=f"{ODD}:RELEASE"), "a class or a function"),
-        (Env(id="os:getcwd"), "has no reset"),
+        (Env(id="os:getcwd"), "has no observation_space"),
         (Env(id="gymnasium:make_vec", kwargs={"id": "CartPole-v1", "num_envs": 2}), "num_envs"),
         (Env(id="Pendulum-v1", kwargs={"rendermode": 1}), "Did you mean render_mode.*: .*, g"),
         (Env(id=CONSTANT, wrappers=[f"{ODD}:add"]), "Env.wrappers.*'amount'"),

@@ -44,7 +44,7 @@ def test_swapped_addresses_are_named(running):
         f"--variable_container_server_address=localhost:{running.ports['replay_server']}",
     )
     assert swapped.wait() == 2
-    assert "serves rollcast/replay/2, not rollcast/variable/2" in swapped.log
+    assert "serves rollcast/replay/3, not rollcast/variable/3" in swapped.log
     assert "Correct --variable_container_server_address" in swapped.log
 
 
@@ -109,3 +109,29 @@ def test_idle_roles_keep_the_final_state_and_serve_the_next_learner(new_cluster)
     for role in roles:
         role.send(signal.SIGTERM)
     assert {role.wait() for role in roles} == {143}
+
+
+def test_only_the_bindings_that_change_a_collectors_work_must_agree(new_cluster):
+    cluster = new_cluster(
+        "import tests.support.configurables",
+        "import tests.support.encoders",
+        "Env.wrappers = ['tests.support.configurables:with_late_tip']",
+        "Policy.encoder = 'tests.support.encoders:Tunable'",
+    )
+    only_its_own = ["--gin_bindings=scorer.weight = 5", "--gin_bindings=Tunable.penalty = 0.1"]
+    cluster.start_all(collectors=1, learner_flags=only_its_own)
+    cluster.train_on()
+    misfits = {
+        "Tunable.gain is 2.0 here, and not bound in the learner": "Tunable.gain = 2.0",
+        "tip.amount is 3 here, and not bound in the learner": "tip.amount = 3",
+    }
+    for difference, binding in misfits.items():
+        misfit = cluster.start("collector-misfit", f"--gin_bindings={binding}")
+        assert misfit.wait() == 2
+        assert difference in misfit.log
+        cluster["learner"].wait_to_log(difference)
+    wait_for("the summary", lambda: len(cluster.summary().get("dropped_collectors", ())) == 2)
+    status = cluster.run("status", f"--root_dir={cluster.directory.root}")
+    assert status.wait() == 0
+    assert all(difference in status.log for difference in misfits)
+    assert cluster.train_on()["gauges"]["collectors"] == 1

@@ -50,7 +50,10 @@ def test_a_signal_during_an_endless_update_saves_the_update_before_it(new_cluste
 
 
 def test_a_collector_leaves_although_its_environment_ignores_the_signal(new_cluster):
-    cluster = new_cluster("Env.id = 'tests.support.stubborn_env:Stubborn'")
+    cluster = new_cluster(
+        "Env.id = 'tests.support.stubborn_env:Stubborn'",
+        "Env.tolerate = ['shared_state']",  # So that no other process meets the environment first.
+    )
     collector = cluster.start("collector")
     collector.wait_to_log("Stubborn is stuck")
     collector.send(signal.SIGTERM)

@@ -88,7 +88,7 @@ def test_it_leaves_every_file_and_only_the_new_marker(trained):
     assert sorted(path.name for path in trained.folder.iterdir()) == ["diary", "run"]
     assert (trained.run / "curves.png").read_bytes().startswith(b"\x89PNG")
     kept = sorted(path.name for path in (trained.run / "checkpoints").iterdir())
-    assert kept == [f"step-{steps:012d}" for steps in (24_576, 32_768, STEPS)]
+    assert kept == ["best", *(f"step-{steps:012d}" for steps in (24_576, 32_768, STEPS))]
 
 
 def test_progress_comes_as_plain_lines(trained):

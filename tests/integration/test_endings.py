@@ -60,7 +60,7 @@ def test_patience_stops_a_run_with_endless_episodes_and_a_tracker_that_is_down(d
     assert (summary["state"], summary["train_return"]) == ("finished", None)
     assert len(scores) >= 3
     assert all(returns == [12, 12] for returns in scores.values())
-    assert read_json(desk.run / "best_model/policy.json")["env_steps"] == min(scores)
+    assert read_json(desk.run / "best_model/policy.json")["env_steps"] == max(scores)
     # The evaluator is slower than the learner here, which did not wait for it.
     assert summary["gauges"]["skipped_snapshots"] > 0
     assert read_table(desk.run / "monitor.csv") == []

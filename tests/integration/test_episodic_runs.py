@@ -7,7 +7,7 @@ import pytest
 
 import distributed
 from tests.support.commands import NO_VIDEO, read_json
-from tests.support.episodic_envs import COMPOSITE, LateReward
+from tests.support.episodic_envs import COMPOSITE, LateReward, Recall
 
 ENVS = "tests.support.episodic_envs"
 SMALL = ("--n_steps=256", "--batch_size=64", "--n_epochs=4", "--learning_rate=0.005", NO_VIDEO)
@@ -35,7 +35,8 @@ def test_a_policy_with_every_feature_trains_resumes_and_plays_what_was_scored(de
     assert desk.summary()["steps"]["stale"] == 0
     # The score's episodes were played side by side, and these are played in turn.
     assert desk.play("--which=final")["returns"] == pytest.approx(scores, abs=1e-6)
-    assert COMPOSITE.contains(distributed.load_policy(desk.run)(np.ones(3)))
+    seen, info = Recall(composite=True, mask=True).reset(seed=0)
+    assert COMPOSITE.contains(distributed.load_policy(desk.run)(seen, info["action_mask"]))
 
 
 @pytest.mark.slow

@@ -95,3 +95,21 @@ def test_cleanrls_wrappers_around_shared_state_give_true_scores_and_a_raw_export
     assert "Env.workers = 2\n" in (desk.run / "config.gin").read_text()
     policy = distributed.load_policy(desk.run)
     assert [policy(np.float32([100 + k])) for k in range(2)] == [0, 1]
+
+
+def test_an_environment_may_run_tensorflow(desk):
+    desk.train(*SHORT, "--env=tests.support.tensorflow_env:make", "--eval_freq=128", NO_VIDEO)
+    assert desk.summary()["eval_return"] == 20
+    assert "Error" not in (desk.run / "logs/evaluator.log").read_text()
+
+
+def test_a_fault_in_the_evaluation_environment_is_blamed_on_nothing_else(desk):
+    output = desk.train(
+        "--env=tests.support.faulty_envs:BrokenOnceRunning",
+        "--gin_bindings=Evaluation.env_kwargs = {'marker': 'run/summary.json'}",
+        "--eval_freq=0",
+        status=1,
+    )
+    assert output.count("ValueError: The test track is closed.") == 1
+    assert "Error: In the evaluation environment: " in output
+    assert "collector-" not in output

@@ -36,7 +36,6 @@ def story(tmp_path_factory):
         ]
         output = resumed.train(*TINY, EVEN, *tracking, "--resume", NO_VIDEO)
         shutil.copytree(resumed.run, first.run)
-        # The second score is at most 3, so the best model must stay the first.
         short = ["--gin_bindings=Evaluation.max_episode_steps = 3", "--eval_freq=0"]
         resumed.train(
             "--resume",
@@ -69,15 +68,13 @@ def test_a_resume_goes_on_counting_and_doubles_no_row(story):
     assert len(read_table(resumed.run / "monitor.csv")) == summary["episodes"]
 
 
-def test_the_best_model_outlives_a_resume_and_gets_its_video(story):
+def test_the_best_model_is_scored_again_when_a_resume_changes_the_scoring(story):
     first, resumed = story.first, story.resumed
     assert resumed.scores() == {FIRST: first.scores()[FIRST], TOTAL: [3] * 10}
-    assert resumed.summary()["best_eval_return"] == statistics.fmean(first.scores()[FIRST])
-    model = "best_model/policy.onnx"
-    assert (resumed.run / model).read_bytes() == (first.run / model).read_bytes()
-    replayed = distributed.evaluate(resumed.run, max_episode_steps=500)
-    assert replayed.summary["returns"] == first.scores()[FIRST]
-    assert [path.name for path in (resumed.run / "videos").iterdir()] == [f"step-{FIRST:012d}.mp4"]
+    assert statistics.fmean(first.scores()[FIRST]) > resumed.summary()["best_eval_return"] == 3
+    assert read_json(resumed.run / "best_model/policy.json")["env_steps"] == TOTAL
+    assert distributed.evaluate(resumed.run).summary["returns"] == [3] * 10
+    assert [path.name for path in (resumed.run / "videos").iterdir()] == [f"step-{TOTAL:012d}.mp4"]
 
 
 def test_mlflow_has_one_run_with_both_parts(story):
@@ -173,7 +170,7 @@ def test_a_resume_needs_no_run_json_and_no_path_is_a_pattern(story, desk):
     )
     desk.rollcast(*resume, f"--total_timesteps={TOTAL + 16}", "--mlflow_uri=", NO_VIDEO)
     assert read_json(source / "summary.json")["updates"] == 101
-    assert len(list((source / "checkpoints").iterdir())) == 3
+    assert len(list(source.glob("checkpoints/step-*"))) == 3
 
 
 def test_a_resume_does_not_start_again_over_a_finished_policy(story, desk):

@@ -164,3 +164,11 @@ def test_repeats_of_a_seed_are_no_more_seeds_and_a_warm_start_is_a_difference(ru
     (paths[2] / "run.json").write_text('{"format_version": 2, "init_from": "clone"}')
     groups = distributed.compare(paths[0], paths[2]).groups
     assert [group.settings for group in groups] == [{"init_from": "None"}, {"init_from": "'clone'"}]
+
+
+def test_each_of_many_settings_is_compared_with_the_best_and_its_neighbours(runs):
+    for number in range(30):
+        made = runs([100 - number], f"PPO.gamma = {number / 100}")
+    groups = distributed.compare(made).groups
+    assert groups[0].not_told_from == list(range(2, 31))
+    assert groups[-1].not_told_from == [1, *range(20, 30)]

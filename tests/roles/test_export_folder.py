@@ -1,6 +1,9 @@
 """What `export` does with the files that its folder already holds."""
 
 import json
+import os
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -41,3 +44,15 @@ def test_an_export_replaces_an_earlier_one_and_leaves_the_rest(tmp_path):
     found = held(tmp_path)
     del found["policy.json"]
     assert found == {MODEL: b"new", "policy.tflite": b"new", "saved_model/NOTES.txt": b"mine"}
+
+
+def test_the_draft_of_a_killed_export_is_removed_by_the_next(tmp_path):
+    (tmp_path / "tmp-mine").mkdir()
+    if not (child := os.fork()):
+        with mock.patch.object(Path, "replace", lambda *_: os._exit(0)):
+            export(tmp_path, MODEL)
+        os._exit(1)
+    os.waitpid(child, 0)
+    assert len(list(tmp_path.glob("tmp*"))) == 2
+    export(tmp_path, MODEL)
+    assert sorted(os.listdir(tmp_path)) == ["policy.json", "saved_model", "tmp-mine"]

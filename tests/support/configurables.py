@@ -76,3 +76,13 @@ def scorer(weight=1):
 
 def undecorated(size=None):
     return size
+
+
+@gin.configurable
+def tip(amount=0):
+    return amount
+
+
+def with_late_tip(env):
+    """Calls its configurable only in a step."""
+    return gymnasium.wrappers.TransformReward(env, lambda reward: reward + tip())

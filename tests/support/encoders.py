@@ -1,5 +1,6 @@
 """Encoders as users write them, for the plain observations of `known_answers`."""
 
+import gin
 import tensorflow as tf
 
 
@@ -47,3 +48,56 @@ class Picky(Own):
 
 def no_layer(spec):
     return lambda prepared: prepared["observation"]
+
+
+class Penalised(tf.keras.layers.Layer):
+    """Has two weights that reach no output, so only a layer's own losses can move them."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.dense = tf.keras.layers.Dense(8, "tanh")
+        self.decayed = self.add_weight("decayed", (), initializer="ones", regularizer="l2")
+        self.pulled = self.add_weight("pulled", (), initializer="zeros")
+
+    def call(self, prepared):
+        features = self.dense(prepared["observation"])
+        self.add_loss(tf.square(self.pulled - 3))
+        self.add_metric(0 * features[:, 0] + 7, name="seven")
+        return features
+
+
+def functional(spec):
+    """Has its loss and its metric from a `tf.keras.Model`, and no weights of its own for them."""
+    given = tf.keras.Input(spec.observation[0].shape)
+    features = tf.keras.layers.Dense(8, activity_regularizer="l2")(given)
+    model = tf.keras.Model({"observation": given}, features)
+    model.add_loss(tf.reduce_mean(tf.abs(features)))
+    model.add_metric(0 * features[:, 0] + 7, name="seven")
+    return model
+
+
+class OverTime(tf.keras.layers.Layer):
+    """Reads the rows of a matrix with one of Keras's recurrent layers."""
+
+    def __init__(self, spec, kind):
+        super().__init__()
+        layers = tf.keras.layers
+        self.reader = layers.GRU(4) if kind == "gru" else layers.Bidirectional(layers.LSTM(4))
+
+    def call(self, prepared):
+        return self.reader(prepared["observation"])
+
+
+@gin.configurable
+class Tunable(tf.keras.layers.Layer):
+    """`gain` changes how it acts, and `penalty` only how it learns."""
+
+    def __init__(self, spec, gain=1.0, penalty=0.0):
+        super().__init__()
+        self.gain, self.penalty = gain, penalty
+        self.dense = tf.keras.layers.Dense(4)
+
+    def call(self, prepared):
+        features = self.gain * self.dense(prepared["observation"])
+        self.add_loss(self.penalty * tf.reduce_mean(tf.square(features)))
+        return features

@@ -106,3 +106,20 @@ class SickInTask1(Faulty):
             raise RuntimeError("the gearbox fell out")
         period = {"nan": 50, "always_nan": 1}.get(self._sickness)
         return observation, np.nan if period and self._lifetime % period == 0 else reward, *rest
+
+
+class BrokenOnceRunning(gymnasium.Env):
+    """With `marker`, passes the checks before launch, and fails once that file exists."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, marker=None):
+        self._marker = marker
+
+    def reset(self, *, seed=None, options=None):
+        if self._marker and os.path.exists(self._marker):
+            raise ValueError("The test track is closed.")
+        return 0, {}
+
+    def step(self, action):
+        return 0, 0.0, True, False, {}

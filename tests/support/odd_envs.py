@@ -125,3 +125,25 @@ def add(env, amount):
 
 def double(env):
     return gymnasium.wrappers.TransformReward(env, lambda reward: reward * 2)
+
+
+class ManyIds(gymnasium.Env):
+    """Shows one of its last four ids, whose parity is the right answer."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, count=5_000):
+        self.observation_space = gymnasium.spaces.Dict(
+            id=gymnasium.spaces.Discrete(count, start=7),
+            pair=gymnasium.spaces.MultiDiscrete([3, 2_000]),
+        )
+        self._end = count + 7
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._id = self._end - self.np_random.integers(1, 5)
+        return {"id": self._id, "pair": np.array([2, 1_999])}, {}
+
+    def step(self, action):
+        seen = {"id": self._id, "pair": np.array([0, 0])}
+        return seen, float(action == self._id % 2), True, False, {}

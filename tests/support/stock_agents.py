@@ -5,6 +5,7 @@ import tensorflow as tf
 from tf_agents.agents.ddpg import actor_network, critic_network
 from tf_agents.agents.dqn import dqn_agent
 from tf_agents.agents.ppo import ppo_clip_agent
+from tf_agents.agents.reinforce import reinforce_agent
 from tf_agents.agents.td3 import td3_agent
 from tf_agents.networks import actor_distribution_network, q_network, q_rnn_network, value_network
 from tf_agents.specs import tensor_spec
@@ -105,3 +106,11 @@ def no_agent(time_step_spec, action_spec):
 
 def failing(time_step_spec, action_spec):
     raise KeyError("no such layer")
+
+
+def reinforce(time_step_spec, action_spec, rate=0.05, legacy=False):
+    actor = actor_distribution_network.ActorDistributionNetwork(
+        time_step_spec.observation, action_spec, fc_layer_params=None
+    )
+    optimizers = tf.keras.optimizers.legacy if legacy else tf.keras.optimizers
+    return reinforce_agent.ReinforceAgent(time_step_spec, action_spec, actor, optimizers.Adam(rate))

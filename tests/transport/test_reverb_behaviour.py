@@ -143,7 +143,7 @@ def test_a_port_that_accepts_and_never_answers_runs_into_the_deadline():
 def test_a_server_of_another_protocol_version_is_refused(serve):
     with (
         connect(serve([Table("rollcast/variable/99", "latest")])) as connection,
-        pytest.raises(SettingsError, match="serves rollcast/variable/99, not rollcast/variable/2"),
+        pytest.raises(SettingsError, match="serves rollcast/variable/99, not rollcast/variable/3"),
     ):
         connection.wait_until_answering()
 

@@ -10,9 +10,9 @@ import psutil
 import pytest
 import reverb
 
-from distributed.process.threads import separate_thread_faults
+from distributed.process.threads import check_threads, separate_thread_faults
 from distributed.run.addresses import Address
-from distributed.run.errors import DeadlineError, SettingsError
+from distributed.run.errors import DeadlineError, RollcastError, SettingsError
 from distributed.transport.certificates import Certificates, make_certificates
 from distributed.transport.connection import Connection
 from distributed.transport.tables import Table, identity_table
@@ -152,3 +152,14 @@ def test_a_missing_proxy_is_named_with_its_package(ours, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(SettingsError, match="apt-get install stunnel4"):
         check_tls(ours)
+
+
+def test_a_proxy_that_keeps_dying_is_reported_with_its_role_and_its_end(port, ours):
+    seen = proxies()
+    with connected(port, ours):
+        for _ in range(4):
+            (proxy,) = wait_for("a new proxy", lambda: proxies() - seen)
+            seen.add(proxy)
+            proxy.kill()
+        with pytest.raises(RollcastError, match=r"test: stunnel.* 4 times .* by 'Killed'"):
+            wait_for("the error", check_threads)

@@ -14,6 +14,7 @@ from distributed.algorithms.cloning.losses import DISTRIBUTIONS, LOSS, SQUARED_E
 from distributed.algorithms.cloning.minibatches import Minibatches, in_sequence, shuffled, split
 from distributed.algorithms.cloning.normalization import fit_statistics
 from distributed.algorithms.demonstrations.store import Demonstrations, steps_in
+from distributed.algorithms.networks.layer_losses import LayerLosses
 from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.optimizer import Adam
 from distributed.envs.spec import Array
@@ -123,18 +124,23 @@ class Cloner:
 
     def _traced(self, *, trains: bool) -> Any:
         actor, size, variables = self._actor, self._size, self._actor.trainable_variables
+        layer_losses = LayerLosses([actor] if actor.counts_layer_losses else [], variables)
+
+        def cloning_loss(minibatch: Any, state: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            observation, choice, first, valid = minibatch
+            distribution, state = self._forward(observation, choice, first, state)
+            terms = cloning_terms(distribution, choice, self._settings)
+            sums = {name: tf.reduce_sum(tf.where(valid, x, 0.0)) for name, x in terms.items()}
+            return sums[LOSS] / size, (sums, state)
 
         def call(arrays: Any, state: tf.Tensor, rates: tf.Tensor) -> Any:
             def step(done: tf.Tensor, totals: tf.Tensor, state: tf.Tensor) -> Any:
-                observation, choice, first, valid = tf.nest.map_structure(
+                minibatch = tf.nest.map_structure(
                     lambda x: tf.ensure_shape(x, [size, *x.shape[1:]]),
                     _rows(arrays, done * size, size),
                 )
                 with tf.GradientTape(watch_accessed_variables=trains) as tape:
-                    distribution, state = self._forward(observation, choice, first, state)
-                    terms = cloning_terms(distribution, choice, self._settings)
-                    sums = {n: tf.reduce_sum(tf.where(valid, x, 0.0)) for n, x in terms.items()}
-                    loss = sums[LOSS] / size
+                    loss, (sums, state) = layer_losses.added_to(cloning_loss, minibatch, state)
                 if trains:
                     self._optimizer.learning_rate = rates[done]
                     self._optimizer.apply(

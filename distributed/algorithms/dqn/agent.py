@@ -110,11 +110,12 @@ class DQNAgent(Agent):
     def _values_and_returns(self, minibatch: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns what the actor makes of each choice, and the return that it should predict."""
         actor, before, after = self.actor, minibatch.observation, minibatch.next_observation
-        values = actor.distribution(actor.encode(actor.preparation(before)), before)
         prepared = actor.preparation(after)
         by_actor, by_target = (
             each.distribution(each.encode(prepared), after) for each in (actor, self.target)
         )
+        # Last, so that a layer's `add_loss` is for these observations.
+        values = actor.distribution(actor.encode(actor.preparation(before)), before)
         reward, discount = map(self._per_quantile, (minibatch.reward, minibatch.discount))
         return values.of(minibatch.choice), reward + discount * self._bootstrap(by_actor, by_target)
 

@@ -54,12 +54,15 @@ class RecurrentDQNAgent(DQNAgent):
             last = carried[self._burn_in - 1 :: self._burn_in]
             renewed = network.next_state(tf.stop_gradient(last), burn_in.choice[:, -1])
             state = tf.where(steps.restart[:, :1], state, renewed)
+        before, after, choice = _flat((steps.observation, steps.next_observation, steps.choice))
+        seen = gathered(after, ends[:, 0])
+        features_at_ends = network.encode(self.actor.preparation(seen))
+        # Last, so that a layer's `add_loss` is for the trained steps.
         outputs, carried = self._unroll(network, steps, state)
 
-        before, after, choice = _flat((steps.observation, steps.next_observation, steps.choice))
-        seen, carried, choice = gathered((after, carried, choice), ends[:, 0])
+        carried, choice = gathered((carried, choice), ends[:, 0])
         at_ends, _ = network.remember(
-            network.encode(self.actor.preparation(seen)),
+            features_at_ends,
             seen,
             network.next_state(carried, choice),
             tf.zeros_like(ends[:, 0], tf.bool),

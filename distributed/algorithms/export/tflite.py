@@ -1,6 +1,7 @@
 """The greedy policy as a TensorFlow Lite model."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
@@ -33,7 +34,7 @@ def to_tflite(actor: Actor) -> bytes:
     owner.acting_variables = actor.acting_variables
     try:
         # The converter counts constants as "non-converted ops", which reads as a failure.
-        with quietly(), without_native_stderr():
+        with quietly(), without_native_stderr(), _unrolled(actor):
             traced = tf.function(act, autograph=False).get_concrete_function(*specs)
             converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], owner)
             return _with_input_names(converter.convert(), traced_as)
@@ -41,6 +42,21 @@ def to_tflite(actor: Actor) -> bytes:
         raise SettingsError(
             f"The network does not convert to TensorFlow Lite: {str(error)[-1500:]}"
         ) from error
+
+
+@contextlib.contextmanager
+def _unrolled(actor: Actor) -> Iterator[None]:
+    """Unrolls Keras's recurrent layers, whose loops convert only for a fixed batch size."""
+    layers = [each for each in actor.submodules if isinstance(each, tf.keras.layers.RNN)]
+    before = [(each.unroll, getattr(each, "_could_use_gpu_kernel", False)) for each in layers]
+    for layer in layers:
+        layer.unroll = True
+        layer._could_use_gpu_kernel = False  # That kernel's fallback on a CPU is always a loop.
+    try:
+        yield
+    finally:
+        for layer, settings in zip(layers, before, strict=True):
+            layer.unroll, layer._could_use_gpu_kernel = settings
 
 
 def _with_input_names(content: bytes, traced_as: Mapping[str, str]) -> bytes:

@@ -108,7 +108,11 @@ def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
     outputs = dict(zip((each.name for each in traced.outputs), output_names, strict=True))
 
     # Freezing puts a constant where each variable was; an input then takes its place.
-    graph = convert_variables_to_constants_v2(traced).graph.as_graph_def()
+    # Loops, such as those of Keras's recurrent layers, convert only if they are left whole.
+    frozen = convert_variables_to_constants_v2(
+        traced, lower_control_flow=False, aggressive_inlining=True
+    )
+    graph = frozen.graph.as_graph_def()
     nodes = {node.name: node for node in graph.node}
     captured = {id(handle): inner.op.name for handle, inner in traced.graph.captures}
     for index, variable in enumerate(actor.acting_variables):

@@ -24,7 +24,7 @@ from distributed.envs.spec import Array, Observation
 from distributed.transport.weights import Vector
 
 Act = Callable[[Observation, Array, Array, Array], ActorStep]
-"""`Actor.step` on arrays. What it returns is valid until the next call."""
+"""`Actor.step` on arrays. What it returns is valid until its runner is next used."""
 
 
 class _Runner(Protocol):
@@ -38,10 +38,8 @@ class InferenceRunner:
 
     def __init__(self, actor: Actor, threads: int = 1) -> None:
         model = convert(actor)
-        self._runner: _Runner = _ThroughTensorFlow(actor)
-        if model:
-            kind = _WeightsAsConstants if actor.env_spec.has_images else _WeightsAsInputs
-            self._runner = kind(actor, model, threads)
+        kind = _WeightsAsConstants if actor.env_spec.has_images else _WeightsAsInputs
+        self._runner: _Runner = kind(actor, model, threads) if model else _ThroughTensorFlow(actor)
 
     def load(self, weights: Vector) -> None:
         self._runner.load(weights)
@@ -60,6 +58,7 @@ class _WeightsAsInputs:
         self._inputs = weight_inputs(actor, self._weights)
         # The others are views of `_weights`.
         self._decoded = [name for name, part in self._inputs.items() if part.dtype != np.float32]
+        self._buffers: dict[str, Array] = {}
 
     def load(self, weights: Vector) -> None:
         self._weights[:] = weights
@@ -69,14 +68,20 @@ class _WeightsAsInputs:
 
     def for_batch(self, size: int) -> Act:
         session, actor = self._session, self._actor
-        leaves = {name: np.repeat(x, size, 0) for name, x in actor.blank_observation().items()}
-        held_noise = np.zeros((size, actor.head.noise.size), np.float32)
-        held_state, held_first = actor.initial_state(size)
+        leaves = {
+            name: self._in_buffer(f"observation/{name}", np.repeat(blank, size, 0))
+            for name, blank in actor.blank_observation().items()
+        }
+        held_noise = self._in_buffer(NOISE, np.zeros((size, actor.head.noise.size), np.float32))
+        held_state, held_first = map(self._in_buffer, (STATE, FIRST), actor.initial_state(size))
         has_state = bool(actor.state_size)
         inputs = self._inputs | _inputs(leaves, held_state, held_first, held_noise)
         inputs = {each.name: inputs[each.name] for each in session.get_inputs()}
         names = [each.name for each in session.get_outputs()]
-        outputs = dict(zip(names, map(np.array, session.run(names, inputs)), strict=True))
+        outputs = {
+            name: self._in_buffer(f"output/{name}", values)
+            for name, values in zip(names, session.run(names, inputs), strict=True)
+        }
         step = _as_step(outputs, held_state)
 
         binding = session.io_binding()
@@ -95,6 +100,16 @@ class _WeightsAsInputs:
             return step
 
         return act
+
+    def _in_buffer(self, name: str, values: Array) -> Array:
+        """Returns a copy in memory that all batch sizes share, since there may be thousands."""
+        buffer = self._buffers.get(name)
+        if buffer is None or buffer.size < values.size:
+            size = values.size if buffer is None else max(values.size, 2 * buffer.size)
+            buffer = self._buffers[name] = np.empty(size, values.dtype)
+        view = buffer[: values.size].reshape(values.shape)
+        view[...] = values
+        return view
 
 
 class _WeightsAsConstants:
@@ -123,10 +138,10 @@ class _WeightsAsConstants:
 class _ThroughTensorFlow:
     def __init__(self, actor: Actor) -> None:
         self.load = actor.load_flat_weights
-        self._actor = actor
+        self._act = through_tensorflow(actor)
 
     def for_batch(self, size: int) -> Act:
-        return through_tensorflow(self._actor)
+        return self._act
 
 
 def through_tensorflow(actor: Actor) -> Act:

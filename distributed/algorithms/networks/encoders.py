@@ -5,17 +5,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.networks import network
 from tf_agents.utils import nest_utils
 
 from distributed.algorithms.networks.mixed_precision import image_type, is_tracing_for_cpu
-from distributed.algorithms.networks.preprocessing import Tensors
-from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec
+from distributed.algorithms.networks.preprocessing import Tensors, is_embedded
+from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec, Field
 from distributed.run.errors import SettingsError
 from distributed.run.references import Reference
 from distributed.run.settings import Policy
-from distributed.run.sizes import GRID_FILTERS
+from distributed.run.sizes import EMBEDDING_WIDTH, GRID_FILTERS
 
 _HIDDEN_GAIN = math.sqrt(2)
 # Filters, kernel size and stride of each convolution.
@@ -97,7 +98,7 @@ class _NetworkAdapter(tf.keras.layers.Layer):
 
 
 class _Combination(tf.keras.layers.Layer):
-    """Gives each image a CNN, flattens the rest, and joins them."""
+    """Gives each image a CNN, embeds large discrete fields, flattens the rest, and joins them."""
 
     def __init__(self, policy: Policy, spec: EnvSpec) -> None:
         super().__init__(name="encoder")
@@ -106,15 +107,42 @@ class _Combination(tf.keras.layers.Layer):
         self.cnns = [
             _Cnn(policy, field.is_grid, f"cnn_{index}") for index, field in enumerate(images)
         ]
+        self._embedded = tuple(f.name for f in spec.observation if is_embedded(f, policy))
+        if self._embedded:  # Otherwise the checkpoint has no such part.
+            self.embeddings = [_Embedding(f) for f in spec.observation if f.name in self._embedded]
 
     def call(self, prepared: Tensors) -> tf.Tensor:
         cnns, parts = iter(self.cnns), []
         for field in self._spec.observation:
             values = prepared[field.name]
-            parts.append(
-                next(cnns)(values) if field.image_layout else _flat(tf.cast(values, tf.float32))
-            )
+            if field.image_layout:
+                parts.append(next(cnns)(values))
+            elif field.name in self._embedded:
+                parts.append(self.embeddings[self._embedded.index(field.name)](values))
+            else:
+                parts.append(_flat(tf.cast(values, tf.float32)))
         return tf.concat(parts, axis=1) if len(parts) > 1 else parts[0]
+
+
+class _Embedding(tf.keras.layers.Layer):
+    """Equals a linear layer over a field's one-hot form, without ever making that."""
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(name="embedding", autocast=False)
+        self._field = field
+        rows = sum(field.choices)
+        # As small as the first weights on one-hot inputs, so that what is learnt soon prevails.
+        initializer = tf.keras.initializers.RandomNormal(stddev=rows**-0.5)
+        self.table = self.add_weight("table", (rows, EMBEDDING_WIDTH), initializer=initializer)
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        counts = np.array(self._field.choices, np.int64)
+        low, _ = self._field.bounds
+        indices = tf.reshape(tf.cast(values, tf.int64), [-1, len(counts)]) - low.astype(np.int64)
+        is_inside = (indices >= 0) & (indices < counts)
+        rows = tf.where(is_inside, indices, tf.zeros_like(indices)) + (counts.cumsum() - counts)
+        vectors = tf.gather(self.table, rows) * tf.cast(is_inside, tf.float32)[..., None]
+        return tf.reduce_sum(vectors, 1)
 
 
 class _Cnn(tf.keras.layers.Layer):

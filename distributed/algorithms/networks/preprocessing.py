@@ -26,9 +26,10 @@ class Preprocessing(tf.keras.layers.Layer):
     """Prepares each leaf of a batch of observations.
 
     Images become [height, width, channels], normalised by running statistics or else from 0 to 1.
-    Discrete and MultiDiscrete become one-hot, and MultiBinary becomes zeros and ones. If asked, an
-    image is standardised by its own pixels, and a grid's channels or another Box by running
-    statistics. `Policy.raw_fields` and `Policy.quantile_fields` name the exceptions.
+    Discrete and MultiDiscrete become one-hot, unless the encoder embeds them, and MultiBinary
+    becomes zeros and ones. If asked, an image is standardised by its own pixels, and a grid's
+    channels or another Box by running statistics. `Policy.raw_fields` and `Policy.quantile_fields`
+    name the exceptions.
     """
 
     def __init__(self, spec: EnvSpec, normalize: bool, policy: Policy) -> None:
@@ -108,7 +109,7 @@ class Preprocessing(tf.keras.layers.Layer):
         tf.cond((tf.size(rows) > 0) & is_due, add_sample, lambda: None)
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
-        if field.name in self._policy.raw_fields:
+        if field.name in self._policy.raw_fields or is_embedded(field, self._policy):
             return tf.convert_to_tensor(values)
         if field.name in self._by_quantiles:
             quantiles = self.quantiles[self._by_quantiles.index(field.name)]
@@ -124,12 +125,17 @@ class Preprocessing(tf.keras.layers.Layer):
                 low, high = bounds
                 images = (images - low if low else images) * (1 / (high - low))
             return _standardised(images) if self._policy.standardize_images else images
-        if field.kind in ("discrete", "multi_discrete"):
+        if field.is_categorical:
             return _one_hot(field, values)
         values = tf.cast(values, tf.float32)
         if field.name in self._normalised:
             return self.moments[self._normalised[field.name]].standardised(values)
         return values
+
+
+def is_embedded(field: Field, policy: Policy) -> bool:
+    """Whether the built-in encoder looks the field's values up in a table."""
+    return field.is_categorical and policy.embeds(field.name, field.choices)
 
 
 def _update_in_chunks(

@@ -12,19 +12,23 @@ from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.unroll import Unroll
+from distributed.reporting.task_report import LatestTasks
 
 BASELINE = "baseline"
 _SAVED = "task_means"
+_MOST_TASKS = 100_000
 
 
 class EpisodeAssembler(RolloutAssembler):
     """`saved` is what `save` returned for the checkpoint that the run resumes from, or empty."""
 
-    def __init__(self, settings: PPO, saved: Mapping[str, Any]) -> None:
+    def __init__(self, settings: PPO, saved: Mapping[str, Any], extras: Sequence[str] = ()) -> None:
+        super().__init__(extras)
         self._settings = settings
-        self._means: dict[str, tuple[float, int]] = {
-            task: (mean, count) for task, (mean, count) in saved.get(_SAVED, {}).items()
-        }
+        self._means = LatestTasks[tuple[float, int]](
+            {task: (mean, count) for task, (mean, count) in saved.get(_SAVED, {}).items()},
+            _MOST_TASKS,
+        )
 
     def rollout(self, unrolls: Sequence[Unroll]) -> Rollout:
         rollout = Rollout.end_to_end(unrolls, self._settings.batch_size)
@@ -56,5 +60,5 @@ class EpisodeAssembler(RolloutAssembler):
             mean, count = self._means.get(task, (newest, 0))
             before[task] = mean
             share = max(1 - self._settings.baseline_decay, 1 / (count + 1))
-            self._means[task] = mean + share * (newest - mean), count + 1
+            self._means.put(task, (mean + share * (newest - mean), count + 1))
         return [before[task] for task in tasks]

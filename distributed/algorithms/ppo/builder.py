@@ -13,7 +13,7 @@ from distributed.algorithms.ppo.agent import PPOAgent
 from distributed.algorithms.ppo.baselines import EpisodeAssembler
 from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN, RunningReturns, returns_to_go
 from distributed.algorithms.ppo.settings import PPO
-from distributed.algorithms.unroll import Shipment, Unroll
+from distributed.algorithms.unroll import FIRST, STATE, Shipment, Unroll
 
 
 class PPOBuilder(Builder):
@@ -29,9 +29,10 @@ class PPOBuilder(Builder):
         return PPOAgent(actor, self.config)
 
     def make_assembler(self, saved: Mapping[str, Any]) -> RolloutAssembler:
+        extras = [DISCOUNTED_RETURN, *([STATE, FIRST] if self.config.policy.memory else [])]
         if self.config.collection.whole_episodes:
-            return EpisodeAssembler(self.config.algorithm, saved)
-        return super().make_assembler(saved)
+            return EpisodeAssembler(self.config.algorithm, saved, extras)
+        return RolloutAssembler(extras)
 
     def make_packer(self) -> Packer:
         gamma = self.config.algorithm.gamma

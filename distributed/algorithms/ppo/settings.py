@@ -102,7 +102,7 @@ class PPO(OptimizerSettings, OnPolicySettings):
 
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
         minibatch = MemoryNeed(
-            "learner", "PPO.batch_size", self.batch_size, task.minibatch_row_bytes
+            "learner", "PPO.batch_size", self.batch_size, task.minibatch_row_bytes(config.policy)
         )
         needs = [*super().memory_needs(config, task, memory), minibatch]
         if config.policy.memory:

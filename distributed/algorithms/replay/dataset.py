@@ -1,5 +1,6 @@
 """Samples replay as fast as its limiter allows, and shuffles it into minibatches."""
 
+import dataclasses
 import itertools
 import logging
 import math
@@ -33,6 +34,7 @@ from distributed.envs.spec import Array
 from distributed.process.threads import start_thread
 from distributed.run.config import Config
 from distributed.run.errors import SettingsError
+from distributed.transport.inbox import MalformedUnroll
 from distributed.transport.items import Arrays
 from distributed.transport.weights import Weights
 
@@ -95,7 +97,10 @@ class ReplayDataset(Dataset):
         reports = supply.inbox.take(0)
         for report in reports:
             tickets.redeem(report.ticket)
-            self._keep(report.arrays)
+            try:
+                self._keep(report.arrays)
+            except MalformedUnroll as flaw:  # Its blocks are in the replay, so its steps count.
+                supply.inbox.reject(dataclasses.replace(report, steps=0), flaw)
         tickets.expired()
         self._pacing.record(sum(r.steps for r in reports), experience is not None, timeout_s)
         return Delivery(experience, trained=reports)
@@ -178,7 +183,11 @@ class ReplayDataset(Dataset):
 
     def _keep(self, arrays: Arrays) -> None:
         if self._saved_replay:
-            self._saved_replay.add(blocks := blocks_from_arrays(arrays))
+            try:
+                blocks = blocks_from_arrays(arrays)
+            except (KeyError, TypeError, ValueError) as error:
+                raise MalformedUnroll(f"its copy for saving cannot be read ({error!r})") from None
+            self._saved_replay.add(blocks)
             if self._saved_priorities:
                 self._saved_priorities.add(digests_of(blocks), arrays.get(FIRST_PRIORITIES))
 

@@ -128,7 +128,9 @@ class ReplaySettings(AlgorithmSettings):
         fits = self.buffer_size * stored <= memory
         held = min(self.buffer_size, config.run.total_timesteps) if fits else self.buffer_size
         sampled = _COPIES_OF_A_CALL * 2 * task.step_bytes
-        row = self.gradient_steps * sampled + _PASSES_PER_ROW * task.minibatch_row_bytes
+        row = self.gradient_steps * sampled + _PASSES_PER_ROW * task.minibatch_row_bytes(
+            config.policy
+        )
         needs = [
             MemoryNeed("replay_server", f"{type(self).__name__}.buffer_size", held, stored),
             MemoryNeed(

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework.auto_control_deps_utils import (
+    get_read_only_resource_input_indices_graph,
+)
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step, trajectory
 
@@ -52,6 +55,14 @@ class StockAgent(Agent):
     def update(self, experience: Any, progress: float) -> Update:
         weights, metrics = self._graph(*map(as_tensor, tf.nest.flatten(self._inputs(experience))))
         return Update(weights.numpy(), {name: float(x.numpy()) for name, x in metrics.items()})
+
+    def restore(self, prefix: str, *, everything: bool) -> None:
+        """Leaves the agent's settings, such as a learning rate, as it has just been given them."""
+        settings = _constant_scalars(self._graph.graph)
+        values = [variable.numpy() for variable in settings]
+        super().restore(prefix, everything=everything)
+        for variable, value in zip(settings, values, strict=True):
+            variable.assign(value)
 
     @abc.abstractmethod
     def _inputs(self, experience: Any) -> Any:
@@ -224,6 +235,17 @@ def _fix_slot_order(made: MadeAgent) -> None:
     for part in tf.train.TrackableView(made.agent).descendants():
         if isinstance(part, tf.keras.optimizers.Optimizer):
             part.build = functools.partial(build_in_order, part.build)
+
+
+def _constant_scalars(graph: Any) -> list[tf.Variable]:
+    """Returns the float scalars that the graph reads and never writes."""
+    read_only = {id(graph.inputs[i]) for i in get_read_only_resource_input_indices_graph(graph)}
+    handles = {id(outer) for outer, inner in graph.captures if id(inner) in read_only}
+    return [
+        variable
+        for variable in graph.variables
+        if id(variable.handle) in handles and variable.dtype.is_floating and not variable.shape.rank
+    ]
 
 
 def _minibatches(steps: tf.Tensor, size: int, epochs: int) -> tf.Tensor:

@@ -1,16 +1,19 @@
 """The builder of `--algorithm=tf_agents`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.agents.reinforce.reinforce_agent import ReinforceAgent
 
 from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder, Packer
-from distributed.algorithms.datasets import Supply
+from distributed.algorithms.datasets import OnPolicyDataset, RolloutAssembler, Supply
+from distributed.algorithms.episode_unroller import EpisodeUnroller
 from distributed.algorithms.inference.runners import Act
 from distributed.algorithms.replay.builder import ReplayBuilder
+from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.stock_agents.actors import CollectActor
 from distributed.algorithms.stock_agents.agent import (
     OffPolicyStockAgent,
@@ -21,8 +24,10 @@ from distributed.algorithms.stock_agents.factory import MadeAgent, make_stock_ag
 from distributed.algorithms.stock_agents.replay import WindowDataset, WindowFormat
 from distributed.algorithms.stock_agents.settings import TFAgents
 from distributed.algorithms.stock_agents.specs import StockHead
+from distributed.algorithms.unroll import FIRST, Unroll
 from distributed.algorithms.unroller import Unroller
 from distributed.envs.batch import EnvBatch
+from distributed.envs.multiplexer import InOrder
 from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.transport.tables import Table
@@ -55,8 +60,15 @@ class StockBuilder(ReplayBuilder):
         act_for: Callable[[int], Act],
         actor: Actor,
         timers: Timers,
-    ) -> Unroller:
-        return _SeedingUnroller(batches, act_for, actor, self.config.unroll_length, timers)
+    ) -> Unroller | EpisodeUnroller:
+        shared = act_for, actor, self.config.unroll_length, timers, self.make_exploration(actor)
+        if not self._trains_on_episodes():
+            return _SeedingUnroller(batches, *shared)
+        rewrite = self.config.collection.rewrite_rewards
+        return _SeedingEpisodeUnroller(batches, InOrder(batches), *shared, rewrite_rewards=rewrite)
+
+    def make_assembler(self, saved: Mapping[str, Any]) -> RolloutAssembler:
+        return _EndToEnd() if self._trains_on_episodes() else RolloutAssembler([FIRST])
 
     def make_packer(self) -> Packer:
         if self.config.algorithm.on_policy:
@@ -64,16 +76,33 @@ class StockBuilder(ReplayBuilder):
         return super().make_packer()
 
     def make_dataset(self, supply: Supply) -> Any:
-        if self.config.algorithm.on_policy:
-            return Builder.make_dataset(self, supply)
-        return WindowDataset(self.config, self.block_format(), supply)
+        if not self.config.algorithm.on_policy:
+            return WindowDataset(self.config, self.block_format(), supply)
+        config = self.config.changed("collection", whole_episodes=self._trains_on_episodes())
+        return OnPolicyDataset(config, self.spec, supply, self.make_assembler(supply.saved))
 
     def block_format(self) -> WindowFormat:
-        made = self._made or self.make_actor().made
-        return WindowFormat(self.spec, self.config.algorithm.block_length, made.agent)
+        return WindowFormat(self.spec, self.config.algorithm.block_length, self._agent())
+
+    def _agent(self) -> Any:
+        return (self._made or self.make_actor().made).agent
+
+    def _trains_on_episodes(self) -> bool:
+        """REINFORCE ignores the steps of an episode whose end it is not given with them."""
+        return self.config.collection.whole_episodes or isinstance(self._agent(), ReinforceAgent)
 
 
-class _SeedingUnroller(Unroller):
+class _EndToEnd(RolloutAssembler):
+    """Joins whole episodes into one sequence."""
+
+    def __init__(self) -> None:
+        super().__init__([FIRST])
+
+    def rollout(self, unrolls: Sequence[Unroll]) -> Rollout:
+        return Rollout.end_to_end(unrolls, 1)
+
+
+class _Seeding:
     """Gives each collector's policy its own stream of TensorFlow's random numbers."""
 
     _is_seeded = False
@@ -82,4 +111,12 @@ class _SeedingUnroller(Unroller):
         if not self._is_seeded:  # The policy is traced at its first step, and keeps that seed.
             tf.random.set_seed(int(random.integers(2**31)))
             self._is_seeded = True
-        super().reset(seeds, random)
+        super().reset(seeds, random)  # type: ignore[misc]
+
+
+class _SeedingUnroller(_Seeding, Unroller):
+    pass
+
+
+class _SeedingEpisodeUnroller(_Seeding, EpisodeUnroller):
+    pass

@@ -22,12 +22,14 @@ _OFF_POLICY_ONLY = (
     "pool_size",
     "save_replay",
 )
-# They decide how observations travel, or `Config.fitted` fills them in for every run.
+# They decide how observations travel, or they are filled in for every run.
 _POLICY_SETTINGS_ALLOWED = (
     "images",
     "detect_grids",
     "pad_images",
     "normalize_images",
+    "embed_large_discrete",
+    "layer_losses",
     "max_action_range",
 )
 _FITTED_FEATURES_DIMS = (256, 512)
@@ -42,6 +44,7 @@ class TFAgents(OnPolicySettings, ReplaySettings):
     in_items = ("block_length",)  # type: ignore[assignment]
     makes_stock_agents = True
     takes_mixed_columns = False
+    takes_whole_episodes = True
 
     # These are the agent's own business, so here they are constants and not settings.
     gamma: ClassVar[float] = 1.0  # type: ignore[misc]
@@ -108,6 +111,8 @@ class TFAgents(OnPolicySettings, ReplaySettings):
                 f"TFAgents.{name} has no effect with TFAgents.on_policy = {self.on_policy}. "
                 "Remove it, or change on_policy."
             )
+        if config.collection.whole_episodes and not self.on_policy:
+            raise SettingsError("Collection.whole_episodes needs TFAgents.on_policy = True.")
         if not self.on_policy:
             config = config.with_defaults("algorithm", batch_size=ReplaySettings.batch_size)
             return ReplaySettings.planned(config.algorithm, config)

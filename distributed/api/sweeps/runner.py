@@ -1,5 +1,6 @@
 """Runs a sweep's trials, several at a time, and records each as soon as it has ended."""
 
+import collections
 import contextlib
 import dataclasses
 import math
@@ -12,9 +13,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from distributed.api.callbacks import Event
+from distributed.api.hooks import UserHooks
 from distributed.api.sweeps.plan import Plan, SweepFlags, make_plan
 from distributed.api.sweeps.search_space import with_settings
-from distributed.api.training import UserHooks, train_here
+from distributed.api.training import train_here
 from distributed.launchers.local.fork_server import GRACE_S
 from distributed.launchers.local.launch import LocalOptions
 from distributed.launchers.local.role_processes import SharedForkServers
@@ -33,6 +35,8 @@ from distributed.run.storage.directory import RunDirectory, is_gone
 from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 _POLL_S = 0.25
+# A larger sweep writes its files whole only now and then, and otherwise adds to a journal.
+_RUNS_WRITTEN_PER_CHANGE = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,6 +127,9 @@ class _Runner:
         self._lock = threading.Lock()
         for trial in trials:
             self._reopen(trial)
+        self._unfinished = collections.deque(trials)
+        self._changes = math.inf
+        """Those since the files were last written whole."""
 
     def run(self) -> None:
         with self._signals, contextlib.closing(self._shared):
@@ -182,21 +189,24 @@ class _Runner:
         while len(self._threads) < self._plan.jobs and (found := self._next_run()):
             trial, run = found
             run.state = "running"
-            self._save()
+            self._save_change(trial)
             self._threads[trial.number, run.seed] = start_thread(
                 "trial", self._train, trial, run.seed
             )
         return bool(self._threads)
 
     def _next_run(self) -> tuple[Trial, TrialRun] | None:
-        for trial in self._trials:
-            for run in (run for run in trial.runs if run.state == "waiting"):
+        while self._unfinished:
+            trial = self._unfinished[0]
+            if run := next((run for run in trial.runs if run.state == "waiting"), None):
                 return trial, run
+            self._unfinished.popleft()
         with self._lock:
             if (settings := self._plan.sampler.propose(self._trials)) is None:
                 return None
             runs = [TrialRun(seed) for seed in self._plan.seeds]
             self._trials.append(Trial(len(self._trials), settings, runs))
+        self._unfinished.append(self._trials[-1])
         return self._trials[-1], runs[0]
 
     def _record(self, trial: Trial, ended: TrialRun) -> None:
@@ -205,10 +215,19 @@ class _Runner:
             trial.runs = [ended if run.seed == ended.seed else run for run in trial.runs]
             for run in trial.runs if trial.number in self._pruned else ():
                 run.state = "pruned" if run.state == "waiting" else run.state
-        self._save()
+        self._save_change(trial)
         self._display.run_ended(trial, ended)
 
+    def _save_change(self, trial: Trial) -> None:
+        self._changes += 1
+        if self._changes * _RUNS_WRITTEN_PER_CHANGE >= len(self._trials) * len(self._plan.seeds):
+            self._save()
+            return
+        with self._lock:
+            self.directory.note_change(trial)
+
     def _save(self) -> None:
+        self._changes = 0
         with self._lock:
             self.directory.write(self._plan.stored, self._trials)
         write_table(self.directory, list(self._plan.space), self._trials)

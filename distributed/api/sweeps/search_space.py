@@ -24,6 +24,9 @@ _EXAMPLE = (
 _RANGE_KEYS = ("low", "high", "log", "step")
 _OTHER_SPELLINGS = {"min": "low", "max": "high"}
 _MOST_SEEDS = 1_000
+# The sampler computes in float64, and squares distances.
+_LARGEST_WHOLE = 10**15
+_LARGEST_FLOAT = 1e100
 
 
 class Range(NamedTuple):
@@ -145,8 +148,8 @@ def _choices(name: str, values: Any) -> list[Any]:
         texts = [json.dumps(value, allow_nan=False, sort_keys=True) for value in listed]
     except (TypeError, ValueError):
         raise SettingsError("every value must be finite, and one that JSON can hold.") from None
-    for text in texts:
-        if texts.count(text) > 1:
+    for text, count in collections.Counter(texts).items():
+        if count > 1:
             raise SettingsError(f"{text} is listed twice.")
     if secrets_in(listed, name):
         raise SettingsError("a value holds a password or token, which trials.csv would show.")
@@ -166,6 +169,11 @@ def _range(given: Mapping[Any, Any]) -> Range:
     numbers: list[Any] = [low, high, *([] if step is None else [step])]
     if not all(type(x) in (int, float) and abs(x) < math.inf for x in numbers):
         raise SettingsError("a range needs finite numbers as low and high, and as any step.")
+    if any(abs(x) > (_LARGEST_WHOLE if type(x) is int else _LARGEST_FLOAT) for x in numbers):
+        raise SettingsError(
+            f"a range takes whole numbers up to {_LARGEST_WHOLE:.0e}, and others up to "
+            f"{_LARGEST_FLOAT:.0e}."
+        )
     if not isinstance(log, bool | None):
         raise SettingsError(f"log must be true or false, not {log!r}.")
     found = Range(numbers[0], numbers[1], bool(log), step)
@@ -175,6 +183,8 @@ def _range(given: Mapping[Any, Any]) -> Range:
         raise SettingsError("a log range must be above 0, and takes no step.")
     if step is not None:
         steps = (found.high - found.low) / step if step > 0 else 0
+        if steps > _LARGEST_WHOLE:
+            raise SettingsError(f"steps of {step} are too many to count. Leave the step out.")
         if steps < 0.5 or not math.isclose(steps, round(steps)):
             raise SettingsError(f"steps of {step} do not lead from {low} to {high}.")
     return found.as_type(int if all(type(x) is int for x in numbers) else float)

@@ -1,7 +1,8 @@
 """The flags and the local body of `train`, which `deploy` and a Vertex AI replica share."""
 
 from distributed.api.callbacks import is_in_hook
-from distributed.api.training import UserHooks, run_directory, train_here
+from distributed.api.hooks import UserHooks
+from distributed.api.training import run_directory, train_here
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.launchers.local.launch import MOST_SERVERS, LocalOptions
 from distributed.process.shutdown import enforce_shutdown_deadline

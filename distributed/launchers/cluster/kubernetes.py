@@ -31,7 +31,6 @@ from distributed.launchers.cluster.kubernetes_yaml import Manifest
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
 from distributed.launchers.cluster.replay_memory import ReplayMemory, estimate_replay_memory
 from distributed.run.errors import SettingsError
-from distributed.run.settings import Hooks
 from distributed.transport.certificates import AUTHORITY, Certificates
 
 _PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}
@@ -61,8 +60,6 @@ class KubernetesRun:
 
     def notes(self) -> list[str]:
         notes = self._run.notes() + autoscaler_notes(self._options, self._config)
-        if self._config.hooks != Hooks():
-            notes.append("Hooks run inside `train`, so on Kubernetes they are not called.")
         why_unknown = self._replay_memory.why_unknown
         if why_unknown and "replay_server_memory" not in self._options.resources:
             notes.append(

@@ -36,7 +36,7 @@ _POLL_S = 0.02
 _CALLBACK_GRACE_S = 0.5
 _MOST_UNSHOWN = 1_000
 _LAST_LINES_S = 5.0
-_EVENT_KINDS = ("update", "evaluation", "checkpoint")
+EVENT_KINDS = ("update", "evaluation", "checkpoint")
 
 OnEvent = Callable[[Message, Callable[[str], None]], None]
 """Is given the learner's message, and a function that sends it an order."""
@@ -107,7 +107,7 @@ def run_locally(
             processes.write_logs_to(directory.logs)
         elif kind == "drafted":
             processes.write_logs_to(directory.draft().logs)
-        elif kind in _EVENT_KINDS:
+        elif kind in EVENT_KINDS:
             events.put(message)
         else:
             display.show(message)

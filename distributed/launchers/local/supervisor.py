@@ -2,14 +2,13 @@
 
 import dataclasses
 import queue
-import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.launcher_link import Message
-from distributed.run.errors import RollcastError, SettingsError
+from distributed.run.errors import RollcastError, SettingsError, how_it_ended
 
 LEARNER = "learner"
 EVALUATOR = "evaluator"
@@ -31,6 +30,7 @@ class Role:
         is_optional: The run goes on without any of its kind.
         failures: How many there have been in a row.
         failed_at_step: The furthest that the run had come at the last of them.
+        is_to_blame: Its error is its own, and not just the news that the run has failed.
     """
 
     name: str
@@ -45,6 +45,7 @@ class Role:
     failures: int = 0
     failed_at_step: int = 0
     error: str = ""
+    is_to_blame: bool = True
 
 
 class Supervisor:
@@ -78,6 +79,7 @@ class Supervisor:
                 raise RollcastError(f"The process that starts the roles has died.\n{output}")
             if message["kind"] == "error":
                 self._roles[name].error = message["message"]
+                self._roles[name].is_to_blame = message.get("is_own", True)
             elif message["kind"] != "exit":
                 self.is_claimed |= message["kind"] == "claimed"
                 env_steps = message.get("summary", {}).get("env_steps", 0)
@@ -100,6 +102,7 @@ class Supervisor:
         for role in self._roles.values():
             if role.starts_at is not None and role.starts_at <= time.monotonic():
                 role.starts_at, role.started_at, role.error = None, time.monotonic(), ""
+                role.is_to_blame = True
                 goes_on = role.failures and (self.is_claimed or not role.must_claim)
                 flags = role.again if goes_on and role.again else role.flags
                 self._processes.start(role.name, role.binary, flags)
@@ -107,13 +110,17 @@ class Supervisor:
                     self.order(kind, **content)
 
     def _handle_failure(self, role: Role, status: int) -> None:
+        if not role.is_to_blame:
+            # The learner is about to exit with the cause. If it is killed first, the run goes on.
+            role.starts_at = time.monotonic() + _STEADY_S
+            return
         if status == SettingsError.exit_status and role.error:
             self._drop(role, SettingsError(role.error))
             return
         # What these explain is the end of the run: a server's only fault is a silent learner.
         if role.binary in _ESSENTIAL and status == 1 and role.error:
             raise RollcastError(role.error)
-        how = f"by {signal.strsignal(-status)!r}" if status < 0 else f"with exit status {status}"
+        how = how_it_ended(status)
         steady = time.monotonic() - role.started_at > _STEADY_S
         # Without progress, a fault that takes long to show would be restarted for good.
         advanced = self._furthest_step > role.failed_at_step

@@ -8,6 +8,7 @@ from typing import Any
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.fit_to_spaces import fit, task_of
 from distributed.algorithms.inference.runners import InferenceRunner
+from distributed.algorithms.networks.graph_digest import graph_digest
 from distributed.algorithms.strategy import hide_accelerators, use_threads
 from distributed.algorithms.unroller import CollectedUnroll
 from distributed.coordination.membership import Membership
@@ -29,6 +30,8 @@ from distributed.run.compatibility_checks import joining_terms
 from distributed.run.config import Config
 from distributed.run.counters import Timers
 from distributed.run.errors import EnvError, NonFiniteError
+from distributed.run.gin_config.gin_state import recent_calls, recording_apart
+from distributed.run.gin_config.own_bindings import OwnBindings, binding_terms
 from distributed.transport.connection import Connection
 from distributed.transport.inbox import Parcel
 from distributed.transport.items import pack, unpack
@@ -70,6 +73,9 @@ def run_collector(
     membership = Membership(
         "collector", [connections.variables, connections.replay], timeouts, watchdog, task
     )
+    # Before the environments, in case they run TensorFlow themselves.
+    use_threads(1)
+    hide_accelerators()
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)
     count = config.envs_per_collector
     seed_global_generators(first_env_seed(config.run, count, task or 0))
@@ -96,12 +102,14 @@ class _Collector:
         share = usable_cores() // config.collectors if builder.spec.has_images else 1
         threads = max(1, min(share, _MOST_THREADS))
         use_threads(threads)
-        hide_accelerators()
-        actor = builder.make_actor()
+        with recording_apart() as of_network:
+            actor = builder.make_actor()
+            self._inference = InferenceRunner(actor, threads)
+            digest = graph_digest(actor) if recent_calls() else ""
+        self._bindings = OwnBindings(binding_terms(config.user_gin), of_network, digest)
         self._terms = joining_terms(
             config, builder.spec.to_json(), actor.described_weights(), len(replay.shards)
         )
-        self._inference = InferenceRunner(actor, threads)
         self._builder, self._replay = builder, replay
         self._item_tag: str | None = None
         self._timers = Timers()
@@ -118,7 +126,7 @@ class _Collector:
         )
 
     def run(self) -> None:
-        with self._membership.joined(self._terms) as run:
+        with self._membership.joined(self._terms, self._bindings) as run:
             try:
                 self._reset(run)
                 while True:
@@ -155,6 +163,7 @@ class _Collector:
                     raise
                 self._drop(error, ticket, weights)
             else:
+                self._membership.check_bindings()
                 self._write(collected, ticket, weights)
         self._membership.holding = None
 

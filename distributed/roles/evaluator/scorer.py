@@ -34,6 +34,7 @@ from distributed.roles.evaluator.selection import prefers_sampling, selection_se
 from distributed.roles.evaluator.tournament import Results, Tournament, seeds_for_all_seats
 from distributed.run.config import Config
 from distributed.run.counters import Timers
+from distributed.run.errors import EnvError
 from distributed.run.storage.directory import RunDirectory
 from distributed.transport.weights import Vector
 
@@ -66,7 +67,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._settings, self._directory = config.evaluation, directory
         self._check, self._first_index = check, first_index
         self._workers = config.scoring_workers
-        self._envs = GuardedEnvs(evaluation_env(config, self._workers), config.user_gin, watchdog)
+        settings = evaluation_env(config, self._workers)
+        self._envs = GuardedEnvs(settings, config.user_gin, watchdog, "the evaluation environment")
         self._open = contextlib.ExitStack()
         self.timers = Timers()
         self._longest_episode = 0
@@ -79,8 +81,10 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._open.close()
+        if isinstance(error, EnvError):
+            error.args = (f"In the evaluation environment: {error}",)
 
     def rehearse(self, weights: Vector, live: Actor) -> None:
         """Raises what the final export and score would, quickly and without writing."""

@@ -31,7 +31,10 @@ def check_envs(config: Config) -> EnvReport:
         plays_games=plays_games and other == config.env,
     )
     if other != config.env:
-        theirs = examine_env(other, user_gin=config.user_gin, count=1, plays_games=plays_games)
+        try:
+            theirs = examine_env(other, user_gin=config.user_gin, count=1, plays_games=plays_games)
+        except SettingsError as error:
+            raise SettingsError(f"In the evaluation environment: {error}") from error
         report = report._replace(has_constant_sum=theirs.has_constant_sum)
         config.check_agents(len(theirs.spec.agents))
         terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())

@@ -37,6 +37,7 @@ class StallCheck:
         if self._is_waiting_for_collectors(now):
             return
         last_error = registry.last_error and f"\nThe last to fail was {registry.last_error}"
+        last_error += self._refusals()
         if min(now - self.updated_at, now - self._had_none_at, registry.still_s) > limit:
             raise DeadlineError(
                 f"learner: no collector has taken a step for {limit:g} s. Start one with the "
@@ -53,6 +54,9 @@ class StallCheck:
                 "Collection.whole_episodes, episodes must end within --peer_timeout." + last_error
             )
 
+    def _refusals(self) -> str:
+        return "".join(f"\n{name}: {cause}" for cause, name in self._registry.refused.items())
+
     def _is_waiting_for_collectors(self, now: float) -> bool:
         """Collectors that have failed are a fault. Those that have no machine yet are not."""
         registry, limit = self._registry, self._timeouts.collector_timeout_s
@@ -62,7 +66,7 @@ class StallCheck:
         if now - self._had_collectors_at > limit:
             raise DeadlineError(
                 f"learner: there has been no collector for {limit:g} s. Start one with the same "
-                "servers, or raise --collector_timeout."
+                f"servers, or raise --collector_timeout.{self._refusals()}"
             )
         # The unrolls that the last ones had begun will never arrive, and are no sign of a stall.
         self._had_none_at = self._arrived_at = now

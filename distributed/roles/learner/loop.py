@@ -164,5 +164,7 @@ class LearnerLoop:
             summary["collected_steps"] = self._registry.steps_taken
         if dropped := launcher().orders.get("dropped"):
             summary["dropped_collectors"] = dropped["collectors"]
+        elif refused := self._registry.refused:
+            summary["dropped_collectors"] = {name: cause for cause, name in refused.items()}
         launcher().tell("progress", summary=summary | {"state": self._heartbeat.lease.state.state})
         self._heartbeat.summary = summary

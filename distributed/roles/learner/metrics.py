@@ -1,6 +1,7 @@
 """The learner's records: counters, episodes, metrics and the summary."""
 
 import collections
+import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -57,10 +58,9 @@ class RunMetrics:
         self._ratings_file = directory.ratings
         self._last_rated: Score | None = None
         self._config = config
-        self._tasks, self._tasks_file = (
-            TaskReport(saved.get("tasks", {})),
-            directory.root / "tasks.json",
-        )
+        self._tasks = TaskReport(saved.get("tasks", {}))
+        self._tasks_file = directory.root / "tasks.json"
+        self._tasks_written_at = -math.inf
         recent = (Episode(*each) for each in saved.get("recent_episodes", ()))
         self._recent = collections.deque(recent, _RECENT_EPISODES)
         self._unlogged: dict[str, list[float]] = collections.defaultdict(list)
@@ -190,9 +190,8 @@ class RunMetrics:
     def flush(self) -> None:
         self._monitor.flush()
         self._scalars.flush()
-        if self._tasks.has_changed:
-            write_json(self._tasks_file, formats.TASK_REPORT.stamped(self._tasks.to_json()))
-            self._tasks.has_changed = False
+        if time.monotonic() - self._tasks_written_at >= self._tasks.write_interval_s:
+            self._write_tasks()
         if score := self._last_rated:
             rated = {"env_steps": score.env_steps, "elo": score.value, "opponents": self.ratings}
             write_json(self._ratings_file, formats.RATINGS.stamped(rated))
@@ -200,7 +199,14 @@ class RunMetrics:
 
     def close(self, state: str, artifacts: Sequence[Any] = ()) -> None:
         self._monitor.close()
+        self._write_tasks()
         self._scalars.close(state, artifacts)
+
+    def _write_tasks(self) -> None:
+        if self._tasks.has_changed:
+            write_json(self._tasks_file, formats.TASK_REPORT.stamped(self._tasks.to_json()))
+            self._tasks.has_changed = False
+            self._tasks_written_at = time.monotonic()
 
     def _seconds(self) -> dict[str, dict[str, float]]:
         return {role: dict(timers.seconds) for role, timers in self.timers.items()}

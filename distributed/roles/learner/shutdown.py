@@ -8,7 +8,6 @@ from typing import Literal
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
-from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import exit_with
 from distributed.reporting.curves import draw_curves
 from distributed.reporting.plot_style import run_title
@@ -19,7 +18,6 @@ from distributed.run.errors import Interrupted, RollcastError
 from distributed.run.gin_config.gin_state import operative_bindings
 from distributed.run.gin_config.operative_config import (
     record_operative_config,
-    unused_binding_warnings,
 )
 from distributed.run.storage.directory import Outcome, RunDirectory
 
@@ -98,10 +96,7 @@ class LearnerShutdown:
         artifacts += [directory.policy, directory.best_model] if state == "finished" else []
         metrics.flush()
         operative = self._heartbeat.registry.operative | operative_bindings()
-        used = record_operative_config(directory, config, operative)
-        if state == "finished" and not launcher().is_present:  # That knows what the hooks use too.
-            for warning in unused_binding_warnings(config, used):
-                _log.warning("%s", warning)
+        record_operative_config(directory, config, operative)
         try:
             env = config.env
             title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)

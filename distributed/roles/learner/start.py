@@ -13,6 +13,7 @@ from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.fit_to_spaces import task_of
 from distributed.algorithms.literal_paths import LiteralFolder
+from distributed.algorithms.networks.graph_digest import graph_digest
 from distributed.algorithms.schedules import annealing_at
 from distributed.algorithms.strategy import make_strategy, replica_count, use_threads
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
@@ -38,6 +39,7 @@ from distributed.run.compatibility_checks import item_tag, joining_terms
 from distributed.run.config import Config
 from distributed.run.counters import Counters
 from distributed.run.errors import SettingsError
+from distributed.run.gin_config.own_bindings import binding_terms
 from distributed.run.storage.directory import RunDirectory, this_process
 from distributed.transport import tables
 from distributed.transport.connection import Connection
@@ -72,6 +74,20 @@ def run_learner(
     # A learner that idles afterwards must take nothing from the next one.
     with contextlib.closing(variables), contextlib.closing(replay):
         _train(checked_run, directory, start, (variables, replay), timeouts, devices)
+
+
+def call_off_run(directory: RunDirectory, servers: Servers, timeouts: Timeouts) -> None:
+    """Tells the other roles that the run is pruned before it began, and writes nothing."""
+    variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout_s)
+    replay = connect_replay("learner", servers.replay, timeouts.server_timeout_s)
+    with contextlib.closing(variables), contextlib.closing(replay):
+        variables.wait_until_answering()
+        replay.wait_until_answering()
+        holders = last_holders([variables, *replay.shards])
+        earlier = [generation_in(directory), *(each.generation for each in holders if each)]
+        state = RunState("", next_generation(earlier), this_process(), shards=len(replay.shards))
+        registry = WorkerRegistry(state.generation, {}, time.monotonic())
+        LearnerHeartbeat(Lease(state), None, (variables, replay), registry).announce("pruned")
 
 
 def _train(
@@ -132,6 +148,8 @@ def _train(
         terms=joining_terms(
             config, checked_run.spec.to_json(), agent.actor.described_weights(), len(replay.shards)
         ),
+        bindings=binding_terms(config.user_gin),
+        network_digest=graph_digest(agent.actor) if config.user_gin else "",
         uses_tickets=dataset.uses_tickets,
         first_step=metrics.counters.env_steps,
     )
@@ -150,7 +168,7 @@ def _inbox(
 
     def on_parcel(parcel: Parcel) -> None:
         non_finite.record(parcel)
-        if parcel.non_finite:  # The dataset never sees it.
+        if parcel.is_dropped and parcel.slot is None:  # A slot's ticket must expire and be renewed.
             tickets.redeem(parcel.ticket)
 
     return Inbox(replay, generation, counters, on_parcel)

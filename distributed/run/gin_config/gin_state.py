@@ -25,6 +25,7 @@ Operative = dict[str, str]
 
 _LIBRARIES = ("gin.", "tf_agents.", "tensorflow.", "keras.")
 _used_by_workers: Operative = {}
+_recorded_apart: Operative = {}
 
 
 class Placeholders(config_parser.ParserDelegate):
@@ -85,6 +86,32 @@ def is_constant(name: str) -> bool:
 
 def operative_bindings() -> Operative:
     """Returns what this process and its workers have used; in an isolated block, that run."""
+    return _recorded_apart | recent_calls()
+
+
+@contextlib.contextmanager
+def recording_apart() -> Iterator[Operative]:
+    """Keeps the calls in the block and those outside from each other's `recent_calls`.
+
+    Yields a dict that has those of the block once it has ended.
+    """
+    tables = gin._OPERATIVE_CONFIG, _used_by_workers
+    before = [dict(table) for table in tables]
+    for table in tables:
+        table.clear()
+    inside: Operative = {}
+    try:
+        yield inside
+    finally:
+        inside.update(recent_calls())
+        _recorded_apart.update(inside)
+        for table, content in zip(tables, before, strict=True):
+            table.clear()
+            table.update(content)
+
+
+def recent_calls() -> Operative:
+    """Is `operative_bindings`, without what was recorded apart."""
     run = "".join(scope for scope in gin.current_scope()[:1] if scope.startswith(RUN_SCOPE))
     bound = {selector for _, selector in list(gin._CONFIG)}
     used = {} if run else dict(_used_by_workers)
@@ -103,19 +130,31 @@ def add_workers_bindings(used: Operative) -> None:
     _used_by_workers.update(used)
 
 
+def bound_parameters(text: str) -> dict[str, Any]:
+    """Returns the values that `text` binds, by "scope/selector.name"."""
+    return {
+        f"{scope}/{selector}.{name}".lstrip("/"): value
+        for (scope, selector, name), value in _bindings(text)
+    }
+
+
+def serving_bindings(parameter: str) -> list[str]:
+    """Names the bindings that a call's parameter may take its value from, the innermost first."""
+    *scopes, name = parameter.split("/")
+    return ["/".join([*scopes[:depth], name]) for depth in range(len(scopes), -1, -1)]
+
+
 def unused_bindings(text: str, used: Collection[str]) -> list[str]:
     """Names the bindings of `text` that no call in `used` took its value from."""
-    keys = [key for key, _ in _bindings(text)]
-    unused = dict.fromkeys(keys)
-    for each in used:
-        *scopes, parameter = each.split("/")
-        outwards = ("/".join(scopes[:depth]) for depth in range(len(scopes), -1, -1))
-        candidates = ((scope, *parameter.rsplit(".", 1)) for scope in outwards)
-        unused.pop(next((key for key in candidates if key in keys), None), None)  # type: ignore[arg-type]
-    return [
-        f"{scope}/{gin._REGISTRY.minimal_selector(selector)}.{name}".lstrip("/")
-        for scope, selector, name in unused
-    ]
+    bound = bound_parameters(text)
+    served = {next((name for name in serving_bindings(each) if name in bound), "") for each in used}
+    return [_shortened(name) for name in bound if name not in served]
+
+
+def _shortened(binding: str) -> str:
+    scope, slash, parameter = binding.rpartition("/")
+    selector, _, name = parameter.rpartition(".")
+    return f"{scope}{slash}{gin._REGISTRY.minimal_selector(selector)}.{name}"
 
 
 def _bindings(text: str) -> Iterator[tuple[tuple[str, str, str], Any]]:

@@ -12,6 +12,7 @@ from distributed.run.gin_config.parser import Binding
 from distributed.run.gin_config.suggestions import suggestion_for
 from distributed.run.sb3_names import advice_for_name, advice_for_value
 from distributed.run.settings import Policy
+from distributed.run.values import check_nesting
 
 ALGORITHM_SECTION = "<algorithm>"
 
@@ -122,6 +123,10 @@ def dict_of(value: Any, flag: str) -> Mapping[str, Any]:
             parsed = json.loads(value.strip() or "{}")
         except (ValueError, RecursionError) as error:
             parsed = _python_literal(value.strip(), flag, error)
+    try:
+        check_nesting(parsed)
+    except SettingsError as error:
+        raise SettingsError(f"{flag}: {error}") from None
     if not isinstance(parsed, Mapping):
         raise SettingsError(f"""{flag} must be an object, such as '{{"key": 1}}', not {value!r}.""")
     return parsed
@@ -133,7 +138,7 @@ def _python_literal(text: str, flag: str, json_error: Exception) -> Any:
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise SettingsError(
             f"{flag} is neither JSON nor a Python dict ({json_error}). "
-            f"""Quote it like this: {flag}='{{"key": 1}}'. It was:\n{text}"""
+            f"""Quote it like this: {flag}='{{"key": 1}}'. It was:\n{text:.2000}"""
         ) from None
 
 

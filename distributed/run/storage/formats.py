@@ -49,7 +49,7 @@ DEMONSTRATIONS = Format(1)
 PRETRAIN_REPORT = Format(1)
 OPPONENT_POOL = Format(1)
 RATINGS = Format(1)
-SWEEP = Format(1)
+SWEEP = Format(2)  # Version 2 may have a journal of later changes beside it.
 COMPARISON = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
@@ -128,6 +128,8 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         ],
         "Env.spaces_only": False,
         "Policy.normalize_images": False,
+        "Policy.embed_large_discrete": False,
+        "Policy.layer_losses": False,
         "PPO.clip_reward": 10.0,
         "SAC.normalize_rewards": False,
         "DQN.normalize_rewards": False,

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import fcntl
+import json
 import os
 import statistics
 import typing
@@ -69,6 +70,7 @@ class SweepDirectory:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = RunDirectory(root).root
         self.record = self.root / "sweep.json"
+        self.journal = self.root / "sweep.jsonl"
         self.table = self.root / "trials.csv"
         self.best = self.root / "best.gin"
         self.picture = self.root / "sweep.png"
@@ -78,24 +80,33 @@ class SweepDirectory:
 
     def read(self) -> tuple[dict[str, Any], list[Trial]]:
         """Returns what the sweep was started with, and its trials."""
+        changes = self._journal_lines()  # First, since a live sweep moves them into the record.
         content = read_json(self.record)
         formats.SWEEP.version_of(content, self.record)
         try:
-            return dict(content["plan"]), [
-                Trial(
-                    int(each["number"]),
-                    dict(each["settings"]),
-                    [_run_of(run) for run in each["runs"]],
-                    list(each["scores"]),
-                )
-                for each in content["trials"]
-            ]
+            trials = map(_trial_of, [*content["trials"], *map(json.loads, changes)])
+            return dict(content["plan"]), list({each.number: each for each in trials}.values())
         except (KeyError, TypeError, ValueError) as error:
             raise SettingsError(f"{self.record} is damaged: {error!r}") from None
 
     def write(self, plan: dict[str, Any], trials: list[Trial]) -> None:
         content = {"plan": plan, "trials": [dataclasses.asdict(trial) for trial in trials]}
         write_json(self.record, formats.SWEEP.stamped(content), durable=True)
+        self.journal.unlink(missing_ok=True)
+
+    def note_change(self, trial: Trial) -> None:
+        """Records a new or changed trial after a `write`, without writing all the others again."""
+        with self.journal.open("a", encoding="utf-8") as journal:
+            journal.write(json.dumps(dataclasses.asdict(trial)) + "\n")
+            journal.flush()
+            os.fsync(journal.fileno())
+
+    def _journal_lines(self) -> list[bytes]:
+        """Returns the lines that were written to their end."""
+        try:
+            return self.journal.read_bytes().split(b"\n")[:-1]
+        except FileNotFoundError:
+            return []
 
     def check_usable(self, *, resume: bool, force: bool) -> None:
         if resume and force:
@@ -114,7 +125,7 @@ class SweepDirectory:
                     "to start over, or another --root_dir."
                 )
             return
-        ours = self.table, self.best, self.picture, *self.root.glob("trial-*/seed-*")
+        ours = self.journal, self.table, self.best, self.picture, *self.root.glob("trial-*/seed-*")
         for path in (path for path in ours if path.exists()):
             raise SettingsError(
                 f"A sweep would overwrite {path}, and has no sweep.json that names it. Move it "
@@ -153,8 +164,13 @@ class SweepDirectory:
             remove_empty_folders(folder)
             with contextlib.suppress(OSError):
                 folder.parent.rmdir()
-        for path in (self.table, self.best, self.picture, self.record):
+        for path in (self.table, self.best, self.picture, self.journal, self.record):
             path.unlink(missing_ok=True)
+
+
+def _trial_of(stored: dict[str, Any]) -> Trial:
+    runs = [_run_of(run) for run in stored["runs"]]
+    return Trial(int(stored["number"]), dict(stored["settings"]), runs, list(stored["scores"]))
 
 
 def _run_of(stored: dict[str, Any]) -> TrialRun:

@@ -170,3 +170,10 @@ def test_a_loss_that_is_not_finite_ends_the_cloning(clone):
 def test_a_policy_without_a_known_distribution_is_refused():
     with pytest.raises(SettingsError, match="dqn cannot be cloned into"):
         require_cloneable(make_builder("dqn").make_actor(), "dqn")
+
+
+def test_a_layers_own_losses_count(clone):
+    actor, _ = clone(
+        make_builder("ppo", QUICK, "Policy.encoder = 'tests.support.encoders:Penalised'")
+    )
+    assert actor.encoder.decayed.numpy() < 0.5 < actor.encoder.pulled.numpy()

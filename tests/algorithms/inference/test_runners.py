@@ -137,3 +137,17 @@ def test_sac_warms_up_with_uniform_actions():
     shares = np.linspace(0, 1, 9)
     uniform = np.linspace(*builder.spec.action.bounds, 9)
     np.testing.assert_allclose(np.quantile(action, shares, axis=0), uniform, atol=0.06)
+
+
+def test_all_batch_sizes_share_their_memory():
+    builder = make_builder(action="box")
+    actor, seen = builder.make_actor(), observations(builder, 64)
+    runner, noise = InferenceRunner(actor), noise_for(actor, 64)
+    acts = {size: runner.for_batch(size) for size in range(1, 65)}
+    expected, buffers = actor.act(seen, noise).action, {}
+    for size in np.random.default_rng(0).permutation(list(acts)):
+        part = {name: rows[:size] for name, rows in seen.items()}
+        action = acts[size](part, *actor.initial_state(size), noise[:size]).action
+        np.testing.assert_allclose(action, expected[:size], atol=1e-5)
+        buffers[id(action.base)] = action.base.nbytes
+    assert sum(buffers.values()) <= 2 * expected.numpy().nbytes

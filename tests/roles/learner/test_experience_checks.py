@@ -9,7 +9,9 @@ from distributed.run.errors import DeadlineError, NonFiniteError
 
 
 def test_a_slow_unroll_is_no_stall_but_steps_that_never_arrive_are():
-    registry = SimpleNamespace(steps_taken=0, still_s=0, last_error="", live=lambda _: "ab")
+    registry = SimpleNamespace(
+        refused={}, steps_taken=0, still_s=0, last_error="", live=lambda _: "ab"
+    )
     stall = StallCheck(registry, unroll_steps=100, timeouts=Timeouts(peer_timeout_s=10), now=0)
     for second in range(1, 1000):  # Two collectors take one step a second each.
         registry.steps_taken += 2
@@ -22,7 +24,7 @@ def test_a_slow_unroll_is_no_stall_but_steps_that_never_arrive_are():
 
 def first_failure(collector_timeout_s, *, alive_from=10**9, error_from=10**9):
     """Returns when, and how, a learner that never gets a step gives up."""
-    registry = SimpleNamespace(steps_taken=0)
+    registry = SimpleNamespace(refused={}, steps_taken=0)
     timeouts = Timeouts(peer_timeout_s=10, collector_timeout_s=collector_timeout_s)
     stall = StallCheck(registry, unroll_steps=100, timeouts=timeouts, now=0)
     with pytest.raises(DeadlineError) as raised:
@@ -50,7 +52,9 @@ def test_only_the_wait_for_a_collector_gets_the_longer_timeout(timeout_s, events
 
 
 def test_new_collectors_do_not_answer_for_the_unrolls_that_the_last_ones_had_begun():
-    registry = SimpleNamespace(steps_taken=5000, still_s=0, last_error="", live=lambda _: "")
+    registry = SimpleNamespace(
+        refused={}, steps_taken=5000, still_s=0, last_error="", live=lambda _: ""
+    )
     timeouts = Timeouts(peer_timeout_s=10, collector_timeout_s=500)
     stall = StallCheck(registry, unroll_steps=100, timeouts=timeouts, now=0)
     stall.check(usable_steps=0, now=100)
