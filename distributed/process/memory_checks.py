@@ -57,11 +57,11 @@ def _check_messages(config: Config, task: Task) -> None:
         )
     for head in ("pi", "vf", "qf"):
         if (size := task.weight_bytes(config.policy, head)) >= _LARGEST_MESSAGE:
+            more = " or Policy.features_dim, or shrink the images" if task.has_images else ""
+            advice = _large_discrete(config, task) or f" Narrow Policy.net_arch{more}."
             raise SettingsError(
                 f"The network '{head}' would have about {_gigabytes(size)} of weights, and the "
-                f"most is {_gigabytes(_LARGEST_MESSAGE)}. Narrow Policy.net_arch"
-                + (" or Policy.features_dim, or shrink the images." if task.has_images else ".")
-                + _large_discrete(config, task)
+                f"most is {_gigabytes(_LARGEST_MESSAGE)}.{advice}"
             )
     weights, pool_size = task.weight_bytes(config.policy, "pi"), config.self_play.pool_size
     if config.self_play.enabled and (size := (pool_size + 1) * weights) >= _LARGEST_MESSAGE:

@@ -47,7 +47,8 @@ def test_such_a_run_repeats_exactly_and_reports_nothing_of_tasks(desk):
             *recall("--total_timesteps=1024", "--deterministic", "--force", "--collectors=2")
         )
         policy = distributed.load_policy(desk.run, "final")
-        policies.append(policy(np.ones(3))["aim"].tobytes())
+        seen, info = Recall(composite=True, mask=True).reset(seed=0)
+        policies.append(policy(seen, info["action_mask"])["aim"].tobytes())
     assert policies[0] == policies[1]
     assert not (desk.run / "tasks.json").exists()
 

@@ -1,16 +1,20 @@
 """A value reaches the environment as it was given, or is asked for again."""
 
+import ast
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import distributed
 from distributed.envs.local_factory import open_local
 from distributed.launchers.local.role_log import RoleLog
 from distributed.run import credentials
 from distributed.run.compatibility_checks import differences_from_saved, resume_terms
 from distributed.run.config import GIN_HEADING
+from distributed.run.credentials import hide_credentials
 from distributed.run.errors import SettingsError
 from distributed.run.gin_config.loading import Sources, load_config
 from tests.support import guarded_service
@@ -184,3 +188,16 @@ def test_a_run_whose_release_stored_a_secret_resumes_with_it_given_either_way(lo
         found = differences_from_saved(terms, saved, "the run")
         assert len(found) == count
         assert "hunter2" not in str(found)
+
+
+def test_none_of_our_own_messages_looks_like_a_secret():
+    texts = [
+        text.value
+        for path in Path(distributed.__file__).parent.rglob("*.py")
+        for statement in ast.walk(ast.parse(path.read_text()))
+        if isinstance(statement, ast.Raise)
+        for text in ast.walk(statement)
+        if isinstance(text, ast.Constant) and isinstance(text.value, str)
+    ]
+    assert len(texts) > 500
+    assert [text for text in texts if hide_credentials(text) != text] == []

@@ -24,10 +24,10 @@ class PodFactory:
         self._run, self._options = run, options
         variables = run.remote_config.variables
         if variables and not options.secret:
-            keys = " ".join(f'--from-literal={name}="${name}"' for name in variables)
             raise SettingsError(
                 f"The settings refer to {', '.join(variables)}, which the pods get from a Secret. "
-                f"Run `kubectl create secret generic NAME {keys}`, and give --secret=NAME."
+                "Put them in a file, run `kubectl create secret generic NAME "
+                "--from-env-file=FILE`, and pass that name (--secret)."
             )
 
     def name(self, part: str) -> str:

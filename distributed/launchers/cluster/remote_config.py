@@ -57,8 +57,8 @@ def resolve_remote_config(sources: Sources) -> RemoteConfig:
         if secrets_in(value, name if is_users_own else ""):
             raise SettingsError(
                 f"{name} holds a password or token, which anyone who can see the job could read. "
-                "Write ${env:NAME} in its place, and keep it in the Kubernetes Secret that "
-                "--secret names; or write ${file:PATH}, for a file that every role can read."
+                "Write ${env:NAME} in its place, and keep it in a Kubernetes Secret "
+                "(--secret); or write ${file:PATH}, for a file that every role can read."
             )
         statements.append(f"{name} = {gin_text(value)}")
 
