@@ -85,7 +85,7 @@ class RunHooks:
         Raises:
             DeadlineError: After the block, no callback returned for `timeout_s`.
         """
-        messages: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        messages: queue.Queue[Message | None] = queue.Queue()
 
         def call_all() -> None:
             for message in iter(messages.get, None):

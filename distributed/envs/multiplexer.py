@@ -62,9 +62,7 @@ class FirstReady:
         self._socket_of: dict[int, int] = {}
         self._batch_of: dict[int, int] = {}
         self._threads: dict[int, Any] = {}
-        self._finished: queue.SimpleQueue[tuple[int, Any, Step | Observation | Exception]] = (
-            queue.SimpleQueue()
-        )
+        self._finished: queue.Queue[tuple[int, Any, Step | Observation | Exception]] = queue.Queue()
         self._wake_up = os.eventfd(0, os.EFD_CLOEXEC)
         weakref.finalize(self, os.close, self._wake_up)
         self._poll = select.poll()

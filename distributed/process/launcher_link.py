@@ -20,7 +20,7 @@ class Link:
 
     def __init__(self, channel: socket.socket, deliver: Callable[[Message | None], None]) -> None:
         self._channel = channel
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._outbox: queue.Queue[bytes | None] = queue.Queue()
         self._sender = start_thread("link-send", self._send_all)
         start_thread("link-receive", self._receive_all, deliver)
 

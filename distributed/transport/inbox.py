@@ -104,7 +104,7 @@ class Inbox:
         self._last_sequence: dict[str, int] = {}
         self._warned_of: set[str] = set()
         self.opener: Callable[[Arrays], Any] = lambda arrays: None
-        self._arrived: queue.SimpleQueue[Parcel | Exception] = queue.SimpleQueue()
+        self._arrived: queue.Queue[Parcel | Exception] = queue.Queue()
         replay.subscribe(UNROLLS, self._receive)
 
     def __len__(self) -> int:

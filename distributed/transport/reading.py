@@ -16,7 +16,7 @@ class Reader:
     def __init__(self, name: str, call: Callable[[], Any], channel: Callable[[], object]) -> None:
         self._name, self._call, self._channel = name, call, channel
         self._asked = False
-        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._answers: queue.Queue[Any] = queue.Queue()
         self._start()
 
     def read(self, timeout_s: float) -> Any:
@@ -39,9 +39,9 @@ class Reader:
 
     def _start(self) -> None:
         self._started_on, self._asked = self._channel(), False
-        self._questions: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._questions: queue.Queue[bool] = queue.Queue()
         start_thread(self._name, self._answer_all, self._questions)
 
-    def _answer_all(self, questions: "queue.SimpleQueue[bool]") -> None:
+    def _answer_all(self, questions: "queue.Queue[bool]") -> None:
         while questions.get():
             self._answers.put((questions, self._call()))

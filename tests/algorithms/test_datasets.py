@@ -1,6 +1,9 @@
 """The on-policy datasets and their ticket ledger, with collectors that stall, repeat and die."""
 
 import collections
+import signal
+import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -155,3 +158,16 @@ def test_with_uneven_environments_no_unroll_is_dropped_for_being_slow():
     pipeline.send_an_unroll(0)
     pipeline.learn(0)
     assert (pipeline.counters.stale, pipeline.counters.version) == (0, 2)
+
+
+@pytest.mark.timeout(30, method="thread")
+def test_a_wait_for_unrolls_ends_although_a_signal_has_held_it_past_its_deadline():
+    inbox = Inbox(SimpleNamespace(subscribe=lambda *_: None), "1", Counters())
+    before = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.3))
+    timer = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    timer.start()
+    try:
+        assert inbox.take(0.2) == []
+    finally:
+        timer.join()
+        signal.signal(signal.SIGUSR1, before)

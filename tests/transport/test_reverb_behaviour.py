@@ -102,7 +102,7 @@ def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there(serv
 
 
 def test_after_a_long_outage_everything_goes_on_with_the_empty_server_in_its_place(serve):
-    arrived = queue.SimpleQueue()
+    arrived = queue.Queue()
     with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
         reader, writer = connection.reader("mailbox"), connection.writer(resend=True)
         connection.subscribe(UNROLLS, arrived.put)
@@ -154,7 +154,7 @@ def test_a_server_with_other_tables_is_refused(connection):
 
 
 def test_a_closed_subscriber_takes_nothing_once_it_has_been_swept(port, connection):
-    old, new = queue.SimpleQueue(), queue.SimpleQueue()
+    old, new = queue.Queue(), queue.Queue()
     with connect(port) as earlier:
         earlier.subscribe(UNROLLS, old.put)
         put(connection, UNROLLS, b"first")

@@ -61,7 +61,12 @@ def connected(port, tls_dir, timeout_s=TIMEOUT_S):
 
 
 def proxies():
-    return {each for each in psutil.Process().children() if each.name().startswith("stunnel")}
+    found = set()
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.name().startswith("stunnel"):
+                found.add(child)
+    return found
 
 
 def test_a_role_reads_and_writes_and_its_proxy_is_restarted_and_ended(port, ours):

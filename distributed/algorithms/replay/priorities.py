@@ -44,7 +44,7 @@ class PriorityUpdater:
 
     def __init__(self, settings: ReplaySettings, send: Callable[[Array, Array], None]) -> None:
         self._settings, self._send, self._largest = settings, send, _LEAST_PRIORITY
-        self._unsent: queue.SimpleQueue[tuple[Array, Array]] = queue.SimpleQueue()
+        self._unsent: queue.Queue[tuple[Array, Array]] = queue.Queue()
         start_thread("replay-priorities", self._send_all)
 
     def put(self, origins: Array, errors: Array) -> None:

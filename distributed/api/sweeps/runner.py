@@ -121,7 +121,7 @@ class _Runner:
         self._signals, self._is_leaving = DeferredSignals(), False
         cores = math.ceil(usable_cores() / plan.jobs)
         self._shared = SharedForkServers({CORES_VARIABLE: str(cores)}, self._check)
-        self._ended: queue.SimpleQueue[tuple[Trial, TrialRun]] = queue.SimpleQueue()
+        self._ended: queue.Queue[tuple[Trial, TrialRun]] = queue.Queue()
         self._threads: dict[tuple[int, int], Thread] = {}
         self._pruned: set[int] = set()
         self._lock = threading.Lock()

@@ -97,7 +97,7 @@ def run_locally(
     `on_event` runs on the caller's thread. The roles are watched from another, and progress is
     shown from a third, so that neither a callback nor a full pipe can hold the supervisor up.
     """
-    events: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    events: queue.Queue[Message] = queue.Queue()
     ended: Future[None] = Future()
     caller_has_left = threading.Event()
 

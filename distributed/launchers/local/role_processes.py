@@ -144,7 +144,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         Every role has the open `files` under the same descriptors as here. A server that was
         `started` ahead is taken over if it has that environment, and is closed otherwise.
         """
-        self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
+        self.reports: queue.Queue[Report] = queue.Queue()
         self.logs: dict[str, RoleLog] = collections.defaultdict(RoleLog)
         self.pids: dict[str, int] = {}
         self._links: dict[str, tuple[Link, threading.Event]] = {}

@@ -73,7 +73,7 @@ def _opponent_trial(config: Config) -> OnObservation:
         config.check_agents(len(spec.agents))
         if not isinstance(opponent := load(spec), FunctionPlayer):
             return
-        errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        errors: queue.Queue[BaseException | None] = queue.Queue()
 
         def move() -> None:
             try:

@@ -35,7 +35,7 @@ class EvalScheduler:
         self._metrics = learner.metrics
         self._due = Every(self._settings.freq, self._metrics.counters.env_steps)
         self._writer = variables.writer()
-        self._arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._arrived: queue.Queue[bytes] = queue.Queue()
         self._generation = ""
         self._offered = self._scored = self._since_best = 0
         self._last: Score | None = None
