@@ -33,9 +33,12 @@ def train_and_kill_a_worker(desk, program, target, *flags):
     flags += ("--collectors=1", "--gin_bindings=Run.log_freq = 512")
     with desk.started(*ROLLCAST, "train", *flags) as train:
         wait_until(lambda: desk.summary().get("updates") or train.poll(), "the first update")
-        for worker in desk.processes():
-            if worker.info["cmdline"][:1] == [program]:
-                worker.kill()
+        # The learner has a worker too, while it rehearses the final score.
+        (collector,) = (
+            each for each in desk.processes() if ".collector" in " ".join(each.info["cmdline"])
+        )
+        (worker,) = (each for each in collector.children() if each.cmdline()[:1] == [program])
+        worker.kill()
         output = desk.finish(train)
     assert "is being replaced" in output
     assert desk.summary()["gauges"]["worker_restarts"] == 1

@@ -116,10 +116,11 @@ def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
         "DQN:\n batch_size = 8\n block_length = 2\n gradient_steps = 16\n pool_size = 0\n"
         " gamma = 0.9\n n_step_returns = 1\n target_update_interval = 1\n learning_rate = 0.003"
     )
-    calls, places = {}, np.arange(10, dtype=np.int32)
-    for exponent in (0, 0.6):
+    calls, places = {0: 0, 0.6: 0}, np.arange(10, dtype=np.int32)
+    for exponent in (0, 0.6) * 2:  # The server's sampling has no seed.
         bindings = (
             settings,
+            "DQN.importance_exponent = 0.4",  # A full correction leaves too small a gain to test.
             f"DQN.priority_exponent = {exponent}",
             "Collection.unroll_length = 750",
         )
@@ -130,7 +131,8 @@ def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
         table = Table(BLOCKS, "prioritized", 10_000, priority_exponent=exponent)
         with replay_with(serve, table, builder.make_packer()(unroll).items) as replay:
             dataset, next_batch = dataset_on(builder, replay, tmp_path)
-            for calls[exponent] in range(1000):
+            for _ in range(1000):
+                calls[exponent] += 1
                 agent.update(next_batch(), 0)
                 dataset.take_feedback(agent.last_feedback())
                 values = agent.actor.call({"observation": places})[0].of(places[:, None] % 2)
