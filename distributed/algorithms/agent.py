@@ -117,12 +117,13 @@ class Agent(tf_agent.TFAgent):
             with vectorized_sums():
                 self._graph = self._traced(experience)
                 weights, values, feedback = self._graph(*leaves)
-            # In a closure, or TensorFlow would wrap and track them.
+            # Listed once, since that walks every layer.
             self._layer_metrics = functools.partial(take_metrics, self.actor.metrics)
         else:
             weights, values, feedback = self._graph(*leaves)
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
         metrics |= {f"model/{name}": value for name, value in self._layer_metrics().items()}
+        # In a closure, or TensorFlow would wrap and track it.
         self._feedback = lambda: tf.nest.map_structure(np.asarray, feedback)
         return Update(weights.numpy(), metrics)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed.algorithms.rollout import Rollout
-from distributed.algorithms.unroll import Unroll
+from distributed.algorithms.unroll import Layout, Unroll, array_text
 from distributed.envs.spec import EnvSpec
 from distributed.run.config import Config
 from distributed.run.counters import Counters
@@ -129,7 +129,7 @@ class OnPolicyDataset(Dataset):
         self._window: int = config.algorithm.max_tickets(config)
         self._max_lag: int = config.algorithm.max_policy_lag
         self._waiting: list[Parcel] = []
-        self._layout: dict[str, str] = {}
+        self._layout: Layout = {}
         unrolls = max(_SHORTEST_WINDOW, _WINDOW_UPDATES * self._per_update)
         self._was_stale: collections.deque[bool] = collections.deque(maxlen=unrolls)
         self.most_collectors = self._window
@@ -195,7 +195,9 @@ class OnPolicyDataset(Dataset):
                 kept.append(parcel)
                 continue
             name = min(name for name, _ in layout.items() ^ usual.items())
-            found, wanted = (each.get(name, "missing") for each in (layout, usual))
+            found, wanted = (
+                array_text(*each[name]) if name in each else "missing" for each in (layout, usual)
+            )
             flaw = MalformedUnroll(f"its {name!r} is {found}, and in the others {wanted}")
             self._supply.inbox.reject(parcel, flaw)
         self._waiting = kept

@@ -14,6 +14,7 @@ from distributed.transport.items import Arrays
 PER_STEP = ("choice", "log_prob", "reward", "terminated", "truncated", "valid")
 STATE, FIRST = "state", "first"
 _EXTRA, _TASKS = "extra/", "tasks"
+Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
 _SCALAR_TYPES = {
     "log_prob": "float32",
     "reward": "float32",
@@ -88,9 +89,9 @@ class Unroll:
         unroll._check(spec)
         return unroll
 
-    def layout(self) -> dict[str, str]:
-        """Returns the type and the shape of one step in each per-step array, as text."""
-        return {name: f"{x.dtype}{list(x.shape[2:])}" for name, x in self._per_step().items()}
+    def layout(self) -> Layout:
+        """Returns the type and the shape of one step in each per-step array."""
+        return {name: (array.dtype, array.shape[2:]) for name, array in self._per_step().items()}
 
     def _per_step(self) -> Arrays:
         return {name: getattr(self, name) for name in PER_STEP} | {
@@ -101,8 +102,8 @@ class Unroll:
         def require(name: str, array: Array, shape: tuple[int, ...], dtype: Any) -> None:
             if array.shape != shape or array.dtype != dtype:
                 raise MalformedUnroll(
-                    f"its {name!r} is {array.dtype}{list(array.shape)}, and not "
-                    f"{np.dtype(dtype)}{list(shape)}"
+                    f"its {name!r} is {array_text(array.dtype, array.shape)}, and not "
+                    f"{array_text(dtype, shape)}"
                 )
 
         steps = self.valid.shape
@@ -129,6 +130,11 @@ class Unroll:
         tasks = tuple(json.loads(arrays[_TASKS].tobytes())) if _TASKS in arrays else ()
         per_step = {name: arrays[name] for name in PER_STEP}
         return cls(observation, **per_step, extras=extras, tasks=tasks)
+
+
+def array_text(dtype: Any, shape: tuple[int, ...]) -> str:
+    """Describes an array for a message, such as float32[16, 8]."""
+    return f"{np.dtype(dtype)}{list(shape)}"
 
 
 class Shipment(NamedTuple):

@@ -117,8 +117,10 @@ class RunHooks:
         directory = self._directory
         summary = directory.read_summary()
         score_name = "eval/elo" if directory.ratings.exists() else "eval/return"
-        score = summary.get("eval_return")
-        returns = {"train/return": summary.get("train_return"), score_name: score}
+        returns = {
+            "train/return": summary.get("train_return"),
+            score_name: summary.get("eval_return"),
+        }
         metrics = {name: value for name, value in returns.items() if value is not None}
         self._callbacks.call(
             Event("end", summary.get("env_steps", 0), metrics, directory.root, lambda _: None)
@@ -128,7 +130,8 @@ class RunHooks:
         if directory.outcome() == "pruned":
             result = Result(directory.root, "pruned", -math.inf, None, summary)
         else:
-            result = Result(directory.root, "finished", summary["eval_return"], score, summary)
+            score = summary["eval_return"]
+            result = Result(directory.root, "finished", score, score, summary)
             result = with_fitness(result, self._fitness_fn)
             self._warn_of_unused_bindings()
         write_atomically(directory.fitness, f"{result.fitness!r}\n")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 import queue
 from collections.abc import Callable
 from typing import Any
@@ -79,7 +78,7 @@ class Parcel:
             numbers = [self.worker_restarts, self.skipped_episodes, *self.timers.values()]
             for episode in (Episode(*each) for each in self.episodes):
                 numbers += [episode.reward, episode.length, *episode.metrics.values()]
-            math.fsum(numbers)
+            sum(numbers)  # Raises for whatever is no number.
         except (TypeError, AttributeError) as error:
             raise MalformedUnroll(f"its report cannot be read ({error})") from None
 

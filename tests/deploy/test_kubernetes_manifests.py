@@ -394,7 +394,7 @@ def test_a_secret_in_the_settings_is_refused(shorthands):
 
 def test_a_placeholder_is_filled_from_the_secret_of_every_role():
     referring = {"env_kwargs": {"api_key": "${env:SIM_KEY}"}}
-    with pytest.raises(SettingsError, match=r"SIM_KEY.*--secret"):
+    with pytest.raises(SettingsError, match=r"SIM_KEY.*--from-env-file=FILE.*\(--secret\)"):
         manifests(shorthands=referring)
     objects = manifests({"secret": "sim"}, referring)
     assert "${env:SIM_KEY}" in objects["ConfigMap/r-gin"]["data"]["run.gin"]

@@ -11,6 +11,7 @@ from distributed.algorithms.actor import Actor
 from distributed.algorithms.builder import Builder, Packer
 from distributed.algorithms.datasets import OnPolicyDataset, RolloutAssembler, Supply
 from distributed.algorithms.episode_unroller import EpisodeUnroller
+from distributed.algorithms.inference.noise import Exploration
 from distributed.algorithms.inference.runners import Act
 from distributed.algorithms.replay.builder import ReplayBuilder
 from distributed.algorithms.rollout import Rollout
@@ -54,6 +55,9 @@ class StockBuilder(ReplayBuilder):
         kind = OnPolicyStockAgent if self.config.algorithm.on_policy else OffPolicyStockAgent
         return kind(actor, self.config)
 
+    def make_exploration(self, actor: Actor) -> Exploration:
+        return _SeedingExploration(actor.head.noise)
+
     def make_unroller(
         self,
         batches: Sequence[EnvBatch],
@@ -63,12 +67,13 @@ class StockBuilder(ReplayBuilder):
     ) -> Unroller | EpisodeUnroller:
         shared = act_for, actor, self.config.unroll_length, timers, self.make_exploration(actor)
         if not self._trains_on_episodes():
-            return _SeedingUnroller(batches, *shared)
+            return Unroller(batches, *shared)
         rewrite = self.config.collection.rewrite_rewards
-        return _SeedingEpisodeUnroller(batches, InOrder(batches), *shared, rewrite_rewards=rewrite)
+        return EpisodeUnroller(batches, InOrder(batches), *shared, rewrite_rewards=rewrite)
 
     def make_assembler(self, saved: Mapping[str, Any]) -> RolloutAssembler:
-        return _EndToEnd() if self._trains_on_episodes() else RolloutAssembler([FIRST])
+        kind = _EndToEnd if self._trains_on_episodes() else RolloutAssembler
+        return kind([FIRST])
 
     def make_packer(self) -> Packer:
         if self.config.algorithm.on_policy:
@@ -95,28 +100,17 @@ class StockBuilder(ReplayBuilder):
 class _EndToEnd(RolloutAssembler):
     """Joins whole episodes into one sequence."""
 
-    def __init__(self) -> None:
-        super().__init__([FIRST])
-
     def rollout(self, unrolls: Sequence[Unroll]) -> Rollout:
         return Rollout.end_to_end(unrolls, 1)
 
 
-class _Seeding:
+class _SeedingExploration(Exploration):
     """Gives each collector's policy its own stream of TensorFlow's random numbers."""
 
     _is_seeded = False
 
-    def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
+    def reset(self, random: np.random.Generator, envs: int) -> None:
         if not self._is_seeded:  # The policy is traced at its first step, and keeps that seed.
             tf.random.set_seed(int(random.integers(2**31)))
             self._is_seeded = True
-        super().reset(seeds, random)  # type: ignore[misc]
-
-
-class _SeedingUnroller(_Seeding, Unroller):
-    pass
-
-
-class _SeedingEpisodeUnroller(_Seeding, EpisodeUnroller):
-    pass
+        super().reset(random, envs)

@@ -16,9 +16,7 @@ from distributed.roles.learner.training_step import Learner
 from distributed.run.credentials import hide_credentials
 from distributed.run.errors import Interrupted, RollcastError
 from distributed.run.gin_config.gin_state import operative_bindings
-from distributed.run.gin_config.operative_config import (
-    record_operative_config,
-)
+from distributed.run.gin_config.operative_config import record_operative_config
 from distributed.run.storage.directory import Outcome, RunDirectory
 
 _log = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
@@ -69,18 +70,13 @@ def run_learner(
 ) -> None:
     """Trains to the end of the run."""
     _log.info("The gin config is:\n%s", checked_run.config.to_gin())
-    variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout_s)
-    replay = connect_replay("learner", servers.replay, timeouts.server_timeout_s)
-    # A learner that idles afterwards must take nothing from the next one.
-    with contextlib.closing(variables), contextlib.closing(replay):
-        _train(checked_run, directory, start, (variables, replay), timeouts, devices)
+    with _connected(servers, timeouts) as connections:
+        _train(checked_run, directory, start, connections, timeouts, devices)
 
 
 def call_off_run(directory: RunDirectory, servers: Servers, timeouts: Timeouts) -> None:
     """Tells the other roles that the run is pruned before it began, and writes nothing."""
-    variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout_s)
-    replay = connect_replay("learner", servers.replay, timeouts.server_timeout_s)
-    with contextlib.closing(variables), contextlib.closing(replay):
+    with _connected(servers, timeouts) as (variables, replay):
         variables.wait_until_answering()
         replay.wait_until_answering()
         holders = last_holders([variables, *replay.shards])
@@ -88,6 +84,16 @@ def call_off_run(directory: RunDirectory, servers: Servers, timeouts: Timeouts) 
         state = RunState("", next_generation(earlier), this_process(), shards=len(replay.shards))
         registry = WorkerRegistry(state.generation, {}, time.monotonic())
         LearnerHeartbeat(Lease(state), None, (variables, replay), registry).announce("pruned")
+
+
+@contextlib.contextmanager
+def _connected(servers: Servers, timeouts: Timeouts) -> Iterator[tuple[Connection, Replay]]:
+    """Yields the learner's connections to the variable server and the replay."""
+    variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout_s)
+    replay = connect_replay("learner", servers.replay, timeouts.server_timeout_s)
+    # A learner that idles afterwards must take nothing from the next one.
+    with contextlib.closing(variables), contextlib.closing(replay):
+        yield variables, replay
 
 
 def _train(

@@ -111,7 +111,7 @@ def recording_apart() -> Iterator[Operative]:
 
 
 def recent_calls() -> Operative:
-    """Is `operative_bindings`, without what was recorded apart."""
+    """Returns the `operative_bindings` that were not recorded apart."""
     run = "".join(scope for scope in gin.current_scope()[:1] if scope.startswith(RUN_SCOPE))
     bound = {selector for _, selector in list(gin._CONFIG)}
     used = {} if run else dict(_used_by_workers)
