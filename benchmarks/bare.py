@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from benchmarks.workload import gin_file
-from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.fitting import fit
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.batch_factory import open_batches
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.run.counters import Timers
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.reporting.records.counters import Timers
 
 if TYPE_CHECKING:
-    from distributed.algorithms.unroll import Shipment
+    from distributed.experience.messages import Shipment
 
 _SECONDS = 3.0
 
@@ -35,18 +35,21 @@ def _timed(work: Callable[[], int]) -> dict[str, float]:
 
 
 def _experience(builder: Any, shipment: "Shipment") -> tuple[Any, int]:
-    """Repeats one unroll into the input of one call. Also returns the steps that it stands for."""
+    """Returns the input of one call, made by repeating one unroll, and the steps it stands for."""
     from distributed.algorithms.rollout import Rollout
-    from distributed.algorithms.unroll import Unroll
+    from distributed.experience.unroll import Unroll
 
     settings = builder.config.algorithm
     if not shipment.items:
         unroll = Unroll.from_arrays(shipment.arrays, builder.spec)
         return Rollout.of([unroll] * settings.unrolls_per_update(builder.config)), settings.n_steps
-    form = builder.block_format()
-    replay = form.unpack([item[1] for item in shipment.items])
+    form = builder.make_replay_rows()
+    replay = form.samples([item[1] for item in shipment.items])
     rows = np.random.default_rng(0).choice(replay, (settings.gradient_steps, settings.batch_size))
-    return form.minibatches(rows), round(settings.gradient_steps / settings.updates_per_step)
+    weights = np.ones(rows.shape, np.float32)
+    return form.minibatches(rows, weights), round(
+        settings.gradient_steps / settings.updates_per_step
+    )
 
 
 def main(workload: str, answer: str) -> None:
@@ -55,14 +58,14 @@ def main(workload: str, answer: str) -> None:
     config, spec = fit(config, envs.spec)
     prepare_tensorflow(convolutions=spec.has_images)
     from distributed.algorithms.builder import builder_class
-    from distributed.algorithms.inference.runners import InferenceRunner
+    from distributed.policy.export.graphs import make_runner
     from distributed.roles.learner.start import use_learner_threads
 
     builder = builder_class(config)(config, spec)
     use_learner_threads(builder)
     agent, timers = builder.make_agent(builder.make_actor()), Timers()
     unroller = builder.make_unroller(
-        [envs], InferenceRunner(agent.actor).for_batch, agent.actor, timers
+        [envs], make_runner(agent.actor).for_batch, agent.actor, timers
     )
     unroller.reset(range(envs.size), np.random.default_rng(0))
     shipment = builder.make_packer()(unroller.unroll(lambda _: None).unroll)

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.processes import RunError, rollcast, running
 from distributed.process.tensorflow_setup import tensorflow_variables
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 
 Summary = Mapping[str, Any]

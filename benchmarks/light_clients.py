@@ -14,18 +14,18 @@ import time
 import numpy as np
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.unroll import Unroll
+from distributed.algorithms.fitting import fit
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.config import Config
 from distributed.coordination.membership import Membership
 from distributed.coordination.timeouts import Timeouts
 from distributed.envs.env_checker import check_env
+from distributed.experience.messages import UnrollMessage
+from distributed.experience.unroll import Unroll
 from distributed.process.watchdog import Watchdog
+from distributed.reporting.records.counters import Timers
 from distributed.roles.collector.loop import Connections
-from distributed.run.addresses import Address, Servers
-from distributed.run.config import Config
-from distributed.run.counters import Timers
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.transport.inbox import Parcel
+from distributed.transport.addresses import Address, Servers
 from distributed.transport.items import Arrays, unpack
 from distributed.transport.tables import UNROLLS, ticket_table
 
@@ -72,7 +72,7 @@ def _collect(connections: Connections, watchdog: Watchdog, arrays: Arrays, unrol
             with timers.phase("stepping"):
                 time.sleep(unroll_s)
             membership.count_steps(steps)
-            parcel = Parcel(
+            message = UnrollMessage(
                 collector=membership.identity,
                 sequence=sequence,
                 generation=weights.generation,
@@ -86,7 +86,7 @@ def _collect(connections: Connections, watchdog: Watchdog, arrays: Arrays, unrol
                 arrays=arrays,
             )
             with timers.phase("writing"):
-                writer.put(UNROLLS, parcel.packed())
+                writer.put(UNROLLS, message.packed())
                 while not writer.flush(_POLL_S):
                     membership.check()
             membership.holding = None

@@ -10,10 +10,10 @@ import psutil
 
 from benchmarks.processes import ROOT, rollcast
 from benchmarks.report import Report
-from distributed.algorithms.fit_to_spaces import fit, task_of
+from distributed.algorithms.fitting import fit, task_of
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.env_checker import check_env
 from distributed.process.memory_checks import estimate_memory, local_processes
-from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.sized_env import peak_memory
 
 _TOLERATED_RATIO = 1.5

@@ -13,9 +13,9 @@ from benchmarks.episodes import read_episodes
 from benchmarks.processes import RunError, rollcast, running
 from benchmarks.rates import peer_command
 from benchmarks.workload import Peer
-from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.fitting import fit
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.env_checker import check_env
-from distributed.run.gin_config.loading import Sources, load_config
 
 # With networks this small, the speed benchmark's trials find this its fastest way.
 _PEER = Peer("sb3", "dummy", threads=2)

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.pacing import paced
 from benchmarks.processes import RunError, exit_on_sigterm, rollcast, running
 from benchmarks.report import Report
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 
 _MOST_GROWTH = 0.05
 _LARGEST_COLLECTOR_MB = 700

@@ -14,7 +14,7 @@ from benchmarks.learning import seed_list
 from benchmarks.processes import RunError, exit_on_sigterm, rollcast, run_to_end
 from benchmarks.racing import Race
 from benchmarks.report import Report
-from distributed.run.storage.atomic_files import read_json
+from distributed.storage.atomic_files import read_json
 
 _CLONED = ("cartpole_ppo", "pendulum_ppo", "pendulum_sac")
 _LANDER = "lunar_lander_ppo"

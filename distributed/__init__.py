@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from distributed.api.functions import compare, evaluate, load_policy, pretrain, sweep, train
     from distributed.api.results import Result
     from distributed.api.sweeps.runner import SweepResult
+    from distributed.config.errors import RollcastError, SettingsError
     from distributed.reporting.comparison import Comparison
-    from distributed.run.errors import RollcastError, SettingsError
 
 # ONNX Runtime reads this when it is imported; nothing later stops its uploads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -3,34 +3,52 @@
 Importing it imports TensorFlow.
 """
 
-from distributed.algorithms.actor import Actor, ActorStep, Decision
 from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.builder import Builder
-from distributed.algorithms.critics import TwinCritics, ValueNetwork
 from distributed.algorithms.datasets import Dataset, Delivery, Supply
-from distributed.algorithms.episode_unroller import CompleteEpisode
-from distributed.algorithms.heads import BoxHead, CategoricalHead, ChoiceSpec, GaussianHead, Head
-from distributed.algorithms.inference.noise import Exploration, Noise
-from distributed.algorithms.networks.distributions import Categoricals, Gaussian, SquashedGaussian
+from distributed.algorithms.dqn.agent import DQNAgent
+from distributed.algorithms.dqn.builder import DQNBuilder
+from distributed.algorithms.dqn.settings import DQN
 from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
-from distributed.algorithms.ppo.advantages import estimate_advantages
+from distributed.algorithms.ppo.agent import PPOAgent, PPOMinibatch
+from distributed.algorithms.ppo.builder import PPOBuilder
+from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.replay.builder import ReplayBuilder
-from distributed.algorithms.replay.dataset import Transitions
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.algorithms.replay.warm_up import WarmUpActor
-from distributed.algorithms.rollout import Rollout
-from distributed.algorithms.unroll import Shipment, Unroll
-from distributed.algorithms.unroller import CollectedUnroll, Unroller
+from distributed.algorithms.rollout import Rollout, estimate_advantages
+from distributed.algorithms.sac.agent import SACAgent
+from distributed.algorithms.sac.builder import SACBuilder
+from distributed.algorithms.sac.settings import SAC
+from distributed.collection.exploration import Exploration, Noise
+from distributed.collection.lockstep import Unroller
+from distributed.collection.runners import ActorStep
+from distributed.config.errors import SettingsError
+from distributed.config.settings.algorithm import (
+    AlgorithmSettings,
+    OnPolicySettings,
+    OptimizerSettings,
+)
+from distributed.config.settings.config import Config
+from distributed.config.settings.section import setting
+from distributed.config.settings.sizes import Task
 from distributed.envs.spec import EnvSpec, Field
-from distributed.run.algorithm_settings import AlgorithmSettings, OnPolicySettings
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.optimizer_settings import OptimizerSettings
-from distributed.run.section import setting
-from distributed.run.sizes import Task
+from distributed.experience.episodes import CollectedUnroll
+from distributed.experience.messages import Shipment
+from distributed.experience.replay_rows import Transitions
+from distributed.experience.rewards import CompleteEpisode
+from distributed.experience.unroll import ChoiceSpec, Unroll
+from distributed.policy.actor import Actor, Decision, WarmUpActor
+from distributed.policy.critics import TwinCritics, ValueNetwork
+from distributed.policy.distributions import Categoricals, Gaussian, SquashedGaussian
+from distributed.policy.heads import BoxHead, CategoricalHead, GaussianHead, Head
+from distributed.policy.models import Output
+from distributed.policy.networks.memory import Memory
 from distributed.transport.tables import Limiter, Table
 
 __all__ = [
+    "DQN",
+    "PPO",
+    "SAC",
     "Actor",
     "ActorStep",
     "Adam",
@@ -44,6 +62,8 @@ __all__ = [
     "CollectedUnroll",
     "CompleteEpisode",
     "Config",
+    "DQNAgent",
+    "DQNBuilder",
     "Dataset",
     "Decision",
     "Delivery",
@@ -55,13 +75,20 @@ __all__ = [
     "Head",
     "Hyperparameter",
     "Limiter",
+    "Memory",
     "Noise",
     "OnPolicySettings",
     "Optimizer",
     "OptimizerSettings",
+    "Output",
+    "PPOAgent",
+    "PPOBuilder",
+    "PPOMinibatch",
     "ReplayBuilder",
     "ReplaySettings",
     "Rollout",
+    "SACAgent",
+    "SACBuilder",
     "SettingsError",
     "Shipment",
     "SquashedGaussian",

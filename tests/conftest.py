@@ -1,7 +1,7 @@
 import gin
 import pytest
 
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.config.gin.loading import Sources, load_config
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,26 +11,33 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents import tf_agent
 
-from distributed.algorithms.actor import Actor
-from distributed.algorithms.export.tf_policy import ActorPolicy
-from distributed.algorithms.literal_paths import LiteralFolder
-from distributed.algorithms.networks.layer_losses import LayerLosses, take_metrics
-from distributed.algorithms.networks.mixed_precision import tracing_with
+from distributed.algorithms.devices.replicas import Replicas, as_tensor
+from distributed.algorithms.devices.xla import vectorized_sums
 from distributed.algorithms.optimizer import Optimizer
-from distributed.algorithms.replicas import Replicas
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.schedules import annealing_at
-from distributed.algorithms.shared_arrays import as_tensor
-from distributed.algorithms.strategy import has_accelerator
-from distributed.algorithms.xla import vectorized_sums
-from distributed.run.settings import Run
-from distributed.transport.weights import Vector
+from distributed.config.settings.registry import is_built_in
+from distributed.config.settings.shared import Run
+from distributed.experience.replay_rows import Sequences
+from distributed.policy.actor import Actor
+from distributed.policy.export.saved_model import ActorPolicy
+from distributed.policy.library_quirks import LiteralFolder
+from distributed.policy.networks.kernels import has_accelerator, tracing_with
+from distributed.policy.networks.layer_losses import LayerLosses, take_metrics
+from distributed.policy.networks.preprocessing import Preprocessing
+from distributed.transport.items import Vector
 
 _DEFAULTS = Run()
+_log = logging.getLogger(__name__)
 
 
 class WithFeedback(NamedTuple):
-    """What `_update` may return instead of its scalars alone. `feedback` goes to the dataset."""
+    """What `_update` may return instead of its scalars alone.
+
+    Attributes:
+        metrics: The scalars to log.
+        feedback: Goes to the dataset. For priorities, it is each transition's error.
+    """
 
     metrics: dict[str, tf.Tensor]
     feedback: Any
@@ -47,6 +55,10 @@ class Agent(tf_agent.TFAgent):
 
     A subclass writes `_train`, one gradient step on one replica, and `_update`, which loops
     over it through `self.replicas`. It also fills the two dicts of what is saved.
+
+    Args:
+        actor: The policy.
+        run: The `Run` settings.
 
     Attributes:
         networks: Weights and normalisation, which `--init_from` takes over.
@@ -81,10 +93,7 @@ class Agent(tf_agent.TFAgent):
         self._run = run
         self._graph: Any = None
         self._feedback: Callable[[], Any] = tuple
-        self._position: Callable[[float], tuple[float, float]] = lambda progress: (
-            progress * run.total_timesteps,
-            progress,
-        )
+        self._position: tuple[float, float] | None = None
 
     @abc.abstractmethod
     def _update(self, experience: Any, progress: tf.Tensor) -> dict[str, tf.Tensor] | WithFeedback:
@@ -100,7 +109,7 @@ class Agent(tf_agent.TFAgent):
 
     def set_position(self, env_steps: int, annealing: float) -> None:
         """Says where the run stands, if a changed budget keeps `progress` from telling."""
-        self._position = lambda _: (env_steps, annealing)
+        self._position = env_steps, annealing
 
     @property
     def has_stopped_learning(self) -> bool:
@@ -111,16 +120,15 @@ class Agent(tf_agent.TFAgent):
 
     def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
-        position = tf.constant(np.array([progress, *self._position(progress)], np.float32))
+        env_steps, annealing = self._position or (progress * self._run.total_timesteps, progress)
+        position = tf.constant(np.array([progress, env_steps, annealing], np.float32))
         leaves = *map(as_tensor, tf.nest.flatten(experience)), position
-        if self._graph is None:
-            with vectorized_sums():
-                self._graph = self._traced(experience)
-                weights, values, feedback = self._graph(*leaves)
-            # Listed once, since that walks every layer.
-            self._layer_metrics = functools.partial(take_metrics, self.actor.metrics)
-        else:
-            weights, values, feedback = self._graph(*leaves)
+        run = (
+            functools.partial(self._first_update, experience)
+            if self._graph is None
+            else self._graph
+        )
+        weights, values, feedback = run(*leaves)
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
         metrics |= {f"model/{name}": value for name, value in self._layer_metrics().items()}
         # In a closure, or TensorFlow would wrap and track it.
@@ -141,9 +149,13 @@ class Agent(tf_agent.TFAgent):
         variables: Sequence[tf.Variable],
         *batch: Any,
     ) -> tuple[Any, ...]:
-        """Returns the gradients of `loss(*batch)`, its value, and whatever else it returns.
+        """Returns the gradients of a loss, its value, and whatever else it returns.
 
-        The value includes the regularisers and `add_loss` of the `networks` that it trains.
+        Args:
+            loss: Returns a scalar, and anything else. The regularisers and `add_loss` of the
+                `networks` that it trains are added.
+            variables: What it trains.
+            *batch: Its arguments.
         """
         networks = tf.nest.flatten(self.networks) if self.actor.counts_layer_losses else ()
         layer_losses = LayerLosses(networks, variables, self.replicas.count)
@@ -187,17 +199,35 @@ class Agent(tf_agent.TFAgent):
             parts["training"] = self.training_state
         return tf.train.Checkpoint(**parts)
 
+    def _preparations(self) -> list[Preprocessing]:
+        """Returns the layers whose statistics follow the observations."""
+        return [self.actor.preparation]
+
     def _initialize_image_statistics(self, experience: Any) -> None:
         """Has the first update train on normalised images, whichever the algorithm."""
-        preparation = getattr(self.actor, "preparation", None)  # A stock agent has none.
-        observation = getattr(experience, "observation", None)
-        if preparation and preparation.image_statistics and isinstance(observation, Mapping):
-            preparation.initialize(
-                {
-                    field.name: tf.reshape(observation[field.name], [-1, *field.shape])
-                    for field in self.actor.env_spec.observation
-                }
-            )
+        steps = experience.steps if isinstance(experience, Sequences) else experience
+        if isinstance(observation := getattr(steps, "observation", None), Mapping):
+            for preparation in self._preparations():
+                preparation.initialize(observation)
+
+    def _first_update(self, experience: Any, *leaves: tf.Tensor) -> Any:
+        """Traces the update and runs it. A user's that XLA cannot compile is run without."""
+        self._graph = self._traced(experience)
+        # Listed once, since that walks every layer.
+        self._layer_metrics = functools.partial(take_metrics, self.actor.metrics)
+        may_not_compile = self._compiles_update and not is_built_in(self._run.algorithm)
+        before = [(x, x.numpy()) for x in self._graph.variables] if may_not_compile else []
+        try:
+            with vectorized_sums():
+                return self._graph(*leaves)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            if not may_not_compile:
+                raise
+            _log.warning("The update runs without XLA, which cannot compile it: %.300s", error)
+        for variable, value in before:
+            variable.assign(value)
+        self.suits_xla = False
+        return self._first_update(experience, *leaves)
 
     def _traced(self, experience: Any) -> Any:
         def call(*leaves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Any]:

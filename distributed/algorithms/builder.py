@@ -4,40 +4,41 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from distributed.algorithms.actor import Actor
+import numpy as np
+
 from distributed.algorithms.agent import Agent
-from distributed.algorithms.async_unroller import AsyncUnroller
-from distributed.algorithms.datasets import (
-    Dataset,
-    LockstepDataset,
-    OnPolicyDataset,
-    RolloutAssembler,
-    Supply,
-)
-from distributed.algorithms.episode_unroller import EpisodeUnroller
-from distributed.algorithms.heads import Head, make_head
-from distributed.algorithms.inference.noise import CorrelatedExploration, Exploration
-from distributed.algorithms.inference.runners import Act
-from distributed.algorithms.multi_agent_unroller import MultiAgentUnroller
-from distributed.algorithms.self_play.unroller import SelfPlayUnroller
-from distributed.algorithms.unroll import Shipment, Unroll
-from distributed.algorithms.unroller import Unroller
+from distributed.algorithms.datasets import Dataset, OnPolicyDataset, Supply
+from distributed.algorithms.rollout import RolloutAssembler
+from distributed.collection.buffered import BufferedUnroller
+from distributed.collection.closing import AfterSteps, Closing, WholeEpisodes
+from distributed.collection.exploration import CorrelatedExploration, Exploration
+from distributed.collection.lockstep import Unroller
+from distributed.collection.opponents import SelfPlayOpponents
+from distributed.collection.runners import Act
+from distributed.config.settings.algorithm import AlgorithmSettings
+from distributed.config.settings.config import Config
+from distributed.config.settings.registry import import_builder
 from distributed.envs.batch import EnvBatch
 from distributed.envs.images import interpreted
 from distributed.envs.last_reward import for_policy
 from distributed.envs.multiplexer import FirstReady, InOrder
-from distributed.envs.spec import EnvSpec
-from distributed.run.algorithm_registry import import_builder
-from distributed.run.algorithm_settings import AlgorithmSettings
-from distributed.run.config import Config
-from distributed.run.counters import Timers
+from distributed.envs.spec import Array, EnvSpec
+from distributed.experience.messages import Packer, Shipment
+from distributed.experience.replay_rows import Transitions
+from distributed.experience.rewards import with_rewards
+from distributed.policy.actor import Actor
+from distributed.policy.export.graphs import make_runner
+from distributed.policy.heads import Head, make_head
+from distributed.reporting.records.counters import Timers
 from distributed.transport.tables import Table
-
-Packer = Callable[[Unroll], Shipment]
 
 
 class Builder(abc.ABC):
     """Makes an algorithm's parts. The defaults suit one with `OnPolicySettings`.
+
+    Args:
+        config: The run's settings, fitted to the spaces.
+        spec: The spaces.
 
     Attributes:
         settings_class: Its gin section, whose values are `config.algorithm`.
@@ -48,7 +49,8 @@ class Builder(abc.ABC):
     parallel_branches: ClassVar[int] = 1
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
-        self.config, self.spec = config, interpreted(spec, config.policy)
+        self.config = config
+        self.spec = interpreted(spec, config.policy)
 
     @classmethod
     def tables(cls, config: Config) -> list[Table]:
@@ -56,23 +58,23 @@ class Builder(abc.ABC):
         return []
 
     def make_head(self) -> Head:
-        """Runs wherever `make_actor` does."""
+        """Makes the actor's last layer."""
         return make_head(self.config.policy, self.spec.action)
 
     def make_actor(self) -> Actor:
-        """Runs in every role that acts, and in the learner."""
+        """Makes the policy's network, in the learner and in every role that acts."""
         normalize = self.config.algorithm.normalizes_observations
         return Actor(self.spec, self.config.policy, self.make_head(), normalize)
 
     @abc.abstractmethod
     def make_agent(self, actor: Actor) -> Agent:
-        """Runs in the learner, inside the strategy's scope."""
+        """Makes what trains `actor`, in the learner and inside the strategy's scope."""
 
     def make_exploration(self, actor: Actor) -> Exploration:
-        """Runs in each collector."""
+        """Makes what draws the noise that a collector's environments act with."""
         if correlation := self.config.collection.noise_correlation:
-            return CorrelatedExploration(actor.head.noise, correlation)
-        return Exploration(actor.head.noise)
+            return CorrelatedExploration(actor.noise, correlation)
+        return Exploration(actor.noise)
 
     def make_unroller(
         self,
@@ -80,38 +82,70 @@ class Builder(abc.ABC):
         act_for: Callable[[int], Act],
         actor: Actor,
         timers: Timers,
-    ) -> Unroller | AsyncUnroller:
-        """Runs in each collector. `act_for` gives `actor.step` for a batch size."""
+    ) -> Unroller | BufferedUnroller:
+        """Makes what steps a collector's environments.
+
+        Args:
+            batches: The environments.
+            act_for: Gives `actor.step` for a batch size, with the newest weights.
+            actor: The policy.
+            timers: Are told where the time goes.
+        """
+        config = self.collecting_config()
         batches = [for_policy(batch, self.spec) for batch in batches]
-        config, collection = self.config, self.config.collection
-        shared = act_for, actor, config.unroll_length, timers, self.make_exploration(actor)
+        envs = sum(batch.size for batch in batches)
+        exploration = self.make_exploration(actor)
         is_async = config.steps_asynchronously and len(batches) > 1
-        if not (is_async or collection.whole_episodes or self.spec.agents):
-            return Unroller(batches, *shared)
+        if not (is_async or config.collection.whole_episodes or self.spec.agents):
+            return Unroller(batches, act_for, actor, config.unroll_length, timers, exploration)
         multiplexer = FirstReady(batches) if is_async else InOrder(batches)
+        closing: Closing = AfterSteps(config.unroll_length, envs)
+        if config.collection.whole_episodes:
+            rewrite = config.collection.rewrite_rewards
+            closing = WholeEpisodes(config.unroll_length * envs, batches[0].spec, rewrite)
+        opponents = None
         if config.self_play.enabled:
-            return SelfPlayUnroller(
-                batches, multiplexer, *shared, settings=config.self_play, make_actor=self.make_actor
-            )
-        if self.spec.agents:
-            return MultiAgentUnroller(batches, multiplexer, *shared)
-        if collection.whole_episodes:
-            rewrite = collection.rewrite_rewards
-            return EpisodeUnroller(batches, multiplexer, *shared, rewrite_rewards=rewrite)
-        return AsyncUnroller(batches, multiplexer, *shared)
+            members = [make_runner(self.make_actor()) for _ in range(2)]
+            opponents = SelfPlayOpponents(config.self_play, self.spec, envs, act_for, members)
+        return BufferedUnroller(
+            multiplexer, closing, opponents, act_for, actor, timers, exploration
+        )
+
+    def collecting_config(self) -> Config:
+        """Returns the config, with what only the agent can tell about how to collect."""
+        return self.config
+
+    def rewards(self, steps: Transitions) -> Array:
+        """Returns the rewards to train on. Returns and scores stay the environment's own.
+
+        It runs in each collector, before rewards are summed or scaled.
+
+        Args:
+            steps: An unroll's single steps, as flat NumPy arrays. `discount` is 0 where the
+                episode terminated, and `next_observation` then has no meaning. Elsewhere it is 1.
+        """
+        return np.asarray(steps.reward)
 
     def make_packer(self) -> Packer:
-        """Runs in each collector, which hands the packer its unrolls in order."""
+        """Makes what turns a collector's unrolls into what it sends."""
         return lambda unroll: Shipment(unroll.to_arrays(self.spec))
 
     def make_assembler(self, saved: Mapping[str, Any]) -> RolloutAssembler:
-        """Runs in the learner, for the default dataset. `saved` is as in `Supply`."""
+        """Makes what joins unrolls for the default dataset. `saved` is as in `Supply`."""
         return RolloutAssembler()
 
     def make_dataset(self, supply: Supply) -> Dataset:
-        """Runs in the learner."""
-        kind = LockstepDataset if self.config.run.deterministic else OnPolicyDataset
-        return kind(self.config, self.spec, supply, self.make_assembler(supply.saved))
+        """Makes the learner's source of experience, which draws on `supply`."""
+        assembler = self.make_assembler(supply.saved)
+        return OnPolicyDataset(self.collecting_config(), self.spec, supply, assembler)
+
+
+def packer_of(builder: Builder) -> Packer:
+    """Returns the builder's packer, after its change of the rewards if it makes one."""
+    pack = builder.make_packer()
+    if type(builder).rewards is Builder.rewards:
+        return pack
+    return lambda unroll: pack(with_rewards(unroll, builder.rewards))
 
 
 def builder_class(config: Config) -> type[Builder]:

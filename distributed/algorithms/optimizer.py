@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from distributed.algorithms.schedules import KerasSchedule, Schedule
-from distributed.run.errors import SettingsError
-from distributed.run.optimizer_settings import OptimizerSettings
-from distributed.run.references import Reference
+from distributed.config.errors import SettingsError
+from distributed.config.references import Reference
+from distributed.config.settings.algorithm import OptimizerSettings
 
 # The legacy optimisers have one fused kernel per variable; the new ones have a dozen.
 _legacy = tf.keras.optimizers.legacy

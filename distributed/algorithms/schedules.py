@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from distributed.run.errors import SettingsError
-from distributed.run.references import Reference
+from distributed.config.errors import SettingsError
+from distributed.config.references import Reference
 
 KerasSchedule = tf.keras.optimizers.schedules.LearningRateSchedule
 _TRIED_AT = ((0.0, 0), (0.5, 1_000), (1.0, 1_000_000))

@@ -5,15 +5,15 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources
+from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.gin.suggestions import suggestion_for
+from distributed.config.settings.section import Section, setting
 from distributed.launchers.local.importable_names import importable_name
 from distributed.launchers.local.launch import MOST_SERVERS, LocalOptions
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources
-from distributed.run.gin_config.shorthands import SHORTHANDS
-from distributed.run.gin_config.suggestions import suggestion_for
-from distributed.run.section import Section, setting
 
 _SHAPE = ("collectors", "n_envs")
 

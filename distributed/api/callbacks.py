@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.references import Reference
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.references import Reference
 
 _EVENT_KINDS = ("update", "evaluation", "checkpoint", "end")
 _running_hooks: list[str] = []

@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from distributed.config.errors import SettingsError
+from distributed.config.user_code import absolute_path
 from distributed.reporting.comparison import Comparison, compare_runs, read_runs
 from distributed.reporting.comparison_curves import draw_comparison
 from distributed.reporting.plot_style import is_own_picture
-from distributed.run.errors import SettingsError
-from distributed.run.storage.atomic_files import unwritable_part
-from distributed.run.user_code import absolute_path
+from distributed.storage.atomic_files import unwritable_part
 
 
 def compare_here(

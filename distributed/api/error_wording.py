@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from distributed.api.arguments import TRAINING_KEYWORDS
-from distributed.run.errors import RollcastError
+from distributed.config.errors import RollcastError
 
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")

@@ -5,16 +5,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from distributed.algorithms.exported import load_exported
 from distributed.api.callbacks import require_callable
 from distributed.api.results import FitnessFn, Result, with_fitness
 from distributed.api.stored_policies import run_command
+from distributed.collection.exported import load_exported
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import GIN_HEADING, Config
 from distributed.launchers.local.env_registrations import with_importable_ids
-from distributed.run.config import GIN_HEADING, Config
-from distributed.run.errors import SettingsError
-from distributed.run.storage.atomic_files import read_json, write_atomically
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.policy_choice import PolicyChoice, parse_which
+from distributed.storage.atomic_files import read_json, write_atomically
+from distributed.storage.directory import RunDirectory
+from distributed.storage.policy_choice import PolicyChoice, parse_which
 
 
 def evaluate_here(

@@ -6,7 +6,6 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from distributed.algorithms.exported import ExportedPolicy
 from distributed.api.arguments import checked, listed, sources_of, training_arguments
 from distributed.api.error_wording import speaks_of_arguments
 from distributed.api.evaluation import evaluate_here
@@ -15,16 +14,17 @@ from distributed.api.pretraining import pretrain_here
 from distributed.api.results import FitnessFn, Result
 from distributed.api.stored_policies import load_chosen
 from distributed.api.training import run_directory, train_here
+from distributed.collection.exported import ExportedPolicy
+from distributed.config.errors import Interrupted, SettingsError
+from distributed.config.settings.config import Config
 from distributed.launchers.local.child_environ import refuse_within_a_child
 from distributed.process.platform_check import check_platform
 from distributed.process.threads import separate_thread_faults
 from distributed.roles.learner.launch_checks import Start
 from distributed.roles.player import load_play_config
-from distributed.run.config import Config
-from distributed.run.errors import Interrupted, SettingsError
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.policy_choice import PolicyChoice
-from distributed.run.storage.sweep_directory import SweepDirectory
+from distributed.storage.directory import RunDirectory
+from distributed.storage.policy_choice import PolicyChoice
+from distributed.storage.sweep_directory import SweepDirectory
 
 if TYPE_CHECKING:  # Programs that only train do not import these.
     from distributed.api.sweeps.runner import SweepResult

@@ -11,19 +11,16 @@ from typing import Any
 
 from distributed.api.callbacks import Callbacks, Event, call_hook, require_callable
 from distributed.api.results import FitnessFn, Result, with_fitness
+from distributed.config.errors import DeadlineError
+from distributed.config.gin.gin_state import operative_bindings
+from distributed.config.settings.config import Config
 from distributed.launchers.local.launch import EVENT_KINDS
 from distributed.process.launcher_link import Message, launcher
 from distributed.process.threads import check_threads, start_thread
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.config import Config
-from distributed.run.errors import DeadlineError
-from distributed.run.gin_config.gin_state import operative_bindings
-from distributed.run.gin_config.operative_config import (
-    record_operative_config,
-    unused_binding_warnings,
-)
-from distributed.run.storage.atomic_files import write_atomically
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.atomic_files import write_atomically
+from distributed.storage.directory import RunDirectory
+from distributed.storage.operative_config import record_operative_config, unused_binding_warnings
 
 _log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ import logging
 
 from distributed.api.results import Result
 from distributed.api.stored_policies import run_command
+from distributed.config.gin.loading import Sources
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.roles.learner.launch_checks import Start
 from distributed.roles.pretrain.checks import demonstrations_path, load_pretrain_config
-from distributed.run.gin_config.loading import Sources
-from distributed.run.storage.atomic_files import read_json
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.atomic_files import read_json
+from distributed.storage.directory import RunDirectory
 
 _log = logging.getLogger(__name__)
 

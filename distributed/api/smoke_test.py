@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from distributed.api.functions import evaluate, train
-from distributed.run.errors import RollcastError
-from distributed.run.storage.directory import RunDirectory
+from distributed.config.errors import RollcastError
+from distributed.storage.directory import RunDirectory
 
 _STEPS = 61_440
 _LEARNT_RETURN = 100  # Random play scores about 22.

@@ -6,13 +6,13 @@ import sys
 import tempfile
 from typing import Any
 
-from distributed.algorithms.exported import ExportedPolicy, load_exported
+from distributed.collection.exported import ExportedPolicy, load_exported
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.settings.config import Config
 from distributed.launchers.local.child_environ import child_environment
 from distributed.launchers.local.memory_files import MemoryFile
-from distributed.run.config import Config
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.policy_choice import checkpoint_at, parse_which
+from distributed.storage.directory import RunDirectory
+from distributed.storage.policy_choice import checkpoint_at, parse_which
 
 
 def load_chosen(

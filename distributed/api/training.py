@@ -9,6 +9,10 @@ from typing import Any
 
 from distributed.api.hooks import RunHooks, UserHooks
 from distributed.api.results import Result
+from distributed.config.errors import Interrupted, RollcastError, SettingsError
+from distributed.config.gin.gin_state import isolated_user_gin
+from distributed.config.gin.loading import Sources
+from distributed.config.settings.config import WARNING, Config
 from distributed.launchers.local.env_preflight import preflight
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions, run_locally, start_fork_server
@@ -17,12 +21,8 @@ from distributed.reporting.plot_style import run_title
 from distributed.reporting.progress import Progress
 from distributed.roles.learner.forced_start import old_run_note
 from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run, load_run_config
-from distributed.run.config import WARNING, Config
-from distributed.run.errors import Interrupted, RollcastError, SettingsError
-from distributed.run.gin_config.gin_state import isolated_user_gin
-from distributed.run.gin_config.loading import Sources
-from distributed.run.storage.checkpoints import newest_checkpoint
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.checkpoints import newest_checkpoint
+from distributed.storage.directory import RunDirectory
 from distributed.transport.tunnel import check_tls
 
 _log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 from distributed.transport.certificates import make_certificates
 
 _FOLDER = flag_values.DEFINE_string("tls_dir", None, "The folder to write them to.")

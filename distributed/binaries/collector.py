@@ -3,12 +3,12 @@
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import with_instances_apart
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.gin.loading import load_config
+from distributed.config.settings.capabilities import RELAYS, check_features
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.run.addresses import check_relays
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.gin_config.loading import load_config
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVERS = shared_flags.ServersFlags()
@@ -30,8 +30,9 @@ def main() -> None:
             f"A deterministic run needs one collector for each --task below "
             f"Collection.collectors = {config.collectors}."
         )
-    if relay := _RELAY.address() if _RELAY.is_given else None:
-        check_relays(relay.flag, is_deterministic=config.run.deterministic)
+    relay = _RELAY.address() if _RELAY.is_given else None
+    if relay:
+        check_features(config, RELAYS)
     apply_user_gin(config.user_gin)
     config = with_instances_apart(config)
     prepare_tensorflow()

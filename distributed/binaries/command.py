@@ -3,10 +3,9 @@
 import runpy
 import sys
 
-from distributed.process.platform_check import check_platform
+from distributed.config.errors import SettingsError, did_you_mean
+from distributed.process.platform_check import check_platform, version_text
 from distributed.process.streams import ignore_closed_pipes
-from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.version import version_text
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",

@@ -6,11 +6,11 @@ import sys
 from distributed.binaries.common import flag_values, remote_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags
+from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes import KubernetesRun
 from distributed.launchers.cluster.kubernetes_yaml import to_yaml
 from distributed.launchers.cluster.remote_run import SERVER_TIMEOUT_S
 from distributed.launchers.cluster.vertex import custom_job
-from distributed.run.errors import SettingsError
 
 _TARGET = flag_values.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
 _RESULTS_POD = flag_values.DEFINE_bool(

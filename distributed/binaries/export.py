@@ -9,14 +9,14 @@ The check steps the run's own environment, unless you give another.
 
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.gin.loading import load_config
+from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.user_code import absolute_path
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.gin_config.loading import load_config
-from distributed.run.gin_config.shorthands import SHORTHANDS
-from distributed.run.storage.atomic_files import unwritable_part
-from distributed.run.storage.policy_choice import WHICH_DOC, checkpoint_at, parse_which
-from distributed.run.user_code import absolute_path
+from distributed.storage.atomic_files import unwritable_part
+from distributed.storage.policy_choice import WHICH_DOC, checkpoint_at, parse_which
 
 _CONFIG = shared_flags.ConfigFlags(
     listed={name: each.doc for name, each in SHORTHANDS.items() if each.section == "Env"}

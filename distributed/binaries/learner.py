@@ -9,16 +9,16 @@ from distributed.api.hooks import RunHooks, UserHooks
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.settings.config import Config
 from distributed.coordination.timeouts import Timeouts
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.process.watchdog import Watchdog
 from distributed.roles.learner.launch_checks import Start, check_run, load_run_config
-from distributed.run.addresses import Servers
-from distributed.run.config import Config
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
+from distributed.transport.addresses import Servers
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)

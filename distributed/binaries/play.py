@@ -11,20 +11,20 @@ Every setting is the run's own unless you give it.
 import math
 from pathlib import Path
 
-from distributed.algorithms.demonstrations.npz import is_recording
 from distributed.api.stored_policies import load_chosen
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
-from distributed.envs.episode_results import OUTCOMES
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.user_code import absolute_path
+from distributed.experience.demonstrations.npz import is_recording
+from distributed.experience.episodes import OUTCOMES
 from distributed.reporting.monitor import Episode
 from distributed.roles.player import PlayOptions, load_play_config, play
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.gin_config.shorthands import SHORTHANDS
-from distributed.run.storage.atomic_files import read_json, unwritable_part, write_json
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.policy_choice import WHICH_DOC
-from distributed.run.user_code import absolute_path
+from distributed.storage.atomic_files import read_json, unwritable_part, write_json
+from distributed.storage.directory import RunDirectory
+from distributed.storage.policy_choice import WHICH_DOC
 
 _CONFIG = shared_flags.ConfigFlags(
     listed={

@@ -9,11 +9,13 @@ import functools
 
 from absl import logging
 
-from distributed.algorithms.demonstrations.store import open_demonstrations
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
 from distributed.binaries.common.shorthand_help import shorthand_help, with_default
+from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.settings.shared import Pretrain
+from distributed.experience.demonstrations.store import open_demonstrations
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.roles.learner.launch_checks import Start, check_run
 from distributed.roles.pretrain.checks import (
@@ -22,8 +24,6 @@ from distributed.roles.pretrain.checks import (
     load_pretrain_config,
 )
 from distributed.roles.pretrain.unseen_episodes import with_unseen_episodes
-from distributed.run.gin_config.shorthands import SHORTHANDS
-from distributed.run.pretrain_settings import Pretrain
 
 _OF_CLONING = {
     "n_epochs": "Passes over the demonstrations.",

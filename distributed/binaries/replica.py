@@ -10,13 +10,13 @@ from distributed.api.training import train_here
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import load_config
 from distributed.launchers.cluster.bucket_run import bucket_path, run_from_bucket
 from distributed.launchers.cluster.cluster_spec import Place, read_cluster_spec
 from distributed.launchers.cluster.remote_run import as_flags
 from distributed.launchers.local.launch import LocalOptions
 from distributed.process.shutdown import enforce_shutdown_deadline
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import load_config
 
 _TRAIN = TrainFlags()
 _COLLECTOR_POOL = flag_values.DEFINE_bool(

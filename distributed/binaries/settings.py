@@ -14,13 +14,13 @@ from typing import Any
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
-from distributed.run.algorithm_registry import built_in_settings, settings_class_of
-from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_config.parser import presets
-from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS
-from distributed.run.section import Section
-from distributed.run.settings import Run
-from distributed.run.values import storable
+from distributed.config.gin.parser import presets
+from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS
+from distributed.config.settings.config import SHARED_SECTIONS
+from distributed.config.settings.registry import built_in_settings, settings_class_of
+from distributed.config.settings.section import Section
+from distributed.config.settings.shared import Run
+from distributed.config.values import storable
 
 _ALGORITHM = flag_values.DEFINE_string(
     "algorithm", None, "Print the defaults of a run with this algorithm."

@@ -6,7 +6,7 @@ import tempfile
 from distributed.api.smoke_test import smoke_test
 from distributed.binaries.common import shared_flags
 from distributed.binaries.common.entry_point import run_binary
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 
 _ROOT = shared_flags.RootFlag("Keep the run here; by default it is removed.", for_tests=True)
 

@@ -15,13 +15,13 @@ from typing import Any
 
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
+from distributed.config.errors import SettingsError
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.reporting.progress_text import printable
 from distributed.reporting.status import Status
 from distributed.reporting.status_table import status_table
 from distributed.reporting.stored_summary import stored_summary
-from distributed.run.errors import SettingsError
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 
 _ROOT = shared_flags.RootFlag("The run directory. Or give --run_id, or the two addresses.")
 _SERVERS = shared_flags.ServersFlags()

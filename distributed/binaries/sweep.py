@@ -19,7 +19,7 @@ from distributed.binaries.common.train_command import TrainFlags
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.reporting.comparison_text import one_line
 from distributed.reporting.sweep_files import value_text
-from distributed.run.storage.sweep_directory import SweepDirectory
+from distributed.storage.sweep_directory import SweepDirectory
 
 _OWN = {
     "search": flag_values.DEFINE_string(

@@ -3,9 +3,9 @@
 from distributed.binaries.common import shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.server_binary import ServingFlags
+from distributed.config.gin.loading import load_config
+from distributed.config.settings.capabilities import RELAYS, check_features
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.run.addresses import check_relays
-from distributed.run.gin_config.loading import load_config
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVING = ServingFlags("relay", default_port=8010)
@@ -14,7 +14,7 @@ _VARIABLES = shared_flags.variable_address_flag(_SERVING.tls)
 
 def main() -> None:
     serving, upstream = _SERVING.serving(), _VARIABLES.address()
-    check_relays("weights_relay", is_deterministic=load_config(_CONFIG.sources()).run.deterministic)
+    check_features(load_config(_CONFIG.sources()), RELAYS)
     prepare_tensorflow()
     from distributed.roles.server import run_relay
 

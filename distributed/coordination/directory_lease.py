@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from distributed.coordination.lease import Lease
-from distributed.run.storage.atomic_files import write_json
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.atomic_files import write_json
+from distributed.storage.directory import RunDirectory
 
 _log = logging.getLogger(__name__)
 

@@ -1,15 +1,12 @@
 """Weights that the learner hands over to be scored, and the scores that come back."""
 
-import collections
-import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distributed.envs.spec import Array
-from distributed.reporting.monitor import Episode
 from distributed.transport.items import pack, unpack
 
 
@@ -90,16 +87,3 @@ class Score(NamedTuple):
     @classmethod
     def unpacked(cls, content: bytes) -> "Score":
         return cls(**unpack(content).header)
-
-
-def episode_values(episodes: Iterable[Episode]) -> dict[str, list[float]]:
-    """Returns the return, length and metrics of the episodes, by name."""
-    values = collections.defaultdict(list)
-    for episode in episodes:
-        for name, value in episode.values().items():
-            values[name].append(value)
-    return dict(values)
-
-
-def episode_means(episodes: Iterable[Episode]) -> dict[str, float]:
-    return {name: statistics.fmean(each) for name, each in episode_values(episodes).items()}

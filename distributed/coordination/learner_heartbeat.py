@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from distributed.config.errors import RollcastError, SettingsError
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.lease import Lease, Superseded
 from distributed.coordination.messages import Heartbeat, RunState
@@ -14,7 +15,6 @@ from distributed.coordination.timeouts import BEAT_S, SILENT_S
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.process.threads import start_thread
 from distributed.process.watchdog import Watchdog
-from distributed.run.errors import RollcastError, SettingsError
 from distributed.transport.connection import Connection
 from distributed.transport.items import pack
 from distributed.transport.shards import Replay

@@ -4,9 +4,9 @@ import dataclasses
 import uuid
 from collections.abc import Collection, Iterable
 
+from distributed.config.errors import SettingsError
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S
-from distributed.run.errors import SettingsError
 
 
 class Superseded(SettingsError):

@@ -6,11 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 
+from distributed.config.errors import DeadlineError, RunFailed, SettingsError
 from distributed.coordination.lease import LeaseObserver
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S, Timeouts
 from distributed.process.threads import start_thread
-from distributed.run.errors import DeadlineError, RunFailed, SettingsError
 
 _EAGER_S = 0.05
 _log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import dataclasses
 import time
 from typing import Any, Self
 
-from distributed.run.errors import SettingsError
-from distributed.run.storage.directory import OUTCOMES
+from distributed.config.errors import SettingsError
+from distributed.storage.directory import OUTCOMES
 from distributed.transport.items import pack, unpack
 
 

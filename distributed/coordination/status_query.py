@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from distributed.run.addresses import Servers
-from distributed.run.errors import RollcastError
+from distributed.config.errors import RollcastError
+from distributed.transport.addresses import Servers
 from distributed.transport.connection import Connection
 from distributed.transport.items import unpack
 from distributed.transport.shards import connect_replay

@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
+from distributed.config.errors import DeadlineError, SettingsError
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S
 from distributed.process.threads import start_thread
-from distributed.run.errors import DeadlineError, SettingsError
-from distributed.run.storage.directory import LEASE_S, is_gone
+from distributed.storage.directory import LEASE_S, is_gone
 from distributed.transport.connection import Connection
 from distributed.transport.tables import NOTICES, RUN
 

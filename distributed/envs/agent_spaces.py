@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.adapters.pettingzoo import StateFunction
 from distributed.envs.spaces import space_kind, spec_of
 from distributed.envs.spec import AGENT_ID, GLOBAL_STATE, PLAIN_OBSERVATION, Array, EnvSpec, Field
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
 
 _LARGEST_STATE = 16_384
 

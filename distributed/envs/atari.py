@@ -7,9 +7,9 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
+from distributed.config.errors import SettingsError, did_you_mean, missing_extra
+from distributed.config.settings.section import Section, setting
 from distributed.envs.spec import Array
-from distributed.run.errors import SettingsError, did_you_mean, missing_extra
-from distributed.run.section import Section, setting
 
 try:
     import ale_py

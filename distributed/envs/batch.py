@@ -1,7 +1,10 @@
 """What a role sees of its environments, wherever they run."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from distributed.envs.spec import Array, EnvSpec, Observation
 
@@ -112,3 +115,15 @@ class PollableBatch(EnvBatch, Protocol):
 
     def poll(self) -> Step | None:
         """Like `receive`, once the socket is readable. None if the step is not finished."""
+
+
+def columns_of(batches: Sequence[EnvBatch]) -> list[slice]:
+    """Returns where each batch's environments are among those of all."""
+    ends = itertools.accumulate(batch.size for batch in batches)
+    return [slice(end - batch.size, end) for batch, end in zip(batches, ends, strict=True)]
+
+
+def with_own_copy(ending: Ending) -> Ending:
+    """Returns the ending with a last observation that outlasts the batch's next call."""
+    last = {name: np.array(leaf) for name, leaf in ending.last_observation.items()}
+    return ending._replace(last_observation=last)

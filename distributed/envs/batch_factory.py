@@ -3,12 +3,12 @@
 import dataclasses
 import logging
 
+from distributed.config.settings.shared import Env
 from distributed.envs.adapters.vector import open_vector
 from distributed.envs.batch import EnvBatch
 from distributed.envs.factory import required_id
 from distributed.envs.local_batch import OnePerProcessError
 from distributed.envs.local_factory import open_local
-from distributed.run.settings import Env
 
 _log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from distributed.config.errors import EnvError
+from distributed.config.settings.shared import Env
 from distributed.envs.batch import EnvBatch, Step
 from distributed.envs.spec import ACTING, Array, Field, Observation
-from distributed.run.errors import EnvError
-from distributed.run.settings import Env
 
 # Python compares this many numbers faster than NumPy starts to.
 _MOST_COMPARED_IN_PYTHON = 64

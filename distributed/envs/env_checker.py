@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.config.errors import DeadlineError, EnvError, SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import legal_actions
 from distributed.envs.batch import EnvBatch
 from distributed.envs.batch_factory import open_batches, uses_workers
@@ -22,8 +24,6 @@ from distributed.envs.start_warnings import Ranges
 from distributed.envs.tracebacks import own_traceback
 from distributed.process.countdown import Countdown
 from distributed.process.threads import start_thread
-from distributed.run.errors import DeadlineError, EnvError, SettingsError
-from distributed.run.settings import Env
 
 _STEPS = 5
 _POLL_S = 0.05

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.references import Reference, evaluated, with_secrets
+from distributed.config.values import expressions_in
 from distributed.envs.normalizers import replace_normalizers
-from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.references import Reference, evaluated, with_secrets
-from distributed.run.values import expressions_in
 
 Wrappers = Sequence[tuple[Any, Reference]]
 """Each wrapper's class or function, with the setting that named it."""

@@ -10,14 +10,14 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from distributed.config.errors import Interrupted, RollcastError, SettingsError
+from distributed.config.references import Reference
+from distributed.config.settings.shared import Env
+from distributed.config.user_code import import_object, owns_process
 from distributed.envs import registry, rendering
 from distributed.envs.adapters import kinds, old_gym
 from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
 from distributed.envs.tracebacks import own_traceback
-from distributed.run.errors import Interrupted, RollcastError, SettingsError
-from distributed.run.references import Reference, import_object
-from distributed.run.settings import Env
-from distributed.run.user_code import owns_process
 
 if TYPE_CHECKING:
     import gymnasium

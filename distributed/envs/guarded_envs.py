@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
+from distributed.config.settings.shared import Env
+from distributed.config.user_code import start_folder
 from distributed.envs.batch import EnvBatch
 from distributed.envs.batch_factory import open_batches, uses_workers
 from distributed.envs.discrete_bounds import with_bounds_checked
 from distributed.process.watchdog import Watchdog
-from distributed.run.settings import Env
-from distributed.run.user_code import start_folder
 
 
 class GuardedEnvs:

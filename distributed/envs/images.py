@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.settings.shared import Policy
 from distributed.envs.spec import LAST_REWARD, MOST_GRID_CELLS, EnvSpec, Field, ImageLayout
-from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.settings import Policy
 
 _RANKS = {"hw": 2, "hwc": 3, "chw": 3, "shwc": 4}
 _SMALLEST_IMAGE_SIDE, _SMALLEST_GRID_SIDE = 16, 3
@@ -15,14 +15,19 @@ _MOST_IMAGE_CHANNELS, _MOST_GRID_CHANNELS = 32, 256
 
 def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     """Returns the spaces with what the `Policy` settings make of them."""
-    names = [field.name for field in spec.observation]
-    for setting in ("images", "raw_fields", "quantile_fields"):
-        for name in set(getattr(policy, setting)) - set(names):
+    spec = spec.hiding(policy.critic_fields)
+    names = [field.name for field in (*spec.observation, *spec.critic_fields)]
+    groups = [name.partition("/")[0] for name in names]
+    for setting in ("images", "raw_fields", "quantile_fields", "critic_fields"):
+        known = names + groups if setting == "critic_fields" else names
+        unknown = [name for name in getattr(policy, setting) if name not in known]
+        if unknown:
             raise SettingsError(
-                f"Policy.{setting} names the field {name!r}.{did_you_mean(name, names)} "
-                f"The observation has: {', '.join(names)}."
+                f"Policy.{setting} names the field {unknown[0]!r}."
+                f"{did_you_mean(unknown[0], names)} The observation has: {', '.join(names)}."
             )
-    observation = tuple(_interpreted(field, policy) for field in spec.observation)
+    if not spec.own_observation:
+        raise SettingsError("Policy.critic_fields leaves the policy nothing to see. Name fewer.")
     widest = policy.max_action_range or spec.action.widest_range
     action = dataclasses.replace(spec.action, widest_range=widest)
     last_reward = "reward" in policy.memory_inputs
@@ -31,7 +36,11 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
             f"Policy.memory_inputs needs the name {LAST_REWARD!r}. Rename the field."
         )
     return dataclasses.replace(
-        spec, observation=observation, action=action, last_reward=last_reward
+        spec,
+        observation=tuple(_interpreted(field, policy) for field in spec.observation),
+        critic_fields=tuple(_interpreted(field, policy) for field in spec.critic_fields),
+        action=action,
+        last_reward=last_reward,
     )
 
 

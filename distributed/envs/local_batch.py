@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import EnvError, RollcastError, SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import as_env_action
 from distributed.envs.adapters.old_gym import layers_of, time_limit_of
 from distributed.envs.adapters.vector_function import vector_function_of
@@ -25,8 +27,6 @@ from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec
 from distributed.envs.start_warnings import env_warnings
 from distributed.envs.step_values import NO_DECISION, metrics_of, number_of, task_of
 from distributed.envs.tracebacks import own_traceback
-from distributed.run.errors import EnvError, RollcastError, SettingsError
-from distributed.run.settings import Env
 
 _MOST_EMPTY_EPISODES = 1000
 _MISSIONS_COMPARED = 32

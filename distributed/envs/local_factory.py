@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from distributed.config.settings.shared import Env
 from distributed.envs.adapters.kinds import is_multi_agent
 from distributed.envs.adapters.vector import VectorBatch
 from distributed.envs.adapters.vector_function import VectorFunction, vector_function_of
@@ -11,7 +12,6 @@ from distributed.envs.local_batch import LocalBatch, make_another, mask_method
 from distributed.envs.multi_agent_batch import MultiAgentBatch
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import EnvSpec
-from distributed.run.settings import Env
 
 
 def open_local(settings: Env, size: int, render: bool = False) -> EnvBatch:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from distributed.config.errors import EnvError
+from distributed.config.settings.shared import Env
 from distributed.envs.spaces import mission_keys
-from distributed.run.errors import EnvError
-from distributed.run.settings import Env
 
 
 class ConstantMissions:

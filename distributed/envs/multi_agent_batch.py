@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import EnvError, RollcastError
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import as_env_action
 from distributed.envs.adapters.pettingzoo import Turn, Turns, turns_of
 from distributed.envs.agent_spaces import shared_spec, state_field, state_function
@@ -18,8 +20,6 @@ from distributed.envs.rendering import frame_rate_of, picture_of
 from distributed.envs.spec import ACTING, ACTION_MASK, AGENT_ID, GLOBAL_STATE, Array, Observation
 from distributed.envs.step_values import metrics_of, task_of
 from distributed.envs.tracebacks import own_traceback
-from distributed.run.errors import EnvError, RollcastError
-from distributed.run.settings import Env
 
 
 @dataclasses.dataclass

@@ -20,6 +20,11 @@ _WATCH_INTERVAL_S = 0.1
 
 
 class Multiplexer(Protocol):
+    """Says which of its `batches` can be acted on next."""
+
+    @property
+    def batches(self) -> Sequence[EnvBatch]: ...
+
     def reset(self, index: int, seeds: Sequence[int]) -> None:
         """Starts new episodes in a batch. Whatever it was doing is not reported."""
 
@@ -34,15 +39,15 @@ class InOrder:
     """Waits for every batch, so that a run repeats exactly. It takes any `EnvBatch`."""
 
     def __init__(self, batches: Sequence[EnvBatch]) -> None:
-        self._batches = batches
+        self.batches = batches
         self._pending: dict[int, Callable[[], Step | Observation]] = {}
 
     def reset(self, index: int, seeds: Sequence[int]) -> None:
-        self._pending[index] = lambda: self._batches[index].reset(seeds)
+        self._pending[index] = lambda: self.batches[index].reset(seeds)
 
     def send(self, index: int, actions: Array) -> None:
-        self._batches[index].send(actions)
-        self._pending[index] = self._batches[index].receive
+        self.batches[index].send(actions)
+        self._pending[index] = self.batches[index].receive
 
     def ready(self) -> Ready:
         pending, self._pending = self._pending, {}
@@ -57,7 +62,7 @@ class FirstReady:
     """
 
     def __init__(self, batches: Sequence[EnvBatch]) -> None:
-        self._batches = cast(Sequence[PollableBatch], batches)
+        self.batches = cast(Sequence[PollableBatch], batches)
         self._stepping: set[int] = set()
         self._socket_of: dict[int, int] = {}
         self._batch_of: dict[int, int] = {}
@@ -70,10 +75,10 @@ class FirstReady:
         self._watched_at = time.monotonic()
 
     def reset(self, index: int, seeds: Sequence[int]) -> None:
-        self._on_thread(index, lambda: self._batches[index].reset(seeds))
+        self._on_thread(index, lambda: self.batches[index].reset(seeds))
 
     def send(self, index: int, actions: Array) -> None:
-        batch = self._batches[index]
+        batch = self.batches[index]
         batch.send(actions)
         if not batch.is_pollable:
             self._on_thread(index, batch.receive)
@@ -91,15 +96,15 @@ class FirstReady:
                 ready += self._from_threads()
             elif (index := self._batch_of[socket]) not in self._stepping:
                 self._unregister(index)  # It has exited while idle, which its next step will find.
-            elif step := (batch := self._batches[index]).poll():
+            elif step := (batch := self.batches[index]).poll():
                 self._stepping.remove(index)
                 ready.append((index, step))
             elif not batch.is_pollable:
                 self._on_thread(index, batch.receive)
         if (now := time.monotonic()) - self._watched_at >= _WATCH_INTERVAL_S:
             self._watched_at = now
-            for index in [each for each in self._stepping if self._batches[each].is_overdue]:
-                self._on_thread(index, self._batches[index].receive)
+            for index in [each for each in self._stepping if self.batches[each].is_overdue]:
+                self._on_thread(index, self.batches[index].receive)
         return ready
 
     def _on_thread(self, index: int, work: Callable[[], Step | Observation]) -> None:

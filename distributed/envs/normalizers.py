@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import EnvError, SettingsError
 from distributed.envs.adapters.kinds import bases_of, is_vector
 from distributed.envs.spec import OBSERVATIONS, REWARDS, Array
-from distributed.run.errors import EnvError, SettingsError
 
 # What Gymnasium, the old Gym and their many copies call the statistics.
 _STATISTICS = {OBSERVATIONS: ("obs_rms", "ob_rms"), REWARDS: ("return_rms", "ret_rms")}

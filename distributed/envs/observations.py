@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import EnvError
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import TUPLE, values_by_path
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, Field, Observation
-from distributed.run.errors import EnvError
-from distributed.run.settings import Env
 
 
 class MismatchError(EnvError, ValueError):

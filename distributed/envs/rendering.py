@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import Interrupted
 from distributed.envs.spec import Array
-from distributed.run.errors import Interrupted
 
 _GL_PROBE = """
 import mujoco, mujoco.{backend} as backend

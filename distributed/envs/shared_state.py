@@ -13,12 +13,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from distributed.config.errors import RollcastError
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import legal_actions
 from distributed.envs.batch import EnvBatch
 from distributed.envs.local_factory import open_local
 from distributed.envs.spec import Observation
-from distributed.run.errors import RollcastError
-from distributed.run.settings import Env
 
 _STEPS = 32
 _MOST_STEPS_WITHOUT_REWARD = 256

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import SettingsError
 from distributed.envs.actions import DICT, TUPLE, composite_field
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, EnvSpec, Field
-from distributed.run.errors import SettingsError
 
 _LEAVES = "Box, Discrete, MultiDiscrete or MultiBinary"
 _ACTION = "action"

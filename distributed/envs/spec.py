@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import numpy.typing as npt
 
-from distributed.run.settings import WIDEST_ACTION_RANGE
+from distributed.config.settings.shared import WIDEST_ACTION_RANGE
 
 Array = npt.NDArray[Any]
 Observation = dict[str, Array]
@@ -77,6 +77,11 @@ class Field:
         """Whether each element has true bounds, flat."""
         low, high = self.bounds
         return np.asarray(high / 2 - low / 2 <= self.widest_range / 2)
+
+    def blank(self, batch_size: int) -> Array:
+        """Returns a batch of zeros, or of the nearest values that the bounds allow."""
+        nearest = np.clip(0, *self.bounds).astype(self.dtype)
+        return np.repeat(nearest.reshape(1, *self.shape), batch_size, 0)
 
     @property
     def choices(self) -> tuple[int, ...]:
@@ -171,7 +176,8 @@ class EnvSpec:
         last_reward: Whether the policy is also given the last reward, as its settings say.
         agents: The agents that share these spaces, by seat. Empty if there is no choice of agent.
         agent_id: Whether the last leaf of `observation` is the seat, which Rollcast adds.
-        global_state: What the critic sees besides, as `Env.global_state` says.
+        global_state: What critics see besides, as `Env.global_state` says.
+        critic_fields: The leaves that only critics see. They are not in `observation`.
         replaced_normalizers: Which of "observations" and "rewards" the environment's wrappers
             would normalise. They have been switched off, so the algorithm must do it.
         time_limit: The steps after which a `TimeLimit` wrapper ends an episode, if there is one.
@@ -186,6 +192,15 @@ class EnvSpec:
     global_state: Field | None = None
     replaced_normalizers: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     time_limit: int | None = dataclasses.field(default=None, compare=False)
+    critic_fields: tuple[Field, ...] = ()
+
+    def hiding(self, names: Sequence[str]) -> "EnvSpec":
+        """Returns the spaces with these fields, and those nested in them, left to the critics."""
+        prefixes = tuple(f"{name}/" for name in names)
+        hidden = tuple(f for f in self.own_observation if f"{f.name}/".startswith(prefixes))
+        seen = tuple(field for field in self.observation if field not in hidden)
+        critic_fields = self.critic_fields + hidden
+        return dataclasses.replace(self, observation=seen, critic_fields=critic_fields)
 
     @property
     def own_observation(self) -> tuple[Field, ...]:
@@ -211,9 +226,14 @@ class EnvSpec:
         return inputs
 
     @property
+    def privileged(self) -> tuple[Field, ...]:
+        """The fields that only critics see."""
+        return (*self.critic_fields, self.global_state) if self.global_state else self.critic_fields
+
+    @property
     def recorded(self) -> tuple[Field, ...]:
         """The fields that an unroll holds."""
-        return (*self.inputs, self.global_state) if self.global_state else self.inputs
+        return self.inputs + self.privileged
 
     @property
     def stepped(self) -> tuple[Field, ...]:
@@ -223,7 +243,7 @@ class EnvSpec:
 
     @property
     def has_images(self) -> bool:
-        return any(field.image_layout for field in self.observation)
+        return any(field.image_layout for field in self.recorded)
 
     def to_json(self) -> dict[str, Any]:
         optional = {
@@ -233,6 +253,7 @@ class EnvSpec:
             "global_state": self.global_state and self.global_state.to_json(),
             "replaced_normalizers": list(self.replaced_normalizers),
             "time_limit": self.time_limit,
+            "critic_fields": [field.to_json() for field in self.critic_fields],
         }
         return {
             "observation": [field.to_json() for field in self.observation],
@@ -253,4 +274,5 @@ class EnvSpec:
             Field.from_json(data["global_state"]) if "global_state" in data else None,
             tuple(data.get("replaced_normalizers", ())),
             data.get("time_limit"),
+            tuple(map(Field.from_json, data.get("critic_fields", ()))),
         )

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.settings.shared import Env, Policy
 from distributed.envs.adapters.old_gym import layers_of
 from distributed.envs.normalizers import normalized_signals
 from distributed.envs.spec import EnvSpec
-from distributed.run.settings import Env, Policy
 
 Ranges = Mapping[str, tuple[float, float]]
 """The least and the greatest value that each field has shown."""

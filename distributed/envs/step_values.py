@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distributed.run.errors import EnvError
+from distributed.config.errors import EnvError
 
 NO_DECISION = "no_decision"
 """The key by which the info of a reset says that the episode is over before its first step."""

@@ -10,11 +10,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.artifact_retries import retried_at_start
 from distributed.launchers.artifact_stores import StorageRefusal, Store
 from distributed.process.threads import start_thread
-from distributed.run.errors import SettingsError
-from distributed.run.storage.directory import LIVE_STATES
+from distributed.storage.directory import LIVE_STATES
 
 LEASE_FILE = "job.json"
 # A job that writes through a bucket's mount renews only its learner's lease, in one of these.

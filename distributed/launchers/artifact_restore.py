@@ -6,15 +6,15 @@ import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.artifact_retries import retried_at_start
 from distributed.launchers.artifact_stores import BucketPath, Store, open_store
 from distributed.launchers.artifact_sync import checkpoint_of, complete_checkpoints, held_uid
-from distributed.run.errors import SettingsError
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
-from distributed.run.storage.atomic_folders import remove_path, whole_folder
-from distributed.run.storage.checkpoints import is_checkpoint_folder, list_checkpoints
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.own_files import own_names
+from distributed.storage.atomic_files import PARTIAL_SUFFIX
+from distributed.storage.atomic_folders import remove_path, whole_folder
+from distributed.storage.checkpoints import is_checkpoint_folder, list_checkpoints
+from distributed.storage.directory import RunDirectory
+from distributed.storage.own_files import own_names
 
 _SETTINGS = ("run.json", "config.gin")
 _log = logging.getLogger(__name__)

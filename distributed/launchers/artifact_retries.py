@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from distributed.config.errors import DeadlineError, SettingsError
 from distributed.launchers.artifact_stores import StorageRefusal
-from distributed.run.errors import DeadlineError, SettingsError
 
 _RETRY_S = 120.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 15.0

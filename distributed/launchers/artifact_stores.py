@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import SettingsError, missing_extra
-from distributed.run.storage.atomic_files import replacing, unwritable_part
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import SettingsError, missing_extra
+from distributed.storage.atomic_files import replacing, unwritable_part
 
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 _AZURE_ACCOUNT = re.compile(r"([^/@]+)@([a-z0-9]+)\.(?:dfs|blob)\.core\.windows\.net(/.*)?")

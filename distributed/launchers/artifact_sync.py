@@ -8,13 +8,13 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from distributed.config.errors import RollcastError, SettingsError
 from distributed.launchers.artifact_retries import retried_at_start
 from distributed.launchers.artifact_stores import Store, open_store
 from distributed.process.threads import start_thread
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
-from distributed.run.storage.directory import OUTCOMES, RunDirectory
-from distributed.run.storage.own_files import in_the_way, own_files, own_names
+from distributed.storage.atomic_files import PARTIAL_SUFFIX
+from distributed.storage.directory import OUTCOMES, RunDirectory
+from distributed.storage.own_files import in_the_way, own_files, own_names
 
 _POLL_S = 0.2
 _BETWEEN_COPIES_S = 1.0  # Cloud Storage takes one write a second to an object.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from distributed.launchers.artifact_sync import copying_results
 from distributed.reporting.prometheus import serving_metrics
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 
 
 @dataclasses.dataclass(frozen=True)

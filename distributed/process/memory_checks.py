@@ -8,10 +8,10 @@ import math
 import resource
 from collections.abc import Mapping
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import Config
+from distributed.config.settings.sizes import MemoryNeed, Task
 from distributed.process.resources import usable_memory, usable_threads
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.sizes import MemoryNeed, Task
 
 Processes = Mapping[str, int]
 """How many processes of each role share this machine."""

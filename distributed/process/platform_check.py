@@ -1,7 +1,4 @@
-"""Turns away a platform or a set of packages that would otherwise fail deep inside an import.
-
-Versions come from package metadata, so the check costs no TensorFlow start-up.
-"""
+"""Names the release, and refuses a platform or packages that would fail deep inside an import."""
 
 from __future__ import annotations  # An older Python must get as far as the message.
 
@@ -9,7 +6,7 @@ import platform
 import sys
 from importlib import metadata
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 
 # Each part's release series, and the distributions that can provide it.
 _STACK = {
@@ -58,3 +55,10 @@ def _installed_version(distribution: str) -> str | None:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return None
+
+
+def version_text() -> str:
+    try:
+        return f"rollcast {metadata.version('rollcast')}"
+    except metadata.PackageNotFoundError:
+        return "rollcast, from a checkout that is not installed"

@@ -8,7 +8,7 @@ import resource
 import sys
 from pathlib import Path
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 
 CORES_VARIABLE = "ROLLCAST_CORES"
 _CGROUP = Path("/sys/fs/cgroup")

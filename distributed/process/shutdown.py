@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import NoReturn, Self
 
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import Interrupted, RollcastError, RunFailed
 from distributed.process.launcher_link import launcher
 from distributed.process.threads import start_thread
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import Interrupted, RollcastError, RunFailed
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_S = 4.0
@@ -102,7 +102,6 @@ def exit_with(error: RollcastError | None, *, at_once: bool = False) -> NoReturn
             print(message if error.exit_status > 128 else f"Error: {message}", file=sys.stderr)
     launcher().close()
     status = error.exit_status if error else 0
-    _remove_autograph_files()
     # Threads that are blocked inside Reverb would abort an orderly interpreter shutdown.
     if not at_once and "reverb" not in sys.modules:
         sys.exit(status)
@@ -110,16 +109,6 @@ def exit_with(error: RollcastError | None, *, at_once: bool = False) -> NoReturn
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     os._exit(status)
-
-
-def _remove_autograph_files() -> None:
-    """TensorFlow leaves that to `atexit`, which `os._exit` skips."""
-    for name, module in sys.modules.copy().items():
-        if name.startswith("__autograph_generated_file"):
-            with contextlib.suppress(OSError):
-                os.remove(str(module.__file__))
-                os.remove(compiled := module.__cached__)
-                os.rmdir(os.path.dirname(compiled))
 
 
 def enforce_shutdown_deadline(is_stuck: Callable[[], bool] = lambda: True) -> None:

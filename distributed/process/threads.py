@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from threading import Thread
 from typing import Any
 
-from distributed.run.errors import RollcastError
+from distributed.config.errors import RollcastError
 
 _process_faults: list[RollcastError] = []
 _faults = contextvars.ContextVar("faults", default=_process_faults)

@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from distributed.config.errors import DeadlineError
 from distributed.process.shutdown import exit_with
 from distributed.process.threads import start_thread
-from distributed.run.errors import DeadlineError
 
 _TICK_S = 0.1
 _ON_TIMEOUT_S = 20.0

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.config import formats
+from distributed.config.errors import SettingsError
+from distributed.config.gin.parser import Binding, read_file
+from distributed.config.settings.agreement import bindings_of_env, scoring_terms
+from distributed.config.values import gin_text
 from distributed.reporting.intervals import Numbers, bootstrap_interval, iqm
 from distributed.reporting.metrics_table import FILE_NAME, read_rows
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.parser import Binding, read_file
-from distributed.run.scoring_terms import bindings_of_env, scoring_terms
-from distributed.run.storage import formats
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.sweep_directory import SweepDirectory, Trial
-from distributed.run.values import gin_text
+from distributed.storage.directory import RunDirectory
+from distributed.storage.sweep_directory import SweepDirectory, Trial
 
 LEAST_SEEDS = 3
 """With fewer, an interval says nothing."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from distributed.config.errors import SettingsError
 from distributed.reporting.appending import (
     append,
     cut_tail,
@@ -13,8 +14,7 @@ from distributed.reporting.appending import (
     parse_row,
     read_header,
 )
-from distributed.run.errors import SettingsError
-from distributed.run.storage.atomic_files import write_atomically
+from distributed.storage.atomic_files import write_atomically
 
 FILE_NAME = "metrics.csv"
 _LEADING = ["env_steps", "time_s"]

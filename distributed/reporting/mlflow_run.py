@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from distributed.config.credentials import without_secrets
+from distributed.config.settings.shared import Tracking
 from distributed.reporting.tracker import Point, import_client
-from distributed.run.credentials import without_secrets
-from distributed.run.settings import Tracking
-from distributed.run.storage.own_files import exported_files
+from distributed.storage.own_files import exported_files
 
 _LONGEST_NAME, _LONGEST_TEXT = 240, 6000
 _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"

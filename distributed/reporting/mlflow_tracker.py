@@ -5,11 +5,11 @@ import re
 import urllib.parse
 from collections.abc import Mapping
 
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import SettingsError, missing_extra
+from distributed.config.settings.shared import Tracking
 from distributed.reporting.mlflow_run import MlflowRun, import_mlflow
 from distributed.reporting.tracker import Tracker
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import SettingsError, missing_extra
-from distributed.run.settings import Tracking
 
 
 def check_mlflow(tracking: Tracking) -> None:

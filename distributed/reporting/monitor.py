@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from distributed.config import formats
+from distributed.config.errors import SettingsError
 from distributed.reporting.appending import append, cut_tail, header_line, read_header
-from distributed.run.errors import SettingsError
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import write_atomically
+from distributed.storage.atomic_files import write_atomically
 
 INFO_PREFIX = "info_"
 _OWN_METRICS = re.compile(

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 
 Summary = Mapping[str, Any]
 USEFUL_COLLECTORS = "rollcast_useful_collectors"

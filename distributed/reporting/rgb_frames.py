@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from distributed.run.errors import EnvError
+from distributed.config.errors import EnvError
 
 
 def as_rgb(frame: ArrayLike) -> NDArray[np.uint8]:

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from distributed.config.credentials import without_secrets
+from distributed.config.settings.shared import Tracking
 from distributed.reporting.metrics_table import FILE_NAME, MetricsTable, read_rows
 from distributed.reporting.mlflow_tracker import check_mlflow, mlflow_tracker
 from distributed.reporting.tracker import Tracker
 from distributed.reporting.wandb_tracker import check_wandb, wandb_tracker
-from distributed.run.credentials import without_secrets
-from distributed.run.settings import Tracking
 
 
 def check_tracking(tracking: Tracking) -> None:

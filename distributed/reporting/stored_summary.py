@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
-from distributed.run.errors import SettingsError
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import read_json
-from distributed.run.storage.directory import RunDirectory
+from distributed.config import formats
+from distributed.config.errors import SettingsError
+from distributed.storage.atomic_files import read_json
+from distributed.storage.directory import RunDirectory
 
 
 def stored_summary(directory: RunDirectory) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from distributed.reporting.comparison_text import one_line, short_names
 from distributed.reporting.progress import can_animate
 from distributed.reporting.progress_text import duration, printable, score_text
 from distributed.reporting.sweep_files import best_trial, value_text
-from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
+from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 _COLORS = {"finished": "green", "failed": "red", "pruned": "yellow", "running": "cyan"}
 _LINE_INTERVAL_S = 30.0

@@ -10,8 +10,8 @@ from distributed.reporting.appending import text_cell
 from distributed.reporting.comparison import compare_runs, sweep_runs
 from distributed.reporting.comparison_curves import Searched, draw_comparison
 from distributed.reporting.progress_text import printable
-from distributed.run.storage.atomic_files import write_atomically
-from distributed.run.storage.sweep_directory import SweepDirectory, Trial
+from distributed.storage.atomic_files import write_atomically
+from distributed.storage.sweep_directory import SweepDirectory, Trial
 
 
 def best_trial(trials: Sequence[Trial]) -> Trial | None:

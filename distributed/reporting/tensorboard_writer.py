@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from distributed.reporting.appending import append
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, write_atomically
+from distributed.storage.atomic_files import PARTIAL_SUFFIX, write_atomically
 
 _PREFIX, _SUFFIX = "events.out.tfevents.", ".rollcast"
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 4

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import RollcastError, missing_extra
 from distributed.process.threads import start_thread
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import RollcastError, missing_extra
 
 _LOGGER = logging.getLogger(__name__)
 _MOST_POINTS_PER_CALL = 1000  # MLflow's limit.

@@ -12,10 +12,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from distributed.config.errors import DeadlineError, RollcastError, SettingsError, missing_extra
 from distributed.process.countdown import Countdown, wait_for_exit
 from distributed.reporting.rgb_frames import as_rgb
-from distributed.run.errors import DeadlineError, RollcastError, SettingsError, missing_extra
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX
+from distributed.storage.atomic_files import PARTIAL_SUFFIX
 
 DEFAULT_FPS = 30.0
 _TIMEOUT_S = 30.0

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.settings.shared import Tracking
 from distributed.reporting.tracker import Point, import_client
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.settings import Tracking
-from distributed.run.storage.atomic_files import read_json, write_json
-from distributed.run.storage.own_files import exported_files
+from distributed.storage.atomic_files import read_json, write_json
+from distributed.storage.own_files import exported_files
 
 _X_AXIS = "env_steps"
 # Scores come late, so the last of them and the last row of training are at different steps.

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from distributed.config.errors import SettingsError, missing_extra
+from distributed.config.settings.shared import Tracking
 from distributed.reporting.tracker import Tracker
 from distributed.reporting.wandb_run import WandbRun, import_wandb
-from distributed.run.errors import SettingsError, missing_extra
-from distributed.run.settings import Tracking
 
 _LONGEST_TAG = 64
 

@@ -5,8 +5,8 @@ import sys
 
 from numpy.typing import ArrayLike
 
+from distributed.config.errors import SettingsError
 from distributed.reporting.rgb_frames import as_rgb
-from distributed.run.errors import SettingsError
 
 _SMALLEST_SIDE = 480
 _NO_DISPLAY = (

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import (
+from distributed.algorithms.devices.strategy import hide_accelerators
+from distributed.algorithms.fitting import fit
+from distributed.collection.exported import (
     ABOUT_FILE,
     GREEDY,
     GREEDY_FILE,
@@ -21,21 +22,20 @@ from distributed.algorithms.exported import (
     TFLITE_FILE,
     read_export,
 )
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.strategy import hide_accelerators
+from distributed.config import formats
+from distributed.config.errors import SettingsError
+from distributed.config.settings.agreement import differences_from_saved, network_terms
+from distributed.config.settings.config import Config
 from distributed.envs.spec import EnvSpec
+from distributed.policy.export.exporter import Exporter
 from distributed.process.watchdog import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.run.compatibility_checks import differences_from_saved, network_terms
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_atomically
-from distributed.run.storage.atomic_folders import remove_path, whole_folder
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.own_files import EXPORT_FILES, files_in
-from distributed.run.storage.policy_choice import PolicyChoice, checkpoint_at
-from distributed.transport.weights import Vector
+from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_atomically
+from distributed.storage.atomic_folders import remove_path, whole_folder
+from distributed.storage.directory import RunDirectory
+from distributed.storage.own_files import EXPORT_FILES, files_in
+from distributed.storage.policy_choice import PolicyChoice, checkpoint_at
+from distributed.transport.items import Vector
 
 Format = Literal["onnx", "saved_model", "tflite"]
 _FACTS = ("env_steps", "eval_return", GREEDY, LONGEST_EPISODE)
@@ -57,7 +57,7 @@ def export_policy(
     if found := differences_from_saved(network_terms(config, spec.to_json()), described, "the run"):
         raise SettingsError(f"The weights need the run's own network: {'; '.join(found)}.")
     builder = builder_class(config)(config, spec)
-    exporter = Exporter(builder)
+    exporter = Exporter(builder.make_actor(), builder.config)
     if isinstance(which, int):
         checkpoint, agent = (
             checkpoint_at(directory, which),

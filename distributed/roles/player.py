@@ -9,29 +9,29 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from distributed.algorithms.demonstrations.recording import Recorder
-from distributed.algorithms.exported import LONGEST_EPISODE, ExportedPolicy
-from distributed.algorithms.self_play.elo import RANDOM, Record
-from distributed.algorithms.self_play.opponents import Match, load_opponent
-from distributed.coordination.evaluation_messages import episode_values
+from distributed.collection.exported import LONGEST_EPISODE, ExportedPolicy
+from distributed.collection.players import RANDOM, Match, load_opponent
+from distributed.config import formats
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.capabilities import RECORDING, check_features
+from distributed.config.settings.config import Config
 from distributed.envs.batch import EnvBatch
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
+from distributed.experience.demonstrations.recording import Recorder
+from distributed.experience.episodes import episode_values
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode
+from distributed.reporting.records.counters import Timers
 from distributed.reporting.task_report import task_means
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.window import Window
 from distributed.roles.evaluator.episode_runner import EpisodeRunner, episode_cap, evaluation_env
 from distributed.roles.evaluator.seeded_episodes import Players
 from distributed.roles.evaluator.selection import recording_seed
-from distributed.run.compatibility_checks import differences, space_terms
-from distributed.run.config import Config
-from distributed.run.counters import Timers
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.storage import formats
-from distributed.run.storage.directory import RunDirectory
+from distributed.roles.evaluator.tournament import Record
+from distributed.storage.directory import RunDirectory
 
 _OF_THE_ENV = ("env", "env_executable", "env_kwargs", "max_episode_steps")
 
@@ -104,8 +104,8 @@ def play(
             stack.callback(window.close)
         (batch,) = stack.enter_context(envs.opened(1, render=bool(window or options.video)))
         _check_fit(policy, batch)
-        if options.record and batch.spec.agents:
-            raise SettingsError("--record does not work with several agents.")
+        if options.record:
+            check_features(config, RECORDING, spec=batch.spec)
         players = _players(config, policy, batch, envs)
         fps = options.fps or batch.render_fps or DEFAULT_FPS
         video = stack.enter_context(VideoWriter(options.video, fps)) if options.video else None
@@ -157,15 +157,14 @@ def play(
 def _players(config: Config, policy: ExportedPolicy, batch: EnvBatch, envs: GuardedEnvs) -> Players:
     if not config.self_play.is_competitive:
         return policy
-    config.check_agents(len(batch.spec.agents))
+    check_features(config, spec=batch.spec)
     name = RANDOM if config.self_play.opponent is None else config.self_play.opponent
     greedy = config.evaluation.greedy
     return Match(policy, load_opponent(name, batch.spec, greedy=greedy, guard=envs.opponents_move))
 
 
 def _check_fit(policy: ExportedPolicy, batch: EnvBatch) -> None:
-    ours, theirs = (space_terms(spec.to_json()) for spec in (batch.spec, policy.spec))
-    if found := differences(ours, theirs, "the policy"):
+    if found := policy.misfits(batch.spec, "the policy"):
         raise SettingsError(f"The policy does not fit this environment: {'; '.join(found)}.")
 
 

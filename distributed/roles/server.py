@@ -11,8 +11,8 @@ from distributed.coordination.timeouts import Timeouts
 from distributed.process.resources import limit_arenas, raise_open_files_limit, usable_memory
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.prometheus import serving_idle_metric
-from distributed.run.addresses import Address, Serving
 from distributed.transport import tables
+from distributed.transport.addresses import Address, Serving
 from distributed.transport.connection import Connection
 from distributed.transport.server import Server
 from distributed.transport.tables import NOTICES, RUN, Table

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from distributed.run.errors import RollcastError, SettingsError
+from distributed.config.errors import RollcastError, SettingsError
 
 # The keys of a Kubernetes Secret that cert-manager writes.
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"

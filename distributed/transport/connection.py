@@ -11,9 +11,9 @@ from typing import Any
 
 import reverb
 
+from distributed.config.errors import DeadlineError, SettingsError
 from distributed.process.threads import check_threads, start_thread
-from distributed.run.addresses import Address
-from distributed.run.errors import DeadlineError, SettingsError
+from distributed.transport.addresses import Address
 from distributed.transport.reading import Reader
 from distributed.transport.sockets import drop_stalled_connections
 from distributed.transport.tables import (

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 
 PROTOCOL_VERSION = 3
 Arrays = dict[str, npt.NDArray[Any]]
+Vector = npt.NDArray[np.float32]
 _MAGIC = b"RC"
 _PREFIX = struct.Struct("<2sHI")
 
@@ -22,8 +23,8 @@ class Item(NamedTuple):
     arrays: Arrays
 
 
-def pack(header: Mapping[str, Any], arrays: Arrays | None = None) -> bytes:
-    """Copies each array once, where safetensors would hold three copies of a large unroll."""
+def pack(header: Mapping[str, Any], arrays: Mapping[str, npt.NDArray[Any]] | None = None) -> bytes:
+    """Returns one item. It copies each array once, where safetensors would hold three copies."""
     contiguous = {name: np.ascontiguousarray(array) for name, array in (arrays or {}).items()}
     layout = [(name, array.dtype.str, array.shape) for name, array in contiguous.items()]
     text = json.dumps([header, layout]).encode()
@@ -51,3 +52,15 @@ def unpack(content: bytes) -> Item:
         f"The protocol version is {PROTOCOL_VERSION} here, and {version} in the run. "
         "Give every role the same release of Rollcast."
     )
+
+
+class Weights(NamedTuple):
+    """One version of what the learner publishes: a flat vector for each network, by its name."""
+
+    generation: str
+    version: int
+    vectors: Mapping[str, Vector]
+
+    @classmethod
+    def of(cls, item: Item) -> "Weights":
+        return cls(item.header["generation"], item.header["version"], item.arrays)

@@ -5,7 +5,7 @@ import ipaddress
 import socket
 from collections.abc import Iterator
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 from distributed.transport.sockets import own_sockets
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import reverb
 
-from distributed.run.addresses import Address
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
+from distributed.transport.addresses import Address
 from distributed.transport.listening import confine_to_loopback, reserve_port
 from distributed.transport.tables import INSTANCE, Table, process_table
 from distributed.transport.tunnel import ServerTunnel

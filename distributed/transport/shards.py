@@ -8,9 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from distributed.config.errors import SettingsError
 from distributed.process.threads import start_thread
-from distributed.run.addresses import Address
-from distributed.run.errors import SettingsError
+from distributed.transport.addresses import Address
 from distributed.transport.connection import PROBE_INTERVAL_S, Connection
 from distributed.transport.reading import Reader
 from distributed.transport.resampling import Resampler

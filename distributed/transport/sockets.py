@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Iterator
 
-from distributed.run.addresses import Address
+from distributed.transport.addresses import Address
 
 _RETRANSMITS = 2  # Its place in Linux's tcp_info.
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from distributed.run.config import Config
-from distributed.run.storage.directory import this_process
+from distributed.config.settings.config import Config
+from distributed.storage.directory import this_process
 from distributed.transport.items import PROTOCOL_VERSION
 
 ServerKind = Literal["replay", "variable", "relay"]

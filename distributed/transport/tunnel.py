@@ -9,9 +9,9 @@ import subprocess
 import threading
 import time
 
+from distributed.config.errors import DeadlineError, RollcastError, SettingsError, how_it_ended
 from distributed.process.threads import check_threads, start_thread
-from distributed.run.addresses import Address
-from distributed.run.errors import DeadlineError, RollcastError, SettingsError, how_it_ended
+from distributed.transport.addresses import Address
 from distributed.transport.certificates import AUTHORITY, CERTIFICATE, KEY, Certificates
 from distributed.transport.listening import reserve_port
 

@@ -1,18 +1,13 @@
-"""Carries the policy's weights, as one flat vector, from the learner to the other roles."""
+"""Carries weights from the learner to the other roles."""
 
 import logging
 import threading
 import time
-from typing import NamedTuple
-
-import numpy as np
-import numpy.typing as npt
 
 from distributed.transport.connection import Connection
-from distributed.transport.items import Arrays, Item, pack, unpack
+from distributed.transport.items import Weights, pack, unpack
 from distributed.transport.tables import VERSION, WEIGHTS
 
-Vector = npt.NDArray[np.float32]
 _MOST_ITEMS_UNDER_WAY = 4
 _REPEAT_S = 3.0
 _SMALL_BYTES = 100_000
@@ -21,28 +16,6 @@ _RELAY_POLL_S = 0.025
 # Less, and a relay that is only loaded would send its collectors to the variable server at once.
 _RELAY_PATIENCE_S = 10.0
 _log = logging.getLogger(__name__)
-
-
-class Weights(NamedTuple):
-    """One version of the policy. In self-play, a member of the pool comes with it."""
-
-    generation: str
-    version: int
-    vector: Vector
-    opponent: Vector | None = None
-
-    @classmethod
-    def of(cls, item: Item) -> "Weights":
-        header, arrays = item
-        return cls(
-            header["generation"], header["version"], arrays["weights"], arrays.get("opponent")
-        )
-
-    @property
-    def arrays(self) -> Arrays:
-        return {"weights": self.vector} | (
-            {} if self.opponent is None else {"opponent": self.opponent}
-        )
 
 
 class Publisher:
@@ -75,7 +48,7 @@ class Publisher:
         if self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY):
             self._sent_at = time.monotonic()
             header = {"generation": weights.generation, "version": weights.version}
-            self._writer.put(WEIGHTS, pack(header, weights.arrays))
+            self._writer.put(WEIGHTS, pack(header, weights.vectors))
             self._writer.put(VERSION, pack(header))
 
 

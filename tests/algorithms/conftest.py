@@ -8,7 +8,7 @@ from distributed.process.tensorflow_setup import prepare_tensorflow
 
 with mock.patch.dict(os.environ):
     prepare_tensorflow(convolutions=True)
-    from distributed.algorithms.strategy import hide_accelerators, use_threads
+    from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
 
     with contextlib.suppress(RuntimeError):  # Another test module has started TensorFlow.
         use_threads(1)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms import gpu_operations, strategy
+from distributed.algorithms.devices import strategy
+from distributed.config.errors import SettingsError
+from distributed.policy.networks import kernels as gpu_operations
 from distributed.process.tensorflow_setup import tensorflow_variables
-from distributed.run.errors import SettingsError
 from tests.support.gpu_kernels import without_gpu_kernel
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
 

@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 
 from distributed import extend
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import load_exported
 from distributed.algorithms.ppo.builder import PPOBuilder
-from distributed.run.storage.directory import RunDirectory
+from distributed.collection.exported import load_exported
+from distributed.policy.export.exporter import Exporter
+from distributed.storage.directory import RunDirectory
 from tests.support.in_process import Collector, make_builder, observations
 
 
@@ -60,7 +60,11 @@ def test_the_state_crosses_unrolls_and_is_cleared_at_each_episodes_start(builder
 
 
 def test_an_export_carries_the_state_until_it_is_reset(builder, tmp_path):
-    exporter, directory, seen = Exporter(builder), RunDirectory(tmp_path), observations(builder)
+    exporter, directory, seen = (
+        Exporter(builder.make_actor(), builder.config),
+        RunDirectory(tmp_path),
+        observations(builder),
+    )
     weights = exporter.actor.flat_weights().numpy()
     exporter.export(directory.policy, weights, {}, seen)
     policies = [exporter.policy(weights, greedy=False)]

@@ -8,36 +8,35 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distributed.algorithms.async_unroller import AsyncUnroller
-from distributed.algorithms.episode_unroller import EpisodeUnroller
-from distributed.algorithms.inference.noise import CorrelatedExploration, Noise
-from distributed.algorithms.ppo.returns import RunningReturns, returns_to_go
+from distributed.collection.exploration import CorrelatedExploration, Noise
+from distributed.config.errors import EnvError, NonFiniteError
+from distributed.config.references import Reference
+from distributed.config.settings.shared import Env
 from distributed.envs.batch_factory import open_batches
 from distributed.envs.local_batch import LocalBatch
 from distributed.envs.multiplexer import FirstReady, InOrder
-from distributed.run.errors import EnvError, NonFiniteError
-from distributed.run.references import Reference
-from distributed.run.settings import Env
+from distributed.experience.returns import RunningReturns, returns_to_go
 from tests.support.episodic_envs import Numbered
-from tests.support.unrolls import RandomOrder, scripted_parts
+from tests.support.unrolls import RandomOrder, scripted_unroller
 
 ENVS = "tests.support.episodic_envs"
 NUMBERED = Env(id=f"{ENVS}:Numbered")
 
 
 def unroller_of(batches, multiplexer, length, whole=False, rewrite=None):
-    arguments = batches, multiplexer, *scripted_parts(length)
     rewrite = rewrite and Reference(f"{ENVS}:{rewrite}")
-    made = (
-        EpisodeUnroller(*arguments, rewrite_rewards=rewrite) if whole else AsyncUnroller(*arguments)
-    )
+    made = scripted_unroller(multiplexer, length, whole, rewrite)
     made.reset(range(sum(batch.size for batch in batches)), np.random.default_rng(0))
     return lambda: made.unroll(lambda _: None)
 
 
 def transitions(unroll):
     """Yields each step's place, and what it showed before and after."""
-    table, (before, after) = unroll.observation["observation"].astype(int), unroll.rows()
+    table, before, after = (
+        unroll.observation["observation"].astype(int),
+        unroll.before,
+        unroll.after,
+    )
     for column, t in np.ndindex(unroll.reward.shape[::-1]):
         yield (t, column), tuple(table[before[t, column]]), tuple(table[after[t, column]])
 
@@ -144,7 +143,7 @@ def test_a_function_rewrites_what_is_trained_on_and_not_what_is_reported():
 @pytest.mark.parametrize(
     ("rewrite", "error", "message"),
     [
-        ("total_only", EnvError, "one reward for each of the episode's 1 steps"),
+        ("total_only", EnvError, "one reward for each of the 1 steps"),
         ("not_finite", NonFiniteError, "not_finite"),
         ("Numbered.length", EnvError, "missing 1 required"),
     ],
@@ -179,7 +178,7 @@ def test_an_episode_whose_masks_leave_no_choice_is_skipped():
 
 
 def test_episodes_that_never_end_are_refused_before_memory_runs_out(monkeypatch):
-    monkeypatch.setattr("distributed.algorithms.episode_unroller.usable_memory", lambda: 10**5)
+    monkeypatch.setattr("distributed.collection.closing.usable_memory", lambda: 10**5)
     with pytest.raises(EnvError, match=r"set Env\.max_episode_steps"):
         episodes_of(Env(id="tests.support.known_answers:Cue", kwargs={"length": 10**9}))
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.networks.mixed_precision import tracing_with
-from distributed.algorithms.xla import vectorized_sums
+from distributed.algorithms.devices.xla import vectorized_sums
+from distributed.policy.networks.kernels import tracing_with
 from tests.support.in_process import (
     Collector,
     fixed_noise,
@@ -40,12 +40,6 @@ def is_compiled(agent):
 def test_only_long_runs_of_small_built_in_networks_suit_xla(algorithm, bindings, suits):
     builder = make_builder(algorithm, bindings, action=ACTIONS[algorithm])
     assert make_agent(builder).suits_xla == suits
-
-
-def test_a_users_subclass_is_not_compiled():
-    builder = make_builder("ppo")
-    builder.config = builder.config.changed("run", algorithm="mine:Builder")
-    assert not make_agent(builder).suits_xla
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,15 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from distributed.algorithms.datasets import LockstepDataset, OnPolicyDataset, Supply
-from distributed.run.counters import Counters
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.transport.inbox import Inbox, Parcel
+from distributed.algorithms.datasets import OnPolicyDataset, Supply
+from distributed.algorithms.rollout import RolloutAssembler
+from distributed.config.gin.loading import Sources, load_config
+from distributed.coordination.inbox import ServerInbox
+from distributed.coordination.tickets import EXPIRY_S, TicketLedger
+from distributed.experience.messages import UnrollMessage
+from distributed.reporting.records.counters import Counters
+from distributed.transport.items import Weights
 from distributed.transport.tables import ticket_table
-from distributed.transport.tickets import EXPIRY_S, TicketLedger
-from distributed.transport.weights import Weights
 from tests.support.state_machines import explore
 from tests.support.unrolls import NUMBERED, unroll_of
 
@@ -38,16 +40,15 @@ class Pipeline(RuleBasedStateMachine):
         self.tables, self.held = collections.defaultdict(collections.deque), {}
         self.last_sent, self.slots = None, []
         self.tickets = TicketLedger(
-            lambda ticket: self.tables[ticket_table(ticket.task)].append(ticket),
+            lambda ticket: self.tables[ticket_table(ticket.collector)].append(ticket),
             lambda: {name: len(table) for name, table in self.tables.items()},
             lambda: {ticket.number for ticket, _ in self.held.values()},
             lambda: self.now,
         )
         server = SimpleNamespace(subscribe=lambda _, deliver: setattr(self, "deliver", deliver))
-        self.inbox = Inbox(server, "1", self.counters)
-        supply = Supply(self.inbox, self.tickets, None, self.counters, None, {}, lambda x: x)
-        kind = LockstepDataset if deterministic else OnPolicyDataset
-        self.dataset = kind(self.config, NUMBERED, supply)
+        self.inbox = ServerInbox(server, self.tickets, "1", self.counters)
+        supply = Supply(self.inbox, None, self.counters, None, {}, lambda x: x)
+        self.dataset = OnPolicyDataset(self.config, NUMBERED, supply, RolloutAssembler())
 
     @rule(task=TASKS)
     def take_a_ticket(self, task):
@@ -64,7 +65,7 @@ class Pipeline(RuleBasedStateMachine):
             self.sent += 1
             arrays = unroll_of(UNROLL_STEPS, 1).to_arrays(NUMBERED)
             stamp = str(task), self.sent, "1", version, ticket.number, ticket.slot
-            self.last_sent = Parcel(*stamp, UNROLL_STEPS, [], {}, 0, arrays).packed()
+            self.last_sent = UnrollMessage(*stamp, UNROLL_STEPS, arrays=arrays).packed()
             self.deliver(self.last_sent)
             if self.waits_for_all and ticket.number in self.tickets.outstanding:
                 self.in_time.add(ticket.number)
@@ -95,15 +96,17 @@ class Pipeline(RuleBasedStateMachine):
         counters, held = self.counters, {ticket.number for ticket, _ in self.held.values()}
         safe = held | {ticket.number for table in self.tables.values() for ticket in table}
         safe &= self.tickets.outstanding.keys()
-        delivery = self.dataset.next(Weights("1", counters.version, np.zeros(1, "f")), 0)
+        delivery = self.dataset.next(
+            Weights("1", counters.version, {"policy": np.zeros(1, "f")}), 0
+        )
         assert safe <= self.tickets.outstanding.keys(), "A ticket that was not lost has expired."
-        counters.stale += sum(parcel.steps for parcel in delivery.stale)
-        assert not self.in_time & {parcel.ticket for parcel in delivery.stale}
+        counters.stale += sum(message.steps for message in delivery.stale)
+        assert not self.in_time & {message.ticket for message in delivery.stale}
         if delivery.experience is not None:
             assert delivery.experience.valid.sum() == N_STEPS
-            others = [parcel for parcel in delivery.trained if parcel.ticket not in self.in_time]
-            assert all(counters.version - parcel.version <= self.max_lag for parcel in others)
-            self.slots += [parcel.slot for parcel in delivery.trained]
+            others = [message for message in delivery.trained if message.ticket not in self.in_time]
+            assert all(counters.version - message.version <= self.max_lag for message in others)
+            self.slots += [message.slot for message in delivery.trained]
             counters.trained += N_STEPS
             counters.version += 1
 
@@ -115,7 +118,9 @@ class Pipeline(RuleBasedStateMachine):
 
     @invariant()
     def tickets_are_bounded_and_lockstep_keeps_its_order(self):
-        assert len(self.tickets.outstanding) <= self.config.algorithm.max_tickets(self.config)
+        assert len(self.tickets.outstanding) <= self.config.algorithm.most_unrolls_ahead(
+            self.config
+        )
         assert not self.deterministic or self.slots == list(range(len(self.slots)))
 
     def teardown(self):
@@ -162,7 +167,7 @@ def test_with_uneven_environments_no_unroll_is_dropped_for_being_slow():
 
 @pytest.mark.timeout(30, method="thread")
 def test_a_wait_for_unrolls_ends_although_a_signal_has_held_it_past_its_deadline():
-    inbox = Inbox(SimpleNamespace(subscribe=lambda *_: None), "1", Counters())
+    inbox = ServerInbox(SimpleNamespace(subscribe=lambda *_: None), None, "1", Counters())
     before = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.3))
     timer = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
     timer.start()

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.inference.runners import through_tensorflow
+from distributed.algorithms.fitting import fit
+from distributed.collection.runners import initial_state
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.policy.export.graphs import through_tensorflow
 from tests.support.in_process import make_builder, trained
 
 SIZES = "Collection.collectors = 1\nPPO:\n n_steps = 256\n batch_size = 64\n gamma = 0"
@@ -20,8 +21,8 @@ def greedy_reward(agent, config):
         envs.send(
             act(
                 observation,
-                *agent.actor.initial_state(32),
-                np.zeros((32, agent.actor.head.noise.size), np.float32),
+                *initial_state(agent.actor, 32),
+                np.zeros((32, agent.actor.noise.size), np.float32),
             ).action
         )
         step = envs.receive()

@@ -8,12 +8,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import load_exported
+from distributed.collection.exported import load_exported
+from distributed.config.errors import SettingsError
 from distributed.envs.batch_factory import open_batches
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import SettingsError
-from distributed.run.storage.directory import RunDirectory
+from distributed.policy.export.exporter import Exporter
+from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT
 from tests.support.episodic_envs import LateReward, Recall
 from tests.support.in_process import (
@@ -66,7 +66,7 @@ def greedy_return(policy, env, episodes=30):
 
 
 def greedy_policy(builder, agent):
-    return Exporter(builder).policy(weights_of(agent), greedy=True)
+    return Exporter(builder.make_actor(), builder.config).policy(weights_of(agent), greedy=True)
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -79,7 +79,10 @@ def run(request, tmp_path_factory):
         agent = trained(
             builder, 80, batches=[stack.enter_context(contextlib.closing(b)) for b in batches]
         )
-    directory, exporter = RunDirectory(tmp_path_factory.mktemp("run")), Exporter(builder)
+    directory, exporter = (
+        RunDirectory(tmp_path_factory.mktemp("run")),
+        Exporter(builder.make_actor(), builder.config),
+    )
     exporter.export(directory.policy, weights_of(agent), ABOUT, observations(builder), agent.actor)
     return builder, directory, exporter
 
@@ -136,7 +139,7 @@ def test_a_cue_is_remembered_over_20_steps_only_with_memory(memory):
 
 def test_a_policy_that_takes_the_last_reward_asks_for_it():
     builder = make_builder("ppo", GRU, INPUTS)
-    exporter = Exporter(builder)
+    exporter = Exporter(builder.make_actor(), builder.config)
     policy = exporter.policy(exporter.actor.flat_weights().numpy(), greedy=True)
     states = []
     for reward in (0.0, 5.0):
@@ -196,10 +199,10 @@ def test_the_task_means_are_saved_and_go_on():
 def test_only_the_critic_trains_during_its_warm_up():
     builder = make_builder("ppo", "Run.total_timesteps = 1280", "PPO.critic_warm_up = 640", GRU)
     agent, collector = make_agent(builder), Collector(builder)
-    start, critic = weights_of(agent), agent.critic.get_weights()
+    start, critic = weights_of(agent), agent.networks["critic"].get_weights()
     weights, _ = agent.update(collector.experience(start), 0.4)
     np.testing.assert_array_equal(weights, start)
-    assert not any(map(np.array_equal, critic, agent.critic.get_weights()))
+    assert not any(map(np.array_equal, critic, agent.networks["critic"].get_weights()))
     weights, _ = agent.update(collector.experience(start), 0.5)
     assert (weights != start).mean() > 0.9
 
@@ -215,23 +218,21 @@ def test_a_heads_choice_follows_from_its_action(action):
     )
     builder = make_builder("ppo", "Policy.log_std_init = -3", **kwargs)
     actor, seen = builder.make_actor(), LocalBatch(builder.config.env, 9).reset(range(9))
-    taken, choice, _ = actor.act(seen, actor.head.noise.draw(np.random.default_rng(0), 9))
+    taken, choice, _ = actor.act(seen, actor.noise.draw(np.random.default_rng(0), 9))
     np.testing.assert_allclose(actor.head.to_choice(taken.numpy()), choice, atol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("algorithm", "binding", "kwargs", "message"),
     [
-        ("sac", GRU.partition("\nPPO")[0], {"action": "box"}, "SAC takes no Policy.memory"),
-        ("sac", "Collection.whole_episodes = True", {"action": "box"}, "takes no Collection.whole"),
-        ("sac", "", {"env": f"{ENVS}:Recall", "composite": True}, "no Dict or Tuple action"),
+        ("sac", "", {"env": f"{ENVS}:Recall", "composite": True}, "all Boxes with finite bounds"),
         ("ppo", "Collection.noise_correlation = 0.5", {}, "needs continuous actions"),
         ("ppo", "PPO.baseline = 'task_mean'", {}, "needs Collection.whole_episodes"),
         ("ppo", f"Collection.rewrite_rewards = '{ENVS}:total_only'", {}, "needs Collection.whole"),
         ("ppo", "Run.total_timesteps = 256\nPPO.critic_warm_up = 129", {}, "no whole update"),
         ("sac", "SAC:\n learning_starts = 500\n critic_warm_up = 500", {}, "is over by"),
         ("ppo", INPUTS, {}, "needs Policy.memory"),
-        ("ppo", GRU + "\nPolicy.model = 'tests.support.models:Mlp'", {}, "Make the model a"),
+        ("ppo", "Policy.memory = 'model'", {}, "needs a Policy.model"),
     ],
 )
 def test_what_cannot_work_together_is_refused(algorithm, binding, kwargs, message):

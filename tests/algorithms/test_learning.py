@@ -6,11 +6,11 @@ import pytest
 from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 from tf_agents.trajectories import time_step
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import is_intact, load_exported
+from distributed.collection.exported import is_intact, load_exported
+from distributed.config.errors import RollcastError, SettingsError
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.storage.directory import RunDirectory
+from distributed.policy.export.exporter import Exporter
+from distributed.storage.directory import RunDirectory
 from tests.support import known_answers
 from tests.support.in_process import make_builder, observations, random_weights, trained, weights_of
 
@@ -55,7 +55,9 @@ def run(request, tmp_path_factory):
         agent = trained(builder, 100, until=lambda agent: greedy_reward(builder, agent) > 0.975)
     directory = RunDirectory(tmp_path_factory.mktemp("run"))
     facts, seen = {"env_steps": 7}, observations(builder)
-    Exporter(builder).export(directory.policy, weights_of(agent), facts, seen, live=agent.actor)
+    Exporter(builder.make_actor(), builder.config).export(
+        directory.policy, weights_of(agent), facts, seen, live=agent.actor
+    )
     return builder, directory
 
 
@@ -70,7 +72,7 @@ def mean_reward(builder, act, steps):
 
 
 def greedy_reward(builder, agent):
-    no_noise = np.zeros((ENVS, agent.actor.head.noise.size), np.float32)
+    no_noise = np.zeros((ENVS, agent.actor.noise.size), np.float32)
     return mean_reward(builder, lambda seen: agent.actor.act(seen, no_noise).action, steps=3)
 
 
@@ -116,7 +118,7 @@ def test_the_loaded_policy_takes_the_environments_own_observations(run):
 
 
 def exported(builder, folder):
-    exporter = Exporter(builder)
+    exporter = Exporter(builder.make_actor(), builder.config)
     exporter.export(folder, random_weights(exporter.actor, 0), {}, observations(builder))
     return exporter
 

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.datasets import Supply
-from distributed.run.counters import Counters
-from distributed.transport.inbox import Inbox, Parcel
-from distributed.transport.tickets import TicketLedger
-from distributed.transport.weights import Weights
+from distributed.coordination.inbox import ServerInbox
+from distributed.coordination.tickets import TicketLedger
+from distributed.experience.messages import UnrollMessage
+from distributed.reporting.records.counters import Counters
+from distributed.transport.items import Weights
 from tests.support.in_process import Collector, make_builder
 
 
@@ -19,7 +20,7 @@ def healthy():
     builder = make_builder()
     unroll = Collector(builder).collected(builder.make_actor().flat_weights().numpy()).unroll
     arrays = builder.make_packer()(unroll).arrays
-    return builder, Parcel("collector-well", 0, "1", 0, None, None, 128, [], {}, 0, arrays)
+    return builder, UnrollMessage("collector-well", 0, "1", 0, None, None, 128, arrays=arrays)
 
 
 def without(name):
@@ -46,15 +47,17 @@ def changed(name, change):
     ],
 )
 def test_it_is_dropped_and_the_next_is_trained_on(healthy, caplog, damage, flaw):
-    builder, parcel = healthy
+    builder, message = healthy
     server, counters = SimpleNamespace(), Counters()
     server.subscribe = lambda _, deliver: setattr(server, "deliver", deliver)
     tickets = TicketLedger(lambda _: None, dict, set)
-    supply = Supply(Inbox(server, "1", counters), tickets, None, counters, None, {}, lambda x: x)
+    supply = Supply(
+        ServerInbox(server, tickets, "1", counters), None, counters, None, {}, lambda x: x
+    )
     dataset = builder.make_dataset(supply)
-    damaged = dataclasses.replace(parcel, collector="collector-ill", **damage(parcel.arrays))
+    damaged = dataclasses.replace(message, collector="collector-ill", **damage(message.arrays))
     senders = []
-    for each in (parcel, damaged, dataclasses.replace(parcel, sequence=1)):
+    for each in (message, damaged, dataclasses.replace(message, sequence=1)):
         server.deliver(each.packed())
         senders += [trained.collector for trained in dataset.next(Weights("1", 0, None), 0).trained]
     assert senders == ["collector-well"] * 2

@@ -7,16 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.multi_agent_unroller import MultiAgentUnroller
+from distributed.algorithms.fitting import fit
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.shared import Env
 from distributed.envs.local_factory import open_local
 from distributed.envs.multiplexer import InOrder
 from distributed.envs.spec import GLOBAL_STATE
+from distributed.policy.export.exporter import Exporter
 from distributed.roles.learner.env_checks import check_envs
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.settings import Env
 from tests.support import games
 from tests.support.in_process import (
     Collector,
@@ -26,7 +25,7 @@ from tests.support.in_process import (
     trained,
     weights_of,
 )
-from tests.support.unrolls import RandomOrder, scripted_parts
+from tests.support.unrolls import RandomOrder, scripted_unroller
 
 GAMES = "tests.support.games"
 MEMORY = "Policy:\n memory = 'gru'\n memory_size = 24\n memory_inputs = ['action', 'reward']"
@@ -94,7 +93,7 @@ def test_each_agents_transitions_equal_a_plain_loops(
     env = Env(id=f"{GAMES}:{kind}", kwargs=kwargs, max_episode_steps=limit)
     batches = [open_local(env, size) for size in sizes]
     multiplexer = InOrder(batches) if order is None else RandomOrder(batches, order)
-    unroller = MultiAgentUnroller(batches, multiplexer, *scripted_parts(length))
+    unroller = scripted_unroller(multiplexer, length)
     unroller.reset(range(sum(sizes)), np.random.default_rng(0))
 
     found, episodes, steps_in = collections.defaultdict(list), [], collections.Counter()
@@ -102,7 +101,7 @@ def test_each_agents_transitions_equal_a_plain_loops(
         unroll, ended, *_ = unroller.unroll(lambda _: None)
         assert unroll.reward.shape == (length, sum(sizes))
         episodes += ended
-        table, (before, after) = unroll.observation["observation"], unroll.rows()
+        table, before, after = unroll.observation["observation"], unroll.before, unroll.after
         for column, t in np.ndindex(unroll.reward.T.shape):
             at, slot = (t, column), unroll.env[t, column]
             following = None if unroll.terminated[at] else tuple(table[after[at]])
@@ -144,7 +143,9 @@ def test_agents_that_know_their_seat_learn_their_own_roles(algorithm, bindings, 
     builder = make_builder(
         algorithm, "Env.agent_id = True", *bindings, env=f"{GAMES}:Roles", **kwargs
     )
-    policy = Exporter(builder).policy(weights_of(trained(builder, calls)), greedy=True)
+    policy = Exporter(builder.make_actor(), builder.config).policy(
+        weights_of(trained(builder, calls)), greedy=True
+    )
     assert {episode.reward for episode in played(builder, policy, 12)} == {3}
 
     # The export takes one agent's own observation, and no state.
@@ -164,7 +165,7 @@ def test_the_critic_alone_sees_the_global_state(source):
         assert part.tolist() == (np.float32(own).tolist() if len(part) == 4 else [own[2], 3])
 
     zeros = seen | {GLOBAL_STATE: np.zeros_like(seen[GLOBAL_STATE])}
-    (policy, value), (same, other) = map(agent.evaluate, (seen, zeros))
+    (policy, _, value, _), (same, _, other, _) = map(agent.actor_critic.evaluate, (seen, zeros))
     np.testing.assert_array_equal(policy.entropy(), same.entropy())
     assert not np.allclose(value, other)
 
@@ -203,9 +204,8 @@ def test_a_reward_alone_does_not_make_an_agent_take_part():
         ("Faulty", {"fault": "old api"}, [], "terminations, truncations"),
         ("Faulty", {"fault": "nan"}, [], "the reward nan"),
         ("Faulty", {"fault": None}, ["Env.global_state = 'state'"], r"needs a state\(\)"),
-        ("Roles", {}, ["Collection.whole_episodes = True"], "does not work with several agents"),
-        ("Roles", {}, ["Run.algorithm = 'dqn'", "Env.global_state = 'state'"], "--algorithm=ppo"),
-        ("ParallelCrowd", {"agents": 1}, ["SelfPlay.enabled = True"], "has one agent"),
+        ("Roles", {}, ["Run.algorithm = 'dqn'", "Env.global_state = 'state'"], "ppo or sac"),
+        ("ParallelCrowd", {"agents": 1}, ["SelfPlay.enabled = True"], "with several agents"),
         (None, {}, ["SelfPlay.enabled = True"], "--self_play needs a PettingZoo"),
         (None, {}, ["SelfPlay.opponent = 'random'"], "--opponent needs a PettingZoo"),
         (None, {}, ["Env.agent_id = True"], "Env.agent_id needs a PettingZoo"),
@@ -217,6 +217,6 @@ def test_a_reward_alone_does_not_make_an_agent_take_part():
 )
 def test_what_cannot_work_is_refused_before_launch(env, flags, bindings, message):
     shorthands = {"env": f"{GAMES}:{env}" if env else "CartPole-v1", "env_kwargs": flags}
-    config = load_config(Sources([], bindings, shorthands))
     with pytest.raises(SettingsError, match=message):
+        config = load_config(Sources([], bindings, shorthands))
         fit(config, check_envs(config).spec)

@@ -7,8 +7,8 @@ import tensorflow as tf
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.schedules import Schedule
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import isolated_user_gin
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import isolated_user_gin
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
 
 MODELS = "tests.support.models"

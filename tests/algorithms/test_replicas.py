@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.networks.mixed_precision import image_type, tracing_with
+from distributed.algorithms.devices.strategy import make_strategy
 from distributed.algorithms.ppo import agent as ppo
 from distributed.algorithms.sac import agent as sac
-from distributed.algorithms.strategy import make_strategy
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
+from distributed.experience.replay_rows import Transitions
+from distributed.policy.networks.kernels import image_type, tracing_with
 from tests.support.in_process import Collector, make_agent, make_builder, observations, weights_of
 
 
@@ -50,14 +51,14 @@ def test_a_whole_gradient_step_compiles_as_a_tpu_needs(algorithm):
     agent, seen = make_agent(builder), observations(builder, 32)
     before, choice, ones = weights_of(agent), tf.fill([32, 2], 0.5), tf.ones(32)
     if algorithm == "ppo":
-        batch = ppo.Minibatch(seen, choice, -2 * ones, ones, ones, ones, ones), ones / 32
+        batch = ppo.PPOMinibatch(seen, choice, -2 * ones, ones, ones, ones, ones), ones / 32
     else:
         batch = (
-            sac.Minibatch(sac.Transitions(seen, choice, ones, ones, seen, ones), choice, choice),
+            sac.NoisyMinibatch(Transitions(seen, choice, ones, ones, seen, ones), choice, choice),
         )
-    expected = agent.loss(*batch).loss if algorithm == "ppo" else agent.critic_loss(*batch)
+    expected = agent.loss(*batch).loss if algorithm == "ppo" else agent.critic_loss(*batch)[0]
     info = tf.function(agent.train, jit_compile=True, autograph=False)(*batch)
-    found = info.loss if algorithm == "ppo" else info.extra.critic_loss
+    found = info.loss if algorithm == "ppo" else info.extra["loss/critic"]
     assert found.numpy() == pytest.approx(expected.numpy(), rel=1e-4)
     assert not np.array_equal(weights_of(agent), before)
 

@@ -7,11 +7,11 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
-from distributed.algorithms.heads import ChoiceSpec
-from distributed.algorithms.replay.blocks import BlockFormat
 from distributed.algorithms.replay.saved_replay import SavedReplay
+from distributed.config.errors import SettingsError
 from distributed.envs.spec import EnvSpec, Field
-from distributed.run.errors import SettingsError
+from distributed.experience.replay_rows import TransitionRows
+from distributed.experience.unroll import ChoiceSpec
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
 
 CASES = {
@@ -85,7 +85,7 @@ def test_replay_saved_in_format_version_1_opens_whole(tmp_path):
     record = struct.pack("<2f f f 4i 2f", 0.5, -0.5, 3.0, 0.75, 0, 1, 1, 2, 7.0, 8.0)
     planes = b"".join(bytes([shade]) * 40 * 40 for shade in (10, 20, 30))
 
-    (step,) = BlockFormat(spec, 1, ChoiceSpec.of(spec.action)).unpack(
+    (step,) = TransitionRows(spec, ChoiceSpec.of(spec.action), 1, 1, 1).samples(
         stored_segment(tmp_path, record + planes, 1).load()
     )
     assert (step["choice"].tolist(), step["reward"], step["discount"]) == ([0.5, -0.5], 3.0, 0.75)

@@ -7,22 +7,21 @@ import json
 import numpy as np
 import pytest
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.self_play.elo import RANDOM, Record, rated
-from distributed.algorithms.self_play.opponents import Match, load_opponent
-from distributed.algorithms.self_play.pool import OpponentPool, ratings_until
+from distributed.collection.players import RANDOM, Match, load_opponent
+from distributed.config import formats
+from distributed.config.errors import SettingsError
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.envs.actions import checked_action, random_action
 from distributed.envs.batch import Game
 from distributed.envs.batch_factory import open_batches
-from distributed.envs.episode_results import seat_episode
 from distributed.envs.spaces import spec_of
-from distributed.roles.evaluator.tournament import Tournament
+from distributed.experience.episodes import seat_episode
+from distributed.policy.export.exporter import Exporter
+from distributed.reporting.records.counters import Counters
+from distributed.roles.evaluator.tournament import Record, Tournament, rated
 from distributed.roles.learner.env_checks import check_envs, fit_to_report
-from distributed.run.counters import Counters
-from distributed.run.errors import SettingsError
-from distributed.run.storage import formats
-from distributed.run.storage.checkpoints import Checkpoint
+from distributed.roles.learner.opponent_pool import OpponentPool, ratings_until
+from distributed.storage.checkpoints import Checkpoint
 from tests.support import games
 from tests.support.in_process import Collector, make_agent, make_builder, played, weights_of
 
@@ -37,7 +36,7 @@ def nim(algorithm="ppo", *bindings, **kwargs):
 def always_taking(stones, actor):
     """Returns weights that take so many stones wherever that is legal."""
     weights = np.zeros_like(actor.flat_weights())
-    (bias,) = [part for part in actor.split(weights) if part.shape == (3,)]
+    (bias,) = [part for part in actor.weight_layout.split(weights) if part.shape == (3,)]
     bias[stones - 1] = 50
     return weights
 
@@ -55,11 +54,11 @@ def test_it_finds_the_perfect_strategy_of_nim(algorithm):
     agent, collector, counters = make_agent(builder), Collector(builder), Counters()
     pool, weights = OpponentPool(builder.config, counters, None), weights_of(agent)
     for call in range(calls):
-        experience = collector.experience(weights, pool.opponent_for(weights))
+        experience = collector.experience(weights, pool.to_publish(weights)["opponent"])
         weights, _ = agent.update(experience, call / calls)
         counters.trained, counters.version = 128 * (call + 1), call + 1
 
-    policy = Exporter(builder).policy(weights, greedy=True)
+    policy = Exporter(builder.make_actor(), builder.config).policy(weights, greedy=True)
     piles = [pile for pile in range(1, games.Nim.MOST + 1) if pile % 4]
     masks = [np.arange(1, 4) <= pile for pile in piles]
     assert list(map(policy, piles, masks)) == [pile % 4 for pile in piles]
@@ -80,7 +79,7 @@ def test_one_random_seat_is_trained_against_the_stated_mix():
     unroll = collected.unroll
     assert (unroll.choice == 0).all()  # No step of the pool or the random player is among them.
 
-    piles, (before, after) = unroll.observation["observation"], unroll.rows()
+    piles, before, after = unroll.observation["observation"], unroll.before, unroll.after
     # A game's opening shows the opponent's move, and is as common for every opponent.
     is_opening = piles[before] == 11
     replies = collections.Counter((10 - piles[after][is_opening]).tolist())
@@ -100,7 +99,7 @@ def test_a_game_keeps_its_opponent_while_others_are_published():
         unroll = collector.collected(
             always_taking(1, actor), always_taking(turn % 3 + 1, actor)
         ).unroll
-        piles, (before, after) = unroll.observation["observation"], unroll.rows()
+        piles, before, after = unroll.observation["observation"], unroll.before, unroll.after
         for at in np.ndindex(unroll.reward.shape):
             if unroll.terminated[at]:
                 finished.append(replies.pop(unroll.env[at], set()))
@@ -122,7 +121,7 @@ def test_the_games_of_a_lost_worker_are_dropped_and_the_others_go_on(tmp_path):
         (tmp_path / "crash").touch()
         for _ in range(500):
             unroll, _, lost, _ = collector.collected(weights, weights)
-            piles, (before, after) = unroll.observation["observation"], unroll.rows()
+            piles, before, after = unroll.observation["observation"], unroll.before, unroll.after
             assert (piles[before] - piles[after] == 2)[~unroll.terminated].all()
             if restarts:
                 break
@@ -136,7 +135,7 @@ def test_the_pool_keeps_the_newest_members_and_returns_from_a_checkpoint(tmp_pat
     pool, met = OpponentPool(config, counters, None), set()
     for version in range(60):
         counters.trained, counters.version = 10 * version, version
-        met.add(pool.opponent_for(np.full(2, version, np.float32))[0])
+        met.add(pool.to_publish(np.full(2, version, np.float32))["opponent"][0])
     assert met == {0, 10, 20, 30, 40, 50}
 
     saved = Checkpoint(tmp_path, {})
@@ -165,7 +164,7 @@ def test_ratings_recover_known_strengths_and_never_move():
 def test_a_score_keeps_the_scale_when_the_whole_pool_is_new_and_no_rating_has_returned():
     builder = nim("ppo", "Evaluation.episodes = 6")
     actor = builder.make_actor()
-    exporter = Exporter(builder)
+    exporter = Exporter(builder.make_actor(), builder.config)
     tournament = Tournament(
         builder.config, exporter, lambda match, seeds: played(builder, match, len(seeds))
     )
@@ -219,7 +218,7 @@ def test_an_export_is_an_opponent_only_for_its_own_spaces(tmp_path):
     builder = nim()
     weights = always_taking(2, builder.make_actor())
     seen = {"observation": np.array([9]), "action_mask": np.ones((1, 3), bool)}
-    Exporter(builder).export(tmp_path / "policy", weights, {}, seen)
+    Exporter(builder.make_actor(), builder.config).export(tmp_path / "policy", weights, {}, seen)
     for path in (tmp_path, tmp_path / "policy", tmp_path / "policy/policy.onnx"):
         assert load_opponent(str(path), builder.spec, greedy=True).act(seen) == [2]
     other = make_builder("ppo", env=f"{GAMES}:Roles").spec

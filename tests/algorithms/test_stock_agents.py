@@ -5,20 +5,20 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import is_intact, load_exported
-from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.fitting import fit
 from distributed.algorithms.rollout import Rollout
-from distributed.algorithms.stock_agents.trajectories import sequences
-from distributed.algorithms.unroll import Unroll
+from distributed.collection.exported import is_intact, load_exported
+from distributed.collection.runners import initial_state
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import isolated_user_gin
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import isolated_user_gin
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.gin_config.operative_config import agent_binding_warnings
-from distributed.run.storage.directory import RunDirectory
-from tests.support import in_process
-from tests.support.in_process import make_agent, observations, weights_of
+from distributed.experience.trajectories import as_trajectories
+from distributed.experience.unroll import Unroll
+from distributed.policy.export.exporter import Exporter
+from distributed.storage.directory import RunDirectory
+from distributed.storage.operative_config import agent_binding_warnings
+from tests.support.in_process import Collector, make_agent, observations, weights_of
 from tests.support.known_answers import Cue
 
 FIRST, MID, LAST = 0, 1, 2
@@ -45,13 +45,6 @@ def make_builder(agent, *bindings, env="Cue", **env_kwargs):
     flags = {"algorithm": "tf_agents", "env": env_id, "env_kwargs": env_kwargs}
     config = load_config(Sources([], [*common, *bindings], flags))
     return builder_class(config)(*fit(config, LocalBatch(config.env, 1).spec))
-
-
-class Collector(in_process.Collector):
-    def _replayed(self):
-        settings, form = self._config.algorithm, self._builder.block_format()
-        shape = settings.gradient_steps, settings.batch_size
-        return form.minibatches(self._random.choice(form.unpack(self._blocks), shape))
 
 
 def train(agent, collector, calls):
@@ -87,7 +80,9 @@ def test_an_agent_learns_and_its_export_plays(tmp_path, agent, bindings, env_kwa
     assert metrics["tf_agents/train_step"] == before + 25 * train_steps
 
     seen = observations(builder)
-    Exporter(builder).export(directory.policy, weights_of(learner), {}, seen, learner.actor)
+    Exporter(builder.make_actor(), builder.config).export(
+        directory.policy, weights_of(learner), {}, seen, learner.actor
+    )
     assert (directory.policy / "policy.onnx").exists()
     assert is_intact(directory.policy)
     assert mean_reward(load_exported(directory, "final", greedy=True), **env_kwargs) > 0.95
@@ -106,7 +101,7 @@ def test_ppo_learns_box_actions_from_minibatches_and_gets_its_own_policy_info():
 
     stock = learner.made.agent
     assert stock._observation_normalizer.variables[0].numpy() == pytest.approx(25 * 128)
-    given = learner.trajectories(rollout.observation, sequences(rollout))
+    given = learner.trajectories(rollout.observation, as_trajectories(rollout))
     values, _ = stock.collect_policy.apply_value_network(given.observation, given.step_type)
     np.testing.assert_allclose(given.policy_info["value_prediction"], values, atol=1e-4)
 
@@ -124,7 +119,7 @@ def test_a_schedules_step_counter_reaches_the_collector_exactly():
     step = 2**40 + 1
     builder = make_builder(("dqn", {"decay_steps": step}), OFF_POLICY, env="Constant")
     source, actor = builder.make_actor(), builder.make_actor()
-    blank = {"observation": np.ones((200, 1), np.float32)}, *actor.initial_state(200), None
+    blank = {"observation": np.ones((200, 1), np.float32)}, *initial_state(actor, 200), None
     assert len(np.unique(actor.step(*blank).action)) == 4
 
     source.made.agent.train_step_counter.assign(step)
@@ -192,7 +187,7 @@ def unroll_of(*envs, start=0):
 
 def test_sequences_have_boundaries_and_leave_out_lost_and_idle_steps():
     rollout = Rollout.of([unroll_of("FTFL", "..Tx", "xxF.", "xxxx")])
-    steps = sequences(rollout)
+    steps = as_trajectories(rollout)
     seen = rollout.observation["observation"][steps.observation, 0]
     assert seen[:3].tolist() == [
         [0, 1, 2, 2, 3, 99],
@@ -220,9 +215,9 @@ def test_sequences_have_boundaries_and_leave_out_lost_and_idle_steps():
 def windows_of(*unrolls, bindings=""):
     builder = make_builder("dqn", OFF_POLICY, bindings, env="Constant")
     with isolated_user_gin(builder.config.user_gin):
-        form = builder.block_format()
+        form = builder.make_replay_rows()
     made = [unroll_of(marks, start=3 * index) for index, marks in enumerate(unrolls)]
-    return form, form.minibatches(np.concatenate([form.transitions(u, 1.0, 1) for u in made]))
+    return form, form.minibatches(np.concatenate([form.rows(u) for u in made]), None)
 
 
 def test_windows_span_unrolls_and_never_start_at_a_boundary():
@@ -243,16 +238,16 @@ def test_a_longer_window_crosses_a_true_ending_but_not_a_time_limit():
 
     other, _ = windows_of("F..")
     with pytest.raises(SettingsError, match="another train_sequence_length"):
-        form.unpack([other.pack(np.zeros(8, other.transition))])
+        form.samples([other.format.pack(np.zeros(8, other.format.row))])
 
 
 def test_windows_of_images_survive_packing():
     builder = make_builder("dqn", OFF_POLICY, THREE_STEPS, observation="image_hwc")
     with isolated_user_gin(builder.config.user_gin):
-        form = builder.block_format()
-    rows = np.zeros(8, form.transition)
+        form = builder.make_replay_rows()
+    rows = np.zeros(8, form.format.row)
     rows["leaf_0"] = np.random.default_rng(0).integers(256, size=(8, 3, 36, 36, 3))
-    np.testing.assert_array_equal(form.unpack([form.pack(rows)]), rows)
+    np.testing.assert_array_equal(form.samples([form.format.pack(rows)]), rows)
 
 
 def test_bindings_of_a_stock_agent_are_not_warned_of():
@@ -282,7 +277,7 @@ def test_bindings_of_a_stock_agent_are_not_warned_of():
         ("ppo", "TFAgents.gamma = 0.9", {}, "no setting TFAgents.gamma"),
         ("ppo", "Policy.net_arch = [8]", {}, "Policy.net_arch has no effect"),
         ("ppo", "Run.deterministic = True", {}, "Run.deterministic"),
-        ("ppo", "Run.xla = True", {}, "Run.xla has no effect"),
+        ("ppo", "Run.xla = True", {}, "does not work with Run.xla"),
         ("ppo", "Evaluation.greedy = False", {}, "Evaluation.greedy"),
     ],
 )

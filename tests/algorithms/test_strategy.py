@@ -6,13 +6,13 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from distributed.algorithms import strategy
+from distributed.algorithms.devices import strategy
 from distributed.roles import export_job
 from distributed.roles.collector import loop as collector
 from distributed.roles.evaluator import loop as evaluator
 from distributed.roles.learner import start
+from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.launch_checks import CheckedRun
-from distributed.run.budgets import Budgets
 from tests.support.in_process import make_builder
 
 DEVICES = ("CPU:0", "GPU:0", "GPU:1", "GPU:2", "TPU:0")

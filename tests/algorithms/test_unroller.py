@@ -5,15 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from distributed.algorithms.actor import ActorStep
-from distributed.algorithms.heads import ChoiceSpec
-from distributed.algorithms.inference.noise import Noise
-from distributed.algorithms.unroller import Unroller
+from distributed.collection.exploration import Noise
+from distributed.collection.lockstep import Unroller
+from distributed.collection.runners import ActorStep
+from distributed.config.errors import NonFiniteError
+from distributed.config.settings.shared import Env
 from distributed.envs.batch import Ending, Step
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.counters import Timers
-from distributed.run.errors import NonFiniteError
-from distributed.run.settings import Env
+from distributed.experience.unroll import ChoiceSpec
+from distributed.reporting.records.counters import Timers
 from tests.support.unrolls import NUMBERED
 
 COUNTING = "tests.support.faulty_envs:Faulty"
@@ -27,10 +27,9 @@ def unroller_of(batches, length, choice=1):
         )
 
     actor = SimpleNamespace(
-        head=SimpleNamespace(noise=Noise("normal", 1)),
+        noise=Noise("normal", 1),
         choice_spec=ChoiceSpec.of(batches[0].spec.action),
         state_size=0,
-        initial_state=lambda size: (np.zeros((size, 0)), np.ones(size, bool)),
     )
     unroller = Unroller(batches, act_for, actor, length, Timers())
     unroller.reset(range(sum(batch.size for batch in batches)), np.random.default_rng(0))
@@ -82,7 +81,9 @@ def test_a_time_limit_brings_the_true_last_observation_in_every_batch():
     take = unroller_of(batches, 5)
     for first in (0, 5):
         unroll = take().unroll
-        before, after = (unroll.observation["observation"][rows] for rows in unroll.rows())
+        before, after = (
+            unroll.observation["observation"][rows] for rows in (unroll.before, unroll.after)
+        )
         ages = np.arange(first, first + 5)[:, None] % [3, 3, 2, 2]
         np.testing.assert_array_equal(before, np.dstack([np.tile(range(4), (5, 1)), ages]))
         np.testing.assert_array_equal(after, before + np.array([0, 1]))

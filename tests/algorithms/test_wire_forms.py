@@ -5,13 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
-from distributed.algorithms.heads import ChoiceSpec
 from distributed.algorithms.replay import saved_replay
-from distributed.algorithms.replay.blocks import BlockFormat
+from distributed.algorithms.replay.dataset import ShuffleBuffer
 from distributed.algorithms.replay.saved_replay import SavedReplay
-from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer
-from distributed.algorithms.unroll import Unroll
 from distributed.envs.spec import EnvSpec, Field
+from distributed.experience.replay_rows import TransitionRows
+from distributed.experience.unroll import ChoiceSpec, Unroll
 from distributed.transport.items import pack, unpack
 from tests.support.in_process import make_builder
 from tests.support.unrolls import BOX_ACTION, NUMBERED, unroll_of
@@ -51,21 +50,21 @@ def test_an_unroll_arrives_whole_with_each_frame_once(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_blocks_arrive_whole_and_cost_little_more_than_their_frames(layout):
     spec, unroll, frame_bytes = stacked(layout, endings=0.02)
-    form = BlockFormat(spec, 32, ChoiceSpec.of(spec.action))
-    transitions = form.transitions(unroll, 0.9, 3)
-    blocks = [form.pack(part) for part in np.split(transitions, len(transitions) // 32)]
-    np.testing.assert_array_equal(form.unpack(blocks), transitions)
+    form = TransitionRows(spec, ChoiceSpec.of(spec.action), 32, 0.9, 3)
+    transitions = form.rows(unroll)
+    blocks, _ = form.blocks(unroll)
+    np.testing.assert_array_equal(form.samples(blocks), transitions)
     assert sum(map(len, blocks)) < 1.5 * frame_bytes
 
 
 def test_the_packer_sends_each_transition_once_in_full_blocks():
     builder = make_builder("sac", env="Constant", action="box")
     builder.spec = NUMBERED
-    packer, form = builder.make_packer(), BlockFormat(NUMBERED, 8, ChoiceSpec.of(NUMBERED.action))
+    packer, form = builder.make_packer(), builder.make_replay_rows()
     parts = [unroll_of(5, 1, seed, endings=0.2, invalid=0.2) for seed in range(9)]
     blocks = [block for unroll in parts for _, block in packer(unroll).items]
     rewards = np.concatenate([unroll.reward[unroll.valid] for unroll in parts])
-    np.testing.assert_array_equal(form.unpack(blocks)["reward"], rewards[: len(rewards) // 8 * 8])
+    np.testing.assert_array_equal(form.samples(blocks)["reward"], rewards[: len(rewards) // 8 * 8])
 
 
 def test_the_pool_gives_each_transition_once_and_breaks_blocks_up():

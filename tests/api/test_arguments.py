@@ -11,11 +11,11 @@ import pytest
 
 import distributed
 from distributed.api.arguments import training_arguments
+from distributed.config.gin.loading import Sources, load_config
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.known_answers import Constant
 
 

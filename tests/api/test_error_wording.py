@@ -1,7 +1,7 @@
 import pytest
 
 from distributed.api.error_wording import speaks_of_arguments
-from distributed.run.errors import DeadlineError
+from distributed.config.errors import DeadlineError
 
 
 @speaks_of_arguments

@@ -9,7 +9,7 @@ from distributed.api.sweeps import runner
 from distributed.api.sweeps.samplers import Grid, OptunaSearch
 from distributed.api.sweeps.search_space import Range
 from distributed.reporting.sweep_display import SweepDisplay
-from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
+from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 
 def sweep(folder, count, train):

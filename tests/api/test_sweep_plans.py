@@ -14,13 +14,13 @@ from distributed.api.sweeps import checks, runner
 from distributed.api.sweeps.plan import SweepFlags, make_plan
 from distributed.api.sweeps.samplers import Grid, OptunaSearch
 from distributed.api.sweeps.search_space import Range, read_search, with_settings
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
 from distributed.launchers.local.launch import LocalOptions
 from distributed.reporting.sweep_files import write_table
 from distributed.roles.learner.env_checks import check_envs
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
+from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 CARTPOLE = Sources([], ["import tests.support.configurables", "rate = 0.1"], {"env": "CartPole-v1"})
 FITNESS = "Hooks.fitness_fn = 'builtins:id'"

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from distributed.run.gin_config.parser import presets
-from distributed.run.settings import Run
+from distributed.config.gin.parser import presets
+from distributed.config.settings.shared import Run
 
 
 def rollcast(*words):

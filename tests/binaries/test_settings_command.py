@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from distributed.run.algorithm_registry import built_in_settings
-from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_config.shorthands import SHORTHANDS
+from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.settings.config import SHARED_SECTIONS
+from distributed.config.settings.registry import built_in_settings
 
 SECTIONS = {s.__name__: s for s in (*SHARED_SECTIONS.values(), *built_in_settings().values())}
 SETTINGS = {f"{name}.{field}" for name, each in SECTIONS.items() for field in each.field_names()}

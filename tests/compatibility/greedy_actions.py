@@ -10,10 +10,10 @@ import numpy as np
 
 import distributed
 from distributed.algorithms.builder import builder_class
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.spec import EnvSpec
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.storage.checkpoints import newest_checkpoint
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.checkpoints import newest_checkpoint
+from distributed.storage.directory import RunDirectory
 
 COUNT = 16
 
@@ -40,7 +40,7 @@ def greedy_actions(root):
     builder = builder_class(config)(config, spec)
     agent = builder.make_agent(builder.make_actor())
     agent.restore(newest_checkpoint(directory.checkpoints).prefix, everything=True)
-    noise = np.zeros((COUNT, agent.actor.head.noise.size), np.float32)
+    noise = np.zeros((COUNT, agent.actor.noise.size), np.float32)
     actions["checkpoint"] = agent.actor.act(batch, noise).action.numpy().tolist()
     return actions
 

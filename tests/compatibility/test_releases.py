@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import distributed
-from distributed.algorithms.demonstrations.store import open_demonstrations
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.storage import formats
-from distributed.run.storage.directory import RunDirectory
+from distributed.config import formats
+from distributed.config.gin.loading import Sources, load_config
+from distributed.experience.demonstrations.store import open_demonstrations
+from distributed.storage.directory import RunDirectory
 from tests.compatibility.greedy_actions import greedy_actions
 from tests.support.commands import NO_VIDEO, Desk, read_json, read_table
 

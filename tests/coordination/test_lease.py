@@ -10,8 +10,8 @@ from distributed.coordination.directory_lease import DirectoryLease, generation_
 from distributed.coordination.lease import Lease, LeaseObserver, Superseded, next_generation
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S
-from distributed.run.storage.atomic_files import write_json
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.atomic_files import write_json
+from distributed.storage.directory import RunDirectory
 from tests.support.state_machines import explore
 
 

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
+from distributed.config.errors import Interrupted, RollcastError, SettingsError
 from distributed.launchers import artifact_retries, artifact_stores
 from distributed.launchers.artifact_stores import open_store
 from distributed.launchers.artifact_sync import Copy, copying_results
-from distributed.run.errors import Interrupted, RollcastError, SettingsError
-from distributed.run.storage.atomic_files import write_json
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.atomic_files import write_json
+from distributed.storage.directory import RunDirectory
 from tests.support.commands import wait_until
 
 

@@ -8,13 +8,13 @@ import tempfile
 
 import pytest
 
+from distributed.config.errors import Interrupted, RollcastError, SettingsError
 from distributed.launchers import artifact_lease, artifact_retries, artifact_stores
 from distributed.launchers.artifact_stores import BucketPath
 from distributed.launchers.cluster.bucket_run import run_from_bucket
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.errors import Interrupted, RollcastError, SettingsError
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT, wait_until
 
 FIRST, SECOND = (f"checkpoints/step-{step:012d}" for step in (1, 2))

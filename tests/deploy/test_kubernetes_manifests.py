@@ -6,14 +6,14 @@ import shlex
 import pytest
 import yaml
 
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
 from distributed.launchers.cluster.kubernetes import KubernetesRun
 from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
 from distributed.launchers.cluster.kubernetes_yaml import to_yaml
 from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import RemoteRun
 from distributed.launchers.cluster.replay_memory import estimate_replay_memory
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
 from distributed.transport.certificates import Certificates, make_certificates
 from tests.support.commands import ROOT
 
@@ -324,7 +324,7 @@ def test_the_advice_on_too_many_collectors_can_be_followed(rollcast):
     followed = rollcast(*DEPLOY, "--collectors=16", *flags)
     gin = by_name(yaml.safe_load_all(followed.stdout))["ConfigMap/r-gin"]["data"]["run.gin"]
     config = load_config(Sources(gin_bindings=[gin]))
-    assert config.algorithm.max_tickets(config) >= 16
+    assert config.algorithm.most_unrolls_ahead(config) >= 16
     assert "--n_steps=" not in followed.stderr
 
 

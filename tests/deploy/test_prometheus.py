@@ -5,8 +5,8 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from distributed.config.errors import SettingsError
 from distributed.reporting.prometheus import serving_idle_metric, serving_metrics
-from distributed.run.errors import SettingsError
 from distributed.transport.listening import reserve_port
 
 

@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.parser import presets
 from distributed.launchers.cluster.remote_config import resolve_remote_config
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.gin_config.parser import presets
 
 OWN_GIN = """
 import tests.support.configurables

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
 from distributed.launchers.cluster.cluster_spec import read_cluster_spec
 from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import RemoteRun
 from distributed.launchers.cluster.vertex import VertexOptions, custom_job
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
 from tests.support.commands import ROOT
 from tests.support.google_cloud import JOB
 

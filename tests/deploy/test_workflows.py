@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.config.gin.loading import Sources, load_config
 from tests.support.commands import ROOT
 from tests.support.google_cloud import JOB
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 
 pytest.importorskip("ale_py")
 

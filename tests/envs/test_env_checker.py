@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env, Policy
 from distributed.envs.env_checker import check_env
 from distributed.envs.images import interpreted
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env, Policy
 from tests.support import odd_envs
 from tests.support.known_answers import ACTIONS, OBSERVATIONS, Cue
 

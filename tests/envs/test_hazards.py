@@ -5,16 +5,16 @@ import contextlib
 import numpy as np
 import pytest
 
-from distributed.algorithms.fit_to_spaces import fit
+from distributed.algorithms.fitting import fit
 from distributed.binaries.common.role_setup import with_instances_apart
+from distributed.config.errors import EnvError, SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.shared import Env
 from distributed.envs.discrete_bounds import OutOfSpaceError
 from distributed.envs.env_checker import check_env, examine_env
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.workers.pool import instances_share_state
 from distributed.process.watchdog import Watchdog
-from distributed.run.errors import EnvError, SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.settings import Env
 from tests.support.hazardous_envs import Gauge
 
 HERE = "tests.support.hazardous_envs"

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from distributed.config.errors import EnvError
+from distributed.config.settings.shared import Env
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import EnvError
-from distributed.run.settings import Env
 from tests.support import odd_envs
 
 ODD = "tests.support.odd_envs"

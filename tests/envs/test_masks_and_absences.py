@@ -6,12 +6,12 @@ import pytest
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
+from distributed.config.errors import EnvError
+from distributed.config.settings.shared import Env
 from distributed.envs.local_factory import open_local
 from distributed.envs.observations import MismatchError, mask_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTING
-from distributed.run.errors import EnvError
-from distributed.run.settings import Env
 from tests.support.games import Roles
 
 

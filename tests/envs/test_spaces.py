@@ -10,13 +10,13 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import as_env_action, flat_actions
 from distributed.envs.adapters.vector import VectorBatch
 from distributed.envs.observations import MismatchError, leaves_of, mask_of
 from distributed.envs.spaces import spec_of
 from distributed.envs.spec import EnvSpec, Field
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
 from tests.support.episodic_envs import Recall
 
 TWO = spaces.Discrete(2)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 from tests.support.cluster import TIMEOUT_S, flaws_in_records, wait_for
 

@@ -3,7 +3,7 @@
 import json
 import signal
 
-from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.storage.checkpoints import newest_checkpoint
 from tests.support.cluster import SERVERS, flaws_in_records, wait_for
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 import reverb
 
-from distributed.algorithms.replay.blocks import BLOCKS
-from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.experience.blocks import BLOCKS
+from distributed.storage.checkpoints import newest_checkpoint
 from tests.support.cluster import SERVERS, SLEEPY_SAC, flaws_in_records, wait_for
 
 

@@ -60,3 +60,17 @@ def test_importing_rollcast_turns_onnx_runtimes_telemetry_off():
         ).returncode
         == 0
     )
+
+
+def test_a_killed_process_leaves_none_of_autographs_files(tmp_path):
+    code = (
+        "import distributed.extend, os, tensorflow as tf\n"
+        "def size(x):\n    return x if x > 0 else -x\n"
+        "assert tf.function(size)(tf.constant(-2)) == 2\n"
+        "os.kill(os.getpid(), 9)"
+    )
+    (tmp_path / "script.py").write_text(code)
+    (temporary := tmp_path / "temporary").mkdir()
+    variables = {"TMPDIR": str(temporary)}
+    Desk(tmp_path).execute(sys.executable, "script.py", status=-9, variables=variables)
+    assert list(temporary.iterdir()) == []

@@ -9,8 +9,8 @@ import time
 import numpy as np
 import tensorflow as tf
 
-from distributed.run.storage.checkpoints import newest_checkpoint
-from distributed.transport.tickets import EXPIRY_S
+from distributed.coordination.tickets import EXPIRY_S
+from distributed.storage.checkpoints import newest_checkpoint
 from tests.support.cluster import flaws_in_records
 
 CARTPOLE = (

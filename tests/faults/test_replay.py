@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import reverb
 
-from distributed.algorithms.replay.blocks import BLOCKS
+from distributed.experience.blocks import BLOCKS
 from tests.support.cluster import SERVERS, SLEEPY_SAC, wait_for
 
 SAC = (*SLEEPY_SAC, "Env.id = 'tests.support.known_answers:Paying'", "Env.kwargs = {}")

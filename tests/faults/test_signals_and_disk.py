@@ -10,7 +10,7 @@ import subprocess
 import pytest
 import tensorflow as tf
 
-from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.storage.checkpoints import newest_checkpoint
 from tests.support.cluster import flaws_in_records, wait_for
 
 

@@ -3,8 +3,8 @@
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.exported import load_exported
-from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.collection.exported import load_exported
+from distributed.storage.checkpoints import newest_checkpoint
 from tests.faults.test_kills import assert_ends_well
 from tests.support.cluster import wait_for
 

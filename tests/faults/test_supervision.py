@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from distributed.run.storage.checkpoints import newest_checkpoint
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.checkpoints import newest_checkpoint
+from distributed.storage.directory import RunDirectory
 from tests.support.cluster import SLEEPY_PPO, TIMEOUT_S, flaws_in_records, wait_for
 
 

@@ -12,7 +12,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import distributed
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.config.gin.loading import Sources, load_config
 from tests.support.commands import Desk, read_json, read_table, read_video, shows_movement
 from tests.support.simulators import other_python
 

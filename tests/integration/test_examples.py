@@ -35,3 +35,11 @@ def test_an_off_policy_algorithm_learns_pendulum(desk):
     desk.train("--gin_files=pendulum_td3.gin", "--eval_freq=0", "--eval_episodes=20", NO_VIDEO)
     assert desk.summary()["eval_return"] > -300  # Random play scores about -1,200.
     assert desk.summary()["updates"] == pytest.approx(7040 - 1024, abs=32)
+
+
+def test_a_variant_of_ppo_takes_its_preset_and_logs_its_own_terms(desk):
+    shutil.copytree(EXAMPLES / "ppo_variant", desk.folder, dirs_exist_ok=True)
+    flags = "--gin_files=pendulum_ppo.gin", "--algorithm=smooth_ppo:SmoothPPO"
+    desk.train(*flags, "--total_timesteps=8192", "--eval_freq=0", "--eval_episodes=1", NO_VIDEO)
+    row = next(row for row in read_table(desk.run / "metrics.csv") if "loss/extra_bounds" in row)
+    assert row["extra/clipped_share"] == pytest.approx(0.32, abs=0.1)  # Of a standard normal.

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 
-from distributed.run.storage.checkpoints import newest_checkpoint
+from distributed.storage.checkpoints import newest_checkpoint
 from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, read_table, read_video, wait_until
 
 GAMES = "tests.support.games"

@@ -6,9 +6,9 @@ import pytest
 from gymnasium import spaces
 
 import distributed
+from distributed.config.errors import SettingsError
 from distributed.roles.learner.env_checks import check_envs
 from distributed.roles.pretrain.checks import check_env_or_spaces
-from distributed.run.errors import SettingsError
 from tests.support.commands import read_json
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import distributed
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 from distributed.transport.listening import reserve_port
 from tests.support.commands import ROLLCAST, ROOT, Desk, read_json
 

@@ -86,3 +86,19 @@ def test_prioritised_replay_trains_and_resumes_from_its_saved_blocks(desk):
     desk.train("--resume", "--total_timesteps=2560", "--replay_shards=3")
     assert "Restored 1536 transitions" in (desk.run / "logs/learner.log").read_text()
     assert desk.summary()["updates"] == pytest.approx(2560 - WARM_UP, rel=0.05)
+
+
+def test_memory_fields_for_critics_and_whole_episodes_work_together_and_resume(desk):
+    bindings = (
+        "Policy:\n memory = 'gru'\n memory_size = 8\n critic_fields = ['secret']",
+        "SAC:\n block_length = 4\n temperature = 0.1\n learning_rate = 0.005",
+        "Collection.whole_episodes = True",
+    )
+    flags = [f"--gin_bindings={each}" for each in bindings]
+    env = "--env=tests.support.known_answers:Privileged"
+    desk.train(*SMALL, env, *flags, "--total_timesteps=1000", "--eval_freq=0", NO_VIDEO)
+    desk.train("--resume", "--total_timesteps=1500")
+    assert 1500 <= desk.summary()["env_steps"] < 1700
+    policy = distributed.load_policy(desk.run, "final", greedy=True)
+    assert [policy.reset() or policy({"cue": cue}) for cue in (0, 1)] == [0, 1]
+    assert desk.play()["episodes"] == 2

@@ -7,12 +7,12 @@ import pytest
 import distributed
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.cloning.warm_start import after_cloning
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources
 from distributed.roles.learner.env_checks import check_envs
 from distributed.roles.learner.launch_checks import Start, check_run, load_run_config
 from distributed.roles.learner.start import restore_weights
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 from tests.support.commands import NO_VIDEO, Desk, read_json, read_table
 from tests.support.demonstrations import taught, write_minari
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of

@@ -5,9 +5,9 @@ import resource
 
 import pytest
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.sizes import Task
 from distributed.process import memory_checks
-from distributed.run.errors import SettingsError
-from distributed.run.sizes import Task
 
 VECTORS = Task(False, True, 2, 32, 0, 0)
 PIXELS = Task(True, True, 2, 4 * 84 * 84, 4 * 84 * 84, 84 * 84)

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from distributed.config.errors import SettingsError
 from distributed.process.platform_check import check_platform
-from distributed.run.errors import SettingsError
 
 FITTING = {"tensorflow": "2.15.1", "dm_reverb": "0.14.0", "tf_agents": "0.19.0"}
 

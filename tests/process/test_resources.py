@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from distributed.config.errors import SettingsError
 from distributed.process.resources import usable_cores, usable_memory
-from distributed.run.errors import SettingsError
 
 
 @pytest.fixture

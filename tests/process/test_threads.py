@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
+from distributed.config.errors import RollcastError, SettingsError
 from distributed.process.threads import check_threads, separate_thread_faults, start_thread
-from distributed.run.errors import RollcastError, SettingsError
 
 
 def test_a_fault_reaches_whoever_started_the_thread_by_name_and_no_other_run():

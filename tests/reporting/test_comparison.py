@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import distributed
+from distributed.config.errors import SettingsError
 from distributed.reporting.intervals import bootstrap_interval, iqm
-from distributed.run.errors import SettingsError
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
+from distributed.storage.directory import RunDirectory
+from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 from tests.support.commands import ROOT
 
 RELEASED = ROOT / "tests/compatibility/releases/7075f6c/runs"

@@ -5,11 +5,11 @@ import time
 import pytest
 import requests
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Tracking
 from distributed.reporting import tracker
 from distributed.reporting.mlflow_run import import_mlflow
 from distributed.reporting.scalars import Scalars, check_tracking
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Tracking
 from tests.support.mlflow_server import mlflow_server
 
 

@@ -6,8 +6,8 @@ import signal
 import numpy as np
 import pytest
 
+from distributed.config.errors import SettingsError
 from distributed.reporting.monitor import Episode, Monitor
-from distributed.run.errors import SettingsError
 
 
 def read(path):

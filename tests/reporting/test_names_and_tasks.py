@@ -5,7 +5,7 @@ import json
 import pytest
 
 from distributed.envs.batch import Game
-from distributed.envs.episode_results import seat_episode, team_episode
+from distributed.experience.episodes import seat_episode, team_episode
 from distributed.reporting.monitor import Episode
 from distributed.reporting.task_report import MOST_TASKS, TaskReport, task_means
 

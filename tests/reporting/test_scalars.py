@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Tracking
 from distributed.reporting.scalars import Scalars
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Tracking
 
 
 def start(root, keep_until=None, tensorboard=True):
@@ -115,7 +115,7 @@ def test_reporting_loads_nothing_heavy(tmp_path):
     script = """
 import pathlib, sys
 from distributed.reporting import curves, monitor, progress, scalars, video, window
-from distributed.run.settings import Tracking
+from distributed.config.settings.shared import Tracking
 log = scalars.Scalars(pathlib.Path(sys.argv[1]), Tracking(), run_id="run", parameters={})
 log.write(1, {"x": 1})
 log.close("finished")

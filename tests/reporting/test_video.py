@@ -4,9 +4,9 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
+from distributed.config.errors import DeadlineError, EnvError, RollcastError, SettingsError
 from distributed.reporting import video
 from distributed.reporting.video import VideoWriter
-from distributed.run.errors import DeadlineError, EnvError, RollcastError, SettingsError
 
 BLACK = np.zeros((300, 300, 3), np.uint8)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pygame
 import pytest
 
+from distributed.config.errors import SettingsError
 from distributed.reporting.window import Window
-from distributed.run.errors import SettingsError
 
 
 def test_frames_are_shown_until_the_window_is_closed(monkeypatch):

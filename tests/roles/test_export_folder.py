@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
+from distributed.config.errors import SettingsError
 from distributed.roles.export_job import write_export
-from distributed.run.errors import SettingsError
 
 MODEL = "saved_model/saved_model.pb"
 

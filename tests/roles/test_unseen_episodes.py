@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from distributed.algorithms.demonstrations.store import open_demonstrations
 from distributed.envs.local_factory import open_local
+from distributed.experience.demonstrations.store import open_demonstrations
 from distributed.roles.pretrain.unseen_episodes import with_unseen_episodes
 from tests.support.scored_envs import RandomStart
 

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from distributed.run.addresses import Address
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
+from distributed.transport.addresses import Address
 
 
 @pytest.mark.parametrize(

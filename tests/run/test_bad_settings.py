@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from distributed.run.algorithm_settings import Task
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.references import import_object
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.sizes import Task
+from distributed.config.user_code import import_object
 
 OWN = "tests.support.configurables"
 VECTORS = Task(False, True, 2, 32, 0, 0)

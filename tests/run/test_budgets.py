@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from distributed.run.budgets import Budgets
+from distributed.roles.learner.budgets import Budgets
 
 
 def test_one_budget_gives_the_share_of_its_steps():

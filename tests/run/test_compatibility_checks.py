@@ -4,13 +4,13 @@ import dataclasses
 
 import pytest
 
-from distributed.envs.spec import EnvSpec, Field
-from distributed.run.compatibility_checks import (
+from distributed.config.settings.agreement import (
     differences,
     joining_terms,
     network_terms,
     resume_terms,
 )
+from distributed.envs.spec import EnvSpec, Field
 
 SPEC = EnvSpec(
     (Field("observation", "box", (4,), "float32", (-1,), (1,)),),

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distributed
+from distributed.config import credentials
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.agreement import differences_from_saved, resume_terms
+from distributed.config.settings.config import GIN_HEADING
 from distributed.envs.local_factory import open_local
 from distributed.launchers.local.role_log import RoleLog
-from distributed.run import credentials
-from distributed.run.compatibility_checks import differences_from_saved, resume_terms
-from distributed.run.config import GIN_HEADING
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
 from tests.support import guarded_service
 
 SECRET = [

@@ -3,7 +3,7 @@
 import pytest
 
 from distributed.api.sweeps.search_space import read_search
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 
 
 def nested(depth):

@@ -12,9 +12,9 @@ import pytest
 
 import distributed
 from distributed.binaries.command import COMMANDS
-from distributed.run.algorithm_registry import built_in_settings
-from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.config import SHARED_SECTIONS
+from distributed.config.settings.registry import built_in_settings
 
 PUBLIC = tomllib.loads(Path(__file__).with_name("public_names.toml").read_text())
 OPTIONS = {

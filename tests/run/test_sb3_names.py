@@ -5,10 +5,10 @@ import re
 import pytest
 
 from distributed.api.arguments import TRAINING_KEYWORDS
-from distributed.run import sb3_names
-from distributed.run.algorithm_registry import built_in_settings
-from distributed.run.config import SHARED_SECTIONS
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
+from distributed.config.settings import sb3_names
+from distributed.config.settings.config import SHARED_SECTIONS
+from distributed.config.settings.registry import built_in_settings
 
 
 @pytest.mark.parametrize(

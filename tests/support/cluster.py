@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from distributed.launchers.local.child_environ import child_environment
 from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.tensorflow_setup import tensorflow_variables
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 from tests.support.namespaces import Host
 

@@ -6,8 +6,8 @@ import enum
 import gin
 import gymnasium
 
-from distributed.run.algorithm_settings import OnPolicySettings
-from distributed.run.section import setting
+from distributed.config.settings.algorithm import OnPolicySettings
+from distributed.config.settings.section import setting
 
 
 @gin.configurable(denylist=["env"])

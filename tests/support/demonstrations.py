@@ -5,8 +5,8 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from distributed.algorithms.demonstrations.store import open_demonstrations
 from distributed.envs.observations import leaves_of
+from distributed.experience.demonstrations.store import open_demonstrations
 from tests.support.known_answers import CUES, Cue
 
 

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.strategy import use_threads
-from tests.support.in_process import make_agent, make_builder, weights_of
+from distributed.algorithms.devices.strategy import use_threads
+from tests.support.in_process import make_agent, make_builder, unweighted, weights_of
 from tests.support.mirrored import two_logical_cpus
 from tests.support.q_learning import unrolls_of
 
@@ -22,10 +22,10 @@ def main(path):
     strategy, results = two_logical_cpus(), {}
     for name, bindings in CASES.items():
         builder = make_builder(name.split()[0], bindings, "Run.xla = False", mask="info")
-        plain, form = make_agent(builder), builder.block_format()
+        plain, form = make_agent(builder), builder.make_replay_rows()
         plain.save(f"{path}.start")
         items = builder.make_packer()(next(unrolls_of(builder, weights_of(plain)))).items
-        experience = form.minibatches(form.unpack([item[1] for item in items[:8]]).reshape(2, -1))
+        experience = unweighted(form, form.samples([item[1] for item in items[:8]]).reshape(2, -1))
         agents = {"one": plain}
         for way, scope in (("two", strategy), ("xla", tf.distribute.get_strategy())):
             builder.config = builder.config.changed("run", xla=way == "xla")

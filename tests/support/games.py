@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
+from tests.support.known_answers import Privileged
+
 
 class _Shared:
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
@@ -262,3 +264,24 @@ class OneBuffer(TurnCrowd):
     def _move(self, actions):
         terminations, _, joining = super()._move(actions)
         return terminations, dict.fromkeys(self.agents, self.tick == self.cut_at), joining
+
+
+class Secretive(_Shared, ParallelEnv):
+    """Two agents that each play `known_answers.Privileged`."""
+
+    possible_agents = ("a", "b")
+    seen, done = Privileged.observation_space, Privileged.action_space
+
+    def __init__(self):
+        self._own = {agent: Privileged() for agent in self.possible_agents}
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        seeds = (None, None) if seed is None else (2 * seed, 2 * seed + 1)
+        seen = {a: self._own[a].reset(seed=s)[0] for a, s in zip(self.agents, seeds, strict=True)}
+        return seen, {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        self.agents = []
+        results = {agent: self._own[agent].step(action) for agent, action in actions.items()}
+        return tuple({agent: each[part] for agent, each in results.items()} for part in range(5))

@@ -5,21 +5,22 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.builder import builder_class
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.inference.runners import InferenceRunner
-from distributed.algorithms.replay.dataset import minibatches_of
-from distributed.algorithms.unroll import Unroll
+from distributed.algorithms.builder import builder_class, packer_of
+from distributed.algorithms.fitting import fit
+from distributed.collection.opponents import OPPONENT
+from distributed.collection.runners import POLICY
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.last_reward import for_policy
 from distributed.envs.local_batch import LocalBatch
 from distributed.envs.local_factory import open_local
+from distributed.experience.replay_rows import SequenceRows
+from distributed.experience.unroll import Unroll
+from distributed.policy.export.graphs import make_runner
 from distributed.process.watchdog import Watchdog
+from distributed.reporting.records.counters import Timers
 from distributed.roles.evaluator.episode_runner import EpisodeRunner
-from distributed.run.counters import Timers
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.transport.items import pack, unpack
-from distributed.transport.weights import Weights
+from distributed.transport.items import Weights, pack, unpack
 
 _COMMON = """
 Collection.collectors = 1
@@ -77,8 +78,8 @@ class Collector:
         config = self._config = builder.config
         self._builder, self._spec = builder, builder.spec
         actor = builder.make_actor()
-        self._inference, self._pack = InferenceRunner(actor), builder.make_packer()
-        self._random, self._blocks = np.random.default_rng(0), []
+        self._inference, self._pack = make_runner(actor), packer_of(builder)
+        self._random, self._blocks, self._rows = np.random.default_rng(0), [], None
         self.assembler, count = builder.make_assembler({}), config.envs_per_collector
         batches = batches or [open_local(config.env, count)]
         self._unroller = builder.make_unroller(batches, self._inference.for_batch, actor, Timers())
@@ -86,7 +87,7 @@ class Collector:
 
     def collected(self, weights, opponent=None):
         self._inference.load(weights)
-        self._unroller.follow(Weights("", 0, weights, opponent))
+        self._unroller.follow(Weights("", 0, {POLICY: weights, OPPONENT: opponent}))
         return self._unroller.unroll(lambda _: None)
 
     def experience(self, weights, opponent=None):
@@ -98,11 +99,22 @@ class Collector:
         return self._replayed()
 
     def _replayed(self):
-        settings = self._config.algorithm
-        form = self._builder.block_format()
-        replay = form.unpack(self._blocks)
-        rows = self._random.choice(replay, (settings.gradient_steps, settings.batch_size))
-        return minibatches_of(rows, form)
+        self._rows = self._rows or self._builder.make_replay_rows()
+        return sampled(self._rows, self._blocks, self._config.algorithm, self._random)
+
+
+def sampled(rows, blocks, settings, random):
+    """Returns one call's minibatches, drawn uniformly from these blocks."""
+    steps_each = settings.block_length if isinstance(rows, SequenceRows) else 1
+    shape = settings.gradient_steps, settings.batch_size // steps_each
+    return unweighted(rows, random.choice(rows.samples(blocks), shape))
+
+
+def unweighted(rows, samples):
+    """Returns the minibatches of samples with the axes [gradient step, batch]."""
+    steps_each = rows.format.length - rows.burn_in if isinstance(rows, SequenceRows) else 1
+    weights = np.ones((len(samples), samples.shape[1] * steps_each), np.float32)
+    return rows.minibatches(samples, weights)
 
 
 def trained(builder, calls, until=lambda agent: False, batches=None):

@@ -199,3 +199,33 @@ class Paying(Sleepy):
     def step(self, action):
         observation, _, *rest = super().step(action)
         return observation, float(self._reward), *rest
+
+
+class Privileged(gymnasium.Env):
+    """Lasts one step. Naming the `cue` earns 1, and `secret/bonus` is paid whatever is done."""
+
+    observation_space = spaces.Dict(
+        cue=spaces.Discrete(2), secret=spaces.Dict(bonus=spaces.Box(-1, 1, (1,), np.float32))
+    )
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        bonus = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        self._seen = {"cue": int(self.np_random.integers(2)), "secret": {"bonus": bonus}}
+        return self._seen, {}
+
+    def step(self, action):
+        reward = float(action == self._seen["cue"]) + float(self._seen["secret"]["bonus"][0])
+        return self._seen, reward, True, False, {}
+
+
+class TwoBoxes(gymnasium.ActionWrapper):
+    """`Cue` with its Box action in two parts."""
+
+    def __init__(self):
+        super().__init__(Cue(action="box"))
+        self.action_space = spaces.Dict(a=spaces.Box(-1, 3, (1,)), b=spaces.Box(2, 4, (1,)))
+
+    def action(self, action):
+        return np.concatenate([action["a"], action["b"]])

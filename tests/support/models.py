@@ -27,6 +27,7 @@ class Plain(tf.keras.layers.Layer):
         return {
             None: {self.key: policy, "value": value},
             "no_value": {self.key: policy},
+            "no_policy": {"value": value},
             "tuple": (policy, value),
             "column": {self.key: policy, "value": value[:, None]},
             "narrow": {self.key: policy[:, 1:], "value": value},
@@ -133,3 +134,33 @@ def one_instance():
 class EagerOnly(tf.keras.optimizers.SGD):
     def update_step(self, gradient, variable):
         variable.assign_sub(gradient.numpy())
+
+
+class Featured(tf.keras.layers.Layer):
+    """Gives `features`, and whichever outputs PPO, SAC or DQN needs."""
+
+    def __init__(self, spec, outputs=("logits", "q", "value")):
+        super().__init__()
+        size = spec.action.size if spec.action.continuous else sum(spec.action.choices)
+        self.hidden = tf.keras.layers.Dense(32, "tanh")
+        self.heads = {n: tf.keras.layers.Dense(1 if n == "value" else size) for n in outputs}
+
+    def outputs_of(self, features):
+        outputs = {name: head(features) for name, head in self.heads.items()}
+        return {n: x[:, 0] if n == "value" else x for n, x in outputs.items()}
+
+    def call(self, fields):
+        features = self.hidden(tf.concat(list(fields.values()), 1))
+        return self.outputs_of(features) | {"features": features}
+
+
+class Remembering(Featured):
+    state_size = 16
+
+    def __init__(self, spec, **options):
+        super().__init__(spec, **options)
+        self.cell = tf.keras.layers.GRUCell(self.state_size)
+
+    def call(self, fields, state, first):
+        output, state = self.cell(self.hidden(tf.concat(list(fields.values()), 1)), state)
+        return self.outputs_of(output), state

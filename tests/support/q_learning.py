@@ -8,14 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.datasets import Supply
-from distributed.algorithms.inference.runners import InferenceRunner
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.addresses import Address
-from distributed.run.counters import Counters, Timers
+from distributed.policy.export.graphs import make_runner
+from distributed.reporting.records.counters import Counters, Timers
+from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
+from distributed.transport.items import Weights
 from distributed.transport.tables import replay_tables
-from distributed.transport.tickets import TicketLedger
-from distributed.transport.weights import Weights
 from tests.support.cluster import TIMEOUT_S
 
 
@@ -75,7 +74,7 @@ class QModel(tf.keras.layers.Layer):
 def unrolls_of(builder, weights):
     """Yields a collector's unrolls, each of which is valid until the next."""
     actor, config = builder.make_actor(), builder.config
-    inference, envs = InferenceRunner(actor), LocalBatch(config.env, config.envs_per_collector)
+    inference, envs = make_runner(actor), LocalBatch(config.env, config.envs_per_collector)
     inference.load(weights)
     unroller = builder.make_unroller([envs], inference.for_batch, actor, Timers())
     unroller.reset(range(envs.size), np.random.default_rng(0))
@@ -103,8 +102,9 @@ def dataset_on(builder, replay, folder, saved=None, reported=()):
     `reported` has the arrays of shipments, which reach it with the first of them.
     """
     reports = [SimpleNamespace(ticket=None, steps=0, arrays=arrays) for arrays in reported]
-    inbox = SimpleNamespace(take=lambda _: [reports.pop(0) for _ in range(len(reports))])
-    tickets = TicketLedger(lambda _: None, dict, set)
-    supply = Supply(inbox, tickets, replay, Counters(), folder, saved or {}, lambda x: x)
+    inbox = SimpleNamespace(
+        take=lambda _: [reports.pop(0) for _ in range(len(reports))], request=lambda *_: None
+    )
+    supply = Supply(inbox, replay, Counters(), folder, saved or {}, lambda x: x)
     dataset = builder.make_dataset(supply)
     return dataset, lambda: dataset.next(Weights("1", 0, None), TIMEOUT_S).experience

@@ -6,7 +6,7 @@ import json
 import subprocess
 import sys
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 from distributed.transport.tables import Limiter, Table
 
 

@@ -7,10 +7,11 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms import gpu_operations
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.strategy import use_threads
-from distributed.run.errors import SettingsError
+from distributed.algorithms.devices.strategy import use_threads
+from distributed.collection.runners import initial_state
+from distributed.config.errors import SettingsError
+from distributed.policy.export.exporter import Exporter
+from distributed.policy.networks import kernels as gpu_operations
 from tests.support.gpu_kernels import without_gpu_kernel
 from tests.support.in_process import (
     Collector,
@@ -87,10 +88,14 @@ def exports_where_the_default_device_rounds():
     encoder = "Policy.encoder = 'tests.support.two_devices:rounding_encoder'"
     builder = make_builder("ppo", encoder, action="box")
     tf.keras.utils.set_random_seed(0)
-    live, seen, exporter = builder.make_actor(), observations(builder), Exporter(builder)
+    live, seen, exporter = (
+        builder.make_actor(),
+        observations(builder),
+        Exporter(builder.make_actor(), builder.config),
+    )
     weights = random_weights(live, 0)
     live.load_flat_weights(weights)
-    inputs = seen, *live.initial_state(12), np.zeros((12, live.head.noise.size), np.float32)
+    inputs = seen, *initial_state(live, 12), np.zeros((12, live.noise.size), np.float32)
     exact = live.step(*inputs).action
     with tf.device("CPU:1"):
         is_rounded = not np.allclose(live.step(*inputs).action, exact, atol=1e-2)

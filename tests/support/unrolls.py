@@ -5,13 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 from hypothesis import strategies as st
 
-from distributed.algorithms.actor import ActorStep
-from distributed.algorithms.heads import ChoiceSpec
-from distributed.algorithms.inference.noise import Exploration, Noise
-from distributed.algorithms.unroll import Unroll
+from distributed.collection.buffered import BufferedUnroller
+from distributed.collection.closing import AfterSteps, WholeEpisodes
+from distributed.collection.exploration import Exploration, Noise
+from distributed.collection.runners import ActorStep
 from distributed.envs.multiplexer import InOrder
 from distributed.envs.spec import EnvSpec, Field
-from distributed.run.counters import Timers
+from distributed.experience.unroll import ChoiceSpec, Unroll
+from distributed.reporting.records.counters import Timers
 
 BOX_ACTION = Field("action", "box", (1,), "float32", (-1,), (1,))
 NUMBERED = EnvSpec((Field("observation", "box", (1,), "float32", (0,), (1e6,)),), BOX_ACTION)
@@ -62,18 +63,22 @@ class RandomOrder(InOrder):
         return self._random.integers(index + 1) == 0
 
 
-def scripted_parts(length):
-    """An unroller's arguments: a policy that takes the last legal action and counts its steps."""
+def scripted_unroller(multiplexer, length, whole_episodes=False, rewrite=None):
+    """Its policy takes the last legal action, and counts its steps."""
 
     def act(observation, state, first, noise):
         masks = observation.get("action_mask", np.ones((len(state), 2)))
         choice = masks.shape[1] - 1 - masks[:, ::-1].argmax(1, keepdims=True)
         return ActorStep(choice[:, 0], choice, noise[:, 0], state * ~first[:, None] + 1, {})
 
+    spec, envs = multiplexer.batches[0].spec, sum(batch.size for batch in multiplexer.batches)
+    noise = Noise("normal", 1)
     actor = SimpleNamespace(
-        choice_spec=ChoiceSpec(1, "int32"),
-        state_size=1,
-        initial_state=lambda size: (np.zeros((size, 1), np.float32), np.ones(size, bool)),
+        env_spec=spec, choice_spec=ChoiceSpec(1, "int32"), state_size=1, noise=noise
     )
-    noise = Exploration(Noise("normal", 1))
-    return lambda size: act, actor, length, Timers(), noise
+    closing = AfterSteps(length, envs)
+    if whole_episodes:
+        closing = WholeEpisodes(length * envs, spec, rewrite)
+    return BufferedUnroller(
+        multiplexer, closing, None, lambda size: act, actor, Timers(), Exploration(noise)
+    )

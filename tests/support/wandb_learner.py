@@ -7,9 +7,9 @@ from pathlib import Path
 
 import psutil
 
+from distributed.config.settings.shared import Tracking
 from distributed.reporting import tracker, wandb_run
 from distributed.reporting.scalars import Scalars
-from distributed.run.settings import Tracking
 
 
 def main(root, tracking, rows, state="finished", keep_until=None, close_s=60):

@@ -5,15 +5,16 @@ import contextlib
 import numpy as np
 import pytest
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.local.launch import LocalOptions
 from distributed.process.threads import start_thread
-from distributed.run.addresses import Address
-from distributed.run.errors import SettingsError
 from distributed.transport import weights as module
+from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
+from distributed.transport.items import Weights
 from distributed.transport.listening import reserve_port
 from distributed.transport.tables import VERSION, WEIGHTS, Table, identity_table, relay_tables
-from distributed.transport.weights import Publisher, RelaySubscriber, Subscriber, Weights
+from distributed.transport.weights import Publisher, RelaySubscriber, Subscriber
 from tests.support.cluster import TIMEOUT_S, wait_for
 from tests.support.table_servers import table_servers
 
@@ -45,13 +46,15 @@ def variables(serve, connect):
 
 def publish(variables, version):
     (publisher := Publisher(variables)).publish(
-        Weights("1", version, np.full(50_000, version, np.float32))
+        Weights("1", version, {"policy": np.full(50_000, version, np.float32)})
     )
     assert publisher._writer.flush(TIMEOUT_S)
 
 
 def fetched(subscriber, version):
-    return wait_for("the weights", lambda: subscriber.newest("1", version, 1.0)).vector[-1]
+    return wait_for("the weights", lambda: subscriber.newest("1", version, 1.0)).vectors["policy"][
+        -1
+    ]
 
 
 def fetches(connection):

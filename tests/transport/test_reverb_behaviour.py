@@ -8,16 +8,19 @@ import time
 import numpy as np
 import pytest
 
-from distributed.run.addresses import Address
-from distributed.run.counters import Counters
-from distributed.run.errors import DeadlineError, SettingsError
-from distributed.transport import tickets
+from distributed.config.errors import DeadlineError, SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.coordination import tickets
+from distributed.coordination.inbox import ServerInbox
+from distributed.coordination.tickets import TicketLedger
+from distributed.experience.messages import UnrollMessage
+from distributed.reporting.records.counters import Counters
+from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
-from distributed.transport.inbox import Inbox, Parcel
-from distributed.transport.items import unpack
+from distributed.transport.items import Weights, unpack
 from distributed.transport.listening import reserve_port
 from distributed.transport.tables import TICKETS, UNROLLS, VERSION, WEIGHTS, Table, identity_table
-from distributed.transport.weights import Publisher, Subscriber, Weights
+from distributed.transport.weights import Publisher, Subscriber
 from tests.support.cluster import TIMEOUT_S, wait_for
 from tests.support.table_servers import table_servers
 
@@ -63,7 +66,7 @@ def put(connection, table, *contents):
 
 
 def weights(generation="1", version=0):
-    return Weights(generation, version, np.float32([version]))
+    return Weights(generation, version, {"policy": np.float32([version])})
 
 
 def test_latest_keeps_one_item_for_every_reader_with_its_trailing_zeros(connection):
@@ -167,12 +170,12 @@ def test_a_closed_subscriber_takes_nothing_once_it_has_been_swept(port, connecti
 
 
 def test_the_inbox_counts_duplicates_and_earlier_generations_and_survives_junk(connection):
-    def parcel(sequence, generation="2"):
-        return Parcel("c", sequence, generation, 0, None, None, 10, [], {}, 0, {}).packed()
+    def message(sequence, generation="2"):
+        return UnrollMessage("c", sequence, generation, 0, None, None, 10).packed()
 
     counters, taken = Counters(), []
-    inbox = Inbox(connection, "2", counters)
-    put(connection, UNROLLS, parcel(0, "1"), b"junk", parcel(1), parcel(1), parcel(2))
+    inbox = ServerInbox(connection, TicketLedger(print, dict, set), "2", counters)
+    put(connection, UNROLLS, message(0, "1"), b"junk", message(1), message(1), message(2))
     wait_for("every item", lambda: taken.extend(inbox.take(0.1)) or counters.received == 40)
     assert [each.sequence for each in taken] == [1, 2]
     assert (counters.stale, counters.duplicate) == (10, 10)
@@ -180,16 +183,16 @@ def test_the_inbox_counts_duplicates_and_earlier_generations_and_survives_junk(c
 
 def test_the_inbox_opens_unrolls_before_they_are_asked_for_and_passes_on_a_fault(connection):
     def send(sequence, generation, arrays):
-        parcel = Parcel("c", sequence, generation, 0, None, None, 10, [], {}, 0, arrays)
-        put(connection, UNROLLS, parcel.packed())
+        message = UnrollMessage("c", sequence, generation, 0, None, None, 10, arrays=arrays)
+        put(connection, UNROLLS, message.packed())
 
-    inbox, opened = Inbox(connection, "2", Counters()), []
-    inbox.opener = lambda arrays: opened.append(arrays["x"].item()) or "open"
+    inbox, opened = ServerInbox(connection, TicketLedger(print, dict, set), "2", Counters()), []
+    inbox.update_queue(load_config(Sources()), lambda x: opened.append(x["x"].item()) or "open")
     send(0, "1", {})
     send(1, "2", {"x": np.array([7])})
     wait_for("both", lambda: len(inbox) == 2)
     assert opened == [7]
-    assert [parcel.opened for parcel in inbox.take(0)] == ["open"]
+    assert [message.unroll for message in inbox.take(0)] == ["open"]
     send(2, "2", {})
     with pytest.raises(KeyError, match="x"):
         inbox.take(TIMEOUT_S)
@@ -214,7 +217,7 @@ def test_weights_that_an_earlier_learner_overwrote_are_published_again(connectio
     earlier.publish(weights("1", 9))
     wait_for("the older weights", lambda: subscriber.newest("1", 9, 0.1))
     fetched = wait_for("a refill", lambda: publisher.refill() or subscriber.newest("2", 7, 0.1))
-    assert fetched.vector.tolist() == [7]
+    assert fetched.vectors["policy"].tolist() == [7]
 
 
 def test_many_tickets_at_once_raise_no_alarm_about_pending_items(connection, capfd):

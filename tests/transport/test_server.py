@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 from distributed.transport import server
 
 

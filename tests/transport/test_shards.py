@@ -7,9 +7,9 @@ import random
 
 import pytest
 
+from distributed.config.errors import DeadlineError, SettingsError
 from distributed.process.threads import start_thread
-from distributed.run.addresses import Address
-from distributed.run.errors import DeadlineError, SettingsError
+from distributed.transport.addresses import Address
 from distributed.transport.resampling import Resampler
 from distributed.transport.shards import connect_replay
 from distributed.transport.tables import UNROLLS, Limiter, Sample, Table, replay_tables

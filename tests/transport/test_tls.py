@@ -10,9 +10,9 @@ import psutil
 import pytest
 import reverb
 
+from distributed.config.errors import DeadlineError, RollcastError, SettingsError
 from distributed.process.threads import check_threads, separate_thread_faults
-from distributed.run.addresses import Address
-from distributed.run.errors import DeadlineError, RollcastError, SettingsError
+from distributed.transport.addresses import Address
 from distributed.transport.certificates import Certificates, make_certificates
 from distributed.transport.connection import Connection
 from distributed.transport.tables import Table, identity_table

@@ -5,15 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from distributed.algorithms.networks.distributions import (
-    Categoricals,
-    Composite,
-    Gaussian,
-    SquashedGaussian,
-)
-from distributed.run.pretrain_settings import Pretrain
+from distributed.algorithms.dqn.network import ActionValues
+from distributed.config.settings.shared import Pretrain
+from distributed.policy.distributions import Categoricals, Composite, Gaussian, SquashedGaussian
 
-DISTRIBUTIONS = (Categoricals, Composite, Gaussian, SquashedGaussian)
+DISTRIBUTIONS = (ActionValues, Categoricals, Composite, Gaussian, SquashedGaussian)
 LOSS, ACCURACY, SQUARED_ERROR = "loss", "accuracy", "squared_error"
 # A masked choice has a log-probability of about -1e9.
 _LEAST_LEGAL = -1e8
@@ -27,6 +23,8 @@ def cloning_terms(distribution: Any, choice: tf.Tensor, settings: Pretrain) -> d
     The loss is the cross-entropy from the demonstration with noise added. The likelihood alone
     would make the clone of a deterministic teacher too certain to explore.
     """
+    if isinstance(distribution, ActionValues):
+        distribution = distribution.softmax()
     if isinstance(distribution, Categoricals):
         return _discrete(distribution, tf.cast(choice, tf.int32), settings.label_smoothing)
     if isinstance(distribution, Gaussian):

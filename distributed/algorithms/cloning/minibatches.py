@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distributed.algorithms.demonstrations.checks import Steps
-from distributed.algorithms.demonstrations.store import Demonstrations, steps_in
 from distributed.envs.spec import Array
+from distributed.experience.demonstrations.checks import Steps
+from distributed.experience.demonstrations.store import Demonstrations, steps_in
 
 _BUFFER_BYTES = 64 * 2**20
 _BLOCK_BYTES = 64 * 2**10

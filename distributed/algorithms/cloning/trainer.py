@@ -1,41 +1,45 @@
-"""Trains an actor on demonstrations, with many minibatches in one graph call."""
+"""Fits an actor and its statistics to demonstrations, with many minibatches in one graph call."""
 
 import collections
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.actor import Actor, observation_specs
 from distributed.algorithms.cloning.losses import DISTRIBUTIONS, LOSS, SQUARED_ERROR, cloning_terms
 from distributed.algorithms.cloning.minibatches import Minibatches, in_sequence, shuffled, split
-from distributed.algorithms.cloning.normalization import fit_statistics
-from distributed.algorithms.demonstrations.store import Demonstrations, steps_in
-from distributed.algorithms.networks.layer_losses import LayerLosses
-from distributed.algorithms.networks.preprocessing import Tensors
 from distributed.algorithms.optimizer import Adam
+from distributed.config.errors import NonFiniteError, SettingsError
+from distributed.config.settings.config import Config
 from distributed.envs.spec import Array
-from distributed.run.config import Config
-from distributed.run.errors import NonFiniteError, SettingsError
+from distributed.experience.demonstrations.store import Demonstrations, steps_in
+from distributed.policy.actor import Actor, observation_specs
+from distributed.policy.networks.layer_losses import LayerLosses
+from distributed.policy.networks.memory import Memory
+from distributed.policy.networks.preprocessing import Tensors
 
 _MAX_GRAD_NORM = 1.0
 _DEFAULT_MINIBATCHES, _FEWEST_EPOCHS, _MOST_EPOCHS = 10_000, 10, 1_000
 # Signals are handled only between graph calls.
 _MOST_BYTES_PER_CALL, _MOST_MINIBATCHES_PER_CALL = 16 * 2**20, 256
+_ROWS_PER_UPDATE = 1024
+# A running mean that has seen this much no longer moves. The count is saved with the weights.
+_FROZEN_COUNT = 1e35
+_LEAST_RELATIVE_VARIANCE = 1e-14
 
 
 def require_cloneable(actor: Actor, algorithm: str) -> None:
-    has_own_state = actor.state_size and not actor.core
+    has_own_state = actor.state_size and not actor.state_layout
     is_known = not (actor.draws_own_noise or has_own_state) and isinstance(
         actor.call(actor.blank_observation())[0], DISTRIBUTIONS
     )
     if not is_known:
         raise SettingsError(
             f"The policy of {algorithm} cannot be cloned into: that needs a categorical or "
-            "Gaussian head, as --algorithm=ppo and sac have."
+            "Gaussian head, as the built-in algorithms have."
         )
 
 
@@ -51,7 +55,7 @@ class Cloner:
         settings = self._settings = config.pretrain
         self._actor, self._data = actor, data
         self._random = np.random.default_rng(config.run.seed)
-        has_memory = bool(actor.core)
+        has_memory = bool(actor.state_layout)
         ranges = split(data.episodes, settings.held_out, has_memory, self._random)
         self.training, self.held_out = ranges
         steps = steps_in(self.training)
@@ -104,7 +108,7 @@ class Cloner:
         data, size = self._data, self._size
         buffers: Iterator[Minibatches] = (
             in_sequence(data, ranges, self._lanes, self._length, self._random)
-            if self._actor.core
+            if self._actor.state_layout
             else shuffled(data, ranges, size, self._random)
         )
         affordable = _MOST_BYTES_PER_CALL // (size * data.row.itemsize)
@@ -163,21 +167,49 @@ class Cloner:
     def _forward(
         self, observation: Tensors, choice: tf.Tensor, first: tf.Tensor, state: tf.Tensor
     ) -> tuple[Any, tf.Tensor]:
-        """`state` is each lane's before its sequence. Returns the one after it too."""
-        actor, length = self._actor, self._length
-        if not actor.core:
-            return actor.call(observation)[0], state
-        # Within a sequence, only the last action is read from a step's state.
-        after = actor.next_state(tf.zeros([self._size, actor.core.carried_size]), choice)
-        after = tf.reshape(after, [self._lanes, length, -1])
-        given = tf.reshape(tf.concat([state[:, None], after[:, :-1]], 1), [self._size, -1])
-        features = actor.encoder(actor.preparation(observation))
-        outputs, carried = actor.remember_sequences(
-            features, observation, given, first, first, length
-        )
-        state = actor.next_state(carried, choice)[length - 1 :: length]
-        return actor.distribution(outputs, observation), state
+        """Returns the distributions, and each lane's state after its sequence of this minibatch."""
+        layout = self._actor.state_layout
+        if not layout:
+            return self._actor.forward(observation).distribution, state
+        given = tf.reshape(layout.along(state, choice), [self._size, -1])
+        output = self._actor.forward(observation, Memory(given, first, first), self._length)
+        after = layout.next_state(output.carried, choice)
+        return output.distribution, after[self._length - 1 :: self._length]
 
 
 def _rows(arrays: Any, start: Any, count: int) -> Any:
     return tf.nest.map_structure(lambda values: values[start : start + count], arrays)
+
+
+def fit_statistics(actor: Actor, shuffled: Iterable[Minibatches]) -> None:
+    preparation = actor.preparation
+    if not preparation.variables:
+        return
+    for moments in preparation.moments:
+        moments.count.assign(0)
+    specs = observation_specs(actor.env_spec, None)
+
+    @tf.function(input_signature=[specs], autograph=False)
+    def update(observation: Tensors) -> None:
+        preparation.initialize(observation)
+        preparation.update(observation)
+
+    for steps, valid in shuffled:
+        rows = np.flatnonzero(valid)
+        for part in np.array_split(rows, math.ceil(len(rows) / _ROWS_PER_UPDATE)):
+            update({name: values[part] for name, values in steps.observation.items()})
+    # What never varied here would otherwise become a huge input as soon as it does.
+    for moments in preparation.moments:
+        varies = moments.variance > _LEAST_RELATIVE_VARIANCE * tf.square(moments.mean)
+        moments.variance.assign(tf.where(varies, moments.variance, 1))
+        moments.scale.assign(tf.where(varies, moments.scale, 1))
+
+
+def freeze_statistics(actor: Actor) -> None:
+    """Stops the statistics, whose moves would change the clone's actions."""
+    for moments in actor.preparation.moments:
+        moments.count.assign(_FROZEN_COUNT)
+    for quantiles in actor.preparation.quantiles:
+        quantiles.count.assign(_FROZEN_COUNT)
+    for statistics in actor.preparation.image_statistics:
+        statistics.count.assign(_FROZEN_COUNT)

@@ -1,7 +1,9 @@
 """What a run does differently when it starts from a clone. It needs no TensorFlow."""
 
+from distributed.algorithms.dqn.settings import DQN
+from distributed.algorithms.replay.settings import QLearningSettings
 from distributed.algorithms.sac.settings import SAC
-from distributed.run.config import Config
+from distributed.config.settings.config import Config
 
 _WARM_UP_UPDATES = 10
 _LEAST_WARM_UP = 5_000
@@ -11,13 +13,18 @@ _IMITATION_STEPS = 20_000
 
 
 def after_cloning(config: Config) -> Config:
+    """Returns the config with the defaults that keep training from undoing a clone."""
     if isinstance(config.algorithm, SAC):
-        config = _with_imitation(_with_low_temperature(config))
+        config = _with_low_temperature(config)
+    if isinstance(config.algorithm, DQN):
+        config = _with_low_epsilon(config)
+    if isinstance(config.algorithm, QLearningSettings):
+        config = _with_imitation(config)
     return _with_critic_warm_up(config)
 
 
 def _with_low_temperature(config: Config) -> Config:
-    """The default would fill the replay with nearly random actions, for the actor to imitate."""
+    """Lowers SAC's first temperature, which would fill the replay with nearly random actions."""
     settings = config.algorithm
     if not settings.learn_temperature or settings.temperature != SAC.temperature:
         return config
@@ -27,18 +34,31 @@ def _with_low_temperature(config: Config) -> Config:
     )
 
 
+def _with_low_epsilon(config: Config) -> Config:
+    """Starts DQN's schedule at its end, for the same reason."""
+    settings = config.algorithm
+    if settings.exploration != "schedule" or settings.exploration_initial_eps != 1:
+        return config
+    epsilon = settings.exploration_final_eps
+    return config.changed("algorithm", exploration_initial_eps=epsilon).noting(
+        f"The run starts from a clone, so epsilon starts at {epsilon:g}. "
+        "Any DQN.exploration_initial_eps but 1 changes that."
+    )
+
+
 def _with_imitation(config: Config) -> Config:
-    """Critics that have seen only the clone's actions misjudge the others."""
+    """Adds imitation, since critics that have seen only the clone's actions misjudge others."""
     if config.algorithm.imitation_steps is not None:
         return config
+    name = type(config.algorithm).__name__
     return config.changed("algorithm", imitation_steps=_IMITATION_STEPS).noting(
         "The run starts from a clone, so the actor is kept near the replay's actions for its first "
-        f"{_IMITATION_STEPS:,} steps. SAC.imitation_steps changes that."
+        f"{_IMITATION_STEPS:,} steps. {name}.imitation_steps changes that."
     )
 
 
 def _with_critic_warm_up(config: Config) -> Config:
-    """A clone comes without a critic, and an untrained one would undo it."""
+    """Has the critic train alone at first, since an untrained one would undo the clone."""
     settings = config.algorithm
     has_critic = getattr(settings, "baseline", "critic") == "critic"
     if not has_critic or getattr(settings, "critic_warm_up", 0) is not None:

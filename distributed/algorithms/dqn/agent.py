@@ -5,87 +5,86 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from distributed.algorithms.agent import Agent, WithFeedback
-from distributed.algorithms.dqn.actor import QActor
-from distributed.algorithms.dqn.head import ActionValues
-from distributed.algorithms.dqn.rescaling import rescaled, slope_of_rescaled, unscaled
+from distributed.algorithms.agent import WithFeedback
+from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.dqn.network import ActionValues
 from distributed.algorithms.dqn.settings import DQN
-from distributed.algorithms.networks.reward_scale import RewardScale
+from distributed.algorithms.dqn.targets import rescaled, slope_of_rescaled, unscaled
+from distributed.algorithms.extensible import Metrics, repeated
 from distributed.algorithms.optimizer import make_optimizer
-from distributed.algorithms.replicas import gathered
-from distributed.algorithms.xla import is_worth_compiling
-from distributed.run.config import Config
-
-_WIDEST_UNDER_XLA = 256
+from distributed.algorithms.replay.agent import QLearningAgent
+from distributed.config.settings.config import Config
+from distributed.policy.actor import Actor
 
 
-class DQNAgent(Agent):
-    """Trains on `Transitions`. `target` is a second network of the actor's shape."""
+class DQNAgent(QLearningAgent):
+    """Trains a Q-network against `target`, a second network of the actor's shape."""
 
-    actor: QActor
+    settings: DQN
+    widest_under_xla = 256
 
-    def __init__(self, actor: QActor, target: QActor, config: Config) -> None:
-        super().__init__(actor, config.run)
-        settings: DQN = config.algorithm
-        self._settings, self.target = settings, target
-        self.updates_per_call = config.algorithm.gradient_steps
-        self.replicas.check_divides("DQN.batch_size", settings.minibatch_size)
-        self.optimizer = make_optimizer(
-            settings, actor.trainable_variables, max_norm=settings.max_grad_norm
-        )
-        gradient_steps = config.run.total_timesteps * settings.updates_per_step
-        self.suits_xla = is_worth_compiling(
-            config, actor.env_spec, gradient_steps, _WIDEST_UNDER_XLA
-        )
+    def __init__(self, actor: Actor, target: Actor, config: Config) -> None:
+        super().__init__(actor, config)
+        self.target = target
+        max_norm = self.settings.max_grad_norm
+        self.optimizer = make_optimizer(self.settings, self.policy_variables, max_norm=max_norm)
         # The first update copies the actor into the target, so `--init_from` needs only the actor.
         self.training_state.update(optimizer=self.optimizer, target=target)
-        self._reward_scale = RewardScale() if settings.normalize_rewards else None
-        if self._reward_scale:
-            self.networks.update(reward_scale=self._reward_scale)
 
     def start_up_notes(self, progress: float) -> list[str]:
         return [self.optimizer.described(progress)]
 
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
-        steps = self.updates_per_call
         rate = self.optimizer.follow_schedule(progress)
-        if self._reward_scale:
-            experience = self._reward_scale.update_and_scale(experience)
+        experience = self._begin_update(experience)
         self._update_target()
 
-        def step(done: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            minibatch = gathered(experience, done)
-            result = self.replicas.stacked(lambda share: self.train(share).extra, minibatch)
-            return done + 1, results.write(done, result)
+        def step(index: tf.Tensor) -> Metrics:
+            minibatch = gathered(experience, index)
+            per_step: Metrics = self.replicas.stacked(lambda x: self.train(x).extra, minibatch)
+            return per_step
 
-        start = (0, tf.TensorArray(tf.float32, steps))
-        _, results = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
-        losses, values, errors = tf.unstack(results.stack(), 3, axis=2)
-        self.actor.preparation.update(self._observations(gathered(experience, 0)))
+        per_step, _ = repeated(step, self.updates_per_call)  # [gradient step, batch]
+        self._follow_observations(experience)
         epsilon = self._epsilon(progress)
         self.actor.head.epsilon.assign([epsilon])
+        errors = per_step["dqn/td_error"]
         return_size = self._reward_scale.return_size if self._reward_scale else 1.0
-        metrics = {
-            "loss/q": tf.reduce_mean(losses),
-            "dqn/q": tf.reduce_mean(self._unscaled(values)) * return_size,
-            "dqn/td_error": tf.reduce_mean(tf.abs(errors)),
-            "dqn/learning_rate": rate,
-        }
-        if self._settings.exploration == "schedule":
+        per_step["dqn/td_error"] = tf.abs(errors)
+        per_step["dqn/q"] = self._unscaled(per_step["dqn/q"]) * return_size
+        metrics = {name: tf.reduce_mean(values) for name, values in per_step.items()}
+        metrics["dqn/learning_rate"] = rate
+        if self.settings.exploration == "schedule":
             metrics["dqn/epsilon"] = epsilon
-        return WithFeedback(metrics, errors if self._settings.priority_exponent else ())
+        return WithFeedback(metrics, errors if self.settings.priority_exponent else ())
 
     def _train(self, experience: Any, weights: tf.Tensor | None = None) -> LossInfo:
-        gradients, loss, rows = self.gradients(
-            self.q_loss, self.actor.trainable_variables, experience
-        )
+        gradients, loss, per_step = self.gradients(self.q_loss, self.policy_variables, experience)
         self.optimizer.apply(gradients)
-        return LossInfo(loss, rows)
+        return LossInfo(loss, per_step)
 
-    def q_loss(self, minibatch: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns this replica's part of the mean, and each transition's loss, value and error."""
-        settings = self._settings
-        values, returns = self._values_and_returns(minibatch)
+    def q_loss(self, minibatch: Any) -> tuple[tf.Tensor, Metrics]:
+        """Returns this replica's part of the mean loss, and each step's loss, value and error."""
+        batch = self._batch(minibatch)
+        by_target = batch.after(self.target).distribution
+        output, after = batch.before_and_after(self.actor)
+        best = (after.distribution if self.settings.double_q else by_target).greedy()
+        returns = batch.returns(self._unscaled(by_target.of(best)))
+        losses, values, errors = self._td_losses(
+            output.distribution.of(batch.steps.choice), returns
+        )
+        if self.settings.priority_exponent:
+            losses *= batch.steps.weight
+        extra_losses, extras = self._extras(batch.steps, output)
+        if self._imitation:
+            shortfall = _margin_losses(output.distribution, batch.steps.choice, errors)
+            extra_losses.append(self._imitation.get() * shortfall)
+        loss = self._mean(sum(extra_losses, losses))
+        return loss, {"loss/q": losses, "dqn/q": values, "dqn/td_error": errors, **extras}
+
+    def _td_losses(self, values: tf.Tensor, returns: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Returns each step's loss, mean value and error. Both may have an axis of quantiles."""
+        settings = self.settings
         targets = tf.stop_gradient(rescaled(returns) if settings.rescale_values else returns)
         is_squared = settings.loss == "squared"
         if settings.n_quantiles > 1:
@@ -94,46 +93,17 @@ class DQNAgent(Agent):
             losses = _quantile_losses(quantiles, targets)
             values = tf.reduce_mean(values, 1)
             errors = tf.reduce_mean(targets, 1) - values
-            if is_squared:
-                losses += tf.square(errors)
-        else:
-            errors = targets - values
-            fitted_errors = errors
-            if settings.rescale_values and not settings.rescale_targets:
-                fitted_errors = _targets_on_tangent(values, returns) - values
-            losses = tf.square(fitted_errors) if is_squared else _huber(fitted_errors)
-        if settings.priority_exponent:
-            losses *= tf.reshape(minibatch.weight, [-1])
-        loss = tf.reduce_sum(losses) * (1 / settings.minibatch_size)
-        return loss, tf.stack([losses, values, errors], 1)
-
-    def _values_and_returns(self, minibatch: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns what the actor makes of each choice, and the return that it should predict."""
-        actor, before, after = self.actor, minibatch.observation, minibatch.next_observation
-        prepared = actor.preparation(after)
-        by_actor, by_target = (
-            each.distribution(each.encode(prepared), after) for each in (actor, self.target)
-        )
-        # Last, so that a layer's `add_loss` is for these observations.
-        values = actor.distribution(actor.encode(actor.preparation(before)), before)
-        reward, discount = map(self._per_quantile, (minibatch.reward, minibatch.discount))
-        return values.of(minibatch.choice), reward + discount * self._bootstrap(by_actor, by_target)
-
-    def _observations(self, minibatch: Any) -> Any:
-        return minibatch.observation
-
-    def _bootstrap(self, by_actor: ActionValues, by_target: ActionValues) -> tf.Tensor:
-        best = (by_actor if self._settings.double_q else by_target).greedy()
-        return self._unscaled(by_target.of(best))
+            return (losses + tf.square(errors) if is_squared else losses), values, errors
+        errors = fitted_errors = targets - values
+        if settings.rescale_values and not settings.rescale_targets:
+            fitted_errors = _targets_on_tangent(values, returns) - values
+        return (tf.square(fitted_errors) if is_squared else _huber(fitted_errors)), values, errors
 
     def _unscaled(self, values: tf.Tensor) -> tf.Tensor:
-        return unscaled(values) if self._settings.rescale_values else values
-
-    def _per_quantile(self, values: tf.Tensor) -> tf.Tensor:
-        return values[..., None] if self._settings.n_quantiles > 1 else values
+        return unscaled(values) if self.settings.rescale_values else values
 
     def _epsilon(self, progress: tf.Tensor) -> tf.Tensor:
-        settings = self._settings
+        settings = self.settings
         first, last = settings.exploration_initial_eps, settings.exploration_final_eps
         if settings.exploration == "ladder":
             return tf.constant(last)
@@ -141,7 +111,7 @@ class DQNAgent(Agent):
 
     def _update_target(self) -> None:
         """Makes, in one move, the updates that fell due during the last call."""
-        settings, calls = self._settings, tf.cast(self.train_step_counter, tf.float64)
+        settings, calls = self.settings, tf.cast(self.train_step_counter, tf.float64)
         steps_per_call = self.updates_per_call / settings.updates_per_step
         before, now = (
             tf.floor(each * steps_per_call / settings.target_update_interval)
@@ -155,8 +125,19 @@ class DQNAgent(Agent):
             target.assign(kept * target + (1 - kept) * source if is_trained else source)
 
 
+def _margin_losses(values: ActionValues, choice: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+    """Returns DQfD's loss for a choice that does not lead the others by a margin.
+
+    The mean TD error is both the margin and the weight, so the units of rewards do not matter.
+    """
+    margin = tf.stop_gradient(tf.reduce_mean(tf.abs(errors)))
+    is_other = 1 - tf.one_hot(choice[:, 0], values.means.shape[1])
+    handicapped = values._replace(values=values.means + margin * is_other)
+    return margin * (handicapped.of(handicapped.greedy()) - handicapped.of(choice))
+
+
 def _huber(errors: tf.Tensor) -> tf.Tensor:
-    """With the slope held constant, the gradient is exact and takes one operation."""
+    """Returns the Huber loss. With its slope held constant, the gradient takes one operation."""
     slope = tf.stop_gradient(tf.clip_by_value(errors, -1, 1))
     return slope * (errors - 0.5 * slope)
 
@@ -174,7 +155,7 @@ def _with_constant_mean(quantiles: tf.Tensor) -> tf.Tensor:
 
 
 def _quantile_losses(quantiles: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    """The quantile Huber loss of Dabney et al. (2018), for each row."""
+    """Returns the quantile Huber loss of Dabney et al. (2018), for each row."""
     count = quantiles.shape[1]
     levels = (tf.range(count, dtype=tf.float32)[:, None] + 0.5) / count
     errors = targets[:, None, :] - quantiles[:, :, None]  # [batch, quantile, target]

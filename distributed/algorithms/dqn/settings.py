@@ -3,12 +3,11 @@
 import dataclasses
 from typing import Literal
 
-from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.run.config import WARNING, Config
-from distributed.run.errors import SettingsError
-from distributed.run.optimizer_settings import OptimizerSettings
-from distributed.run.section import setting
-from distributed.run.sizes import MemoryNeed, Task
+from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import WARNING, Config
+from distributed.config.settings.section import setting
+from distributed.config.settings.sizes import MemoryNeed, Task
 
 _ONLY_FOR = {
     "schedule": ("exploration_initial_eps", "exploration_fraction"),
@@ -16,30 +15,13 @@ _ONLY_FOR = {
 }
 # The differences between every pair of quantiles, their losses and their gradients.
 _COPIES_OF_A_QUANTILE_PAIR = 6
-# Per unit of an LSTM: two numbers in each call that is built, waits or is trained on.
-_COPIES_OF_A_STATE, _ACTIVATIONS_OF_A_CELL = 14, 60
 
 
 @dataclasses.dataclass(frozen=True)
-class DQN(OptimizerSettings, ReplaySettings):
+class DQN(QLearningSettings):
     """Double, duelling, n-step Q-learning from prioritised replay."""
 
-    takes_model = takes_memory = has_first_priorities = True
-    network = (
-        *ReplaySettings.network,
-        "dueling",
-        "n_quantiles",
-        "rescale_values",
-        "normalize_rewards",
-    )  # type: ignore[assignment]
-    in_items = (*ReplaySettings.in_items, "burn_in")  # type: ignore[assignment]
-    shaping = (  # type: ignore[assignment]
-        *dict.fromkeys((*ReplaySettings.shaping, *network, *in_items)),
-        "priority_exponent",
-        "priority_max_share",
-        "exploration",
-        *_ONLY_FOR["ladder"],
-    )
+    has_first_priorities = True
 
     learning_rate: float = setting(5e-4, "The step size at the start.", above=0, most=10)
     batch_size: int | None = setting(  # type: ignore[assignment]
@@ -71,10 +53,18 @@ class DQN(OptimizerSettings, ReplaySettings):
         4_096, "Transitions in the learner's shuffle buffer.", least=0, most=10**7
     )
     priority_exponent: float = setting(
-        0.6, "Sample blocks by their error to this power; 0 is uniform.", least=0, most=1
+        0.6,
+        "Sample blocks by their error to this power; 0 is uniform.",
+        least=0,
+        most=1,
+        agreed="roles",
     )
     priority_max_share: float = setting(
-        0.9, "A block's error is this share of its largest, and the rest its mean.", least=0, most=1
+        0.9,
+        "A block's error is this share of its largest, and the rest its mean.",
+        least=0,
+        most=1,
+        agreed="roles",
     )
     importance_exponent: float = setting(
         1.0,
@@ -85,9 +75,15 @@ class DQN(OptimizerSettings, ReplaySettings):
     )
 
     double_q: bool = setting(True, "The online network picks the action that the target values.")
-    dueling: bool = setting(True, "Q is a state's value plus advantages. Not for a Policy.model.")
+    dueling: bool = setting(
+        True, "Q is a state's value plus advantages. Not for a Policy.model.", agreed="weights"
+    )
     n_quantiles: int = setting(
-        1, "Quantiles of each return to learn; 1 learns its mean.", least=1, most=1000
+        1,
+        "Quantiles of each return to learn; 1 learns its mean.",
+        least=1,
+        most=1000,
+        agreed="weights",
     )
     loss: Literal["huber", "squared"] = setting(
         "squared", "Of the TD error. 'huber' discounts rare large rewards."
@@ -97,7 +93,6 @@ class DQN(OptimizerSettings, ReplaySettings):
         "Clips the gradient's norm, which discounts rare large rewards. None does not.",
         above=0,
     )
-    normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
     target_update_interval: int = setting(
         1_000, "Environment steps between updates of the target network.", least=1
     )
@@ -105,21 +100,14 @@ class DQN(OptimizerSettings, ReplaySettings):
     rescale_values: bool | None = setting(
         None,
         "Learn roughly the square roots of returns. None: with Policy.memory and no quantiles.",
+        agreed="weights",
     )
     rescale_targets: bool = setting(
         False,
         "With rescale_values, fit the mean of the roots, which discounts rare large rewards.",
     )
-    burn_in: int | None = setting(
-        None,
-        "With Policy.memory, steps before a sequence that only renew its stored state. None: a "
-        "quarter of block_length.",
-        least=0,
-        most=4096,
-    )
-
     exploration: Literal["schedule", "ladder"] = setting(
-        "schedule", "One epsilon that falls, or a fixed one for each environment."
+        "schedule", "One epsilon that falls, or a fixed one for each environment.", agreed="roles"
     )
     exploration_initial_eps: float = setting(1.0, "The schedule's first epsilon.", least=0, most=1)
     exploration_final_eps: float = setting(
@@ -131,9 +119,15 @@ class DQN(OptimizerSettings, ReplaySettings):
     exploration_duration: float = setting(
         1.0, "The mean number of steps for which a random action is repeated.", least=1, most=1000
     )
-    ladder_eps: float = setting(0.4, "The ladder's largest epsilon.", above=0, most=1)
+    ladder_eps: float = setting(
+        0.4, "The ladder's largest epsilon.", above=0, most=1, agreed="roles"
+    )
     ladder_exponent: float = setting(
-        7.0, "Its smallest is ladder_eps to the power of 1 plus this.", least=0, most=100
+        7.0,
+        "Its smallest is ladder_eps to the power of 1 plus this.",
+        least=0,
+        most=100,
+        agreed="roles",
     )
 
     def __post_init__(self) -> None:
@@ -146,18 +140,15 @@ class DQN(OptimizerSettings, ReplaySettings):
                     f"it at {getattr(DQN, name):g}, or set DQN.exploration = {other!r}."
                 )
 
-    @property
-    def stored_per_transition(self) -> float:
-        return 1 + (self.burn_in or 0) / (self.block_length or 1)
-
     def planned(self, config: Config) -> Config:
         config.policy.require_heads("qf")
-        if config.policy.memory:
-            config = _with_sequences(config)
-        elif self.burn_in is not None:
-            raise SettingsError("DQN.burn_in needs Policy.memory = 'gru' or 'lstm'.")
-        config = config.with_defaults(
-            "algorithm", batch_size=128, gradient_steps=32, block_length=16, rescale_values=False
+        has_memory = bool(config.policy.memory)
+        config = self.with_sequences(config).with_defaults(
+            "algorithm",
+            batch_size=128,
+            block_length=16,
+            gradient_steps=8 if has_memory else 32,
+            rescale_values=has_memory and self.n_quantiles == 1,
         )
         if self.target_update_interval > config.run.total_timesteps:
             config = config.noting(
@@ -184,39 +175,8 @@ class DQN(OptimizerSettings, ReplaySettings):
 
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
         needs = super().memory_needs(config, task, memory)
-        if config.policy.memory:
-            rows = self.minibatch_size * self.stored_per_transition
-            numbers = _COPIES_OF_A_STATE * (self.gradient_steps or 1) + _ACTIVATIONS_OF_A_CELL
-            size, each = config.policy.memory_size, 4 * numbers * rows
-            needs.append(MemoryNeed("learner", "Policy.memory_size", size, each))
         if self.n_quantiles > 1:
             numbers = _COPIES_OF_A_QUANTILE_PAIR * (self.n_quantiles + task.logits)
             each = 4 * numbers * self.minibatch_size
             needs.append(MemoryNeed("learner", "DQN.n_quantiles", self.n_quantiles, each))
         return needs
-
-
-def _with_sequences(config: Config) -> Config:
-    length = config.algorithm.block_length or 32
-    config = config.with_defaults(
-        "algorithm",
-        block_length=length,
-        batch_size=max(1, 256 // length) * length,
-        gradient_steps=8,
-        burn_in=length // 4,
-        rescale_values=config.algorithm.n_quantiles == 1,
-    )
-    settings = config.algorithm
-    if settings.batch_size % length:
-        nearest = max(1, round(settings.batch_size / length)) * length
-        raise SettingsError(
-            f"With Policy.memory a minibatch is whole sequences of DQN.block_length = {length}, so "
-            f"DQN.batch_size must be a multiple of that, such as {nearest}, not "
-            f"{settings.batch_size}."
-        )
-    if settings.n_step_returns > length:
-        raise SettingsError(
-            f"With Policy.memory returns are summed within a sequence, so DQN.n_step_returns = "
-            f"{settings.n_step_returns} needs a DQN.block_length of at least as much, not {length}."
-        )
-    return config

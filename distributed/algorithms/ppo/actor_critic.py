@@ -1,72 +1,88 @@
 """Evaluates PPO's policy and value: on a minibatch, and on a whole rollout before an update."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from distributed.algorithms.actor import Actor
-from distributed.algorithms.networks.preprocessing import Tensors
-from distributed.algorithms.networks.user_model import ModelActor
-from distributed.algorithms.replicas import Replicas, gathered
+from distributed.algorithms.devices.replicas import Replicas, gathered
 from distributed.algorithms.rollout import Rollout
-from distributed.algorithms.unroll import FIRST, STATE
-from distributed.envs.spec import GLOBAL_STATE
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import Config
+from distributed.config.settings.shared import Policy
+from distributed.experience.unroll import FIRST, STATE
+from distributed.policy.actor import Actor
+from distributed.policy.critics import PrivilegedEncoder, ValueNetwork, blank_record
+from distributed.policy.models import Output
+from distributed.policy.networks.memory import Memory
+from distributed.policy.networks.preprocessing import Preprocessing, Tensors
 
 
-class Memory(NamedTuple):
-    """For each step, the arguments of `Actor.remember_sequences`."""
-
-    state: Any
-    first: Any
-    restart: Any
-
-    @classmethod
-    def of(cls, rollout: Rollout) -> "Memory":
-        goes_on = rollout.valid & ~(rollout.terminated | rollout.truncated)
-        restart = ~tf.pad(goes_on[:-1], [[1, 0], [0, 0]])
-        return cls(*map(flatten_time, (rollout.extras[STATE], rollout.extras[FIRST], restart)))
+def memory_of(rollout: Rollout) -> Memory:
+    """Returns what each step was given, one sequence after another."""
+    goes_on = rollout.valid & ~(rollout.terminated | rollout.truncated)
+    restart = ~tf.pad(goes_on[:-1], [[1, 0], [0, 0]])
+    return Memory(*map(flatten_time, (rollout.extras[STATE], rollout.extras[FIRST], restart)))
 
 
 class ActorCritic:
-    """`networks` has the `critic` and its `encoder`, unless the actor's model gives the value."""
+    """PPO's policy with its value.
+
+    The value is the model's own, plus that of a critic for whatever the model does not see.
+
+    Attributes:
+        networks: The critic's parts, by checkpoint key.
+        variables: What they add to the actor's.
+    """
 
     def __init__(
-        self,
-        actor: Actor,
-        networks: Mapping[str, Any],
-        batch_size: int,
-        sequence_length: int,
-        replicas: Replicas,
+        self, actor: Actor, config: Config, privileged: Preprocessing | None, replicas: Replicas
     ) -> None:
-        self._actor, self._networks, self._replicas = actor, networks, replicas
-        self._size, self._length = batch_size, sequence_length
+        self._actor = actor
+        self._replicas = replicas
+        self._size = config.algorithm.batch_size
+        self.length = config.algorithm.sequence_length if actor.state_layout else 1
+        self.networks: dict[str, Any] = {}
+        self.variables: list[tf.Variable] = []
+        self._critic: Any = None
+        self._encoder: Any = None
+        self._privileged: Any = None
+        if not actor.body.has_value or actor.core or privileged:
+            self._add_critic(config.policy, privileged)
 
-    def evaluate(
-        self, observation: Tensors, memory: Any = (), length: int | None = None
-    ) -> tuple[Any, tf.Tensor, Any]:
-        """Returns the policy's distribution, the value, and what a core carries on."""
-        actor, carried = self._actor, ()
-        if isinstance(actor, ModelActor):
-            distribution, outputs = actor.evaluate(observation)
-            return distribution, outputs["value"], carried
-        prepared = actor.preparation(observation)
-        features = actor.encoder(prepared)
-        if memory:
-            arguments = (*memory, length or self._length)
-            features, carried = actor.remember_sequences(features, observation, *arguments)
-        elif actor.core:
-            features, _ = actor.remember(features, observation, *actor.initial_state(1))
-        if (encoder := self._networks["encoder"]) is actor.encoder:
-            for_value = features
-        else:
-            for_value = tf.concat([encoder(prepared), *([features] if actor.core else [])], 1)
-        if actor.env_spec.global_state:
-            state = self._networks["global_state"].standardised(observation[GLOBAL_STATE])
-            for_value = tf.concat([for_value, state], 1)
-        value, _ = self._networks["critic"](for_value)
-        return actor.distribution(features, observation), value, carried
+    def _add_critic(self, policy: Policy, privileged: Preprocessing | None) -> None:
+        actor = self._actor
+        if not (policy.share_features_extractor and actor.body.has_features):
+            self._encoder = self.networks["encoder"] = actor.body.make_encoder()
+        if privileged:
+            self._privileged = PrivilegedEncoder(policy, privileged)
+        if actor.env_spec.critic_fields:
+            self.networks["privileged"] = self._privileged
+        elif privileged:
+            (self.networks["global_state"],) = privileged.moments
+        blank = blank_record(actor.env_spec)
+        width = self._critic_input(blank, actor.forward(blank)).shape[1]
+        self._critic = self.networks["critic"] = ValueNetwork(policy, "vf", width)
+        for part in filter(None, (self._critic, self._encoder, self._privileged)):
+            self.variables += part.trainable_variables
+
+    def evaluate(self, observation: Tensors, memory: Any = (), length: int | None = None) -> Output:
+        """Returns the actor's output with the whole value. `length` is by default a sequence's."""
+        output = self._actor.forward(observation, memory, (length or self.length) if memory else 1)
+        if not self._critic:
+            return output
+        value, _ = self._critic(self._critic_input(observation, output))
+        return output._replace(value=value + output.value if self._actor.body.has_value else value)
+
+    def _critic_input(self, observation: Tensors, output: Output) -> tf.Tensor:
+        parts = []
+        if self._encoder:
+            parts.append(self._encoder(self._actor.preparation(observation)))
+        if not self._encoder or self._actor.state_layout:
+            parts.append(output.features)
+        if self._privileged:
+            parts.append(self._privileged(observation))
+        return tf.concat(parts, 1) if len(parts) > 1 else parts[0]
 
     def evaluate_rollout(
         self, rollout: Rollout, at_once: bool = False
@@ -77,15 +93,15 @@ class ActorCritic:
         """
         table, rows = rollout.observation, flatten_time(rollout.before)
         choice = flatten_time(rollout.choice)
-        if self._actor.core:
+        if self._actor.state_layout:
             return self._evaluate_sequences(rollout, rows, choice)
         length = tf.shape(next(iter(table.values())))[0]
         # The padding after whole episodes repeats row 0, and adds nothing to its choice.
         choices = tf.scatter_nd(rows[:, None], choice, [length, choice.shape[1]])
 
         def evaluate_rows(observation: Tensors, choice: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            distribution, value, _ = self.evaluate(observation)
-            return distribution.log_prob(choice), value
+            output = self.evaluate(observation)
+            return output.distribution.log_prob(choice), output.value
 
         log_probs, values = (
             evaluate_rows(table, choices)
@@ -96,7 +112,7 @@ class ActorCritic:
         return tf.gather(log_probs, rows), before, after
 
     def variables_of_value_alone(self, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
-        """Returns those that the policy does not depend on."""
+        """Returns those of `variables` that the policy does not depend on."""
         own: list[tf.Variable] = []
 
         def find() -> None:
@@ -117,18 +133,19 @@ class ActorCritic:
     def _evaluate_sequences(
         self, rollout: Rollout, rows: tf.Tensor, choice: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Uses the sequences that the update will, so that its first ratios are 1."""
+        """Evaluates the sequences that the update will, so that its first ratios are 1."""
 
         def evaluate_steps(observation: Tensors, given: Any) -> tuple[tf.Tensor, ...]:
-            distribution, value, carried = self.evaluate(observation, given[1])
-            return distribution.log_prob(given[0]), value, carried
+            choice, memory = given
+            output = self.evaluate(observation, memory)
+            return output.distribution.log_prob(choice), output.value, output.carried
 
         def evaluate_next(observation: Tensors, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
             never = tf.zeros_like(state[:, 0], tf.bool)
-            return (self.evaluate(observation, Memory(state, never, never), 1)[1],)
+            return (self.evaluate(observation, Memory(state, never), 1).value,)
 
         table, shape = rollout.observation, tf.shape(rollout.valid)
-        given = choice, Memory.of(rollout)
+        given = choice, memory_of(rollout)
         log_prob, value, carried = self._in_minibatches(evaluate_steps, 3, table, rows, given)
 
         # After a time limit or a column's last step, the core takes one more step.

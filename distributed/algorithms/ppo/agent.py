@@ -8,39 +8,43 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from distributed.algorithms.actor import Actor
-from distributed.algorithms.agent import Agent
-from distributed.algorithms.critics import ValueNetwork
-from distributed.algorithms.gpu_operations import shuffled
-from distributed.algorithms.networks.encoders import make_encoder
-from distributed.algorithms.networks.preprocessing import Tensors
-from distributed.algorithms.networks.running_moments import RunningMoments
-from distributed.algorithms.networks.user_model import ModelActor
-from distributed.algorithms.optimizer import Adam, Hyperparameter, make_optimizer
-from distributed.algorithms.ppo.actor_critic import ActorCritic, Memory, flatten_time
-from distributed.algorithms.ppo.advantages import estimate_advantages
-from distributed.algorithms.ppo.baselines import BASELINE
-from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
+from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.devices.xla import is_worth_compiling
+from distributed.algorithms.extensible import ExtensibleAgent, Metrics, repeated
+from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
+from distributed.algorithms.ppo.actor_critic import ActorCritic, flatten_time, memory_of
 from distributed.algorithms.ppo.settings import PPO
-from distributed.algorithms.replicas import gathered
-from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.rollout import Rollout, estimate_advantages
 from distributed.algorithms.schedules import Schedule
-from distributed.algorithms.xla import is_worth_compiling
-from distributed.run.config import Config
-from distributed.run.settings import Policy
+from distributed.config.settings.config import Config
+from distributed.experience.returns import DISCOUNTED_RETURN
+from distributed.policy.actor import Actor
+from distributed.policy.networks.kernels import shuffled
+from distributed.policy.networks.preprocessing import Tensors
+from distributed.policy.networks.statistics import RunningMoments
 
+BASELINE = "baseline"
+"""An extra of the rollout, in place of a critic's value."""
 # Bounds the variance that one step from a much older policy can add.
 _LARGEST_IMPORTANCE = 5.0
 _KL_MARGIN = 1.5
+_ADAM_EPSILON = 1e-5
 _WIDEST_UNDER_XLA = 128
 _MOST_STEPS_AT_ONCE = 8_192
 
 
-class Minibatch(NamedTuple):
-    """Steps to train on. `log_prob` and `value` are from the start of the update.
+class PPOMinibatch(NamedTuple):
+    """Steps to train on. With `Policy.memory` they are sequences, one after another.
 
-    `importance` is the choice's probability then, over that under the policy that acted.
-    With `Policy.memory` the steps are sequences, one after another, and `memory` is their `Memory`.
+    Attributes:
+        observation: By field.
+        choice: The policy's own form of the action.
+        log_prob: Of the choice, at the start of the update.
+        importance: Its probability then, over that under the policy that acted.
+        value: At the start of the update.
+        advantage: Standardised, if `PPO.normalize_advantage` says so.
+        target: What the value is fitted to.
+        memory: Their `Memory`, if the policy has one.
     """
 
     observation: Any
@@ -53,137 +57,93 @@ class Minibatch(NamedTuple):
     memory: Any = ()
 
 
-class Diagnostics(NamedTuple):
-    policy_loss: Any
-    value_loss: Any
-    entropy: Any
-    approx_kl: Any
-    clip_fraction: Any
-    gradient_norm: Any = 0.0
+class PPOAgent(ExtensibleAgent):
+    """Trains the actor and its critic on a `Rollout`, with all epochs in one graph call."""
 
+    settings: PPO
 
-class PPOAgent(Agent):
     def __init__(self, actor: Actor, config: Config) -> None:
-        super().__init__(actor, config.run)
-        settings: PPO = config.algorithm
-        self._settings, self._seed = settings, config.run.seed
+        super().__init__(actor, config)
+        settings = self.settings
         self._clip_range = Hyperparameter(settings.clip_range)
         self._ent_coef = Hyperparameter(settings.ent_coef or 0)
         self._clip_schedule = Schedule(settings, "clip_range", settings.clip_range)
         self._entropy_schedule = Schedule(settings, "ent_coef", settings.ent_coef or 0.0)
-        self.replicas.check_divides("PPO.batch_size", settings.batch_size)
-        self.has_varying_length = config.collection.whole_episodes
         self._has_critic = settings.baseline == "critic"
-        self._length = settings.sequence_length if actor.core else 1
-        self.replicas.check_divides(
-            "PPO.batch_size / PPO.sequence_length", settings.batch_size // self._length
-        )
-
-        passes = config.run.total_timesteps * (settings.n_epochs or 1)
-        self.suits_xla = not self.has_varying_length and is_worth_compiling(
-            config, actor.env_spec, passes / settings.batch_size, _WIDEST_UNDER_XLA
-        )
-
-        self.trained = list(actor.trainable_variables)
+        self.has_varying_length = config.collection.whole_episodes
+        steps = config.run.total_timesteps * (settings.n_epochs or 1) / settings.batch_size
+        is_small = is_worth_compiling(config, actor.env_spec, steps, _WIDEST_UNDER_XLA)
+        self.suits_xla = is_small and not self.has_varying_length
+        self.actor_critic = ActorCritic(actor, config, self._privileged, self.replicas)
+        sequences = settings.batch_size // self.actor_critic.length
+        self.replicas.check_divides("PPO.batch_size / PPO.sequence_length", sequences)
         self.returns = RunningMoments((), "returns")
-        if not isinstance(actor, ModelActor):
-            self._add_critic(config.policy)
-        self.networks.update(returns=self.returns)
-        self.optimizer = make_optimizer(settings, self.trained, None, settings.max_grad_norm, 1e-5)
+        self.networks.update(self.actor_critic.networks, returns=self.returns)
+        self.trained = [*self.policy_variables, *self.actor_critic.variables]
+        max_norm = settings.max_grad_norm
+        self.optimizer = make_optimizer(settings, self.trained, None, max_norm, _ADAM_EPSILON)
         self.training_state.update(optimizer=self.optimizer)
-        self._model = ActorCritic(
-            actor, self.networks, settings.batch_size, self._length, self.replicas
-        )
-        self._warm_up = settings.critic_warm_up or 0
-        if self._warm_up:
-            self._critics_own = self._model.variables_of_value_alone(self.trained)
+        if settings.critic_warm_up:
+            own = self._critic_variables = self.actor_critic.variables_of_value_alone(self.trained)
             # Its own optimiser, so that the policy's first steps get Adam's bias correction.
-            self._critic_optimizer = Adam(
-                self._critics_own, settings.learning_rate, settings.max_grad_norm, 1e-5
-            )
-
-    def _add_critic(self, policy: Policy) -> None:
-        actor, shared = self.actor, policy.share_features_extractor
-        self.value_encoder = actor.encoder if shared else make_encoder(policy, actor.env_spec)
-        width = self.value_encoder(actor.preparation(actor.blank_observation())).shape[1]
-        if actor.core:  # A critic with its own encoder reads the policy's memory beside it.
-            width = actor.core.output_size + (0 if shared else width)
-        if state := actor.env_spec.global_state:
-            self._state_moments = RunningMoments(state.shape, "global_state")
-            self.networks.update(global_state=self._state_moments)
-            width += state.size
-        self.critic = ValueNetwork(policy, "vf", width)
-        self.trained += self.critic.trainable_variables
-        self.trained += [] if shared else self.value_encoder.trainable_variables
-        self.networks.update(critic=self.critic, encoder=self.value_encoder)
+            self._critic_optimizer = Adam(own, settings.learning_rate, max_norm, _ADAM_EPSILON)
 
     def start_up_notes(self, progress: float) -> list[str]:
         return [self.optimizer.described(progress)]
 
-    def _update(self, experience: Rollout, progress: tf.Tensor) -> dict[str, tf.Tensor]:
-        settings, rollout = self._settings, experience
-        rate = self.optimizer.follow_schedule(progress)
-        gradient_steps = tf.convert_to_tensor(self.optimizer.state.iterations)
-        clip_range = self._clip_schedule(progress, gradient_steps)
-        ent_coef = self._entropy_schedule(progress, gradient_steps)
-        self._clip_range.set(clip_range)
-        self._ent_coef.set(ent_coef)
-
+    def _update(self, experience: Rollout, progress: tf.Tensor) -> Metrics:
+        settings = self.settings
+        scheduled = self._follow_schedules(progress)
+        rollout = experience
         if settings.normalize_rewards and self._has_critic:
             rollout = rollout._replace(reward=self._scaled_rewards(rollout))
         steps = self._compute_advantages(rollout)
         valid = flatten_time(tf.cast(rollout.valid, tf.float32))
         seen = tf.boolean_mask(rollout.before, rollout.valid)
         epochs = functools.partial(self._run_epochs, rollout.observation, steps, valid)
-        if self._warm_up:
-            is_warming_up = self.env_steps() < self._warm_up
-            diagnostics, minibatches = tf.cond(
+        if settings.critic_warm_up:
+            is_warming_up = self.env_steps() < settings.critic_warm_up
+            metrics = tf.cond(
                 is_warming_up, lambda: epochs(self._train_critic), lambda: epochs(self.train)
             )
             seen = seen[: tf.where(is_warming_up, 0, tf.size(seen))]
         else:
-            diagnostics, minibatches = epochs(self.train)
-        self.actor.preparation.update(rollout.observation, seen)
-        if state := self.actor.env_spec.global_state:
-            self._state_moments.update(tf.gather(rollout.observation[state.name], seen))
+            metrics = epochs(self.train)
+        self._update_statistics(rollout.observation, seen)
+        spread = _variance(steps.target, _shares(valid))
+        explained = spread - _variance(steps.advantage, _shares(valid))
+        explained_share = tf.math.divide_no_nan(explained, spread)
+        return {**metrics, "ppo/explained_variance": explained_share, **scheduled}
 
-        weights = _shares(valid)
-        unexplained = _variance(steps.advantage, weights)
-        spread = _variance(steps.target, weights)
-        return {
-            "loss/policy": diagnostics.policy_loss,
-            "loss/value": diagnostics.value_loss,
-            "loss/entropy": -diagnostics.entropy,
-            "ppo/approx_kl": diagnostics.approx_kl,
-            "ppo/clip_fraction": diagnostics.clip_fraction,
-            "ppo/explained_variance": tf.math.divide_no_nan(spread - unexplained, spread),
-            "ppo/gradient_norm": diagnostics.gradient_norm,
-            "ppo/minibatches": minibatches,
-            "ppo/learning_rate": rate,
-            "ppo/clip_range": clip_range,
-        } | ({} if self._entropy_schedule.is_constant else {"ppo/ent_coef": ent_coef})
-
-    def evaluate(self, observation: Tensors) -> tuple[Any, tf.Tensor]:
-        """Returns the policy's distribution and the value; with memory, at an episode's start."""
-        return self._model.evaluate(observation)[:2]
+    def _follow_schedules(self, progress: tf.Tensor) -> Metrics:
+        """Sets the learning rate, the clip range and the entropy bonus, and returns them to log."""
+        rate = self.optimizer.follow_schedule(progress)
+        gradient_steps = tf.convert_to_tensor(self.optimizer.state.iterations)
+        clip_range = self._clip_schedule(progress, gradient_steps)
+        ent_coef = self._entropy_schedule(progress, gradient_steps)
+        self._clip_range.set(clip_range)
+        self._ent_coef.set(ent_coef)
+        logged = {"ppo/learning_rate": rate, "ppo/clip_range": clip_range}
+        return logged if self._entropy_schedule.is_constant else logged | {"ppo/ent_coef": ent_coef}
 
     def _scaled_rewards(self, rollout: Rollout) -> tf.Tensor:
+        """Returns the rewards over the running spread of the discounted return."""
         returns = self.returns
         returns.update(tf.boolean_mask(rollout.extras[DISCOUNTED_RETURN], rollout.valid))
         if not self.has_varying_length:
             scaled = rollout.reward * returns.scale
-            limit = self._settings.clip_reward
+            limit = self.settings.clip_reward
             return tf.clip_by_value(scaled, -limit, limit) if limit else scaled
         # One late reward is the whole return, so it is not clipped, and its mean counts as size.
         size = tf.sqrt(returns.variance + tf.square(returns.mean) + 1e-16)
         return rollout.reward / tf.cast(size, tf.float32)
 
-    def _compute_advantages(self, rollout: Rollout) -> Minibatch:
+    def _compute_advantages(self, rollout: Rollout) -> PPOMinibatch:
         """Returns every step, with its row in place of its observation."""
-        at_once = self._compiles_update and self._settings.n_steps <= _MOST_STEPS_AT_ONCE
-        log_prob, value, next_value = self._model.evaluate_rollout(rollout, at_once)
+        at_once = self._compiles_update and self.settings.n_steps <= _MOST_STEPS_AT_ONCE
+        log_prob, value, next_value = self.actor_critic.evaluate_rollout(rollout, at_once)
         if self._has_critic:
-            gamma, gae_lambda = self._settings.gamma, self._settings.gae_lambda
+            gamma, gae_lambda = self.settings.gamma, self.settings.gae_lambda
             advantage = estimate_advantages(rollout, value, next_value, gamma, gae_lambda)
         else:
             value = rollout.extras[BASELINE]
@@ -193,106 +153,117 @@ class PPOAgent(Agent):
         )
         log_importance = log_prob - flatten_time(rollout.log_prob)
         importance = tf.exp(tf.minimum(log_importance, math.log(_LARGEST_IMPORTANCE)))
-        memory = Memory.of(rollout) if self.actor.core else ()
-        return Minibatch(
+        memory = memory_of(rollout) if self.actor.state_layout else ()
+        return PPOMinibatch(
             rows, choice, log_prob, importance, value, advantage, value + advantage, memory
         )
 
     def _run_epochs(
-        self, table: Tensors, steps: Minibatch, valid: tf.Tensor, train: Callable[..., LossInfo]
-    ) -> tuple[Diagnostics, tf.Tensor]:
-        """Returns the mean diagnostics, and how many minibatches ran before the KL limit."""
+        self, table: Tensors, steps: PPOMinibatch, valid: tf.Tensor, train: Callable[..., LossInfo]
+    ) -> Metrics:
+        """Calls `train` on every minibatch, and returns the means of its metrics."""
         order = self._minibatches(valid.shape[0] or tf.size(valid))
         if self._compiles_update:  # The table's length varies, and the number of steps does not.
             table = gathered(table, steps.observation)
             steps = steps._replace(observation=tf.range(valid.shape[0]))
         loop = self.compiled(functools.partial(self._train_minibatches, train))
-        totals, done = loop(table, steps, valid, order)
-        return Diagnostics(*tf.unstack(totals / done)), done
+        metrics: Metrics = loop(table, steps, valid, order)
+        return metrics
 
     def _train_minibatches(
         self,
         train: Callable[..., LossInfo],
         table: Tensors,
-        steps: Minibatch,
+        steps: PPOMinibatch,
         valid: tf.Tensor,
         order: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the sums of the diagnostics, and how many minibatches ran."""
-        settings = self._settings
+    ) -> Metrics:
+        """Builds the loop over the rows of `order`, which ends early at the KL limit."""
+        settings = self.settings
         observations_of = self.replicas.shard_rows(table, steps.observation)
-        kl_limit = _KL_MARGIN * (settings.target_kl or math.inf)
 
-        def goes_on(done: tf.Tensor, _: tf.Tensor, kl: tf.Tensor) -> tf.Tensor:
-            return (done < (order.shape[0] or tf.shape(order)[0])) & ~(kl > kl_limit)
-
-        def step(done: tf.Tensor, totals: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            places = order[done]
+        def step(index: tf.Tensor) -> Metrics:
+            places = order[index]
             minibatch, weights = gathered((steps, valid), places)
             minibatch = minibatch._replace(observation=observations_of(places))
             weights = _shares(weights)
             if settings.normalize_advantage and settings.batch_size > 1:
                 standard = _standard if self._has_critic else _standard_unless_equal
                 minibatch = minibatch._replace(advantage=standard(minibatch.advantage, weights))
-            result = self.replicas.summed(lambda *a: train(*a).extra, minibatch, weights)
-            return done + 1, totals + tf.stack(result), result.approx_kl
+            metrics: Metrics = self.replicas.summed(lambda *a: train(*a).extra, minibatch, weights)
+            return metrics
 
-        start = (0, tf.zeros(len(Diagnostics._fields)), 0.0)
-        done, totals, _ = tf.while_loop(goes_on, step, start, parallel_iterations=1)
-        return totals, tf.cast(done, tf.float32)
+        def passes_kl_limit(metrics: Metrics) -> tf.Tensor:
+            return metrics["ppo/approx_kl"] > _KL_MARGIN * (settings.target_kl or math.inf)
+
+        results, done = repeated(step, order.shape[0] or tf.shape(order)[0], passes_kl_limit)
+        done = tf.cast(done, tf.float32)
+        means = {name: tf.reduce_sum(values) / done for name, values in results.items()}
+        return means | {"ppo/minibatches": done}
 
     def _minibatches(self, steps: int | tf.Tensor) -> tf.Tensor:
         """Returns the steps of every minibatch. Each replica draws from sequences of its own."""
-        epochs, replicas = self._settings.n_epochs or 1, self.replicas.count
-        own, size = steps // replicas, self._settings.batch_size
+        epochs, replicas = self.settings.n_epochs or 1, self.replicas.count
+        own, size = steps // replicas, self.settings.batch_size
 
         def shuffle(epoch: tf.Tensor) -> tf.Tensor:
-            seed = tf.stack([self._seed, self.train_step_counter * epochs + epoch])
-            starts = shuffled(tf.range(0, own, self._length), seed)
-            return tf.reshape(starts[:, None] + tf.range(self._length), [-1])
+            seed = tf.stack([self._run.seed, self.train_step_counter * epochs + epoch])
+            starts = shuffled(tf.range(0, own, self.actor_critic.length), seed)
+            return tf.reshape(starts[:, None] + tf.range(self.actor_critic.length), [-1])
 
         order = tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)
         firsts = tf.range(0, steps, own)[:, None]
         return tf.reshape(tf.reshape(order, [-1, 1, size // replicas]) + firsts, [-1, size])
 
-    def _train(self, experience: Minibatch, weights: tf.Tensor) -> LossInfo:
-        gradients, loss, diagnostics = self.gradients(self._loss, self.trained, experience, weights)
-        norm = self.optimizer.apply(gradients)
-        return LossInfo(loss, diagnostics._replace(gradient_norm=norm / self.replicas.count))
+    def _train(self, experience: PPOMinibatch, weights: tf.Tensor) -> LossInfo:
+        return self._gradient_step(self.optimizer, self.trained, experience, weights)
 
-    def _train_critic(self, experience: Minibatch, weights: tf.Tensor) -> LossInfo:
-        variables = self._critics_own
-        gradients, loss, diagnostics = self.gradients(self._loss, variables, experience, weights)
-        norm = self._critic_optimizer.apply(gradients)
-        return LossInfo(loss, diagnostics._replace(gradient_norm=norm / self.replicas.count))
+    def _train_critic(self, experience: PPOMinibatch, weights: tf.Tensor) -> LossInfo:
+        optimizer = self._critic_optimizer
+        return self._gradient_step(optimizer, self._critic_variables, experience, weights)
 
-    def _loss(self, experience: Minibatch, weights: tf.Tensor, training: bool = True) -> LossInfo:
-        """`weights` sum to one over all replicas."""
-        settings, clip, steps = self._settings, self._clip_range.get(), experience
-        distribution, value, _ = self._model.evaluate(steps.observation, steps.memory)
-        value = value if self._has_critic else steps.value
+    def _gradient_step(self, optimizer: Optimizer, variables: Any, *batch: Any) -> LossInfo:
+        gradients, loss, metrics = self.gradients(self._loss, variables, *batch)
+        norm = optimizer.apply(gradients)
+        return LossInfo(loss, metrics | {"ppo/gradient_norm": norm / self.replicas.count})
 
-        log_ratio = distribution.log_prob(steps.choice) - steps.log_prob
+    def _loss(
+        self, experience: PPOMinibatch, weights: tf.Tensor, training: bool = True
+    ) -> LossInfo:
+        """Returns the loss and the metrics, under `weights` that sum to 1 over all replicas."""
+        settings = self.settings
+        steps = experience
+        output = self.actor_critic.evaluate(steps.observation, steps.memory)
+
+        log_ratio = output.distribution.log_prob(steps.choice) - steps.log_prob
         ratio = tf.exp(log_ratio)
+        clip = self._clip_range.get()
         clipped = tf.clip_by_value(ratio, 1 - clip, 1 + clip)
         gain = tf.minimum(ratio * steps.advantage, clipped * steps.advantage)
         policy_loss = -_mean(gain, weights * steps.importance)
 
+        value = output.value if self._has_critic else steps.value
         error = tf.math.squared_difference(value, steps.target)
         if limit := settings.clip_range_vf:
             held = steps.value + tf.clip_by_value(value - steps.value, -limit, limit)
             error = tf.maximum(error, tf.math.squared_difference(held, steps.target))
         value_loss = _mean(error, weights)
 
-        entropy = _mean(distribution.entropy(), weights)
+        entropy = _mean(output.distribution.entropy(), weights)
         loss = policy_loss + settings.vf_coef * value_loss
         if not self._entropy_schedule.is_zero:
             loss -= self._ent_coef.get() * entropy
-        approx_kl = _mean(ratio - 1 - log_ratio, weights)
-        clip_fraction = _mean(tf.cast(tf.not_equal(ratio, clipped), tf.float32), weights)
-        return LossInfo(
-            loss, Diagnostics(policy_loss, value_loss, entropy, approx_kl, clip_fraction)
-        )
+        extra_losses, extras = self._extras(steps, output)
+        for term in extra_losses:
+            loss += _mean(term, weights)
+        metrics = {
+            "loss/policy": policy_loss,
+            "loss/value": value_loss,
+            "loss/entropy": -entropy,
+            "ppo/approx_kl": _mean(ratio - 1 - log_ratio, weights),
+            "ppo/clip_fraction": _mean(tf.cast(tf.not_equal(ratio, clipped), tf.float32), weights),
+        }
+        return LossInfo(loss, metrics | {name: _mean(x, weights) for name, x in extras.items()})
 
 
 def _shares(valid: tf.Tensor) -> tf.Tensor:
@@ -312,6 +283,6 @@ def _standard(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def _standard_unless_equal(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """One episode with a late reward has one advantage, and centring would leave only rounding."""
+    """Standardises, but keeps the sign of equal values, as one late reward gives them."""
     are_equal = _variance(values, weights) <= 1e-8 * _mean(tf.square(values), weights)
     return tf.where(are_equal, tf.sign(values), _standard(values, weights))

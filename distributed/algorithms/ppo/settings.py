@@ -3,14 +3,18 @@
 import dataclasses
 from typing import Literal
 
-from distributed.run.algorithm_settings import OnPolicySettings, Task, nearest_divisor
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.optimizer_settings import SCHEDULE_DOC, OptimizerSettings
-from distributed.run.references import Reference
-from distributed.run.section import setting
-from distributed.run.settings import Schedule
-from distributed.run.sizes import MemoryNeed
+from distributed.config.errors import SettingsError
+from distributed.config.references import Reference
+from distributed.config.settings.algorithm import (
+    SCHEDULE_DOC,
+    OnPolicySettings,
+    OptimizerSettings,
+    nearest_divisor,
+)
+from distributed.config.settings.config import Config
+from distributed.config.settings.section import setting
+from distributed.config.settings.shared import Schedule
+from distributed.config.settings.sizes import MemoryNeed, Task
 
 # For each unit of an LSTM: the copies of a step's stored state, and its activations in a minibatch.
 _STATE_BYTES, _SEQUENCE_BYTES = 48, 160
@@ -20,16 +24,14 @@ _STATE_BYTES, _SEQUENCE_BYTES = 48, 160
 class PPO(OptimizerSettings, OnPolicySettings):
     """Proximal policy optimisation."""
 
-    takes_model = takes_memory = takes_composite_actions = takes_global_state = True
-    takes_mixed_columns = takes_whole_episodes = True
-    shaping = ("gamma", "normalize_observations")
-    network = ("normalize_observations",)
+    takes_model = takes_memory = takes_composite_actions = takes_critic_fields = True
+    takes_global_state = takes_mixed_columns = takes_whole_episodes = True
 
     batch_size: int = setting(256, "Steps in one minibatch.", least=1)
     n_epochs: int | None = setting(
         None, "Passes over each update's steps. None: 10, or 4 for images.", least=1, most=10_000
     )
-    gamma: float = setting(0.99, "The discount.", least=0, most=1)
+    gamma: float = setting(0.99, "The discount.", least=0, most=1, agreed="roles")
     gae_lambda: float = setting(0.95, "The lambda of the advantage estimate.", least=0, most=1)
     clip_range: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
     clip_range_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
@@ -50,7 +52,9 @@ class PPO(OptimizerSettings, OnPolicySettings):
         None, "An update stops early once its KL passes 1.5 times this.", above=0
     )
     normalize_advantage: bool = setting(True, "Standardise advantages in each minibatch.")
-    normalize_observations: bool = setting(True, "Standardise Box observations but images.")
+    normalize_observations: bool = setting(
+        True, "Standardise Box observations but images.", agreed="weights"
+    )
     normalize_rewards: bool = setting(True, "Divide rewards by the spread of the return.")
     clip_reward: float | None = setting(
         None, "Clips normalised rewards, which discounts rare large ones. None does not.", above=0

@@ -2,22 +2,23 @@
 
 import math
 
-from distributed.algorithms.builder import Builder, Packer
-from distributed.algorithms.datasets import Supply
-from distributed.algorithms.heads import choice_spec
-from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
-from distributed.algorithms.replay.dataset import FIRST_PRIORITIES, ReplayDataset
-from distributed.algorithms.replay.priorities import block_priorities
-from distributed.algorithms.replay.saved_replay import blocks_as_arrays
-from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.algorithms.unroll import Shipment, Unroll
+from distributed.algorithms.builder import Builder
+from distributed.algorithms.datasets import Dataset, Supply
+from distributed.algorithms.replay.dataset import ReplayDataset
+from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
+from distributed.config.settings.config import Config
 from distributed.envs.spec import Array
-from distributed.run.config import Config
+from distributed.experience.blocks import BLOCKS
+from distributed.experience.messages import Packer
+from distributed.experience.packers import replay_packer
+from distributed.experience.replay_rows import ReplayRows, SequenceRows, TransitionRows
+from distributed.experience.unroll import Unroll
+from distributed.policy.actor import choice_spec
 from distributed.transport.tables import Limiter, Table
 
 
 class ReplayBuilder(Builder):
-    """Its `settings_class` is based on `ReplaySettings`, and its agent is given `Transitions`."""
+    """Makes an off-policy algorithm, whose settings are `ReplaySettings`, from `Transitions`."""
 
     @classmethod
     def tables(cls, config: Config) -> list[Table]:
@@ -38,32 +39,24 @@ class ReplayBuilder(Builder):
         return [Table(BLOCKS, "uniform", settings.buffer_blocks, limiter)]
 
     def make_packer(self) -> Packer:
-        settings: ReplaySettings = self.config.algorithm
-        cut = self.block_format().cutter(settings.gamma, settings.n_step_returns)
-        gives_priorities = settings.has_first_priorities and settings.priority_exponent
-
-        def pack(unroll: Unroll) -> Shipment:
-            blocks, errors = cut(unroll, self.estimate_errors(unroll) if gives_priorities else None)
-            arrays = blocks_as_arrays(blocks) if settings.save_replay else {}
-            if not gives_priorities:
-                return Shipment(arrays, tuple((BLOCKS, block) for block in blocks))
-            priorities = block_priorities(errors, settings.priority_max_share)
-            pairs = zip(blocks, priorities.tolist(), strict=True)
-            arrays |= {FIRST_PRIORITIES: priorities} if settings.save_replay else {}
-            return Shipment(arrays, tuple((BLOCKS, *pair) for pair in pairs))
-
-        return pack
+        return replay_packer(self.make_replay_rows(), self.config.algorithm, self.estimate_errors)
 
     def estimate_errors(self, unroll: Unroll) -> Array:
-        """Runs in each collector if the settings say `has_first_priorities`.
+        """Returns each step's error as [T, B], on the scale of the agent's feedback.
 
-        It returns each step's error, with the axes [T, B], on the scale of the agent's feedback.
+        It runs in each collector, if the settings say `has_first_priorities`.
         """
         raise NotImplementedError
 
-    def make_dataset(self, supply: Supply) -> ReplayDataset:
-        return ReplayDataset(self.config, self.block_format(), supply)
+    def make_dataset(self, supply: Supply) -> Dataset:
+        return ReplayDataset(self.config, self.make_replay_rows(), supply)
 
-    def block_format(self) -> BlockFormat:
+    def make_replay_rows(self) -> ReplayRows:
+        """Makes what the replay holds: transitions, or sequences for SAC's and DQN's memory."""
+        settings = self.config.algorithm
         choice = choice_spec(self.make_head(), self.spec.action)
-        return BlockFormat(self.spec, self.config.algorithm.block_length, choice)
+        if isinstance(settings, QLearningSettings) and self.config.policy.memory:
+            return SequenceRows(self.spec, choice, self.make_actor().state_size, settings)
+        return TransitionRows(
+            self.spec, choice, settings.block_length, settings.gamma, settings.n_step_returns
+        )

@@ -5,108 +5,95 @@ import itertools
 import logging
 import math
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from distributed.algorithms.datasets import Dataset, Delivery, Supply
-from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
-from distributed.algorithms.replay.blocks import Transitions as Transitions
-from distributed.algorithms.replay.pacing import UpdatePacing
 from distributed.algorithms.replay.priorities import (
     NO_KEY,
     ORIGIN,
+    PrioritizedRestoredBlocks,
     PriorityUpdater,
+    RestoredBlocks,
     importance_weights,
 )
-from distributed.algorithms.replay.restored_blocks import PrioritizedRestoredBlocks, RestoredBlocks
-from distributed.algorithms.replay.saved_priorities import SavedPriorities, digests_of
 from distributed.algorithms.replay.saved_replay import (
+    SavedPriorities,
     SavedReplay,
-    blocks_from_arrays,
+    digests_of,
     missing_files,
     saved_files,
 )
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.algorithms.replay.shuffle_buffer import ShuffleBuffer, joined
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import Config
 from distributed.envs.spec import Array
+from distributed.experience.arrays import joined, opaque
+from distributed.experience.blocks import BLOCKS
+from distributed.experience.packers import FIRST_PRIORITIES, blocks_from_arrays
+from distributed.experience.replay_rows import ReplayRows, SequenceRows
+from distributed.experience.unroll import MalformedUnroll
 from distributed.process.threads import start_thread
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.transport.inbox import MalformedUnroll
-from distributed.transport.items import Arrays
-from distributed.transport.weights import Weights
+from distributed.reporting.records.counters import Counters
+from distributed.transport.items import Arrays, Weights
 
-FIRST_PRIORITIES = "priorities"
-"""Among the arrays of an unroll's report, beside the blocks to be saved."""
 _LARGEST_SHUFFLE_BYTES = 256_000_000
 _BLOCKS_IN_FLIGHT = 128
+_UNROLLS_AHEAD = 32
+_MOST_UNROLLS_AHEAD = 4096
+_STARVED_S = 2.0
 _log = logging.getLogger(__name__)
 
 
-def minibatches_of(rows: Array, form: BlockFormat) -> Any:
-    """`rows` are transitions, with the axes [gradient step, batch]."""
-    return form.minibatches(rows)
-
-
 class ReplayDataset(Dataset):
-    """The limiter sets the collectors' pace. Tickets only keep them within the run's budget."""
+    """Delivers minibatches of `rows`. The limiter paces the collectors, within the run's budget."""
 
-    uses_tickets = True
+    paces_collectors = True
 
-    def __init__(self, config: Config, form: BlockFormat, supply: Supply) -> None:
+    def __init__(self, config: Config, rows: ReplayRows, supply: Supply) -> None:
         settings: ReplaySettings = config.algorithm
-        self._settings, self._supply, self._format = settings, supply, form
+        self._settings = settings
+        self._rows = rows
+        self._supply = supply
+        self._samples_per_block = 1 if isinstance(rows, SequenceRows) else settings.block_length
         self._random = np.random.default_rng([config.run.seed, supply.counters.version])
         self._ready: queue.Queue[tuple[Any, Array]] = queue.Queue(maxsize=1)
-        self._saved_replay = self._saved_priorities = None
+        self._saved_replay: SavedReplay | None = None
+        self._saved_priorities: SavedPriorities | None = None
         if settings.save_replay:
-            same_shape = supply.saved.get("shape") == self._block_shape()
-            segments = supply.saved["segments"] if same_shape else ()
-            self._saved_replay = SavedReplay(supply.folder, settings.buffer_blocks, segments)
-            is_gone = missing_files(supply.saved, supply.folder) == saved_files(supply.saved)
-            if not (same_shape or is_gone):
-                raise SettingsError(
-                    "Cannot resume, because the saved replay was made for another form of "
-                    f"transition. To go on with an empty replay, move {supply.folder} away."
-                )
-            if settings.priority_exponent:
-                name = supply.saved.get("priorities") if same_shape else None
-                self._saved_priorities = SavedPriorities(
-                    supply.folder, settings.buffer_blocks, name
-                )
+            self._open_saved_replay(supply.saved, supply.folder)
         self._pacing = UpdatePacing(config, supply.saved.get("owed", 0))
-        self._priorities, self._draws = None, 0
+        self._priorities = None
         if settings.priority_exponent:
             self._priorities = PriorityUpdater(settings, self._send_priorities)
+        self._draws = 0
         self._refill()
         start_thread("replay-sampler", self._prepare_all)
 
     def next(self, published: Weights, timeout_s: float) -> Delivery:
-        supply, tickets = self._supply, self._supply.tickets
+        supply = self._supply
         if supply.replay.instance != self._server:
             self._refill()
-        counts = len(tickets.outstanding), len(tickets.held())
-        for _ in range(self._pacing.tickets_to_issue(supply.counters, *counts)):
-            tickets.issue(published)
+        unrolls = self._pacing.unrolls_left(supply.counters)
+        supply.inbox.request(published, unrolls, self._pacing.unrolls_ahead)
         try:
             experience, self._origins = self._ready.get(timeout=timeout_s)
         except queue.Empty:
             experience = None
-        reports = supply.inbox.take(0)
-        for report in reports:
-            tickets.redeem(report.ticket)
+        messages = supply.inbox.take(0)
+        for message in messages:
             try:
-                self._keep(report.arrays)
+                self._save_blocks(message.arrays)
             except MalformedUnroll as flaw:  # Its blocks are in the replay, so its steps count.
-                supply.inbox.reject(dataclasses.replace(report, steps=0), flaw)
-        tickets.expired()
-        self._pacing.record(sum(r.steps for r in reports), experience is not None, timeout_s)
-        return Delivery(experience, trained=reports)
+                supply.inbox.reject(dataclasses.replace(message, steps=0), flaw)
+        self._pacing.record([each.steps for each in messages], experience is not None, timeout_s)
+        return Delivery(experience, trained=messages)
 
     def take_feedback(self, feedback: Any) -> None:
-        """`feedback` is each transition's error, with the axes [gradient step, batch]."""
+        """Takes each transition's error, with the axes [gradient step, batch], for priorities."""
         if not self._priorities:
             return
         if np.shape(feedback) != self._origins.shape:
@@ -128,7 +115,7 @@ class ReplayDataset(Dataset):
     def save(self) -> dict[str, Any]:
         saved: dict[str, Any] = {"owed": max(0.0, self._pacing.owed)}
         if self._saved_replay:
-            saved |= {"shape": self._block_shape(), "segments": self._saved_replay.save()}
+            saved |= {"shape": self._rows.signature, "segments": self._saved_replay.save()}
         if self._saved_priorities:
             saved["priorities"] = self._saved_priorities.save()
         return saved
@@ -139,9 +126,18 @@ class ReplayDataset(Dataset):
         if self._saved_priorities:
             self._saved_priorities.commit()
 
-    def _block_shape(self) -> list[float]:
-        settings = self._settings
-        return [settings.block_length, settings.n_step_returns, settings.gamma]
+    def _open_saved_replay(self, saved: Mapping[str, Any], folder: Path) -> None:
+        if saved.get("shape") != self._rows.signature:
+            if missing_files(saved, folder) != saved_files(saved):
+                raise SettingsError(
+                    "Cannot resume, because the saved replay was made for another form of "
+                    f"transition. To go on with an empty replay, move {folder} away."
+                )
+            saved = {}
+        capacity = self._settings.buffer_blocks
+        self._saved_replay = SavedReplay(folder, capacity, saved.get("segments", ()))
+        if self._settings.priority_exponent:
+            self._saved_priorities = SavedPriorities(folder, capacity, saved.get("priorities"))
 
     def _refill(self) -> None:
         """Fills a new server's warm-up from the saved replay, and keeps the older blocks here.
@@ -181,7 +177,7 @@ class ReplayDataset(Dataset):
         for block, priority in zip(blocks[kept:], priorities[kept:].tolist(), strict=True):
             self._writer.put(BLOCKS, block, priority)
 
-    def _keep(self, arrays: Arrays) -> None:
+    def _save_blocks(self, arrays: Arrays) -> None:
         if self._saved_replay:
             try:
                 blocks = blocks_from_arrays(arrays)
@@ -200,27 +196,30 @@ class ReplayDataset(Dataset):
         self._supply.replay.update_priorities(BLOCKS, by_key)
 
     def _prepare_all(self) -> None:
-        settings, replay = self._settings, self._supply.replay
-        per_row = settings.block_length // self._format.rows_per_block
-        count = settings.gradient_steps * settings.batch_size // per_row
-        sample = replay.samples_with_keys if self._priorities else replay.samples
-        samples = sample(BLOCKS, in_flight=_BLOCKS_IN_FLIGHT)
+        """Builds each call's minibatches ahead, on a thread of its own."""
+        settings = self._settings
+        steps_per_sample = settings.block_length // self._samples_per_block
+        count = settings.gradient_steps * settings.batch_size // steps_per_sample
+        replay = self._supply.replay
+        read = replay.samples_with_keys if self._priorities else replay.samples
+        blocks = read(BLOCKS, in_flight=_BLOCKS_IN_FLIGHT)
         shuffled = None
         if settings.pool_size:
-            affordable = _LARGEST_SHUFFLE_BYTES // self._format.transition.itemsize
-            size = max(count, min(settings.pool_size // per_row, affordable))
-            shuffled = ShuffleBuffer(self._fetch(samples, size), self._random)
-        for fresh in self._batches(samples, count):
+            affordable = _LARGEST_SHUFFLE_BYTES // self._rows.sample.itemsize
+            size = max(count, min(settings.pool_size // steps_per_sample, affordable))
+            shuffled = ShuffleBuffer(self._fetch(blocks, size), self._random)
+        for fresh in self._batches(blocks, count):
             columns = shuffled.exchange(fresh) if shuffled else fresh
-            rows, origins = (each.reshape(settings.gradient_steps, -1) for each in columns)
-            experience = self._format.minibatches(rows)
+            samples, origins = (each.reshape(settings.gradient_steps, -1) for each in columns)
+            weights = np.ones((settings.gradient_steps, settings.batch_size), np.float32)
             if self._priorities:
-                origins = origins.repeat(per_row, axis=1)
-                weight = importance_weights(origins["probability"], settings.importance_exponent)
-                experience = experience._replace(weight=weight.reshape(experience.weight.shape))
+                origins = origins.repeat(steps_per_sample, axis=1)
+                weights = importance_weights(origins["probability"], settings.importance_exponent)
+            experience = self._rows.minibatches(samples, weights)
             self._ready.put((self._supply.prefetch(experience), origins))
 
     def _batches(self, samples: Iterator[Any], count: int) -> Iterator[list[Array]]:
+        """Yields what `_fetch` returns, cut to exactly `count` samples."""
         left = self._fetch(samples, 0)
         while True:
             fetched = self._fetch(samples, count - len(left[0]))
@@ -231,13 +230,13 @@ class ReplayDataset(Dataset):
 
     def _fetch(self, samples: Iterator[Any], rows: int) -> list[Array]:
         """Returns whole blocks' rows, and their origins, which only priorities need."""
-        length = self._format.rows_per_block
+        length = self._samples_per_block
         sampled = list(itertools.islice(samples, max(0, math.ceil(rows / length))))
         if not self._priorities:
             if self._restored:
                 in_table = max(self._settings.warm_up_blocks, self._supply.replay.sizes[BLOCKS])
                 self._restored.mix_into(sampled, in_table)
-            return [self._format.unpack(sampled), np.zeros(len(sampled) * length, np.uint8)]
+            return [self._rows.samples(sampled), np.zeros(len(sampled) * length, np.uint8)]
         if self._restored:
             sampled = self._restored.mixed(sampled)
         blocks, origins = [each.content for each in sampled], np.zeros(len(sampled), ORIGIN)
@@ -247,4 +246,63 @@ class ReplayDataset(Dataset):
         origins["probability"] = [each.probability * each.table_size for each in sampled]
         if self._saved_priorities:
             origins["digest"] = digests_of(blocks)
-        return [self._format.unpack(blocks), origins.repeat(length)]
+        return [self._rows.samples(blocks), origins.repeat(length)]
+
+
+class UpdatePacing:
+    """Ends the run on time, while Reverb's limiter holds the ratio. It has no I/O.
+
+    Attributes:
+        owed: Gradient steps that are due. It is negative during the warm-up.
+        unrolls_ahead: How many may be requested before a collector is free to make them.
+    """
+
+    def __init__(self, config: Config, owed: float) -> None:
+        self.owed = owed
+        self._settings: ReplaySettings = config.algorithm
+        self._budget = config.run.total_timesteps
+        self._unroll_steps = config.unroll_steps
+        steps_per_call = self._settings.gradient_steps / self._settings.updates_per_step
+        per_call = math.ceil(steps_per_call / config.unroll_steps)
+        self.unrolls_ahead = min(_UNROLLS_AHEAD + 2 * per_call, _MOST_UNROLLS_AHEAD)
+        if config.collection.whole_episodes:  # Each may be far longer than the budget has left.
+            self.unrolls_ahead = 1
+        self._starved_s = 0.0
+
+    @property
+    def owes_updates(self) -> bool:
+        return self.owed > self._settings.gradient_steps / 2
+
+    def record(self, unrolls: Sequence[int], has_minibatches: bool, waited_s: float) -> None:
+        """Notes one wait, in which unrolls of these sizes arrived, and perhaps minibatches."""
+        self._unroll_steps = max([self._unroll_steps, *unrolls])
+        self.owed += sum(unrolls) * self._settings.updates_per_step
+        self.owed -= has_minibatches * self._settings.gradient_steps
+        self._starved_s = 0.0 if any(unrolls) or has_minibatches else self._starved_s + waited_s
+
+    def unrolls_left(self, counters: Counters) -> int:
+        unrolls = math.ceil((self._budget - counters.env_steps) / self._unroll_steps)
+        if unrolls <= 0 and self._starved_s > _STARVED_S:
+            # The rest is owed for steps in unfinished blocks, or on a server that was lost.
+            self.owed = self._starved_s = 0.0
+            return 0 if counters.updates else 1
+        return unrolls
+
+
+class ShuffleBuffer:
+    """A shuffle buffer: each row that goes in comes out once, at a random later time.
+
+    A row is one element of each of several arrays.
+    """
+
+    def __init__(self, first: Sequence[Array], random: np.random.Generator) -> None:
+        self._held, self._random = [opaque(each).copy() for each in first], random
+
+    def exchange(self, fresh: Sequence[Array]) -> list[Array]:
+        """Returns as many rows as it is given, which is at most as many as it holds."""
+        places = self._random.choice(len(self._held[0]), len(fresh[0]), replace=False)
+        drawn = []
+        for held, given in zip(self._held, fresh, strict=True):
+            drawn.append(held.take(places).view(given.dtype))
+            held[places] = opaque(given)
+        return drawn

@@ -1,21 +1,22 @@
-"""Prioritised replay: importance weights for what was sampled, and new priorities for it."""
+"""Prioritised replay: importance weights, new priorities, and a saved replay sampled by them."""
 
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.algorithms.replay.shuffle_buffer import joined
 from distributed.envs.spec import Array
+from distributed.experience.arrays import joined
+from distributed.experience.packers import LEAST_PRIORITY, block_priorities
 from distributed.process.threads import start_thread
+from distributed.transport.tables import Sample
 
 NO_KEY = 0
 """Of a block that is not in the table."""
 ORIGIN = np.dtype([("draw", "i8"), ("key", "u8"), ("digest", "u8"), ("probability", "f8")])
 """Where a transition came from: the number of the sample, its block's key in the table and digest
 in the saved replay, and its probability over that of uniform sampling."""
-_LEAST_PRIORITY, _MOST_PRIORITY = 1e-6, 1e12
 _DECAY_OF_LARGEST = 0.99
 
 
@@ -23,13 +24,6 @@ def importance_weights(relative_probability: Array, exponent: float) -> Array:
     """Takes probabilities over that of uniform sampling, and returns weights of at most 1."""
     weights = relative_probability**-exponent
     return np.asarray(weights / weights.max(), np.float32)
-
-
-def block_priorities(errors: Array, max_share: float) -> Array:
-    """`errors` has the axes [block, transition]. Reverb takes only finite priorities."""
-    sizes = np.abs(errors, dtype=np.float64)
-    mixed = max_share * sizes.max(1) + (1 - max_share) * sizes.mean(1)
-    return np.asarray(np.clip(np.nan_to_num(mixed), _LEAST_PRIORITY, _MOST_PRIORITY))
 
 
 class PriorityUpdater:
@@ -43,7 +37,7 @@ class PriorityUpdater:
     """
 
     def __init__(self, settings: ReplaySettings, send: Callable[[Array, Array], None]) -> None:
-        self._settings, self._send, self._largest = settings, send, _LEAST_PRIORITY
+        self._settings, self._send, self._largest = settings, send, LEAST_PRIORITY
         self._unsent: queue.Queue[tuple[Array, Array]] = queue.Queue()
         start_thread("replay-priorities", self._send_all)
 
@@ -70,4 +64,64 @@ class PriorityUpdater:
         if self._settings.has_first_priorities:
             return priorities
         self._largest = max(self._largest * _DECAY_OF_LARGEST, priorities.max())
-        return np.asarray(np.maximum(priorities / self._largest, _LEAST_PRIORITY))
+        return np.asarray(np.maximum(priorities / self._largest, LEAST_PRIORITY))
+
+
+class RestoredBlocks:
+    """Mixes its blocks, oldest first, into a table's samples as if the table held them too."""
+
+    def __init__(self, blocks: list[bytes], capacity: int, random: np.random.Generator) -> None:
+        self._blocks, self._capacity, self._random = blocks, capacity, random
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def mix_into(self, sampled: list[bytes], in_table: int) -> None:
+        blocks = self._left_beside(in_table)
+        draws = self._random.integers(len(blocks) + in_table, size=len(sampled))
+        for place in np.flatnonzero(draws < len(blocks)):
+            sampled[place] = blocks[draws[place]]
+
+    def _left_beside(self, in_table: int) -> list[bytes]:
+        del self._blocks[: max(0, len(self._blocks) + in_table - self._capacity)]
+        return self._blocks
+
+
+class PrioritizedRestoredBlocks(RestoredBlocks):
+    """Samples by `priorities`, which stay up to date by the blocks' `digests`."""
+
+    def __init__(
+        self,
+        blocks: list[bytes],
+        capacity: int,
+        random: np.random.Generator,
+        digests: Array,
+        priorities: Array,
+        exponent: float,
+    ) -> None:
+        super().__init__(blocks, capacity, random)
+        self._exponent = exponent
+        self._digests, first, self._digest_of = np.unique(digests, True, True)
+        self._shares = priorities[first] ** exponent
+
+    def update(self, digests: Array, priorities: Array) -> None:
+        if self._blocks:
+            places = np.searchsorted(self._digests, digests) % len(self._digests)
+            is_here = self._digests[places] == digests
+            self._shares[places[is_here]] = priorities[is_here] ** self._exponent
+
+    def mixed(self, sampled: Sequence[Sample]) -> list[Sample]:
+        """Returns the samples with its blocks mixed in, and their probabilities corrected."""
+        blocks = self._left_beside(sampled[-1].table_size) if sampled else []
+        if not blocks:
+            return list(sampled)
+        shares = self._shares[self._digest_of[-len(blocks) :]]
+        ends, mixed = np.cumsum(shares), []
+        for sample, uniform in zip(sampled, self._random.random(len(sampled)), strict=True):
+            share = sample.priority**self._exponent
+            total, size = ends[-1] + share / sample.probability, sample.table_size + len(blocks)
+            if (index := np.searchsorted(ends, uniform * total)) < len(blocks):
+                share = shares[index]
+                sample = sample._replace(content=blocks[index], key=NO_KEY)
+            mixed.append(sample._replace(probability=share / total, table_size=size))
+        return mixed

@@ -4,11 +4,11 @@ import dataclasses
 import math
 from typing import ClassVar
 
-from distributed.run.algorithm_settings import AlgorithmSettings
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.section import setting
-from distributed.run.sizes import MemoryNeed, Task
+from distributed.config.errors import SettingsError
+from distributed.config.settings.algorithm import AlgorithmSettings, OptimizerSettings
+from distributed.config.settings.config import Config
+from distributed.config.settings.section import setting
+from distributed.config.settings.sizes import MemoryNeed, Task
 
 SEGMENT_BYTES = 32_000_000
 """The learner writes the replay to disk whenever this much of it is new."""
@@ -17,6 +17,10 @@ _REVERB_BYTES_PER_ITEM = 1_500
 # The shuffle buffer, the blocks in flight, and the calls being built, waiting and trained on.
 _COPIES_OF_A_CALL = 7
 _PASSES_PER_ROW = 3
+_SEQUENCE_LENGTH = 32
+# Per unit of an LSTM: two numbers in each call that is built, waits or is trained on.
+_COPIES_OF_A_STATE = 14
+_ACTIVATIONS_OF_A_CELL = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,12 +32,10 @@ class ReplaySettings(AlgorithmSettings):
     """
 
     has_first_priorities: ClassVar[bool] = False
-    takes_mixed_columns = True
+    takes_mixed_columns = takes_whole_episodes = True
+    takes_determinism = False  # The learner samples as it goes.
     default_collectors = 1
     default_envs_per_collector = 1
-    shaping = ("gamma", "n_step_returns", "block_length", "save_replay", "normalize_observations")
-    network = ("normalize_observations",)
-    in_items = ("gamma", "n_step_returns", "block_length")
 
     batch_size: int = setting(256, "Transitions in one gradient step.", least=1, most=10**6)
     buffer_size: int = setting(1_000_000, "Transitions that the replay holds.", least=1)
@@ -42,10 +44,16 @@ class ReplaySettings(AlgorithmSettings):
         1.0, "Gradient steps per environment step.", above=0, most=1000
     )
     gradient_steps: int = setting(32, "Gradient steps in one graph call.", least=1, most=10_000)
-    gamma: float = setting(0.99, "The discount.", least=0, most=1)
-    n_step_returns: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1000)
-    normalize_observations: bool = setting(False, "Standardise Box observations but images.")
-    block_length: int = setting(64, "Transitions in one replay item.", least=1, most=4096)
+    gamma: float = setting(0.99, "The discount.", least=0, most=1, agreed="items")
+    n_step_returns: int = setting(
+        1, "Rewards summed before bootstrapping.", least=1, most=1000, agreed="items"
+    )
+    normalize_observations: bool = setting(
+        False, "Standardise Box observations but images.", agreed="weights"
+    )
+    block_length: int = setting(
+        64, "Transitions in one replay item.", least=1, most=4096, agreed="items"
+    )
     pool_size: int = setting(
         16_384, "Transitions in the learner's shuffle buffer.", least=0, most=10**7
     )
@@ -58,7 +66,9 @@ class ReplaySettings(AlgorithmSettings):
     importance_exponent: float = setting(
         0.4, "How fully importance weights correct for priorities.", least=0, most=1
     )
-    save_replay: bool = setting(True, "Save the replay with checkpoints, for --resume.")
+    save_replay: bool = setting(
+        True, "Save the replay with checkpoints, for --resume.", agreed="roles"
+    )
 
     @property
     def warm_up_blocks(self) -> int:
@@ -75,10 +85,6 @@ class ReplaySettings(AlgorithmSettings):
 
     def planned(self, config: Config) -> Config:
         name = type(self).__name__
-        if config.run.deterministic:
-            raise SettingsError(
-                f"Run.deterministic is a PPO-only setting: {name} samples as it goes."
-            )
         if self.buffer_blocks < self.warm_up_blocks or self.buffer_size < self.batch_size:
             least = max(self.warm_up_blocks * self.block_length, self.batch_size)
             raise SettingsError(
@@ -119,7 +125,7 @@ class ReplaySettings(AlgorithmSettings):
         new_planes = max(task.newest_frame_bytes, task.grid_bytes)
         stored = (2 * seen + 4 * task.action_size + 8 + new_planes) * self.stored_per_transition
         policy = config.policy
-        state = 4 * policy.memory_size * {"gru": 1, "lstm": 2}.get(policy.memory or "", 0)
+        state = 4 * policy.memory_size * {None: 0, "lstm": 2}.get(policy.memory, 1)
         return stored + (task.image_bytes + state) / self.block_length
 
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
@@ -144,4 +150,66 @@ class ReplaySettings(AlgorithmSettings):
             unsaved = min(held, math.ceil(SEGMENT_BYTES / stored))
             setting_name = f"{type(self).__name__}.buffer_size"
             needs.append(MemoryNeed("learner", setting_name, unsaved, 3 * stored))
+        return needs
+
+
+@dataclasses.dataclass(frozen=True)
+class QLearningSettings(OptimizerSettings, ReplaySettings):
+    """What SAC and DQN share. With `Policy.memory`, each block is one sequence."""
+
+    takes_model = takes_memory = True
+
+    normalize_rewards: bool = setting(
+        False, "Divide rewards by the size of the return.", agreed="weights"
+    )
+    burn_in: int | None = setting(
+        None,
+        "With Policy.memory, steps before a sequence that only renew its stored state. None: a "
+        "quarter of block_length.",
+        least=0,
+        most=4096,
+        agreed="items",
+    )
+    imitation_steps: int | None = setting(
+        None,
+        "Environment steps, after any critic_warm_up, over which a penalty for leaving the "
+        "replay's actions fades. None: some if --init_from is a cloned policy, and else none.",
+        least=0,
+    )
+
+    @property
+    def stored_per_transition(self) -> float:
+        return 1 + (self.burn_in or 0) / (self.block_length or 1)
+
+    def with_sequences(self, config: Config) -> Config:
+        """Returns the config with its sequences planned, if it has `Policy.memory`."""
+        name = type(self).__name__
+        if not config.policy.memory:
+            if self.burn_in is not None:
+                raise SettingsError(f"{name}.burn_in needs Policy.memory.")
+            return config
+        length = self.block_length or _SEQUENCE_LENGTH
+        batch_size = self.batch_size or max(1, 256 // length) * length
+        if batch_size % length:
+            raise SettingsError(
+                f"With Policy.memory a minibatch is whole sequences of {name}.block_length = "
+                f"{length}, so {name}.batch_size must be a multiple of that, such as "
+                f"{max(1, round(batch_size / length)) * length}, not {batch_size}."
+            )
+        if self.n_step_returns > length:
+            raise SettingsError(
+                f"With Policy.memory returns are summed within a sequence, so {name}.block_length "
+                f"must be at least {name}.n_step_returns = {self.n_step_returns}, not {length}."
+            )
+        return config.with_defaults(
+            "algorithm", block_length=length, batch_size=batch_size, burn_in=length // 4
+        )
+
+    def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:
+        needs = super().memory_needs(config, task, memory)
+        if config.policy.memory:
+            numbers = _COPIES_OF_A_STATE * self.gradient_steps + _ACTIVATIONS_OF_A_CELL
+            each = 4 * numbers * self.batch_size * self.stored_per_transition
+            size = config.policy.memory_size
+            needs.append(MemoryNeed("learner", "Policy.memory_size", size, each))
         return needs

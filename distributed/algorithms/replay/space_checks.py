@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 
 from distributed.algorithms.replay.settings import ReplaySettings
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import Config
+from distributed.config.settings.sizes import Task
 from distributed.process.resources import usable_memory
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.sizes import Task
 
 _WORTH_A_NOTE_BYTES = 100e6
 

@@ -1,68 +1,59 @@
-"""Soft actor-critic, with many gradient steps in one graph call."""
+"""Soft actor-critic. For a Discrete action (Christodoulou, 2019), sums stand in for samples."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from distributed.algorithms.agent import Agent, WithFeedback
-from distributed.algorithms.critics import TwinCritics
-from distributed.algorithms.networks.reward_scale import RewardScale
-from distributed.algorithms.optimizer import Hyperparameter, make_optimizer
-from distributed.algorithms.replay.blocks import Transitions
-from distributed.algorithms.replay.warm_up import WarmUpActor
-from distributed.algorithms.replicas import gathered
+from distributed.algorithms.agent import WithFeedback
+from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.extensible import Metrics, repeated
+from distributed.algorithms.optimizer import make_optimizer
+from distributed.algorithms.replay.agent import QLearningAgent
 from distributed.algorithms.sac.settings import SAC
-from distributed.algorithms.xla import is_worth_compiling
-from distributed.run.config import Config
+from distributed.config.settings.config import Config
+from distributed.envs.spec import ACTION_MASK
+from distributed.policy.actor import Actor
+from distributed.policy.critics import TwinActionCritics, TwinCritics
+from distributed.policy.networks.preprocessing import Tensors
 
-# Relative to the mean size of the values, as in TD3+BC (Fujimoto and Gu, 2021).
-_FIRST_IMITATION_WEIGHT, _LAST_IMITATION_WEIGHT = 20.0, 0.02
-# XLA runs one branch at a time, and wider networks gain more from two cores.
-_WIDEST_UNDER_XLA = 128
+# A target that the legal actions cannot reach would raise the temperature without end.
+_MOST_ENTROPY_SHARE = 0.98
+_ENTROPY_SURPLUS = "entropy_surplus"
 
 
-class Minibatch(NamedTuple):
-    """Transitions, and the noise for sampling a choice before and after each."""
+class NoisyMinibatch(NamedTuple):
+    """`Transitions` or `Sequences`, and the noise for sampling a choice before and after each."""
 
-    transitions: Transitions
+    experience: Any
     noise: Any
     next_noise: Any
 
 
-class Diagnostics(NamedTuple):
-    critic_loss: Any
-    actor_loss: Any
-    temperature_loss: Any
-    entropy: Any
+class SACAgent(QLearningAgent):
+    """Trains the actor, twin critics with their targets, and the temperature."""
 
+    settings: SAC
+    widest_under_xla = 128  # XLA runs one branch at a time, and wider ones gain from two cores.
 
-class SACAgent(Agent):
-    critics_class: ClassVar[type[tf.keras.layers.Layer]] = TwinCritics
-
-    def __init__(self, actor: WarmUpActor, config: Config) -> None:
-        super().__init__(actor, config.run)
-        settings: SAC = config.algorithm
-        self._settings, self._seed = settings, config.run.seed
-        self.updates_per_call = settings.gradient_steps
-        self._is_prioritized = bool(settings.priority_exponent)
-        self.replicas.check_divides("SAC.batch_size", settings.batch_size)
-        gradient_steps = config.run.total_timesteps * settings.updates_per_step
-        self.suits_xla = is_worth_compiling(
-            config, actor.env_spec, gradient_steps, _WIDEST_UNDER_XLA
-        )
-
-        self.critics, self.targets = (self.critics_class(actor, config.policy) for _ in range(2))
+    def __init__(self, actor: Actor, config: Config) -> None:
+        super().__init__(actor, config)
+        settings = self.settings
+        self._is_discrete = actor.env_spec.action.has_choices
+        kind = TwinActionCritics if self._is_discrete else TwinCritics
+        self.critics = kind(actor, config.policy, self._privileged, bool(actor.state_layout))
+        self.targets = kind(actor, config.policy, self._privileged, bool(actor.state_layout))
         for target, source in zip(self.targets.variables, self.critics.variables, strict=True):
             target.assign(source)
         self.log_temperature = tf.Variable(math.log(settings.temperature), name="log_temperature")
         # Another optimiser's weight decay or momentum would only disturb the temperature.
         adam = dataclasses.replace(settings, optimizer="adam", weight_decay=None)
         self.optimizers = {
-            "actor": make_optimizer(settings, actor.trainable_variables),
+            "actor": make_optimizer(settings, self.policy_variables),
             "critic": make_optimizer(
                 settings, self.critics.trainable_variables, settings.critic_learning_rate
             ),
@@ -74,166 +65,144 @@ class SACAgent(Agent):
             critics=self.critics, targets=self.targets, log_temperature=self.log_temperature
         )
         self.training_state.update(optimizers=self.optimizers)
-        self._imitation = Hyperparameter(0) if settings.imitation_steps else None
-        self._reward_scale = RewardScale() if settings.normalize_rewards else None
-        if self._reward_scale:
-            self.networks.update(reward_scale=self._reward_scale)
 
     def start_up_notes(self, progress: float) -> list[str]:
-        return [
-            f"For the {name}, {each.described(progress)}" for name, each in self.optimizers.items()
-        ]
+        return [f"For the {name}, {x.described(progress)}" for name, x in self.optimizers.items()]
 
-    def _update(self, experience: Transitions, progress: tf.Tensor) -> WithFeedback:
+    def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
+        settings = self.settings
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
-        if self._imitation:
-            self._imitation.set(self._imitation_weight(self.env_steps()))
-        if self._reward_scale:
-            experience = self._reward_scale.update_and_scale(experience)
-        seed = tf.stack([self._seed, self.train_step_counter])
-        noise = tf.random.stateless_normal([2, *experience.choice.shape], seed)
-        minibatches = Minibatch(experience, noise[0], noise[1])
+        experience = self._begin_update(experience)
+        seed = tf.stack([self._run.seed, self.train_step_counter])
+        shape = [2, settings.gradient_steps, settings.batch_size, self.actor.choice_spec.size]
+        noise = tf.random.stateless_normal(shape, seed)
+        minibatches = NoisyMinibatch(experience, noise[0], noise[1])
 
-        def train_everything() -> tf.Tensor:
+        def train_everything() -> Metrics:
             means = self._take_steps(lambda share: self.train(share).extra, minibatches)
-            self.actor.preparation.update({n: x[0] for n, x in experience.observation.items()})
+            self._follow_observations(experience)
             return means
 
-        if warm_up := self._settings.critic_warm_up:
-            means = tf.cond(
-                self.env_steps() < warm_up,
-                lambda: self._take_steps(self._train_critics, minibatches),
-                train_everything,
-            )
+        if settings.critic_warm_up:
+            train_critics = functools.partial(self._take_steps, self._train_critics, minibatches)
+            is_warming_up = self.env_steps() < settings.critic_warm_up
+            metrics = tf.cond(is_warming_up, train_critics, train_everything)
         else:
-            means = train_everything()
+            metrics = train_everything()
         self.actor.end_warm_up()
-        mean = Diagnostics(*tf.unstack(means))
-        metrics = {
-            "loss/critic": mean.critic_loss,
-            "loss/actor": mean.actor_loss,
-            "loss/temperature": mean.temperature_loss,
-            "sac/entropy": mean.entropy,
-            "sac/temperature": self._temperature(),
-            "sac/learning_rate": rates["actor"],
-        }
-        return WithFeedback(metrics, self._errors(minibatches) if self._is_prioritized else ())
+        metrics |= {"sac/temperature": self._temperature(), "sac/learning_rate": rates["actor"]}
+        errors = self._errors(minibatches) if settings.priority_exponent else ()
+        return WithFeedback(metrics, errors)
 
-    def _take_steps(
-        self, train: Callable[[Minibatch], Diagnostics], minibatches: Minibatch
-    ) -> tf.Tensor:
-        """Returns the means of the diagnostics."""
-        steps = self._settings.gradient_steps
+    def _take_steps(self, train: Callable[..., Metrics], minibatches: NoisyMinibatch) -> Metrics:
+        """Calls `train` on each minibatch, and returns the means of its metrics."""
 
-        def step(done: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            result = self.replicas.summed(train, gathered(minibatches, done))
+        def step(index: tf.Tensor) -> Metrics:
+            metrics: Metrics = self.replicas.summed(train, gathered(minibatches, index))
             self._update_targets()
-            return done + 1, totals + tf.stack(result)
+            return metrics
 
-        start = (0, tf.zeros(len(Diagnostics._fields)))
-        _, totals = tf.while_loop(lambda done, _: done < steps, step, start, parallel_iterations=1)
-        return totals / steps
+        results, _ = repeated(step, self.settings.gradient_steps)
+        return {name: tf.reduce_mean(values) for name, values in results.items()}
 
-    def _train_critics(self, minibatch: Minibatch) -> Diagnostics:
-        gradients, critic_loss = self._critic_gradients(minibatch)
-        self.optimizers["critic"].apply(gradients)
-        actor_loss, log_prob = self.actor_loss(minibatch)
-        temperature_loss = self.temperature_loss(log_prob, minibatch.transitions.observation)
-        return Diagnostics(critic_loss, actor_loss, temperature_loss, -self._mean(log_prob))
+    def _train(self, experience: NoisyMinibatch, weights: tf.Tensor | None = None) -> LossInfo:
+        """Takes all gradients from the same weights, so that two cores can share the work."""
+        critic_variables = self.critics.trainable_variables
+        for_critics, critic_loss, _ = self.gradients(self.critic_loss, critic_variables, experience)
+        for_actor, actor_loss, metrics = self.gradients(
+            self.actor_loss, self.policy_variables, experience
+        )
+        self.optimizers["critic"].apply(for_critics)
+        self.optimizers["actor"].apply(for_actor)
+        # The temperature's loss is its logarithm times this surplus, which is thus the gradient.
+        surplus = metrics.pop(_ENTROPY_SURPLUS)
+        metrics |= self._losses(critic_loss, actor_loss, surplus)
+        if self.settings.learn_temperature:
+            self.optimizers["temperature"].apply([surplus])
+        return LossInfo(critic_loss + actor_loss + metrics["loss/temperature"], metrics)
 
-    def _critic_gradients(self, minibatch: Minibatch) -> tuple[Any, ...]:
+    def _train_critics(self, minibatch: NoisyMinibatch) -> Metrics:
         variables = self.critics.trainable_variables
-        return self.gradients(lambda batch: (self.critic_loss(batch), ()), variables, minibatch)[:2]
+        gradients, critic_loss, _ = self.gradients(self.critic_loss, variables, minibatch)
+        self.optimizers["critic"].apply(gradients)
+        actor_loss, metrics = self.actor_loss(minibatch)
+        surplus = metrics.pop(_ENTROPY_SURPLUS)
+        return metrics | self._losses(critic_loss, actor_loss, surplus)
 
-    def _errors(self, minibatches: Minibatch) -> tf.Tensor:
-        """Returns each transition's TD error after the update, which becomes its priority."""
+    def _losses(self, critic: tf.Tensor, actor: tf.Tensor, surplus: tf.Tensor) -> Metrics:
+        temperature = self.log_temperature * surplus
+        return {"loss/critic": critic, "loss/actor": actor, "loss/temperature": temperature}
 
-        def errors_of(minibatch: Minibatch) -> tf.Tensor:
-            squares = self.replicas.stacked(self._squared_errors, minibatch)
-            return tf.sqrt(squares / 2)
+    def critic_loss(self, minibatch: NoisyMinibatch) -> tuple[tf.Tensor, Metrics]:
+        """Returns this replica's part of the critics' loss, and no metrics."""
+        errors = self._squared_errors(minibatch)
+        if self.settings.priority_exponent:
+            errors *= self._batch(minibatch.experience).steps.weight
+        return 0.5 * self._mean(errors), {}
+
+    def actor_loss(self, minibatch: NoisyMinibatch) -> tuple[tf.Tensor, Metrics]:
+        """Returns this replica's part of the actor's loss, and of the policy's metrics."""
+        batch = self._batch(minibatch.experience)
+        features = batch.before(self.critics).features
+        output = batch.before(self.actor)
+        value, log_prob = self.critics.under(output.distribution, features, minibatch.noise)
+        soft_value = value - self._temperature() * log_prob
+        loss = -self._mean(soft_value)
+        if self._imitation:
+            scale = tf.stop_gradient(tf.reduce_mean(tf.abs(soft_value)))
+            distances = self._distances(output.distribution, batch.steps.choice)
+            loss += self._imitation.get() * scale * self._mean(distances)
+        extra_losses, extras = self._extras(batch.steps, output)
+        surplus = -log_prob - self._target_entropy(batch.steps.observation)
+        terms = {"sac/entropy": -log_prob, _ENTROPY_SURPLUS: surplus, **extras}
+        loss = sum(map(self._mean, extra_losses), loss)
+        return loss, {name: self._mean(term) for name, term in terms.items()}
+
+    def _squared_errors(self, minibatch: NoisyMinibatch) -> tf.Tensor:
+        """Returns each step's squared TD errors, summed over the twins."""
+        batch = self._batch(minibatch.experience)
+        distribution = batch.after(self.actor).distribution
+        features = batch.after(self.targets).features
+        value, log_prob = self.targets.under(distribution, features, minibatch.next_noise)
+        target = tf.stop_gradient(batch.returns(value - self._temperature() * log_prob))
+        features = batch.before(self.critics).features
+        first, second = self.critics.values_of(features, batch.steps.choice)
+        return tf.square(first - target) + tf.square(second - target)
+
+    def _errors(self, minibatches: NoisyMinibatch) -> tf.Tensor:
+        """Returns each step's TD error after the update, which becomes its priority."""
+
+        def errors_of(minibatch: NoisyMinibatch) -> tf.Tensor:
+            return tf.sqrt(self.replicas.stacked(self._squared_errors, minibatch) / 2)
 
         return tf.map_fn(
             errors_of, minibatches, parallel_iterations=1, fn_output_signature=tf.float32
         )
 
-    def _train(self, experience: Minibatch, weights: tf.Tensor | None = None) -> LossInfo:
-        # All gradients come from the same weights, so that two cores can share the work.
-        for_critics, critic_loss = self._critic_gradients(experience)
-        for_actor, actor_loss, log_prob = self.gradients(
-            self.actor_loss, self.actor.trainable_variables, experience
-        )
-        for_temperature, temperature_loss, _ = self.gradients(
-            lambda *given: (self.temperature_loss(*given), ()),
-            [self.log_temperature],
-            log_prob,
-            experience.transitions.observation,
-        )
-        self.optimizers["critic"].apply(for_critics)
-        self.optimizers["actor"].apply(for_actor)
-        if self._settings.learn_temperature:
-            self.optimizers["temperature"].apply(for_temperature)
-
-        diagnostics = Diagnostics(critic_loss, actor_loss, temperature_loss, -self._mean(log_prob))
-        return LossInfo(critic_loss + actor_loss + temperature_loss, diagnostics)
-
-    def critic_loss(self, minibatch: Minibatch) -> tf.Tensor:
-        errors = self._squared_errors(minibatch)
-        if self._is_prioritized:
-            errors *= minibatch.transitions.weight
-        return 0.5 * self._mean(errors)
-
-    def _squared_errors(self, minibatch: Minibatch) -> tf.Tensor:
-        steps = minibatch.transitions
-        soft_value, _ = self._soft_value(self.targets, steps.next_observation, minibatch.next_noise)
-        target = tf.stop_gradient(steps.reward + steps.discount * soft_value)
-        first, second = self.critics(self.actor.preparation(steps.observation), steps.choice)
-        return tf.square(first - target) + tf.square(second - target)
-
-    def actor_loss(self, minibatch: Minibatch) -> tuple[tf.Tensor, tf.Tensor]:
-        """Also returns the log-probabilities of the choices that it sampled."""
-        observation = minibatch.transitions.observation
-        soft_value, log_prob = self._soft_value(self.critics, observation, minibatch.noise)
-        loss = -self._mean(soft_value)
-        if self._imitation:
-            scale = tf.stop_gradient(tf.reduce_mean(tf.abs(soft_value)))
-            distribution, _ = self.actor.call(observation)
-            distances = self._distances(distribution, minibatch.transitions.choice)
-            loss += self._imitation.get() * scale * self._mean(distances)
-        return loss, log_prob
-
-    def _imitation_weight(self, env_steps: tf.Tensor) -> tf.Tensor:
-        """Falls geometrically, so that the critics meet new actions a little at a time."""
-        settings = self._settings
-        steps = env_steps - (settings.critic_warm_up or 0)
-        done = tf.nn.relu(steps / settings.imitation_steps)
-        fall = (_LAST_IMITATION_WEIGHT / _FIRST_IMITATION_WEIGHT) ** done
-        return tf.where(done < 1, _FIRST_IMITATION_WEIGHT * fall, 0.0)
-
     def _distances(self, distribution: Any, choice: tf.Tensor) -> tf.Tensor:
+        """Returns how far the policy is from each of the replay's choices."""
+        if self._is_discrete:
+            return -distribution.log_prob(choice)
         return tf.reduce_mean(tf.square(tf.tanh(distribution.unsquashed.mean) - choice), 1)
 
-    def temperature_loss(self, log_prob: tf.Tensor, observation: Any) -> tf.Tensor:
-        return self.log_temperature * self._mean(-log_prob - self._target_entropy(observation))
-
-    def _target_entropy(self, observation: Any) -> Any:
-        return self._settings.target_entropy
-
-    def _soft_value(self, critics: Any, observation: Any, noise: tf.Tensor) -> Any:
-        prepared = self.actor.preparation(observation)
-        distribution = self.actor.distribution(self.actor.encoder(prepared), observation)
-        choice, log_prob = distribution.sample(noise)
-        return tf.minimum(*critics(prepared, choice)) - self._temperature() * log_prob, log_prob
+    def _target_entropy(self, observation: Tensors) -> Any:
+        settings = self.settings
+        if not self._is_discrete:
+            return settings.target_entropy
+        count = tf.constant(self.actor.env_spec.action.choices[0], tf.float32)
+        if (legal := observation.get(ACTION_MASK)) is not None:
+            count = tf.reduce_sum(tf.cast(legal, tf.float32), 1)
+        most = tf.math.log(tf.maximum(count, 1))
+        if settings.target_entropy is None:
+            return settings.target_entropy_share * most
+        return tf.minimum(settings.target_entropy, _MOST_ENTROPY_SHARE * most)
 
     def _temperature(self) -> tf.Tensor:
-        if self._settings.learn_temperature:
+        if self.settings.learn_temperature:
             return tf.exp(self.log_temperature)
-        return tf.constant(self._settings.temperature)
+        return tf.constant(self.settings.temperature)
 
     def _update_targets(self) -> None:
         pairs = zip(self.targets.trainable_variables, self.critics.trainable_variables, strict=True)
         for target, source in pairs:
-            target.assign_add(self._settings.tau * (source - target))
-
-    def _mean(self, values: tf.Tensor) -> tf.Tensor:
-        """This replica's part of the mean over the whole minibatch."""
-        return tf.reduce_sum(values) * (1 / self._settings.batch_size)
+            target.assign_add(self.settings.tau * (source - target))

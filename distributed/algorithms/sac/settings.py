@@ -3,21 +3,25 @@
 import dataclasses
 import math
 
-from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.run.algorithm_settings import Task
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.optimizer_settings import OptimizerSettings
-from distributed.run.section import setting
+from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import Config
+from distributed.config.settings.section import setting
+from distributed.config.settings.sizes import Task
 
 
 @dataclasses.dataclass(frozen=True)
-class SAC(OptimizerSettings, ReplaySettings):
+class SAC(QLearningSettings):
     """Soft actor-critic."""
 
-    network = (*ReplaySettings.network, "normalize_rewards")  # type: ignore[assignment]
+    takes_composite_actions = takes_critic_fields = takes_global_state = True
 
-    normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
+    block_length: int | None = setting(  # type: ignore[assignment]
+        None,
+        "Transitions in one replay item. None: 64, or 32 with Policy.memory.",
+        least=1,
+        most=4096,
+    )
     critic_learning_rate: float | None = setting(None, "None: learning_rate.", above=0, most=10)
     temperature_learning_rate: float | None = setting(
         None, "None: learning_rate.", above=0, most=10
@@ -40,12 +44,6 @@ class SAC(OptimizerSettings, ReplaySettings):
         "policy, and else none.",
         least=0,
     )
-    imitation_steps: int | None = setting(
-        None,
-        "Environment steps after the critics' warm-up over which a penalty for leaving the "
-        "replay's actions fades. None: some if --init_from is a cloned policy, and else none.",
-        least=0,
-    )
 
     def planned(self, config: Config) -> Config:
         config.policy.require_heads("pi", "qf")
@@ -59,13 +57,14 @@ class SAC(OptimizerSettings, ReplaySettings):
                 f"SAC.critic_warm_up = {self.critic_warm_up:,} counts from the run's start, so it "
                 f"is over by SAC.learning_starts = {self.learning_starts:,}. Raise it, or set 0."
             )
-        return super().planned(config)
+        config = self.with_sequences(config).with_defaults("algorithm", block_length=64)
+        return ReplaySettings.planned(config.algorithm, config)
 
     def fitted(self, config: Config, task: Task) -> Config:
         is_discrete = task.action_kind == "discrete"
         if not (is_discrete or task.bounded_box_action):
             raise SettingsError(
-                "SAC needs a Discrete action space, or a Box of floats with finite bounds. "
+                "SAC needs a Discrete action space, or one that is all Boxes with finite bounds. "
                 "Bound the actions, or use --algorithm=ppo."
             )
         config = config.with_defaults(

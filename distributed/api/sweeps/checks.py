@@ -7,22 +7,22 @@ from typing import Any
 
 from distributed.api.sweeps.scoring_check import scoring_difference
 from distributed.api.sweeps.search_space import Range, SearchSpace, with_settings
+from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.gin import parser
+from distributed.config.gin.gin_state import isolated_user_gin
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.references import Reference, mapped
+from distributed.config.settings.config import Config
+from distributed.config.settings.section import Section
+from distributed.config.values import gin_text
 from distributed.envs.env_checker import EnvReport
 from distributed.launchers.local.env_preflight import preflight
 from distributed.launchers.local.env_registrations import with_importable_ids
 from distributed.launchers.local.launch import LocalOptions
 from distributed.reporting.scalars import check_tracking
 from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.gin_config import parser
-from distributed.run.gin_config.gin_state import isolated_user_gin
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.gin_config.shorthands import SHORTHANDS
-from distributed.run.references import Reference, mapped
-from distributed.run.section import Section
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.values import gin_text
+from distributed.storage.directory import RunDirectory
 
 
 class SearchCheck:

@@ -8,26 +8,26 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from distributed.algorithms.fit_to_spaces import task_of
+from distributed.algorithms.fitting import task_of
 from distributed.algorithms.replay.space_checks import require_disk, saved_replay_bytes
 from distributed.api.sweeps.checks import SearchCheck
 from distributed.api.sweeps.samplers import MOST_TRIALS, Grid, OptunaSearch
 from distributed.api.sweeps.search_space import SearchSpace, read_search, read_seeds, search_as_json
+from distributed.config import formats
+from distributed.config.credentials import HIDDEN, hide_credentials, without_secrets
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_secrets import comparable, statements_without_secrets
+from distributed.config.gin.loading import Sources
+from distributed.config.references import mapped
+from distributed.config.settings.agreement import Terms, differences
+from distributed.config.settings.config import WARNING, Config
+from distributed.config.user_code import absolute_path
+from distributed.config.values import gin_text, json_form
 from distributed.launchers.local.launch import LocalOptions
 from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
 from distributed.roles.learner.launch_checks import CheckedRun, Start
-from distributed.run.compatibility_checks import Terms, differences
-from distributed.run.config import WARNING, Config
-from distributed.run.credentials import HIDDEN, hide_credentials, without_secrets
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_secrets import comparable, statements_without_secrets
-from distributed.run.gin_config.loading import Sources
-from distributed.run.references import mapped
-from distributed.run.storage import formats
-from distributed.run.storage.sweep_directory import SweepDirectory
-from distributed.run.user_code import absolute_path
-from distributed.run.values import gin_text, json_form
+from distributed.storage.sweep_directory import SweepDirectory
 from distributed.transport.tunnel import check_tls
 
 _MEMORY_SHARE = 0.7

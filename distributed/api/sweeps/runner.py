@@ -17,6 +17,10 @@ from distributed.api.hooks import UserHooks
 from distributed.api.sweeps.plan import Plan, SweepFlags, make_plan
 from distributed.api.sweeps.search_space import with_settings
 from distributed.api.training import train_here
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import Interrupted, RollcastError, SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.config import Config
 from distributed.launchers.local.fork_server import GRACE_S
 from distributed.launchers.local.launch import LocalOptions
 from distributed.launchers.local.role_processes import SharedForkServers
@@ -27,12 +31,8 @@ from distributed.process.threads import Thread, check_threads, separate_thread_f
 from distributed.reporting.sweep_display import SweepDisplay
 from distributed.reporting.sweep_files import best_trial, draw_sweep, write_best, write_table
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.config import Config
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import Interrupted, RollcastError, SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.storage.directory import RunDirectory, is_gone
-from distributed.run.storage.sweep_directory import SweepDirectory, Trial, TrialRun
+from distributed.storage.directory import RunDirectory, is_gone
+from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 _POLL_S = 0.25
 # A larger sweep writes its files whole only now and then, and otherwise adds to a journal.

@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distributed.api.sweeps.search_space import Range, SearchSpace
-from distributed.run.errors import SettingsError, missing_extra
-from distributed.run.storage.sweep_directory import Trial
+from distributed.config.errors import SettingsError, missing_extra
+from distributed.storage.sweep_directory import Trial
 
 MOST_TRIALS = 10_000
 _RANDOM_TRIALS = 10

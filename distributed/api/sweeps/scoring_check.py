@@ -11,18 +11,17 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import apply_user_gin, operative_bindings
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.agreement import Terms, scoring_terms
+from distributed.config.settings.config import Config
+from distributed.config.user_code import take_over_process
+from distributed.config.values import gin_text
 from distributed.envs.env_checker import examine_env
 from distributed.envs.rendering import install_gl_selection
 from distributed.launchers.local.memory_files import MemoryFile, run_module
 from distributed.process.shutdown import exit_with
-from distributed.run.compatibility_checks import Terms
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import apply_user_gin, operative_bindings
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.scoring_terms import scoring_terms
-from distributed.run.user_code import take_over_process
-from distributed.run.values import gin_text
 
 _SLACK_S = 60.0
 _NO_PART_OF_A_SCORE = re.compile(r"Evaluation\.(freq|video.*|stop_at_return|patience)")

@@ -8,13 +8,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from distributed.run.algorithm_registry import built_in_settings
-from distributed.run.credentials import secrets_in
-from distributed.run.errors import SettingsError, did_you_mean
-from distributed.run.gin_config.loading import Sources
-from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS, dict_of
-from distributed.run.settings import Run
-from distributed.run.values import gin_text, storable
+from distributed.config.credentials import secrets_in
+from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.gin.loading import Sources
+from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS, dict_of
+from distributed.config.settings.registry import built_in_settings
+from distributed.config.settings.shared import Run
+from distributed.config.values import gin_text, storable
 
 _SHAPE = ("collectors", "n_envs")
 _GIN_NAME = re.compile(r"([A-Za-z_]\w*[/.])*[A-Za-z_]\w*")

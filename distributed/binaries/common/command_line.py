@@ -7,9 +7,9 @@ from absl import flags
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.help_text import help_text
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.suggestions import suggestion_for
-from distributed.run.version import version_text
+from distributed.config.errors import SettingsError
+from distributed.config.gin.suggestions import suggestion_for
+from distributed.process.platform_check import version_text
 
 _HELP = ("help", "helpshort", "helpfull", "h", "?")
 

@@ -11,21 +11,21 @@ from collections.abc import Callable
 from absl import app
 
 from distributed.binaries.common.command_line import parse_command_line
-from distributed.envs.rendering import install_gl_selection
-from distributed.process.launcher_link import launcher
-from distributed.process.platform_check import check_platform
-from distributed.process.shutdown import Signalled, exit_with, raise_on_signals
-from distributed.process.streams import ignore_closed_pipes
-from distributed.process.tensorflow_setup import BEFORE_ANY_IMPORT
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import (
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import (
     Interrupted,
     RollcastError,
     RunOver,
     SettingsError,
     explain_os_error,
 )
-from distributed.run.user_code import take_over_process
+from distributed.config.user_code import take_over_process
+from distributed.envs.rendering import install_gl_selection
+from distributed.process.launcher_link import launcher
+from distributed.process.platform_check import check_platform
+from distributed.process.shutdown import Signalled, exit_with, raise_on_signals
+from distributed.process.streams import ignore_closed_pipes
+from distributed.process.tensorflow_setup import BEFORE_ANY_IMPORT
 
 
 def run_binary(main: Callable[..., None], *, takes_arguments: bool = False) -> None:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from absl import flags
 
-from distributed.run.gin_config.parser import presets
+from distributed.config.gin.parser import presets
 
 _Flag: TypeAlias = flags.Flag[Any]
 _OWN = "Flags"

@@ -6,12 +6,12 @@ from absl import flags
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.train_command import TrainFlags
+from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes_options import LIMITS, REQUESTS, KubernetesOptions
 from distributed.launchers.cluster.remote_config import resolve_remote_config
 from distributed.launchers.cluster.remote_run import SERVER_TIMEOUT_S, RemoteRun, new_run_id
 from distributed.launchers.cluster.vertex import VertexOptions
 from distributed.launchers.local.launch import LocalOptions
-from distributed.run.errors import SettingsError
 
 _Holders = dict[str, flags.FlagHolder[Any]]
 

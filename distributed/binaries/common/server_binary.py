@@ -4,12 +4,12 @@ import inspect
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.shared_flags import ConfigFlags, DeadlineFlags, TlsFlag
+from distributed.config.gin.loading import load_config
+from distributed.config.settings.config import Config
+from distributed.config.settings.registry import is_built_in
 from distributed.process.process_id import leave_low_process_id
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.run.addresses import Serving
-from distributed.run.algorithm_registry import is_built_in
-from distributed.run.config import Config
-from distributed.run.gin_config.loading import load_config
+from distributed.transport.addresses import Serving
 from distributed.transport.listening import reserve_port
 from distributed.transport.tables import ServerKind, variable_tables
 
@@ -70,7 +70,7 @@ def _as_the_learner_has_it(config: Config) -> Config:
     if is_built_in(config.run.algorithm) or not config.env_name:
         return config
     from distributed.algorithms.builder import Builder, builder_class
-    from distributed.algorithms.fit_to_spaces import fit
+    from distributed.algorithms.fitting import fit
     from distributed.binaries.common.role_setup import checked_env
 
     if inspect.getattr_static(builder_class(config), "tables") is vars(Builder)["tables"]:

@@ -8,13 +8,13 @@ from absl import flags
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.shorthand_help import default_by_algorithm, shorthand_help
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources
+from distributed.config.gin.shorthands import SHORTHANDS
 from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.result_exporters import ResultExporters
-from distributed.run.addresses import Address, Servers
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources
-from distributed.run.gin_config.shorthands import SHORTHANDS
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
+from distributed.transport.addresses import Address, Servers
 from distributed.transport.tunnel import check_tls
 
 

@@ -2,10 +2,10 @@
 
 import collections
 
-from distributed.run.algorithm_registry import built_in_settings
-from distributed.run.config import SHARED_SECTIONS
-from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS
-from distributed.run.section import Section
+from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS
+from distributed.config.settings.config import SHARED_SECTIONS
+from distributed.config.settings.registry import built_in_settings
+from distributed.config.settings.section import Section
 
 _SECTIONS = {each.__name__: each for each in SHARED_SECTIONS.values()}
 _ALGORITHMS = ("ppo", "sac", "dqn")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from distributed.config.errors import SettingsError
 from distributed.envs.adapters.kinds import bases_of
 from distributed.envs.spec import Array
-from distributed.run.errors import SettingsError
 
 # An observed number with a wider range is taken for a count, and is not one-hot encoded.
 _MOST_OBSERVED_CHOICES = 1024

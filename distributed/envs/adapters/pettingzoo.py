@@ -5,9 +5,9 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from distributed.config.errors import EnvError
 from distributed.envs.adapters.kinds import is_turn_based
 from distributed.envs.step_values import number_of
-from distributed.run.errors import EnvError
 
 _MOST_EXITS_PER_AGENT = 10
 

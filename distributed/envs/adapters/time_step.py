@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from distributed.config.errors import EnvError, SettingsError
 from distributed.envs.adapters import array_specs
 from distributed.envs.adapters.kinds import bases_of
 from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
 from distributed.envs.step_values import NO_DECISION, number_of
-from distributed.run.errors import EnvError, SettingsError
 
 # The step types, which both libraries number alike.
 _FIRST, _LAST = 0, 2

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import EnvError, Interrupted, RollcastError
+from distributed.config.references import evaluated, with_secrets
+from distributed.config.settings.shared import Env
 from distributed.envs import registry
 from distributed.envs.actions import as_env_action
 from distributed.envs.adapters.vector_function import VectorFunction
@@ -27,9 +30,6 @@ from distributed.envs.spaces import spec_of
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
 from distributed.envs.step_values import metrics_of, task_of
 from distributed.envs.tracebacks import own_traceback
-from distributed.run.errors import EnvError, Interrupted, RollcastError
-from distributed.run.references import evaluated, with_secrets
-from distributed.run.settings import Env
 
 
 def open_vector(settings: Env, size: int) -> "VectorBatch | None":

@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
+from distributed.config.errors import SettingsError
 from distributed.envs.adapters.kinds import bases_of, is_envpool, is_vector
 from distributed.envs.adapters.vector_rows import autoreset_mode
 from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
-from distributed.run.errors import SettingsError
 
 # EnvPool adds the row to the seed, and the sum must fit an int32.
 _POOL_SEEDS = 2**31 - 2**17

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+from distributed.config.errors import EnvError
 from distributed.envs.mario.console import START, Console
 from distributed.envs.spec import Array
-from distributed.run.errors import EnvError
 
 # Addresses in RAM.
 PLAYER_STATE = 0x000E

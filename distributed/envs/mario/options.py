@@ -4,8 +4,8 @@ import dataclasses
 import re
 from typing import Literal
 
-from distributed.run.errors import SettingsError
-from distributed.run.section import Section, setting
+from distributed.config.errors import SettingsError
+from distributed.config.settings.section import Section, setting
 
 
 @dataclasses.dataclass(frozen=True)

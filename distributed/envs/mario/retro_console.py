@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import stable_retro
 
+from distributed.config.errors import DeadlineError
 from distributed.envs.mario import console
 from distributed.envs.spec import Array
-from distributed.run.errors import DeadlineError
 
 _LIBRETRO_SYSTEM_RAM = 2
 _RAM_BYTES = 0x800

@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from distributed.run.errors import SettingsError, missing_extra
+from distributed.config.errors import SettingsError, missing_extra
 
 
 def rom_path() -> Path:

@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import SettingsError
+from distributed.config.references import with_secrets
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import DICT, leaves_of_actions
 from distributed.envs.batch import Ending, Step
 from distributed.envs.spec import ACTION_MASK, Array, Field, Observation
@@ -20,9 +23,6 @@ from distributed.envs.workers.messages import Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
 from distributed.envs.workers.spaces_message import read_description
 from distributed.envs.workers.worker_link import Link
-from distributed.run.errors import SettingsError
-from distributed.run.references import with_secrets
-from distributed.run.settings import Env
 
 _CONFIG = struct.Struct("<III")  # Environments wanted, worker index, whether to render.
 _RESET_ENTRY = struct.Struct("<II")  # Environment, seed.

@@ -8,9 +8,9 @@ import dataclasses
 import math
 from typing import Any, cast
 
-from distributed.run.errors import SettingsError
-from distributed.run.references import GinExpression, Reference, mapped
-from distributed.run.settings import Env
+from distributed.config.errors import SettingsError
+from distributed.config.references import GinExpression, Reference, mapped
+from distributed.config.settings.shared import Env
 
 _NAMED_FLOATS = {"inf": math.inf, "nan": math.nan}
 _EXPRESSION = "gin"

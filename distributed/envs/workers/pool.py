@@ -5,14 +5,14 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.batch import EnvBatch
 from distributed.envs.workers.executable_link import ExecutableLink
 from distributed.envs.workers.process import WorkerFailure
 from distributed.envs.workers.python_link import PythonLink
 from distributed.envs.workers.worker_batch import CLOSE_GRACE_S, WorkerBatch
 from distributed.envs.workers.worker_link import Link
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
 
 
 def open_workers(

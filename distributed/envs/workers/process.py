@@ -9,9 +9,9 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 
+from distributed.config.errors import SettingsError
+from distributed.config.user_code import absolute_path, start_folder
 from distributed.process.threads import start_thread
-from distributed.run.errors import SettingsError
-from distributed.run.user_code import absolute_path, start_folder
 
 _LOG_TAIL_BYTES = 8192
 _REAP_TIMEOUT_S = 5.0

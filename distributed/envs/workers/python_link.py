@@ -11,6 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from distributed.config.gin.gin_state import add_workers_bindings
+from distributed.config.settings.shared import Env
 from distributed.envs.batch import Ending, Game, Step
 from distributed.envs.spec import Array, EnvSpec, Observation
 from distributed.envs.workers.channel import Channel, Deadline, WorkerReportedError, WorkerSilent
@@ -20,8 +22,6 @@ from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_
 from distributed.envs.workers.python_worker import SHOW_STACK_SIGNAL
 from distributed.envs.workers.shared_step import SharedStep
 from distributed.envs.workers.worker_link import Link
-from distributed.run.gin_config.gin_state import add_workers_bindings
-from distributed.run.settings import Env
 
 _BOOTSTRAP = str(pathlib.Path(__file__).with_name("bootstrap.py"))
 _LONGEST_ANSWER = 2**28

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.user_code import take_over_process
 from distributed.envs.batch import EnvBatch, Step
 from distributed.envs.rendering import install_gl_selection
 from distributed.envs.spec import Array, Observation
@@ -19,8 +21,6 @@ from distributed.envs.tracebacks import own_traceback
 from distributed.envs.workers.literals import decode_settings
 from distributed.envs.workers.messages import HEADER, PICTURE_SIZE, Kind, frame
 from distributed.envs.workers.shared_step import SharedStep
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.user_code import take_over_process
 
 SHOW_STACK_SIGNAL = signal.SIGUSR1
 _LONGEST_REPORT = 2**16
@@ -81,7 +81,7 @@ def _make_batch(config: dict[str, Any]) -> EnvBatch:
 
 def _apply_gin(text: str) -> None:
     try:
-        from distributed.run.gin_config.gin_state import apply_user_gin
+        from distributed.config.gin.gin_state import apply_user_gin
     except ImportError:
         raise SettingsError(
             "The gin config has imports or bindings of your own, so the worker needs gin. "
@@ -92,7 +92,7 @@ def _apply_gin(text: str) -> None:
 
 def _new_operative_bindings() -> dict[str, str]:
     """Returns what the user's configurables have been called with since the last time."""
-    gin_state = sys.modules.get("distributed.run.gin_config.gin_state")
+    gin_state = sys.modules.get("distributed.config.gin.gin_state")
     used = gin_state.operative_bindings() if gin_state else {}
     new = {name: value for name, value in used.items() if name not in _reported}
     _reported.update(new)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.config.errors import did_you_mean
 from distributed.envs.actions import DICT, composite_field
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
-from distributed.run.errors import did_you_mean
 
 _ACTION = "action"
 _MOST_ELEMENTS = 2**26

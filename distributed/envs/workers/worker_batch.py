@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from distributed.config.errors import EnvError, SettingsError
 from distributed.envs.batch import Step
 from distributed.envs.spec import Array, Observation
 from distributed.envs.workers.process import WorkerFailure
 from distributed.envs.workers.worker_link import Link
-from distributed.run.errors import EnvError, SettingsError
 
 _LOG = logging.getLogger(__name__)
 CLOSE_GRACE_S = 3.0

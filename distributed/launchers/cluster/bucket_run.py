@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from distributed.config.errors import Interrupted, SettingsError
 from distributed.launchers import artifact_restore
 from distributed.launchers.artifact_lease import LEASE_FILE, BucketLease
 from distributed.launchers.artifact_retries import retried, retried_at_start
@@ -17,9 +18,8 @@ from distributed.launchers.artifact_stores import BucketPath, open_store
 from distributed.launchers.artifact_sync import Copy, refuse_users_files
 from distributed.launchers.result_exporters import ResultExporters
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.errors import Interrupted, SettingsError
-from distributed.run.storage.checkpoints import list_checkpoints
-from distributed.run.storage.directory import LIVE_STATES, RunDirectory
+from distributed.storage.checkpoints import list_checkpoints
+from distributed.storage.directory import LIVE_STATES, RunDirectory
 
 _log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import json
 from typing import NamedTuple
 
-from distributed.run.addresses import Address
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
+from distributed.transport.addresses import Address
 
 _PRIMARY_POOLS = ("workerpool0", "chief", "master")
 _COLLECTOR_POOLS = ("workerpool1", "worker")

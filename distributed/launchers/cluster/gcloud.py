@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from distributed.config.errors import DeadlineError, RollcastError, SettingsError
 from distributed.launchers.cluster.vertex import VertexOptions
-from distributed.run.errors import DeadlineError, RollcastError, SettingsError
 
 _CALL_S = 300.0
 _FIRST_PAUSE_S = 0.5

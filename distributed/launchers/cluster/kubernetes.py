@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes_autoscaler import (
     autoscaler_notes,
     autoscaler_spec,
@@ -30,7 +31,6 @@ from distributed.launchers.cluster.kubernetes_pods import (
 from distributed.launchers.cluster.kubernetes_yaml import Manifest
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
 from distributed.launchers.cluster.replay_memory import ReplayMemory, estimate_replay_memory
-from distributed.run.errors import SettingsError
 from distributed.transport.certificates import AUTHORITY, Certificates
 
 _PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}

@@ -1,10 +1,10 @@
 """The HorizontalPodAutoscaler that keeps as many collectors as the learner can use."""
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.config import Config
 from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
 from distributed.launchers.cluster.kubernetes_yaml import Manifest
 from distributed.reporting.prometheus import USEFUL_COLLECTORS
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
 
 _RUN_LABEL = "app_kubernetes_io_instance"  # The pods' label, as Prometheus spells it.
 _LONGEST_RISE_WINDOW_S = 60  # Two of the windows over which the learner makes its estimate.

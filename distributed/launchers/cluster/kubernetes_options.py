@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import Mapping
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.remote_run import without_empty
-from distributed.run.errors import SettingsError
 
 REQUESTS = {
     "learner": {"cpu": "2", "memory": "4Gi"},

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
 from distributed.launchers.cluster.kubernetes_yaml import Manifest
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
 from distributed.process.resources import CORES_VARIABLE
-from distributed.run.errors import SettingsError
 
 GIN_FILE = "run.gin"
 RUNS_FOLDER = "/runs"

@@ -2,19 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from distributed.run.algorithm_registry import built_in_settings, settings_class_of
-from distributed.run.config import SHARED_SECTIONS, Config
-from distributed.run.credentials import PLACEHOLDER, secrets_in
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import DYNAMIC_REGISTRATION
-from distributed.run.gin_config.loading import (
-    Sources,
-    load_config,
-)
-from distributed.run.gin_config.parser import Binding, Import, Statement
-from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, Merge
-from distributed.run.gin_config.user_bindings import REQUIRED
-from distributed.run.values import expressions_in, gin_text
+from distributed.config.credentials import PLACEHOLDER, secrets_in
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import DYNAMIC_REGISTRATION
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.parser import Binding, Import, Statement
+from distributed.config.gin.shorthands import ALGORITHM_SECTION, Merge
+from distributed.config.gin.user_bindings import REQUIRED
+from distributed.config.settings.config import SHARED_SECTIONS, Config
+from distributed.config.settings.registry import built_in_settings, settings_class_of
+from distributed.config.values import expressions_in, gin_text
 
 
 class RemoteConfig(NamedTuple):

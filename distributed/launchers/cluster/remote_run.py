@@ -6,10 +6,10 @@ import re
 import uuid
 from typing import Any
 
+from distributed.config.errors import SettingsError
 from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.artifact_stores import BucketPath
 from distributed.launchers.cluster.remote_config import RemoteConfig
-from distributed.run.errors import SettingsError
 
 SERVER_TIMEOUT_S = 600.0
 """Machines are found, and images pulled, minutes apart."""

@@ -12,16 +12,16 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from distributed.algorithms.fit_to_spaces import fit, task_of
+from distributed.algorithms.fitting import fit, task_of
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.algorithms.replay.space_checks import saved_replay_bytes
+from distributed.config.credentials import hide_credentials
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.user_code import take_over_process
 from distributed.envs.env_checker import check_env
 from distributed.envs.rendering import install_gl_selection
 from distributed.launchers.cluster.remote_config import RemoteConfig
-from distributed.run.credentials import hide_credentials
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.user_code import take_over_process
 
 _TIMEOUT_S = 60.0
 _SERVER_BYTES = 2**30  # TensorFlow, and the unrolls in transit.

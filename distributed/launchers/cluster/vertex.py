@@ -4,11 +4,11 @@ import dataclasses
 import re
 from typing import Any
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.artifact_stores import BucketPath
 from distributed.launchers.cluster.bucket_run import bucket_path, second_copy
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
 from distributed.launchers.cluster.vertex_machines import primary_machine
-from distributed.run.errors import SettingsError
 
 _MOST_ARGUMENT_CHARACTERS = 100_000
 _MACHINE = (r"[a-z][a-z0-9]*(-[a-z0-9]+)+", "n1-standard-8")

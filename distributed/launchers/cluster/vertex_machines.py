@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
-from distributed.run.errors import SettingsError
 
 DEFAULT_MACHINE = "n1-standard-8"
 

@@ -4,9 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+from distributed.config.errors import SettingsError
+from distributed.config.user_code import FOLDERS_VARIABLE, start_folder
 from distributed.launchers.local.importable_names import GUARD
-from distributed.run.errors import SettingsError
-from distributed.run.user_code import FOLDERS_VARIABLE, start_folder
 
 CHECKED_SPEC_VARIABLE = "ROLLCAST_CHECKED_SPEC"
 _CHILD_VARIABLE = "ROLLCAST_CHILD"

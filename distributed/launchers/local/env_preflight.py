@@ -6,16 +6,16 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.config import Config
+from distributed.config.user_code import import_object, take_over_process
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.rendering import install_gl_selection
 from distributed.launchers.local.memory_files import MemoryFile, run_module
 from distributed.process.shutdown import exit_with
 from distributed.roles.learner.env_checks import check_envs
-from distributed.run.config import Config
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.user_code import import_object, take_over_process
 
 _SLACK_S = 60.0
 

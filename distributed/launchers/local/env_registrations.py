@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.settings.config import Config
+from distributed.config.user_code import take_over_process
 from distributed.envs import registry
 from distributed.launchers.local.importable_names import GUARD, script_module
 from distributed.launchers.local.memory_files import MemoryFile, run_module
 from distributed.process.shutdown import exit_with
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.user_code import take_over_process
 
 
 def with_importable_ids(config: Config) -> Config:

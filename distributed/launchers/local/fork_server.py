@@ -27,7 +27,7 @@ from setproctitle import setproctitle
 from distributed.process.launcher_link import LINK_VARIABLE
 from distributed.process.process_id import end_with_parent
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.run.counters import Every
+from distributed.reporting.records.counters import Every
 
 LARGEST_MESSAGE = 65_536
 GRACE_S = 9.5

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from distributed.run.errors import SettingsError
+from distributed.config.errors import SettingsError
 
 GUARD = '`if __name__ == "__main__":`'
 

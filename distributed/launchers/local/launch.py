@@ -12,6 +12,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Self
 
+from distributed.config.errors import Interrupted, SettingsError
+from distributed.config.settings.capabilities import RELAYS, check_features
+from distributed.config.settings.config import Config
 from distributed.coordination.timeouts import Timeouts
 from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE, child_environment
 from distributed.launchers.local.memory_files import MemoryFile
@@ -23,10 +26,7 @@ from distributed.process.tensorflow_setup import tensorflow_variables
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.progress import Progress
 from distributed.roles.learner.launch_checks import CheckedRun, Start
-from distributed.run.addresses import check_relays
-from distributed.run.config import Config
-from distributed.run.errors import Interrupted, SettingsError
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 
 MOST_SERVERS = 256
@@ -64,7 +64,7 @@ class LocalOptions:
     def check(self, config: Config) -> None:
         """Refuses what does not work together."""
         if self.weights_relays:
-            check_relays("--weights_relays", is_deterministic=config.run.deterministic)
+            check_features(config, RELAYS)
         if self.open_ports and (self.replay_shards > 1 or self.weights_relays):
             raise SettingsError(
                 "A pool of collectors reaches two ports only, so it takes neither --replay_shards "

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from typing import IO, Any, Self
 
+from distributed.config.user_code import start_folder
 from distributed.launchers.local.child_environ import child_environment
 from distributed.process.countdown import wait_for_exit
-from distributed.run.user_code import start_folder
 
 
 class MemoryFile:

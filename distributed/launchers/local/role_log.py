@@ -5,8 +5,8 @@ import os
 import threading
 from pathlib import Path
 
+from distributed.config.credentials import hide_credentials
 from distributed.process.threads import Thread, start_thread
-from distributed.run.credentials import hide_credentials
 
 _MOST_HELD = 1_000_000
 _TAIL = 3_000

@@ -14,12 +14,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from distributed.config.user_code import start_folder
 from distributed.launchers.local import fork_server
 from distributed.launchers.local.role_log import RoleLog
 from distributed.process.countdown import wait_for_exit
 from distributed.process.launcher_link import Link, Message
 from distributed.process.threads import separate_thread_faults, start_thread
-from distributed.run.user_code import start_folder
 
 FORK_SERVER = "fork_server"
 _LEAVING_S = fork_server.GRACE_S + 5

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from distributed.config.errors import RollcastError, SettingsError, how_it_ended
 from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.launcher_link import Message
-from distributed.run.errors import RollcastError, SettingsError, how_it_ended
 
 LEARNER = "learner"
 EVALUATOR = "evaluator"

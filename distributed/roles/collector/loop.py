@@ -1,43 +1,42 @@
 """The collector: takes a ticket, fetches weights, collects an unroll and writes it."""
 
 import collections
-import dataclasses
 import itertools
 from typing import Any
 
-from distributed.algorithms.builder import Builder, builder_class
-from distributed.algorithms.fit_to_spaces import fit, task_of
-from distributed.algorithms.inference.runners import InferenceRunner
-from distributed.algorithms.networks.graph_digest import graph_digest
-from distributed.algorithms.strategy import hide_accelerators, use_threads
-from distributed.algorithms.unroller import CollectedUnroll
+from distributed.algorithms.builder import Builder, builder_class, packer_of
+from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
+from distributed.algorithms.fitting import fit, task_of
+from distributed.collection.runners import POLICY
+from distributed.config.errors import EnvError, NonFiniteError
+from distributed.config.gin.gin_state import recent_calls, recording_apart
+from distributed.config.gin.own_bindings import OwnBindings, binding_terms
+from distributed.config.settings.agreement import joining_terms
+from distributed.config.settings.config import Config
 from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import Timeouts
 from distributed.envs.batch import EnvBatch
 from distributed.envs.discrete_bounds import OutOfSpaceError
 from distributed.envs.guarded_envs import GuardedEnvs
+from distributed.experience.episodes import CollectedUnroll
+from distributed.experience.messages import UnrollMessage
+from distributed.policy.export.graphs import graph_digest, make_runner
 from distributed.process.memory_checks import check_memory
 from distributed.process.resources import limit_arenas, usable_cores
 from distributed.process.watchdog import Watchdog
+from distributed.reporting.records.counters import Timers
 from distributed.roles.collector.seeding import (
     collector_seeds,
     first_env_seed,
     seed_global_generators,
 )
-from distributed.run.addresses import Address, Servers
-from distributed.run.compatibility_checks import joining_terms
-from distributed.run.config import Config
-from distributed.run.counters import Timers
-from distributed.run.errors import EnvError, NonFiniteError
-from distributed.run.gin_config.gin_state import recent_calls, recording_apart
-from distributed.run.gin_config.own_bindings import OwnBindings, binding_terms
+from distributed.transport.addresses import Address, Servers
 from distributed.transport.connection import Connection
-from distributed.transport.inbox import Parcel
-from distributed.transport.items import pack, unpack
+from distributed.transport.items import Weights, pack, unpack
 from distributed.transport.shards import connect_replay
 from distributed.transport.tables import UNROLLS, ticket_table
-from distributed.transport.weights import RelaySubscriber, Subscriber, Weights
+from distributed.transport.weights import RelaySubscriber, Subscriber
 
 _POLL_S = 0.2
 _MOST_THREADS = 4
@@ -104,7 +103,7 @@ class _Collector:
         use_threads(threads)
         with recording_apart() as of_network:
             actor = builder.make_actor()
-            self._inference = InferenceRunner(actor, threads)
+            self._inference = make_runner(actor, threads)
             digest = graph_digest(actor) if recent_calls() else ""
         self._bindings = OwnBindings(binding_terms(config.user_gin), of_network, digest)
         self._terms = joining_terms(
@@ -120,7 +119,7 @@ class _Collector:
         self._subscriber, self._writer = connections.weights, replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
-        window = config.algorithm.max_tickets(config) or 0
+        window = config.algorithm.most_unrolls_ahead(config) or 0
         self._slots_sent: collections.deque[tuple[Any, bytes]] = collections.deque(
             maxlen=window // config.collectors + 1
         )
@@ -152,7 +151,7 @@ class _Collector:
             self._repeat(earlier, ticket)
         else:
             if weights is not self._loaded:
-                self._inference.load(weights.vector)
+                self._inference.load(weights.vectors[POLICY])
                 self._unroller.follow(weights)
                 self._loaded, self._membership.version = weights, weights.version
             try:
@@ -197,7 +196,8 @@ class _Collector:
     def _follow_item_tag(self, tag: str) -> None:
         """Makes sure that no step collected for one run is sent as another's."""
         if tag != self._item_tag:
-            self._item_tag, self._pack = tag, self._builder.make_packer()
+            self._item_tag = tag
+            self._pack = packer_of(self._builder)
             self._replay.tag_items(self._builder.tables(self._config), tag)
 
     def _write(self, collected: CollectedUnroll, ticket: dict[str, Any], weights: Weights) -> None:
@@ -209,41 +209,41 @@ class _Collector:
             with self._timers.phase("waiting"):  # For the table's limiter.
                 self._flush()
         with self._timers.phase("writing"):
-            parcel = dataclasses.replace(
-                self._empty_parcel(ticket, weights),
+            message = self._message(
+                ticket,
+                weights,
                 steps=int(collected.unroll.valid.sum()),
                 episodes=collected.episodes,
                 worker_restarts=collected.worker_restarts,
                 skipped_episodes=collected.skipped_episodes,
                 arrays=shipment.arrays,
             )
+            content = message.packed()
             self._flush()
-            self._writer.put(UNROLLS, content := parcel.packed())
-        if parcel.slot is not None:
-            self._slots_sent.append(((parcel.generation, parcel.slot), content))
+            self._writer.put(UNROLLS, content)
+        if message.slot is not None:
+            self._slots_sent.append(((message.generation, message.slot), content))
 
     def _drop(self, error: NonFiniteError, ticket: dict[str, Any], weights: Weights) -> None:
         """Reports an unroll that is not finite, and starts new episodes."""
         cause = f"{self._membership.identity}: {error}"
-        parcel = dataclasses.replace(self._empty_parcel(ticket, weights), non_finite=cause)
+        message = self._message(ticket, weights, non_finite=cause)
         self._flush()
-        self._writer.put(UNROLLS, parcel.packed())
+        self._writer.put(UNROLLS, message.packed())
         with self._envs.stepping():
             self._unroller.restart()
 
-    def _empty_parcel(self, ticket: dict[str, Any], weights: Weights) -> Parcel:
-        return Parcel(
-            collector=self._membership.identity,
-            sequence=next(self._sequence),
-            generation=weights.generation,
-            version=weights.version,
-            ticket=ticket.get("ticket"),
-            slot=ticket.get("slot"),
-            steps=0,
-            episodes=[],
+    def _message(self, ticket: dict[str, Any], weights: Weights, **content: Any) -> UnrollMessage:
+        """Returns the next message, with the time that has been spent since the last."""
+        return UnrollMessage(
+            self._membership.identity,
+            next(self._sequence),
+            weights.generation,
+            weights.version,
+            ticket.get("ticket"),
+            ticket.get("slot"),
             timers=self._timers.take(),
-            worker_restarts=0,
-            arrays={},
+            **content,
         )
 
     def _repeat(self, content: bytes, ticket: dict[str, Any]) -> None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distributed.config.settings.shared import Run
 from distributed.coordination.messages import RunState
-from distributed.run.settings import Run
 
 _SEED_RANGE = 2**31
 # Above the seeds that people give to evaluations, and below those of replaced workers.

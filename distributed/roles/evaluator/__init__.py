@@ -1,1 +1,1 @@
-"""The evaluator process. The learner and `play` score with its parts too."""
+"""The evaluator, and the scoring that the learner and `play` share with it."""

@@ -8,20 +8,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import ABOUT_FILE, GREEDY, BatchPolicy
+from distributed.collection.exported import ABOUT_FILE, GREEDY, BatchPolicy
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.settings.shared import Evaluation
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
+from distributed.policy.export.exporter import Exporter
+from distributed.reporting.records.counters import Timers
 from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.roles.evaluator.episode_runner import EpisodeRunner
-from distributed.run.counters import Timers
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.settings import Evaluation
-from distributed.run.storage.atomic_files import read_json
-from distributed.run.storage.atomic_folders import remove_path, whole_folder
-from distributed.run.storage.checkpoints import save_checkpoint, write_files
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.atomic_files import read_json
+from distributed.storage.atomic_folders import remove_path, whole_folder
+from distributed.storage.checkpoints import save_checkpoint, write_files
+from distributed.storage.directory import RunDirectory
 
 _log = logging.getLogger(__name__)
 

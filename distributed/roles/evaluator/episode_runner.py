@@ -4,21 +4,21 @@ import dataclasses
 import time
 from collections.abc import Callable, Sequence
 
+from distributed.config.settings.config import Config
+from distributed.config.settings.shared import Env
 from distributed.envs.batch import EnvBatch, Step
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.last_reward import for_policy
 from distributed.envs.multiplexer import FirstReady
 from distributed.envs.spec import EnvSpec, Observation
 from distributed.reporting.monitor import Episode
+from distributed.reporting.records.counters import Timers
 from distributed.roles.evaluator.seeded_episodes import (
     Players,
     SeededEpisode,
     seeded_episode,
     widest_spec,
 )
-from distributed.run.config import Config
-from distributed.run.counters import Timers
-from distributed.run.settings import Env
 
 _USUAL_CAP = 27_000
 _LONGEST_TIME_LIMIT = 1_000_000

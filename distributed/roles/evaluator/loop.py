@@ -5,20 +5,20 @@ import os
 import time
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.strategy import hide_accelerators, use_threads
+from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
+from distributed.algorithms.fitting import fit
+from distributed.config.settings.agreement import network_terms
+from distributed.config.settings.config import Config
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.coordination.membership import Membership
 from distributed.coordination.timeouts import Timeouts
 from distributed.envs.spec import EnvSpec
+from distributed.policy.export.exporter import Exporter
 from distributed.process.resources import release_memory
 from distributed.process.watchdog import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.run.addresses import Address
-from distributed.run.compatibility_checks import network_terms
-from distributed.run.config import Config
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
+from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.tables import SCORES, SNAPSHOTS
 
@@ -67,7 +67,14 @@ def run_evaluator(
                     return snapshot
 
     first_index = config.collectors * config.envs_per_collector
-    with Scorer(config, Exporter(builder), directory, watchdog, check, first_index) as scorer:
+    with Scorer(
+        config,
+        Exporter(builder.make_actor(), builder.config),
+        directory,
+        watchdog,
+        check,
+        first_index,
+    ) as scorer:
         weights = {"the weights": scorer.exporter.actor.described_weights()}
         with membership.joined(network_terms(config, spec.to_json()) | weights):
             while True:

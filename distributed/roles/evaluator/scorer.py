@@ -10,16 +10,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from distributed.algorithms.actor import Actor
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import GREEDY, LONGEST_EPISODE, BatchPolicy
-from distributed.algorithms.self_play.opponents import Match, load_opponent
-from distributed.coordination.evaluation_messages import Score, Snapshot, episode_means
+from distributed.collection.exported import GREEDY, LONGEST_EPISODE, BatchPolicy
+from distributed.collection.players import Match, load_opponent
+from distributed.config.errors import EnvError
+from distributed.config.settings.config import Config
+from distributed.coordination.evaluation_messages import Score, Snapshot
 from distributed.envs.batch import EnvBatch
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import Observation
+from distributed.experience.episodes import episode_means
+from distributed.policy.actor import Actor
+from distributed.policy.export.exporter import Exporter
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode, Monitor
+from distributed.reporting.records.counters import Timers
 from distributed.reporting.task_report import task_means
 from distributed.roles.evaluator.best_model import BestModel
 from distributed.roles.evaluator.episode_runner import (
@@ -32,11 +36,8 @@ from distributed.roles.evaluator.episode_runner import (
 from distributed.roles.evaluator.seeded_episodes import Players
 from distributed.roles.evaluator.selection import prefers_sampling, selection_seed
 from distributed.roles.evaluator.tournament import Results, Tournament, seeds_for_all_seats
-from distributed.run.config import Config
-from distributed.run.counters import Timers
-from distributed.run.errors import EnvError
-from distributed.run.storage.directory import RunDirectory
-from distributed.transport.weights import Vector
+from distributed.storage.directory import RunDirectory
+from distributed.transport.items import Vector
 
 _CHECKED_OBSERVATIONS = 16
 _REHEARSAL_S = 0.2
@@ -174,7 +175,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         If the way of acting is given, a snapshot that is not ranked plays none, and scores -inf.
         """
         seed = selection_seed(self._settings)
-        greedy = self._settings.greedy if self.exporter.actor.head.noise.size else True
+        greedy = self._settings.greedy if self.exporter.actor.noise.size else True
         if greedy is not None:
             return greedy, self._results(snapshot, greedy, seed).value if is_ranked else -math.inf
         likeliest = self._results(snapshot, True, seed)

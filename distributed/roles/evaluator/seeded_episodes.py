@@ -5,14 +5,14 @@ import math
 
 import numpy as np
 
-from distributed.algorithms.exported import BatchPolicy
-from distributed.algorithms.self_play.opponents import Match
+from distributed.collection.exported import BatchPolicy
+from distributed.collection.players import Match
+from distributed.config.errors import NonFiniteError
 from distributed.envs.batch import Game, Step
-from distributed.envs.episode_results import episode_of, seat_episode, team_episode
 from distributed.envs.spec import ACTING, Array, EnvSpec, Observation
+from distributed.experience.episodes import episode_of, seat_episode, team_episode
 from distributed.reporting.monitor import Episode
 from distributed.roles.collector.seeding import seed_global_generators
-from distributed.run.errors import NonFiniteError
 
 Players = BatchPolicy | Match
 
@@ -32,7 +32,7 @@ class SeededEpisode:
 
     def seen(self, observation: Observation) -> Observation:
         """Returns what a policy is given of the batch's observation."""
-        return observation
+        return {field.name: observation[field.name] for field in self._policy.spec.inputs}
 
     def act(self, observation: Observation) -> Array:
         return self._policy.act(observation)

@@ -7,8 +7,8 @@ is made on the episodes of `Evaluation.seed`, and none of those is recorded as a
 import statistics
 from collections.abc import Sequence
 
+from distributed.config.settings.shared import Evaluation
 from distributed.reporting.monitor import Episode
-from distributed.run.settings import Evaluation
 
 _SELECTION_OFFSET = 10_000_000
 _RECORDING_OFFSET = 20_000_000

@@ -1,19 +1,59 @@
-"""Scores a policy by its games against a random player, the pool and the user's opponent."""
+"""Rates a policy by its games against others, on an Elo scale on which a random player has 0."""
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import BatchPolicy
-from distributed.algorithms.self_play.elo import RANDOM, Record, rated
-from distributed.algorithms.self_play.opponents import Match, RandomPlayer
-from distributed.coordination.evaluation_messages import Snapshot, episode_means
-from distributed.envs.episode_results import OUTCOMES
+from distributed.collection.exported import BatchPolicy
+from distributed.collection.players import RANDOM, Match, RandomPlayer
+from distributed.config.settings.config import Config
+from distributed.coordination.evaluation_messages import Snapshot
 from distributed.envs.spec import Array
+from distributed.experience.episodes import DRAW, OUTCOMES, WIN, episode_means
+from distributed.policy.export.exporter import Exporter
 from distributed.reporting.monitor import Episode
-from distributed.run.config import Config
+
+_WIDEST_GAP = 4000.0
+_BISECTIONS = 50
+
+
+class Record(NamedTuple):
+    """A policy's games against one opponent, with a point for a win and half for a draw."""
+
+    points: float
+    games: int
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "Record":
+        points = [e.metrics[WIN] + e.metrics[DRAW] / 2 for e in episodes if WIN in e.metrics]
+        return cls(sum(points), len(points))
+
+    @property
+    def lead(self) -> float:
+        """The policy's rating less the opponent's. One added draw keeps it finite."""
+        return 400 * math.log10((self.points + 0.5) / (self.games - self.points + 0.5))
+
+
+def rated(
+    records: Mapping[str, Record], known: Mapping[str, float]
+) -> tuple[float, dict[str, float]]:
+    """Returns the policy's rating, and that of each opponent.
+
+    The policy's is the likeliest one, given its games against the opponents that have a rating.
+    The others get theirs from these games. None changes later, so a run's scores can be compared.
+    """
+    known = {RANDOM: 0.0, **known}
+    games = [(known[name], record) for name, record in records.items() if name in known]
+    strongest = max(rating for rating, _ in games)
+    games.append((strongest, Record(0.5, 1)))
+    points = sum(record.points for _, record in games)
+    low, high = min(rating for rating, _ in games) - _WIDEST_GAP, strongest + _WIDEST_GAP
+    for _ in range(_BISECTIONS):
+        own = (low + high) / 2
+        expected = sum(r.games / (1 + 10 ** ((rating - own) / 400)) for rating, r in games)
+        low, high = (own, high) if expected < points else (low, own)
+    return own, {name: known.get(name, own - record.lead) for name, record in records.items()}
 
 
 class Results(NamedTuple):

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from distributed.run.config import Config
-from distributed.run.counters import Timers
+from distributed.config.settings.config import Config
+from distributed.reporting.records.counters import Timers
 
 _WINDOW_S = 30.0
 

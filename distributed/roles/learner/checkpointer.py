@@ -12,14 +12,14 @@ import tensorflow as tf
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
-from distributed.algorithms.self_play.pool import OpponentPool
+from distributed.config.settings.shared import Run
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.process.launcher_link import launcher
+from distributed.reporting.records.counters import Every
 from distributed.roles.learner.forced_start import DraftLease, is_draft
 from distributed.roles.learner.metrics import RunMetrics
-from distributed.run.counters import Every
-from distributed.run.settings import Run
-from distributed.run.storage.checkpoints import prune_checkpoints, save_checkpoint, write_files
+from distributed.roles.learner.opponent_pool import OpponentPool
+from distributed.storage.checkpoints import prune_checkpoints, save_checkpoint, write_files
 
 _LONG_UPDATE_S = 2.0
 _log = logging.getLogger(__name__)
@@ -55,8 +55,8 @@ class Checkpointer:
     def waiting_steps(self) -> int:
         """The steps that have been received, and do not count as anything else yet."""
         delivery = self._in_update or Delivery()
-        parcels = (*delivery.trained, *delivery.stale)
-        return self._dataset.waiting_steps + sum(parcel.steps for parcel in parcels)
+        messages = (*delivery.trained, *delivery.stale)
+        return self._dataset.waiting_steps + sum(message.steps for message in messages)
 
     def before_update(self, delivery: Delivery) -> None:
         is_needed = self._update_s > _LONG_UPDATE_S and self._has_progress()

@@ -3,20 +3,17 @@
 import functools
 import queue
 
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.self_play.elo import RANDOM
-from distributed.algorithms.self_play.opponents import FunctionPlayer, load_opponent
+from distributed.algorithms.fitting import fit
+from distributed.collection.players import RANDOM, FunctionPlayer, load_opponent
+from distributed.config.errors import SettingsError
+from distributed.config.settings.agreement import differences, space_terms
+from distributed.config.settings.capabilities import check_features
+from distributed.config.settings.config import WARNING, Config
 from distributed.envs.env_checker import EnvReport, OnObservation, examine_env
 from distributed.envs.spec import EnvSpec, Observation
 from distributed.envs.start_warnings import space_notes
 from distributed.envs.workers.pool import instances_share_state
 from distributed.process.threads import start_thread
-from distributed.run.compatibility_checks import (
-    differences,
-    space_terms,
-)
-from distributed.run.config import WARNING, Config
-from distributed.run.errors import SettingsError
 
 
 def check_envs(config: Config) -> EnvReport:
@@ -36,9 +33,11 @@ def check_envs(config: Config) -> EnvReport:
         except SettingsError as error:
             raise SettingsError(f"In the evaluation environment: {error}") from error
         report = report._replace(has_constant_sum=theirs.has_constant_sum)
-        config.check_agents(len(theirs.spec.agents))
-        terms = space_terms(theirs.spec.to_json()), space_terms(report.spec.to_json())
-        if found := differences(*terms, "training"):
+        check_features(config, spec=theirs.spec)
+        seen, trained = (x.spec.hiding(config.policy.critic_fields) for x in (theirs, report))
+        if found := differences(
+            space_terms(seen.to_json()), space_terms(trained.to_json()), "training"
+        ):
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
         report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
     return report._replace(shares_state=needs_own_workers(config))
@@ -70,7 +69,7 @@ def _opponent_trial(config: Config) -> OnObservation:
     load = functools.cache(lambda spec: load_opponent(name, spec, greedy=config.evaluation.greedy))
 
     def try_moves(spec: EnvSpec, observation: Observation) -> None:
-        config.check_agents(len(spec.agents))
+        check_features(config, spec=spec)
         if not isinstance(opponent := load(spec), FunctionPlayer):
             return
         errors: queue.Queue[BaseException | None] = queue.Queue()

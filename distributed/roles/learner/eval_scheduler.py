@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from distributed.algorithms.exported import GREEDY
+from distributed.collection.exported import GREEDY
+from distributed.collection.runners import POLICY
 from distributed.coordination.evaluation_messages import Score, Snapshot
 from distributed.coordination.lease import Lease
 from distributed.coordination.timeouts import SILENT_S
 from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.reporting.records.counters import Every
 from distributed.roles.learner.training_step import Learner
-from distributed.run.counters import Every
 from distributed.transport.connection import Connection
 from distributed.transport.tables import SCORES, SNAPSHOTS
 
@@ -60,7 +61,7 @@ class EvalScheduler:
             self._offered,
             self._metrics.counters.env_steps,
             final,
-            learner.weights.vector,
+            learner.weights.vectors[POLICY],
             learner.pool.members,
             dict(self._metrics.ratings),
             learner.config.self_play.is_competitive,

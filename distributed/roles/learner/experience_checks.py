@@ -4,11 +4,11 @@ import collections
 import logging
 import math
 
+from distributed.config.errors import DeadlineError, NonFiniteError
 from distributed.coordination.timeouts import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
-from distributed.run.counters import Counters
-from distributed.run.errors import DeadlineError, NonFiniteError
-from distributed.transport.inbox import Parcel
+from distributed.experience.messages import UnrollMessage
+from distributed.reporting.records.counters import Counters
 
 _UNROLLS_OF_GRACE = 3
 _DROPS_PER_WINDOW = 10
@@ -84,9 +84,9 @@ class NonFiniteLimit:
         self._dropped_at: collections.deque[int] = collections.deque()
         self._named: set[str] = set()
 
-    def record(self, parcel: Parcel) -> None:
+    def record(self, message: UnrollMessage) -> None:
         self._seen += 1
-        if not parcel.non_finite:
+        if not message.non_finite:
             return
         self._counters.non_finite_unrolls += 1
         self._dropped_at.append(self._seen)
@@ -96,8 +96,10 @@ class NonFiniteLimit:
             raise NonFiniteError(
                 f"{len(self._dropped_at)} of the last {min(self._seen, self._size):,} unrolls were "
                 f"not finite, and Collection.max_non_finite_share is {self._share:g}. "
-                f"The last came from {parcel.non_finite}"
+                f"The last came from {message.non_finite}"
             )
-        if parcel.collector not in self._named:
-            self._named.add(parcel.collector)
-            _log.warning("An unroll is dropped; later ones are only counted. %s", parcel.non_finite)
+        if message.collector not in self._named:
+            self._named.add(message.collector)
+            _log.warning(
+                "An unroll is dropped; later ones are only counted. %s", message.non_finite
+            )

@@ -5,9 +5,10 @@ import logging
 from collections.abc import Callable
 
 from distributed.algorithms.builder import Builder
-from distributed.algorithms.export.exporter import Exporter
+from distributed.collection.runners import POLICY
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
+from distributed.policy.export.exporter import Exporter
 from distributed.process.resources import release_memory
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.plot_style import preload_plotting
@@ -36,7 +37,7 @@ class FinalExport:
     def rehearse(self) -> None:
         self.is_rehearsed = True
         with self._scorer() as scorer:
-            scorer.rehearse(self._learner.weights.vector, self._learner.agent.actor)
+            scorer.rehearse(self._learner.weights.vectors[POLICY], self._learner.agent.actor)
         release_memory()
         self._learner.metrics.restart_rate()
         _log.info("The export and the scoring have been rehearsed.")
@@ -68,7 +69,7 @@ class FinalExport:
 
     @functools.cached_property
     def _exporter(self) -> Exporter:
-        return Exporter(self._builder)
+        return Exporter(self._builder.make_actor(), self._builder.config)
 
     def _scorer(self) -> Scorer:
         config, directory = self._builder.config, self._on_disk.directory

@@ -6,7 +6,7 @@ from pathlib import Path
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.lease import Lease
 from distributed.process.launcher_link import launcher
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.directory import RunDirectory
 
 
 class DraftLease(DirectoryLease):

@@ -4,38 +4,39 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from distributed.algorithms.cloning.warm_start import after_cloning
-from distributed.algorithms.exported import ABOUT_FILE, is_intact
-from distributed.algorithms.fit_to_spaces import INHERITED_DEFAULTS, fit, task_of
+from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, task_of
 from distributed.algorithms.replay.space_checks import with_room_for_replay
+from distributed.collection.exported import ABOUT_FILE, is_intact
+from distributed.config import formats
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.parser import Binding, read_file
+from distributed.config.settings.agreement import (
+    differences_from_saved,
+    network_terms,
+    resume_terms,
+)
+from distributed.config.settings.capabilities import PRETRAIN, check_features
+from distributed.config.settings.config import WARNING, Config
+from distributed.config.values import expressions_in
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.spec import EnvSpec
 from distributed.process.memory_checks import check_memory, local_processes
 from distributed.reporting.scalars import check_tracking
 from distributed.roles.learner import resume_checks
+from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.env_checks import fit_to_report
-from distributed.run.budgets import Budgets
-from distributed.run.compatibility_checks import (
-    differences_from_saved,
-    network_terms,
-    resume_terms,
-)
-from distributed.run.config import WARNING, Config
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.gin_config.operative_config import agent_binding_warnings
-from distributed.run.gin_config.parser import Binding, read_file
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import read_json
-from distributed.run.storage.checkpoints import (
+from distributed.storage.atomic_files import read_json
+from distributed.storage.checkpoints import (
     Checkpoint,
     checkpoint_in,
     is_checkpoint_folder,
     list_checkpoints,
     newest_checkpoint,
 )
-from distributed.run.storage.directory import CLONED_FROM, RunDirectory
-from distributed.run.storage.policy_choice import checkpoint_at
-from distributed.run.values import expressions_in
+from distributed.storage.directory import CLONED_FROM, RunDirectory
+from distributed.storage.operative_config import agent_binding_warnings
+from distributed.storage.policy_choice import checkpoint_at
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,8 +108,8 @@ def check_run(
     if start.init_from:
         config = _with_network_of(_source_run(start.init_from), config)
     config, spec = fit_to_report(config, report)
-    if spec.agents and not trains:
-        raise SettingsError("`pretrain` does not work with several agents.")
+    if not trains:
+        check_features(config, PRETRAIN, spec=spec)
     task = task_of(spec)
     for warning in agent_binding_warnings(config):
         config = config.noting(WARNING + warning)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from distributed.algorithms.builder import Builder
+from distributed.config.errors import Interrupted, RollcastError
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
@@ -14,15 +15,14 @@ from distributed.process.shutdown import DeferredSignals, when_late
 from distributed.process.threads import check_threads
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.progress_text import ProgressState
+from distributed.reporting.records.counters import Every
 from distributed.roles.learner.bottleneck import BottleneckEstimator
 from distributed.roles.learner.eval_scheduler import EvalScheduler
 from distributed.roles.learner.experience_checks import StallCheck
 from distributed.roles.learner.final_export import FinalExport
 from distributed.roles.learner.shutdown import LearnerShutdown
 from distributed.roles.learner.training_step import Learner
-from distributed.run.counters import Every
-from distributed.run.errors import Interrupted, RollcastError
-from distributed.run.storage.directory import Outcome
+from distributed.storage.directory import Outcome
 
 _POLL_S = 0.1
 _SUMMARY_S = 0.25

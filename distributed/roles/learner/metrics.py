@@ -11,17 +11,18 @@ from typing import Any
 import psutil
 
 from distributed.algorithms.datasets import Delivery
-from distributed.algorithms.self_play.pool import ratings_until
-from distributed.coordination.evaluation_messages import Score, episode_means
+from distributed.config import formats
+from distributed.config.settings.config import Config
+from distributed.coordination.evaluation_messages import Score
+from distributed.experience.episodes import episode_means
 from distributed.process.launcher_link import launcher
 from distributed.reporting.monitor import Episode, Monitor
+from distributed.reporting.records.counters import Counters, Every, Timers
 from distributed.reporting.scalars import Scalars
 from distributed.reporting.task_report import TaskReport
-from distributed.run.config import Config
-from distributed.run.counters import Counters, Every, Timers
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import write_json
-from distributed.run.storage.directory import RunDirectory
+from distributed.roles.learner.opponent_pool import ratings_until
+from distributed.storage.atomic_files import write_json
+from distributed.storage.directory import RunDirectory
 
 _RECENT_EPISODES = 100
 _RATE_WINDOW_S = 30.0
@@ -92,19 +93,19 @@ class RunMetrics:
 
     def record_delivery(self, delivery: Delivery) -> None:
         counters = self.counters
-        counters.trained += sum(parcel.steps for parcel in delivery.trained)
-        counters.stale += sum(parcel.steps for parcel in delivery.stale)
-        for parcel in delivery.trained:
-            self._unlogged["train/policy_lag"].append(counters.version - parcel.version)
-        for parcel in (*delivery.stale, *delivery.trained):
-            episodes = [Episode(*each) for each in parcel.episodes]
+        counters.trained += sum(message.steps for message in delivery.trained)
+        counters.stale += sum(message.steps for message in delivery.stale)
+        for message in delivery.trained:
+            self._unlogged["train/policy_lag"].append(counters.version - message.version)
+        for message in (*delivery.stale, *delivery.trained):
+            episodes = [Episode(*each) for each in message.episodes]
             self._monitor.add(episodes, counters.env_steps)
             self._recent.extend(episodes)
-            self.timers["collector"].add(parcel.timers)
+            self.timers["collector"].add(message.timers)
             self._tasks.add(episodes)
             counters.episodes += len(episodes)
-            counters.skipped_episodes += parcel.skipped_episodes
-            counters.worker_restarts += parcel.worker_restarts
+            counters.skipped_episodes += message.skipped_episodes
+            counters.worker_restarts += message.worker_restarts
 
     def record_update(self, metrics: Mapping[str, float], updates: int) -> None:
         counters, now = self.counters, time.monotonic()

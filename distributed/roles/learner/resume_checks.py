@@ -6,11 +6,11 @@ from typing import Any
 
 from distributed.algorithms.replay.saved_replay import missing_files, saved_files
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.run.budgets import Budgets
-from distributed.run.config import WARNING, Config
-from distributed.run.errors import SettingsError
-from distributed.run.scoring_terms import bindings_of_env
-from distributed.run.storage.checkpoints import Checkpoint
+from distributed.config.errors import SettingsError
+from distributed.config.settings.agreement import bindings_of_env, item_terms
+from distributed.config.settings.config import WARNING, Config
+from distributed.roles.learner.budgets import Budgets
+from distributed.storage.checkpoints import Checkpoint
 
 Changes = dict[str, tuple[str, str]]
 """By gin name, a setting's stored value and its new one, as text."""
@@ -85,8 +85,7 @@ def with_checked_replay(
     saved = checkpoint.state.get("dataset", {})
     needed = saved_files(saved)
     missing = missing_files(saved, folder)
-    in_items = settings.shaping if settings.in_items is None else settings.in_items
-    names = {f"{type(settings).__name__}.{field}" for field in in_items}
+    names = set(item_terms(config))
     bindings = config.bindings()
     names |= bindings_of_env(changes, bindings["Env.id"], bindings["Env.wrappers"]).keys()
     unfit = {name: change for name, change in changes.items() if name in names}

@@ -7,14 +7,14 @@ import uuid
 from importlib import metadata
 from typing import Any
 
+from distributed.config import formats
+from distributed.config.settings.agreement import resume_terms
+from distributed.config.values import json_form
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.roles.learner.resume_checks import BUDGETS
-from distributed.run.compatibility_checks import resume_terms
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import write_atomically, write_json
-from distributed.run.storage.checkpoints import keep_for_good
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.values import json_form
+from distributed.storage.atomic_files import write_atomically, write_json
+from distributed.storage.checkpoints import keep_for_good
+from distributed.storage.directory import RunDirectory
 
 _PACKAGES = (
     "rollcast",

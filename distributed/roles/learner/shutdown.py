@@ -5,6 +5,9 @@ import traceback
 from collections.abc import Callable
 from typing import Literal
 
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import Interrupted, RollcastError
+from distributed.config.gin.gin_state import operative_bindings
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
@@ -13,11 +16,8 @@ from distributed.reporting.curves import draw_curves
 from distributed.reporting.plot_style import run_title
 from distributed.roles.learner.forced_start import is_draft, old_run_note
 from distributed.roles.learner.training_step import Learner
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import Interrupted, RollcastError
-from distributed.run.gin_config.gin_state import operative_bindings
-from distributed.run.gin_config.operative_config import record_operative_config
-from distributed.run.storage.directory import Outcome, RunDirectory
+from distributed.storage.directory import Outcome, RunDirectory
+from distributed.storage.operative_config import record_operative_config
 
 _log = logging.getLogger(__name__)
 

@@ -12,18 +12,23 @@ import tensorflow as tf
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
-from distributed.algorithms.fit_to_spaces import task_of
-from distributed.algorithms.literal_paths import LiteralFolder
-from distributed.algorithms.networks.graph_digest import graph_digest
+from distributed.algorithms.devices.strategy import make_strategy, replica_count, use_threads
+from distributed.algorithms.fitting import task_of
 from distributed.algorithms.schedules import annealing_at
-from distributed.algorithms.strategy import make_strategy, replica_count, use_threads
+from distributed.config.errors import SettingsError
+from distributed.config.gin.own_bindings import binding_terms
+from distributed.config.settings.agreement import item_tag, joining_terms
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
+from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Lease, next_generation
 from distributed.coordination.messages import RunState
 from distributed.coordination.takeover import last_holders, split_tables
+from distributed.coordination.tickets import ledger_on
 from distributed.coordination.timeouts import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.policy.export.graphs import graph_digest
+from distributed.policy.library_quirks import LiteralFolder
 from distributed.process.launcher_link import launcher
 from distributed.process.memory_checks import check_replay_memory
 from distributed.process.resources import usable_cores
@@ -35,18 +40,11 @@ from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.roles.learner.training_step import Learner
-from distributed.run.addresses import Servers
-from distributed.run.compatibility_checks import item_tag, joining_terms
-from distributed.run.config import Config
-from distributed.run.counters import Counters
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.own_bindings import binding_terms
-from distributed.run.storage.directory import RunDirectory, this_process
+from distributed.storage.directory import RunDirectory, this_process
 from distributed.transport import tables
+from distributed.transport.addresses import Servers
 from distributed.transport.connection import Connection
-from distributed.transport.inbox import Inbox, Parcel
 from distributed.transport.shards import Replay, connect_replay
-from distributed.transport.tickets import TicketLedger, ledger_on
 from distributed.transport.weights import Publisher
 
 # Below this many multiplications in a layer, a second thread costs more than it saves.
@@ -138,16 +136,12 @@ def _train(
     for note in notes:
         _log.info("%s", note)
         launcher().tell("note", text=note)
+    counters = metrics.counters
+    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, counters)
     tickets = ledger_on(variables, registry.held_tickets)
-    supply = Supply(
-        _inbox(config, replay, generation, metrics.counters, tickets),
-        tickets,
-        replay,
-        metrics.counters,
-        records.replay,
-        saved.get("dataset", {}),
-        agent.replicas.prefetched,
-    )
+    inbox = ServerInbox(replay, tickets, generation, counters, non_finite.record)
+    prefetch = agent.replicas.prefetched
+    supply = Supply(inbox, replay, counters, records.replay, saved.get("dataset", {}), prefetch)
     dataset = builder.make_dataset(supply)
     lease.state = dataclasses.replace(
         lease.state,
@@ -156,7 +150,7 @@ def _train(
         ),
         bindings=binding_terms(config.user_gin),
         network_digest=graph_digest(agent.actor) if config.user_gin else "",
-        uses_tickets=dataset.uses_tickets,
+        uses_tickets=dataset.paces_collectors,
         first_step=metrics.counters.env_steps,
     )
     publisher = Publisher(variables)
@@ -165,19 +159,6 @@ def _train(
     )
     loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
-
-
-def _inbox(
-    config: Config, replay: Replay, generation: str, counters: Counters, tickets: TicketLedger
-) -> Inbox:
-    non_finite = NonFiniteLimit(config.collection.max_non_finite_share, counters)
-
-    def on_parcel(parcel: Parcel) -> None:
-        non_finite.record(parcel)
-        if parcel.is_dropped and parcel.slot is None:  # A slot's ticket must expire and be renewed.
-            tickets.redeem(parcel.ticket)
-
-    return Inbox(replay, generation, counters, on_parcel)
 
 
 def _take_over_servers(

@@ -7,15 +7,16 @@ import numpy as np
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
-from distributed.algorithms.self_play.pool import OpponentPool
+from distributed.collection.runners import POLICY
+from distributed.config.errors import NonFiniteError
+from distributed.config.settings.config import Config
 from distributed.coordination.directory_lease import DirectoryLease
+from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.checkpointer import Checkpointer
 from distributed.roles.learner.metrics import RunMetrics
-from distributed.run.budgets import Budgets
-from distributed.run.config import Config
-from distributed.run.errors import NonFiniteError
-from distributed.run.storage.checkpoints import Checkpoint
-from distributed.transport.weights import Vector, Weights
+from distributed.roles.learner.opponent_pool import OpponentPool
+from distributed.storage.checkpoints import Checkpoint
+from distributed.transport.items import Vector, Weights
 
 
 class Learner:
@@ -46,7 +47,7 @@ class Learner:
         self._counters, self._timers = metrics.counters, metrics.timers["learner"]
         self._set_weights(agent.actor.flat_weights().numpy())
         # A model's constants may be infinite, as in an attention mask.
-        is_infinite = np.isinf(self.weights.vector)
+        is_infinite = np.isinf(self.weights.vectors[POLICY])
         self._checked = ~is_infinite if is_infinite.any() else slice(None)
 
     @property
@@ -65,7 +66,7 @@ class Learner:
             return False
         env_steps = self._counters.env_steps
         progress = self._budgets.progress(env_steps)
-        new_steps = sum(parcel.steps for parcel in delivery.trained)
+        new_steps = sum(message.steps for message in delivery.trained)
         self.agent.set_position(env_steps, self._budgets.annealing(env_steps, new_steps))
         self.checkpointer.before_update(delivery)
         with self._timers.phase("updating"):
@@ -82,13 +83,14 @@ class Learner:
         return True
 
     def _set_weights(self, vector: Vector) -> None:
-        opponent = self.pool.opponent_for(vector)
-        self.weights = Weights(self._generation, self._counters.version, vector, opponent)
+        vectors = self.pool.to_publish(vector)
+        self.weights = Weights(self._generation, self._counters.version, vectors)
         self._publish(self.weights)
 
     def _require_finite(self, values: dict[str, float], delivery: Delivery) -> None:
-        for name in (name for name, value in values.items() if not math.isfinite(value)):
-            step = self._counters.env_steps + sum(parcel.steps for parcel in delivery.trained)
+        name = next((name for name, value in values.items() if not math.isfinite(value)), None)
+        if name:
+            step = self._counters.env_steps + sum(message.steps for message in delivery.trained)
             raise NonFiniteError(
                 f"learner: {name} became {values[name]} in the update at step {step:,}. "
                 "Nothing of it was published or saved. Lower the learning rate or scale the "

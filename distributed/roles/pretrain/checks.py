@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.shorthands import number
+from distributed.config.settings.config import Config
+from distributed.config.user_code import absolute_path
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.factory import NoSimulatorError
 from distributed.roles.learner.launch_checks import Start
-from distributed.run.config import Config
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.gin_config.shorthands import number
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.user_code import absolute_path
+from distributed.storage.directory import RunDirectory
 
 _OF_CLONING = ("n_epochs", "batch_size", "learning_rate")
 

@@ -7,29 +7,27 @@ from typing import Any
 
 import tensorflow as tf
 
-from distributed.algorithms.actor import Actor
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.cloning.normalization import freeze_statistics
-from distributed.algorithms.cloning.trainer import Cloner, require_cloneable
-from distributed.algorithms.demonstrations.store import Demonstrations, steps_in
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.replay.warm_up import WarmUpActor
-from distributed.algorithms.strategy import make_strategy
+from distributed.algorithms.cloning.trainer import Cloner, freeze_statistics, require_cloneable
+from distributed.algorithms.devices.strategy import make_strategy
+from distributed.config import formats
+from distributed.config.errors import Interrupted
+from distributed.config.settings.config import WARNING
 from distributed.coordination.evaluation_messages import Snapshot
+from distributed.experience.demonstrations.store import Demonstrations, steps_in
+from distributed.policy.actor import Actor
+from distributed.policy.export.exporter import Exporter
 from distributed.process.watchdog import Watchdog
+from distributed.reporting.records.counters import Counters
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.roles.learner.launch_checks import CheckedRun, Start
 from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.roles.learner.start import restore_weights, use_learner_threads
-from distributed.run.config import WARNING
-from distributed.run.counters import Counters
-from distributed.run.errors import Interrupted
-from distributed.run.storage import formats
-from distributed.run.storage.atomic_files import write_atomically, write_json
-from distributed.run.storage.atomic_folders import remove_path
-from distributed.run.storage.checkpoints import save_checkpoint
-from distributed.run.storage.directory import CLONED_FROM, RunDirectory
+from distributed.storage.atomic_files import write_atomically, write_json
+from distributed.storage.atomic_folders import remove_path
+from distributed.storage.checkpoints import save_checkpoint
+from distributed.storage.directory import CLONED_FROM, RunDirectory
 
 _REPORTS = 10
 _MOST_SILENT_S = 30.0
@@ -60,10 +58,9 @@ def pretrain(
     require_cloneable(actor, config.run.algorithm)
     agent = builder.make_agent(actor)
     restore_weights(agent, checked_run)
-    if isinstance(actor, WarmUpActor):  # The replay is to be filled by the clone.
-        actor.end_warm_up()
+    actor.end_warm_up()  # The replay is to be filled by the clone.
 
-    exporter = Exporter(builder)
+    exporter = Exporter(builder.make_actor(), builder.config)
     replaces = start.force and directory.holds_a_run()
     written = directory.draft() if replaces else directory
     with Scorer(config, exporter, written, Watchdog("pretrain"), lambda: None, 0) as scorer:

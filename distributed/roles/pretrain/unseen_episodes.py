@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
-from distributed.algorithms.demonstrations.store import Demonstrations
+from distributed.config.settings.config import Config
 from distributed.envs.guarded_envs import GuardedEnvs
 from distributed.envs.spec import EnvSpec, Observation
+from distributed.experience.demonstrations.store import Demonstrations
 from distributed.process.watchdog import Watchdog
 from distributed.roles.evaluator.episode_runner import evaluation_env
-from distributed.run.config import Config
 
 _MOST_TRIED_SEEDS = 10
 _MOST_READ_EPISODES = 100_000

@@ -3,15 +3,16 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.cloning import minibatches, trainer
-from distributed.algorithms.cloning.normalization import freeze_statistics
-from distributed.algorithms.cloning.trainer import Cloner, require_cloneable
-from distributed.algorithms.demonstrations.store import open_demonstrations
+from distributed.algorithms.cloning.trainer import Cloner, freeze_statistics, require_cloneable
+from distributed.algorithms.cloning.warm_start import after_cloning
+from distributed.collection.runners import initial_state
+from distributed.config.errors import NonFiniteError, SettingsError
 from distributed.envs.factory import make_env
 from distributed.envs.last_reward import for_policy
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import NonFiniteError, SettingsError
+from distributed.experience.demonstrations.store import open_demonstrations
 from tests.support.demonstrations import taught
-from tests.support.in_process import make_builder, observations
+from tests.support.in_process import Collector, make_agent, make_builder, observations
 
 QUICK = "Pretrain:\n n_epochs = 12\n batch_size = 32\n learning_rate = 0.03"
 OWN = "tests.support.demonstrations"
@@ -39,10 +40,10 @@ def clone(tmp_path):
 
 def greedy_rewards(builder, actor, steps=12):
     batch = for_policy(LocalBatch(builder.config.env, 12), builder.spec)
-    observation, (state, first) = batch.reset(range(1000, 1012)), actor.initial_state(12)
+    observation, (state, first) = batch.reset(range(1000, 1012)), initial_state(actor, 12)
     rewards = []
     for _ in range(steps):
-        decided = actor.step(observation, state, first, tf.zeros([12, actor.head.noise.size]))
+        decided = actor.step(observation, state, first, tf.zeros([12, actor.noise.size]))
         batch.send(decided.action.numpy())
         step = batch.receive()
         observation, state, first = step.observation, decided.state, step.terminated.copy()
@@ -168,8 +169,10 @@ def test_a_loss_that_is_not_finite_ends_the_cloning(clone):
 
 
 def test_a_policy_without_a_known_distribution_is_refused():
-    with pytest.raises(SettingsError, match="dqn cannot be cloned into"):
-        require_cloneable(make_builder("dqn").make_actor(), "dqn")
+    actor = make_builder("sac", action="box").make_actor()
+    actor.head.call = lambda features, legal: features
+    with pytest.raises(SettingsError, match="mine cannot be cloned into"):
+        require_cloneable(actor, "mine")
 
 
 def test_a_layers_own_losses_count(clone):
@@ -177,3 +180,26 @@ def test_a_layers_own_losses_count(clone):
         make_builder("ppo", QUICK, "Policy.encoder = 'tests.support.encoders:Penalised'")
     )
     assert actor.encoder.decayed.numpy() < 0.5 < actor.encoder.pulled.numpy()
+
+
+@pytest.mark.parametrize("binding", ["", "DQN.n_quantiles = 4"])
+def test_a_q_network_is_cloned_and_kept_by_imitation_until_its_values_are_learnt(clone, binding):
+    cloned = make_builder("dqn", QUICK, binding, "Run.total_timesteps = 10000", mask="info")
+    actor, score = clone(cloned)
+    assert score["accuracy"] == 1
+    actor.end_warm_up()
+    weights = actor.flat_weights().numpy()
+
+    def rewards_after_misleading_updates(config):
+        builder = type(cloned)(config, cloned.spec)
+        agent, collector = make_agent(builder), Collector(builder)
+        agent.actor.load_flat_weights(weights)
+        for _ in range(4):
+            experience = collector.experience(weights)
+            agent.update(experience._replace(reward=-experience.reward), 0)
+        return greedy_rewards(builder, agent.actor, 3).mean()
+
+    config = after_cloning(cloned.config)
+    assert config.algorithm.exploration_initial_eps == config.algorithm.exploration_final_eps
+    assert rewards_after_misleading_updates(config) == 1
+    assert rewards_after_misleading_updates(cloned.config) < 1

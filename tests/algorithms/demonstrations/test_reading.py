@@ -10,10 +10,10 @@ from gymnasium import spaces
 from PIL import Image
 
 from distributed.algorithms.cloning import minibatches
-from distributed.algorithms.demonstrations import checks
-from distributed.algorithms.demonstrations.store import open_demonstrations
+from distributed.config.errors import SettingsError
 from distributed.envs.spaces import spec_of
-from distributed.run.errors import SettingsError
+from distributed.experience.demonstrations import checks
+from distributed.experience.demonstrations.store import open_demonstrations
 from tests.support.demonstrations import read_all, write_minari
 
 ROWS = 10

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from distributed.algorithms.demonstrations.recording import Recorder
+from distributed.config.settings.shared import Env
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.settings import Env
+from distributed.experience.demonstrations.recording import Recorder
 from tests.support.demonstrations import read_all
 
 

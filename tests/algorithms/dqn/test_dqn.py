@@ -11,14 +11,14 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step, trajectory
 from tf_agents.utils import common
 
-from distributed.algorithms.dqn.rescaling import rescaled, unscaled
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.exported import load_exported
-from distributed.algorithms.replay.blocks import Transitions
+from distributed.algorithms.dqn.targets import rescaled, unscaled
 from distributed.algorithms.replay.priorities import importance_weights
+from distributed.collection.exported import load_exported
+from distributed.config.errors import SettingsError
 from distributed.envs.spec import ACTION_MASK
-from distributed.run.errors import SettingsError
-from distributed.run.storage.directory import RunDirectory
+from distributed.experience.replay_rows import Transitions
+from distributed.policy.export.exporter import Exporter
+from distributed.storage.directory import RunDirectory
 from tests.support.in_process import (
     Collector,
     make_agent,
@@ -78,7 +78,7 @@ def test_the_loss_and_its_gradients_are_those_of_the_stock_agent(settings, stock
         ours, rows = agent.q_loss(batch)
         theirs = stock._loss(steps, stock_loss, gamma=0.9, weights=batch.weight)
     np.testing.assert_allclose(ours, theirs.loss, rtol=1e-5)
-    np.testing.assert_allclose(rows[:, 2], theirs.extra.td_error, atol=1e-5)
+    np.testing.assert_allclose(rows["dqn/td_error"], theirs.extra.td_error, atol=1e-5)
     gradients = (tape.gradient(x, agent.actor.trainable_variables) for x in (ours, theirs.loss))
     for left, right in zip(*gradients, strict=True):
         np.testing.assert_allclose(left, right, atol=1e-5)
@@ -157,7 +157,7 @@ def test_a_masked_task_is_learnt_and_exported_with_no_illegal_action(
     """The environment raises at an illegal action, in training too."""
     builder = make_builder(algorithm, settings, observation=observation, mask="info")
     agent, directory = trained(builder, 8), RunDirectory(tmp_path)
-    exporter, seen = Exporter(builder), observations(builder)
+    exporter, seen = Exporter(builder.make_actor(), builder.config), observations(builder)
     exporter.export(directory.policy, weights_of(agent), {}, seen, live=agent.actor)
     env, totals = Cue(observation, mask="info"), []
     for greedy in (True, False):
@@ -177,7 +177,7 @@ def test_epsilon_follows_its_schedule_and_explores_uniformly_among_legal_actions
     batch = Collector(builder).experience(weights_of(agent))
     legal = np.tile([True, False, True, True], (count, 1))
     seen = {"observation": np.ones((count, 3), "f"), ACTION_MASK: legal}
-    noise = agent.actor.head.noise.draw(np.random.default_rng(0), count)
+    noise = agent.actor.noise.draw(np.random.default_rng(0), count)
     for progress, epsilon in ((None, 1), (0, 0.8), (0.25, 0.5), (0.9, 0.2)):
         if progress is not None:
             assert agent.update(batch, progress).metrics["dqn/epsilon"] == pytest.approx(epsilon)

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from distributed.algorithms.export.verify import check_agreement
-from distributed.run.errors import RollcastError
+from distributed.config.errors import RollcastError
+from distributed.policy.export.verify import check_agreement
 from tests.support.in_process import make_builder, observations
 
 

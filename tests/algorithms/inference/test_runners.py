@@ -3,29 +3,29 @@
 import numpy as np
 import pytest
 
-from distributed.algorithms.inference.onnx_conversion import convert
-from distributed.algorithms.inference.runners import InferenceRunner
+from distributed.collection.runners import initial_state
+from distributed.config.errors import SettingsError
 from distributed.envs.spec import ACTION_MASK, EnvSpec, Field
-from distributed.run.errors import SettingsError
+from distributed.policy.export.graphs import convert, make_runner
 from tests.support.in_process import make_builder, observations, random_weights
 
 ENCODERS = "tests.support.encoders"
 
 
 def noise_for(actor, size, seed=0):
-    return actor.head.noise.draw(np.random.default_rng(seed), size)
+    return actor.noise.draw(np.random.default_rng(seed), size)
 
 
 def assert_acts_as_the_learner(builder):
     learner, batch = builder.make_actor(), observations(builder)
-    acting = InferenceRunner(builder.make_actor())
+    acting = make_runner(builder.make_actor())
     act = acting.for_batch(12)
     for swap in range(2):
         weights = random_weights(learner, swap)
         learner.load_flat_weights(weights)
         acting.load(weights)
         noise = noise_for(learner, 12, swap)
-        action, choice, log_prob, *_ = act(batch, *learner.initial_state(12), noise)
+        action, choice, log_prob, *_ = act(batch, *initial_state(learner, 12), noise)
         distribution, _ = learner(batch)
         np.testing.assert_allclose(log_prob, distribution.log_prob(choice), atol=1e-4)
         np.testing.assert_allclose(action, learner.act(batch, noise).action, atol=1e-4)
@@ -115,9 +115,9 @@ def test_box_actions_reach_their_uneven_bounds_and_never_cross_them(algorithm, d
     field = Field("action", "box", (2, 2), dtype, tuple(low.tolist()), tuple(high.tolist()))
     builder.spec = EnvSpec(builder.spec.observation, field)
     actor = builder.make_actor()
-    act = InferenceRunner(actor).for_batch(64)
+    act = make_runner(actor).for_batch(64)
     action = act(
-        observations(builder, 64), *actor.initial_state(64), 100 * noise_for(actor, 64)
+        observations(builder, 64), *initial_state(actor, 64), 100 * noise_for(actor, 64)
     ).action
     assert (action.shape, action.dtype) == ((64, 2, 2), dtype)
     flat = action.reshape(64, 4)
@@ -130,8 +130,8 @@ def test_sac_warms_up_with_uniform_actions():
     actor = builder.make_actor()
     batch = {name: np.repeat(x, count, 0) for name, x in observations(builder, 1).items()}
     action = (
-        InferenceRunner(actor)
-        .for_batch(count)(batch, *actor.initial_state(count), noise_for(actor, count))
+        make_runner(actor)
+        .for_batch(count)(batch, *initial_state(actor, count), noise_for(actor, count))
         .action
     )
     shares = np.linspace(0, 1, 9)
@@ -142,12 +142,12 @@ def test_sac_warms_up_with_uniform_actions():
 def test_all_batch_sizes_share_their_memory():
     builder = make_builder(action="box")
     actor, seen = builder.make_actor(), observations(builder, 64)
-    runner, noise = InferenceRunner(actor), noise_for(actor, 64)
+    runner, noise = make_runner(actor), noise_for(actor, 64)
     acts = {size: runner.for_batch(size) for size in range(1, 65)}
     expected, buffers = actor.act(seen, noise).action, {}
     for size in np.random.default_rng(0).permutation(list(acts)):
         part = {name: rows[:size] for name, rows in seen.items()}
-        action = acts[size](part, *actor.initial_state(size), noise[:size]).action
+        action = acts[size](part, *initial_state(actor, size), noise[:size]).action
         np.testing.assert_allclose(action, expected[:size], atol=1e-5)
         buffers[id(action.base)] = action.base.nbytes
     assert sum(buffers.values()) <= 2 * expected.numpy().nbytes

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.fit_to_spaces import task_of
+from distributed.algorithms.fitting import task_of
+from distributed.config.errors import SettingsError
+from distributed.policy.export.exporter import Exporter
 from distributed.process.memory_checks import check_memory
-from distributed.run.errors import SettingsError
 from tests.support.in_process import make_builder, observations, trained, weights_of
 
 IDS = "tests.support.odd_envs:ManyIds"
@@ -15,7 +15,7 @@ IDS = "tests.support.odd_envs:ManyIds"
 
 def right_share(builder, agent):
     seen = observations(builder, 32)
-    actions = agent.actor.act(seen, tf.zeros([32, agent.actor.head.noise.size])).action
+    actions = agent.actor.act(seen, tf.zeros([32, agent.actor.noise.size])).action
     return np.mean(actions == seen["id"] % 2)
 
 
@@ -24,7 +24,7 @@ def test_an_embedded_field_is_learnt_from_and_exported(algorithm):
     builder = make_builder(algorithm, f"{algorithm.upper()}.gamma = 0", env=IDS)
     agent = trained(builder, 40, until=lambda agent: right_share(builder, agent) == 1)
     assert right_share(builder, agent) == 1
-    seen, exporter = observations(builder), Exporter(builder)
+    seen, exporter = observations(builder), Exporter(builder.make_actor(), builder.config)
     assert agent.actor.encoder(agent.actor.preparation(seen)).shape == (12, 64 + 64)
     assert "policy.onnx" in exporter.checked_files(weights_of(agent), {}, seen, agent.actor)
     assert "policy.tflite" in exporter.checked_tflite(weights_of(agent), {}, seen)

@@ -5,12 +5,12 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.fit_to_spaces import fit
-from distributed.algorithms.networks.preprocessing import Preprocessing
+from distributed.algorithms.fitting import fit
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.spec import EnvSpec, Field
 from distributed.envs.start_warnings import space_notes
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.policy.networks.preprocessing import Preprocessing
 
 CHOICE = Field("action", "discrete", (), "int64", (0,), (2,))
 

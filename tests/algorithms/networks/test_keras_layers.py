@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.networks.graph_digest import graph_digest
-from distributed.algorithms.networks.layer_losses import LayerLosses
+from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.graphs import graph_digest
+from distributed.policy.networks.layer_losses import LayerLosses
 from tests.support.encoders import Penalised
 from tests.support.in_process import Collector, make_agent, make_builder, observations, weights_of
 
@@ -31,7 +31,7 @@ def updated(builder):
 def test_regularisers_added_losses_and_metrics_count_in_every_network(algorithm, binding, action):
     agent, metrics = updated(make_builder(algorithm, PENALISED, binding, action=action))
     encoders = [agent.actor.encoder]
-    encoders += [agent.value_encoder] if algorithm == "ppo" else []
+    encoders += [agent.networks["encoder"]] if algorithm == "ppo" else []
     encoders += [agent.critics.encoder] if algorithm == "sac" else []
     for encoder in encoders:
         assert encoder.decayed.numpy() < 1
@@ -64,7 +64,7 @@ def test_an_older_run_goes_on_without_them():
 def test_a_network_with_a_metric_is_exported(encoder):
     builder = make_builder("ppo", f"Policy.encoder = '{ENCODERS}:{encoder}'")
     agent, metrics = updated(builder)
-    files = Exporter(builder).checked_files(
+    files = Exporter(builder.make_actor(), builder.config).checked_files(
         weights_of(agent), {}, observations(builder), agent.actor
     )
     assert {"policy.onnx", "saved_model/saved_model.pb"} <= files.keys()
@@ -75,7 +75,11 @@ def test_a_network_with_a_metric_is_exported(encoder):
 def test_keras_recurrent_layers_give_onnx_and_tflite(kind):
     encoder = f"Policy.encoder = ('{ENCODERS}:OverTime', {{'kind': '{kind}'}})"
     builder = make_builder("ppo", encoder, observation="box_matrix", action="box")
-    live, exporter, seen = builder.make_actor(), Exporter(builder), observations(builder)
+    live, exporter, seen = (
+        builder.make_actor(),
+        Exporter(builder.make_actor(), builder.config),
+        observations(builder),
+    )
     weights = live.flat_weights().numpy()
     weights += np.random.default_rng(0).normal(0, 0.3, len(weights)).astype(np.float32)
     live.load_flat_weights(weights)

@@ -8,16 +8,18 @@ import tensorflow as tf
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from distributed.algorithms.async_unroller import AsyncUnroller
-from distributed.algorithms.inference.runners import InferenceRunner
-from distributed.algorithms.networks.recurrent_cells import GRU, LSTM
-from distributed.algorithms.ppo.actor_critic import Memory, flatten_time
+from distributed.algorithms.ppo.actor_critic import flatten_time
 from distributed.algorithms.rollout import Rollout
+from distributed.collection.buffered import BufferedUnroller
+from distributed.collection.closing import AfterSteps
+from distributed.config.settings.shared import Env
 from distributed.envs.batch import Step
 from distributed.envs.last_reward import for_policy
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.counters import Timers
-from distributed.run.settings import Env
+from distributed.policy.export.graphs import make_runner
+from distributed.policy.networks.memory import Memory
+from distributed.policy.networks.recurrent_cells import GRU, LSTM
+from distributed.reporting.records.counters import Timers
 from tests.algorithms.test_async_unroller import RandomOrder
 from tests.support.in_process import make_agent, make_builder, random_weights
 
@@ -69,8 +71,8 @@ def parts(memory):
     agent = make_agent(builder)
     weights = 3 * random_weights(agent.actor, 1)
     agent.actor.load_flat_weights(weights)
-    inference = InferenceRunner(agent.actor)
-    graph = tf.function(agent._model.evaluate_rollout, autograph=False, reduce_retracing=True)
+    inference = make_runner(agent.actor)
+    graph = tf.function(agent.actor_critic.evaluate_rollout, autograph=False, reduce_retracing=True)
     return builder, agent, inference, graph
 
 
@@ -103,8 +105,8 @@ def test_the_learner_replays_the_collectors_own_steps(memory, delay, limit, orde
     batches = [for_policy(Losing(env, at), builder.spec) for at in (lost_at, None)]
     unroller = builder.make_unroller(batches, inference.for_batch, actor, Timers())
     if order is not None:
-        shared = inference.for_batch, actor, 6, Timers(), builder.make_exploration(actor)
-        unroller = AsyncUnroller(batches, RandomOrder(batches, order), *shared)
+        shared = inference.for_batch, actor, Timers(), builder.make_exploration(actor)
+        unroller = BufferedUnroller(RandomOrder(batches, order), AfterSteps(6, 4), None, *shared)
     unroller.reset(range(4), np.random.default_rng(delay))
     for _ in range(3):
         rollout = Rollout.of([unroller.unroll(lambda _: None).unroll])
@@ -118,10 +120,9 @@ def test_the_learner_replays_the_collectors_own_steps(memory, delay, limit, orde
         table = rollout.observation
         before, after = ({n: x[r.ravel()] for n, x in table.items()} for r in rollout[1:3])
         state, first = (rollout.extras[n].reshape(24, -1) for n in ("state", "first"))
-        features = actor.encoder(actor.preparation(before))
-        _, carried = actor.remember(features, before, state, first[:, 0])
+        carried = actor.forward(before, Memory(state, first[:, 0])).carried
         state, never = actor.next_state(carried, rollout.choice.reshape(24, -1)), np.zeros(24, bool)
-        expected = agent._model.evaluate(after, Memory(state, never, never), 1)[1].numpy()
+        expected = agent.actor_critic.evaluate(after, Memory(state, never), 1).value.numpy()
         goes_on = rollout.valid & ~rollout.terminated
         np.testing.assert_allclose(
             next_value.numpy()[goes_on], expected.reshape(6, 4)[goes_on], atol=2e-4

@@ -8,12 +8,13 @@ import pytest
 import tensorflow as tf
 from absl import logging as absl_logging
 
-from distributed.algorithms.export.exporter import Exporter
-from distributed.algorithms.export.tflite import TFLitePolicy, to_tflite
-from distributed.algorithms.inference.runners import InferenceRunner
-from distributed.algorithms.networks.running_quantiles import RunningQuantiles
+from distributed.collection.runners import initial_state
+from distributed.config.errors import SettingsError
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import SettingsError
+from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.graphs import make_runner
+from distributed.policy.export.tflite import TFLitePolicy, to_tflite
+from distributed.policy.networks.statistics import RunningQuantiles
 from tests.support.in_process import make_agent, make_builder, observations, trained, weights_of
 
 MODELS = "tests.support.models"
@@ -22,7 +23,7 @@ RAW = "Policy.raw_fields = ['observation']"
 
 def mean_reward(builder, agent):
     envs = LocalBatch(builder.config.env, 32)
-    noise = tf.zeros([32, agent.actor.head.noise.size])
+    noise = tf.zeros([32, agent.actor.noise.size])
     envs.send(agent.actor.act(envs.reset(range(32)), noise).action.numpy())
     return envs.receive().reward.mean()
 
@@ -40,7 +41,7 @@ def test_it_learns_and_is_exported(binding, env):
     builder = make_builder("ppo", binding, "PPO.gamma = 0", "PPO.learning_rate = 0.03", **env)
     agent = trained(builder, 60, until=lambda agent: mean_reward(builder, agent) > 0.95)
     assert mean_reward(builder, agent) > 0.95
-    files = Exporter(builder).checked_files(
+    files = Exporter(builder.make_actor(), builder.config).checked_files(
         weights_of(agent), {}, observations(builder), agent.actor
     )
     assert "policy.onnx" in files
@@ -48,13 +49,13 @@ def test_it_learns_and_is_exported(binding, env):
 
 def assert_another_process_acts_the_same(builder, agent, caplog):
     seen, actor = observations(builder), builder.make_actor()
-    runner = InferenceRunner(actor)
+    runner = make_runner(actor)
     act = runner.for_batch(12)
     runner.load(weights_of(agent))
-    noise = actor.head.noise.draw(np.random.default_rng(0), 12)
-    step, expected = act(seen, *actor.initial_state(12), noise), agent.actor.act(seen, noise)
+    noise = actor.noise.draw(np.random.default_rng(0), 12)
+    step, expected = act(seen, *initial_state(actor, 12), noise), agent.actor.act(seen, noise)
     np.testing.assert_allclose(step.log_prob, expected.log_prob, atol=1e-4)
-    exporter = Exporter(builder)
+    exporter = Exporter(builder.make_actor(), builder.config)
     exporter.checked_files(weights_of(agent), {}, seen, agent.actor)
     assert "does not convert" not in caplog.text
     return exporter
@@ -75,7 +76,7 @@ def test_a_hash_table_is_part_of_the_saved_model():
         "ppo", f"Policy.model = '{MODELS}:HashTable'", RAW, observation="discrete"
     )
     agent = trained(builder, 1)
-    files = Exporter(builder).checked_files(
+    files = Exporter(builder.make_actor(), builder.config).checked_files(
         weights_of(agent), {}, observations(builder), agent.actor
     )
     assert "saved_model/saved_model.pb" in files
@@ -92,8 +93,8 @@ def test_a_graph_network_with_a_wide_head(caplog):
     ("binding", "message"),
     [
         (
-            f"Policy.model = ('{MODELS}:Plain', {{'fault': 'no_value'}})",
-            r"'logits' and 'value', not \['logits'\]",
+            f"Policy.model = ('{MODELS}:Plain', {{'fault': 'no_policy'}})",
+            r"with 'logits', not \['value'\]",
         ),
         (f"Policy.model = ('{MODELS}:Plain', {{'fault': 'tuple'}})", "not tuple"),
         (
@@ -115,11 +116,6 @@ def test_a_graph_network_with_a_wide_head(caplog):
 def test_what_cannot_work_is_refused(binding, message):
     with pytest.raises(SettingsError, match=message):
         make_builder("ppo", binding).make_actor()
-
-
-def test_sac_refuses_a_model():
-    with pytest.raises(SettingsError, match=r"SAC takes no Policy\.model"):
-        make_builder("sac", f"Policy.model = '{MODELS}:Plain'", action="box")
 
 
 def test_a_raw_field_keeps_its_type_while_others_are_normalised():
@@ -161,7 +157,7 @@ def test_tflite_picks_the_actions_of_onnx(algorithm, env):
     weights, seen, exporter = (
         weights_of(trained(builder, 1)),
         observations(builder),
-        Exporter(builder),
+        Exporter(builder.make_actor(), builder.config),
     )
     model = exporter.checked_tflite(weights, {}, seen)["policy.tflite"]
     actions = TFLitePolicy(model, exporter.actor).act(seen)
@@ -175,14 +171,14 @@ def test_saving_a_policy_logs_nothing_of_the_libraries(caplog):
     absl_logging.set_verbosity(absl_logging.INFO)  # As in a binary.
     try:
         with caplog.at_level("INFO"):
-            Exporter(builder).checked_files(weights, {}, seen)
+            Exporter(builder.make_actor(), builder.config).checked_files(weights, {}, seen)
     finally:
         absl_logging.set_verbosity(verbosity)
     assert [record.message for record in caplog.records if record.name == "absl"] == []
 
 
 def test_converting_to_tflite_prints_nothing_and_leaves_standard_error_open(capfd):
-    actor = Exporter(make_builder("ppo")).actor
+    actor = make_builder("ppo").make_actor()
     capfd.readouterr()
     assert to_tflite(actor)
     os.write(2, b"later")

@@ -10,8 +10,8 @@ from tf_agents.networks.value_network import ValueNetwork
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step
 
-from distributed.algorithms.ppo.agent import Minibatch
-from distributed.algorithms.ppo.returns import DISCOUNTED_RETURN
+from distributed.algorithms.ppo.agent import PPOMinibatch
+from distributed.experience.returns import DISCOUNTED_RETURN
 from tests.support.in_process import (
     Collector,
     make_agent,
@@ -76,12 +76,14 @@ def test_loss_and_gradients_are_those_of_the_stock_agent(action, value_clipping)
     for own, twin in zip(ours, theirs, strict=True):
         twin.assign(own.assign(normal(*own.shape)))
     seen, advantage, target, ones = normal(64, 3), normal(64), normal(64), tf.ones(64)
-    distribution, value = agent.evaluate({"observation": seen})
-    choice, log_prob = distribution.sample(agent.actor.head.noise.draw(random, 64))
+    distribution, _, value, _ = agent.actor_critic.evaluate({"observation": seen})
+    choice, log_prob = distribution.sample(agent.actor.noise.draw(random, 64))
     log_prob, value = log_prob + normal(64), value + normal(64)
 
     with tf.GradientTape(persistent=True) as tape:
-        steps = Minibatch({"observation": seen}, choice, log_prob, ones, value, advantage, target)
+        steps = PPOMinibatch(
+            {"observation": seen}, choice, log_prob, ones, value, advantage, target
+        )
         loss, parts = agent.loss(steps, ones / 64)
         stock_loss, stock_parts = stock.get_loss(
             time_step.transition(seen, ones, outer_dims=[64]),
@@ -89,9 +91,9 @@ def test_loss_and_gradients_are_those_of_the_stock_agent(action, value_clipping)
             *(log_prob, target, advantage, None, ones, 0, False),
             old_value_predictions=value,
         )
-    assert 0.3 < parts.clip_fraction < 0.9
+    assert 0.3 < parts["ppo/clip_fraction"] < 0.9
     np.testing.assert_allclose(
-        [loss, parts.policy_loss, 0.7 * parts.value_loss, -0.03 * parts.entropy],
+        [loss, parts["loss/policy"], 0.7 * parts["loss/value"], 0.03 * parts["loss/entropy"]],
         [stock_loss, *stock_parts[:2], stock_parts.entropy_regularization_loss],
         atol=1e-5,
     )
@@ -104,7 +106,7 @@ def test_the_true_value_is_learnt(ending, length, value):
     settings = "PPO:\n gamma = 0.8\n normalize_rewards = False\n learning_rate = 0.02"
     schedule = "PPO.learning_rate_schedule = 'linear'"
     builder = make_builder("ppo", settings, schedule, env="Constant", ending=ending, length=length)
-    _, learnt = trained(builder, 60).evaluate({"observation": tf.ones([1, 1])})
+    learnt = trained(builder, 60).actor_critic.evaluate({"observation": tf.ones([1, 1])}).value
     assert learnt.numpy() == pytest.approx([value], abs=0.05)
 
 
@@ -145,7 +147,7 @@ def test_schedules_follow_the_runs_progress(update):
 
 def test_the_diagnostics_of_a_first_step(update):
     rollout, (_, metrics) = update.rollout, update(progress=1)
-    _, values = update.agent.evaluate(rollout.observation)
+    values = update.agent.actor_critic.evaluate(rollout.observation).value
     advantage = rollout.reward - values.numpy()[rollout.before]
     expected = {
         "loss/policy": -advantage.mean(),
@@ -227,7 +229,7 @@ def test_loss_and_train_can_be_called_after_an_update():
     builder = make_builder("ppo", "PPO.learning_rate_schedule = 'linear'")
     agent, zeros = trained(builder, 2), np.zeros(12, np.float32)
     choice = np.zeros((12, 1), np.int32)
-    batch = Minibatch(observations(builder), choice, zeros, zeros + 1, zeros, zeros, zeros + 5)
+    batch = PPOMinibatch(observations(builder), choice, zeros, zeros + 1, zeros, zeros, zeros + 5)
     before = agent.loss(batch, zeros + 1 / 12).loss
     agent.train(batch, zeros + 1 / 12)
     assert agent.loss(batch, zeros + 1 / 12).loss < before

@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distributed.algorithms.heads import ChoiceSpec
-from distributed.algorithms.networks.running_moments import RunningMoments
-from distributed.algorithms.ppo.advantages import estimate_advantages
-from distributed.algorithms.ppo.returns import RunningReturns
-from distributed.algorithms.replay.blocks import BlockFormat
-from distributed.algorithms.rollout import Rollout
+from distributed.algorithms.rollout import Rollout, estimate_advantages
+from distributed.experience.replay_rows import TransitionRows
+from distributed.experience.returns import RunningReturns
+from distributed.experience.unroll import ChoiceSpec
+from distributed.policy.networks.statistics import RunningMoments
 from tests.support.unrolls import NUMBERED, row_after, unrolls
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
@@ -77,9 +76,7 @@ def plain_transition(unroll, start, env, gamma, n_steps):
 @SEEDED
 @given(unrolls(), shares, st.integers(1, 5))
 def test_n_step_returns(unroll, gamma, n_steps):
-    made = BlockFormat(NUMBERED, 4, ChoiceSpec.of(NUMBERED.action)).transitions(
-        unroll, gamma, n_steps
-    )
+    made = TransitionRows(NUMBERED, ChoiceSpec.of(NUMBERED.action), 4, gamma, n_steps).rows(unroll)
     found = np.column_stack(
         [made["leaf_0"][..., 0], made["choice"], made["reward"], made["discount"]]
     )

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from distributed.algorithms.replay.pacing import UpdatePacing
-from distributed.run.counters import Counters
-from distributed.run.gin_config.loading import Sources, load_config
+from distributed.algorithms.replay.dataset import UpdatePacing
+from distributed.config.gin.loading import Sources, load_config
+from distributed.reporting.records.counters import Counters
 from tests.support.state_machines import explore
 
 BUDGET = 1000
@@ -22,7 +22,8 @@ class Run(RuleBasedStateMachine):
 
     @rule()
     def issue(self):
-        self.outstanding += self.pacing.tickets_to_issue(self.counters, self.outstanding, 0)
+        wanted = min(self.pacing.unrolls_left(self.counters), self.pacing.unrolls_ahead)
+        self.outstanding = max(self.outstanding, wanted)
 
     @rule(steps=st.sampled_from([0, 50, 64]))
     def collect(self, steps):
@@ -30,13 +31,13 @@ class Run(RuleBasedStateMachine):
         if self.outstanding:
             self.outstanding -= 1
             self.counters.trained += steps
-            self.pacing.record(steps, False, 0)
+            self.pacing.record([steps], False, 0)
 
     @rule()
     def update(self):
         if self.pacing.owes_updates:
             self.counters.updates += self.config.algorithm.gradient_steps
-            self.pacing.record(0, True, 0)
+            self.pacing.record([], True, 0)
 
     @invariant()
     def the_budget_is_passed_by_less_than_an_unroll(self):
@@ -61,8 +62,8 @@ def test_steps_and_updates_keep_to_the_budget_and_the_ratio(ratio):
 def test_updates_that_no_sample_arrives_for_do_not_hold_up_the_end():
     run = Run(1)
     run.counters.trained, run.counters.updates = BUDGET, 32
-    run.pacing.record(BUDGET, False, 0)
+    run.pacing.record([BUDGET], False, 0)
     for _ in range(30):
-        run.pacing.record(0, False, 0.1)
+        run.pacing.record([], False, 0.1)
         run.issue()
     assert (run.pacing.owes_updates, run.outstanding) == (False, 0)

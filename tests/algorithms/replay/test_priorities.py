@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.replay.blocks import BLOCKS
-from distributed.algorithms.replay.priorities import block_priorities
-from distributed.algorithms.replay.saved_replay import blocks_as_arrays
+from distributed.experience.blocks import BLOCKS
+from distributed.experience.packers import block_priorities, blocks_as_arrays
 from distributed.transport.tables import Table
 from tests.support.cluster import wait_for
-from tests.support.in_process import make_agent, make_builder, weights_of
+from tests.support.in_process import make_agent, make_builder, unweighted, weights_of
 from tests.support.q_learning import dataset_on, replay_with, unrolls_of
 from tests.support.table_servers import table_servers
 
@@ -28,10 +27,10 @@ def serve():
 
 def numbered_blocks(builder):
     """Each block's rewards are its number, and its choices count its transitions."""
-    form = builder.block_format()
-    rows = np.zeros((len(PRIORITIES), 8), form.transition)
+    form = builder.make_replay_rows()
+    rows = np.zeros((len(PRIORITIES), 8), form.format.row)
     rows["reward"], rows["choice"] = np.arange(len(rows))[:, None], np.arange(8)[:, None]
-    return [form.pack(block) for block in rows]
+    return [form.format.pack(block) for block in rows]
 
 
 def shares_of(batches):
@@ -78,7 +77,7 @@ def test_priorities_are_saved_with_the_replay_and_one_without_them_opens(serve, 
         saved = dataset.save() | {"owed": 0}
         dataset.commit()
         # The checkpoints of these two fail, as on a full disk, and leave the first one's files.
-        dataset._keep(blocks_as_arrays(blocks[:1] * builder.config.algorithm.buffer_blocks))
+        dataset._save_blocks(blocks_as_arrays(blocks[:1] * builder.config.algorithm.buffer_blocks))
         dataset.save()
         dataset.save()
     assert len(list(tmp_path.glob("*.priorities"))) == 2
@@ -98,16 +97,16 @@ def test_priorities_are_saved_with_the_replay_and_one_without_them_opens(serve, 
 def test_a_collectors_priorities_are_the_errors_that_the_learner_finds():
     shape = "Collection.envs_per_collector = 1\nCollection.unroll_length = 20"
     builder = make_builder("dqn", shape, "DQN.rescale_values = True", mask="info")
-    agent, form, pack = make_agent(builder), builder.block_format(), builder.make_packer()
+    agent, form, pack = make_agent(builder), builder.make_replay_rows(), builder.make_packer()
     agent.target.load_flat_weights(weights_of(agent))
     unrolls = itertools.islice(unrolls_of(builder, weights_of(agent)), 4)
     _, blocks, priorities = zip(
         *(item for each in unrolls for item in pack(each).items), strict=True
     )
     batch = tf.nest.map_structure(
-        lambda x: tf.constant(x[0]), form.minibatches(form.unpack(blocks)[None])
+        lambda x: tf.constant(x[0]), unweighted(form, form.samples(blocks)[None])
     )
-    errors = agent.q_loss(batch)[1][:, 2].numpy().reshape(10, 8)
+    errors = agent.q_loss(batch)[1]["dqn/td_error"].numpy().reshape(10, 8)
     np.testing.assert_allclose(priorities, block_priorities(errors, 0.9), atol=1e-5)
 
 

@@ -8,19 +8,18 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.datasets import Supply
-from distributed.algorithms.heads import ChoiceSpec
-from distributed.algorithms.replay.blocks import BLOCKS, BlockFormat
-from distributed.algorithms.replay.dataset import minibatches_of
+from distributed.config.errors import SettingsError
 from distributed.envs.spec import ACTION_MASK, EnvSpec, Field
-from distributed.run.addresses import Address
-from distributed.run.counters import Counters
-from distributed.run.errors import SettingsError
+from distributed.experience.blocks import BLOCKS
+from distributed.experience.replay_rows import TransitionRows
+from distributed.experience.unroll import ChoiceSpec
+from distributed.reporting.records.counters import Counters
+from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
+from distributed.transport.items import Weights
 from distributed.transport.tables import Table, replay_tables
-from distributed.transport.tickets import TicketLedger
-from distributed.transport.weights import Weights
 from tests.support.cluster import TIMEOUT_S, wait_for
-from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.in_process import Collector, make_agent, make_builder, unweighted, weights_of
 from tests.support.table_servers import table_servers
 from tests.support.unrolls import NUMBERED, unroll_of
 
@@ -29,7 +28,7 @@ PRIORITIES = ("SAC.priority_exponent = 1", "SAC.importance_exponent = 1", "SAC.p
 
 def test_blocks_with_large_errors_are_sampled_more_and_weighted_less(tmp_path):
     builder = make_builder("sac", *PRIORITIES, action="box")
-    form = builder.block_format()
+    form = builder.make_replay_rows()
     with table_servers() as serve:
         port = serve([*replay_tables([], 1, 0), Table(BLOCKS, "prioritized", 10)])
         replay = Connection("test", "replay", Address("127.0.0.1", port, "--port"), TIMEOUT_S)
@@ -37,12 +36,11 @@ def test_blocks_with_large_errors_are_sampled_more_and_weighted_less(tmp_path):
             replay.wait_until_answering()
             writer = replay.writer()
             for reward in (1, 9):
-                block = np.zeros(8, form.transition)
+                block = np.zeros(8, form.format.row)
                 block["reward"] = reward
-                writer.put(BLOCKS, form.pack(block))
-            inbox = SimpleNamespace(take=lambda _: [])
-            tickets = TicketLedger(lambda _: None, dict, set)
-            supply = Supply(inbox, tickets, replay, Counters(), tmp_path, {}, lambda x: x)
+                writer.put(BLOCKS, form.format.pack(block))
+            inbox = SimpleNamespace(take=lambda _: [], request=lambda *_: None)
+            supply = Supply(inbox, replay, Counters(), tmp_path, {}, lambda x: x)
             dataset = builder.make_dataset(supply)
 
             def follows_the_errors():
@@ -69,11 +67,11 @@ def test_sac_gives_each_transitions_error_as_feedback_and_heeds_weights():
 
 def test_a_block_carries_discrete_choices_and_both_masks():
     spec = EnvSpec(NUMBERED.observation, Field("action", "discrete", (), "int64", (0,), (2,)), True)
-    unroll, form = unroll_of(4, 1), BlockFormat(spec, 4, ChoiceSpec.of(spec.action))
+    unroll, form = unroll_of(4, 1), TransitionRows(spec, ChoiceSpec.of(spec.action), 4, 1, 1)
     masks, choice = np.eye(3, dtype=bool)[[0, 1, 2, 0, 1]], np.int32([0, 1, 2, 0])
     unroll.observation[ACTION_MASK] = masks
     unroll = dataclasses.replace(unroll, choice=choice.reshape(4, 1, 1))
-    batch = minibatches_of(form.unpack([form.pack(form.transitions(unroll, 1, 1))])[None], form)
+    batch = unweighted(form, form.samples(form.blocks(unroll)[0])[None])
     np.testing.assert_array_equal(batch.choice.reshape(-1), choice, strict=True)
     np.testing.assert_array_equal(batch.observation[ACTION_MASK][0], masks[:-1])
     np.testing.assert_array_equal(batch.next_observation[ACTION_MASK][0], masks[1:])

@@ -9,10 +9,10 @@ from tf_agents.networks import network
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step
 
-from distributed.algorithms.replay.dataset import Transitions
-from distributed.algorithms.replicas import gathered
-from distributed.algorithms.sac.agent import Minibatch
-from distributed.run.errors import SettingsError
+from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.sac.agent import NoisyMinibatch
+from distributed.config.errors import SettingsError
+from distributed.experience.replay_rows import Transitions
 from tests.support.in_process import Collector, make_agent, make_builder, trained, weights_of
 
 SEEN, DONE = tf.TensorSpec([3]), BoundedTensorSpec([2], tf.float32, -1, 1)
@@ -74,10 +74,13 @@ def test_the_three_losses_and_their_gradients_are_those_of_the_stock_agent():
     normal = gaussian_of(agent, seen)
     noise = (seeded(normal.sample) - normal.mean()) / normal.stddev()
     before, after = {"observation": seen}, {"observation": next_seen}
-    batch = Minibatch(Transitions(before, choice, reward, 0.9 * goes_on, after, ()), noise, noise)
+    batch = NoisyMinibatch(
+        Transitions(before, choice, reward, 0.9 * goes_on, after, ()), noise, noise
+    )
     with tf.GradientTape(persistent=True) as tape:
-        actor_loss, log_prob = agent.actor_loss(batch)
-        ours = [agent.critic_loss(batch), actor_loss, agent.temperature_loss(log_prob, before)]
+        actor_loss, metrics = agent.actor_loss(batch)
+        temperature_loss = agent.log_temperature * metrics["entropy_surplus"]
+        ours = [agent.critic_loss(batch)[0], actor_loss, temperature_loss]
         theirs = [
             0.5 * seeded(stock.critic_loss, now, choice, then, tf.math.squared_difference, 0.9),
             seeded(stock.actor_loss, now),
@@ -177,7 +180,9 @@ def test_a_discrete_policy_learns_the_soft_value():
     settings = "SAC:\n gamma = 0.5\n tau = 0.2\n temperature = 0.5\n learn_temperature = False"
     agent = trained(make_builder("sac", settings, env="Constant", ending="truncated"), 12)
     # Each step earns 1, and each later one also the entropy of a uniform choice among four.
-    values = agent.critics.of_every_action({"observation": tf.ones([1, 1])})
+    values = agent.critics.of_every_action(
+        agent.critics.forward({"observation": tf.ones([1, 1])}).features
+    )
     np.testing.assert_allclose(np.ravel(values), 2 + 0.5 * np.log(4), atol=0.05)
 
 
@@ -187,16 +192,15 @@ def test_a_discrete_policy_learns_the_soft_value():
 )
 def test_the_target_entropy_is_one_that_the_legal_actions_can_reach(setting, targets):
     agent = make_agent(make_builder("sac", setting, mask="info"))
-    agent.log_temperature.assign(1)
     for legal, target in zip(([1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 0]), targets, strict=True):
-        loss = agent.temperature_loss(tf.zeros(32), {"action_mask": np.tile(legal, (32, 1)) > 0})
-        assert -float(loss) == pytest.approx(target, abs=1e-6)
+        entropy = agent._target_entropy({"action_mask": np.tile(legal, (32, 1)) > 0})
+        assert np.mean(entropy) == pytest.approx(target, abs=1e-6)
 
 
 @pytest.mark.parametrize(
     ("setting", "action", "message"),
     [
-        ("", "multi_discrete", "needs a Discrete action space, or a Box"),
+        ("", "multi_discrete", "needs a Discrete action space, or one that is all Boxes"),
         ("SAC.target_entropy = -1", "discrete", "between 0 and 1.39"),
     ],
 )

@@ -7,12 +7,12 @@ from dm_env import specs
 from gymnasium import spaces
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.adapters import array_specs
 from distributed.envs.env_checker import check_env
 from distributed.envs.factory import make_env
 from distributed.envs.observations import leaves_of, mask_in
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
 from tests.support.time_step_envs import DmCue, Seen
 from tests.support.transitions import GOES_ON, TERMINATED, TRUNCATED, counted, opened, transitions
 
@@ -205,7 +205,7 @@ def test_only_the_environments_own_library_is_imported():
     code = f"""
 import sys
 from distributed.envs.env_checker import check_env
-from distributed.run.settings import Env
+from distributed.config.settings.shared import Env
 check_env(Env(id="CartPole-v1"))
 assert not {{"dm_env", "distributed.envs.adapters.time_step"}} & set(sys.modules)
 check_env(Env(id="{DM}:Counter"))

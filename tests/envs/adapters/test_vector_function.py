@@ -3,11 +3,11 @@ import multiprocessing
 import numpy as np
 import pytest
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.adapters.vector import VectorBatch
 from distributed.envs.env_checker import examine_env
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
 from tests.support.transitions import GOES_ON, TERMINATED, TRUNCATED, counted, opened, transitions
 
 HERE = "tests.support.vector_functions"

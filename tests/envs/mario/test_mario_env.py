@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.env_checker import examine_env
 from distributed.envs.mario import make
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
 
 pytest.importorskip("stable_retro")
 pytest.importorskip("nes_py")

@@ -11,11 +11,11 @@ import sys
 import numpy as np
 import pytest
 
+from distributed.config.errors import EnvError, SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.actions import as_env_action, flat_actions
 from distributed.envs.multiplexer import FirstReady
 from distributed.envs.spec import Field
-from distributed.run.errors import EnvError, SettingsError
-from distributed.run.settings import Env
 from tests.support import simulators
 
 SCRIPT = pathlib.Path(__file__).with_name("scripted_build.py")

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import distributed
+from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import Env
 from distributed.envs.local_batch import LocalBatch
-from distributed.run.errors import SettingsError
-from distributed.run.settings import Env
 from tests.support.simulators import other_python
 
 FAULTY = "tests.support.faulty_envs:Faulty"
@@ -112,7 +112,7 @@ def test_an_installed_rollcast_brings_no_neighbour_and_outranks_dask(tmp_path):
 import sys
 sys.path.insert(0, {str(installed)!r})
 from distributed.envs.workers.pool import open_workers
-from distributed.run.settings import Env
+from distributed.config.settings.shared import Env
 (batch,) = open_workers(Env(id="CartPole-v1", python={other_python()!r}), 2)
 print(batch.reset([0, 1])["observation"].shape)
 batch.close()

@@ -13,8 +13,8 @@ import numpy as np
 import psutil
 import pytest
 
-from distributed.run.errors import EnvError, SettingsError
-from distributed.run.settings import Env
+from distributed.config.errors import EnvError, SettingsError
+from distributed.config.settings.shared import Env
 from tests.support.simulators import other_python
 
 FAULTY = "tests.support.faulty_envs:Faulty"
@@ -154,7 +154,7 @@ def test_a_hung_worker_outlives_the_thread_but_not_the_process_that_started_it(t
     script = f"""
 import concurrent.futures
 from distributed.envs.workers.pool import open_workers
-from distributed.run.settings import Env
+from distributed.config.settings.shared import Env
 with concurrent.futures.ThreadPoolExecutor() as thread:
     (batch,) = thread.submit(open_workers, Env(id={FAULTY!r}, kwargs={kwargs}), 1).result()
 print(batch.pid, flush=True)

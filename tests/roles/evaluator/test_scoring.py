@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import distributed
-from distributed.algorithms.export.exporter import Exporter
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.shared import Run
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.coordination.messages import RunState
+from distributed.policy.export.exporter import Exporter
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.monitor import Episode
 from distributed.roles.collector.seeding import collector_seeds
@@ -17,11 +20,8 @@ from distributed.roles.evaluator import episode_runner
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.roles.evaluator.selection import prefers_sampling, selection_seed
 from distributed.roles.player import PlayOptions, load_play_config, play
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.settings import Run
-from distributed.run.storage.directory import RunDirectory
-from distributed.run.storage.policy_choice import checkpoint_at
+from distributed.storage.directory import RunDirectory
+from distributed.storage.policy_choice import checkpoint_at
 from tests.support import scored_envs
 from tests.support.commands import read_json
 from tests.support.in_process import make_builder, random_weights
@@ -33,7 +33,7 @@ class Bench:
     def __init__(self, root, env, *bindings, **kwargs):
         env = env if ":" in env else f"{scored_envs.__name__}:{env}"
         builder = make_builder("ppo", "Evaluation.video = False", *bindings, env=env, **kwargs)
-        self.config, self.exporter = builder.config, Exporter(builder)
+        self.config, self.exporter = builder.config, Exporter(builder.make_actor(), builder.config)
         self.directory = RunDirectory(root)
         self.directory.config.write_text(self.config.to_gin())
 
@@ -46,7 +46,9 @@ class Bench:
     def snapshot(self, env_steps, *logits, generation="a"):
         actor = self.exporter.actor
         weights = np.zeros_like(actor.flat_weights())
-        (bias,) = [part for part in actor.split(weights) if part.shape == (len(logits),)]
+        (bias,) = [
+            part for part in actor.weight_layout.split(weights) if part.shape == (len(logits),)
+        ]
         bias[:] = logits
         files = {".index": f"the agent at {env_steps}".encode()}
         snapshot = Snapshot(generation, env_steps, env_steps, False, weights, checkpoint=files)

@@ -4,12 +4,12 @@ import contextlib
 
 import numpy as np
 
+from distributed.config.settings.shared import Env
 from distributed.envs.batch_factory import open_batches
 from distributed.reporting.monitor import Episode
+from distributed.reporting.records.counters import Timers
 from distributed.reporting.task_report import task_means
 from distributed.roles.evaluator.episode_runner import SideBySideRunner
-from distributed.run.counters import Timers
-from distributed.run.settings import Env
 from tests.support.episodic_envs import Numbered
 
 

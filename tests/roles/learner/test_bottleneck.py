@@ -6,9 +6,9 @@ import time
 
 import pytest
 
+from distributed.config.gin.loading import Sources, load_config
+from distributed.reporting.records.counters import Timers
 from distributed.roles.learner.bottleneck import BottleneckEstimator
-from distributed.run.counters import Timers
-from distributed.run.gin_config.loading import Sources, load_config
 
 
 def gauges(collector_s, collectors, most=4):

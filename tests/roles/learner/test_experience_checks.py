@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from distributed.config.errors import DeadlineError, NonFiniteError
 from distributed.coordination.timeouts import Timeouts
+from distributed.reporting.records.counters import Counters
 from distributed.roles.learner.experience_checks import NonFiniteLimit, StallCheck
-from distributed.run.counters import Counters
-from distributed.run.errors import DeadlineError, NonFiniteError
 
 
 def test_a_slow_unroll_is_no_stall_but_steps_that_never_arrive_are():

@@ -5,13 +5,13 @@ import shutil
 import pytest
 
 from distributed.algorithms.replay import space_checks
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources
 from distributed.roles.learner.env_checks import check_envs
 from distributed.roles.learner.launch_checks import Start, check_run, load_run_config
 from distributed.roles.learner.run_description import claim_directory, describe_run
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources
-from distributed.run.storage.checkpoints import save_checkpoint
-from distributed.run.storage.directory import RunDirectory
+from distributed.storage.checkpoints import save_checkpoint
+from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT
 
 RESUME = Start(resume=True)

@@ -5,16 +5,16 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.config.errors import NonFiniteError
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.lease import Lease, Superseded
 from distributed.coordination.messages import RunState
+from distributed.experience.messages import UnrollMessage
+from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.training_step import Learner
-from distributed.run.budgets import Budgets
-from distributed.run.errors import NonFiniteError
-from distributed.run.storage.checkpoints import newest_checkpoint
-from distributed.run.storage.directory import RunDirectory
-from distributed.transport.inbox import Parcel
+from distributed.storage.checkpoints import newest_checkpoint
+from distributed.storage.directory import RunDirectory
 from tests.support.commands import read_table
 from tests.support.in_process import Collector, make_agent, make_builder
 
@@ -26,8 +26,8 @@ class LocalDataset(Dataset):
         self._collector = Collector(builder)
 
     def next(self, published, timeout_s):
-        rollout = self._collector.experience(published.vector)
-        report = Parcel("c", 0, "1", published.version, None, None, 128, [], {}, 0, {})
+        rollout = self._collector.experience(published.vectors["policy"])
+        report = UnrollMessage("c", 0, "1", published.version, None, None, 128, [], {}, 0, {})
         return Delivery(rollout._replace(reward=rollout.reward * self.reward_scale), [report])
 
 

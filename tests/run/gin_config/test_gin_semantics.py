@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distributed.launchers.cluster.remote_config import resolve_remote_config
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import (
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import (
     apply_user_gin,
     isolated_user_gin,
     operative_bindings,
     unused_bindings,
 )
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.gin_config.operative_config import agent_binding_warnings
-from distributed.run.references import evaluated
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.references import evaluated
+from distributed.launchers.cluster.remote_config import resolve_remote_config
+from distributed.storage.operative_config import agent_binding_warnings
 from tests.support import configurables
 
 OWN = "tests.support.configurables"

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from distributed.run.algorithm_settings import Task
-from distributed.run.credentials import hide_credentials
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.gin_state import apply_user_gin
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.gin_config.parser import Import, presets
-from distributed.run.gin_config.shorthands import ALGORITHM_SECTION, SHORTHANDS
-from distributed.run.references import Reference
+from distributed.config.credentials import hide_credentials
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import apply_user_gin
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.parser import Import, presets
+from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS
+from distributed.config.references import Reference
+from distributed.config.settings.sizes import Task
 
 OWN = "tests.support.configurables"
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
@@ -327,7 +327,7 @@ def test_any_jumble_is_read_or_refused(pieces):
 
 def test_loading_imports_no_tensorflow_and_none_of_the_users_code():
     code = (
-        "import sys; from distributed.run.gin_config.loading import *;"
+        "import sys; from distributed.config.gin.loading import *;"
         "load_config(Sources(['cartpole_ppo'], ['Env.wrappers = [\"absent:Wrapper\"]']));"
         "print({'tensorflow', 'gymnasium'} & set(sys.modules))"
     )

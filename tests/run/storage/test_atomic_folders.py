@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from distributed.run.storage import atomic_folders
-from distributed.run.storage.atomic_folders import replace_files, whole_folder
+from distributed.storage import atomic_folders
+from distributed.storage.atomic_folders import replace_files, whole_folder
 
 OURS = r"manifest|model|parts/a|extra"
 

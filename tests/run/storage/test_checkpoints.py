@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from distributed.run.errors import RollcastError, SettingsError
-from distributed.run.storage.checkpoints import (
+from distributed.config.errors import RollcastError, SettingsError
+from distributed.storage.checkpoints import (
     checkpoint_in,
     keep_for_good,
     newest_checkpoint,
@@ -46,7 +46,7 @@ def test_a_kill_during_a_save_leaves_the_earlier_one(tmp_path):
     save(tmp_path, 1)
     code = """
 import os, pathlib, sys
-from distributed.run.storage.checkpoints import save_checkpoint
+from distributed.storage.checkpoints import save_checkpoint
 def write(prefix):
     pathlib.Path(prefix + ".data").write_text("half")
     os.kill(os.getpid(), 9)

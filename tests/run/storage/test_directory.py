@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.storage import directory as module
-from distributed.run.storage.atomic_files import write_atomically, write_json
-from distributed.run.storage.directory import RunDirectory, this_process
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.storage import directory as module
+from distributed.storage.atomic_files import write_atomically, write_json
+from distributed.storage.directory import RunDirectory, this_process
 
 OURS = [
     *("config.gin", "run.json", "summary.json", "summary.json.partial", "monitor.csv"),

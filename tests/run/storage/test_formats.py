@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from distributed.run.config import GIN_HEADING
-from distributed.run.errors import SettingsError
-from distributed.run.gin_config.loading import Sources, load_config
-from distributed.run.storage import formats
+from distributed.config import formats
+from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.config import GIN_HEADING
 
 
 def test_every_earlier_version_is_read_and_a_later_one_refused():

@@ -1,0 +1,106 @@
+"""Hands a batch to TensorFlow, and spreads the work on it over the replicas of a strategy."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from distributed.config.errors import SettingsError
+from distributed.experience.arrays import ALIGNMENT
+from distributed.policy.networks.kernels import gather_rows, split_rows
+
+_WORTH_SHARING = 1_000_000
+
+
+class Replicas:
+    """Runs a function on each replica's share of a batch."""
+
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self._strategy = strategy
+        self.count: int = strategy.num_replicas_in_sync
+        # A TPU runs only compiled steps, so its data stays with its host until then.
+        is_mirrored = isinstance(strategy, tf.distribute.MirroredStrategy)
+        self._devices = strategy.extended.worker_devices if is_mirrored else ()
+
+    def check_divides(self, name: str, batch_size: int) -> None:
+        if batch_size % self.count:
+            raise SettingsError(
+                f"{name} = {batch_size} must be a multiple of the {self.count} replicas."
+            )
+
+    def prefetched(self, arrays: Any) -> Any:
+        """Copies a nest of arrays to the device where updates start. Any thread may call it."""
+        if not self._devices:
+            return arrays
+        with self._on_device(0):
+            return tf.nest.map_structure(tf.identity, arrays)
+
+    def shard_rows(self, table: Any, rows: tf.Tensor) -> Callable[[tf.Tensor], Any]:
+        """Gives each replica its part of `table[rows]` once, and returns a way to pick from that.
+
+        The function takes places in `rows`, an equal number from each replica's part and in the
+        replicas' order. What it returns is a batch for `summed`, and has crossed no device.
+        """
+        if self.count == 1:
+            return lambda places: gathered(table, tf.gather(rows, places))
+        parts = []
+        for index, own_rows in enumerate(split_rows(rows, self.count)):
+            part = gathered(table, own_rows)
+            with self._on_device(index):
+                parts.append(tf.nest.map_structure(tf.identity, part))
+
+        def pick(places: tf.Tensor) -> Any:
+            local = split_rows(places % (tf.size(rows) // self.count), self.count)
+            return self._per_replica(lambda index: gathered(parts[index], local[index]))
+
+        return pick
+
+    def summed(self, function: Callable[..., Any], *batch: Any) -> Any:
+        """Returns the sum of the replicas' results."""
+        return self._joined(tf.add_n, function, batch)
+
+    def stacked(self, function: Callable[..., Any], *batch: Any) -> Any:
+        """Returns the replicas' results joined along the batch axis."""
+        return self._joined(lambda parts: tf.concat(parts, 0), function, batch)
+
+    def trace(self, function: Callable[[], None]) -> None:
+        """Traces without running. A distributed variable has a gradient only within a replica."""
+        tf.function(lambda: self._strategy.run(function), autograph=False).get_concrete_function()
+
+    def _joined(self, join: Callable[..., Any], function: Callable[..., Any], batch: Any) -> Any:
+        if self.count == 1:
+            return self._strategy.run(function, batch)
+        results = self._strategy.run(function, tf.nest.map_structure(self._shares, batch))
+        local = self._strategy.experimental_local_results(results)
+        return tf.nest.map_structure(lambda *parts: join(list(parts)), *local)
+
+    def _shares(self, values: Any) -> Any:
+        if isinstance(values, tf.distribute.DistributedValues):
+            return values
+        parts = split_rows(values, self.count)
+        return self._per_replica(parts.__getitem__)
+
+    def _per_replica(self, make: Callable[[int], Any]) -> Any:
+        def share(context: tf.distribute.experimental.ValueContext) -> Any:
+            with self._on_device(context.replica_id_in_sync_group):
+                return make(context.replica_id_in_sync_group)
+
+        return self._strategy.experimental_distribute_values_from_function(share)
+
+    def _on_device(self, index: int) -> Any:
+        return tf.device(self._devices[index]) if self._devices else contextlib.nullcontext()
+
+
+def gathered(structure: Any, rows: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda values: gather_rows(values, rows), structure)
+
+
+def as_tensor(value: Any) -> tf.Tensor:
+    """Shares a large aligned array, which must then not change while the tensor is in use."""
+    is_large = isinstance(value, np.ndarray) and value.nbytes >= _WORTH_SHARING
+    is_plain = is_large and value.flags.carray and value.dtype != bool
+    if is_plain and not value.ctypes.data % ALIGNMENT:
+        return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
+    return tf.convert_to_tensor(value)

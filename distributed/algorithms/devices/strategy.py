@@ -1,0 +1,98 @@
+"""Chooses the devices and threads that TensorFlow uses."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from distributed.config.errors import SettingsError
+from distributed.process.resources import usable_cores
+
+# From this compute capability on, kernels that an older CUDA made do not load.
+_BLACKWELL, _CUDA_FOR_BLACKWELL = 10, (12, 8)
+_log = logging.getLogger(__name__)
+
+
+def use_threads(threads: int, branches: int = 1) -> None:
+    """Sets the threads in one operation, and the operations at once."""
+    with _unless_started():
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(min(branches, usable_cores()))
+
+
+def hide_accelerators() -> None:
+    with _unless_started():
+        for kind in ("GPU", "TPU"):
+            tf.config.set_visible_devices([], kind)
+
+
+@contextlib.contextmanager
+def _unless_started() -> Iterator[None]:
+    """Leaves TensorFlow as it is once an operation has run, as one of an environment may have."""
+    try:
+        yield
+    except RuntimeError as error:
+        _log.info("TensorFlow has started already, and keeps its set-up: %s", error)
+
+
+def replica_count(use_gpu: bool) -> int:
+    """Counts the GPUs that will train. Unlike making a strategy, it does not fix the threads."""
+    return max(1, len(tf.config.list_physical_devices("GPU"))) if use_gpu else 1
+
+
+def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
+    """Returns the strategy that the flags ask for, and never falls back to the CPU."""
+    if tpu and use_gpu:
+        raise SettingsError("Give --tpu or --use_gpu, not both.")
+    if tpu:
+        return _tpu_strategy(tpu)
+    if not use_gpu:
+        hide_accelerators()
+        return tf.distribute.get_strategy()
+    gpus = tf.config.list_physical_devices("GPU")
+    if not gpus:
+        raise SettingsError(
+            "--use_gpu was given, but TensorFlow finds no GPU. Check the driver and install "
+            "Rollcast's 'gpu' extra, or leave it out. This names the missing libraries:\n"
+            "  TF_CPP_VMODULE=dso_loader=1 python -c "
+            "'import tensorflow as tf; tf.config.list_physical_devices()'"
+        )
+    for gpu in gpus:
+        _check_gpu(tf.config.experimental.get_device_details(gpu))
+        with _unless_started():
+            tf.config.experimental.set_memory_growth(gpu, True)
+    return tf.distribute.MirroredStrategy()
+
+
+def _check_gpu(details: Mapping[str, Any]) -> None:
+    build = tf.sysconfig.get_build_info()
+    major, minor = details.get("compute_capability", (0, 0))
+    card = f"{details.get('device_name', 'A GPU')} has compute capability {major}.{minor}"
+    _log.info("%s.", card)
+    built = [int(re.sub(r"\D", "", each)) for each in build.get("cuda_compute_capabilities", ())]
+    if not built or major <= max(built) // 10:
+        return
+    cuda = tuple(map(int, build["cuda_version"].split(".")))
+    if major >= _BLACKWELL and cuda < _CUDA_FOR_BLACKWELL:
+        raise SettingsError(
+            f"{card}, which needs a TensorFlow built with CUDA 12.8 or later. This one has "
+            f"{build['cuda_version']}. Choose another GPU with CUDA_VISIBLE_DEVICES."
+        )
+    _log.warning(
+        "%s, for which this TensorFlow has no compiled kernels. The driver compiles them now, "
+        "which can take many minutes. If the first update times out, raise --peer_timeout.",
+        card,
+    )
+
+
+def _tpu_strategy(name: str) -> tf.distribute.Strategy:
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
+        raise SettingsError(f"Cannot use the TPU {name!r}: {error}") from error
+    return tf.distribute.TPUStrategy(resolver)

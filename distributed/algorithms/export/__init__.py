@@ -1,1 +1,0 @@
-"""Writes and verifies the ONNX and SavedModel forms of a policy."""

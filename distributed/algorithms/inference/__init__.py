@@ -1,1 +1,0 @@
-"""Runs an actor quickly, through ONNX Runtime."""

@@ -1,1 +1,0 @@
-"""The layers that actors and critics are made of."""

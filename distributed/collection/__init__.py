@@ -1,0 +1,1 @@
+"""Acting and stepping in a collector. No TensorFlow."""

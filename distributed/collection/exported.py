@@ -1,0 +1,250 @@
+"""Loads and runs an exported policy, with no TensorFlow unless it has only a SavedModel."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from distributed.collection.exploration import Noise
+from distributed.collection.onnx_graph import (
+    NOISE_INPUT,
+    STATE_INPUT,
+    STATE_OUTPUT,
+    action_outputs,
+    graph_inputs,
+    joined_actions,
+    open_session,
+)
+from distributed.config import formats
+from distributed.config.errors import SettingsError
+from distributed.config.settings.agreement import differences, space_terms
+from distributed.config.user_code import import_object
+from distributed.envs.actions import as_env_action
+from distributed.envs.observations import leaves_of, mask_in, mask_of
+from distributed.envs.spec import ACTION_MASK, AGENT_ID, LAST_REWARD, Array, EnvSpec, Observation
+from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.storage.atomic_files import read_json
+from distributed.storage.atomic_folders import whole_folder
+from distributed.storage.directory import RunDirectory
+
+GREEDY_FILE = "policy.onnx"
+SAMPLING_FILE = "sampling.onnx"
+TFLITE_FILE = "policy.tflite"
+ABOUT_FILE = "policy.json"
+SAVED_MODEL = "saved_model"
+METADATA_KEY = "rollcast"
+SAVED_MODEL_ONLY = "saved_model_only"
+"""A key of policy.json, present if the network did not convert to ONNX."""
+GREEDY = "greedy"
+"""A key of policy.json: whether the policy was scored greedily, and so is to act greedily."""
+LONGEST_EPISODE = "longest_episode"
+"""A key of policy.json, present if training episodes were so long that they raised the cap."""
+_SAVED_MODEL_FILES = ("saved_model.pb", "variables/variables.index")
+_SAVED_MODEL_POLICY = "distributed.policy.export.saved_model:SavedModelPolicy"
+
+Which = Literal["best", "final"]
+
+
+class BatchPolicy(Protocol):
+    """What plays an episode: an export, a random player or a user's function."""
+
+    spec: EnvSpec
+
+    def act(self, batch: Observation) -> Array: ...
+
+    def seed(self, seed: int | None) -> None: ...
+
+    def reset(self) -> None: ...
+
+
+class ExportedPolicy:
+    """A callable from one observation, as the wrapped environment gives it, to one action.
+
+    Attributes:
+        spec: The spaces that it expects.
+        about: Its ONNX metadata: the environment, wrappers, spaces and training steps.
+        is_greedy: Whether it takes the likeliest action rather than a sample.
+    """
+
+    _state: list[Any]
+    _state_by_agent: dict[Any, list[Any]]
+
+    def __init__(self, model: bytes, source: Path, seed: int | None = None) -> None:
+        try:
+            self._session = open_session(model)
+            self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise damaged(source, error) from error
+        formats.EXPORT.version_of(self.about, source)
+        self.spec = EnvSpec.from_json(self.about["spaces"])
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._noise = Noise(*self.about["noise"]) if NOISE_INPUT in self._inputs else None
+        self._state_size: int = self.about.get("state_size", 0)
+        self._outputs = action_outputs(self.spec.action) + [STATE_OUTPUT] * bool(self._state_size)
+        self.reset()
+        self.seed(seed)
+
+    @property
+    def is_greedy(self) -> bool:
+        return self._noise is None
+
+    def __call__(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        reward: float | None = None,
+        agent: Any = None,
+    ) -> Any:
+        """Returns the action.
+
+        Args:
+            observation: One, as the wrapped environment gives it.
+            action_mask: Needed if it trained with masks, unless the observation has one.
+            reward: The last one, if its memory takes that. An episode's first step has none.
+            agent: Needed with `Env.agent_id`. Each agent that is named has a memory of its own.
+        """
+        if agent is None:
+            return self._action(observation, action_mask, reward, agent)
+        shared = self._state
+        self._state = self._state_by_agent.get(agent, [])
+        try:
+            return self._action(observation, action_mask, reward, agent)
+        finally:
+            self._state_by_agent[agent] = self._state
+            self._state = shared
+
+    def _action(self, observation: Any, action_mask: Any, reward: float | None, agent: Any) -> Any:
+        leaves = leaves_of(self.spec.own_observation, observation)
+        if self.spec.agent_id:
+            if str(agent) not in self.spec.agents:
+                raise SettingsError(
+                    f"This policy is told which agent it is. Give agent= one of {self.spec.agents}."
+                )
+            leaves[AGENT_ID] = np.array(self.spec.agents.index(str(agent)))
+        if self.spec.masked:
+            action_mask = mask_in(observation) if action_mask is None else action_mask
+            if action_mask is None:
+                raise SettingsError(
+                    "This policy was trained with action masks, and without one it may choose an "
+                    "illegal action. Call it as policy(observation, action_mask)."
+                )
+            leaves[ACTION_MASK] = mask_of(self.spec.action.choices, action_mask, self.spec.action)
+        elif action_mask is not None:
+            raise SettingsError("This policy was trained without action masks, and takes none.")
+        if self.spec.last_reward:
+            if reward is None and self._state:
+                raise SettingsError(
+                    "This policy takes the last reward. Call it with reward=..., or call reset() "
+                    "if an episode starts here."
+                )
+            leaves[LAST_REWARD] = np.array(reward if self._state else 0, np.float32)
+        action = self.act({name: leaf[None] for name, leaf in leaves.items()})[0]
+        return as_env_action(self.spec.action, action)
+
+    def act(self, batch: Observation) -> Array:
+        """Returns actions for a batch of observations, given as leaves by name.
+
+        A Dict or Tuple action is a flat vector here.
+        """
+        batch = graph_inputs(batch)
+        size = len(next(iter(batch.values())))
+        if self._noise:
+            batch[NOISE_INPUT] = self._noise.draw(self._random, size)
+        if self._state_size:
+            batch[STATE_INPUT] = (
+                self._state[0] if self._state else np.zeros((size, self._state_size), "f")
+            )
+        outputs: list[Array] = self._session.run(self._outputs, {n: batch[n] for n in self._inputs})
+        self._state = outputs[-1:] if self._state_size else []
+        return joined_actions(self.spec.action, dict(zip(self._outputs, outputs, strict=True)))
+
+    def reset(self, agent: Any = None) -> None:
+        """Clears a policy's memory, or that of one `agent`. Call it as each episode starts."""
+        if agent is not None:
+            self._state_by_agent.pop(agent, None)
+            return
+        self._state = []
+        self._state_by_agent = {}
+
+    def seed(self, seed: int | None) -> None:
+        """Seeds the sampling."""
+        self._random = np.random.default_rng(seed)
+
+    def misfits(self, spec: EnvSpec, label: str) -> list[str]:
+        """Describes how an environment's spaces differ from those of this policy, `label`."""
+        seen = spec.hiding([field.name for field in self.spec.critic_fields])
+        return differences(space_terms(seen.to_json()), space_terms(self.spec.to_json()), label)
+
+
+def damaged(source: Path, error: Exception) -> SettingsError:
+    return SettingsError(
+        f"{source} is damaged, or is no Rollcast policy ({error}). "
+        "--which=best or final takes the other; `train --resume` exports the final again."
+    )
+
+
+def read_export(folder: Path, name: str) -> bytes | None:
+    """Returns one file of an export, which may be being replaced, or None if it has none."""
+    for _ in range(2):  # The copy that was whole a moment ago may have gone.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return (whole_folder(folder) / name).read_bytes()
+    return None
+
+
+def load_exported(
+    directory: RunDirectory, which: Which | None, *, greedy: bool | None, seed: int | None = None
+) -> ExportedPolicy:
+    """Loads the policy named, or with None the best, else the final one.
+
+    With `greedy=None` it acts as it did when it was scored.
+    """
+    folders = {"best": directory.best_model, "final": directory.policy}
+    if which not in (None, *folders):
+        raise SettingsError(f"`which` must be 'best' or 'final', not {which!r}.")
+    for folder in [folders[which]] if which else folders.values():
+        if policy := load_from(folder, greedy, seed):
+            if greedy is False and not policy.about["noise"][1]:
+                raise SettingsError(
+                    f"The policy in {folder} has no sampling form: a TF-Agents agent is exported "
+                    "with the likeliest action of `agent.policy`. Load it as greedy."
+                )
+            return policy
+    raise SettingsError(
+        f"{directory.root} holds no {which or 'exported'} policy. A run writes best_model/ at its "
+        "first evaluation and policy/ at its end; `rollcast train --resume` finishes a stopped one."
+    )
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the export has all its forms, as far as can be told without TensorFlow."""
+    try:
+        if all(models := [read_export(folder, name) for name in (GREEDY_FILE, SAMPLING_FILE)]):
+            return all(ExportedPolicy(model or b"", folder) for model in models)
+        about = read_json(whole_folder(folder) / ABOUT_FILE)
+    except SettingsError:
+        return False
+    files = (read_export(folder, f"{SAVED_MODEL}/{name}") for name in _SAVED_MODEL_FILES)
+    return bool(about.get(SAVED_MODEL_ONLY)) and all(files)
+
+
+def load_from(folder: Path, greedy: bool | None, seed: int | None) -> ExportedPolicy | None:
+    """Loads the export in `folder`, if there is one. `greedy` is as for `load_exported`."""
+    policy = _load_form(folder, greedy is not False, seed)
+    if policy and greedy is None and not policy.about.get(GREEDY, True):
+        return _load_form(folder, False, seed)
+    return policy
+
+
+def _load_form(folder: Path, greedy: bool, seed: int | None) -> ExportedPolicy | None:
+    path = folder / (GREEDY_FILE if greedy else SAMPLING_FILE)
+    if (model := read_export(folder, path.name)) is not None:
+        return ExportedPolicy(model, path, seed)
+    if not (folder / ABOUT_FILE).exists():
+        return None
+    if not (whole_folder(folder) / SAVED_MODEL).is_dir():
+        raise SettingsError(f"{path} is missing, and so is {folder / SAVED_MODEL}.")
+    prepare_tensorflow()
+    policy: ExportedPolicy = import_object(_SAVED_MODEL_POLICY)(whole_folder(folder), greedy, seed)
+    return policy

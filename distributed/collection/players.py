@@ -1,0 +1,115 @@
+"""The players that `SelfPlay.opponent` can name."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distributed.collection.exported import BatchPolicy, ExportedPolicy, load_exported, load_from
+from distributed.config.errors import Interrupted, SettingsError
+from distributed.config.user_code import absolute_path, import_object
+from distributed.envs.actions import checked_action, random_action
+from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
+from distributed.envs.tracebacks import own_traceback
+from distributed.storage.directory import RunDirectory
+
+RANDOM = "random"
+Guard = Callable[[], AbstractContextManager[None]]
+
+
+class Match(NamedTuple):
+    """`policy` takes one seat, and `opponent` all the others."""
+
+    policy: BatchPolicy
+    opponent: BatchPolicy
+
+
+def load_opponent(
+    name: str, spec: EnvSpec, *, greedy: bool | None, guard: Guard = nullcontext
+) -> BatchPolicy:
+    """Returns the player that `name` stands for. `guard` gives a function's moves a deadline.
+
+    Raises:
+        SettingsError: There is no such player, or it was trained for other spaces.
+    """
+    if name == RANDOM:
+        return RandomPlayer(spec)
+    path = absolute_path(name)
+    if path.is_file():
+        policy = ExportedPolicy(path.read_bytes(), path)
+    elif name and path.is_dir():
+        policy = load_from(path, greedy, None) or load_exported(
+            RunDirectory(path), None, greedy=greedy
+        )
+    elif ":" in name and "/" not in name:
+        if not callable(function := import_object(name)):
+            raise SettingsError(f"The opponent {name} is no function.")
+        return FunctionPlayer(name, function, spec, guard)
+    else:
+        raise SettingsError(
+            f"There is no opponent {name!r}. Give --opponent 'random', 'module:function', a run "
+            "directory, an export's folder or an .onnx file."
+        )
+    if found := policy.misfits(spec, "the opponent"):
+        raise SettingsError(f"The opponent {name} does not fit: {'; '.join(found)}.")
+    return policy
+
+
+class RandomPlayer:
+    """Takes each legal action equally often."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self.spec = spec
+        self.seed(None)
+
+    def act(self, batch: Observation) -> Array:
+        rows = range(len(next(iter(batch.values()))))
+        masks = [batch[ACTION_MASK][row] if self.spec.masked else None for row in rows]
+        return np.stack([random_action(self.spec.action, mask, self._random) for mask in masks])
+
+    def seed(self, seed: int | None) -> None:
+        self._random = np.random.default_rng(seed)
+
+    def reset(self) -> None:
+        pass
+
+
+class FunctionPlayer:
+    """Calls `function(observation, action_mask)`, for which the global generators are seeded."""
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], spec: EnvSpec, guard: Guard
+    ) -> None:
+        self.spec, self._name, self._function, self._guard = spec, name, function, guard
+
+    def act(self, batch: Observation) -> Array:
+        rows = range(len(next(iter(batch.values()))))
+        return np.stack([self._move({n: x[row].copy() for n, x in batch.items()}) for row in rows])
+
+    def seed(self, seed: int | None) -> None:
+        pass
+
+    def reset(self) -> None:
+        pass
+
+    def _move(self, leaves: Observation) -> Array:
+        own: Any = {field.name: leaves[field.name] for field in self.spec.own_observation}
+        observation = own[PLAIN_OBSERVATION] if list(own) == [PLAIN_OBSERVATION] else own
+        mask = leaves[ACTION_MASK] if self.spec.masked else None
+        try:
+            with self._guard():
+                action = self._function(observation, None if mask is None else mask.copy())
+        except Interrupted:
+            raise
+        except Exception as error:
+            raise SettingsError(
+                f"The opponent {self._name} must take (observation, action_mask) and return an "
+                f"action, but it raised:\n{own_traceback(error)}"
+            ) from error
+        try:
+            return checked_action(self.spec.action, action, mask)
+        except ValueError as error:
+            raise SettingsError(
+                f"The opponent {self._name} returned {action!r:.80}: {error}"
+            ) from None

@@ -1,0 +1,85 @@
+"""Imports users' modules, and gives them the process that they would have as a script."""
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from distributed.config.errors import SettingsError, did_you_mean
+
+FOLDERS_VARIABLE = "ROLLCAST_USER_FOLDERS"
+"""The launching script's folders. They are not on PYTHONPATH, where they would hide packages."""
+
+_start_folder: list[Path] = []
+
+
+def take_over_process() -> None:
+    """Call it in a process of Rollcast's own, once that has read its arguments."""
+    _start_folder[:] = [Path.cwd()]
+    del sys.argv[1:]  # Some environments parse the command line.
+    with contextlib.suppress(ImportError):  # A worker's interpreter may lack absl.
+        importlib.import_module("absl.flags").FLAGS.mark_as_parsed()
+
+
+def owns_process() -> bool:
+    return bool(_start_folder)
+
+
+def start_folder() -> Path:
+    """Returns what relative paths mean, wherever an environment has moved the process since."""
+    return _start_folder[0] if _start_folder else Path.cwd()
+
+
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    return start_folder() / os.path.expanduser(path)
+
+
+def import_module(name: str) -> ModuleType:
+    """Imports a module that the user named. No other is taken from the user's folders first."""
+    if not name or name.startswith(".") or name.endswith(".py") or "/" in name:
+        raise SettingsError(
+            f"{name!r} is no module's name. For a file envs/maze.py under the current folder or "
+            "PYTHONPATH, write envs.maze."
+        )
+    given = filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep))
+    folders, before = [*given, str(start_folder())], os.getcwd()
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    finder = _NamedModuleFinder(name.partition(".")[0], folders)
+    sys.meta_path.insert(0, finder)
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise SettingsError(
+            f"Cannot import {name}: {error}. Install it, or put its folder on PYTHONPATH."
+        ) from error
+    finally:
+        sys.meta_path.remove(finder)
+        if not owns_process():
+            os.chdir(before)
+
+
+def import_object(path: str) -> Any:
+    """Returns the object that "module:name" stands for."""
+    module, _, qualified_name = path.partition(":")
+    target: Any = import_module(module)
+    for name in qualified_name.split("."):
+        if not hasattr(target, name):
+            raise SettingsError(f"{path}: {module} has no {name}.{did_you_mean(name, dir(target))}")
+        target = getattr(target, name)
+    return target
+
+
+class _NamedModuleFinder:
+    """Prefers the user's copy of one module to an installed one, as a script would."""
+
+    def __init__(self, name: str, folders: list[str]) -> None:
+        self._name, self._folders = name, folders
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        found = name == self._name and importlib.machinery.PathFinder.find_spec(name, self._folders)
+        return found if found and found.origin else None

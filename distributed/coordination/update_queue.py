@@ -1,0 +1,144 @@
+"""Bounds the policy lag of on-policy updates, by the tickets that it hands out."""
+
+import collections
+import math
+from typing import Any
+
+from distributed.algorithms.datasets import Inbox
+from distributed.config.settings.config import Config
+from distributed.coordination.tickets import TicketLedger
+from distributed.experience.messages import UnrollMessage
+from distributed.experience.unroll import Layout, MalformedUnroll, array_text
+from distributed.transport.items import Weights
+
+# Waiting for a slow collector costs speed, so a little data may go stale first.
+_TOLERATED_STALE_SHARE = 0.02
+_WINDOW_UPDATES = 25
+_SHORTEST_WINDOW = 100
+
+
+class FreshQueue:
+    """An `UpdateQueue` that keeps two updates' worth of tickets out, and drops what is too old."""
+
+    def __init__(self, config: Config, inbox: Inbox, tickets: TicketLedger) -> None:
+        self._inbox = inbox
+        self._tickets = tickets
+        self._per_update: int = config.algorithm.unrolls_per_update(config)
+        self._most_ahead: int = config.algorithm.most_unrolls_ahead(config)
+        self._max_lag: int = config.algorithm.max_policy_lag
+        self.most_collectors = self._most_ahead
+        self.waiting: list[UnrollMessage] = []
+        # The unrolls with slow steps in them come late, and dropping those would bias the sample.
+        self._waits_for_all = config.collection.whole_episodes or config.steps_asynchronously
+        self._awaited: set[int | None] = set()
+        self._layout: Layout = {}
+        unrolls = max(_SHORTEST_WINDOW, _WINDOW_UPDATES * self._per_update)
+        self._was_stale: collections.deque[bool] = collections.deque(maxlen=unrolls)
+
+    def take(self, published: Weights, timeout_s: float) -> tuple[list[Any], list[Any]]:
+        self._issue_tickets(published)
+        self._receive(0)
+        if not self._is_ready(published.version):
+            self._replace_expired(published)
+            self._receive(timeout_s)
+        stale = self._drop_stale(published.version)
+        self._was_stale.extend([True] * len(stale))
+        if len(self.waiting) >= self._per_update:
+            self._drop_misfits()
+        if not self._is_ready(published.version):
+            return [], stale
+        self._was_stale.extend([False] * self._per_update)
+        trained = self.waiting[: self._per_update]
+        del self.waiting[: self._per_update]
+        self._layout = self._layout or trained[0].unroll.layout()
+        return trained, stale
+
+    def _receive(self, timeout_s: float) -> None:
+        if self._waits_for_all:
+            kept = {message.ticket for message in self.waiting} & self._awaited
+            self._awaited = kept | self._tickets.outstanding.keys()
+        self.waiting += self._inbox.take(timeout_s)
+        self.waiting.sort(key=lambda message: (message.slot or 0, message.version))
+
+    def _drop_misfits(self) -> None:
+        """Drops the unrolls whose arrays differ from those that the update was traced for.
+
+        Before the first update, those of most unrolls count.
+        """
+        layouts = [message.unroll.layout() for message in self.waiting]
+        usual = self._layout or max(layouts, key=layouts.count)
+        kept = []
+        for message, layout in zip(self.waiting, layouts, strict=True):
+            if layout == usual:
+                kept.append(message)
+                continue
+            name = min(name for name, _ in layout.items() ^ usual.items())
+            found, wanted = (
+                array_text(*each[name]) if name in each else "missing" for each in (layout, usual)
+            )
+            flaw = MalformedUnroll(f"its {name!r} is {found}, and in the others {wanted}")
+            self._inbox.reject(message, flaw)
+        self.waiting = kept
+
+    def _issue_tickets(self, published: Weights) -> None:
+        for _ in range(self._most_ahead - len(self._tickets.outstanding) - len(self.waiting)):
+            self._tickets.issue(published)
+
+    def _replace_expired(self, published: Weights) -> None:
+        self._tickets.expired()
+        self._issue_tickets(published)
+
+    def _drop_stale(self, version: int) -> list[UnrollMessage]:
+        def is_stale(message: UnrollMessage) -> bool:
+            is_old = version - message.version > self._max_lag
+            return is_old and message.ticket not in self._awaited
+
+        stale = list(filter(is_stale, self.waiting))
+        self.waiting = [message for message in self.waiting if not is_stale(message)]
+        return stale
+
+    def _is_ready(self, version: int) -> bool:
+        """Whether there is an update, and no slow collector that it should wait for."""
+        if len(self.waiting) < self._per_update:
+            return False
+        tickets = self._tickets.outstanding.values()
+        oldest = min((ticket.weights.version for ticket in tickets), default=math.inf)
+        would_make_stale = version - oldest >= self._max_lag
+        if not would_make_stale or self._waits_for_all:
+            return not would_make_stale
+        return sum(self._was_stale) <= _TOLERATED_STALE_SHARE * len(self._was_stale)
+
+
+class DeterministicQueue(FreshQueue):
+    """Takes a fixed share from each collector, from a fixed policy version, in a fixed order."""
+
+    def __init__(self, config: Config, inbox: Inbox, tickets: TicketLedger, version: int) -> None:
+        super().__init__(config, inbox, tickets)
+        self.most_collectors = config.collectors
+        self._next_slot = version * self._per_update
+
+    def _issue_tickets(self, published: Weights) -> None:
+        while self._next_slot < published.version * self._per_update + self._most_ahead:
+            self._tickets.issue(published, self._next_slot % self.most_collectors, self._next_slot)
+            self._next_slot += 1
+
+    def _replace_expired(self, published: Weights) -> None:
+        for ticket in self._tickets.expired():
+            self._tickets.issue(ticket.weights, ticket.collector, ticket.slot)
+
+    def _drop_stale(self, version: int) -> list[UnrollMessage]:
+        """Drops the second unroll of a slot, which a replaced ticket can bring."""
+        kept: dict[int | None, UnrollMessage] = {}
+        stale = []
+        for message in self.waiting:
+            if message.slot in kept or (message.slot or 0) < version * self._per_update:
+                stale.append(message)
+            else:
+                kept[message.slot] = message
+        self.waiting = list(kept.values())
+        return stale
+
+    def _is_ready(self, version: int) -> bool:
+        first = version * self._per_update
+        slots = [message.slot for message in self.waiting[: self._per_update]]
+        return slots == list(range(first, first + self._per_update))

@@ -1,0 +1,112 @@
+"""Adds up episodes, and reports each: for one agent, a team, or one seat against the others."""
+
+import collections
+import math
+import statistics
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, SupportsFloat, SupportsInt
+
+import numpy as np
+
+from distributed.envs.batch import Ending, Game
+from distributed.experience.unroll import Unroll
+from distributed.reporting.monitor import INFO_PREFIX, Episode
+
+WIN, DRAW, LOSS = OUTCOMES = "win", "draw", "loss"
+
+
+class CollectedUnroll(NamedTuple):
+    """An unroll, and what has happened since the one before."""
+
+    unroll: Unroll
+    episodes: list[Episode]
+    worker_restarts: int
+    skipped_episodes: int = 0
+
+
+class EpisodeAccountant:
+    """Keeps the return and the length of the episode under way in each of a collector's envs."""
+
+    def __init__(self, envs: int) -> None:
+        self.returns = np.zeros(envs)
+        self.lengths = np.zeros(envs, np.int64)
+        self._start_report()
+
+    def add(self, envs: Any, rewards: Any, steps: Any = 1) -> None:
+        """Counts steps and their summed rewards, for one environment or an array of them."""
+        self.returns[envs] += rewards
+        self.lengths[envs] += steps
+
+    def finish(self, env: int, ending: Ending) -> Episode:
+        """Returns the episode that has ended, and starts to count the next."""
+        episode = episode_of(ending, self.returns[env], self.lengths[env])
+        self.skipped += ending.skipped
+        self.abandon(env)
+        return episode
+
+    def abandon(self, envs: Any) -> None:
+        self.returns[envs] = self.lengths[envs] = 0
+
+    def report(self, unroll: Unroll) -> CollectedUnroll:
+        """Returns the unroll with the `episodes`, `restarts` and `skipped` since the last call."""
+        collected = CollectedUnroll(unroll, self.episodes, self.restarts, self.skipped)
+        self._start_report()
+        return collected
+
+    def _start_report(self) -> None:
+        self.episodes: list[Episode] = []
+        self.restarts = self.skipped = 0
+
+
+def episode_of(ending: Ending, total: SupportsFloat, length: SupportsInt) -> Episode:
+    return Episode(float(total), int(length), _finite(ending.metrics), ending.task)
+
+
+def team_episode(game: Game, agents: Sequence[str]) -> Episode:
+    """Reports a game with the sum of the agents' returns."""
+    own = {f"return_{agent}": value for agent, value in zip(agents, game.returns, strict=True)}
+    return _episode(game, sum(game.returns), own)
+
+
+def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
+    """Reports one seat's return and outcome.
+
+    It wins with the highest return, which a team shares, and draws if all returns are equal.
+    There is no outcome if it took no part, or played alone.
+    """
+    game = game._replace(metrics=_kept_apart(game.metrics, OUTCOMES))
+    own = game.returns[seat]
+    others = [value for s, value in enumerate(game.returns) if s != seat and s not in game.absent]
+    if seat in game.absent or not others:
+        return _episode(game, own, {})
+    outcome = LOSS if own < max(others) else WIN if own > min(others) else DRAW
+    metrics = {name: float(name == outcome) for name in OUTCOMES}
+    metrics |= {f"{name}_as_{agents[seat]}": value for name, value in metrics.items()}
+    return _episode(game, own, metrics | {f"return_{agents[seat]}": own})
+
+
+def _episode(game: Game, total: float, added: Mapping[str, float]) -> Episode:
+    metrics = _finite(_kept_apart(game.metrics, added)) | dict(added)
+    return Episode(float(total), game.length, metrics, game.task)
+
+
+def _kept_apart(metrics: Mapping[str, float], taken: Collection[str]) -> dict[str, float]:
+    """Gives a prefix to the info keys whose names are taken."""
+    return {INFO_PREFIX * (key in taken) + key: value for key, value in metrics.items()}
+
+
+def _finite(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+
+def episode_values(episodes: Iterable[Episode]) -> dict[str, list[float]]:
+    """Returns the return, length and metrics of the episodes, by name."""
+    values = collections.defaultdict(list)
+    for episode in episodes:
+        for name, value in episode.values().items():
+            values[name].append(value)
+    return dict(values)
+
+
+def episode_means(episodes: Iterable[Episode]) -> dict[str, float]:
+    return {name: statistics.fmean(each) for name, each in episode_values(episodes).items()}

@@ -1,0 +1,5 @@
+"""The policy in TensorFlow: its model, its head, and its exports."""
+
+from distributed.policy.library_quirks import keep_autograph_in_memory
+
+keep_autograph_in_memory()

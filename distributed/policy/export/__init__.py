@@ -1,0 +1,1 @@
+"""Converts a policy to other forms, and checks that they act as it does."""

@@ -1,0 +1,171 @@
+"""Traces an actor's `step`: into ONNX with its weights as inputs, a runner, and a digest."""
+
+import contextlib
+import hashlib
+import logging
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+import tf2onnx
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from distributed.collection.onnx_graph import (
+    EXTRA_PREFIX,
+    FIRST_INPUT,
+    NOISE_INPUT,
+    OUTPUTS,
+    STATE_INPUT,
+    STATE_OUTPUT,
+    input_name,
+    open_session,
+    weight_input,
+)
+from distributed.collection.runners import Act, Runner, onnx_runner
+from distributed.config.errors import SettingsError
+from distributed.policy.actor import Actor, observation_specs
+from distributed.policy.library_quirks import quietly
+
+# Unity Sentis 2.1 reads opsets up to 15. A few operations, such as scatter-add, need a later one.
+_OPSET, _LATER_OPSET = 15, 17
+_LOCAL_ATTRIBUTES = ("seed", "seed2", "shared_name")
+_log = logging.getLogger(__name__)
+
+
+def convert(actor: Actor) -> onnx.ModelProto | None:
+    """Returns the graph of `actor.step`, or None, with a warning, if it does not convert."""
+    if actor.draws_own_noise:
+        return None
+    for field in actor.env_spec.inputs if actor.state_size else ():
+        if field.name in (STATE_INPUT, FIRST_INPUT, STATE_OUTPUT):
+            raise SettingsError(
+                f"A policy with state needs the name {field.name!r}. Rename the field."
+            )
+    with contextlib.suppress(Exception):
+        return _runnable(actor, _OPSET)
+    try:
+        return _runnable(actor, _LATER_OPSET)
+    except Exception as error:
+        _log.warning(
+            "The network does not convert to ONNX, so it acts through a slower tf.function, "
+            "and only its SavedModel is exported: %s",
+            error,
+        )
+        return None
+
+
+def _runnable(actor: Actor, opset: int) -> onnx.ModelProto:
+    with quietly():
+        model = _converted(actor, opset)
+    open_session(model.SerializeToString())
+    return model
+
+
+def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
+    specs = observation_specs(actor.env_spec, None)
+
+    others = {NOISE_INPUT: tf.TensorSpec([None, actor.noise.size])}
+    if actor.state_size:
+        others[STATE_INPUT] = tf.TensorSpec([None, actor.state_size])
+        others[FIRST_INPUT] = tf.TensorSpec([None], tf.bool)
+    output_names: list[str] = []
+
+    def step(noise: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
+        observation = dict(zip(specs, rest[len(others) - 1 :], strict=True))
+        if actor.state_size:
+            state, first = rest[:2]
+        else:
+            state, first = noise[:, :0], tf.zeros(tf.shape(noise)[:1], tf.bool)
+        result = actor.step(observation, state, first, noise)
+        named = dict(zip(OUTPUTS, result, strict=False)) | actor.exported_actions(result)
+        named |= {STATE_OUTPUT: result.state} if actor.state_size else {}
+        named |= {EXTRA_PREFIX + name: values for name, values in result.extras.items()}
+        output_names[:] = named
+        return list(named.values())
+
+    function = tf.function(step, autograph=False)
+    traced = function.get_concrete_function(*others.values(), *specs.values())
+    names = map(input_name, specs)
+    input_names = [*others, *(f"observation/{n}" if n in output_names else n for n in names)]
+    inputs = dict(zip((each.name for each in traced.inputs), input_names, strict=False))
+    outputs = dict(zip((each.name for each in traced.outputs), output_names, strict=True))
+
+    # Freezing puts a constant where each variable was; an input then takes its place.
+    # Loops, such as those of Keras's recurrent layers, convert only if they are left whole.
+    frozen = convert_variables_to_constants_v2(
+        traced, lower_control_flow=False, aggressive_inlining=True
+    )
+    graph = frozen.graph.as_graph_def()
+    nodes = {node.name: node for node in graph.node}
+    captured = {id(handle): inner.op.name for handle, inner in traced.graph.captures}
+    for index, variable in enumerate(actor.acting_variables):
+        if node := nodes.get(captured.get(id(variable.handle))):
+            node.op = "Placeholder"
+            del node.attr["value"]
+            node.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
+            inputs[f"{node.name}:0"] = weight_input(index)
+    model, _ = tf2onnx.convert.from_graph_def(
+        graph,
+        name="policy",
+        input_names=list(inputs),
+        output_names=list(outputs),
+        opset=opset,
+        tensors_to_rename=inputs | outputs,
+    )
+    return model
+
+
+def make_runner(actor: Actor, threads: int = 1) -> Runner:
+    """Returns a runner through ONNX Runtime, or through a `tf.function` if there is no graph."""
+    model = convert(actor)
+    if model is None:
+        return _TensorFlowRunner(actor)
+    return onnx_runner(model, actor, actor.weight_layout, actor.flat_weights().numpy(), threads)
+
+
+class _TensorFlowRunner:
+    def __init__(self, actor: Actor) -> None:
+        self.load = actor.load_flat_weights
+        self._act = through_tensorflow(actor)
+
+    def for_batch(self, size: int) -> Act:
+        return self._act
+
+
+def through_tensorflow(actor: Actor) -> Act:
+    graph = tf.function(actor.step, autograph=False, reduce_retracing=True)
+    return lambda *inputs: tf.nest.map_structure(np.asarray, graph(*inputs))
+
+
+def graph_digest(actor: Actor) -> str:
+    """Returns a digest of what `actor.step` computes, without weights. All processes agree."""
+    traced = tf.function(actor.step, autograph=False).get_concrete_function(
+        observation_specs(actor.env_spec, None),
+        tf.TensorSpec([None, actor.state_size]),
+        tf.TensorSpec([None], tf.bool),
+        tf.TensorSpec([None, actor.noise.size]),
+    )
+    graph = traced.graph.as_graph_def()
+    digests: dict[str, str] = {}
+    for node in graph.node:
+        tensors = (name.partition(":") for name in node.input if not name.startswith("^"))
+        inputs = [(digests.get(name), output) for name, _, output in tensors]
+        digests[node.name] = _digest([_described(node), inputs])
+    outputs = [digests[tensor.op.name] for tensor in traced.outputs]
+    in_functions = [_described(n) for each in graph.library.function for n in each.node_def]
+    return _digest([outputs, sorted(in_functions)])
+
+
+def _described(node: Any) -> str:
+    """Returns a digest of the operation, without what depends on the process that traced it."""
+    attributes = [
+        (name, value.SerializeToString(deterministic=True))
+        for name, value in sorted(node.attr.items())
+        if not (name.startswith("_") or name in _LOCAL_ATTRIBUTES or value.HasField("func"))
+    ]
+    return _digest([node.op, attributes])
+
+
+def _digest(content: list[Any]) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()

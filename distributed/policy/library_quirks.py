@@ -1,0 +1,74 @@
+"""Keeps TensorFlow's side effects from users: its advice, its temporary files and its globbing."""
+
+import contextlib
+import itertools
+import linecache
+import logging
+import os
+import sys
+import types
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from tensorflow.python.autograph.pyct import loader as autograph_loader
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Hushes what converting and saving make libraries print, which no user can act on."""
+    loggers = [logging.getLogger(name) for name in ("tensorflow", "tf2onnx")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    # Saving a policy resets absl's level, so that logger needs a filter.
+    absl, only_critical = logging.getLogger("absl"), lambda r: r.levelno >= logging.CRITICAL
+    absl.addFilter(only_critical)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        absl.removeFilter(only_critical)
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def without_native_stderr() -> Iterator[None]:
+    """Discards what any thread writes to standard error, so it is not for a role that trains."""
+    with open(os.dup(2), "wb") as original, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+
+
+class LiteralFolder:
+    """Gives a folder a plain `path`, since TensorFlow reads one as a glob, and only as UTF-8."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.path = f"/proc/self/fd/{self._descriptor}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        os.close(self._descriptor)
+
+
+def keep_autograph_in_memory() -> None:
+    """Has AutoGraph compile without the temporary files that a stopped role would leave behind."""
+    numbers = itertools.count()
+
+    def load_source(source: str, delete_on_exit: bool) -> tuple[types.ModuleType, str]:
+        module = types.ModuleType(f"__autograph_generated_{next(numbers)}")
+        path = module.__file__ = f"{module.__name__}.py"
+        linecache.cache[path] = len(source), None, source.splitlines(True), path
+        exec(compile(source, path, "exec"), vars(module))
+        sys.modules[module.__name__] = module
+        return module, path
+
+    autograph_loader.load_source = load_source

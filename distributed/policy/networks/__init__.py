@@ -1,0 +1,1 @@
+"""The layers that policies and critics are made of."""

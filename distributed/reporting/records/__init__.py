@@ -1,0 +1,1 @@
+"""A run's own records: counters, episodes and metrics, and their files."""

@@ -1,1 +1,0 @@
-"""Settings, the run directory, counters and errors. Imports no TensorFlow."""

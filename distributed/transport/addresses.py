@@ -1,0 +1,80 @@
+"""Server addresses as people type them."""
+
+import dataclasses
+import ipaddress
+import re
+import socket
+import urllib.parse
+from typing import NamedTuple
+
+from distributed.config.errors import SettingsError
+
+
+class Address(NamedTuple):
+    """Where a server is, the flag that said so, and any certificates to reach it with."""
+
+    host: str
+    port: int
+    flag: str
+    tls_dir: str | None = None
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host.removeprefix("::ffff:")).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    @classmethod
+    def parse(cls, text: str | None, flag: str) -> "Address":
+        example = "HOST:PORT, such as localhost:8008 or [::1]:8008"
+        if not text:
+            raise SettingsError(f"{flag} is required. Give it as {example}.")
+        if re.search(r"[@/?#]", text):
+            raise SettingsError(f"{flag} takes no scheme, user or path. Give it as {example}.")
+        try:
+            parts = urllib.parse.urlsplit(f"//{text.strip()}")
+            host, port = parts.hostname, parts.port
+        except ValueError:
+            host = port = None
+        if not (host and port and re.fullmatch(r"[\w.:%-]+", host)):
+            raise SettingsError(f"{flag}={text} lacks a host or a valid port. Give {example}.")
+        return cls(host, port, flag)
+
+    @classmethod
+    def parse_list(cls, text: str | None, flag: str) -> tuple["Address", ...]:
+        parts = (text or "").split(",")
+        if len(parts) > 1 and not all(map(str.strip, parts)):
+            raise SettingsError(f"{flag}={text} has a comma too many.")
+        addresses = tuple(cls.parse(part, flag) for part in parts)
+        for address in (each for each in addresses if addresses.count(each) > 1):
+            raise SettingsError(f"{flag} names {address} twice.")
+        return addresses
+
+    def accepts_connections(self, timeout_s: float = 1.0) -> bool:
+        try:
+            socket.create_connection((self.host, self.port), timeout_s).close()
+        except (OSError, UnicodeError):
+            return False
+        return True
+
+
+@dataclasses.dataclass(frozen=True)
+class Servers:
+    """`replay` has one address for each shard."""
+
+    replay: tuple[Address, ...]
+    variables: Address
+
+
+@dataclasses.dataclass(frozen=True)
+class Serving:
+    """Where a server listens, and for how long after the run's end."""
+
+    port: int
+    to_all: bool
+    tls_dir: str | None
+    linger_s: float
