@@ -9,9 +9,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from distributed.api.callbacks import Callback, Event
+    from distributed.api.callbacks import Callback, Event, Result
     from distributed.api.functions import compare, evaluate, load_policy, pretrain, sweep, train
-    from distributed.api.results import Result
     from distributed.api.sweeps.runner import SweepResult
     from distributed.config.errors import RollcastError, SettingsError
     from distributed.reporting.comparison import Comparison
@@ -35,9 +34,8 @@ __all__ = [
     "train",
 ]
 _MODULES = (
-    "run.errors",
+    "config.errors",
     "api.callbacks",
-    "api.results",
     "api.functions",
     "reporting.comparison",
     "api.sweeps.runner",

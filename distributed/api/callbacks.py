@@ -1,4 +1,4 @@
-"""The user's callbacks, and the events that they are given."""
+"""The user's callbacks, and the events and the results that they are given."""
 
 import dataclasses
 import functools
@@ -132,3 +132,36 @@ def _instance(callback: Any) -> Any:
 
 def _has_methods(callback: Any) -> bool:
     return any(hasattr(callback, f"on_{kind}") for kind in _EVENT_KINDS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """How a run or an evaluation ended.
+
+    Attributes:
+        root_dir: The run directory.
+        state: "finished" or "pruned".
+        fitness: What `fitness_fn` returned; by default `eval_return`; -inf if pruned.
+        eval_return: The mean return of the final policy, or of the policy evaluated. If it
+            was scored against opponents, its Elo.
+        summary: The content of summary.json, pretrain.json or, for `evaluate`, play.json.
+    """
+
+    root_dir: Path
+    state: str
+    fitness: float
+    eval_return: float | None
+    summary: Mapping[str, Any] = dataclasses.field(repr=False)
+
+
+FitnessFn = Callable[[Result], float]
+
+
+def with_fitness(result: Result, fitness_fn: FitnessFn | None) -> Result:
+    if fitness_fn is None:
+        return result
+    value = call_hook("fitness_fn", fitness_fn, result, has_trained=True)
+    try:
+        return dataclasses.replace(result, fitness=float(value))
+    except (TypeError, ValueError) as error:
+        raise HookError(f"fitness_fn must return a number, not {value!r}.") from error

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.user_code import absolute_path
 from distributed.reporting.comparison import Comparison, compare_runs, read_runs
 from distributed.reporting.comparison_curves import draw_comparison
@@ -18,18 +18,18 @@ def compare_here(
     paths: Sequence[str | os.PathLike[str]], target: Any, by: Any, output: str | None
 ) -> Comparison:
     if target is not None and not (isinstance(target, numbers.Real) and math.isfinite(target)):
-        raise SettingsError(f"--target must be a finite number, not {target!r}.")
+        raise SettingsError(f"{option('target')} must be a finite number, not {target!r}.")
     if by not in ("steps", "time"):
-        raise SettingsError(f"--by must be steps or time, not {by!r}.")
+        raise SettingsError(f"{option('by')} must be steps or time, not {by!r}.")
     picture = absolute_path(output) if output else None
     if picture and (picture.suffix.lower() != ".png" or picture.is_dir()):
-        raise SettingsError(f"--output must name a .png file, not {output!r}.")
+        raise SettingsError(f"{option('output')} must name a .png file, not {output!r}.")
     if picture and (nearest := unwritable_part(picture.parent)):
         raise SettingsError(f"Cannot write {picture}: {nearest} is no writable folder.")
     if picture and picture.exists() and picture.stat().st_size and not is_own_picture(picture):
         raise SettingsError(
             f"Rollcast did not draw {picture}, and leaves it as it is. Remove it, or give another "
-            "--output."
+            f"{option('output')}."
         )
     comparison = compare_runs(read_runs(paths), None if target is None else float(target))
     if picture:

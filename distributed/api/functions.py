@@ -7,20 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from distributed.api.arguments import checked, listed, sources_of, training_arguments
-from distributed.api.error_wording import speaks_of_arguments
-from distributed.api.evaluation import evaluate_here
+from distributed.api.callbacks import FitnessFn, Result
 from distributed.api.hooks import UserHooks
-from distributed.api.pretraining import pretrain_here
-from distributed.api.results import FitnessFn, Result
-from distributed.api.stored_policies import load_chosen
+from distributed.api.stored_runs import evaluate_here, load_chosen, pretrain_here
 from distributed.api.training import run_directory, train_here
 from distributed.collection.exported import ExportedPolicy
-from distributed.config.errors import Interrupted, SettingsError
+from distributed.config.errors import Interrupted, SettingsError, called_from_python
 from distributed.config.settings.config import Config
-from distributed.launchers.local.child_environ import refuse_within_a_child
+from distributed.config.settings.options import Start
+from distributed.launchers.artifact_sync import exporting
+from distributed.launchers.local.children import refuse_within_a_child
 from distributed.process.platform_check import check_platform
 from distributed.process.threads import separate_thread_faults
-from distributed.roles.learner.launch_checks import Start
 from distributed.roles.player import load_play_config
 from distributed.storage.directory import RunDirectory
 from distributed.storage.policy_choice import PolicyChoice
@@ -33,7 +31,7 @@ if TYPE_CHECKING:  # Programs that only train do not import these.
 PathLike = str | os.PathLike[str]
 
 
-@speaks_of_arguments
+@called_from_python()
 def train(
     root_dir: PathLike | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
@@ -70,12 +68,12 @@ def train(
     with (
         _signal_passed_on(),
         separate_thread_faults(),
-        exporters.opened(directory, resume=start.resume, force=start.force),
+        exporting(exporters, directory, start),
     ):
         return train_here(directory, sources, start, options, hooks, quiet=quiet)
 
 
-@speaks_of_arguments
+@called_from_python()
 def sweep(
     root_dir: PathLike | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
@@ -124,7 +122,7 @@ def sweep(
         return sweep_here(directory, given, own, hooks, quiet=quiet)
 
 
-@speaks_of_arguments
+@called_from_python()
 def compare(
     *runs: PathLike, target: float | None = None, by: str = "steps", output: PathLike | None = None
 ) -> "Comparison":
@@ -152,7 +150,7 @@ def _signal_passed_on() -> Iterator[None]:
         raise
 
 
-@speaks_of_arguments
+@called_from_python()
 def pretrain(
     root_dir: PathLike,
     demonstrations: PathLike,
@@ -191,7 +189,7 @@ def pretrain(
     )
 
 
-@speaks_of_arguments
+@called_from_python()
 def evaluate(
     root_dir: PathLike,
     name: str | None = None,
@@ -230,7 +228,7 @@ def evaluate(
     return evaluate_here(directory, config, which, checked("name", name), fitness_fn)
 
 
-@speaks_of_arguments
+@called_from_python()
 def load_policy(
     root_dir: PathLike,
     which: PolicyChoice | None = None,

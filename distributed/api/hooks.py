@@ -9,15 +9,22 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from distributed.api.callbacks import Callbacks, Event, call_hook, require_callable
-from distributed.api.results import FitnessFn, Result, with_fitness
-from distributed.config.errors import DeadlineError
+from distributed.api.callbacks import (
+    Callbacks,
+    Event,
+    FitnessFn,
+    Result,
+    call_hook,
+    require_callable,
+    with_fitness,
+)
+from distributed.config.errors import DeadlineError, option
 from distributed.config.gin.gin_state import operative_bindings
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import Start
 from distributed.launchers.local.launch import EVENT_KINDS
 from distributed.process.launcher_link import Message, launcher
 from distributed.process.threads import check_threads, start_thread
-from distributed.roles.learner.launch_checks import Start
 from distributed.storage.atomic_files import write_atomically
 from distributed.storage.directory import RunDirectory
 from distributed.storage.operative_config import record_operative_config, unused_binding_warnings
@@ -100,7 +107,7 @@ class RunHooks:
             if thread.is_alive() and messages.qsize() == waiting:
                 raise DeadlineError(
                     f"learner: a callback has not returned in {timeout_s:g} s. What was trained "
-                    "is kept. If it is only slow, raise --peer_timeout."
+                    f"is kept. If it is only slow, raise {option('peer_timeout')}."
                 )
         check_threads()
 

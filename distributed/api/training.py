@@ -7,20 +7,20 @@ import logging
 import uuid
 from typing import Any
 
+from distributed.api.callbacks import Result
 from distributed.api.hooks import RunHooks, UserHooks
-from distributed.api.results import Result
-from distributed.config.errors import Interrupted, RollcastError, SettingsError
+from distributed.config.errors import Interrupted, RollcastError, SettingsError, option
 from distributed.config.gin.gin_state import isolated_user_gin
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.config import WARNING, Config
-from distributed.launchers.local.env_preflight import preflight
-from distributed.launchers.local.env_registrations import with_importable_ids
-from distributed.launchers.local.launch import LocalOptions, run_locally, start_fork_server
+from distributed.config.settings.options import LaunchOptions, Start
+from distributed.launchers.local.env_preflight import preflight, with_importable_ids
+from distributed.launchers.local.launch import run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.reporting.plot_style import run_title
 from distributed.reporting.progress import Progress
 from distributed.roles.learner.forced_start import old_run_note
-from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run, load_run_config
+from distributed.roles.learner.launch_checks import CheckedRun, check_run, load_run_config
 from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.directory import RunDirectory
 from distributed.transport.tunnel import check_tls
@@ -33,7 +33,9 @@ def run_directory(root_dir: Any, start: Start) -> RunDirectory:
     if root_dir:
         return RunDirectory(root_dir)
     if start.resume and not start.run_id:
-        raise SettingsError("--resume needs the run's --root_dir or --run_id.")
+        raise SettingsError(
+            f"{option('resume', True)} needs the run's {option('root_dir')} or {option('run_id')}."
+        )
     now = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
     return RunDirectory.named(start.run_id or f"run-{now}-{uuid.uuid4().hex[:4]}")
 
@@ -42,7 +44,7 @@ def train_here(
     directory: RunDirectory,
     sources: Sources,
     start: Start,
-    options: LocalOptions,
+    options: LaunchOptions,
     hooks: UserHooks,
     *,
     quiet: bool = False,
@@ -65,7 +67,7 @@ def _train(
     directory: RunDirectory,
     config: Config,
     start: Start,
-    options: LocalOptions,
+    options: LaunchOptions,
     hooks: RunHooks,
     quiet: bool,
     shared: SharedForkServers | None,
@@ -127,4 +129,4 @@ def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:
         progress.update(summary)
         with contextlib.suppress(SettingsError):  # A resume reports damaged checkpoints.
             if checkpoint := newest_checkpoint(directory.checkpoints):
-                progress.note(f"--resume goes on from {checkpoint.folder}.")
+                progress.note(f"{option('resume', True)} goes on from {checkpoint.folder}.")

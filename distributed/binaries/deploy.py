@@ -10,7 +10,7 @@ from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes import KubernetesRun
 from distributed.launchers.cluster.kubernetes_yaml import to_yaml
 from distributed.launchers.cluster.remote_run import SERVER_TIMEOUT_S
-from distributed.launchers.cluster.vertex import custom_job
+from distributed.launchers.cluster.vertex import VertexOptions, custom_job
 
 _TARGET = flag_values.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
 _RESULTS_POD = flag_values.DEFINE_bool(
@@ -19,7 +19,7 @@ _RESULTS_POD = flag_values.DEFINE_bool(
 _TRAIN = TrainFlags()
 _REMOTE = remote_flags.RemoteFlags()
 _KUBERNETES = remote_flags.KubernetesFlags()
-_VERTEX = remote_flags.VertexFlags()
+_VERTEX = flag_values.SectionFlags(VertexOptions)
 # So that the flags of a `train` command line can be given as they are.
 flag_values.DEFINE_enum(
     "training_location", None, ["local", "gcp"], "Ignored: --target says where."
@@ -44,7 +44,7 @@ def main() -> None:
     run = _REMOTE.run(_TRAIN, on_vertex=_TARGET.value == "vertex")
     if _TARGET.value == "vertex":
         notes = run.notes()
-        text = json.dumps(custom_job(run, _VERTEX.options()), indent=2) + "\n"
+        text = json.dumps(custom_job(run, _VERTEX.made()), indent=2) + "\n"
     else:
         cluster = KubernetesRun(run, _KUBERNETES.options(), _TRAIN.exporters().metrics_port)
         notes = [] if _RESULTS_POD.value else cluster.notes()

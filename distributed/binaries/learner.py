@@ -11,21 +11,24 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
 from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import Devices, ResultExporters, Start
 from distributed.coordination.timeouts import Timeouts
+from distributed.launchers.artifact_sync import exporting
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.tensorflow_setup import prepare_tensorflow
 from distributed.process.watchdog import Watchdog
-from distributed.roles.learner.launch_checks import Start, check_run, load_run_config
+from distributed.roles.learner.launch_checks import check_run, load_run_config
 from distributed.storage.directory import RunDirectory
 from distributed.transport.addresses import Servers
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)
 _SERVERS = shared_flags.ServersFlags()
-_LEARNER = shared_flags.LearnerFlags(_ROOT)
+_START = flag_values.SectionFlags(Start)
+_DEVICES = flag_values.SectionFlags(Devices)
 _DEADLINES = shared_flags.DeadlineFlags()
-_EXPORTERS = shared_flags.ExporterFlags()
+_EXPORTERS = flag_values.SectionFlags(ResultExporters)
 _COLLECTOR_TIMEOUT = flag_values.DEFINE_float(
     "collector_timeout", None, "Seconds to wait with no collector; by default --peer_timeout.", 1
 )
@@ -33,8 +36,9 @@ _COLLECTOR_TIMEOUT = flag_values.DEFINE_float(
 
 def main() -> None:
     enforce_shutdown_deadline()
-    directory, start = _ROOT.directory(), Start(**_LEARNER.start())
-    with _EXPORTERS.exporters().opened(directory, resume=start.resume, force=start.force):
+    directory = _ROOT.directory()
+    start = _START.made(run_id=_ROOT.run_id.value)
+    with exporting(_EXPORTERS.made(), directory, start):
         _learn(directory, start)
     while _DEADLINES.timeouts().idle_when_done:
         time.sleep(1)  # A signal that another thread receives would not end `signal.pause`.
@@ -70,11 +74,11 @@ def _train(
     checked_run = check_run(config, checked_env(config), directory, start)
     for note in checked_run.config.start_up_notes():
         logging.info("%s", note)
-    devices = _LEARNER.devices()
-    prepare_tensorflow(convolutions=checked_run.spec.has_images, use_gpu=devices["use_gpu"])
-    from distributed.roles.learner.start import Devices, run_learner
+    devices = _DEVICES.made()
+    prepare_tensorflow(convolutions=checked_run.spec.has_images, use_gpu=devices.use_gpu)
+    from distributed.roles.learner.start import run_learner
 
-    run_learner(checked_run, directory, start, servers, timeouts, Devices(**devices))
+    run_learner(checked_run, directory, start, servers, timeouts, devices)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ Every setting is the run's own unless you give it.
 import math
 from pathlib import Path
 
-from distributed.api.stored_policies import load_chosen
+from distributed.api.stored_runs import load_chosen
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.config.errors import SettingsError

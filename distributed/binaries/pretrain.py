@@ -14,10 +14,11 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
 from distributed.binaries.common.shorthand_help import shorthand_help, with_default
 from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.settings.options import Start
 from distributed.config.settings.shared import Pretrain
 from distributed.experience.demonstrations.store import open_demonstrations
 from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.roles.learner.launch_checks import Start, check_run
+from distributed.roles.learner.launch_checks import check_run
 from distributed.roles.pretrain.checks import (
     check_env_or_spaces,
     demonstrations_path,

@@ -12,10 +12,10 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import load_config
+from distributed.config.settings.options import LaunchOptions
 from distributed.launchers.cluster.bucket_run import bucket_path, run_from_bucket
 from distributed.launchers.cluster.cluster_spec import Place, read_cluster_spec
-from distributed.launchers.cluster.remote_run import as_flags
-from distributed.launchers.local.launch import LocalOptions
+from distributed.launchers.local.children import as_flags
 from distributed.process.shutdown import enforce_shutdown_deadline
 
 _TRAIN = TrainFlags()
@@ -37,7 +37,7 @@ def main() -> None:
         _become_collector(place)
 
 
-def _train(options: LocalOptions) -> None:
+def _train(options: LaunchOptions) -> None:
     if not (root := bucket_path(_TRAIN.root.value, "--root_dir")):
         train_on_this_host(_TRAIN, options)
         return

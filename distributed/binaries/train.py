@@ -15,7 +15,7 @@ from distributed.binaries.common import flag_values, remote_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
 from distributed.launchers.cluster.gcloud import Gcloud
-from distributed.launchers.cluster.vertex import custom_job, results_url
+from distributed.launchers.cluster.vertex import VertexOptions, custom_job, results_url
 
 _TRAIN = TrainFlags()
 _LOCATION = flag_values.DEFINE_enum(
@@ -23,7 +23,7 @@ _LOCATION = flag_values.DEFINE_enum(
 )
 _WAIT = flag_values.DEFINE_bool("wait", False, "Vertex AI: wait for the job, and exit as it ends.")
 _REMOTE = remote_flags.RemoteFlags()
-_VERTEX = remote_flags.VertexFlags()
+_VERTEX = flag_values.SectionFlags(VertexOptions)
 
 
 def main() -> None:
@@ -35,7 +35,7 @@ def main() -> None:
 
 def _train_on_vertex() -> None:
     """Only the job's id goes to standard output, for scripts to keep."""
-    options, run = _VERTEX.options(), _REMOTE.run(_TRAIN)
+    options, run = _VERTEX.made(), _REMOTE.run(_TRAIN)
     job, gcloud = custom_job(run, options), Gcloud(options)
     for note in (*run.notes(), f"Results go to {results_url(run, options)}."):
         _say(note)

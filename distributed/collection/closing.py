@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from distributed.collection.step_buffer import STEPPED, TERMINATED, StepBuffer
-from distributed.config.errors import EnvError
+from distributed.config.errors import EnvError, option
 from distributed.config.references import Reference
 from distributed.envs.actions import as_env_action
 from distributed.envs.spec import ACTION_MASK, Array, EnvSpec
@@ -111,7 +111,7 @@ class WholeEpisodes:
             raise EnvError(
                 f"The episodes under way take {buffer.bytes / 1e9:.1f} GB, and the longest has "
                 f"{longest:,} steps. Collection.whole_episodes needs episodes that end: set "
-                "Env.max_episode_steps, or lower --envs_per_collector."
+                f"Env.max_episode_steps, or lower {option('envs_per_collector')}."
             )
 
     def _complete_episode(self, buffer: StepBuffer, rows: Array) -> CompleteEpisode:

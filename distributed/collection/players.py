@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distributed.collection.exported import BatchPolicy, ExportedPolicy, load_exported, load_from
-from distributed.config.errors import Interrupted, SettingsError
+from distributed.config.errors import Interrupted, SettingsError, option
 from distributed.config.user_code import absolute_path, import_object
 from distributed.envs.actions import checked_action, random_action
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
@@ -48,8 +48,8 @@ def load_opponent(
         return FunctionPlayer(name, function, spec, guard)
     else:
         raise SettingsError(
-            f"There is no opponent {name!r}. Give --opponent 'random', 'module:function', a run "
-            "directory, an export's folder or an .onnx file."
+            f"There is no opponent {name!r}. Give {option('opponent')} 'random', "
+            "'module:function', a run directory, an export's folder or an .onnx file."
         )
     if found := policy.misfits(spec, "the opponent"):
         raise SettingsError(f"The opponent {name} does not fit: {'; '.join(found)}.")

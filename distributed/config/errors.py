@@ -1,10 +1,16 @@
 """The faults that Rollcast explains in one message, each with its exit status."""
 
+import contextlib
+import contextvars
 import difflib
 import errno
+import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+CALLER_VARIABLE = "ROLLCAST_CALLER"
+_FIRST_CALLER = os.environ.get(CALLER_VARIABLE, "command")
+caller = contextvars.ContextVar("caller", default=_FIRST_CALLER)
 _NEAR = 0.75  # One wrong letter in four.
 
 
@@ -59,7 +65,20 @@ def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:
 
 
 def option(name: str, value: object = None) -> str:
-    return f"--{name}"
+    """Returns an option, with any value, as the caller writes it: a flag, or a Python argument."""
+    if caller.get() == "python":
+        return name if value is None else f"{name}={value!r}"
+    return f"--{name}" if value is None or value is True else f"--{name}={value}"
+
+
+@contextlib.contextmanager
+def called_from_python() -> Iterator[None]:
+    """Has `option` give arguments in the block, and in the threads and processes that it starts."""
+    token = caller.set("python")
+    try:
+        yield
+    finally:
+        caller.reset(token)
 
 
 def missing_extra(need: str, extra: str) -> SettingsError:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from distributed.config.errors import DeadlineError, RunFailed, SettingsError
+from distributed.config.errors import DeadlineError, RunFailed, SettingsError, option
 from distributed.coordination.lease import LeaseObserver
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S, Timeouts
@@ -52,8 +52,9 @@ class LeaseWatcher:
             raise self._refusal
         if self._observer.silent_s > self._limit_s:
             raise DeadlineError(
-                f"{self._role}: no learner has been heard for {self._limit_s:g} s. "
-                "Start it with the same servers (--resume goes on), or raise --peer_timeout."
+                f"{self._role}: no learner has been heard for {self._limit_s:g} s. Start it with "
+                f"the same servers ({option('resume', True)} goes on), or raise "
+                f"{option('peer_timeout')}."
             )
 
     def raise_if_failed(self) -> None:

@@ -10,7 +10,7 @@ from distributed.config.errors import DeadlineError, SettingsError
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S
 from distributed.process.threads import start_thread
-from distributed.storage.directory import LEASE_S, is_gone
+from distributed.storage.leases import LEASE_S, LeaseRenewed, is_gone, wait_out_lease
 from distributed.transport.connection import Connection
 from distributed.transport.tables import NOTICES, RUN
 
@@ -57,22 +57,23 @@ def split_tables(shards: Sequence[Connection], state: RunState) -> None:
 
 
 def _last_holder(server: Connection) -> RunState | None:
-    if not server.sizes.get(RUN):
+    reader = server.reader(RUN)
+    content = server.sizes.get(RUN) and reader.read(LEASE_S)
+    if not content:
         return None
-    reader, deadline = server.reader(RUN), time.monotonic() + LEASE_S
-    first = None
-    while time.monotonic() < deadline:
-        if content := reader.read(BEAT_S):
-            state = RunState.unpacked(content)
-            if not state.is_live or is_gone(state.learner):
-                return state
-            if first is None:
-                _log.info("Waiting out an earlier learner's lease on the %s server.", server.kind)
-                first = state
-            elif state != first:
-                raise SettingsError(
-                    "Another learner, on {host} with process id {pid}, is using these servers. "
-                    "Stop it, or start other servers.".format_map(state.learner)
-                )
-        time.sleep(_POLL_S)
-    return first
+    first = RunState.unpacked(content)
+    if _is_held(first):
+        _log.info("Waiting out an earlier learner's lease on the %s server.", server.kind)
+    try:
+        return wait_out_lease(
+            first, lambda: RunState.unpacked(reader.read(BEAT_S) or content), _is_held, LEASE_S
+        )
+    except LeaseRenewed:
+        raise SettingsError(
+            "Another learner, on {host} with process id {pid}, is using these servers. "
+            "Stop it, or start other servers.".format_map(first.learner)
+        ) from None
+
+
+def _is_held(state: RunState) -> bool:
+    return state.is_live and not is_gone(state.learner)

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from distributed.config.settings.options import Deadlines
+
 BEAT_S = 1.0
 SILENT_S = 5.0
 """A role that has sent no heartbeat for this long counts as lost."""
@@ -18,7 +20,7 @@ class Timeouts:
         collector_timeout_s: How long the learner waits with no collector, if not `peer_timeout_s`.
     """
 
-    server_timeout_s: float = 60.0
-    peer_timeout_s: float = 600.0
+    server_timeout_s: float = Deadlines.server_timeout
+    peer_timeout_s: float = Deadlines.peer_timeout
     idle_when_done: bool = False
     collector_timeout_s: float | None = None

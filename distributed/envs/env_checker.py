@@ -210,10 +210,7 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
 
 
 def _check_masks(spec: EnvSpec, observation: Observation) -> None:
-    if not spec.masked:
-        return
-    first_flags = np.cumsum((0, *spec.action.choices[:-1]))
-    if not np.logical_or.reduceat(observation[ACTION_MASK], first_flags, axis=-1).all():
+    if spec.masked and not spec.action.allows_a_choice(observation[ACTION_MASK]):
         raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
 
 

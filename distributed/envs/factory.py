@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from distributed.config.errors import Interrupted, RollcastError, SettingsError
+from distributed.config.errors import Interrupted, RollcastError, SettingsError, option
 from distributed.config.references import Reference
 from distributed.config.settings.shared import Env
 from distributed.config.user_code import import_object, owns_process
@@ -65,8 +65,8 @@ def required_id(settings: Env) -> str:
     """Returns `Env.id`, or raises `SettingsError` if there is none."""
     if not settings.id:
         raise SettingsError(
-            "No environment is set. Give --env (Env.id), --env_executable (Env.executable) "
-            "or a preset, such as --gin_files=cartpole_ppo.gin."
+            f"No environment is set. Give {option('env')} (Env.id), {option('env_executable')} "
+            f"(Env.executable) or a preset, such as {option('gin_files', 'cartpole_ppo.gin')}."
         )
     return settings.id
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from distributed.config.errors import EnvError, RollcastError, SettingsError
+from distributed.config.errors import EnvError, RollcastError, SettingsError, option
 from distributed.config.settings.shared import Env
 from distributed.envs.actions import as_env_action
 from distributed.envs.adapters.old_gym import layers_of, time_limit_of
@@ -79,7 +79,6 @@ class LocalBatch:
         self._steps = [env.step for env in self._envs]
         self._actions: Any = ()
         self._choices = self.spec.action.choices if self.spec.masked else ()
-        self._first_flags = np.cumsum((0, *self._choices[:-1]))
         self._first_field = self.spec.observation[0]
         self._is_plain = [field.name for field in self.spec.observation] == [PLAIN_OBSERVATION]
         observation = {f.name: np.zeros((size, *f.shape), f.dtype) for f in self.spec.inputs}
@@ -216,7 +215,7 @@ class LocalBatch:
         if self.spec.masked:
             # Nothing acts on this state, so it need not have a mask or a legal action.
             mask = None if terminated else self._read_mask(row, observation, info)
-            if mask is None or not self._has_legal_action(mask):
+            if mask is None or not self.spec.action.allows_a_choice(mask):
                 mask = np.ones(sum(self._choices), bool)
             last[ACTION_MASK] = mask
         task = task_of(self._settings.task_key, info, self._tasks[row])
@@ -249,11 +248,10 @@ class LocalBatch:
             )
         self._observation[ACTION_MASK][row] = mask
 
-    def _has_legal_action(self, masks: Array) -> bool:
-        return bool(np.logical_or.reduceat(masks, self._first_flags, axis=-1).all())
-
     def _check_masks(self) -> None:
-        if self.spec.masked and not self._has_legal_action(self._observation[ACTION_MASK]):
+        if self.spec.masked and not self.spec.action.allows_a_choice(
+            self._observation[ACTION_MASK]
+        ):
             raise no_legal_action(self._settings)
 
     def _call(self, name: str, method: Callable[..., Any], **kwargs: Any) -> Any:
@@ -287,7 +285,7 @@ def make_another(settings: Env, render: bool) -> Any:
             raise
         raise OnePerProcessError(
             "A second environment cannot be made in this process. If it allows only one, make "
-            f"Env.workers as many as --envs_per_collector. {error}"
+            f"Env.workers as many as {option('envs_per_collector')}. {error}"
         ) from error
     _made_here.add(made_from)
     return env

@@ -125,7 +125,6 @@ class MultiAgentBatch:
         state = state_field(acting[0].state) if self._settings.global_state else None
         self.spec = dataclasses.replace(spec, masked=masked, global_state=state)
         self._choices = spec.action.choices if masked else ()
-        self._first_flags = np.cumsum((0, *self._choices[:-1]))
 
     def _start(self, env: int, seed: int | None) -> None:
         progress = self._progress[env] = _Progress([0.0] * len(self._seats))
@@ -205,7 +204,7 @@ class MultiAgentBatch:
         given = turn.info.get(ACTION_MASK) if given is None else given
         if given is not None:
             mask = mask_of(self._choices, given, self.spec.action)
-            if np.logical_or.reduceat(mask, self._first_flags).all():
+            if self.spec.action.allows_a_choice(mask):
                 return mask
         if turn.truncated:  # Nothing acts on this state, so it need not have a legal action.
             return np.ones(sum(self._choices), bool)

@@ -122,6 +122,14 @@ class Field:
         parts = (dataclasses.replace(part, widest_range=self.widest_range) for part in self.parts)
         return [(part, slice(end - part.size, end)) for part, end in zip(parts, ends, strict=True)]
 
+    def allows_a_choice(self, masks: Array) -> bool:
+        """Whether a flat action mask, or each of a batch, leaves every element a legal choice."""
+        return bool(np.logical_or.reduceat(masks, self._first_flags, axis=-1).all())
+
+    @functools.cached_property
+    def _first_flags(self) -> Array:
+        return np.cumsum((0, *self.choices[:-1]))
+
     @functools.cached_property
     def tree(self) -> Any:
         return json.loads(self.structure)

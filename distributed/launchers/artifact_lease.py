@@ -1,25 +1,26 @@
 """Keeps a second job out of a run's folder in a bucket, through a lease that is stored there."""
 
 import contextlib
+import functools
 import io
 import json
 import logging
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.launchers.artifact_retries import retried_at_start
 from distributed.launchers.artifact_stores import StorageRefusal, Store
 from distributed.process.threads import start_thread
-from distributed.storage.directory import LIVE_STATES
+from distributed.storage.leases import LIVE_STATES, LeaseRenewed, wait_out_lease
 
 LEASE_FILE = "job.json"
 # A job that writes through a bucket's mount renews only its learner's lease, in one of these.
 _LEARNER_FILES = ("lease.json", "summary.json")
-_RENEW_S, _EXPIRY_S, _POLL_S = 15.0, 45.0, 3.0
+_RENEW_S = 15.0
+_EXPIRY_S = 45.0
 _log = logging.getLogger(__name__)
 
 
@@ -60,20 +61,17 @@ class BucketLease:
             raise StorageRefusal("another job has taken over the run")
 
     def _wait_for_expiry(self) -> None:
-        first = retried_at_start(self._last_lease, self._place)
-        if first.get("state") not in LIVE_STATES:
-            return
-        _log.warning("Waiting up to %g s for the last job's lease on the run.", _EXPIRY_S)
-        deadline = time.monotonic() + _EXPIRY_S
-        while time.monotonic() < deadline:
-            time.sleep(_POLL_S)
-            lease = retried_at_start(self._last_lease, self._place)
-            if lease.get("state") not in LIVE_STATES:
-                return
-            if lease != first:
-                raise SettingsError(
-                    f"Another job is training in {self._place}. Cancel it, or use another --run_id."
-                )
+        read = functools.partial(retried_at_start, self._last_lease, self._place)
+        first = read()
+        if first.get("state") in LIVE_STATES:
+            _log.warning("Waiting up to %g s for the last job's lease on the run.", _EXPIRY_S)
+        try:
+            wait_out_lease(first, read, lambda lease: lease.get("state") in LIVE_STATES, _EXPIRY_S)
+        except LeaseRenewed:
+            raise SettingsError(
+                f"Another job is training in {self._place}. Cancel it, or use another "
+                f"{option('run_id')}."
+            ) from None
 
     def _last_lease(self) -> dict[str, Any]:
         return next(filter(None, map(self._read, (LEASE_FILE, *_LEARNER_FILES))), {})

@@ -8,10 +8,12 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.errors import RollcastError, SettingsError, option
+from distributed.config.settings.options import ResultExporters, Start
 from distributed.launchers.artifact_retries import retried_at_start
 from distributed.launchers.artifact_stores import Store, open_store
 from distributed.process.threads import start_thread
+from distributed.reporting.prometheus import serving_metrics
 from distributed.storage.atomic_files import PARTIAL_SUFFIX
 from distributed.storage.directory import OUTCOMES, RunDirectory
 from distributed.storage.own_files import in_the_way, own_files, own_names
@@ -49,7 +51,7 @@ def copying_results(
 
 def _checked_copy(directory: RunDirectory, location: str, *, resume: bool, force: bool) -> "Copy":
     if Path(location).expanduser().resolve().is_relative_to(directory.root.resolve()):
-        raise SettingsError("--artifact_folder must be outside of --root_dir.")
+        raise SettingsError(f"{option('artifact_folder')} must be outside of {option('root_dir')}.")
     place = f"--artifact_folder={location}"
     store = retried_at_start(lambda: open_store(location), place)
     held = retried_at_start(store.names, place)
@@ -59,8 +61,8 @@ def _checked_copy(directory: RunDirectory, location: str, *, resume: bool, force
     replaces = theirs not in (None, ours)
     if replaces and not force:
         raise SettingsError(
-            f"{location} already holds a run. Give another --artifact_folder, or --force to "
-            "overwrite it."
+            f"{location} already holds a run. Give another {option('artifact_folder')}, or "
+            f"{option('force', True)} to overwrite it."
         )
     copy = Copy(directory.root, store, location, held if theirs else (), is_forced=replaces)
     if force and not resume:
@@ -276,3 +278,16 @@ def _rank(name: str) -> tuple[bool, bool, bool, str]:
     """
     is_marker = name.endswith(_CHECKPOINT_MARKER) or name in _EXPORT_MARKERS
     return name in OUTCOMES, is_marker, name != "run.json", name
+
+
+@contextlib.contextmanager
+def exporting(exporters: ResultExporters, directory: RunDirectory, start: Start) -> Iterator[None]:
+    """Serves the metrics and copies the results while the block lasts."""
+    with contextlib.ExitStack() as stack:
+        if exporters.metrics_port:
+            where = exporters.metrics_port, exporters.metrics_listen
+            stack.enter_context(serving_metrics(lambda: directory.current().read_summary(), *where))
+        if folder := exporters.artifact_folder:
+            copying = copying_results(directory, folder, resume=start.resume, force=start.force)
+            stack.enter_context(copying)
+        yield

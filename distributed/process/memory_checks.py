@@ -8,7 +8,7 @@ import math
 import resource
 from collections.abc import Mapping
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import Config
 from distributed.config.settings.sizes import MemoryNeed, Task
 from distributed.process.resources import usable_memory, usable_threads
@@ -105,8 +105,8 @@ def check_memory(config: Config, task: Task, processes: Processes) -> None:
     if 1 <= most < collectors and (total > memory or limit):
         cause = limit or f"about {_gigabytes(total)}, and this machine has {_gigabytes(memory)}"
         raise SettingsError(
-            f"{collectors:,} collectors on one machine need {cause}. --collectors={most} fits; "
-            "`rollcast deploy` spreads more over a cluster."
+            f"{collectors:,} collectors on one machine need {cause}. {option('collectors', most)} "
+            "fits; `rollcast deploy` spreads more over a cluster."
         )
     if total > memory:
         advice = _advice(needs, processes, total - _ADVISED_SHARE * memory)

@@ -17,9 +17,9 @@ _log = logging.getLogger(__name__)
 def start_thread(name: str, target: Callable[..., object], *arguments: Any) -> Thread:
     """Runs `target` on a daemon thread. What it raises is raised again by `check_threads`."""
     faults = _faults.get()
+    context = contextvars.copy_context()
 
     def run() -> None:
-        _faults.set(faults)
         try:
             target(*arguments)
         except RollcastError as error:
@@ -30,7 +30,7 @@ def start_thread(name: str, target: Callable[..., object], *arguments: Any) -> T
             faults.append(fault)
             _log.info("The thread %r failed.", name, exc_info=True)
 
-    thread = Thread(target=run, name=name, daemon=True)
+    thread = Thread(target=context.run, args=[run], name=name, daemon=True)
     thread.start()
     return thread
 

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 
 Summary = Mapping[str, Any]
 USEFUL_COLLECTORS = "rollcast_useful_collectors"
@@ -53,16 +53,17 @@ def serving_idle_metric(has_learner: Callable[[], bool], port: int, listen: str)
 @contextlib.contextmanager
 def _serving(collector: Collector, port: int, listen: str) -> Iterator[None]:
     if listen not in ("loopback", "all"):
-        raise SettingsError(f"--metrics_listen must be loopback or all, not {listen!r}.")
+        raise SettingsError(f"{option('metrics_listen')} must be loopback or all, not {listen!r}.")
     if not (isinstance(port, int) and 1 <= port <= 65_535):
-        raise SettingsError(f"--metrics_port must be from 1 to 65535, not {port!r}.")
+        raise SettingsError(f"{option('metrics_port')} must be from 1 to 65535, not {port!r}.")
     registry = CollectorRegistry()
     registry.register(collector)
     try:
         server, _ = start_http_server(port, _host(listen), registry)
     except OSError as error:
         raise SettingsError(
-            f"Cannot serve metrics on port {port}: {error.strerror}. Give another --metrics_port."
+            f"Cannot serve metrics on port {port}: {error.strerror}. Give another "
+            f"{option('metrics_port')}."
         ) from error
     try:
         yield

@@ -11,7 +11,7 @@ from rich.table import Table
 
 from distributed.config import formats
 from distributed.reporting.progress_text import ENDED, printable, score_text, steps_text
-from distributed.storage.directory import LEASE_S, LIVE_STATES, is_gone
+from distributed.storage.leases import LEASE_S, LIVE_STATES, is_gone
 
 _WITHOUT_LEARNER = {
     "dead": "Its learner has ended without saying why; --resume goes on.",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed.config import formats
-from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.errors import RollcastError, SettingsError, option
 from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_json
 from distributed.storage.atomic_folders import remove_path
 from distributed.storage.own_files import CHECKPOINT_NAME
@@ -58,7 +58,7 @@ def save_checkpoint(
         shutil.rmtree(folder, ignore_errors=True)
         raise RollcastError(
             f"Cannot save the checkpoint {folder}: {error}. The earlier ones are kept. "
-            "Free some space or correct the permissions, and --resume."
+            f"Free some space or correct the permissions, and {option('resume', True)}."
         ) from error
     return folder
 
@@ -106,7 +106,9 @@ def newest_checkpoint(parent: Path) -> Checkpoint | None:
             return checkpoint
         _log.warning("The checkpoint %s is damaged, so the one before it is used.", folder)
     if folders:
-        raise SettingsError(f"Every checkpoint in {parent} is damaged. --force starts over.")
+        raise SettingsError(
+            f"Every checkpoint in {parent} is damaged. {option('force', True)} starts over."
+        )
     return None
 
 

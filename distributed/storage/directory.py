@@ -1,14 +1,12 @@
 """The run directory: its paths, its markers, and who may write there."""
 
 import os
-import socket
 import time
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from distributed.config import formats
 from distributed.config.credentials import hide_credentials
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.user_code import absolute_path
 from distributed.storage import drafts
 from distributed.storage.atomic_files import (
@@ -19,14 +17,11 @@ from distributed.storage.atomic_files import (
     write_json,
 )
 from distributed.storage.atomic_folders import remove_path
+from distributed.storage.leases import LEASE_S, LIVE_STATES, LeaseRenewed, is_gone, wait_out_lease
 from distributed.storage.own_files import in_the_way, is_run, own_files, remove_own_files
-
-LEASE_S = 6.0
-"""A learner that does not renew its lease for this long has lost its directory and servers."""
 
 Outcome = Literal["finished", "pruned", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("finished", "pruned", "failed")
-LIVE_STATES = ("starting", "running", "finishing")
 _RESERVED_BYTES = 256_000
 CLONED_FROM = "demonstrations"
 """A key of run.json, present if `pretrain` wrote the run."""
@@ -35,7 +30,9 @@ CLONED_FROM = "demonstrations"
 class RunDirectory:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(root):
-            raise SettingsError("--root_dir must be a path. Mount a bucket, and give its folder.")
+            raise SettingsError(
+                f"{option('root_dir')} must be a path. Mount a bucket, and give its folder."
+            )
         self.root = absolute_path(root)
         self.config = self.root / "config.gin"
         self.operative_config = self.root / "operative.gin"
@@ -63,7 +60,7 @@ class RunDirectory:
     def named(cls, run_id: str) -> Self:
         """Returns results/<run_id>."""
         if "/" in run_id or not run_id.strip("."):
-            raise SettingsError(f"--run_id names one folder, which {run_id!r} cannot.")
+            raise SettingsError(f"{option('run_id')} names one folder, which {run_id!r} cannot.")
         return cls(f"results/{run_id}")
 
     def described(self) -> dict[str, Any]:
@@ -84,24 +81,28 @@ class RunDirectory:
     def check_usable(self, *, resume: bool, force: bool, can_resume: bool = True) -> None:
         """Refuses a directory that is used, unwritable, or held by a live learner."""
         if resume and force:
-            raise SettingsError("--resume keeps the run and --force removes it. Give only one.")
+            raise SettingsError(
+                f"{option('resume', True)} keeps the run and {option('force', True)} removes it. "
+                "Give only one."
+            )
         if nearest := unwritable_part(self.root):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
         self.finish_promotion()
         if theirs := self._users_files():
             raise SettingsError(
                 f"A run would overwrite {self.root / theirs[0]}, which Rollcast did not write. "
-                "Rename that file, or use another --root_dir."
+                f"Rename that file, or use another {option('root_dir')}."
             )
         if self.holds_a_run() and not (resume or force):
             going_on = "--resume to go on with it, " if can_resume else ""
             raise SettingsError(
                 f"{self.root} already holds a run. Give {going_on}"
-                "--force to start over, or another --root_dir."
+                f"{option('force', True)} to start over, or another {option('root_dir')}."
             )
         if self._has_live_learner() or self._has_live_draft():
             raise SettingsError(
-                f"Another learner is training in {self.root}. Stop it, or use another --root_dir."
+                f"Another learner is training in {self.root}. Stop it, or use another "
+                f"{option('root_dir')}."
             )
 
     def finish_promotion(self) -> None:
@@ -195,40 +196,14 @@ class RunDirectory:
 
     def _has_live_learner(self) -> bool:
         """Waits out the lease, unless the learner that held it is known to be gone."""
-        first = self.read_lease()
-        holder = first.get("learner", {})
-        if first.get("state") not in LIVE_STATES or is_gone(holder):
-            return False
-        if holder == self._silent_learner:
-            return False
-        deadline = time.monotonic() + LEASE_S
-        while time.monotonic() < deadline:
-            if self.read_lease().get("learner", holder) != holder:
-                return True
-            time.sleep(0.2)
-        self._silent_learner = holder
+
+        def is_held(lease: dict[str, Any]) -> bool:
+            is_live = lease.get("state") in LIVE_STATES and not is_gone(lease.get("learner", {}))
+            return is_live and lease.get("learner", {}) != self._silent_learner
+
+        try:
+            last = wait_out_lease(self.read_lease(), self.read_lease, is_held, LEASE_S)
+        except LeaseRenewed:
+            return True
+        self._silent_learner = last.get("learner", {})
         return False
-
-
-def this_process() -> dict[str, Any]:
-    """Identifies this process, for `is_gone`."""
-    return {"host": socket.gethostname(), "pid": os.getpid(), "pids": _pid_namespace()}
-
-
-def is_gone(process: dict[str, Any]) -> bool:
-    """Whether that process ran beside this one and has ended. False if it cannot be known."""
-    beside = (process.get("host"), process.get("pids")) == (socket.gethostname(), _pid_namespace())
-    if not beside:
-        return False
-    try:
-        status = Path(f"/proc/{process['pid']}/stat").read_bytes()
-    except (FileNotFoundError, ProcessLookupError):
-        return True
-    except OSError:
-        return False
-    # A zombie has ended, though nothing has reaped it yet.
-    return status.rpartition(b")")[2].split()[0] == b"Z"
-
-
-def _pid_namespace() -> int:
-    return os.stat("/proc/self/ns/pid").st_ino

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from distributed.config import formats
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.storage import drafts
 from distributed.storage.atomic_files import read_json, unwritable_part, write_json
 from distributed.storage.atomic_folders import remove_path
@@ -111,26 +111,32 @@ class SweepDirectory:
 
     def check_usable(self, *, resume: bool, force: bool) -> None:
         if resume and force:
-            raise SettingsError("--resume keeps the sweep and --force removes it. Give only one.")
+            raise SettingsError(
+                f"{option('resume', True)} keeps the sweep and {option('force', True)} removes it. "
+                "Give only one."
+            )
         if nearest := unwritable_part(self.root):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
         if drafts.is_promoting(self.root) and not RunDirectory(self.root).draft().uid():
             with self.locked():
                 drafts.finish_promotion(self.root, self.clear)
         if RunDirectory(self.root).description.exists():
-            raise SettingsError(f"{self.root} holds a run, not a sweep. Use another --root_dir.")
+            raise SettingsError(
+                f"{self.root} holds a run, not a sweep. Use another {option('root_dir')}."
+            )
         if self.record.exists():
             if not (resume or force):
                 raise SettingsError(
-                    f"{self.root} already holds a sweep. Give --resume to go on with it, --force "
-                    "to start over, or another --root_dir."
+                    f"{self.root} already holds a sweep. Give {option('resume', True)} to go on "
+                    f"with it, {option('force', True)} to start over, or another "
+                    f"{option('root_dir')}."
                 )
             return
         ours = self.journal, self.table, self.best, self.picture, *self.root.glob("trial-*/seed-*")
         for path in (path for path in ours if path.exists()):
             raise SettingsError(
                 f"A sweep would overwrite {path}, and has no sweep.json that names it. Move it "
-                "away, or use another --root_dir."
+                f"away, or use another {option('root_dir')}."
             )
 
     @contextlib.contextmanager
@@ -143,7 +149,8 @@ class SweepDirectory:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise SettingsError(
-                    f"Another sweep is running in {self.root}. Stop it, or use another --root_dir."
+                    f"Another sweep is running in {self.root}. Stop it, or use another "
+                    f"{option('root_dir')}."
                 ) from None
             yield
         finally:

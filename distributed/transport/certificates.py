@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.errors import RollcastError, SettingsError, option
 
 # The keys of a Kubernetes Secret that cert-manager writes.
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"
@@ -29,7 +29,7 @@ class Certificates:
             _shake_hands(self.client, self._context(ssl.PROTOCOL_TLS_SERVER))
         except OSError as error:
             raise SettingsError(
-                f"Cannot use --tls_dir={folder}: {_why(error)}. {_REMEDY}"
+                f"Cannot use {option('tls_dir', str(folder))}: {_why(error)}. {_REMEDY}"
             ) from None
 
     def _context(self, protocol: ssl._SSLMethod) -> ssl.SSLContext:
@@ -45,7 +45,8 @@ def make_certificates(folder: Path, days: int) -> None:
     """The authority's key is not kept, so no other certificate can ever be signed with it."""
     if present := [name for name in _NAMES if os.path.lexists(folder / name)]:
         raise SettingsError(
-            f"{folder} already has {present[0]}, which a run may be using. Give another --tls_dir."
+            f"{folder} already has {present[0]}, which a run may be using. Give another "
+            f"{option('tls_dir')}."
         )
     if not shutil.which("openssl"):
         raise SettingsError("Making certificates needs `openssl`. Try: apt-get install openssl")

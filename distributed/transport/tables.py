@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from distributed.config.settings.config import Config
-from distributed.storage.directory import this_process
+from distributed.storage.leases import this_process
 from distributed.transport.items import PROTOCOL_VERSION
 
 ServerKind = Literal["replay", "variable", "relay"]

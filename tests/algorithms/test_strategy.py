@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from distributed.algorithms.devices import strategy
+from distributed.config.settings.options import Devices
 from distributed.roles import export_job
 from distributed.roles.collector import loop as collector
 from distributed.roles.evaluator import loop as evaluator
@@ -76,5 +77,5 @@ def test_each_gpu_has_threads_to_launch_its_kernels(
     checked_run = CheckedRun(builder.config, builder.spec, {}, None, None, False, Budgets.of(1))
     unstarted()
     with pytest.raises(Built):
-        start._train(checked_run, None, None, (None, None), None, start.Devices(None, use_gpu))
+        start._train(checked_run, None, None, (None, None), None, Devices(None, use_gpu))
     assert tf.config.threading.get_inter_op_parallelism_threads() == threads

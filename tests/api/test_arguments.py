@@ -12,10 +12,8 @@ import pytest
 import distributed
 from distributed.api.arguments import training_arguments
 from distributed.config.gin.loading import Sources, load_config
-from distributed.launchers.local.env_registrations import with_importable_ids
-from distributed.launchers.local.launch import LocalOptions
-from distributed.launchers.result_exporters import ResultExporters
-from distributed.roles.learner.launch_checks import Start
+from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
+from distributed.launchers.local.env_preflight import with_importable_ids
 from tests.support.known_answers import Constant
 
 
@@ -80,7 +78,7 @@ def test_evaluate_refuses_bad_arguments(tmp_path, arguments, message):
 
 def test_every_flag_is_checked():
     for field in (
-        f for kind in (Start, LocalOptions, ResultExporters) for f in dataclasses.fields(kind)
+        f for kind in (Start, LaunchOptions, ResultExporters) for f in dataclasses.fields(kind)
     ):
         with pytest.raises(distributed.SettingsError, match=field.name):
             training_arguments((), (), {field.name: object()})
@@ -98,7 +96,7 @@ def test_paths_numpy_values_and_none_are_taken(tmp_path):
     flags = {"init_from": tmp_path, "max_restarts": np.int64(2), "peer_timeout": None}
     sources, start, options, _ = training_arguments(tmp_path / "a.gin", None, flags)
     assert (sources.gin_files, sources.gin_bindings) == ((str(tmp_path / "a.gin"),), ())
-    assert (start, options) == (Start(init_from=str(tmp_path)), LocalOptions(max_restarts=2))
+    assert (start, options) == (Start(init_from=str(tmp_path)), LaunchOptions(max_restarts=2))
 
 
 def test_prune_fn_sees_the_config_and_replaces_a_stale_marker(tmp_path):

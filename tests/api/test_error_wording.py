@@ -1,46 +1,36 @@
+"""An error names an option as its caller writes it, and leaves the user's own text alone."""
+
 import pytest
 
-from distributed.api.error_wording import speaks_of_arguments
-from distributed.config.errors import DeadlineError
-
-
-@speaks_of_arguments
-def fail(message, cause=None, jobs=None, **flags):
-    raise DeadlineError(message()) from cause
-
-
-def reworded(message, **arguments):
-    with pytest.raises(DeadlineError) as caught:
-        fail(lambda: message, **arguments)
-    return str(caught.value)
+import distributed
+from distributed.config.errors import SettingsError, called_from_python, option
+from distributed.launchers.local.children import call_in_child
+from distributed.process.threads import start_thread
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("given", "flag", "argument"),
     [
-        ("Give --force, or the run's --root_dir.", "Give force=True, or the run's --root_dir."),
-        ("Use --algorithm=ppo.", 'Use algorithm="ppo".'),
-        ("--n_envs=32: too many for --jobs=2.", "n_envs=32: too many for jobs=2."),
-        ("Not '--seed' (--seed).", "Not '--seed' (seed)."),
+        (["root_dir"], "--root_dir", "root_dir"),
+        (["force", True], "--force", "force=True"),
+        (["algorithm", "ppo"], "--algorithm=ppo", "algorithm='ppo'"),
+        (["jobs", 1], "--jobs=1", "jobs=1"),
     ],
 )
-def test_a_flag_becomes_the_argument_if_there_is_one(message, expected):
-    assert reworded(message) == expected
+def test_an_option_is_a_flag_or_an_argument(given, flag, argument):
+    with called_from_python():
+        assert option(*given) == argument
+    assert option(*given) == flag
 
 
-@pytest.mark.parametrize(
-    ("message", "arguments"),
-    [
-        ("Env.args is '--seed=3 --force'.", {}),
-        ("`rollcast train --resume` finishes it.", {}),
-        ("The build ended. Its output:\nusage: sim --seed N", {}),
-        ("It failed: ValueError: give --seed", {}),
-        ("Scale raised: give --seed", {}),
-        ("Cannot make it: give --seed", {"cause": ValueError("give --seed")}),
-        ("/data/--force and /data/a --force b exist.", {"init_from": "/data/a --force b/"}),
-        ("There is no level --seed 3.", {"env_kwargs": {"levels": ["--seed 3"]}}),
-        ("--seeds and --env-id are not ours.", {}),
-    ],
-)
-def test_the_users_text_and_commands_stay(message, arguments):
-    assert reworded(message, **arguments) == message
+def test_threads_and_child_processes_speak_as_their_caller_does():
+    said = []
+    with called_from_python():
+        start_thread("test", lambda: said.append(option("seed"))).join()
+        said.append(call_in_child(option, "seed", timeout_s=60))
+    assert [*said, call_in_child(option, "seed", timeout_s=60)] == ["seed", "seed", "--seed"]
+
+
+def test_the_users_text_stays(tmp_path):
+    with pytest.raises(SettingsError, match=r"^demonstrations:.*--force b"):
+        distributed.pretrain(tmp_path / "run", tmp_path / "a --force b", env="CartPole-v1")

@@ -16,10 +16,9 @@ from distributed.api.sweeps.samplers import Grid, OptunaSearch
 from distributed.api.sweeps.search_space import Range, read_search, with_settings
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
-from distributed.launchers.local.launch import LocalOptions
+from distributed.config.settings.options import LaunchOptions, Start
 from distributed.reporting.sweep_files import write_table
 from distributed.roles.learner.env_checks import check_envs
-from distributed.roles.learner.launch_checks import Start
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 CARTPOLE = Sources([], ["import tests.support.configurables", "rate = 0.1"], {"env": "CartPole-v1"})
@@ -37,7 +36,9 @@ def in_this_process(monkeypatch):
 def plan(tmp_path):
     def plan(search=None, sources=CARTPOLE, start=None, **flags):
         given = SweepFlags(search, **flags)
-        return make_plan(SweepDirectory(tmp_path), sources, start or Start(), LocalOptions(), given)
+        return make_plan(
+            SweepDirectory(tmp_path), sources, start or Start(), LaunchOptions(), given
+        )
 
     return plan
 

@@ -11,7 +11,8 @@ import pytest
 
 from distributed.reporting.status import Status
 from distributed.reporting.stored_summary import stored_summary
-from distributed.storage.directory import RunDirectory, this_process
+from distributed.storage.directory import RunDirectory
+from distributed.storage.leases import this_process
 
 STORED = Path(__file__).parents[1] / "compatibility/releases/7075f6c/runs"
 CAUSE = "The environment failed:\n  File 'env.py'\nValueError: [red]\x1b[2J"

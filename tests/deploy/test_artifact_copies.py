@@ -327,7 +327,5 @@ def test_a_refused_url_is_explained_without_its_credentials(run, location, advic
 
 
 def test_fsspec_is_imported_only_for_a_copy():
-    program = (
-        "import sys, distributed.launchers.result_exporters; sys.exit('fsspec' in sys.modules)"
-    )
+    program = "import sys, distributed.config.settings.options; sys.exit('fsspec' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

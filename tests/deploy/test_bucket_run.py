@@ -9,11 +9,10 @@ import tempfile
 import pytest
 
 from distributed.config.errors import Interrupted, RollcastError, SettingsError
+from distributed.config.settings.options import ResultExporters, Start
 from distributed.launchers import artifact_lease, artifact_retries, artifact_stores
 from distributed.launchers.artifact_stores import BucketPath
 from distributed.launchers.cluster.bucket_run import run_from_bucket
-from distributed.launchers.result_exporters import ResultExporters
-from distributed.roles.learner.launch_checks import Start
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT, wait_until
 

@@ -23,7 +23,7 @@ DEPLOY = ("deploy", "--target=kubernetes", "--env=CartPole-v1", "--image=a/b:1",
 
 def manifests(options=None, shorthands=None, **flags):
     shipped = resolve_remote_config(Sources(shorthands={"env": "CartPole-v1"} | (shorthands or {})))
-    run = RemoteRun(shipped, **{"run_id": "r", "image": "a/b:1"} | flags)
+    run = RemoteRun(remote_config=shipped, **{"run_id": "r", "image": "a/b:1"} | flags)
     return by_name(KubernetesRun(run, KubernetesOptions(**options or {})).manifests())
 
 

@@ -18,9 +18,9 @@ TRAIN = ("train", "--training_location=gcp", *FLAGS)
 def pools(options=None, **flags):
     shipped = resolve_remote_config(Sources(shorthands={"env": "CartPole-v1"}, collectors=3))
     options = VertexOptions(**{"project": "p", "bucket": "results"} | (options or {}))
-    return custom_job(RemoteRun(shipped, "r", "a/b:1", **flags), options)["jobSpec"][
-        "workerPoolSpecs"
-    ]
+    return custom_job(
+        RemoteRun(remote_config=shipped, run_id="r", image="a/b:1", **flags), options
+    )["jobSpec"]["workerPoolSpecs"]
 
 
 def states(*names):
@@ -59,7 +59,9 @@ def test_train_submits_the_job_that_deploy_prints(rollcast, gcloud, tmp_path):
 def test_no_argument_has_anything_that_could_be_expanded():
     kwargs = {"path": "$(HOME) \\$$"}
     shipped = resolve_remote_config(Sources(shorthands={"env": "a:b", "env_kwargs": kwargs}))
-    job = custom_job(RemoteRun(shipped, "r", "a/b:1"), VertexOptions("p", "results"))
+    job = custom_job(
+        RemoteRun(remote_config=shipped, run_id="r", image="a/b:1"), VertexOptions("p", "results")
+    )
     args = job["jobSpec"]["workerPoolSpecs"][0]["containerSpec"]["args"]
     assert "$" not in "".join(args)
     bindings = [arg.partition("=")[2] for arg in args if arg.startswith("--gin_bindings=")]
@@ -243,7 +245,11 @@ def test_a_job_on_one_machine_resumes_a_released_run_and_copies_it(rollcast, sto
 def test_a_job_takes_a_secret_from_a_file_and_not_from_a_variable():
     def job(placeholder):
         shorthands = {"env": "CartPole-v1", "env_kwargs": {"api_key": placeholder}}
-        run = RemoteRun(resolve_remote_config(Sources(shorthands=shorthands)), "r", "a/b:1")
+        run = RemoteRun(
+            remote_config=resolve_remote_config(Sources(shorthands=shorthands)),
+            run_id="r",
+            image="a/b:1",
+        )
         return custom_job(run, VertexOptions("p", "results"))
 
     (pool,) = job("${file:/gcs/private/key}")["jobSpec"]["workerPoolSpecs"]

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
-from distributed.api.arguments import TRAINING_KEYWORDS
 from distributed.config.errors import SettingsError
+from distributed.config.gin.shorthands import SHORTHANDS
 from distributed.config.settings import sb3_names
 from distributed.config.settings.config import SHARED_SECTIONS
+from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
 from distributed.config.settings.registry import built_in_settings
 
 
@@ -51,5 +52,6 @@ def test_the_advice_names_only_what_exists():
     for algorithm in ("PPO", "SAC", "DQN"):
         for section, field in re.findall(r"\b([A-Z]\w+)\.(\w+)", text.format(algorithm=algorithm)):
             assert field in sections[section].field_names()
-    flags = {*TRAINING_KEYWORDS, "root_dir", "gin_files", "gin_bindings"}
+    flags = {*SHORTHANDS, "collectors", "n_envs", "root_dir", "gin_files", "gin_bindings"}
+    flags |= {*Start.field_names(), *LaunchOptions.field_names(), *ResultExporters.field_names()}
     assert set(re.findall(r"--(\w+)", text)) <= flags

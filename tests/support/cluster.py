@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 
-from distributed.launchers.local.child_environ import child_environment
+from distributed.launchers.local.children import child_environment
 from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.tensorflow_setup import tensorflow_variables
 from distributed.storage.directory import RunDirectory

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from distributed.config.errors import SettingsError
-from distributed.launchers.local.launch import LocalOptions
+from distributed.config.settings.options import LaunchOptions
 from distributed.process.threads import start_thread
 from distributed.transport import weights as module
 from distributed.transport.addresses import Address
@@ -105,9 +105,9 @@ def test_another_server_is_refused_as_a_relay(connect, variables):
 
 def test_relays_are_refused_where_they_would_go_unused(load):
     with pytest.raises(SettingsError, match="--weights_relays does not work with --deterministic"):
-        LocalOptions(weights_relays=1).check(load(deterministic=True))
+        LaunchOptions(weights_relays=1).check(load(deterministic=True))
     with pytest.raises(SettingsError, match="two ports only"):
-        LocalOptions(weights_relays=1, open_ports=(1, 2)).check(load())
+        LaunchOptions(weights_relays=1, open_ports=(1, 2)).check(load())
 
 
 def test_an_empty_relay_is_passed_over_while_a_fetch_from_it_waits(

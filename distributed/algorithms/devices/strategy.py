@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.process.resources import usable_cores
 
 # From this compute capability on, kernels that an older CUDA made do not load.
@@ -46,7 +46,7 @@ def replica_count(use_gpu: bool) -> int:
 def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
     """Returns the strategy that the flags ask for, and never falls back to the CPU."""
     if tpu and use_gpu:
-        raise SettingsError("Give --tpu or --use_gpu, not both.")
+        raise SettingsError(f"Give {option('tpu')} or {option('use_gpu', True)}, not both.")
     if tpu:
         return _tpu_strategy(tpu)
     if not use_gpu:
@@ -55,10 +55,10 @@ def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         raise SettingsError(
-            "--use_gpu was given, but TensorFlow finds no GPU. Check the driver and install "
-            "Rollcast's 'gpu' extra, or leave it out. This names the missing libraries:\n"
-            "  TF_CPP_VMODULE=dso_loader=1 python -c "
-            "'import tensorflow as tf; tf.config.list_physical_devices()'"
+            f"{option('use_gpu', True)} was given, but TensorFlow finds no GPU. Check the driver "
+            "and install Rollcast's 'gpu' extra, or leave it out. This names the missing "
+            "libraries:\n  TF_CPP_VMODULE=dso_loader=1 python -c 'import tensorflow as tf; "
+            "tf.config.list_physical_devices()'"
         )
     for gpu in gpus:
         _check_gpu(tf.config.experimental.get_device_details(gpu))

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Literal
 
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.section import setting
 from distributed.config.settings.sizes import MemoryNeed, Task
@@ -160,10 +160,10 @@ class DQN(QLearningSettings):
 
     def fitted(self, config: Config, task: Task) -> Config:
         if task.action_kind != "discrete":
-            others = "ppo or --algorithm=sac" if task.bounded_box_action else "ppo"
+            others = "ppo or sac" if task.bounded_box_action else "ppo"
             raise SettingsError(
                 f"DQN needs a Discrete action space, and this one is {task.action_kind!r}. Use "
-                f"--algorithm={others}, or a wrapper that numbers the actions."
+                f"{option('algorithm')} {others}, or a wrapper that numbers the actions."
             )
         is_one_image = task.has_images and task.fields == 1
         return config.with_defaults(

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import Config
 from distributed.config.settings.sizes import Task
 from distributed.process.resources import usable_memory
@@ -45,8 +45,8 @@ def with_room_for_replay(config: Config, task: Task, folder: Path, *, resumes: b
     if on_disk < _WORTH_A_NOTE_BYTES:
         return config
     return config.noting(
-        f"The replay is saved for --resume, in up to {on_disk / 1e9:,.1f} GB of disk. "
-        f"{type(config.algorithm).__name__}.save_replay = False turns that off."
+        f"The replay is saved for {option('resume', True)}, in up to {on_disk / 1e9:,.1f} GB of "
+        f"disk. {type(config.algorithm).__name__}.save_replay = False turns that off."
     )
 
 

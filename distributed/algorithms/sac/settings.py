@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import Config
 from distributed.config.settings.section import setting
 from distributed.config.settings.sizes import Task
@@ -65,7 +65,7 @@ class SAC(QLearningSettings):
         if not (is_discrete or task.bounded_box_action):
             raise SettingsError(
                 "SAC needs a Discrete action space, or one that is all Boxes with finite bounds. "
-                "Bound the actions, or use --algorithm=ppo."
+                f"Bound the actions, or use {option('algorithm', 'ppo')}."
             )
         config = config.with_defaults(
             "policy", net_arch=(256, 256), activation_fn="relu", ortho_init=False

@@ -19,7 +19,7 @@ from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.tf_agents.actors import CollectActor
 from distributed.algorithms.tf_agents.factory import MadeAgent, as_agent_observation, refusing
 from distributed.algorithms.tf_agents.settings import TFAgents
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import Config
 from distributed.experience.trajectories import TrajectorySteps, as_trajectories, info_name
 from distributed.experience.unroll import ChoiceSpec
@@ -35,8 +35,8 @@ class StockAgent(Agent):
         self._settings: TFAgents = config.algorithm
         if self.replicas.count > 1:
             raise SettingsError(
-                f"--algorithm=tf_agents trains on one device, not {self.replicas.count}. Make only "
-                "one visible, as with CUDA_VISIBLE_DEVICES=0."
+                f"{option('algorithm', 'tf_agents')} trains on one device, not "
+                f"{self.replicas.count}. Make only one visible, as with CUDA_VISIBLE_DEVICES=0."
             )
         weights = [*(variable for variable in made.created if variable.trainable), *made.acting]
         self.networks = {"weights": [each for each in weights if each.dtype.is_floating]}

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.references import Reference
 from distributed.config.settings.algorithm import AlgorithmSettings, OnPolicySettings
 from distributed.config.settings.config import Config
@@ -125,8 +125,8 @@ class TFAgents(OnPolicySettings, ReplaySettings):
     def fitted(self, config: Config, task: Task) -> Config:
         if self.agent is None:
             raise SettingsError(
-                "--algorithm=tf_agents needs TFAgents.agent = 'module:function', which makes the "
-                "agent from (time_step_spec, action_spec)."
+                f"{option('algorithm', 'tf_agents')} needs TFAgents.agent = 'module:function', "
+                "which makes the agent from (time_step_spec, action_spec)."
             )
         return config
 
@@ -143,6 +143,7 @@ def _refuse_policy_settings(config: Config) -> None:
     for name in _changed(config.policy, tuple(Policy.field_names())):
         if name not in allowed:
             raise SettingsError(
-                f"Policy.{name} has no effect with --algorithm=tf_agents, where TFAgents.agent "
-                "makes the networks. Remove it, and bind the network's own arguments."
+                f"Policy.{name} has no effect with {option('algorithm', 'tf_agents')}, where "
+                "TFAgents.agent makes the networks. Remove it, and bind the network's own "
+                "arguments."
             )

@@ -7,21 +7,20 @@ from typing import Any
 
 from distributed.api.sweeps.scoring_check import scoring_difference
 from distributed.api.sweeps.search_space import Range, SearchSpace, with_settings
-from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.errors import SettingsError, did_you_mean, option
 from distributed.config.gin import parser
 from distributed.config.gin.gin_state import isolated_user_gin
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.shorthands import SHORTHANDS
 from distributed.config.references import Reference, mapped
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import LaunchOptions, Start
 from distributed.config.settings.section import Section
 from distributed.config.values import gin_text
 from distributed.envs.env_checker import EnvReport
-from distributed.launchers.local.env_preflight import preflight
-from distributed.launchers.local.env_registrations import with_importable_ids
-from distributed.launchers.local.launch import LocalOptions
+from distributed.launchers.local.env_preflight import preflight, with_importable_ids
 from distributed.reporting.scalars import check_tracking
-from distributed.roles.learner.launch_checks import CheckedRun, Start, check_run
+from distributed.roles.learner.launch_checks import CheckedRun, check_run
 from distributed.storage.directory import RunDirectory
 
 
@@ -38,7 +37,7 @@ class SearchCheck:
         sources: Sources,
         space: SearchSpace,
         start: Start,
-        options: LocalOptions,
+        options: LaunchOptions,
         unused: RunDirectory,
     ) -> None:
         self.space, self.runs = dict(space), list[CheckedRun]()
@@ -78,7 +77,7 @@ class SearchCheck:
             if name in by_field:
                 hint = f" Did you mean {by_field[name]}?"
         raise SettingsError(
-            f"In --search, {name!r} is no flag and no macro of the gin files.{hint} "
+            f"In {option('search')}, {name!r} is no flag and no macro of the gin files.{hint} "
             "`rollcast settings` lists the bindings."
         )
 
@@ -121,15 +120,17 @@ class SearchCheck:
         first, last = configs[0].bindings(), configs[-1].bindings()
         if len(configs) > 1 and all(config == configs[0] for config in configs):
             raise SettingsError(
-                f"In --search, every value of {name} gives the same run. Another flag or binding "
-                "overrides it, or nothing uses it."
+                f"In {option('search')}, every value of {name} gives the same run. Another flag or "
+                "binding overrides it, or nothing uses it."
             )
         if isinstance(found := self.space[name], Range):
             changed = [key for key in first if first[key] != last.get(key)]
             own = [key for key in changed if key == name or key.endswith(f".{name}")] or changed
             if own and (kind := type(first[own[0]])) in (int, float):
                 if kind is int and (found.step or 1) % 1:
-                    raise SettingsError(f"In --search, {name} needs a whole number as its step.")
+                    raise SettingsError(
+                        f"In {option('search')}, {name} needs a whole number as its step."
+                    )
                 self.space[name] = found.as_type(kind)
 
     def _config(self, settings: Mapping[str, Any]) -> Config:

@@ -15,18 +15,18 @@ from distributed.api.sweeps.samplers import MOST_TRIALS, Grid, OptunaSearch
 from distributed.api.sweeps.search_space import SearchSpace, read_search, read_seeds, search_as_json
 from distributed.config import formats
 from distributed.config.credentials import HIDDEN, hide_credentials, without_secrets
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.gin.gin_secrets import comparable, statements_without_secrets
 from distributed.config.gin.loading import Sources
 from distributed.config.references import mapped
 from distributed.config.settings.agreement import Terms, differences
 from distributed.config.settings.config import WARNING, Config
+from distributed.config.settings.options import LaunchOptions, Start
 from distributed.config.user_code import absolute_path
 from distributed.config.values import gin_text, json_form
-from distributed.launchers.local.launch import LocalOptions
 from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
-from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.roles.learner.launch_checks import CheckedRun
 from distributed.storage.sweep_directory import SweepDirectory
 from distributed.transport.tunnel import check_tls
 
@@ -72,7 +72,7 @@ def make_plan(
     directory: SweepDirectory,
     sources: Sources,
     start: Start,
-    options: LocalOptions,
+    options: LaunchOptions,
     flags: SweepFlags,
     *,
     has_fitness_fn: bool = False,
@@ -82,7 +82,7 @@ def make_plan(
     is_resumed = start.resume and directory.record.exists()
     before = directory.read()[0] if is_resumed else {}
     if sources.shorthands.get("seed") is not None and flags.seeds is not None:
-        raise SettingsError("Give --seed or --seeds, not both.")
+        raise SettingsError(f"Give {option('seed')} or {option('seeds')}, not both.")
     if is_resumed:
         try:
             sources, flags = _over_stored(sources, before["sources"]), _or_stored(flags, before)
@@ -95,11 +95,11 @@ def make_plan(
     ):
         raise SettingsError(f"There is no sweep to resume in {directory.root}.")
     trials, jobs = (
-        _count(flags.trials, "--trials", MOST_TRIALS),
-        _count(flags.jobs, "--jobs", _MOST_JOBS),
+        _count(flags.trials, option("trials"), MOST_TRIALS),
+        _count(flags.jobs, option("jobs"), _MOST_JOBS),
     )
     if not isinstance(flags.prune, bool | None):
-        raise SettingsError(f"--prune must be True or False, not {flags.prune!r}.")
+        raise SettingsError(f"{option('prune')} must be True or False, not {flags.prune!r}.")
     seeds = None if flags.seeds is None else read_seeds(flags.seeds)
     space, prunes = read_search(flags.search), bool(trials) and flags.prune is not False
     space = {name: space[name] for name in [*before.get("search", ()), *space] if name in space}
@@ -117,7 +117,9 @@ def make_plan(
     config = check.runs[0].config
     if difference := check.scoring_difference():
         if not (is_resumed or has_fitness_fn or config.hooks.fitness_fn):
-            raise SettingsError(f"With this --search, {difference} Or rank them by a fitness_fn.")
+            raise SettingsError(
+                f"With this {option('search')}, {difference} Or rank them by a fitness_fn."
+            )
         prunes = False  # That goes by the scores, and not by the fitness.
     seeds = list(dict.fromkeys([*before.get("seeds", ()), *(seeds or [config.run.seed])]))
     stored = {
@@ -188,7 +190,8 @@ def _check_inputs_stay(directory: SweepDirectory, inputs: Sequence[str | None]) 
     for name in filter(None, inputs):
         if any(absolute_path(name).resolve().is_relative_to(path.resolve()) for path in removed):
             raise SettingsError(
-                f"--force would remove {name}, which this sweep needs. Use another --root_dir."
+                f"{option('force', True)} would remove {name}, which this sweep needs. Use another "
+                f"{option('root_dir')}."
             )
 
 
@@ -253,7 +256,7 @@ def _check_same(now: dict[str, Any], before: dict[str, Any]) -> None:
         )
 
 
-def _jobs(runs: Sequence[CheckedRun], options: LocalOptions, given: int | None) -> int:
+def _jobs(runs: Sequence[CheckedRun], options: LaunchOptions, given: int | None) -> int:
     """Returns how many of the largest of these runs go at once."""
     sizes = [
         estimate_memory(
@@ -265,11 +268,13 @@ def _jobs(runs: Sequence[CheckedRun], options: LocalOptions, given: int | None) 
     if given and given > 1 and given * max(sizes) > usable_memory():
         raise SettingsError(
             f"{given} runs of about {max(sizes) / 1e9:,.1f} GB each do not fit into this machine's "
-            f"{usable_memory() / 1e9:,.1f} GB. --jobs={fitting} does."
+            f"{usable_memory() / 1e9:,.1f} GB. {option('jobs', fitting)} does."
         )
     if options.use_gpu or options.tpu:
         if given and given > 1:
-            raise SettingsError("A learner takes every accelerator, so --jobs must be 1.")
+            raise SettingsError(
+                f"A learner takes every accelerator, so {option('jobs')} must be 1."
+            )
         return 1
     return given or max(1, min(fitting, usable_cores() // max(map(_cores, runs))))
 

@@ -18,20 +18,20 @@ from distributed.api.sweeps.plan import Plan, SweepFlags, make_plan
 from distributed.api.sweeps.search_space import with_settings
 from distributed.api.training import train_here
 from distributed.config.credentials import hide_credentials
-from distributed.config.errors import Interrupted, RollcastError, SettingsError
+from distributed.config.errors import Interrupted, RollcastError, SettingsError, option
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
+from distributed.launchers.artifact_sync import exporting
 from distributed.launchers.local.fork_server import GRACE_S
-from distributed.launchers.local.launch import LocalOptions
 from distributed.launchers.local.role_processes import SharedForkServers
-from distributed.launchers.result_exporters import ResultExporters
 from distributed.process.resources import CORES_VARIABLE, usable_cores
 from distributed.process.shutdown import DeferredSignals
 from distributed.process.threads import Thread, check_threads, separate_thread_faults, start_thread
 from distributed.reporting.sweep_display import SweepDisplay
 from distributed.reporting.sweep_files import best_trial, draw_sweep, write_best, write_table
-from distributed.roles.learner.launch_checks import Start
-from distributed.storage.directory import RunDirectory, is_gone
+from distributed.storage.directory import RunDirectory
+from distributed.storage.leases import is_gone
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 _POLL_S = 0.25
@@ -61,7 +61,7 @@ class SweepResult:
 
 def sweep_here(
     directory: SweepDirectory,
-    given: tuple[Sources, Start, LocalOptions, ResultExporters],
+    given: tuple[Sources, Start, LaunchOptions, ResultExporters],
     flags: SweepFlags,
     hooks: UserHooks,
     *,
@@ -70,7 +70,7 @@ def sweep_here(
     """`given` are the flags that it shares with `train`. Raises if every trial failed."""
     sources, start, options, exporters = given
     if exporters.metrics_port:
-        raise SettingsError("The trials of a sweep cannot share one --metrics_port.")
+        raise SettingsError(f"The trials of a sweep cannot share one {option('metrics_port')}.")
     hooks.check()
     has_fitness_fn = hooks.fitness_fn is not None
     plan = make_plan(directory, sources, start, options, flags, has_fitness_fn=has_fitness_fn)
@@ -110,7 +110,7 @@ class _Runner:
         directory: SweepDirectory,
         plan: Plan,
         trials: list[Trial],
-        options: LocalOptions,
+        options: LaunchOptions,
         exporters: ResultExporters,
         hooks: UserHooks,
         display: SweepDisplay,
@@ -142,7 +142,7 @@ class _Runner:
                     check_threads()
             except Interrupted:
                 if self.directory is self._target:
-                    self._display.note("--resume goes on with the sweep.")
+                    self._display.note(f"{option('resume', True)} goes on with the sweep.")
                 raise
             finally:
                 self._is_leaving = True
@@ -259,9 +259,8 @@ class _Runner:
             start = Start(resume=True, init_from=self._plan.start.init_from, run_id=name)
             pruning = self._pruning(trial, seed, load_config(sources))
             hooks = dataclasses.replace(self._hooks, callbacks=[*self._hooks.callbacks, pruning])
-            with self._exporters_for(directory).opened(
-                directory, resume=True, force=self._plan.start.force
-            ):
+            forced = dataclasses.replace(start, force=self._plan.start.force)
+            with exporting(self._exporters_for(directory), directory, forced):
                 train_here(
                     directory, sources, start, self._options, hooks, quiet=True, shared=self._shared
                 )

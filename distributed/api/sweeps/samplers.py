@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distributed.api.sweeps.search_space import Range, SearchSpace
-from distributed.config.errors import SettingsError, missing_extra
+from distributed.config.errors import SettingsError, missing_extra, option
 from distributed.storage.sweep_directory import Trial
 
 MOST_TRIALS = 10_000
@@ -57,12 +57,14 @@ class Grid:
 
     def __init__(self, space: SearchSpace) -> None:
         for name in (name for name, values in space.items() if isinstance(values, Range)):
-            raise SettingsError(f"{name} is a range, so give the number of --trials to draw.")
+            raise SettingsError(
+                f"{name} is a range, so give the number of {option('trials')} to draw."
+            )
         self.count = math.prod(map(len, space.values()))
         if self.count > MOST_TRIALS:
             raise SettingsError(
                 f"The grid has {self.count:,} settings, and the most is {MOST_TRIALS:,}. Give the "
-                "number of --trials to draw from it."
+                f"number of {option('trials')} to draw from it."
             )
         combinations = itertools.product(*space.values())
         self._untried = collections.deque(dict(zip(space, x, strict=True)) for x in combinations)
@@ -86,10 +88,11 @@ class OptunaSearch:
         try:
             import optuna
         except ImportError as error:
-            raise missing_extra("--trials", "sweep") from error
+            raise missing_extra(f"{option('trials')}", "sweep") from error
         if not space:
             raise SettingsError(
-                "--trials needs a --search to draw from. For repeats, give --seeds."
+                f"{option('trials')} needs a {option('search')} to draw from. For repeats, give "
+                f"{option('seeds')}."
             )
         self._optuna, self._space, self._prunes = optuna, space, prunes
         self._distributions = {name: self._distribution(each) for name, each in space.items()}

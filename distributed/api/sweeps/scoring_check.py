@@ -4,24 +4,16 @@ Which of the user's own bindings an environment takes shows only when it is made
 process of its own, which runs this module.
 """
 
-import json
 import re
-import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from distributed.config.errors import SettingsError
-from distributed.config.gin.gin_state import apply_user_gin, operative_bindings
-from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.gin_state import operative_bindings
 from distributed.config.settings.agreement import Terms, scoring_terms
 from distributed.config.settings.config import Config
-from distributed.config.user_code import take_over_process
 from distributed.config.values import gin_text
 from distributed.envs.env_checker import examine_env
-from distributed.envs.rendering import install_gl_selection
-from distributed.launchers.local.memory_files import MemoryFile, run_module
-from distributed.process.shutdown import exit_with
+from distributed.launchers.local.children import ChildFailure, call_in_child, config_in_child
 
 _SLACK_S = 60.0
 _NO_PART_OF_A_SCORE = re.compile(r"Evaluation\.(freq|video.*|stop_at_return|patience)")
@@ -79,27 +71,16 @@ def _first_difference(terms: Sequence[Terms]) -> str | None:
 
 def _bindings_used_in_scoring(config: Config) -> Terms:
     timeout_s = config.env.start_timeout_s + config.env.step_timeout_s + _SLACK_S
-    with (
-        MemoryFile(config.to_gin(keep_credentials=True)) as question,
-        MemoryFile() as answer,
-        tempfile.TemporaryFile() as log,
-    ):
-        run_module(__name__, [question.path, answer.path], [question, answer], log, timeout_s)
-        text = answer.read()
-    if not text:
-        raise SettingsError("The evaluation environment passed one check, and failed the next.")
-    return dict(json.loads(text))
+    gin = config.to_gin(keep_credentials=True)
+    try:
+        return dict(call_in_child(_used_bindings, gin, timeout_s=timeout_s))
+    except ChildFailure:
+        raise SettingsError(
+            "The evaluation environment passed one check, and failed the next."
+        ) from None
 
 
-def _answer(question: str, answer: Path) -> None:
-    take_over_process()
-    install_gl_selection()
-    config = load_config(Sources([question]))
-    apply_user_gin(config.user_gin)
+def _used_bindings(gin: str) -> Terms:
+    config = config_in_child(gin)
     examine_env(config.evaluation.env(config.env), user_gin=config.user_gin, count=1)
-    answer.write_text(json.dumps(operative_bindings()))
-    exit_with(None, at_once=True)
-
-
-if __name__ == "__main__":
-    _answer(sys.argv[1], Path(sys.argv[2]))
+    return operative_bindings()

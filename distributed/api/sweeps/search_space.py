@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from distributed.config.credentials import secrets_in
-from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.errors import SettingsError, did_you_mean, option
 from distributed.config.gin.loading import Sources
 from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS, dict_of
 from distributed.config.settings.registry import built_in_settings
@@ -51,10 +51,12 @@ def read_search(given: Any) -> SearchSpace:
             given = json.loads(given, object_pairs_hook=_without_repeats)
         except (json.JSONDecodeError, RecursionError) as error:
             raise SettingsError(
-                f"--search is no JSON ({error}). Write it like '{_EXAMPLE}'."
+                f"{option('search')} is no JSON ({error}). Write it like '{_EXAMPLE}'."
             ) from None
     if not isinstance(given, Mapping | None):
-        raise SettingsError(f"--search must be an object, such as {_EXAMPLE}, not {given!r:.200}.")
+        raise SettingsError(
+            f"{option('search')} must be an object, such as {_EXAMPLE}, not {given!r:.200}."
+        )
     space: SearchSpace = {}
     for name, values in (given or {}).items():
         try:
@@ -63,7 +65,7 @@ def read_search(given: Any) -> SearchSpace:
                 raise SettingsError(f"{other!r} is the same setting.")
             space[name] = _range(values) if isinstance(values, Mapping) else _choices(name, values)
         except SettingsError as error:
-            raise SettingsError(f"In --search, {name!r}: {error}") from None
+            raise SettingsError(f"In {option('search')}, {name!r}: {error}") from None
     return space
 
 
@@ -80,7 +82,8 @@ def read_seeds(given: Any) -> list[int]:
         seeds = []
     if not 1 <= len(seeds) <= _MOST_SEEDS or len(set(seeds)) < len(seeds):
         raise SettingsError(
-            f"--seeds must list different whole numbers from 0, such as 0,1,2, not {given!r:.200}."
+            f"{option('seeds')} must list different whole numbers from 0, such as 0,1,2, not "
+            f"{given!r:.200}."
         )
     return seeds
 
@@ -126,13 +129,13 @@ def _flag_for(name: str) -> str:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for name, count in collections.Counter(name for name, _ in pairs).items():
         if count > 1:
-            raise SettingsError(f"--search has {name!r} twice.")
+            raise SettingsError(f"{option('search')} has {name!r} twice.")
     return dict(pairs)
 
 
 def _check_name(name: Any) -> None:
     if name in ("seed", "Run.seed"):
-        raise SettingsError("give the seeds as --seeds, so that they are pooled.")
+        raise SettingsError(f"give the seeds as {option('seeds')}, so that they are pooled.")
     is_key = isinstance(name, str) and name.startswith(("env_kwargs.", "policy_kwargs."))
     if not (is_key or (isinstance(name, str) and _GIN_NAME.fullmatch(name))):
         raise SettingsError("that is no binding's name, such as PPO.gamma.")

@@ -11,8 +11,8 @@ from distributed.binaries.common.shorthand_help import default_by_algorithm, sho
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.settings.options import Deadlines
 from distributed.coordination.timeouts import Timeouts
-from distributed.launchers.result_exporters import ResultExporters
 from distributed.storage.directory import RunDirectory
 from distributed.transport.addresses import Address, Servers
 from distributed.transport.tunnel import check_tls
@@ -56,28 +56,16 @@ class ConfigFlags:
 
 
 class DeadlineFlags:
-    def __init__(self, *, when_done: bool = True) -> None:
-        def seconds(name: str, default: float, doc: str) -> flags.FlagHolder[float]:
-            return flag_values.DEFINE_float(name, default, doc, lower_bound=1)
+    """The flags that make a role's `Timeouts`."""
 
-        self._server = seconds(
-            "server_timeout", Timeouts.server_timeout_s, "Seconds that a server may stay away."
-        )
-        self._peer = seconds(
-            "peer_timeout",
-            Timeouts.peer_timeout_s,
-            "Seconds that the learner, or all collectors, may stay away.",
-        )
+    def __init__(self) -> None:
+        self._deadlines = flag_values.SectionFlags(Deadlines)
         doc = "Whether to exit at the end of the run, or to wait for a signal."
-        self._when_done = (
-            flag_values.DEFINE_enum("when_done", "exit", ["exit", "idle"], doc)
-            if when_done
-            else None
-        )
+        self._when_done = flag_values.DEFINE_enum("when_done", "exit", ["exit", "idle"], doc)
 
     def timeouts(self) -> Timeouts:
-        idle = self._when_done is not None and self._when_done.value == "idle"
-        return Timeouts(self._server.value, self._peer.value, idle)
+        given = self._deadlines.made()
+        return Timeouts(given.server_timeout, given.peer_timeout, self._when_done.value == "idle")
 
 
 class TlsFlag:
@@ -159,48 +147,3 @@ class RootFlag:
         raise SettingsError(
             "--root_dir is required. Give it the run's directory, or give --run_id."
         )
-
-
-class LearnerFlags:
-    def __init__(self, root: RootFlag) -> None:
-        self._start: dict[str, flags.FlagHolder[Any]] = {
-            "resume": flag_values.DEFINE_bool("resume", False, "Go on with the run."),
-            "force": flag_values.DEFINE_bool("force", False, "Remove an earlier run first."),
-            "init_from": flag_values.DEFINE_string(
-                "init_from",
-                None,
-                "Start from the weights of this run directory or checkpoint folder.",
-            ),
-            "run_id": root.run_id,
-        }
-        # TF-Agents defines these two as well, whenever it is imported.
-        shared: dict[str, Any] = {"allow_override": True}
-        self._devices: dict[str, flags.FlagHolder[Any]] = {
-            "tpu": flag_values.DEFINE_string("tpu", None, "Train on this TPU.", **shared),
-            "use_gpu": flag_values.DEFINE_bool("use_gpu", False, "Train on every GPU.", **shared),
-        }
-
-    def start(self) -> dict[str, Any]:
-        return {name: flag.value for name, flag in self._start.items()}
-
-    def devices(self) -> dict[str, Any]:
-        return {name: flag.value for name, flag in self._devices.items()}
-
-
-class ExporterFlags:
-    def __init__(self) -> None:
-        self._folder = flag_values.DEFINE_string(
-            "artifact_folder",
-            None,
-            "A folder, or a gs://, s3:// or az:// URL, that gets a copy of the results at each "
-            "save and at the end.",
-        )
-        self._port = flag_values.DEFINE_integer(
-            "metrics_port", None, "Serve Prometheus metrics on this port.", 1, 65_535
-        )
-        self._listen = flag_values.DEFINE_enum(
-            "metrics_listen", "loopback", ["loopback", "all"], "Who may read those metrics."
-        )
-
-    def exporters(self) -> ResultExporters:
-        return ResultExporters(self._folder.value, self._port.value, self._listen.value)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from distributed.config.credentials import remember_secrets
-from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.errors import SettingsError, did_you_mean, option
 from distributed.config.gin import parser
 from distributed.config.gin.macros import sb3_macro_warnings, without_macros
 from distributed.config.gin.parser import Binding, Import, Statement
@@ -79,8 +79,8 @@ def load_config(
         remember_secrets(value)
     for warning in sb3_macro_warnings(statements, type(config.algorithm).__name__):
         config = config.noting(WARNING + warning)
-    collectors = _count(sources.collectors, "--collectors", _MOST_COLLECTORS)
-    if n_envs := _count(sources.n_envs, "--n_envs", _MOST_ENVS):
+    collectors = _count(sources.collectors, option("collectors"), _MOST_COLLECTORS)
+    if n_envs := _count(sources.n_envs, option("n_envs"), _MOST_ENVS):
         config = _spread(config, n_envs, collectors, sources.shorthands.get("envs_per_collector"))
     elif collectors and config.run.deterministic:
         config = config.changed("collection", collectors=collectors)
@@ -179,7 +179,7 @@ def _value_of(
         if isinstance(found, Reference) and found.expression and section is not Run:
             return found.expression.text
         return found.path if isinstance(found, Reference) else found
-    return user.as_code(value) if section.holds_code(field) else user.as_data(value)
+    return user.as_code(value) if section.holds(field, Reference) else user.as_data(value)
 
 
 def _made(section: type[Section], bindings: Mapping[str, Binding]) -> Any:
@@ -205,7 +205,7 @@ def _section_of(binding: Binding, sections: Mapping[str, type[Section]]) -> type
             fix = f"Write {running.__name__}.{field}" if shared else "Remove it"
             raise SettingsError(
                 f"{other.__name__}.{field} is a {other.__name__}-only setting, and this run uses "
-                f"{running.__name__}. {fix}, or give --algorithm={name}.{advice}"
+                f"{running.__name__}. {fix}, or give {option('algorithm', name)}.{advice}"
             )
     known = [f"{each.__name__}.{name}" for each in sections.values() for name in each.field_names()]
     namesakes = [name for name in known if name.endswith(f".{field}")]
@@ -242,8 +242,9 @@ def _spread(config: Config, n_envs: int, collectors: int | None, fixed_envs: Any
         envs = config.envs_per_collector
         if collectors and collectors * envs != n_envs:
             raise SettingsError(
-                f"--collectors={collectors} with --envs_per_collector={envs} makes "
-                f"{collectors * envs} environments, not --n_envs={n_envs}. Leave one of them out."
+                f"{option('collectors', collectors)} with {option('envs_per_collector', envs)} "
+                f"makes {collectors * envs} environments, not {option('n_envs', n_envs)}. Leave "
+                "one of them out."
             )
         collectors = max(1, round(n_envs / envs))
     else:
@@ -252,8 +253,8 @@ def _spread(config: Config, n_envs: int, collectors: int | None, fixed_envs: Any
         envs = max(1, round(n_envs / collectors))
     if collectors * envs != n_envs:
         config = config.noting(
-            f"--n_envs is rounded from {n_envs} to {collectors * envs}: "
+            f"{option('n_envs')} is rounded from {n_envs} to {collectors * envs}: "
             f"{collectors} collectors with {envs} each."
         )
-    with _errors_located_at(f"--n_envs={n_envs}"):
+    with _errors_located_at(option("n_envs", n_envs)):
         return config.changed("collection", collectors=collectors, envs_per_collector=envs)

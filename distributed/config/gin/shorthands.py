@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from distributed.config.errors import SettingsError, did_you_mean
+from distributed.config.errors import SettingsError, did_you_mean, option
 from distributed.config.gin.parser import Binding
 from distributed.config.gin.suggestions import suggestion_for
 from distributed.config.settings.registry import built_in_settings
@@ -75,7 +75,7 @@ def shorthand_bindings(given: Mapping[str, Any]) -> Iterator[Binding]:
         if value is None:
             continue
         section, field, kind, _ = SHORTHANDS[name]
-        flag = f"--{name}"
+        flag = option(name)
         if name == "policy_kwargs":
             running = built_in_settings().get(str(given.get("algorithm")))
             algorithm = running.__name__ if running else "PPO"

@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed.config import formats
 from distributed.config.credentials import HIDDEN, drop_credentials, secrets_in, without_secrets
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.gin.gin_secrets import bound_values, statements_without_secrets
 from distributed.config.references import Reference
 from distributed.config.settings.section import Section
@@ -137,15 +137,15 @@ class Config:
         """Refuses the settings of a clone that was made without one."""
         if self.env.spaces_only:
             raise SettingsError(
-                f"Env.spaces_only says that {self.env_name} cannot be stepped. Give --env a "
-                "simulator, with --gin_bindings='Env.spaces_only = False'."
+                f"Env.spaces_only says that {self.env_name} cannot be stepped. Give "
+                f"{option('env')} a simulator, with --gin_bindings='Env.spaces_only = False'."
             )
 
     def require_env(self) -> None:
         if not self.env_name:
             raise SettingsError(
                 "No environment is set. Give --env=CartPole-v1, or a preset such as "
-                "--gin_files=cartpole_ppo.gin."
+                f"{option('gin_files', 'cartpole_ppo.gin')}."
             )
         self.require_credentials()
 

@@ -89,8 +89,9 @@ class Section:
         return _choices(_annotations(cls)[name])
 
     @classmethod
-    def holds_code(cls, name: str) -> bool:
-        return _mentions(_annotations(cls)[name], Reference)
+    def holds(cls, name: str, kind: type) -> bool:
+        """Whether the field's values may be of this type."""
+        return _mentions(_annotations(cls)[name], kind)
 
     @classmethod
     def holds_arguments(cls, name: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from distributed.config.errors import EnvError, SettingsError
+from distributed.config.errors import EnvError, SettingsError, option
 from distributed.envs.adapters import array_specs
 from distributed.envs.adapters.kinds import bases_of
 from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
@@ -146,8 +146,8 @@ def _check_single(name: str, env: Any) -> None:
         )
     if getattr(env, "batched", False):
         raise SettingsError(
-            f"What {name} returned is a batched PyEnvironment. Return a single one: Rollcast "
-            "makes as many as --envs_per_collector, and Env.workers puts them in processes."
+            f"What {name} returned is a batched PyEnvironment. Return a single one: Rollcast makes "
+            f"as many as {option('envs_per_collector')}, and Env.workers puts them in processes."
         )
 
 

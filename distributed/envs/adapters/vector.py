@@ -93,7 +93,6 @@ class VectorBatch:
             self.close()
             raise
         self._choices = spec.action.choices if spec.masked else ()
-        self._first_flags = np.cumsum((0, *self._choices[:-1]))
         self._fields = [
             dataclasses.replace(field, shape=(self.size, *field.shape))
             for field in spec.observation
@@ -170,11 +169,8 @@ class VectorBatch:
         self._check_masks(observation)
         return Step(observation, reward, terminated, truncated, endings, idle)
 
-    def _has_legal_action(self, masks: Array) -> bool:
-        return bool(np.logical_or.reduceat(masks, self._first_flags, axis=-1).all())
-
     def _check_masks(self, observation: Observation) -> None:
-        if self.spec.masked and not self._has_legal_action(observation[ACTION_MASK]):
+        if self.spec.masked and not self.spec.action.allows_a_choice(observation[ACTION_MASK]):
             raise no_legal_action(self._settings)
 
     def _column(self, name: str, values: Any, dtype: type) -> Array:
@@ -197,7 +193,9 @@ class VectorBatch:
             info = info.get("final_info", info)
         else:
             last = {name: leaf[row, ...].copy() for name, leaf in observation.items()}
-        if self.spec.masked and (terminated or not self._has_legal_action(last[ACTION_MASK])):
+        if self.spec.masked and (
+            terminated or not self.spec.action.allows_a_choice(last[ACTION_MASK])
+        ):
             last[ACTION_MASK][:] = True
         names, key = self._settings.info_metrics, self._settings.task_key
         own = info_of_row(info, row) if names or key else {}

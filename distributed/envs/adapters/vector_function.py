@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.envs.adapters.kinds import bases_of, is_envpool, is_vector
 from distributed.envs.adapters.vector_rows import autoreset_mode
 from distributed.envs.env_function import EnvFunction, Wrappers, call_wrapper
@@ -32,7 +32,7 @@ class VectorFunction:
             raise self._refusal(
                 made,
                 "is a vector environment, whose size Rollcast sets. Remove num_envs from "
-                "Env.kwargs, and give --envs_per_collector.",
+                f"Env.kwargs, and give {option('envs_per_collector')}.",
             )
         if not function.takes("num_envs"):
             raise self._refusal(

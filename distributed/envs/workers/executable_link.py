@@ -78,8 +78,6 @@ class ExecutableLink(Link):
             raise WorkerFailure(f"sent a malformed SPACES message: {error}.") from None
         self._render &= renders
         self._action_type = _action_type(self.spec.action)
-        if self.spec.masked:
-            self._first_flags = np.cumsum((0, *self.spec.action.choices[:-1]))
         self._metric_columns = {
             name: metrics.index(name) for name in self._settings.info_metrics if name in metrics
         }
@@ -156,18 +154,17 @@ class ExecutableLink(Link):
 
     def _ending(self, env: int, values: Array) -> Ending:
         last = {name: array[env, ...].copy() for name, array in self._observation.items()}
-        if self.spec.masked and not self._allows_action(last[ACTION_MASK]):
+        if self.spec.masked and not self.spec.action.allows_a_choice(last[ACTION_MASK]):
             last[ACTION_MASK][:] = True  # Nothing acts on it, but its value may be estimated.
         metrics = {name: float(values[column]) for name, column in self._metric_columns.items()}
         task = None if self._task_column is None else f"{values[self._task_column]:.17g}"
         return Ending(env, last, {n: x for n, x in metrics.items() if math.isfinite(x)}, task)
 
     def _check_masks(self) -> None:
-        if self.spec.masked and not self._allows_action(self._observation[ACTION_MASK]):
+        if self.spec.masked and not self.spec.action.allows_a_choice(
+            self._observation[ACTION_MASK]
+        ):
             raise WorkerFailure("sent an action mask that leaves no legal action.")
-
-    def _allows_action(self, masks: Array) -> bool:
-        return bool(np.logical_or.reduceat(masks, self._first_flags, axis=-1).all())
 
 
 def _wire_layout(field: Field) -> tuple[str, np.dtype[Any], tuple[int, ...]]:

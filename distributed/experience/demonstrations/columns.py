@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
 
 ACTION, REWARD, EPISODE_START = "action", "reward", "episode_start"
@@ -47,7 +47,7 @@ def require_room(size: int, folder: Path, what: str) -> None:
     if size > free:
         raise SettingsError(
             f"{what} take {size / 1e6:,.0f} MB uncompressed, and {folder} has room for "
-            f"{free / 1e6:,.0f} MB. Give a --root_dir on a larger disk, or fewer steps."
+            f"{free / 1e6:,.0f} MB. Give a {option('root_dir')} on a larger disk, or fewer steps."
         )
 
 

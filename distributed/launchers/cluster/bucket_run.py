@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from distributed.config.errors import Interrupted, SettingsError
+from distributed.config.settings.options import ResultExporters, Start
 from distributed.launchers import artifact_restore
 from distributed.launchers.artifact_lease import LEASE_FILE, BucketLease
 from distributed.launchers.artifact_retries import retried, retried_at_start
 from distributed.launchers.artifact_stores import BucketPath, open_store
-from distributed.launchers.artifact_sync import Copy, refuse_users_files
-from distributed.launchers.result_exporters import ResultExporters
-from distributed.roles.learner.launch_checks import Start
+from distributed.launchers.artifact_sync import Copy, exporting, refuse_users_files
 from distributed.storage.checkpoints import list_checkpoints
-from distributed.storage.directory import LIVE_STATES, RunDirectory
+from distributed.storage.directory import RunDirectory
+from distributed.storage.leases import LIVE_STATES
 
 _log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def run_from_bucket(
 
         # In this order, the little time after a SIGTERM goes to the copy that a restart reads.
         with (
-            exporters.opened(directory, resume=start.resume, force=start.force),
+            exporting(exporters, directory, start),
             copy.following(finish, "The same job goes on from the last checkpoint there."),
         ):
             yield directory, start

@@ -29,8 +29,9 @@ from distributed.launchers.cluster.kubernetes_pods import (
     probed,
 )
 from distributed.launchers.cluster.kubernetes_yaml import Manifest
-from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
+from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
 from distributed.launchers.cluster.replay_memory import ReplayMemory, estimate_replay_memory
+from distributed.launchers.local.children import as_flags
 from distributed.transport.certificates import AUTHORITY, Certificates
 
 _PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}

@@ -3,8 +3,10 @@
 import dataclasses
 import re
 from collections.abc import Mapping
+from typing import Literal
 
 from distributed.config.errors import SettingsError
+from distributed.config.settings.section import Section, setting
 from distributed.launchers.cluster.remote_run import without_empty
 
 REQUESTS = {
@@ -30,19 +32,33 @@ _FORMS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class KubernetesOptions:
+class KubernetesOptions(Section):
     """The flags of the same names. `resources` has those such as `learner_cpu`, by name."""
 
-    namespace: str | None = None
-    storage_class: str | None = None
-    storage_size: str | None = None
-    secret: str | None = None
-    monitoring_namespace: str | None = None
-    collector_timeout: float = 24 * 3600.0
-    min_collectors: int | None = None
-    max_collectors: int | None = None
-    autoscale_window: int = 300
-    limits: str = "all"
+    namespace: str | None = setting(None, "Kubernetes: the namespace; by default kubectl's.")
+    storage_class: str | None = setting(None, "Kubernetes: the volume's storage class.")
+    storage_size: str | None = setting(
+        None, "Kubernetes: its size; by default 10Gi, or what the saved replay needs."
+    )
+    secret: str | None = setting(None, "Kubernetes: a Secret of environment variables.")
+    monitoring_namespace: str | None = setting(
+        None, "Kubernetes: let this namespace's pods read the metrics."
+    )
+    collector_timeout: float = setting(
+        86_400.0, "Kubernetes: seconds that the learner waits for a collector's node.", least=1
+    )
+    max_collectors: int | None = setting(
+        None, "Kubernetes: add an autoscaler, with at most so many.", least=1, most=100_000
+    )
+    min_collectors: int | None = setting(
+        None, "Kubernetes: the autoscaler keeps at least this many; by default 1.", least=1
+    )
+    autoscale_window: int = setting(
+        300, "Kubernetes: seconds until the autoscaler removes idle collectors.", least=0, most=3600
+    )
+    limits: Literal["all", "cpu", "memory", "none"] = setting(
+        "all", "Kubernetes: which of --ROLE_cpu and --ROLE_memory are limits as well as requests."
+    )
     resources: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

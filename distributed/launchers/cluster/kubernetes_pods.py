@@ -7,7 +7,8 @@ from typing import Any
 from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes_options import KubernetesOptions
 from distributed.launchers.cluster.kubernetes_yaml import Manifest
-from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
+from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
+from distributed.launchers.local.children import as_flags
 from distributed.process.resources import CORES_VARIABLE
 
 GIN_FILE = "run.gin"

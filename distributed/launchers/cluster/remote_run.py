@@ -7,9 +7,11 @@ import uuid
 from typing import Any
 
 from distributed.config.errors import SettingsError
-from distributed.coordination.timeouts import Timeouts
+from distributed.config.settings.options import LaunchOptions
+from distributed.config.settings.section import setting
 from distributed.launchers.artifact_stores import BucketPath
 from distributed.launchers.cluster.remote_config import RemoteConfig
+from distributed.launchers.local.children import as_flags
 
 SERVER_TIMEOUT_S = 600.0
 """Machines are found, and images pulled, minutes apart."""
@@ -19,28 +21,21 @@ _RUN_ID = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
 _IMAGE = re.compile(r"[A-Za-z0-9][\w.:-]*(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]*)?(@\w+:[0-9a-f]+)?")
 
 
-@dataclasses.dataclass(frozen=True)
-class RemoteRun:
-    """Besides `remote_config`, the flags of the same names. Making one checks them."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RemoteRun(LaunchOptions):
+    """A run for other machines. Its fields but `remote_config` are the flags of those names."""
 
     remote_config: RemoteConfig
     run_id: str
-    image: str = ""
     root_dir: str | None = None
     init_from: str | None = None
     artifact_folder: str | None = None
-    service_account: str | None = None
-    tpu: str | None = None
-    tpu_topology: str | None = None
-    use_gpu: bool = False
-    accelerator_type: str | None = None
-    accelerator_count: int | None = None
     server_timeout: float = SERVER_TIMEOUT_S
-    peer_timeout: float = Timeouts.peer_timeout_s
-    max_restarts: int = 3
-    replay_shards: int = 1
-    weights_relays: int = 0
-    tls_dir: str | None = None
+    image: str = setting("", "The container image, as the cluster pulls it.")
+    service_account: str | None = setting(None, "The identity that the run has there.")
+    accelerator_type: str | None = setting(None, "The learner's GPU or TPU, by the cluster's name.")
+    accelerator_count: int | None = setting(None, "How many the learner gets.", least=1)
+    tpu_topology: str | None = setting(None, "The shape of the learner's TPU, such as 2x2.")
 
     def __post_init__(self) -> None:
         if not self.image:
@@ -91,11 +86,6 @@ class RemoteRun:
 
 def new_run_id() -> str:
     return f"run-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-
-
-def as_flags(**values: Any) -> list[str]:
-    given = {n: value for n, value in values.items() if value is not None and value is not False}
-    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
 def without_empty(**values: Any) -> dict[str, Any]:

@@ -5,10 +5,12 @@ import re
 from typing import Any
 
 from distributed.config.errors import SettingsError
+from distributed.config.settings.section import Section, setting
 from distributed.launchers.artifact_stores import BucketPath
 from distributed.launchers.cluster.bucket_run import bucket_path, second_copy
-from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
+from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
 from distributed.launchers.cluster.vertex_machines import primary_machine
+from distributed.launchers.local.children import as_flags
 
 _MOST_ARGUMENT_CHARACTERS = 100_000
 _MACHINE = (r"[a-z][a-z0-9]*(-[a-z0-9]+)+", "n1-standard-8")
@@ -21,16 +23,22 @@ _FORMS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class VertexOptions:
+class VertexOptions(Section):
     """The flags of the same names. Making one checks them."""
 
-    project: str = ""
-    bucket: str = ""
-    region: str = "us-central1"
-    machine_type: str | None = None
-    collector_machine_type: str | None = None
-    max_hours: float = 168.0
-    boot_disk_gb: int | None = None
+    project: str = setting("", "Vertex AI: the project's id.")
+    bucket: str = setting("", "Vertex AI: the run directory is <bucket>/<run_id>.")
+    region: str = setting("us-central1", "Vertex AI: the region.")
+    machine_type: str | None = setting(
+        None, "Vertex AI: the learner's machine; by default one for its accelerator."
+    )
+    collector_machine_type: str | None = setting(
+        None, "Vertex AI: give each collector such a machine of its own."
+    )
+    max_hours: float = setting(168.0, "Vertex AI: the job's time limit.", least=0.01, most=24 * 365)
+    boot_disk_gb: int | None = setting(
+        None, "Vertex AI: the learner's disk, for the run directory; by default 100.", least=100
+    )
 
     def __post_init__(self) -> None:
         if not self.project:

@@ -4,7 +4,8 @@ import re
 from typing import Any, NamedTuple
 
 from distributed.config.errors import SettingsError
-from distributed.launchers.cluster.remote_run import RemoteRun, as_flags, without_empty
+from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
+from distributed.launchers.local.children import as_flags
 
 DEFAULT_MACHINE = "n1-standard-8"
 

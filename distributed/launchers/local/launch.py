@@ -1,7 +1,6 @@
 """Runs every role on this host, as processes on free ports."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import queue
@@ -12,12 +11,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Self
 
-from distributed.config.errors import Interrupted, SettingsError
-from distributed.config.settings.capabilities import RELAYS, check_features
-from distributed.config.settings.config import Config
-from distributed.coordination.timeouts import Timeouts
-from distributed.launchers.local.child_environ import CHECKED_SPEC_VARIABLE, child_environment
-from distributed.launchers.local.memory_files import MemoryFile
+from distributed.config.errors import Interrupted
+from distributed.config.settings.options import LaunchOptions, Start
+from distributed.launchers.local.children import (
+    CHECKED_SPEC_VARIABLE,
+    MemoryFile,
+    as_flags,
+    child_environment,
+)
 from distributed.launchers.local.role_processes import ForkServer, Processes, SharedForkServers
 from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Supervisor
 from distributed.process.launcher_link import Message
@@ -25,11 +26,10 @@ from distributed.process.shutdown import DeferredSignals
 from distributed.process.tensorflow_setup import tensorflow_variables
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.progress import Progress
-from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.roles.learner.launch_checks import CheckedRun
 from distributed.storage.directory import RunDirectory
 from distributed.transport.listening import reserve_port
 
-MOST_SERVERS = 256
 _LINGER_S = 5.0
 """For collectors on other hosts to hear that the run is over."""
 _POLL_S = 0.02
@@ -42,42 +42,12 @@ OnEvent = Callable[[Message, Callable[[str], None]], None]
 """Is given the learner's message, and a function that sends it an order."""
 
 
-@dataclasses.dataclass(frozen=True)
-class LocalOptions:
-    """The flags of the same names.
-
-    Attributes:
-        open_ports: For collectors on other hosts: the replay server's port and the variable
-            server's, which listen to all. No collector is started here.
-    """
-
-    tpu: str | None = None
-    use_gpu: bool = False
-    server_timeout: float = Timeouts.server_timeout_s
-    peer_timeout: float = Timeouts.peer_timeout_s
-    max_restarts: int = 3
-    replay_shards: int = 1
-    weights_relays: int = 0
-    tls_dir: str | None = None
-    open_ports: tuple[int, int] | None = None
-
-    def check(self, config: Config) -> None:
-        """Refuses what does not work together."""
-        if self.weights_relays:
-            check_features(config, RELAYS)
-        if self.open_ports and (self.replay_shards > 1 or self.weights_relays):
-            raise SettingsError(
-                "A pool of collectors reaches two ports only, so it takes neither --replay_shards "
-                "nor --weights_relays."
-            )
-
-
-def start_fork_server(options: LocalOptions) -> ForkServer:
+def start_fork_server(options: LaunchOptions) -> ForkServer:
     """Begins the import of TensorFlow before the spaces are known, as if there were no images."""
     return ForkServer(_role_environment(options, has_images=False))
 
 
-def _role_environment(options: LocalOptions, *, has_images: bool) -> dict[str, str]:
+def _role_environment(options: LaunchOptions, *, has_images: bool) -> dict[str, str]:
     variables = tensorflow_variables(convolutions=has_images, use_gpu=options.use_gpu)
     return child_environment() | variables
 
@@ -86,7 +56,7 @@ def run_locally(
     checked_run: CheckedRun,
     directory: RunDirectory,
     start: Start,
-    options: LocalOptions,
+    options: LaunchOptions,
     on_event: OnEvent,
     progress: Progress | None,
     shared: SharedForkServers | None = None,
@@ -195,30 +165,30 @@ def _roles(
     checked_run: CheckedRun,
     directory: RunDirectory,
     start: Start,
-    options: LocalOptions,
+    options: LaunchOptions,
     gin_file: str,
     ports: Sequence[int],
 ) -> list[Role]:
     """`ports` are those of the shards, the variable server and the relays, in that order."""
     config, shards = checked_run.config, options.replay_shards
     addresses = [f"127.0.0.1:{port}" for port in ports]
-    shared = _flags(
+    shared = as_flags(
         gin_files=gin_file,
         server_timeout=options.server_timeout,
         peer_timeout=options.peer_timeout,
         tls_dir=options.tls_dir,
     )
-    replay = _flags(replay_buffer_server_address=",".join(addresses[:shards]))
-    variables = _flags(variable_container_server_address=addresses[shards])
-    root = _flags(root_dir=directory.root)
+    replay = as_flags(replay_buffer_server_address=",".join(addresses[:shards]))
+    variables = as_flags(variable_container_server_address=addresses[shards])
+    root = as_flags(root_dir=directory.root)
     learner = [*root, *shared, *replay, *variables]
-    learner += _flags(
+    learner += as_flags(
         tpu=options.tpu, use_gpu=options.use_gpu, init_from=start.init_from, run_id=start.run_id
     )
-    first = [*learner, *_flags(resume=start.resume, force=start.force)]
+    first = [*learner, *as_flags(resume=start.resume, force=start.force)]
     roles = [Role(LEARNER, "learner", first, [*learner, "--resume"], must_claim=start.force)]
     listen = "all" if options.open_ports else "loopback"
-    serving = [[*_flags(port=port, listen=listen), *shared] for port in ports]
+    serving = [[*as_flags(port=port, listen=listen), *shared] for port in ports]
     for index, flags in enumerate(serving[:shards]):
         name = f"replay_server-{index}" if shards > 1 else "replay_server"
         roles.append(Role(name, "replay_server", flags))
@@ -229,7 +199,7 @@ def _roles(
     relays = itertools.cycle(addresses[shards + 1 :])
     for task in range(0 if options.open_ports else config.collectors):
         flags = [
-            *_flags(task=task, weights_address=next(relays, None)),
+            *as_flags(task=task, weights_address=next(relays, None)),
             *shared,
             *replay,
             *variables,
@@ -239,11 +209,6 @@ def _roles(
     if config.evaluation.freq:
         roles.append(Role(EVALUATOR, "evaluator", [*root, *shared, *variables], is_optional=True))
     return roles
-
-
-def _flags(**values: object) -> list[str]:
-    given = {name: value for name, value in values.items() if value is not None}
-    return [f"--{name}={value}" for name, value in given.items() if value is not False]
 
 
 def _mark_failed(directory: RunDirectory, cause: str) -> None:

@@ -5,7 +5,7 @@ import queue
 
 from distributed.algorithms.fitting import fit
 from distributed.collection.players import RANDOM, FunctionPlayer, load_opponent
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.agreement import differences, space_terms
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import WARNING, Config
@@ -100,7 +100,7 @@ def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
     if report.has_constant_sum:
         config = config.changed("self_play", opponent=RANDOM).noting(
             "The agents' returns have a constant sum, which says nothing of their skill. Scores "
-            "are the Elo against a random player; --opponent names another."
+            f"are the Elo against a random player; {option('opponent')} names another."
         )
     config, spec = fit(config, report.spec)
     normalizes = config.algorithm.normalizes_observations

@@ -4,7 +4,7 @@ import collections
 import logging
 import math
 
-from distributed.config.errors import DeadlineError, NonFiniteError
+from distributed.config.errors import DeadlineError, NonFiniteError, option
 from distributed.coordination.timeouts import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.experience.messages import UnrollMessage
@@ -41,7 +41,7 @@ class StallCheck:
         if min(now - self.updated_at, now - self._had_none_at, registry.still_s) > limit:
             raise DeadlineError(
                 f"learner: no collector has taken a step for {limit:g} s. Start one with the "
-                f"same servers, or raise --peer_timeout.{last_error}"
+                f"same servers, or raise {option('peer_timeout')}.{last_error}"
             )
         if now - self._arrived_at <= limit:
             return
@@ -51,7 +51,8 @@ class StallCheck:
                 f"learner: the collectors have taken {taken:,} steps, and none that can be "
                 f"trained on has arrived for {limit:g} s. Check that they have this learner's "
                 "--replay_buffer_server_address, and their logs for failing environments. With "
-                "Collection.whole_episodes, episodes must end within --peer_timeout." + last_error
+                f"Collection.whole_episodes, episodes must end within {option('peer_timeout')}."
+                + last_error
             )
 
     def _refusals(self) -> str:

@@ -1,6 +1,5 @@
 """The checks that a run passes before anything is written. They need no TensorFlow."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 from distributed.algorithms.cloning.warm_start import after_cloning
@@ -8,7 +7,7 @@ from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, task_of
 from distributed.algorithms.replay.space_checks import with_room_for_replay
 from distributed.collection.exported import ABOUT_FILE, is_intact
 from distributed.config import formats
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.parser import Binding, read_file
 from distributed.config.settings.agreement import (
@@ -18,6 +17,7 @@ from distributed.config.settings.agreement import (
 )
 from distributed.config.settings.capabilities import PRETRAIN, check_features
 from distributed.config.settings.config import WARNING, Config
+from distributed.config.settings.options import Start
 from distributed.config.values import expressions_in
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.spec import EnvSpec
@@ -37,16 +37,6 @@ from distributed.storage.checkpoints import (
 from distributed.storage.directory import CLONED_FROM, RunDirectory
 from distributed.storage.operative_config import agent_binding_warnings
 from distributed.storage.policy_choice import checkpoint_at
-
-
-@dataclasses.dataclass(frozen=True)
-class Start:
-    """How a run starts, from the flags of the same names."""
-
-    resume: bool = False
-    force: bool = False
-    init_from: str | None = None
-    run_id: str | None = None
 
 
 class CheckedRun(NamedTuple):
@@ -129,13 +119,14 @@ def check_run(
         if found := differences_from_saved(terms, saved, "the saved run"):
             raise SettingsError(
                 f"Cannot resume, because {'; '.join(found)}. To start a new run from its weights, "
-                f"give another --root_dir and --init_from={directory.root}."
+                f"give another {option('root_dir')} and {option('init_from', str(directory.root))}."
             )
         checkpoint = newest_checkpoint(directory.checkpoints)
     if start.resume and not checkpoint and (directory.policy / ABOUT_FILE).exists():
         raise SettingsError(
             f"Cannot resume, because {directory.root} has no checkpoint, and starting again would "
-            "overwrite its policy. Put the checkpoints back, or give --force to start over."
+            f"overwrite its policy. Put the checkpoints back, or give {option('force', True)} to "
+            "start over."
         )
     is_from_clone = False
     if start.init_from and not checkpoint:
@@ -199,8 +190,8 @@ def _source_run(init_from: str) -> RunDirectory:
         if (run := RunDirectory(folder)).description.exists():
             return run
     raise SettingsError(
-        f"--init_from needs the run.json and config.gin of the run that saved {given.root}. "
-        "Copy them into a folder above it."
+        f"{option('init_from')} needs the run.json and config.gin of the run that saved "
+        f"{given.root}. Copy them into a folder above it."
     )
 
 
@@ -225,14 +216,14 @@ def _can_resume(directory: RunDirectory) -> bool:
         if CLONED_FROM in directory.described():
             raise SettingsError(
                 f"{directory.root} holds a clone, which has no training to resume. To train it, "
-                f"give another --root_dir and --init_from={directory.root}."
+                f"give another {option('root_dir')} and {option('init_from', str(directory.root))}."
             )
         return True
     has_checkpoints = bool(list_checkpoints(directory.checkpoints))
     if has_checkpoints and not directory.config.exists():
         raise SettingsError(
             f"Cannot resume, because {directory.root} has checkpoints but no config.gin. Put the "
-            "run's own back, or give --force to start over."
+            f"run's own back, or give {option('force', True)} to start over."
         )
     return has_checkpoints
 
@@ -240,22 +231,28 @@ def _can_resume(directory: RunDirectory) -> bool:
 def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) -> Checkpoint:
     source = _source_run(init_from)
     if source.root.resolve() == own.root.resolve():
-        raise SettingsError("--init_from must be another directory than --root_dir.")
+        raise SettingsError(
+            f"{option('init_from')} must be another directory than {option('root_dir')}."
+        )
     terms = network_terms(config, spec.to_json())
     if found := differences_from_saved(terms, source.described(), str(source.root)):
-        raise SettingsError(f"--init_from needs the same spaces and network: {'; '.join(found)}.")
+        raise SettingsError(
+            f"{option('init_from')} needs the same spaces and network: {'; '.join(found)}."
+        )
     if is_checkpoint_folder(folder := RunDirectory(init_from).root):
         return checkpoint_in(folder)
     if folder.resolve() != source.root.resolve():
         about = read_json(folder / ABOUT_FILE)
         if folder.resolve() not in (source.best_model.resolve(), source.policy.resolve()):
             raise SettingsError(
-                f"--init_from takes a run, its best_model or policy folder, or a checkpoint. "
-                f"{folder} is only an export, which has no critic or statistics."
+                f"{option('init_from')} takes a run, its best_model or policy folder, or a "
+                f"checkpoint. {folder} is only an export, which has no critic or statistics."
             )
         return checkpoint_at(source, about["env_steps"])
     if not (checkpoint := newest_checkpoint(source.checkpoints)):
-        raise SettingsError(f"--init_from needs a checkpoint, and {source.root} has none.")
+        raise SettingsError(
+            f"{option('init_from')} needs a checkpoint, and {source.root} has none."
+        )
     return checkpoint
 
 

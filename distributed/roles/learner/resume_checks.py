@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed.algorithms.replay.saved_replay import missing_files, saved_files
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.agreement import bindings_of_env, item_terms
 from distributed.config.settings.config import WARNING, Config
 from distributed.roles.learner.budgets import Budgets
@@ -63,8 +63,8 @@ def require_steps_for(changes: Changes, env_steps: int, *, is_finished: bool) ->
         raise SettingsError(
             f"Cannot resume, because the run has spent its budget at {env_steps:,} steps, and "
             f"nothing would be trained with the change of {described_changes(unused)}. For a new "
-            "run, give another --root_dir or --run_id (RUN_ID with Compose). To go on with this "
-            "one, give a larger --total_timesteps."
+            f"run, give another {option('root_dir')} or {option('run_id')} (RUN_ID with Compose). "
+            f"To go on with this one, give a larger {option('total_timesteps')}."
         )
 
 

@@ -18,6 +18,7 @@ from distributed.algorithms.schedules import annealing_at
 from distributed.config.errors import SettingsError
 from distributed.config.gin.own_bindings import binding_terms
 from distributed.config.settings.agreement import item_tag, joining_terms
+from distributed.config.settings.options import Devices, Start
 from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
@@ -35,12 +36,13 @@ from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.best_model import best_return
 from distributed.roles.learner.experience_checks import NonFiniteLimit
 from distributed.roles.learner.forced_start import DraftLease
-from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.roles.learner.launch_checks import CheckedRun
 from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.roles.learner.training_step import Learner
-from distributed.storage.directory import RunDirectory, this_process
+from distributed.storage.directory import RunDirectory
+from distributed.storage.leases import this_process
 from distributed.transport import tables
 from distributed.transport.addresses import Servers
 from distributed.transport.connection import Connection
@@ -50,12 +52,6 @@ from distributed.transport.weights import Publisher
 # Below this many multiplications in a layer, a second thread costs more than it saves.
 _WORTH_SHARING = 16_000_000
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class Devices:
-    tpu: str | None = None
-    use_gpu: bool = False
 
 
 def run_learner(

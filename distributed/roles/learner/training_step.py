@@ -8,7 +8,7 @@ import numpy as np
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.collection.runners import POLICY
-from distributed.config.errors import NonFiniteError
+from distributed.config.errors import NonFiniteError, option
 from distributed.config.settings.config import Config
 from distributed.coordination.directory_lease import DirectoryLease
 from distributed.roles.learner.budgets import Budgets
@@ -94,5 +94,5 @@ class Learner:
             raise NonFiniteError(
                 f"learner: {name} became {values[name]} in the update at step {step:,}. "
                 "Nothing of it was published or saved. Lower the learning rate or scale the "
-                "rewards, and --resume from the last checkpoint."
+                f"rewards, and {option('resume', True)} from the last checkpoint."
             )

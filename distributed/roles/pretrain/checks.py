@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import SettingsError, option
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.shorthands import number
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import Start
 from distributed.config.user_code import absolute_path
 from distributed.envs.env_checker import EnvReport
 from distributed.envs.factory import NoSimulatorError
-from distributed.roles.learner.launch_checks import Start
 from distributed.storage.directory import RunDirectory
 
 _OF_CLONING = ("n_epochs", "batch_size", "learning_rate")
@@ -24,7 +24,7 @@ def demonstrations_path(given: str | None) -> Path:
             "the folder of a Minari data set."
         )
     if not ((path := absolute_path(given)).is_file() or path.is_dir()):
-        raise SettingsError(f"--demonstrations: there is no file or folder {path}.")
+        raise SettingsError(f"{option('demonstrations')}: there is no file or folder {path}.")
     return path
 
 

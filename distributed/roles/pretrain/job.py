@@ -14,6 +14,7 @@ from distributed.algorithms.devices.strategy import make_strategy
 from distributed.config import formats
 from distributed.config.errors import Interrupted
 from distributed.config.settings.config import WARNING
+from distributed.config.settings.options import Start
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor
@@ -21,7 +22,7 @@ from distributed.policy.export.exporter import Exporter
 from distributed.process.watchdog import Watchdog
 from distributed.reporting.records.counters import Counters
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.roles.learner.launch_checks import CheckedRun, Start
+from distributed.roles.learner.launch_checks import CheckedRun
 from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.roles.learner.start import restore_weights, use_learner_threads
 from distributed.storage.atomic_files import write_atomically, write_json

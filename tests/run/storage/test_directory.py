@@ -10,7 +10,8 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.storage import directory as module
 from distributed.storage.atomic_files import write_atomically, write_json
-from distributed.storage.directory import RunDirectory, this_process
+from distributed.storage.directory import RunDirectory
+from distributed.storage.leases import this_process
 
 OURS = [
     *("config.gin", "run.json", "summary.json", "summary.json.partial", "monitor.csv"),

@@ -1,0 +1,86 @@
+"""Where and how a run goes. Each field is both a flag of `train` and a keyword in Python."""
+
+import dataclasses
+from typing import Literal
+
+from distributed.config.errors import SettingsError, option
+from distributed.config.settings.capabilities import RELAYS, check_features
+from distributed.config.settings.config import Config
+from distributed.config.settings.section import Section, setting
+
+MOST_SERVERS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Start(Section):
+    """How a run starts."""
+
+    resume: bool = setting(False, "Go on with the run.")
+    force: bool = setting(False, "Remove an earlier run first.")
+    init_from: str | None = setting(
+        None, "Start from the weights of this run directory or checkpoint folder."
+    )
+    run_id: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices(Section):
+    """What the learner trains on."""
+
+    tpu: str | None = setting(None, "Train on this TPU.")
+    use_gpu: bool = setting(False, "Train on every GPU.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Deadlines(Section):
+    """How long roles wait for each other."""
+
+    server_timeout: float = setting(60.0, "Seconds that a server may stay away.", least=1)
+    peer_timeout: float = setting(
+        600.0, "Seconds that the learner, or all collectors, may stay away.", least=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LaunchOptions(Deadlines, Devices):
+    """How the roles are launched.
+
+    Attributes:
+        open_ports: For collectors on other hosts: the replay server's port and the variable
+            server's, which listen to all. No collector is started here.
+    """
+
+    max_restarts: int = setting(3, "Times in a row that a role is started again.", least=0)
+    replay_shards: int = setting(
+        1, "Replay servers that share the experience.", least=1, most=MOST_SERVERS
+    )
+    weights_relays: int = setting(
+        0, "Relays that hand the weights to the collectors.", least=0, most=MOST_SERVERS
+    )
+    tls_dir: str | None = None
+    open_ports: tuple[int, ...] | None = None
+
+    def check(self, config: Config) -> None:
+        """Refuses what does not work together."""
+        if self.weights_relays:
+            check_features(config, RELAYS)
+        if self.open_ports and (self.replay_shards > 1 or self.weights_relays):
+            raise SettingsError(
+                "A pool of collectors reaches two ports only, so it takes neither "
+                f"{option('replay_shards')} nor {option('weights_relays')}."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class ResultExporters(Section):
+    """Where a run's results go while it trains, besides its directory."""
+
+    artifact_folder: str | None = setting(
+        None,
+        "A folder, or a gs://, s3:// or az:// URL, that gets a copy of the results at each save "
+        "and at the end.",
+    )
+    metrics_port: int | None = setting(
+        None, "Serve Prometheus metrics on this port.", least=1, most=65_535
+    )
+    metrics_listen: Literal["loopback", "all"] = setting("loopback", "Who may read those metrics.")
