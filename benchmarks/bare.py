@@ -15,8 +15,8 @@ import numpy as np
 from benchmarks.workload import gin_file
 from distributed.algorithms.fitting import fit
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.batch_factory import open_batches
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.envs.opening import open_batches
+from distributed.process.startup import prepare_tensorflow
 from distributed.reporting.records.counters import Timers
 
 if TYPE_CHECKING:

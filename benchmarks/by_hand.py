@@ -12,9 +12,9 @@ from typing import Any
 import psutil
 
 from benchmarks.processes import RunError, rollcast, running
-from distributed.process.tensorflow_setup import tensorflow_variables
+from distributed.process.startup import tensorflow_variables
 from distributed.storage.directory import RunDirectory
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 
 Summary = Mapping[str, Any]
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmarks.episodes import read_episodes
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 _BINS = 50
 _PANELS_IN_A_ROW = 4

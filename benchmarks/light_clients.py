@@ -19,10 +19,10 @@ from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.config import Config
 from distributed.coordination.membership import Membership
 from distributed.coordination.timeouts import Timeouts
-from distributed.envs.env_checker import check_env
+from distributed.envs.checker import check_env
 from distributed.experience.messages import UnrollMessage
 from distributed.experience.unroll import Unroll
-from distributed.process.watchdog import Watchdog
+from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
 from distributed.roles.collector.loop import Connections
 from distributed.transport.addresses import Address, Servers

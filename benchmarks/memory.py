@@ -12,7 +12,7 @@ from benchmarks.processes import ROOT, rollcast
 from benchmarks.report import Report
 from distributed.algorithms.fitting import fit, task_of
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.env_checker import check_env
+from distributed.envs.checker import check_env
 from distributed.process.memory_checks import estimate_memory, local_processes
 from tests.support.sized_env import peak_memory
 

@@ -15,7 +15,7 @@ from benchmarks.rates import peer_command
 from benchmarks.workload import Peer
 from distributed.algorithms.fitting import fit
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.env_checker import check_env
+from distributed.envs.checker import check_env
 
 # With networks this small, the speed benchmark's trials find this its fastest way.
 _PEER = Peer("sb3", "dummy", threads=2)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.window import Mark, Window, steps_per_s
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.startup import prepare_tensorflow
 
 _NEVER = 10**9
 
@@ -23,7 +23,7 @@ def measure(window: Window, threads: int, folder: str) -> dict[str, float]:
     import reverb
     import tensorflow as tf
 
-    from distributed.transport.listening import confine_to_loopback
+    from distributed.transport.sockets import confine_to_loopback
 
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(threads)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from distributed.api.functions import compare, evaluate, load_policy, pretrain, sweep, train
     from distributed.api.sweeps.runner import SweepResult
     from distributed.config.errors import RollcastError, SettingsError
-    from distributed.reporting.comparison import Comparison
+    from distributed.reporting.comparison.results import Comparison
 
 # ONNX Runtime reads this when it is imported; nothing later stops its uploads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -37,7 +37,7 @@ _MODULES = (
     "config.errors",
     "api.callbacks",
     "api.functions",
-    "reporting.comparison",
+    "reporting.comparison.results",
     "api.sweeps.runner",
 )
 

@@ -31,7 +31,7 @@ from distributed.config.settings.algorithm import (
 from distributed.config.settings.config import Config
 from distributed.config.settings.section import setting
 from distributed.config.settings.sizes import Task
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.episodes import CollectedUnroll
 from distributed.experience.messages import Shipment
 from distributed.experience.replay_rows import Transitions
@@ -39,8 +39,15 @@ from distributed.experience.rewards import CompleteEpisode
 from distributed.experience.unroll import ChoiceSpec, Unroll
 from distributed.policy.actor import Actor, Decision, WarmUpActor
 from distributed.policy.critics import TwinCritics, ValueNetwork
-from distributed.policy.distributions import Categoricals, Gaussian, SquashedGaussian
-from distributed.policy.heads import BoxHead, CategoricalHead, GaussianHead, Head
+from distributed.policy.heads import (
+    BoxHead,
+    CategoricalHead,
+    Categoricals,
+    Gaussian,
+    GaussianHead,
+    Head,
+    SquashedGaussian,
+)
 from distributed.policy.models import Output
 from distributed.policy.networks.memory import Memory
 from distributed.transport.tables import Limiter, Table

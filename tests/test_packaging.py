@@ -12,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from distributed.reporting.monitor import Episode, Monitor
+from distributed.reporting.records.monitor import Episode, Monitor
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -18,11 +18,11 @@ from distributed.collection.runners import Act
 from distributed.config.settings.algorithm import AlgorithmSettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import import_builder
-from distributed.envs.batch import EnvBatch
-from distributed.envs.images import interpreted
-from distributed.envs.last_reward import for_policy
-from distributed.envs.multiplexer import FirstReady, InOrder
-from distributed.envs.spec import Array, EnvSpec
+from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.batches.multiplexer import FirstReady, InOrder
+from distributed.envs.batches.wrappers import for_policy
+from distributed.envs.spec.fields import Array, EnvSpec
+from distributed.envs.spec.interpretation import interpreted
 from distributed.experience.messages import Packer, Shipment
 from distributed.experience.replay_rows import Transitions
 from distributed.experience.rewards import with_rewards

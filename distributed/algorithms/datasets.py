@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from distributed.algorithms.rollout import RolloutAssembler
 from distributed.config.settings.config import Config
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec.fields import EnvSpec
 from distributed.experience.messages import UnrollMessage
 from distributed.experience.unroll import MalformedUnroll, Unroll
 from distributed.reporting.records.counters import Counters

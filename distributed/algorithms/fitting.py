@@ -8,8 +8,8 @@ from distributed.config.errors import SettingsError
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import Config
 from distributed.config.settings.sizes import Task
-from distributed.envs.images import interpreted
-from distributed.envs.spec import OBSERVATIONS, EnvSpec
+from distributed.envs.spec.fields import OBSERVATIONS, EnvSpec
+from distributed.envs.spec.interpretation import interpreted
 from distributed.experience.arrays import plane_shape
 
 INHERITED_DEFAULTS = (

@@ -8,9 +8,10 @@ from typing import Any
 
 from distributed.config.errors import SettingsError, option
 from distributed.config.user_code import absolute_path
-from distributed.reporting.comparison import Comparison, compare_runs, read_runs
-from distributed.reporting.comparison_curves import draw_comparison
-from distributed.reporting.plot_style import is_own_picture
+from distributed.reporting.comparison.curves import draw_comparison
+from distributed.reporting.comparison.ranking import compare_runs, read_runs
+from distributed.reporting.comparison.results import Comparison
+from distributed.reporting.plots.style import is_own_picture
 from distributed.storage.atomic_files import unwritable_part
 
 

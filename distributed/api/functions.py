@@ -15,9 +15,9 @@ from distributed.collection.exported import ExportedPolicy
 from distributed.config.errors import Interrupted, SettingsError, called_from_python
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Start
-from distributed.launchers.artifact_sync import exporting
+from distributed.launchers.buckets.sync import exporting
 from distributed.launchers.local.children import refuse_within_a_child
-from distributed.process.platform_check import check_platform
+from distributed.process.startup import check_platform
 from distributed.process.threads import separate_thread_faults
 from distributed.roles.player import load_play_config
 from distributed.storage.directory import RunDirectory
@@ -26,7 +26,7 @@ from distributed.storage.sweep_directory import SweepDirectory
 
 if TYPE_CHECKING:  # Programs that only train do not import these.
     from distributed.api.sweeps.runner import SweepResult
-    from distributed.reporting.comparison import Comparison
+    from distributed.reporting.comparison.results import Comparison
 
 PathLike = str | os.PathLike[str]
 

@@ -17,10 +17,10 @@ from distributed.config.settings.options import LaunchOptions, Start
 from distributed.launchers.local.env_preflight import preflight, with_importable_ids
 from distributed.launchers.local.launch import run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
-from distributed.reporting.plot_style import run_title
-from distributed.reporting.progress import Progress
+from distributed.reporting.plots.style import run_title
+from distributed.reporting.terminal.progress import Progress
+from distributed.roles.learner.checks.launch import CheckedRun, check_run, load_run_config
 from distributed.roles.learner.forced_start import old_run_note
-from distributed.roles.learner.launch_checks import CheckedRun, check_run, load_run_config
 from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.directory import RunDirectory
 from distributed.transport.tunnel import check_tls

@@ -8,7 +8,7 @@ from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.gin.loading import load_config
 from distributed.config.settings.capabilities import RELAYS, check_features
 from distributed.process.shutdown import enforce_shutdown_deadline
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.startup import prepare_tensorflow
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVERS = shared_flags.ServersFlags()

@@ -4,8 +4,7 @@ import runpy
 import sys
 
 from distributed.config.errors import SettingsError, did_you_mean
-from distributed.process.platform_check import check_platform, version_text
-from distributed.process.streams import ignore_closed_pipes
+from distributed.process.startup import check_platform, ignore_closed_pipes, version_text
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",

@@ -3,22 +3,22 @@
 import json
 import sys
 
-from distributed.binaries.common import flag_values, remote_flags
+from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
-from distributed.binaries.common.train_command import TrainFlags
+from distributed.binaries.common.train_command import KubernetesFlags, RemoteFlags, TrainFlags
 from distributed.config.errors import SettingsError
-from distributed.launchers.cluster.kubernetes import KubernetesRun
-from distributed.launchers.cluster.kubernetes_yaml import to_yaml
+from distributed.launchers.cluster.kubernetes.manifests import KubernetesRun
+from distributed.launchers.cluster.kubernetes.pods import to_yaml
 from distributed.launchers.cluster.remote_run import SERVER_TIMEOUT_S
-from distributed.launchers.cluster.vertex import VertexOptions, custom_job
+from distributed.launchers.cluster.vertex.job import VertexOptions, custom_job
 
 _TARGET = flag_values.DEFINE_enum("target", None, ["kubernetes", "vertex"], "Where the run goes.")
 _RESULTS_POD = flag_values.DEFINE_bool(
     "results_pod", False, "Kubernetes: print only a pod to copy the results from."
 )
 _TRAIN = TrainFlags()
-_REMOTE = remote_flags.RemoteFlags()
-_KUBERNETES = remote_flags.KubernetesFlags()
+_REMOTE = RemoteFlags()
+_KUBERNETES = KubernetesFlags()
 _VERTEX = flag_values.SectionFlags(VertexOptions)
 # So that the flags of a `train` command line can be given as they are.
 flag_values.DEFINE_enum(

@@ -5,8 +5,8 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
 from distributed.config.gin.loading import load_config
 from distributed.process.shutdown import enforce_shutdown_deadline
-from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.roles.learner.env_checks import with_own_workers
+from distributed.process.startup import prepare_tensorflow
+from distributed.roles.learner.checks.env import with_own_workers
 
 _CONFIG = shared_flags.ConfigFlags()
 _ROOT = shared_flags.RootFlag(for_tests=True)

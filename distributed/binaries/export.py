@@ -14,7 +14,7 @@ from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.gin.loading import load_config
 from distributed.config.gin.shorthands import SHORTHANDS
 from distributed.config.user_code import absolute_path
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.startup import prepare_tensorflow
 from distributed.storage.atomic_files import unwritable_part
 from distributed.storage.policy_choice import WHICH_DOC, checkpoint_at, parse_which
 

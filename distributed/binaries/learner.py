@@ -13,12 +13,12 @@ from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Devices, ResultExporters, Start
 from distributed.coordination.timeouts import Timeouts
-from distributed.launchers.artifact_sync import exporting
+from distributed.launchers.buckets.sync import exporting
+from distributed.process.deadlines import Watchdog
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import enforce_shutdown_deadline
-from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.process.watchdog import Watchdog
-from distributed.roles.learner.launch_checks import check_run, load_run_config
+from distributed.process.startup import prepare_tensorflow
+from distributed.roles.learner.checks.launch import check_run, load_run_config
 from distributed.storage.directory import RunDirectory
 from distributed.transport.addresses import Servers
 

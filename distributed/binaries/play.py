@@ -20,7 +20,7 @@ from distributed.config.gin.shorthands import SHORTHANDS
 from distributed.config.user_code import absolute_path
 from distributed.experience.demonstrations.npz import is_recording
 from distributed.experience.episodes import OUTCOMES
-from distributed.reporting.monitor import Episode
+from distributed.reporting.records.monitor import Episode
 from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.storage.atomic_files import read_json, unwritable_part, write_json
 from distributed.storage.directory import RunDirectory

@@ -12,19 +12,19 @@ from absl import logging
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
-from distributed.binaries.common.shorthand_help import shorthand_help, with_default
+from distributed.binaries.common.shared_flags import shorthand_help, with_default
 from distributed.config.gin.shorthands import SHORTHANDS
 from distributed.config.settings.options import Start
 from distributed.config.settings.shared import Pretrain
 from distributed.experience.demonstrations.store import open_demonstrations
-from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.roles.learner.launch_checks import check_run
+from distributed.process.startup import prepare_tensorflow
+from distributed.roles.learner.checks.launch import check_run
 from distributed.roles.pretrain.checks import (
     check_env_or_spaces,
     demonstrations_path,
     load_pretrain_config,
+    with_unseen_episodes,
 )
-from distributed.roles.pretrain.unseen_episodes import with_unseen_episodes
 
 _OF_CLONING = {
     "n_epochs": "Passes over the demonstrations.",

@@ -13,8 +13,8 @@ from distributed.binaries.common.train_command import TrainFlags, train_on_this_
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import load_config
 from distributed.config.settings.options import LaunchOptions
-from distributed.launchers.cluster.bucket_run import bucket_path, run_from_bucket
-from distributed.launchers.cluster.cluster_spec import Place, read_cluster_spec
+from distributed.launchers.buckets.bucket_run import bucket_path, run_from_bucket
+from distributed.launchers.cluster.vertex.cluster_spec import Place, read_cluster_spec
 from distributed.launchers.local.children import as_flags
 from distributed.process.shutdown import enforce_shutdown_deadline
 

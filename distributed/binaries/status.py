@@ -16,11 +16,9 @@ from typing import Any
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.config.errors import SettingsError
-from distributed.process.tensorflow_setup import prepare_tensorflow
-from distributed.reporting.progress_text import printable
-from distributed.reporting.status import Status
-from distributed.reporting.status_table import status_table
-from distributed.reporting.stored_summary import stored_summary
+from distributed.process.startup import prepare_tensorflow
+from distributed.reporting.terminal.progress_text import printable
+from distributed.reporting.terminal.status import Status, status_table, stored_summary
 from distributed.storage.directory import RunDirectory
 
 _ROOT = shared_flags.RootFlag("The run directory. Or give --run_id, or the two addresses.")
@@ -67,7 +65,7 @@ def _show_each(paths: Sequence[str]) -> None:
 def _from_servers() -> dict[str, Any]:
     servers = _SERVERS.servers()
     prepare_tensorflow()
-    from distributed.coordination.status_query import summary_from
+    from distributed.coordination.learner_heartbeat import summary_from
 
     return summary_from(servers, _TIMEOUT.value)
 

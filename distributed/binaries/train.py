@@ -11,18 +11,18 @@ The defaults below hold where no gin file sets the value.
 
 import sys
 
-from distributed.binaries.common import flag_values, remote_flags
+from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
-from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
-from distributed.launchers.cluster.gcloud import Gcloud
-from distributed.launchers.cluster.vertex import VertexOptions, custom_job, results_url
+from distributed.binaries.common.train_command import RemoteFlags, TrainFlags, train_on_this_host
+from distributed.launchers.cluster.vertex.gcloud import Gcloud
+from distributed.launchers.cluster.vertex.job import VertexOptions, custom_job, results_url
 
 _TRAIN = TrainFlags()
 _LOCATION = flag_values.DEFINE_enum(
     "training_location", "local", ["local", "gcp"], "This host, or a Vertex AI job."
 )
 _WAIT = flag_values.DEFINE_bool("wait", False, "Vertex AI: wait for the job, and exit as it ends.")
-_REMOTE = remote_flags.RemoteFlags()
+_REMOTE = RemoteFlags()
 _VERTEX = flag_values.SectionFlags(VertexOptions)
 
 

@@ -5,7 +5,7 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.server_binary import ServingFlags
 from distributed.config.gin.loading import load_config
 from distributed.config.settings.capabilities import RELAYS, check_features
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.startup import prepare_tensorflow
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVING = ServingFlags("relay", default_port=8010)

@@ -20,9 +20,9 @@ from distributed.collection.step_buffer import (
     StepBuffer,
 )
 from distributed.config.errors import EnvError
-from distributed.envs.batch import Game, Step, columns_of, with_own_copy
-from distributed.envs.multiplexer import Multiplexer, Ready
-from distributed.envs.spec import ACTING, Array, Observation
+from distributed.envs.batches.batch import Game, Step, columns_of, with_own_copy
+from distributed.envs.batches.multiplexer import Multiplexer, Ready
+from distributed.envs.spec.fields import ACTING, Array, Observation
 from distributed.experience.episodes import (
     CollectedUnroll,
     EpisodeAccountant,
@@ -30,8 +30,8 @@ from distributed.experience.episodes import (
     team_episode,
 )
 from distributed.experience.unroll import FIRST, STATE
-from distributed.reporting.monitor import Episode
 from distributed.reporting.records.counters import Timers
+from distributed.reporting.records.monitor import Episode
 from distributed.transport.items import Weights
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from distributed.collection.step_buffer import STEPPED, TERMINATED, StepBuffer
 from distributed.config.errors import EnvError, option
 from distributed.config.references import Reference
-from distributed.envs.actions import as_env_action
-from distributed.envs.spec import ACTION_MASK, Array, EnvSpec
+from distributed.envs.spec.actions import as_env_action
+from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec
 from distributed.experience.rewards import CompleteEpisode, checked_rewards
 from distributed.experience.unroll import Unroll
 from distributed.process.resources import usable_memory
-from distributed.reporting.monitor import Episode
+from distributed.reporting.records.monitor import Episode
 
 _LARGEST_SHARE_OF_MEMORY = 0.25
 _ACTION = "_action"

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 _FEWEST_RUNGS = 8
 _MOST_STEPS_ON_A_RUNG = 10_000

@@ -21,10 +21,17 @@ from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.agreement import differences, space_terms
 from distributed.config.user_code import import_object
-from distributed.envs.actions import as_env_action
-from distributed.envs.observations import leaves_of, mask_in, mask_of
-from distributed.envs.spec import ACTION_MASK, AGENT_ID, LAST_REWARD, Array, EnvSpec, Observation
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.envs.spec.actions import as_env_action
+from distributed.envs.spec.fields import (
+    ACTION_MASK,
+    AGENT_ID,
+    LAST_REWARD,
+    Array,
+    EnvSpec,
+    Observation,
+)
+from distributed.envs.spec.observations import leaves_of, mask_in, mask_of
+from distributed.process.startup import prepare_tensorflow
 from distributed.storage.atomic_files import read_json
 from distributed.storage.atomic_folders import whole_folder
 from distributed.storage.directory import RunDirectory

@@ -9,8 +9,8 @@ import numpy as np
 from distributed.collection.exploration import Exploration
 from distributed.collection.runners import Act, PolicySpec, initial_state
 from distributed.config.errors import EnvError
-from distributed.envs.batch import Ending, EnvBatch, Step, columns_of, with_own_copy
-from distributed.envs.spec import Array, Observation
+from distributed.envs.batches.batch import Ending, EnvBatch, Step, columns_of, with_own_copy
+from distributed.envs.spec.fields import Array, Observation
 from distributed.experience.episodes import CollectedUnroll, EpisodeAccountant
 from distributed.experience.unroll import FIRST, STATE, Unroll, require_finite
 from distributed.reporting.records.counters import Timers

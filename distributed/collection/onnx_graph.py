@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime
 
-from distributed.envs.actions import flat_actions
-from distributed.envs.spec import Array, Field, Observation
+from distributed.envs.spec.actions import flat_actions
+from distributed.envs.spec.fields import Array, Field, Observation
 from distributed.transport.items import Vector
 
 NOISE_INPUT = "_noise"

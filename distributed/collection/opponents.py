@@ -7,8 +7,8 @@ import numpy as np
 
 from distributed.collection.runners import Act, ActorStep, Runner
 from distributed.config.settings.shared import SelfPlay
-from distributed.envs.actions import random_action
-from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Observation
+from distributed.envs.spec.actions import random_action
+from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec, Observation
 from distributed.transport.items import Weights
 
 OPPONENT = "opponent"

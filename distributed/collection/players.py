@@ -8,10 +8,9 @@ import numpy as np
 
 from distributed.collection.exported import BatchPolicy, ExportedPolicy, load_exported, load_from
 from distributed.config.errors import Interrupted, SettingsError, option
-from distributed.config.user_code import absolute_path, import_object
-from distributed.envs.actions import checked_action, random_action
-from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
-from distributed.envs.tracebacks import own_traceback
+from distributed.config.user_code import absolute_path, import_object, own_traceback
+from distributed.envs.spec.actions import checked_action, random_action
+from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
 from distributed.storage.directory import RunDirectory
 
 RANDOM = "random"

@@ -20,7 +20,7 @@ from distributed.collection.onnx_graph import (
     graph_inputs,
     open_session,
 )
-from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.experience.unroll import ChoiceSpec
 from distributed.transport.items import Vector
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.experience.unroll import ChoiceSpec, Unroll, require_finite
 
 # What has become of a step. Those from STEPPED on can be trained on.

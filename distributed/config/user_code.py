@@ -6,6 +6,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,8 +15,8 @@ from distributed.config.errors import SettingsError, did_you_mean
 
 FOLDERS_VARIABLE = "ROLLCAST_USER_FOLDERS"
 """The launching script's folders. They are not on PYTHONPATH, where they would hide packages."""
-
 _start_folder: list[Path] = []
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def take_over_process() -> None:
@@ -83,3 +84,11 @@ class _NamedModuleFinder:
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         found = name == self._name and importlib.machinery.PathFinder.find_spec(name, self._folders)
         return found if found and found.origin else None
+
+
+def own_traceback(error: BaseException) -> str:
+    """Returns the traceback of `error` from the first frame that is the environment's."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()

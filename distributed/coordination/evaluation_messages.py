@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.transport.items import pack, unpack
 
 

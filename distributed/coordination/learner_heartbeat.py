@@ -8,16 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from distributed.config.errors import RollcastError, SettingsError
-from distributed.coordination.directory_lease import DirectoryLease
-from distributed.coordination.lease import Lease, Superseded
+from distributed.coordination.lease import DirectoryLease, Lease, Superseded
 from distributed.coordination.messages import Heartbeat, RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S
 from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.process.deadlines import Watchdog
 from distributed.process.threads import start_thread
-from distributed.process.watchdog import Watchdog
+from distributed.transport.addresses import Servers
 from distributed.transport.connection import Connection
-from distributed.transport.items import pack
-from distributed.transport.shards import Replay
+from distributed.transport.items import pack, unpack
+from distributed.transport.shards import Replay, connect_replay
 from distributed.transport.tables import HEARTBEATS, NOTICES, RUN, STATUS
 
 _LAST_ANNOUNCEMENT_S = 1.5
@@ -165,3 +165,18 @@ class LearnerHeartbeat:
             "servers": servers,
             "roles": self.registry.described(summary.get("policy_version", 0), time.monotonic()),
         }
+
+
+def summary_from(servers: Servers, timeout_s: float) -> dict[str, Any]:
+    """Returns the learner's last summary. Waits for each server for at most `timeout_s`."""
+    variables = Connection("status", "variable", servers.variables, timeout_s)
+    replay = connect_replay("status", servers.replay, timeout_s)
+    variables.wait_until_answering()
+    if replay.answering:  # Its absence is what the summary is there to show.
+        replay.check()
+    content = variables.sizes[STATUS] and variables.reader(STATUS).read(timeout_s)
+    if not content:
+        raise RollcastError(
+            f"status: no learner has used the variable server at {servers.variables} yet."
+        )
+    return unpack(content).header

@@ -1,12 +1,23 @@
-"""The learner's lease, as its holder and as an observer see it. State machines with no I/O."""
+"""The learner's lease: as its holder renews it, and as the other roles watch it."""
 
 import dataclasses
+import logging
+import math
+import threading
+import time
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
-from distributed.config.errors import SettingsError
+from distributed.config.errors import DeadlineError, RunFailed, SettingsError, option
 from distributed.coordination.messages import RunState
-from distributed.coordination.timeouts import BEAT_S, SILENT_S
+from distributed.coordination.timeouts import BEAT_S, SILENT_S, Timeouts
+from distributed.process.threads import start_thread
+from distributed.storage.atomic_files import write_json
+from distributed.storage.directory import RunDirectory
+
+_EAGER_S = 0.05
+_log = logging.getLogger(__name__)
 
 
 class Superseded(SettingsError):
@@ -84,3 +95,115 @@ class LeaseObserver:
         waited_s, self._observed_at = min(now - self._observed_at, 2 * BEAT_S), now
         is_heard = self.state != known or (self.state and self.state.is_over)
         self.silent_s = 0.0 if is_heard else self.silent_s + waited_s
+
+
+def generation_in(directory: RunDirectory) -> str:
+    """Returns the generation that last held the directory, or "" if none has."""
+    return str(directory.read_lease().get("learner", {}).get("generation", ""))
+
+
+class DirectoryLease:
+    """Every method waits for the disk, so the heartbeat to the servers calls none."""
+
+    def __init__(self, lease: Lease, directory: RunDirectory) -> None:
+        self.lease, self.directory = lease, directory
+        self._lock = threading.Lock()
+        self._cannot_write = False
+
+    def acquire(self) -> None:
+        """Lets an earlier learner, should it wake now, see that it has lost the directory."""
+        learner = self.lease.state.described_learner()
+        self.directory.write_lease("starting", learner)
+        self.directory.update_summary(state="starting", learner=learner, roles=[])
+
+    def confirm(self) -> None:
+        """Raises `Superseded` if another learner has the directory. Call it before each write."""
+        self.lease.observe(generation_in(self.directory))
+        self.lease.check()
+
+    def renew(self, summary: Callable[[], dict[str, Any]]) -> None:
+        """Writes both files. A full disk is only a warning here."""
+        with self._lock:
+            self.confirm()
+            state = self.lease.state
+            try:
+                self.directory.write_lease(state.state, state.described_learner())
+                write_json(self.directory.summary, summary())
+            except OSError as error:
+                if not self._cannot_write:
+                    _log.warning("Cannot write lease.json and summary.json: %s", error)
+                self._cannot_write = True
+            else:
+                self._cannot_write = False
+
+
+class LeaseWatcher:
+    """Reads the run's state every second, and calls `on_beat` each time, on its own thread.
+
+    Attributes:
+        eager: While it is set the state is read often, because a change is awaited.
+    """
+
+    def __init__(
+        self,
+        role: str,
+        read: Callable[[float], bytes | None],
+        timeouts: Timeouts,
+        on_beat: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`read` returns the packed state, or None after the timeout that it is given."""
+        self._observer = LeaseObserver(time.monotonic())
+        self.eager = threading.Event()
+        self._role, self._read, self._on_beat = role, read, on_beat
+        # An idle role would only be restarted, and a server would lose the replay by that.
+        self._limit_s = math.inf if timeouts.idle_when_done else timeouts.peer_timeout_s
+        self._refusal: SettingsError | None = None
+        start_thread("lease-watcher", self._watch)
+
+    @property
+    def state(self) -> RunState | None:
+        return self._observer.state
+
+    def hears_live_learner(self) -> bool:
+        return bool(self.state and self.state.is_live and self._observer.silent_s <= SILENT_S)
+
+    def check(self) -> None:
+        """Raises if the learner speaks another protocol, or has been silent too long."""
+        if self._refusal:
+            raise self._refusal
+        if self._observer.silent_s > self._limit_s:
+            raise DeadlineError(
+                f"{self._role}: no learner has been heard for {self._limit_s:g} s. Start it with "
+                f"the same servers ({option('resume', True)} goes on), or raise "
+                f"{option('peer_timeout')}."
+            )
+
+    def raise_if_failed(self) -> None:
+        if self.state and self.state.state == "failed":
+            raise RunFailed(f"{self._role}: the run has failed. {self.state.cause}")
+
+    def _watch(self) -> None:
+        while True:
+            start, was_silent = time.monotonic(), self._observer.silent_s > SILENT_S
+            try:
+                content = self._read(BEAT_S)
+                state = RunState.unpacked(content) if content else None
+            except SettingsError as refusal:
+                self._refusal = refusal
+                return
+            had_learner = self.state is not None
+            self._observer.observe(state, time.monotonic())
+            if was_silent != (self._observer.silent_s > SILENT_S):
+                self._log_change(was_silent, had_learner)
+            self._on_beat()
+            time.sleep(_EAGER_S)
+            self.eager.wait(start + BEAT_S - time.monotonic())
+
+    def _log_change(self, was_silent: bool, had_learner: bool) -> None:
+        # `train` shows every role's warnings, and one of them is enough.
+        level = logging.WARNING if had_learner and self._role == "variable_server" else logging.INFO
+        if was_silent:
+            _log.log(level, "%s: a learner is heard.", self._role)
+        else:
+            limit = f" up to {self._limit_s:g} s" if math.isfinite(self._limit_s) else ""
+            _log.log(level, "%s: waiting%s to hear from a learner.", self._role, limit)

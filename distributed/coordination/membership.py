@@ -15,10 +15,10 @@ from distributed.config.errors import RunOver, SettingsError
 from distributed.config.gin.gin_state import operative_bindings
 from distributed.config.gin.own_bindings import OwnBindings
 from distributed.config.settings.agreement import Terms, differences
-from distributed.coordination.lease_watcher import LeaseWatcher
+from distributed.coordination.lease import LeaseWatcher
 from distributed.coordination.messages import Heartbeat, RunState
 from distributed.coordination.timeouts import SILENT_S, Timeouts
-from distributed.process.watchdog import Watchdog
+from distributed.process.deadlines import Watchdog
 from distributed.transport.connection import Connection
 from distributed.transport.shards import Shards
 from distributed.transport.tables import HEARTBEATS, RUN

@@ -9,7 +9,7 @@ import numpy as np
 
 from distributed.config.errors import SettingsError, did_you_mean, missing_extra
 from distributed.config.settings.section import Section, setting
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 try:
     import ale_py

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distributed.envs.spec import Array, Field, ImageLayout
+from distributed.envs.spec.fields import Array, Field, ImageLayout
 
 ALIGNMENT = 64
 

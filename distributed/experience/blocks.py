@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import Array, EnvSpec, Field, ImageLayout, Observation
+from distributed.envs.spec.fields import Array, EnvSpec, Field, ImageLayout, Observation
 from distributed.experience.arrays import (
     aligned_copy,
     join_planes,

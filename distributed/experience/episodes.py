@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
 import numpy as np
 
-from distributed.envs.batch import Ending, Game
+from distributed.envs.batches.batch import Ending, Game
 from distributed.experience.unroll import Unroll
-from distributed.reporting.monitor import INFO_PREFIX, Episode
+from distributed.reporting.records.monitor import INFO_PREFIX, Episode
 
 WIN, DRAW, LOSS = OUTCOMES = "win", "draw", "loss"
 

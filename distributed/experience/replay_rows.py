@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distributed.envs.spec import Array, EnvSpec
+from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.arrays import joined
 from distributed.experience.blocks import BlockFormat
 from distributed.experience.returns import n_step_returns

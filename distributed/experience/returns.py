@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.unroll import Unroll
 
 DISCOUNTED_RETURN = "discounted_return"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from distributed.config.errors import EnvError
-from distributed.envs.spec import Array, Observation
-from distributed.envs.tracebacks import own_traceback
+from distributed.config.user_code import own_traceback
+from distributed.envs.spec.fields import Array, Observation
 from distributed.experience.replay_rows import Transitions
 from distributed.experience.unroll import Unroll, require_finite
 

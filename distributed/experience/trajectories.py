@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.unroll import FIRST
 
 _INFO_PREFIX = "policy_info/"

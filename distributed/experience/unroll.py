@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distributed.config.errors import NonFiniteError
-from distributed.envs.spec import Array, EnvSpec, Field, Observation
+from distributed.envs.spec.fields import Array, EnvSpec, Field, Observation
 from distributed.experience.arrays import join_planes, split_planes
 from distributed.transport.items import Arrays
 

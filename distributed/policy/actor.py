@@ -10,11 +10,10 @@ from distributed.collection.exploration import Noise
 from distributed.collection.onnx_graph import ACTION_OUTPUT, WeightLayout, floats_per_number
 from distributed.collection.runners import ActorStep
 from distributed.config.settings.shared import Policy
-from distributed.envs.spec import ACTION_MASK, EnvSpec, Field
+from distributed.envs.spec.fields import ACTION_MASK, EnvSpec, Field
 from distributed.experience.replay_rows import NEXT_STATE
 from distributed.experience.unroll import ChoiceSpec
-from distributed.policy.distributions import Categoricals
-from distributed.policy.heads import Head
+from distributed.policy.heads import Categoricals, Head
 from distributed.policy.models import BuiltInModel, Output, UserModel
 from distributed.policy.networks.layer_losses import confine_metrics_to_losses
 from distributed.policy.networks.memory import Memory, RecurrentCore, StateLayout, episode_starts

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from distributed.config.settings.shared import Policy
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.actor import Actor
 from distributed.policy.models import Output
 from distributed.policy.networks.encoders import FieldEncoder, Hidden, dense

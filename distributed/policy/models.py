@@ -13,7 +13,7 @@ import tensorflow as tf
 from distributed.config.errors import SettingsError
 from distributed.config.references import Reference
 from distributed.config.settings.shared import Policy
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.heads import POLICY_GAIN, Head
 from distributed.policy.networks.encoders import Hidden, dense, make_encoder, users_layer
 from distributed.policy.networks.memory import Memory, RecurrentCore, StateLayout, episode_starts

@@ -26,9 +26,9 @@ from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.agreement import differences_from_saved, network_terms
 from distributed.config.settings.config import Config
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.export.exporter import Exporter
-from distributed.process.watchdog import Watchdog
+from distributed.process.deadlines import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_atomically
 from distributed.storage.atomic_folders import remove_path, whole_folder

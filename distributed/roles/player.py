@@ -16,20 +16,18 @@ from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.capabilities import RECORDING, check_features
 from distributed.config.settings.config import Config
-from distributed.envs.batch import EnvBatch
-from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.envs.spec import Observation
+from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.opening import GuardedEnvs
+from distributed.envs.spec.fields import Observation
 from distributed.experience.demonstrations.recording import Recorder
 from distributed.experience.episodes import episode_values
-from distributed.process.watchdog import Watchdog
-from distributed.reporting.monitor import Episode
+from distributed.process.deadlines import Watchdog
+from distributed.reporting.plots.video import DEFAULT_FPS, VideoWriter, Window
 from distributed.reporting.records.counters import Timers
-from distributed.reporting.task_report import task_means
-from distributed.reporting.video import DEFAULT_FPS, VideoWriter
-from distributed.reporting.window import Window
+from distributed.reporting.records.monitor import Episode
+from distributed.reporting.records.task_report import task_means
 from distributed.roles.evaluator.episode_runner import EpisodeRunner, episode_cap, evaluation_env
-from distributed.roles.evaluator.seeded_episodes import Players
-from distributed.roles.evaluator.selection import recording_seed
+from distributed.roles.evaluator.seeded_episodes import Players, recording_seed
 from distributed.roles.evaluator.tournament import Record
 from distributed.storage.directory import RunDirectory
 

@@ -6,11 +6,11 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
-from distributed.coordination.lease_watcher import LeaseWatcher
+from distributed.coordination.lease import LeaseWatcher
 from distributed.coordination.timeouts import Timeouts
 from distributed.process.resources import limit_arenas, raise_open_files_limit, usable_memory
 from distributed.process.threads import check_threads, start_thread
-from distributed.reporting.prometheus import serving_idle_metric
+from distributed.reporting.trackers.prometheus import serving_idle_metric
 from distributed.transport import tables
 from distributed.transport.addresses import Address, Serving
 from distributed.transport.connection import Connection

@@ -8,7 +8,7 @@ from distributed.config import formats
 from distributed.config.credentials import hide_credentials
 from distributed.config.errors import SettingsError, option
 from distributed.config.user_code import absolute_path
-from distributed.storage import drafts
+from distributed.storage import atomic_folders as drafts
 from distributed.storage.atomic_files import (
     PARTIAL_SUFFIX,
     read_json,

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from distributed.config import formats
 from distributed.config.errors import SettingsError, option
-from distributed.storage import drafts
+from distributed.storage import atomic_folders as drafts
 from distributed.storage.atomic_files import read_json, unwritable_part, write_json
 from distributed.storage.atomic_folders import remove_path
 from distributed.storage.directory import RunDirectory

@@ -14,7 +14,7 @@ import reverb
 from distributed.config.errors import DeadlineError, SettingsError
 from distributed.process.threads import check_threads, start_thread
 from distributed.transport.addresses import Address
-from distributed.transport.reading import Reader
+from distributed.transport.background import Reader, Writer
 from distributed.transport.sockets import drop_stalled_connections
 from distributed.transport.tables import (
     INSTANCE,
@@ -28,7 +28,6 @@ from distributed.transport.tables import (
     share_of,
 )
 from distributed.transport.tunnel import ClientTunnel
-from distributed.transport.writing import Writer
 
 PROBE_INTERVAL_S = 0.5
 _EAGER_INTERVAL_S = 0.05

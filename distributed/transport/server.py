@@ -10,7 +10,7 @@ import reverb
 
 from distributed.config.errors import SettingsError
 from distributed.transport.addresses import Address
-from distributed.transport.listening import confine_to_loopback, reserve_port
+from distributed.transport.sockets import confine_to_loopback, reserve_port
 from distributed.transport.tables import INSTANCE, Table, process_table
 from distributed.transport.tunnel import ServerTunnel
 

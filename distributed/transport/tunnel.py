@@ -13,7 +13,7 @@ from distributed.config.errors import DeadlineError, RollcastError, SettingsErro
 from distributed.process.threads import check_threads, start_thread
 from distributed.transport.addresses import Address
 from distributed.transport.certificates import AUTHORITY, CERTIFICATE, KEY, Certificates
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 
 _START_S = 60.0
 _HANDSHAKE_S = 3.0

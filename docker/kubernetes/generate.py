@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from distributed.launchers.cluster.kubernetes_yaml import to_yaml
+from distributed.launchers.cluster.kubernetes.pods import to_yaml
 
 EXAMPLE = ["--env=CartPole-v1", "--total_timesteps=204800", "--run_id=example", "--image=rollcast"]
 OVERLAYS = {

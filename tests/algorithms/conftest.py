@@ -4,7 +4,7 @@ import contextlib
 import os
 from unittest import mock
 
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.startup import prepare_tensorflow
 
 with mock.patch.dict(os.environ):
     prepare_tensorflow(convolutions=True)

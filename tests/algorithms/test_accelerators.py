@@ -9,7 +9,7 @@ import tensorflow as tf
 from distributed.algorithms.devices import strategy
 from distributed.config.errors import SettingsError
 from distributed.policy.networks import kernels as gpu_operations
-from distributed.process.tensorflow_setup import tensorflow_variables
+from distributed.process.startup import tensorflow_variables
 from tests.support.gpu_kernels import without_gpu_kernel
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
 

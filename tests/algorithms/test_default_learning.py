@@ -7,7 +7,7 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fitting import fit
 from distributed.collection.runners import initial_state
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from distributed.policy.export.graphs import through_tensorflow
 from tests.support.in_process import make_builder, trained
 

@@ -10,8 +10,8 @@ import pytest
 
 from distributed.collection.exported import load_exported
 from distributed.config.errors import SettingsError
-from distributed.envs.batch_factory import open_batches
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
+from distributed.envs.opening import open_batches
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT

@@ -8,7 +8,7 @@ from tf_agents.trajectories import time_step
 
 from distributed.collection.exported import is_intact, load_exported
 from distributed.config.errors import RollcastError, SettingsError
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
 from tests.support import known_answers

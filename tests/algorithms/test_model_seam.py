@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from distributed.collection.exported import load_exported
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import GLOBAL_STATE
+from distributed.envs.spec.fields import GLOBAL_STATE
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
 from tests.support.in_process import (

@@ -11,11 +11,11 @@ from distributed.algorithms.fitting import fit
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.shared import Env
-from distributed.envs.local_factory import open_local
-from distributed.envs.multiplexer import InOrder
-from distributed.envs.spec import GLOBAL_STATE
+from distributed.envs.batches.factory import open_local
+from distributed.envs.batches.multiplexer import InOrder
+from distributed.envs.spec.fields import GLOBAL_STATE
 from distributed.policy.export.exporter import Exporter
-from distributed.roles.learner.env_checks import check_envs
+from distributed.roles.learner.checks.env import check_envs
 from tests.support import games
 from tests.support.in_process import (
     Collector,

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from distributed.algorithms.replay.saved_replay import SavedReplay
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.replay_rows import TransitionRows
 from distributed.experience.unroll import ChoiceSpec
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of

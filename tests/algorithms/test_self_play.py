@@ -11,15 +11,15 @@ from distributed.collection.players import RANDOM, Match, load_opponent
 from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.coordination.evaluation_messages import Snapshot
-from distributed.envs.actions import checked_action, random_action
-from distributed.envs.batch import Game
-from distributed.envs.batch_factory import open_batches
-from distributed.envs.spaces import spec_of
+from distributed.envs.batches.batch import Game
+from distributed.envs.opening import open_batches
+from distributed.envs.spec.actions import checked_action, random_action
+from distributed.envs.spec.spaces import spec_of
 from distributed.experience.episodes import seat_episode
 from distributed.policy.export.exporter import Exporter
 from distributed.reporting.records.counters import Counters
 from distributed.roles.evaluator.tournament import Record, Tournament, rated
-from distributed.roles.learner.env_checks import check_envs, fit_to_report
+from distributed.roles.learner.checks.env import check_envs, fit_to_report
 from distributed.roles.learner.opponent_pool import OpponentPool, ratings_until
 from distributed.storage.checkpoints import Checkpoint
 from tests.support import games

@@ -12,7 +12,7 @@ from distributed.collection.runners import initial_state
 from distributed.config.errors import SettingsError
 from distributed.config.gin.gin_state import isolated_user_gin
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from distributed.experience.trajectories import as_trajectories
 from distributed.experience.unroll import Unroll
 from distributed.policy.export.exporter import Exporter

@@ -13,7 +13,7 @@ from distributed.roles.collector import loop as collector
 from distributed.roles.evaluator import loop as evaluator
 from distributed.roles.learner import start
 from distributed.roles.learner.budgets import Budgets
-from distributed.roles.learner.launch_checks import CheckedRun
+from distributed.roles.learner.checks.launch import CheckedRun
 from tests.support.in_process import make_builder
 
 DEVICES = ("CPU:0", "GPU:0", "GPU:1", "GPU:2", "TPU:0")

@@ -10,8 +10,8 @@ from distributed.collection.lockstep import Unroller
 from distributed.collection.runners import ActorStep
 from distributed.config.errors import NonFiniteError
 from distributed.config.settings.shared import Env
-from distributed.envs.batch import Ending, Step
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.batch import Ending, Step
+from distributed.envs.batches.local import LocalBatch
 from distributed.experience.unroll import ChoiceSpec
 from distributed.reporting.records.counters import Timers
 from tests.support.unrolls import NUMBERED

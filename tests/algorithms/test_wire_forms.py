@@ -8,7 +8,7 @@ import pytest
 from distributed.algorithms.replay import saved_replay
 from distributed.algorithms.replay.dataset import ShuffleBuffer
 from distributed.algorithms.replay.saved_replay import SavedReplay
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.replay_rows import TransitionRows
 from distributed.experience.unroll import ChoiceSpec, Unroll
 from distributed.transport.items import pack, unpack

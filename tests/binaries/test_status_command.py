@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from distributed.reporting.status import Status
-from distributed.reporting.stored_summary import stored_summary
+from distributed.reporting.terminal.status import Status, stored_summary
 from distributed.storage.directory import RunDirectory
 from distributed.storage.leases import this_process
 

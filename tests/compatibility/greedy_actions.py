@@ -11,7 +11,7 @@ import numpy as np
 import distributed
 from distributed.algorithms.builder import builder_class
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec.fields import EnvSpec
 from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.directory import RunDirectory
 

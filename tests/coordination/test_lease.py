@@ -6,8 +6,14 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from distributed.coordination.directory_lease import DirectoryLease, generation_in
-from distributed.coordination.lease import Lease, LeaseObserver, Superseded, next_generation
+from distributed.coordination.lease import (
+    DirectoryLease,
+    Lease,
+    LeaseObserver,
+    Superseded,
+    generation_in,
+    next_generation,
+)
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import BEAT_S, SILENT_S
 from distributed.storage.atomic_files import write_json

@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from distributed.config.errors import Interrupted, RollcastError, SettingsError
-from distributed.launchers import artifact_retries, artifact_stores
-from distributed.launchers.artifact_stores import open_store
-from distributed.launchers.artifact_sync import Copy, copying_results
+from distributed.launchers.buckets import stores as artifact_retries
+from distributed.launchers.buckets import stores as artifact_stores
+from distributed.launchers.buckets.stores import open_store
+from distributed.launchers.buckets.sync import Copy, copying_results
 from distributed.storage.atomic_files import write_json
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import wait_until

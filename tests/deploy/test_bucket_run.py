@@ -10,9 +10,11 @@ import pytest
 
 from distributed.config.errors import Interrupted, RollcastError, SettingsError
 from distributed.config.settings.options import ResultExporters, Start
-from distributed.launchers import artifact_lease, artifact_retries, artifact_stores
-from distributed.launchers.artifact_stores import BucketPath
-from distributed.launchers.cluster.bucket_run import run_from_bucket
+from distributed.launchers.buckets import lease as artifact_lease
+from distributed.launchers.buckets import stores as artifact_retries
+from distributed.launchers.buckets import stores as artifact_stores
+from distributed.launchers.buckets.bucket_run import run_from_bucket
+from distributed.launchers.buckets.stores import BucketPath
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT, wait_until
 

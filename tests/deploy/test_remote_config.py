@@ -5,7 +5,7 @@ import pytest
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.parser import presets
-from distributed.launchers.cluster.remote_config import resolve_remote_config
+from distributed.launchers.cluster.remote_run import resolve_remote_config
 
 OWN_GIN = """
 import tests.support.configurables

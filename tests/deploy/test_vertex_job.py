@@ -4,10 +4,9 @@ import pytest
 
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
-from distributed.launchers.cluster.cluster_spec import read_cluster_spec
-from distributed.launchers.cluster.remote_config import resolve_remote_config
-from distributed.launchers.cluster.remote_run import RemoteRun
-from distributed.launchers.cluster.vertex import VertexOptions, custom_job
+from distributed.launchers.cluster.remote_run import RemoteRun, resolve_remote_config
+from distributed.launchers.cluster.vertex.cluster_spec import read_cluster_spec
+from distributed.launchers.cluster.vertex.job import VertexOptions, custom_job
 from tests.support.commands import ROOT
 from tests.support.google_cloud import JOB
 

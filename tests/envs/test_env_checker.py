@@ -6,8 +6,8 @@ from gymnasium import spaces
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env, Policy
-from distributed.envs.env_checker import check_env
-from distributed.envs.images import interpreted
+from distributed.envs.checker import check_env
+from distributed.envs.spec.interpretation import interpreted
 from tests.support import odd_envs
 from tests.support.known_answers import ACTIONS, OBSERVATIONS, Cue
 

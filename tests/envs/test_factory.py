@@ -9,7 +9,7 @@ import pytest
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
 from distributed.envs.adapters.old_gym import layers_of
-from distributed.envs.factory import make_env
+from distributed.envs.make.factory import make_env
 
 ODD = "tests.support.odd_envs"
 OLD = "tests.support.old_gym_envs"
@@ -43,7 +43,7 @@ def run_python(code, folder=".", **variables):
 
 
 IMPORTS = """
-from distributed.envs.factory import make_env
+from distributed.envs.make.factory import make_env
 from distributed.config.settings.shared import Env
 """
 
@@ -173,7 +173,7 @@ def test_an_interpreter_with_only_the_old_gym_can_step():
         f"""
 import sys
 sys.modules["gymnasium"] = None
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from distributed.config.settings.shared import Env
 for settings in Env(id="{OLD}:Walk-v0"), Env(id="CartPole-v1", max_episode_steps=4):
     batch = LocalBatch(settings, 1)

@@ -10,11 +10,11 @@ from distributed.binaries.common.role_setup import with_instances_apart
 from distributed.config.errors import EnvError, SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.shared import Env
-from distributed.envs.discrete_bounds import OutOfSpaceError
-from distributed.envs.env_checker import check_env, examine_env
-from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.envs.workers.pool import instances_share_state
-from distributed.process.watchdog import Watchdog
+from distributed.envs.batches.wrappers import OutOfSpaceError
+from distributed.envs.checker import check_env, examine_env
+from distributed.envs.opening import GuardedEnvs
+from distributed.envs.workers.launch import instances_share_state
+from distributed.process.deadlines import Watchdog
 from tests.support.hazardous_envs import Gauge
 
 HERE = "tests.support.hazardous_envs"

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 from distributed.config.errors import EnvError
 from distributed.config.settings.shared import Env
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from tests.support import odd_envs
 
 ODD = "tests.support.odd_envs"

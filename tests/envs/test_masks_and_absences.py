@@ -8,10 +8,10 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from distributed.config.errors import EnvError
 from distributed.config.settings.shared import Env
-from distributed.envs.local_factory import open_local
-from distributed.envs.observations import MismatchError, mask_of
-from distributed.envs.spaces import spec_of
-from distributed.envs.spec import ACTING
+from distributed.envs.batches.factory import open_local
+from distributed.envs.spec.fields import ACTING
+from distributed.envs.spec.observations import MismatchError, mask_of
+from distributed.envs.spec.spaces import spec_of
 from tests.support.games import Roles
 
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
-from distributed.envs.actions import as_env_action, flat_actions
-from distributed.envs.adapters.vector import VectorBatch
-from distributed.envs.observations import MismatchError, leaves_of, mask_of
-from distributed.envs.spaces import spec_of
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.batches.vector import VectorBatch
+from distributed.envs.spec.actions import as_env_action, flat_actions
+from distributed.envs.spec.fields import EnvSpec, Field
+from distributed.envs.spec.observations import MismatchError, leaves_of, mask_of
+from distributed.envs.spec.spaces import spec_of
 from tests.support.episodic_envs import Recall
 
 TWO = spaces.Discrete(2)
@@ -144,7 +144,7 @@ def test_a_mask_may_be_flat_or_in_parts(mask):
 
 
 def test_reading_observations_imports_no_environment_library():
-    code = "import sys, distributed.envs.observations; sys.exit('gymnasium' in sys.modules)"
+    code = "import sys, distributed.envs.spec.observations; sys.exit('gymnasium' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from distributed.storage.directory import RunDirectory
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 from tests.support.cluster import TIMEOUT_S, flaws_in_records, wait_for
 
 SETTINGS = """

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import distributed
 from distributed.config.errors import SettingsError
-from distributed.roles.learner.env_checks import check_envs
+from distributed.roles.learner.checks.env import check_envs
 from distributed.roles.pretrain.checks import check_env_or_spaces
 from tests.support.commands import read_json
 

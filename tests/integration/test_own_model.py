@@ -9,7 +9,7 @@ import pytest
 
 import distributed
 from distributed.config.errors import SettingsError
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 from tests.support.commands import ROLLCAST, ROOT, Desk, read_json
 
 GIN = ("--gin_files=ranking.gin", "--eval_freq=0", "--eval_episodes=20", "--save_freq=10240")

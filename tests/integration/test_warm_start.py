@@ -10,8 +10,8 @@ from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.options import Start
-from distributed.roles.learner.env_checks import check_envs
-from distributed.roles.learner.launch_checks import check_run, load_run_config
+from distributed.roles.learner.checks.env import check_envs
+from distributed.roles.learner.checks.launch import check_run, load_run_config
 from distributed.roles.learner.start import restore_weights
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import NO_VIDEO, Desk, read_json, read_table

@@ -8,7 +8,7 @@ from PIL import Image
 
 import distributed
 from distributed.config.errors import SettingsError
-from distributed.reporting.intervals import bootstrap_interval, iqm
+from distributed.reporting.comparison.intervals import bootstrap_interval, iqm
 from distributed.storage.directory import RunDirectory
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 from tests.support.commands import ROOT

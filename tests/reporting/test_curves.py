@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from distributed.reporting import curves, plot_style
+from distributed.reporting.plots import curves
+from distributed.reporting.plots import style as plot_style
 
 HEADER = "env_steps,time_s,train/return,eval/return,loss/policy,speed/steps_per_s\n"
 COLORS = {

@@ -7,9 +7,9 @@ import requests
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Tracking
-from distributed.reporting import tracker
-from distributed.reporting.mlflow_run import import_mlflow
-from distributed.reporting.scalars import Scalars, check_tracking
+from distributed.reporting.trackers import tracker
+from distributed.reporting.trackers.mlflow_tracker import import_mlflow
+from distributed.reporting.trackers.scalars import Scalars, check_tracking
 from tests.support.mlflow_server import mlflow_server
 
 

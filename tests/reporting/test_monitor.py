@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from distributed.config.errors import SettingsError
-from distributed.reporting.monitor import Episode, Monitor
+from distributed.reporting.records.monitor import Episode, Monitor
 
 
 def read(path):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from distributed.envs.batch import Game
+from distributed.envs.batches.batch import Game
 from distributed.experience.episodes import seat_episode, team_episode
-from distributed.reporting.monitor import Episode
-from distributed.reporting.task_report import MOST_TASKS, TaskReport, task_means
+from distributed.reporting.records.monitor import Episode
+from distributed.reporting.records.task_report import MOST_TASKS, TaskReport, task_means
 
 
 @pytest.mark.parametrize(

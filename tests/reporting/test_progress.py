@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from distributed.reporting import progress
-from distributed.reporting.progress import Progress
+from distributed.reporting.terminal import progress
+from distributed.reporting.terminal.progress import Progress
 
 HALFWAY = {
     "state": "running",

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Tracking
-from distributed.reporting.scalars import Scalars
+from distributed.reporting.trackers.scalars import Scalars
 
 
 def start(root, keep_until=None, tensorboard=True):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from distributed.config.errors import DeadlineError, EnvError, RollcastError, SettingsError
-from distributed.reporting import video
-from distributed.reporting.video import VideoWriter
+from distributed.reporting.plots import video
+from distributed.reporting.plots.video import VideoWriter
 
 BLACK = np.zeros((300, 300, 3), np.uint8)
 

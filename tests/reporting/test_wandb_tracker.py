@@ -9,7 +9,7 @@ import pytest
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Tracking
-from distributed.reporting.scalars import check_tracking
+from distributed.reporting.trackers.scalars import check_tracking
 from tests.support.wandb_server import wandb_server
 
 FIRST = [(10, {"train/return": 1}), (20, {"train/return": 2}), (10, {"eval/return": 5})]

@@ -3,7 +3,7 @@ import pygame
 import pytest
 
 from distributed.config.errors import SettingsError
-from distributed.reporting.window import Window
+from distributed.reporting.plots.video import Window
 
 
 def test_frames_are_shown_until_the_window_is_closed(monkeypatch):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from distributed.envs.local_factory import open_local
+from distributed.envs.batches.factory import open_local
 from distributed.experience.demonstrations.store import open_demonstrations
-from distributed.roles.pretrain.unseen_episodes import with_unseen_episodes
+from distributed.roles.pretrain.checks import with_unseen_episodes
 from tests.support.scored_envs import RandomStart
 
 

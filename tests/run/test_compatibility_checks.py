@@ -10,7 +10,7 @@ from distributed.config.settings.agreement import (
     network_terms,
     resume_terms,
 )
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.spec.fields import EnvSpec, Field
 
 SPEC = EnvSpec(
     (Field("observation", "box", (4,), "float32", (-1,), (1,)),),

@@ -15,8 +15,8 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.agreement import differences_from_saved, resume_terms
 from distributed.config.settings.config import GIN_HEADING
-from distributed.envs.local_factory import open_local
-from distributed.launchers.local.role_log import RoleLog
+from distributed.envs.batches.factory import open_local
+from distributed.launchers.local.role_processes import RoleLog
 from tests.support import guarded_service
 
 SECRET = [

@@ -6,7 +6,7 @@ import pytest
 
 from distributed.config.errors import SettingsError
 from distributed.config.gin.shorthands import SHORTHANDS
-from distributed.config.settings import sb3_names
+from distributed.config.settings import suggestions as sb3_names
 from distributed.config.settings.config import SHARED_SECTIONS
 from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
 from distributed.config.settings.registry import built_in_settings

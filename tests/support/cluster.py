@@ -16,9 +16,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from distributed.launchers.local.children import child_environment
 from distributed.launchers.local.role_processes import FORK_SERVER, Processes
-from distributed.process.tensorflow_setup import tensorflow_variables
+from distributed.process.startup import tensorflow_variables
 from distributed.storage.directory import RunDirectory
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 from tests.support.namespaces import Host
 
 TIMEOUT_S = 400.0

@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from distributed.envs.observations import leaves_of
+from distributed.envs.spec.observations import leaves_of
 from distributed.experience.demonstrations.store import open_demonstrations
 from tests.support.known_answers import CUES, Cue
 

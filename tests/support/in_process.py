@@ -10,14 +10,14 @@ from distributed.algorithms.fitting import fit
 from distributed.collection.opponents import OPPONENT
 from distributed.collection.runners import POLICY
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.envs.last_reward import for_policy
-from distributed.envs.local_batch import LocalBatch
-from distributed.envs.local_factory import open_local
+from distributed.envs.batches.factory import open_local
+from distributed.envs.batches.local import LocalBatch
+from distributed.envs.batches.wrappers import for_policy
+from distributed.envs.opening import GuardedEnvs
 from distributed.experience.replay_rows import SequenceRows
 from distributed.experience.unroll import Unroll
 from distributed.policy.export.graphs import make_runner
-from distributed.process.watchdog import Watchdog
+from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
 from distributed.roles.evaluator.episode_runner import EpisodeRunner
 from distributed.transport.items import Weights, pack, unpack

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from distributed.reporting.mlflow_run import import_mlflow
+from distributed.reporting.trackers.mlflow_tracker import import_mlflow
 
 _START_TIMEOUT_S = 120
 

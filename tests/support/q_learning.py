@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.datasets import Supply
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from distributed.policy.export.graphs import make_runner
 from distributed.reporting.records.counters import Counters, Timers
 from distributed.transport.addresses import Address

@@ -5,7 +5,7 @@ import copy
 
 import numpy as np
 
-from distributed.envs.batch_factory import open_batches
+from distributed.envs.opening import open_batches
 
 GOES_ON, TERMINATED, TRUNCATED = "goes on", "terminated", "truncated"
 

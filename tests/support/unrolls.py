@@ -9,8 +9,8 @@ from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps, WholeEpisodes
 from distributed.collection.exploration import Exploration, Noise
 from distributed.collection.runners import ActorStep
-from distributed.envs.multiplexer import InOrder
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.batches.multiplexer import InOrder
+from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.unroll import ChoiceSpec, Unroll
 from distributed.reporting.records.counters import Timers
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import psutil
 
 from distributed.config.settings.shared import Tracking
-from distributed.reporting import tracker, wandb_run
-from distributed.reporting.scalars import Scalars
+from distributed.reporting.trackers import tracker
+from distributed.reporting.trackers import wandb_tracker as wandb_run
+from distributed.reporting.trackers.scalars import Scalars
 
 
 def main(root, tracking, rows, state="finished", keep_until=None, close_s=60):

@@ -18,7 +18,7 @@ from distributed.reporting.records.counters import Counters
 from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.items import Weights, unpack
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 from distributed.transport.tables import TICKETS, UNROLLS, VERSION, WEIGHTS, Table, identity_table
 from distributed.transport.weights import Publisher, Subscriber
 from tests.support.cluster import TIMEOUT_S, wait_for

@@ -10,8 +10,7 @@ import pytest
 from distributed.config.errors import DeadlineError, SettingsError
 from distributed.process.threads import start_thread
 from distributed.transport.addresses import Address
-from distributed.transport.resampling import Resampler
-from distributed.transport.shards import connect_replay
+from distributed.transport.shards import Resampler, connect_replay
 from distributed.transport.tables import UNROLLS, Limiter, Sample, Table, replay_tables
 from tests.support.cluster import TIMEOUT_S, wait_for
 from tests.support.table_servers import table_servers

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.demonstrations.checks import Steps
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.cloning.losses import DISTRIBUTIONS, LOSS, SQUARED_ERROR, cloning_terms
 from distributed.algorithms.cloning.minibatches import Minibatches, in_sequence, shuffled, split
+from distributed.algorithms.dqn.network import ActionValues
 from distributed.algorithms.optimizer import Adam
 from distributed.config.errors import NonFiniteError, SettingsError
 from distributed.config.settings.config import Config
-from distributed.envs.spec import Array
+from distributed.config.settings.shared import Pretrain
+from distributed.envs.spec.fields import Array
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor, observation_specs
+from distributed.policy.heads import Categoricals, Composite, Gaussian, SquashedGaussian
 from distributed.policy.networks.layer_losses import LayerLosses
 from distributed.policy.networks.memory import Memory
 from distributed.policy.networks.preprocessing import Tensors
@@ -29,6 +31,12 @@ _ROWS_PER_UPDATE = 1024
 # A running mean that has seen this much no longer moves. The count is saved with the weights.
 _FROZEN_COUNT = 1e35
 _LEAST_RELATIVE_VARIANCE = 1e-14
+DISTRIBUTIONS = (ActionValues, Categoricals, Composite, Gaussian, SquashedGaussian)
+LOSS, ACCURACY, SQUARED_ERROR = "loss", "accuracy", "squared_error"
+# A masked choice has a log-probability of about -1e9.
+_LEAST_LEGAL = -1e8
+# tanh reaches a bound only at infinity, and reinforcement learning gets no gradient near there.
+_MOST_SQUASHED = 0.99
 
 
 def require_cloneable(actor: Actor, algorithm: str) -> None:
@@ -213,3 +221,46 @@ def freeze_statistics(actor: Actor) -> None:
         quantiles.count.assign(_FROZEN_COUNT)
     for statistics in actor.preparation.image_statistics:
         statistics.count.assign(_FROZEN_COUNT)
+
+
+def cloning_terms(distribution: Any, choice: tf.Tensor, settings: Pretrain) -> dict[str, tf.Tensor]:
+    """Returns, by row, the loss, and the greedy choice's accuracy or squared error, or both.
+
+    The loss is the cross-entropy from the demonstration with noise added. The likelihood alone
+    would make the clone of a deterministic teacher too certain to explore.
+    """
+    if isinstance(distribution, ActionValues):
+        distribution = distribution.softmax()
+    if isinstance(distribution, Categoricals):
+        return _discrete(distribution, tf.cast(choice, tf.int32), settings.label_smoothing)
+    if isinstance(distribution, Gaussian):
+        return _continuous(distribution, choice, settings.min_std)
+    if isinstance(distribution, SquashedGaussian):
+        mean, log_std = distribution.unsquashed
+        target = tf.clip_by_value(choice, -_MOST_SQUASHED, _MOST_SQUASHED)
+        return _continuous(Gaussian(tf.tanh(mean), log_std), target, settings.min_std)
+    indices = distribution.discrete.log_probs.shape[1] if distribution.discrete else 0
+    sides = zip(distribution, (choice[:, :indices], choice[:, indices:]), strict=True)
+    parts = [cloning_terms(side, own, settings) for side, own in sides if side]
+    return parts[0] | parts[-1] | {LOSS: tf.add_n([part[LOSS] for part in parts])}
+
+
+def _discrete(
+    distribution: Categoricals, choice: tf.Tensor, smoothing: float
+) -> dict[str, tf.Tensor]:
+    log_probs = distribution.log_probs  # [row, element, choice]
+    legal = tf.cast(log_probs > _LEAST_LEGAL, tf.float32)
+    uniform = legal / tf.reduce_sum(legal, 2, keepdims=True)
+    target = (1 - smoothing) * tf.one_hot(choice, log_probs.shape[2]) + smoothing * uniform
+    is_right = tf.reduce_all(tf.argmax(log_probs, 2, tf.int32) == choice, 1)
+    return {
+        LOSS: -tf.reduce_sum(target * log_probs, [1, 2]),
+        ACCURACY: tf.cast(is_right, tf.float32),
+    }
+
+
+def _continuous(distribution: Gaussian, choice: tf.Tensor, min_std: float) -> dict[str, tf.Tensor]:
+    mean, log_std = distribution
+    squares = tf.square(choice - mean)
+    loss = 0.5 * (squares + min_std**2) * tf.exp(-2 * log_std) + log_std + math.log(2 * math.pi) / 2
+    return {LOSS: tf.reduce_sum(loss, 1), SQUARED_ERROR: tf.reduce_mean(squares, 1)}

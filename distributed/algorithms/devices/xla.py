@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from distributed.config.references import Reference
 from distributed.config.settings.config import Config
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec.fields import EnvSpec
 
 # Compiling takes a second or two, and saves about half a millisecond in each gradient step.
 _FEWEST_GRADIENT_STEPS = 5_000

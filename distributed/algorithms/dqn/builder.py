@@ -6,7 +6,7 @@ from distributed.algorithms.dqn.settings import DQN
 from distributed.algorithms.dqn.targets import td_errors
 from distributed.algorithms.replay.builder import ReplayBuilder
 from distributed.collection.exploration import EpsilonLadder, Exploration, ExtendedExploration
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.unroll import Unroll
 from distributed.policy.actor import Actor
 

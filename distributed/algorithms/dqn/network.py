@@ -9,11 +9,10 @@ from distributed.algorithms.dqn.settings import DQN
 from distributed.algorithms.dqn.targets import BEST_VALUE, CHOSEN_VALUE
 from distributed.collection.exploration import Noise
 from distributed.config.settings.shared import Policy
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.replay_rows import NEXT_STATE
 from distributed.policy.actor import Actor
-from distributed.policy.distributions import Categoricals
-from distributed.policy.heads import IMPOSSIBLE, StandardHead
+from distributed.policy.heads import IMPOSSIBLE, Categoricals, StandardHead
 from distributed.policy.networks.encoders import dense
 
 _LOWEST = float(np.finfo(np.float32).min)

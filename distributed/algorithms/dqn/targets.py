@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distributed.algorithms.dqn.settings import DQN
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.returns import n_step_returns
 from distributed.experience.unroll import Unroll
 

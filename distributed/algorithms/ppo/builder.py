@@ -11,12 +11,11 @@ from distributed.algorithms.builder import Builder
 from distributed.algorithms.ppo.agent import BASELINE, PPOAgent
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.rollout import Rollout, RolloutAssembler
-from distributed.experience.messages import Packer
-from distributed.experience.packers import packer_with_returns
+from distributed.experience.messages import Packer, packer_with_returns
 from distributed.experience.returns import DISCOUNTED_RETURN
 from distributed.experience.unroll import FIRST, STATE, Unroll
 from distributed.policy.actor import Actor
-from distributed.reporting.task_report import LatestTasks
+from distributed.reporting.records.task_report import LatestTasks
 
 _SAVED = "task_means"
 _MOST_TASKS = 100_000

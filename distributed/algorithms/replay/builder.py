@@ -7,10 +7,9 @@ from distributed.algorithms.datasets import Dataset, Supply
 from distributed.algorithms.replay.dataset import ReplayDataset
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
 from distributed.config.settings.config import Config
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.blocks import BLOCKS
-from distributed.experience.messages import Packer
-from distributed.experience.packers import replay_packer
+from distributed.experience.messages import Packer, replay_packer
 from distributed.experience.replay_rows import ReplayRows, SequenceRows, TransitionRows
 from distributed.experience.unroll import Unroll
 from distributed.policy.actor import choice_spec

@@ -30,10 +30,10 @@ from distributed.algorithms.replay.saved_replay import (
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.arrays import joined, opaque
 from distributed.experience.blocks import BLOCKS
-from distributed.experience.packers import FIRST_PRIORITIES, blocks_from_arrays
+from distributed.experience.messages import FIRST_PRIORITIES, blocks_from_arrays
 from distributed.experience.replay_rows import ReplayRows, SequenceRows
 from distributed.experience.unroll import MalformedUnroll
 from distributed.process.threads import start_thread

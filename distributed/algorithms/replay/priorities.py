@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.arrays import joined
-from distributed.experience.packers import LEAST_PRIORITY, block_priorities
+from distributed.experience.messages import LEAST_PRIORITY, block_priorities
 from distributed.process.threads import start_thread
 from distributed.transport.tables import Sample
 

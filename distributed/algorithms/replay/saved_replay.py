@@ -14,8 +14,8 @@ import safetensors.numpy
 
 from distributed.algorithms.replay.settings import SEGMENT_BYTES
 from distributed.config import formats
-from distributed.envs.spec import Array
-from distributed.experience.packers import blocks_as_arrays, blocks_from_arrays
+from distributed.envs.spec.fields import Array
+from distributed.experience.messages import blocks_as_arrays, blocks_from_arrays
 from distributed.storage.atomic_files import write_atomically
 from distributed.transport.items import Arrays
 

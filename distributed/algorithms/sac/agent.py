@@ -16,7 +16,7 @@ from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replay.agent import QLearningAgent
 from distributed.algorithms.sac.settings import SAC
 from distributed.config.settings.config import Config
-from distributed.envs.spec import ACTION_MASK
+from distributed.envs.spec.fields import ACTION_MASK
 from distributed.policy.actor import Actor
 from distributed.policy.critics import TwinActionCritics, TwinCritics
 from distributed.policy.networks.preprocessing import Tensors

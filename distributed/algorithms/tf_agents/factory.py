@@ -16,7 +16,7 @@ from tf_agents.trajectories import time_step
 
 from distributed.algorithms.tf_agents.settings import TFAgents
 from distributed.config.errors import RollcastError, SettingsError
-from distributed.envs.spec import ACTION_MASK, Array, EnvSpec, Field
+from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec, Field
 from distributed.policy.export.saved_model import as_policy_observation
 from distributed.policy.networks.preprocessing import Tensors
 

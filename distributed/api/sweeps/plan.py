@@ -26,7 +26,7 @@ from distributed.config.user_code import absolute_path
 from distributed.config.values import gin_text, json_form
 from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
-from distributed.roles.learner.launch_checks import CheckedRun
+from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.storage.sweep_directory import SweepDirectory
 from distributed.transport.tunnel import check_tls
 

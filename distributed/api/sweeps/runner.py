@@ -22,14 +22,19 @@ from distributed.config.errors import Interrupted, RollcastError, SettingsError,
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
-from distributed.launchers.artifact_sync import exporting
+from distributed.launchers.buckets.sync import exporting
 from distributed.launchers.local.fork_server import GRACE_S
 from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.process.resources import CORES_VARIABLE, usable_cores
 from distributed.process.shutdown import DeferredSignals
 from distributed.process.threads import Thread, check_threads, separate_thread_faults, start_thread
-from distributed.reporting.sweep_display import SweepDisplay
-from distributed.reporting.sweep_files import best_trial, draw_sweep, write_best, write_table
+from distributed.reporting.comparison.sweep_display import SweepDisplay
+from distributed.reporting.comparison.sweep_files import (
+    best_trial,
+    draw_sweep,
+    write_best,
+    write_table,
+)
 from distributed.storage.directory import RunDirectory
 from distributed.storage.leases import is_gone
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun

@@ -20,12 +20,10 @@ from distributed.config.errors import (
     explain_os_error,
 )
 from distributed.config.user_code import take_over_process
-from distributed.envs.rendering import install_gl_selection
+from distributed.envs.adapters.rendering import install_gl_selection
 from distributed.process.launcher_link import launcher
-from distributed.process.platform_check import check_platform
 from distributed.process.shutdown import Signalled, exit_with, raise_on_signals
-from distributed.process.streams import ignore_closed_pipes
-from distributed.process.tensorflow_setup import BEFORE_ANY_IMPORT
+from distributed.process.startup import BEFORE_ANY_IMPORT, check_platform, ignore_closed_pipes
 
 
 def run_binary(main: Callable[..., None], *, takes_arguments: bool = False) -> None:

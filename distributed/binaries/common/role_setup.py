@@ -5,10 +5,10 @@ from pathlib import Path
 
 from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.settings.config import Config
-from distributed.envs.env_checker import EnvReport
-from distributed.envs.spec import EnvSpec
+from distributed.envs.checker import EnvReport
+from distributed.envs.spec.fields import EnvSpec
 from distributed.launchers.local.children import CHECKED_SPEC_VARIABLE
-from distributed.roles.learner.env_checks import check_envs, needs_own_workers, with_own_workers
+from distributed.roles.learner.checks.env import check_envs, needs_own_workers, with_own_workers
 from distributed.storage.atomic_files import read_json
 
 

@@ -8,9 +8,9 @@ from distributed.config.gin.loading import load_config
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import is_built_in
 from distributed.process.process_id import leave_low_process_id
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.startup import prepare_tensorflow
 from distributed.transport.addresses import Serving
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 from distributed.transport.tables import ServerKind, variable_tables
 
 # A relay is a client of the variable server too.

@@ -18,11 +18,10 @@ from distributed.config.references import GinExpression, Reference
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import SHARED_SECTIONS, WARNING, Config
 from distributed.config.settings.registry import built_in_settings, settings_class_of
-from distributed.config.settings.sb3_names import advice_for_name
 from distributed.config.settings.section import Section
 from distributed.config.settings.shared import Run
+from distributed.config.settings.suggestions import advice_for_name, our_name_for
 from distributed.config.values import expressions_in, storable
-from distributed.storage.operative_config import our_name_for
 
 _MOST_COLLECTORS = 10_000
 _MOST_ENVS = 10**9

@@ -8,8 +8,8 @@ from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.gin.parser import Binding, Import, Statement
 from distributed.config.gin.shorthands import Merge
 from distributed.config.references import GinExpression, mapped
-from distributed.config.settings.sb3_names import advice_for_name
 from distributed.config.settings.section import Section
+from distributed.config.settings.suggestions import advice_for_name
 from distributed.config.values import expressions_in
 
 _MOST_VALUES = 200_000

@@ -18,7 +18,7 @@ from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.gin.gin_state import DYNAMIC_REGISTRATION, Placeholders
 from distributed.config.references import GinExpression, mapped
 from distributed.config.settings.config import GIN_HEADING, GIN_VERSION_LINE, SHARED_SECTIONS
-from distributed.config.settings.sb3_names import advice_for_value
+from distributed.config.settings.suggestions import advice_for_value
 from distributed.config.values import from_gin
 
 _PACKAGE = Path(__file__).resolve().parents[2]

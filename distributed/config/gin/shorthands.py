@@ -8,10 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 from distributed.config.errors import SettingsError, did_you_mean, option
 from distributed.config.gin.parser import Binding
-from distributed.config.gin.suggestions import suggestion_for
 from distributed.config.settings.registry import built_in_settings
-from distributed.config.settings.sb3_names import advice_for_name, advice_for_value
 from distributed.config.settings.shared import Policy
+from distributed.config.settings.suggestions import (
+    advice_for_name,
+    advice_for_value,
+    suggestion_for,
+)
 from distributed.config.values import check_nesting
 
 ALGORITHM_SECTION = "<algorithm>"

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.settings.algorithm import AlgorithmSettings
-from distributed.config.settings.sb3_names import advice_for_value
+from distributed.config.settings.suggestions import advice_for_value
 from distributed.config.user_code import import_object
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.references import Reference
-from distributed.config.settings.sb3_names import advice_for_value
+from distributed.config.settings.suggestions import advice_for_value
 
 _LARGEST_COUNT = 10**15
 _annotations: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)

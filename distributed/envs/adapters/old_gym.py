@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-from distributed.envs.spaces import space_kind
+from distributed.envs.spec.spaces import space_kind
 
 # A worker's interpreter may have only the old Gym.
 gymnasium: Any = importlib.import_module("gymnasium") if find_spec("gymnasium") else None

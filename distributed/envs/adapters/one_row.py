@@ -5,16 +5,16 @@ from typing import Any
 import gymnasium
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from distributed.envs.adapters.vector_function import VectorFunction
-from distributed.envs.adapters.vector_rows import (
+from distributed.envs.adapters.env_function import EnvFunction, Wrappers
+from distributed.envs.adapters.rendering import can_pool_render
+from distributed.envs.adapters.vector_function import (
     NEXT_STEP,
     SAME_STEP,
+    VectorFunction,
     autoreset_mode,
     info_of_row,
     row_of,
 )
-from distributed.envs.env_function import EnvFunction, Wrappers
-from distributed.envs.rendering import can_pool_render
 
 
 def one_row(made: Any, function: EnvFunction, limit: int | None, wrappers: Wrappers) -> "OneRow":

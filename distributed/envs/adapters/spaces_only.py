@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from distributed.envs.adapters.old_gym import converted_space
-from distributed.envs.spaces import spec_of
+from distributed.envs.spec.spaces import spec_of
 
 _EPISODE_STEPS = 8
 

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 # The bits of the NES controller.
 A, B, SELECT, START, UP, DOWN, LEFT, RIGHT = (1 << bit for bit in range(8))

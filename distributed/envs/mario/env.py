@@ -14,7 +14,7 @@ from distributed.config.errors import missing_extra
 from distributed.envs.mario.console import DOWN, LEFT, RIGHT, UP, A, B, Console
 from distributed.envs.mario.game import Game
 from distributed.envs.mario.options import Mario
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 _RIGHT_ONLY = (0, RIGHT, RIGHT | A, RIGHT | B, RIGHT | A | B)
 _SIMPLE = (*_RIGHT_ONLY, A, LEFT)

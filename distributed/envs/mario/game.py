@@ -5,7 +5,7 @@ from typing import Literal
 
 from distributed.config.errors import EnvError
 from distributed.envs.mario.console import START, Console
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 # Addresses in RAM.
 PLAYER_STATE = 0x000E

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 with contextlib.redirect_stderr(io.StringIO()):  # Gym prints a notice when it is imported.
     import nes_py

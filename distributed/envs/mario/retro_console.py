@@ -12,7 +12,7 @@ import stable_retro
 
 from distributed.config.errors import DeadlineError
 from distributed.envs.mario import console
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 _LIBRETRO_SYSTEM_RAM = 2
 _RAM_BYTES = 0x800

@@ -6,7 +6,7 @@ import socket
 
 from distributed.envs.workers.messages import HEADER, Kind, frame
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess
-from distributed.process.countdown import Countdown
+from distributed.process.deadlines import Countdown
 
 WATCH_INTERVAL_S = 0.1
 """How often a wait checks on the process, whose socket a grandchild may be holding open."""

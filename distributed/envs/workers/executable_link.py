@@ -14,9 +14,9 @@ import numpy as np
 from distributed.config.errors import SettingsError
 from distributed.config.references import with_secrets
 from distributed.config.settings.shared import Env
-from distributed.envs.actions import DICT, leaves_of_actions
-from distributed.envs.batch import Ending, Step
-from distributed.envs.spec import ACTION_MASK, Array, Field, Observation
+from distributed.envs.batches.batch import Ending, Step
+from distributed.envs.spec.actions import DICT, leaves_of_actions
+from distributed.envs.spec.fields import ACTION_MASK, Array, Field, Observation
 from distributed.envs.workers.channel import Channel
 from distributed.envs.workers.handshake import Handshake
 from distributed.envs.workers.messages import Kind

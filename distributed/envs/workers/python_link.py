@@ -13,14 +13,12 @@ import numpy as np
 
 from distributed.config.gin.gin_state import add_workers_bindings
 from distributed.config.settings.shared import Env
-from distributed.envs.batch import Ending, Game, Step
-from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.envs.batches.batch import Ending, Game, Step
+from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.envs.workers.channel import Channel, Deadline, WorkerReportedError, WorkerSilent
-from distributed.envs.workers.literals import encode_settings
-from distributed.envs.workers.messages import Kind
+from distributed.envs.workers.messages import Kind, SharedStep, encode_settings
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
 from distributed.envs.workers.python_worker import SHOW_STACK_SIGNAL
-from distributed.envs.workers.shared_step import SharedStep
 from distributed.envs.workers.worker_link import Link
 
 _BOOTSTRAP = str(pathlib.Path(__file__).with_name("bootstrap.py"))

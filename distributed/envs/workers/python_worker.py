@@ -13,14 +13,18 @@ from typing import Any
 import numpy as np
 
 from distributed.config.errors import RollcastError, SettingsError
-from distributed.config.user_code import take_over_process
-from distributed.envs.batch import EnvBatch, Step
-from distributed.envs.rendering import install_gl_selection
-from distributed.envs.spec import Array, Observation
-from distributed.envs.tracebacks import own_traceback
-from distributed.envs.workers.literals import decode_settings
-from distributed.envs.workers.messages import HEADER, PICTURE_SIZE, Kind, frame
-from distributed.envs.workers.shared_step import SharedStep
+from distributed.config.user_code import own_traceback, take_over_process
+from distributed.envs.adapters.rendering import install_gl_selection
+from distributed.envs.batches.batch import EnvBatch, Step
+from distributed.envs.spec.fields import Array, Observation
+from distributed.envs.workers.messages import (
+    HEADER,
+    PICTURE_SIZE,
+    Kind,
+    SharedStep,
+    decode_settings,
+    frame,
+)
 
 SHOW_STACK_SIGNAL = signal.SIGUSR1
 _LONGEST_REPORT = 2**16
@@ -47,7 +51,7 @@ def serve(socket_fd: int, memfd: int) -> None:
             described |= {"warnings": batch.warnings, "operative": _new_operative_bindings()}
             described |= {"from_vector_function": batch.from_vector_function}
             if config["probes"]:
-                from distributed.envs.shared_state import shares_state
+                from distributed.envs.workers.shared_state import shares_state
 
                 described["shares_state"] = shares_state(batch, decode_settings(config["settings"]))
             connection.sendall(frame(Kind.SPACES, json.dumps(described).encode()))
@@ -74,7 +78,7 @@ def _make_batch(config: dict[str, Any]) -> EnvBatch:
     install_gl_selection()
     if config["user_gin"].strip():
         _apply_gin(config["user_gin"])
-    from distributed.envs.local_factory import open_local  # Its import errors get reported.
+    from distributed.envs.batches.factory import open_local
 
     return open_local(decode_settings(config["settings"]), config["size"], config["render"])
 
@@ -115,7 +119,7 @@ def _answer_all(connection: socket.socket, batch: EnvBatch, shared: SharedStep) 
 
 def _stepper(batch: EnvBatch, shared: SharedStep) -> Callable[[], bytes]:
     """Returns what takes a step in the shared arrays, and gives what those do not hold."""
-    from distributed.envs.local_batch import LocalBatch
+    from distributed.envs.batches.local import LocalBatch
 
     def copying() -> bytes:
         batch.send(shared.actions.copy())  # An environment may keep its action.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distributed.config.errors import did_you_mean
-from distributed.envs.actions import DICT, composite_field
-from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
+from distributed.envs.spec.actions import DICT, composite_field
+from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
 
 _ACTION = "action"
 _MOST_ELEMENTS = 2**26

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from distributed.config.errors import EnvError, SettingsError
-from distributed.envs.batch import Step
-from distributed.envs.spec import Array, Observation
+from distributed.envs.batches.batch import Step
+from distributed.envs.spec.fields import Array, Observation
 from distributed.envs.workers.process import WorkerFailure
 from distributed.envs.workers.worker_link import Link
 

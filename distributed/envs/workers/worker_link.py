@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from distributed.config.settings.shared import Env
-from distributed.envs.batch import Step
-from distributed.envs.spec import Array, EnvSpec, Observation
+from distributed.envs.batches.batch import Step
+from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.envs.workers.channel import Channel, Deadline
 from distributed.envs.workers.messages import PICTURE_SIZE, Kind
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distributed.config.errors import SettingsError, did_you_mean
-from distributed.envs.spec import (
+from distributed.envs.spec.fields import (
     ACTION_MASK,
     LAST_REWARD,
     PLAIN_OBSERVATION,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distributed.config.errors import SettingsError, option
-from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
+from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
 
 ACTION, REWARD, EPISODE_START = "action", "reward", "episode_start"
 _OUR_KEYS = {

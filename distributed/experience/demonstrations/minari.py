@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import ACTION_MASK, PLAIN_OBSERVATION, Array
+from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array
 from distributed.experience.demonstrations.columns import (
     ACTION,
     EPISODE_START,

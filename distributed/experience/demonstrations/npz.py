@@ -15,7 +15,7 @@ import numpy as np
 
 from distributed.config import formats
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.demonstrations.columns import Column, ColumnTable, require_room
 from distributed.storage.atomic_files import replacing
 

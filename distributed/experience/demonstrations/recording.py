@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from distributed.envs.actions import leaves_of_actions
-from distributed.envs.batch import EnvBatch, Step
-from distributed.envs.spec import ACTION_MASK, Array, Observation
+from distributed.envs.batches.batch import EnvBatch, Step
+from distributed.envs.spec.actions import leaves_of_actions
+from distributed.envs.spec.fields import ACTION_MASK, Array, Observation
 from distributed.experience.demonstrations.columns import (
     ACTION,
     EPISODE_START,

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import Array, EnvSpec
+from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.demonstrations.checks import StepChecker, Steps
 from distributed.experience.demonstrations.columns import ColumnTable, in_our_layout, require_room
 from distributed.experience.demonstrations.npz import npz_tables

@@ -20,9 +20,9 @@ from distributed.config.user_code import (
     start_folder,
     take_over_process,
 )
-from distributed.envs.rendering import install_gl_selection
+from distributed.envs.adapters.rendering import install_gl_selection
 from distributed.launchers.local.importable_names import GUARD
-from distributed.process.countdown import wait_for_exit
+from distributed.process.deadlines import wait_for_exit
 from distributed.process.shutdown import exit_with
 
 CHECKED_SPEC_VARIABLE = "ROLLCAST_CHECKED_SPEC"

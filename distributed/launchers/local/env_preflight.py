@@ -9,11 +9,11 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.settings.config import Config
 from distributed.config.user_code import import_object
-from distributed.envs import registry
-from distributed.envs.env_checker import EnvReport
+from distributed.envs.checker import EnvReport
+from distributed.envs.make import registry
 from distributed.launchers.local.children import ChildFailure, call_in_child, config_in_child
 from distributed.launchers.local.importable_names import GUARD, script_module
-from distributed.roles.learner.env_checks import check_envs
+from distributed.roles.learner.checks.env import check_envs
 
 _SLACK_S = 60.0
 

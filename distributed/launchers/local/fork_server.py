@@ -26,7 +26,7 @@ from setproctitle import setproctitle
 
 from distributed.process.launcher_link import LINK_VARIABLE
 from distributed.process.process_id import end_with_parent
-from distributed.process.tensorflow_setup import prepare_tensorflow
+from distributed.process.startup import prepare_tensorflow
 from distributed.reporting.records.counters import Every
 
 LARGEST_MESSAGE = 65_536

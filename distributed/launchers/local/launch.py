@@ -23,12 +23,12 @@ from distributed.launchers.local.role_processes import ForkServer, Processes, Sh
 from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Supervisor
 from distributed.process.launcher_link import Message
 from distributed.process.shutdown import DeferredSignals
-from distributed.process.tensorflow_setup import tensorflow_variables
+from distributed.process.startup import tensorflow_variables
 from distributed.process.threads import check_threads, start_thread
-from distributed.reporting.progress import Progress
-from distributed.roles.learner.launch_checks import CheckedRun
+from distributed.reporting.terminal.progress import Progress
+from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.storage.directory import RunDirectory
-from distributed.transport.listening import reserve_port
+from distributed.transport.sockets import reserve_port
 
 _LINGER_S = 5.0
 """For collectors on other hosts to hear that the run is over."""

@@ -14,19 +14,60 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from distributed.config.credentials import hide_credentials
 from distributed.config.user_code import start_folder
 from distributed.launchers.local import fork_server
-from distributed.launchers.local.role_log import RoleLog
-from distributed.process.countdown import wait_for_exit
+from distributed.process.deadlines import wait_for_exit
 from distributed.process.launcher_link import Link, Message
-from distributed.process.threads import separate_thread_faults, start_thread
+from distributed.process.threads import Thread, separate_thread_faults, start_thread
 
+_MOST_HELD = 1_000_000
+_TAIL = 3_000
 FORK_SERVER = "fork_server"
 _LEAVING_S = fork_server.GRACE_S + 5
-
 OnNews = Callable[[Mapping[str, Any]], None]
 """Is given a role's `name` with its `pid` or its exit `status`, or that the group has `ended`.
 It is given an empty dict once the fork server is gone."""
+
+
+class RoleLog:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._path: Path | None = None
+        self._held = self._tail = b""
+        self._reader: Thread | None = None
+
+    def new_pipe(self) -> int:
+        """Returns a descriptor for a process to write to."""
+        reading, writing = os.pipe()
+        self._reader = start_thread("role-log", self._read_all, reading)
+        return writing
+
+    def write_to(self, path: Path) -> None:
+        with self._lock:
+            self._path = path
+        self._append(b"")
+
+    def tail(self) -> str:
+        """Returns the last output of a process that has ended."""
+        if self._reader:
+            self._reader.join(1.0)
+        return self._tail.decode(errors="replace").strip()
+
+    def _read_all(self, descriptor: int) -> None:
+        """Passes on whole lines, so that no secret is cut in two before it is hidden."""
+        with open(descriptor, encoding="utf-8", errors="backslashreplace", newline="") as pipe:
+            while line := pipe.readline(_MOST_HELD):
+                self._append(hide_credentials(line).encode())
+
+    def _append(self, content: bytes) -> None:
+        with self._lock:
+            self._tail = (self._tail + content)[-_TAIL:]
+            self._held = (self._held + content)[-_MOST_HELD:]
+            if self._path:
+                with contextlib.suppress(OSError), self._path.open("ab") as file:
+                    file.write(self._held)
+                    self._held = b""
 
 
 class Report(NamedTuple):

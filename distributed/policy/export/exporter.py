@@ -35,7 +35,7 @@ from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
 from distributed.config.values import json_form
-from distributed.envs.spec import Array, Field, Observation
+from distributed.envs.spec.fields import Array, Field, Observation
 from distributed.policy.actor import Actor
 from distributed.policy.export.graphs import convert, through_tensorflow
 from distributed.policy.export.saved_model import (

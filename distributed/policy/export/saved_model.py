@@ -16,7 +16,7 @@ from distributed.collection.onnx_graph import ACTION_OUTPUT, action_outputs, joi
 from distributed.collection.runners import ActorStep
 from distributed.config import formats
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import PLAIN_OBSERVATION, Array, EnvSpec, Field, Observation
+from distributed.envs.spec.fields import PLAIN_OBSERVATION, Array, EnvSpec, Field, Observation
 from distributed.policy.actor import Actor, observation_specs
 from distributed.policy.library_quirks import LiteralFolder, quietly
 from distributed.storage.atomic_files import read_json

@@ -9,7 +9,7 @@ from tensorflow.lite.tools import flatbuffer_utils
 from distributed.collection.onnx_graph import STATE_INPUT, STATE_OUTPUT, joined_actions
 from distributed.collection.runners import initial_state
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import Array, Observation
+from distributed.envs.spec.fields import Array, Observation
 from distributed.policy.actor import Actor
 from distributed.policy.export.saved_model import signature_names
 from distributed.policy.library_quirks import quietly, without_native_stderr

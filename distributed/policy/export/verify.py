@@ -8,7 +8,7 @@ import numpy as np
 
 from distributed.collection.runners import initial_state
 from distributed.config.errors import RollcastError
-from distributed.envs.spec import Array, Observation
+from distributed.envs.spec.fields import Array, Observation
 from distributed.policy.actor import Actor
 
 _TOLERANCE = 1e-3

@@ -13,7 +13,7 @@ from distributed.config.errors import SettingsError
 from distributed.config.references import Reference
 from distributed.config.settings.shared import Policy
 from distributed.config.settings.sizes import EMBEDDING_WIDTH, GRID_FILTERS
-from distributed.envs.spec import PLAIN_OBSERVATION, EnvSpec, Field
+from distributed.envs.spec.fields import PLAIN_OBSERVATION, EnvSpec, Field
 from distributed.policy.networks.kernels import image_type, is_tracing_for_cpu
 from distributed.policy.networks.preprocessing import Tensors, is_embedded
 

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.config.settings.shared import Policy
-from distributed.envs.spec import LAST_REWARD, Field
+from distributed.envs.spec.fields import LAST_REWARD, Field
 from distributed.policy.networks.preprocessing import Tensors
 from distributed.policy.networks.recurrent_cells import GRU, LSTM
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.config.settings.shared import Policy
-from distributed.envs.spec import EnvSpec, Field
+from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.policy.networks.kernels import gather_rows
 from distributed.policy.networks.statistics import (
     RunningImageStatistics,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 
 Parts = Sequence[tf.Tensor]
 # A longer loop would take too long to trace.

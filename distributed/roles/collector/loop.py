@@ -16,15 +16,15 @@ from distributed.config.settings.config import Config
 from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
 from distributed.coordination.timeouts import Timeouts
-from distributed.envs.batch import EnvBatch
-from distributed.envs.discrete_bounds import OutOfSpaceError
-from distributed.envs.guarded_envs import GuardedEnvs
+from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.batches.wrappers import OutOfSpaceError
+from distributed.envs.opening import GuardedEnvs
 from distributed.experience.episodes import CollectedUnroll
 from distributed.experience.messages import UnrollMessage
 from distributed.policy.export.graphs import graph_digest, make_runner
+from distributed.process.deadlines import Watchdog
 from distributed.process.memory_checks import check_memory
 from distributed.process.resources import limit_arenas, usable_cores
-from distributed.process.watchdog import Watchdog
 from distributed.reporting.records.counters import Timers
 from distributed.roles.collector.seeding import (
     collector_seeds,

@@ -12,11 +12,11 @@ from distributed.collection.exported import ABOUT_FILE, GREEDY, BatchPolicy
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.settings.shared import Evaluation
 from distributed.coordination.evaluation_messages import Snapshot
-from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.envs.spec import Observation
+from distributed.envs.opening import GuardedEnvs
+from distributed.envs.spec.fields import Observation
 from distributed.policy.export.exporter import Exporter
+from distributed.reporting.plots.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.records.counters import Timers
-from distributed.reporting.video import DEFAULT_FPS, VideoWriter
 from distributed.roles.evaluator.episode_runner import EpisodeRunner
 from distributed.storage.atomic_files import read_json
 from distributed.storage.atomic_folders import remove_path, whole_folder

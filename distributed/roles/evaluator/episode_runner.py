@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 from distributed.config.settings.config import Config
 from distributed.config.settings.shared import Env
-from distributed.envs.batch import EnvBatch, Step
-from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.envs.last_reward import for_policy
-from distributed.envs.multiplexer import FirstReady
-from distributed.envs.spec import EnvSpec, Observation
-from distributed.reporting.monitor import Episode
+from distributed.envs.batches.batch import EnvBatch, Step
+from distributed.envs.batches.multiplexer import FirstReady
+from distributed.envs.batches.wrappers import for_policy
+from distributed.envs.opening import GuardedEnvs
+from distributed.envs.spec.fields import EnvSpec, Observation
 from distributed.reporting.records.counters import Timers
+from distributed.reporting.records.monitor import Episode
 from distributed.roles.evaluator.seeded_episodes import (
     Players,
     SeededEpisode,

@@ -12,10 +12,10 @@ from distributed.config.settings.config import Config
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.coordination.membership import Membership
 from distributed.coordination.timeouts import Timeouts
-from distributed.envs.spec import EnvSpec
+from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.export.exporter import Exporter
+from distributed.process.deadlines import Watchdog
 from distributed.process.resources import release_memory
-from distributed.process.watchdog import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.storage.directory import RunDirectory
 from distributed.transport.addresses import Address

@@ -15,16 +15,16 @@ from distributed.collection.players import Match, load_opponent
 from distributed.config.errors import EnvError
 from distributed.config.settings.config import Config
 from distributed.coordination.evaluation_messages import Score, Snapshot
-from distributed.envs.batch import EnvBatch
-from distributed.envs.guarded_envs import GuardedEnvs
-from distributed.envs.spec import Observation
+from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.opening import GuardedEnvs
+from distributed.envs.spec.fields import Observation
 from distributed.experience.episodes import episode_means
 from distributed.policy.actor import Actor
 from distributed.policy.export.exporter import Exporter
-from distributed.process.watchdog import Watchdog
-from distributed.reporting.monitor import Episode, Monitor
+from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
-from distributed.reporting.task_report import task_means
+from distributed.reporting.records.monitor import Episode, Monitor
+from distributed.reporting.records.task_report import task_means
 from distributed.roles.evaluator.best_model import BestModel
 from distributed.roles.evaluator.episode_runner import (
     EpisodeRunner,
@@ -33,8 +33,7 @@ from distributed.roles.evaluator.episode_runner import (
     evaluation_env,
     time_limit,
 )
-from distributed.roles.evaluator.seeded_episodes import Players
-from distributed.roles.evaluator.selection import prefers_sampling, selection_seed
+from distributed.roles.evaluator.seeded_episodes import Players, prefers_sampling, selection_seed
 from distributed.roles.evaluator.tournament import Results, Tournament, seeds_for_all_seats
 from distributed.storage.directory import RunDirectory
 from distributed.transport.items import Vector

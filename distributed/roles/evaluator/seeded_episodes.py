@@ -2,19 +2,25 @@
 
 import copy
 import math
+import statistics
+from collections.abc import Sequence
 
 import numpy as np
 
 from distributed.collection.exported import BatchPolicy
 from distributed.collection.players import Match
 from distributed.config.errors import NonFiniteError
-from distributed.envs.batch import Game, Step
-from distributed.envs.spec import ACTING, Array, EnvSpec, Observation
+from distributed.config.settings.shared import Evaluation
+from distributed.envs.batches.batch import Game, Step
+from distributed.envs.spec.fields import ACTING, Array, EnvSpec, Observation
 from distributed.experience.episodes import episode_of, seat_episode, team_episode
-from distributed.reporting.monitor import Episode
+from distributed.reporting.records.monitor import Episode
 from distributed.roles.collector.seeding import seed_global_generators
 
 Players = BatchPolicy | Match
+_SELECTION_OFFSET = 10_000_000
+_RECORDING_OFFSET = 20_000_000
+_SEED_RANGE = 2**31
 
 
 class SeededEpisode:
@@ -112,3 +118,23 @@ def widest_spec(players: Players) -> EnvSpec:
     """Returns the spec whose inputs serve all the players."""
     policies = players if isinstance(players, Match) else (players,)
     return max((policy.spec for policy in policies), key=lambda spec: spec.last_reward)
+
+
+def selection_seed(settings: Evaluation) -> int:
+    """Returns the seed of the first episode on which choices are made."""
+    return (settings.seed + _SELECTION_OFFSET) % _SEED_RANGE
+
+
+def recording_seed(settings: Evaluation) -> int:
+    """Returns the seed of the first episode that `play --record` plays by default."""
+    return (settings.seed + _RECORDING_OFFSET) % _SEED_RANGE
+
+
+def prefers_sampling(greedy: Sequence[Episode], sampled: Sequence[Episode]) -> bool:
+    """Whether sampling gains more than one standard error, on episodes of the same seeds.
+
+    The margin favours the greedy policy, which is the simpler to ship and usually the better.
+    """
+    gains = [ours.reward - theirs.reward for ours, theirs in zip(sampled, greedy, strict=True)]
+    error = statistics.stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
+    return statistics.fmean(gains) > error

@@ -9,10 +9,10 @@ from distributed.collection.exported import BatchPolicy
 from distributed.collection.players import RANDOM, Match, RandomPlayer
 from distributed.config.settings.config import Config
 from distributed.coordination.evaluation_messages import Snapshot
-from distributed.envs.spec import Array
+from distributed.envs.spec.fields import Array
 from distributed.experience.episodes import DRAW, OUTCOMES, WIN, episode_means
 from distributed.policy.export.exporter import Exporter
-from distributed.reporting.monitor import Episode
+from distributed.reporting.records.monitor import Episode
 
 _WIDEST_GAP = 4000.0
 _BISECTIONS = 50

@@ -13,7 +13,7 @@ import tensorflow as tf
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.config.settings.shared import Run
-from distributed.coordination.directory_lease import DirectoryLease
+from distributed.coordination.lease import DirectoryLease
 from distributed.process.launcher_link import launcher
 from distributed.reporting.records.counters import Every
 from distributed.roles.learner.forced_start import DraftLease, is_draft

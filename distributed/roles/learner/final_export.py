@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from distributed.algorithms.builder import Builder
 from distributed.collection.runners import POLICY
-from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
+from distributed.coordination.lease import DirectoryLease
 from distributed.policy.export.exporter import Exporter
+from distributed.process.deadlines import Watchdog
 from distributed.process.resources import release_memory
-from distributed.process.watchdog import Watchdog
-from distributed.reporting.plot_style import preload_plotting
+from distributed.reporting.plots.style import preload_plotting
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.roles.learner.eval_scheduler import EvalScheduler
 from distributed.roles.learner.training_step import Learner

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from distributed.coordination.directory_lease import DirectoryLease, generation_in
-from distributed.coordination.lease import Lease
+from distributed.coordination.lease import DirectoryLease, Lease, generation_in
 from distributed.process.launcher_link import launcher
 from distributed.storage.directory import RunDirectory
 

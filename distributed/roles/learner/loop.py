@@ -6,19 +6,18 @@ from collections.abc import Callable
 
 from distributed.algorithms.builder import Builder
 from distributed.config.errors import Interrupted, RollcastError
-from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
-from distributed.coordination.lease import Superseded
+from distributed.coordination.lease import DirectoryLease, Superseded
 from distributed.coordination.timeouts import Timeouts
+from distributed.process.deadlines import Watchdog
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import DeferredSignals, when_late
 from distributed.process.threads import check_threads
-from distributed.process.watchdog import Watchdog
-from distributed.reporting.progress_text import ProgressState
 from distributed.reporting.records.counters import Every
+from distributed.reporting.terminal.progress_text import ProgressState
 from distributed.roles.learner.bottleneck import BottleneckEstimator
+from distributed.roles.learner.checks.experience import StallCheck
 from distributed.roles.learner.eval_scheduler import EvalScheduler
-from distributed.roles.learner.experience_checks import StallCheck
 from distributed.roles.learner.final_export import FinalExport
 from distributed.roles.learner.shutdown import LearnerShutdown
 from distributed.roles.learner.training_step import Learner

@@ -16,10 +16,10 @@ from distributed.config.settings.config import Config
 from distributed.coordination.evaluation_messages import Score
 from distributed.experience.episodes import episode_means
 from distributed.process.launcher_link import launcher
-from distributed.reporting.monitor import Episode, Monitor
 from distributed.reporting.records.counters import Counters, Every, Timers
-from distributed.reporting.scalars import Scalars
-from distributed.reporting.task_report import TaskReport
+from distributed.reporting.records.monitor import Episode, Monitor
+from distributed.reporting.records.task_report import TaskReport
+from distributed.reporting.trackers.scalars import Scalars
 from distributed.roles.learner.opponent_pool import ratings_until
 from distributed.storage.atomic_files import write_json
 from distributed.storage.directory import RunDirectory

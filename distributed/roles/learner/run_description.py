@@ -11,8 +11,8 @@ from distributed.config import formats
 from distributed.config.settings.agreement import resume_terms
 from distributed.config.settings.options import Start
 from distributed.config.values import json_form
-from distributed.roles.learner.launch_checks import CheckedRun
-from distributed.roles.learner.resume_checks import BUDGETS
+from distributed.roles.learner.checks.launch import CheckedRun
+from distributed.roles.learner.checks.resume import BUDGETS
 from distributed.storage.atomic_files import write_atomically, write_json
 from distributed.storage.checkpoints import keep_for_good
 from distributed.storage.directory import RunDirectory

@@ -8,12 +8,11 @@ from typing import Literal
 from distributed.config.credentials import hide_credentials
 from distributed.config.errors import Interrupted, RollcastError
 from distributed.config.gin.gin_state import operative_bindings
-from distributed.coordination.directory_lease import DirectoryLease
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
-from distributed.coordination.lease import Superseded
+from distributed.coordination.lease import DirectoryLease, Superseded
 from distributed.process.shutdown import exit_with
-from distributed.reporting.curves import draw_curves
-from distributed.reporting.plot_style import run_title
+from distributed.reporting.plots.curves import draw_curves
+from distributed.reporting.plots.style import run_title
 from distributed.roles.learner.forced_start import is_draft, old_run_note
 from distributed.roles.learner.training_step import Learner
 from distributed.storage.directory import Outcome, RunDirectory

@@ -19,10 +19,9 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.own_bindings import binding_terms
 from distributed.config.settings.agreement import item_tag, joining_terms
 from distributed.config.settings.options import Devices, Start
-from distributed.coordination.directory_lease import DirectoryLease, generation_in
 from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
-from distributed.coordination.lease import Lease, next_generation
+from distributed.coordination.lease import DirectoryLease, Lease, generation_in, next_generation
 from distributed.coordination.messages import RunState
 from distributed.coordination.takeover import last_holders, split_tables
 from distributed.coordination.tickets import ledger_on
@@ -34,9 +33,9 @@ from distributed.process.launcher_link import launcher
 from distributed.process.memory_checks import check_replay_memory
 from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.best_model import best_return
-from distributed.roles.learner.experience_checks import NonFiniteLimit
+from distributed.roles.learner.checks.experience import NonFiniteLimit
+from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.roles.learner.forced_start import DraftLease
-from distributed.roles.learner.launch_checks import CheckedRun
 from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.run_description import claim_directory, describe_run

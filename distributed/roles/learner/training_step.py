@@ -10,7 +10,7 @@ from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.collection.runners import POLICY
 from distributed.config.errors import NonFiniteError, option
 from distributed.config.settings.config import Config
-from distributed.coordination.directory_lease import DirectoryLease
+from distributed.coordination.lease import DirectoryLease
 from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.checkpointer import Checkpointer
 from distributed.roles.learner.metrics import RunMetrics

@@ -1,8 +1,11 @@
 """The checks of `pretrain` that need no TensorFlow."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from distributed.config.errors import SettingsError, option
 from distributed.config.gin.loading import Sources, load_config
@@ -10,11 +13,19 @@ from distributed.config.gin.shorthands import number
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Start
 from distributed.config.user_code import absolute_path
-from distributed.envs.env_checker import EnvReport
-from distributed.envs.factory import NoSimulatorError
+from distributed.envs.checker import EnvReport
+from distributed.envs.make.factory import NoSimulatorError
+from distributed.envs.opening import GuardedEnvs
+from distributed.envs.spec.fields import EnvSpec, Observation
+from distributed.experience.demonstrations.store import Demonstrations
+from distributed.process.deadlines import Watchdog
+from distributed.roles.evaluator.episode_runner import evaluation_env
 from distributed.storage.directory import RunDirectory
 
 _OF_CLONING = ("n_epochs", "batch_size", "learning_rate")
+_MOST_TRIED_SEEDS = 10
+_MOST_READ_EPISODES = 100_000
+_SEED_SHIFT = 30_000_000
 
 
 def demonstrations_path(given: str | None) -> Path:
@@ -60,3 +71,36 @@ def _shows_no_simulator(error: BaseException | None) -> bool:
         return False
     is_missing = isinstance(error, NoSimulatorError | NotImplementedError)
     return is_missing or _shows_no_simulator(error.__cause__)
+
+
+def with_unseen_episodes(config: Config, spec: EnvSpec, data: Demonstrations) -> Config:
+    """Moves `Evaluation.seed` if its episodes start as demonstrations do, and others do not."""
+    if config.env.spaces_only:
+        return config
+    shown = set()
+    for start, _ in itertools.islice(data.episodes, _MOST_READ_EPISODES):
+        row = data.read(np.array([[start, start + 1]]))
+        shown.add(_fingerprint(spec, data.steps(row).observation))
+
+    seeds = config.evaluation.seed, (config.evaluation.seed + _SEED_SHIFT) % 2**31
+    tried = range(min(config.evaluation.episodes, _MOST_TRIED_SEEDS))
+    envs = GuardedEnvs(evaluation_env(config), config.user_gin, Watchdog("pretrain"))
+    with envs.opened(1) as (batch,), envs.stepping():
+
+        def count_shown(first_seed: int) -> int:
+            count = 0
+            for index in tried:
+                count += _fingerprint(spec, batch.reset([first_seed + index])) in shown
+                envs.feed()
+            return count
+
+        repeats = count_shown(seeds[0])
+        if not repeats or count_shown(seeds[1]):  # With few starts, any seed meets them.
+            return config
+    return config.changed("evaluation", seed=seeds[1]).noting(
+        f"The demonstrations hold episodes of Evaluation.seed, so that is {seeds[1]} instead."
+    )
+
+
+def _fingerprint(spec: EnvSpec, observation: Observation) -> int:
+    return hash(tuple(observation[f.name].astype(f.dtype).tobytes() for f in spec.observation))

@@ -19,10 +19,10 @@ from distributed.coordination.evaluation_messages import Snapshot
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor
 from distributed.policy.export.exporter import Exporter
-from distributed.process.watchdog import Watchdog
+from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Counters
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.roles.learner.launch_checks import CheckedRun
+from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.roles.learner.start import restore_weights, use_learner_threads
 from distributed.storage.atomic_files import write_atomically, write_json

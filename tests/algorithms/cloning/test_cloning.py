@@ -7,9 +7,9 @@ from distributed.algorithms.cloning.trainer import Cloner, freeze_statistics, re
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.collection.runners import initial_state
 from distributed.config.errors import NonFiniteError, SettingsError
-from distributed.envs.factory import make_env
-from distributed.envs.last_reward import for_policy
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
+from distributed.envs.batches.wrappers import for_policy
+from distributed.envs.make.factory import make_env
 from distributed.experience.demonstrations.store import open_demonstrations
 from tests.support.demonstrations import taught
 from tests.support.in_process import Collector, make_agent, make_builder, observations

@@ -11,7 +11,7 @@ from PIL import Image
 
 from distributed.algorithms.cloning import minibatches
 from distributed.config.errors import SettingsError
-from distributed.envs.spaces import spec_of
+from distributed.envs.spec.spaces import spec_of
 from distributed.experience.demonstrations import checks
 from distributed.experience.demonstrations.store import open_demonstrations
 from tests.support.demonstrations import read_all, write_minari

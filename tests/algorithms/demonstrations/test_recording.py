@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from distributed.config.settings.shared import Env
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from distributed.experience.demonstrations.recording import Recorder
 from tests.support.demonstrations import read_all
 

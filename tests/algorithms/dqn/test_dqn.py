@@ -15,7 +15,7 @@ from distributed.algorithms.dqn.targets import rescaled, unscaled
 from distributed.algorithms.replay.priorities import importance_weights
 from distributed.collection.exported import load_exported
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import ACTION_MASK
+from distributed.envs.spec.fields import ACTION_MASK
 from distributed.experience.replay_rows import Transitions
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory

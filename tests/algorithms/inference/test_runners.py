@@ -5,7 +5,7 @@ import pytest
 
 from distributed.collection.runners import initial_state
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import ACTION_MASK, EnvSpec, Field
+from distributed.envs.spec.fields import ACTION_MASK, EnvSpec, Field
 from distributed.policy.export.graphs import convert, make_runner
 from tests.support.in_process import make_builder, observations, random_weights
 

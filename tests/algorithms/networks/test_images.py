@@ -8,8 +8,8 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fitting import fit
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
-from distributed.envs.spec import EnvSpec, Field
-from distributed.envs.start_warnings import space_notes
+from distributed.envs.spec.fields import EnvSpec, Field
+from distributed.envs.spec.interpretation import space_notes
 from distributed.policy.networks.preprocessing import Preprocessing
 
 CHOICE = Field("action", "discrete", (), "int64", (0,), (2,))

@@ -13,9 +13,9 @@ from distributed.algorithms.rollout import Rollout
 from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps
 from distributed.config.settings.shared import Env
-from distributed.envs.batch import Step
-from distributed.envs.last_reward import for_policy
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.batch import Step
+from distributed.envs.batches.local import LocalBatch
+from distributed.envs.batches.wrappers import for_policy
 from distributed.policy.export.graphs import make_runner
 from distributed.policy.networks.memory import Memory
 from distributed.policy.networks.recurrent_cells import GRU, LSTM

@@ -10,7 +10,7 @@ from absl import logging as absl_logging
 
 from distributed.collection.runners import initial_state
 from distributed.config.errors import SettingsError
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from distributed.policy.export.exporter import Exporter
 from distributed.policy.export.graphs import make_runner
 from distributed.policy.export.tflite import TFLitePolicy, to_tflite

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from distributed.experience.blocks import BLOCKS
-from distributed.experience.packers import block_priorities, blocks_as_arrays
+from distributed.experience.messages import block_priorities, blocks_as_arrays
 from distributed.transport.tables import Table
 from tests.support.cluster import wait_for
 from tests.support.in_process import make_agent, make_builder, unweighted, weights_of

@@ -9,7 +9,7 @@ import pytest
 
 from distributed.algorithms.datasets import Supply
 from distributed.config.errors import SettingsError
-from distributed.envs.spec import ACTION_MASK, EnvSpec, Field
+from distributed.envs.spec.fields import ACTION_MASK, EnvSpec, Field
 from distributed.experience.blocks import BLOCKS
 from distributed.experience.replay_rows import TransitionRows
 from distributed.experience.unroll import ChoiceSpec

@@ -9,10 +9,10 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
-from distributed.envs.adapters import array_specs
-from distributed.envs.env_checker import check_env
-from distributed.envs.factory import make_env
-from distributed.envs.observations import leaves_of, mask_in
+from distributed.envs.adapters import time_step as array_specs
+from distributed.envs.checker import check_env
+from distributed.envs.make.factory import make_env
+from distributed.envs.spec.observations import leaves_of, mask_in
 from tests.support.time_step_envs import DmCue, Seen
 from tests.support.transitions import GOES_ON, TERMINATED, TRUNCATED, counted, opened, transitions
 
@@ -204,7 +204,7 @@ def test_what_cannot_work_is_refused(settings, message):
 def test_only_the_environments_own_library_is_imported():
     code = f"""
 import sys
-from distributed.envs.env_checker import check_env
+from distributed.envs.checker import check_env
 from distributed.config.settings.shared import Env
 check_env(Env(id="CartPole-v1"))
 assert not {{"dm_env", "distributed.envs.adapters.time_step"}} & set(sys.modules)

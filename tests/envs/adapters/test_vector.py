@@ -9,9 +9,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from distributed.config.errors import EnvError, SettingsError
 from distributed.config.settings.shared import Env
-from distributed.envs.adapters.vector import VectorBatch
-from distributed.envs.batch_factory import open_batches
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
+from distributed.envs.batches.vector import VectorBatch
+from distributed.envs.opening import open_batches
 from tests.support.known_answers import Cue
 
 VECTORED = Env(id="Vectored-v0", info_metrics=["length"])

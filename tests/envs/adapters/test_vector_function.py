@@ -5,9 +5,9 @@ import pytest
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
-from distributed.envs.adapters.vector import VectorBatch
-from distributed.envs.env_checker import examine_env
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
+from distributed.envs.batches.vector import VectorBatch
+from distributed.envs.checker import examine_env
 from tests.support.transitions import GOES_ON, TERMINATED, TRUNCATED, counted, opened, transitions
 
 HERE = "tests.support.vector_functions"

@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
-from distributed.envs.env_checker import examine_env
+from distributed.envs.checker import examine_env
 from distributed.envs.mario import make
 
 pytest.importorskip("stable_retro")

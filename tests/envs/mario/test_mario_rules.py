@@ -14,10 +14,10 @@ import gym_super_mario_bros
 from nes_py import nes_env
 
 from distributed.envs.mario import game as rules
+from distributed.envs.mario import rom_path
 from distributed.envs.mario.console import DOWN, RIGHT, A, B
 from distributed.envs.mario.nes_py_console import NesPyConsole
 from distributed.envs.mario.retro_console import RetroConsole
-from distributed.envs.mario.rom import rom_path
 
 SKIP = 4
 RUN, LEAP = RIGHT | B, RIGHT | B | A

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from distributed.envs.workers.pool import open_workers
+from distributed.envs.workers.launch import open_workers
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ import pytest
 
 from distributed.config.errors import EnvError, SettingsError
 from distributed.config.settings.shared import Env
-from distributed.envs.actions import as_env_action, flat_actions
-from distributed.envs.multiplexer import FirstReady
-from distributed.envs.spec import Field
+from distributed.envs.batches.multiplexer import FirstReady
+from distributed.envs.spec.actions import as_env_action, flat_actions
+from distributed.envs.spec.fields import Field
 from tests.support import simulators
 
 SCRIPT = pathlib.Path(__file__).with_name("scripted_build.py")

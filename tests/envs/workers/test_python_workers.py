@@ -14,7 +14,7 @@ import pytest
 import distributed
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
-from distributed.envs.local_batch import LocalBatch
+from distributed.envs.batches.local import LocalBatch
 from tests.support.simulators import other_python
 
 FAULTY = "tests.support.faulty_envs:Faulty"
@@ -111,7 +111,7 @@ def test_an_installed_rollcast_brings_no_neighbour_and_outranks_dask(tmp_path):
     script = f"""
 import sys
 sys.path.insert(0, {str(installed)!r})
-from distributed.envs.workers.pool import open_workers
+from distributed.envs.workers.launch import open_workers
 from distributed.config.settings.shared import Env
 (batch,) = open_workers(Env(id="CartPole-v1", python={other_python()!r}), 2)
 print(batch.reset([0, 1])["observation"].shape)

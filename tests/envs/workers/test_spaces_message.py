@@ -8,7 +8,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distributed.envs.spaces import spec_of
+from distributed.envs.spec.spaces import spec_of
 from distributed.envs.workers.spaces_message import read_description
 
 BOX = {"kind": "box", "shape": [2]}

@@ -153,7 +153,7 @@ def test_a_hung_worker_outlives_the_thread_but_not_the_process_that_started_it(t
     kwargs = {"fault": "hang", "at": 1, "once": str(hanging), "helper": str(helper)}
     script = f"""
 import concurrent.futures
-from distributed.envs.workers.pool import open_workers
+from distributed.envs.workers.launch import open_workers
 from distributed.config.settings.shared import Env
 with concurrent.futures.ThreadPoolExecutor() as thread:
     (batch,) = thread.submit(open_workers, Env(id={FAULTY!r}, kwargs={kwargs}), 1).result()

@@ -13,12 +13,12 @@ from distributed.config.settings.shared import Run
 from distributed.coordination.evaluation_messages import Snapshot
 from distributed.coordination.messages import RunState
 from distributed.policy.export.exporter import Exporter
-from distributed.process.watchdog import Watchdog
-from distributed.reporting.monitor import Episode
+from distributed.process.deadlines import Watchdog
+from distributed.reporting.records.monitor import Episode
 from distributed.roles.collector.seeding import collector_seeds
 from distributed.roles.evaluator import episode_runner
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.roles.evaluator.selection import prefers_sampling, selection_seed
+from distributed.roles.evaluator.seeded_episodes import prefers_sampling, selection_seed
 from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.storage.directory import RunDirectory
 from distributed.storage.policy_choice import checkpoint_at

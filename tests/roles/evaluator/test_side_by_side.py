@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 
 from distributed.config.settings.shared import Env
-from distributed.envs.batch_factory import open_batches
-from distributed.reporting.monitor import Episode
+from distributed.envs.opening import open_batches
 from distributed.reporting.records.counters import Timers
-from distributed.reporting.task_report import task_means
+from distributed.reporting.records.monitor import Episode
+from distributed.reporting.records.task_report import task_means
 from distributed.roles.evaluator.episode_runner import SideBySideRunner
 from tests.support.episodic_envs import Numbered
 

@@ -5,7 +5,7 @@ import pytest
 from distributed.config.errors import DeadlineError, NonFiniteError
 from distributed.coordination.timeouts import Timeouts
 from distributed.reporting.records.counters import Counters
-from distributed.roles.learner.experience_checks import NonFiniteLimit, StallCheck
+from distributed.roles.learner.checks.experience import NonFiniteLimit, StallCheck
 
 
 def test_a_slow_unroll_is_no_stall_but_steps_that_never_arrive_are():

@@ -8,8 +8,8 @@ from distributed.algorithms.replay import space_checks
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.options import Start
-from distributed.roles.learner.env_checks import check_envs
-from distributed.roles.learner.launch_checks import check_run, load_run_config
+from distributed.roles.learner.checks.env import check_envs
+from distributed.roles.learner.checks.launch import check_run, load_run_config
 from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.storage.checkpoints import save_checkpoint
 from distributed.storage.directory import RunDirectory

@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.config.errors import NonFiniteError
-from distributed.coordination.directory_lease import DirectoryLease
-from distributed.coordination.lease import Lease, Superseded
+from distributed.coordination.lease import DirectoryLease, Lease, Superseded
 from distributed.coordination.messages import RunState
 from distributed.experience.messages import UnrollMessage
 from distributed.roles.learner.budgets import Budgets

@@ -16,7 +16,7 @@ from distributed.config.gin.gin_state import (
 )
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.references import evaluated
-from distributed.launchers.cluster.remote_config import resolve_remote_config
+from distributed.launchers.cluster.remote_run import resolve_remote_config
 from distributed.storage.operative_config import agent_binding_warnings
 from tests.support import configurables
 

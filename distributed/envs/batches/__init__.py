@@ -1,0 +1,1 @@
+"""Environments that step together in this process, and what every batch of them gives."""

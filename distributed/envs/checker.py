@@ -1,0 +1,262 @@
+"""Tries an environment once before a run is launched."""
+
+import dataclasses
+import functools
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distributed.config.errors import DeadlineError, EnvError, SettingsError
+from distributed.config.settings.shared import Env
+from distributed.config.user_code import own_traceback
+from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.batches.wrappers import with_bounds_checked
+from distributed.envs.opening import open_batches, uses_workers
+from distributed.envs.spec.actions import legal_actions
+from distributed.envs.spec.fields import ACTING, ACTION_MASK, EnvSpec, Observation
+from distributed.envs.spec.interpretation import Ranges
+from distributed.process.deadlines import Countdown
+from distributed.process.threads import start_thread
+
+_STEPS = 5
+_POLL_S = 0.05
+OnObservation = Callable[[EnvSpec, Observation], None]
+_GAMES = 40
+_MOST_S = 10.0
+_FEWEST_GAMES = 5
+# Small costs per step, or a rare penalty, leave a game's sum no better a score.
+_MOST_VARIANCE_SHARE = 0.05
+
+
+class EnvReport(NamedTuple):
+    """What a check has found.
+
+    Attributes:
+        spec: The spaces.
+        warnings: About what may give a poor result.
+        ranges: Each field's least and greatest value.
+        shares_state: Two instances in one process disturb each other.
+        has_constant_sum: Its agents gain only at each other's cost, if that was asked.
+    """
+
+    spec: EnvSpec
+    warnings: Sequence[str] = ()
+    ranges: Ranges = MappingProxyType({})
+    shares_state: bool = False
+    has_constant_sum: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"spec": self.spec.to_json(), "ranges": dict(self.ranges)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "EnvReport":
+        return cls(**{**data, "spec": EnvSpec.from_json(data["spec"])})
+
+
+def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
+    return examine_env(settings, user_gin=user_gin).spec
+
+
+def examine_env(
+    settings: Env,
+    *,
+    user_gin: str = "",
+    count: int = 2,
+    on_observation: OnObservation = lambda *_: None,
+    plays_games: bool = False,
+) -> EnvReport:
+    """Opens one environment, resets it, takes a few legal steps and closes it.
+
+    A function that returns vector environments is also tried with the number that it will be
+    asked for in a collector of `count` environments. `on_observation` sees what is acted on.
+    With `plays_games`, several agents play whole games to show whether their sum is constant.
+
+    Each call into it has the deadline that the settings give. One that hangs in this process
+    is left behind on a daemon thread.
+
+    Raises:
+        SettingsError: It cannot be made, raises, hangs, or gives a value that does not fit.
+    """
+    once = dataclasses.replace(settings, workers=min(settings.workers, 1), max_restarts=0)
+    vector_size = math.ceil(count / max(settings.workers, 1))
+    trial = _Trial(once, user_gin, vector_size, on_observation, plays_games)
+    try:
+        return trial.run() if uses_workers(settings) else _run_with_deadlines(trial)
+    except (EnvError, DeadlineError) as error:
+        raise SettingsError(f"{trial.name} did not pass its check. {error}") from error
+
+
+class _Trial:
+    """The check itself, which says at each stage how long that may take."""
+
+    def __init__(
+        self,
+        settings: Env,
+        user_gin: str,
+        vector_size: int,
+        on_observation: OnObservation,
+        plays_games: bool,
+    ) -> None:
+        self.name = f"The environment {settings.executable or settings.id}"
+        self._settings, self._user_gin = settings, user_gin
+        self._vector_size, self._on_observation = vector_size, on_observation
+        self._plays_games = plays_games
+        self._has_constant_sum = False
+        self._ranges: dict[str, tuple[float, float]] = {}
+        self._begin("Making it", "start_timeout_s")
+
+    def run(self) -> EnvReport:
+        batch = self._try(1)
+        if batch.from_vector_function and self._vector_size > 1:
+            batch = self._try(self._vector_size)
+        return EnvReport(
+            batch.spec, batch.warnings, self._ranges, has_constant_sum=self._has_constant_sum
+        )
+
+    def _try(self, size: int) -> EnvBatch:
+        self._begin("Making it and its first reset()", "start_timeout_s")
+        try:
+            batch, *others = open_batches(self._settings, size, user_gin=self._user_gin)
+            try:
+                self._play(with_bounds_checked(batch, self._settings))
+                if self._plays_games and len(batch.spec.agents) > 1:
+                    begin_step = functools.partial(self._begin, "step()", "step_timeout_s")
+                    self._has_constant_sum = has_constant_sum(batch, begin_step)
+            finally:
+                self._begin("close()", "step_timeout_s")
+                for each in (batch, *others):
+                    each.close()
+        except SystemExit as error:
+            raise EnvError(f"It tried to end the process:\n{own_traceback(error)}") from error
+        self.raise_if_late()  # A batch only logs what interrupts its closing.
+        return batch
+
+    def raise_if_late(self) -> None:
+        stage, setting, countdown = self._stage
+        if not countdown.left_s:
+            raise DeadlineError(
+                f"{stage} took over {getattr(self._settings, setting):g} s. "
+                f"If it is only slow, raise Env.{setting}."
+            )
+
+    def _begin(self, stage: str, setting: str) -> None:
+        self._stage = stage, setting, Countdown(getattr(self._settings, setting))
+
+    def _play(self, batch: EnvBatch) -> None:
+        spec, random = batch.spec, np.random.default_rng(0)
+        self._begin("reset()", "step_timeout_s")
+        if batch.from_vector_function:  # Only a second seed shows that EnvPool is given none.
+            batch.reset(list(range(1, batch.size + 1)))
+            self._begin("reset()", "step_timeout_s")
+        every_row = batch.reset(list(range(batch.size)))
+        observation = _acting(spec, every_row)
+        _check_finite(spec, observation, "reset()")
+        for _ in range(_STEPS):
+            self._begin("step()", "step_timeout_s")
+            self._on_observation(spec, observation)
+            _check_masks(spec, observation)
+            batch.send(legal_actions(spec, every_row, random))
+            step = batch.receive()
+            every_row = step.observation
+            observation = _acting(spec, every_row)
+            for reward in step.reward[~np.isfinite(step.reward)]:
+                raise EnvError(f"step() gave the reward {reward}. Keep it finite.")
+            _check_finite(spec, observation, "step()")
+            for name, values in observation.items():
+                least, most = self._ranges.get(name, (math.inf, -math.inf))
+                self._ranges[name] = min(least, float(values.min())), max(most, float(values.max()))
+            for ending in step.endings:
+                _check_finite(spec, ending.last_observation, "step()")
+
+
+def _run_with_deadlines(trial: _Trial) -> EnvReport:
+    try:
+        return _run_on_a_thread(trial)
+    except (EnvError, SettingsError) as error:
+        # Signal handlers, event loops and windows ask for the main thread, and say so.
+        wants_main_thread = "thread" in str(error.__cause__).lower()
+        if not wants_main_thread or threading.current_thread() is not threading.main_thread():
+            raise
+    return _run_under_an_alarm(trial)
+
+
+def _run_on_a_thread(trial: _Trial) -> EnvReport:
+    outcome: Future[EnvReport] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(trial.run())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    start_thread("env-check", run)
+    while not wait([outcome], _POLL_S).done:
+        trial.raise_if_late()
+    return outcome.result()
+
+
+def _run_under_an_alarm(trial: _Trial) -> EnvReport:
+    """The second choice, because a signal cannot interrupt native code."""
+    handler = signal.signal(signal.SIGALRM, lambda *_: trial.raise_if_late())
+    timer = signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)
+    try:
+        return trial.run()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _check_masks(spec: EnvSpec, observation: Observation) -> None:
+    if spec.masked and not spec.action.allows_a_choice(observation[ACTION_MASK]):
+        raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
+
+
+def _acting(spec: EnvSpec, observation: Observation) -> Observation:
+    """Returns what the rows that are to act see."""
+    rows = observation[ACTING] if spec.agents else slice(None)
+    return {field.name: observation[field.name][rows] for field in spec.recorded}
+
+
+def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:
+    for field in spec.observation:
+        if not np.isfinite(observation[field.name]).all():
+            raise EnvError(
+                f"{source} gave a NaN or an infinity in the field '{field.name}'. Keep it finite."
+            )
+
+
+def has_constant_sum(batch: EnvBatch, before_call: Callable[[], None]) -> bool:
+    """Whether the agents' returns vary from game to game while their sum does not.
+
+    It stops at 40 games or after ten seconds. `before_call` precedes each reset and step.
+    """
+    random = np.random.default_rng(0)
+    deadline = time.monotonic() + _MOST_S
+    returns: list[Sequence[float]] = []
+    before_call()
+    observation = batch.reset(list(range(batch.size)))
+    while len(returns) < _GAMES and time.monotonic() < deadline:
+        before_call()
+        batch.send(legal_actions(batch.spec, observation, random))
+        step = batch.receive()
+        observation = step.observation
+        returns += [game.returns for game in step.games]
+        if step.games and len(returns) >= _FEWEST_GAMES and _variance_share(returns) >= 1:
+            return False  # They gain together, and more games would only take time.
+    if len(returns) >= _FEWEST_GAMES:
+        return _variance_share(returns) <= _MOST_VARIANCE_SHARE
+    return bool(np.any(returns)) and np.allclose(np.sum(returns, axis=1), 0)
+
+
+def _variance_share(returns: Sequence[Sequence[float]]) -> float:
+    """Returns the variance of the games' sums over the sum of the seats' variances, or NaN."""
+    by_seat = float(np.var(returns, axis=0).sum())
+    is_varied = by_seat > 1e-12 * float(np.square(returns).mean())
+    return float(np.var(np.sum(returns, axis=1))) / by_seat if is_varied else np.nan

@@ -1,0 +1,1 @@
+"""Makes one environment from its settings."""

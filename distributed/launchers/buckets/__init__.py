@@ -1,0 +1,1 @@
+"""Keeps a copy of a run in a folder or a bucket, and restores a run from one."""

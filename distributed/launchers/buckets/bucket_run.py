@@ -1,0 +1,214 @@
+"""A run whose directory is in a bucket: it is restored to this machine's disk, and copied back."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+from distributed.config.errors import Interrupted, SettingsError
+from distributed.config.settings.options import ResultExporters, Start
+from distributed.launchers.buckets.lease import LEASE_FILE, BucketLease
+from distributed.launchers.buckets.stores import (
+    BucketPath,
+    Store,
+    open_store,
+    retried,
+    retried_at_start,
+)
+from distributed.launchers.buckets.sync import (
+    Copy,
+    checkpoint_of,
+    complete_checkpoints,
+    exporting,
+    held_uid,
+    refuse_users_files,
+)
+from distributed.storage.atomic_files import PARTIAL_SUFFIX
+from distributed.storage.atomic_folders import remove_path, whole_folder
+from distributed.storage.checkpoints import is_checkpoint_folder, list_checkpoints
+from distributed.storage.directory import RunDirectory
+from distributed.storage.leases import LIVE_STATES
+from distributed.storage.own_files import own_names
+
+_SETTINGS = ("run.json", "config.gin")
+_log = logging.getLogger(__name__)
+
+
+def bucket_path(location: str | os.PathLike[str] | None, flag: str) -> BucketPath | None:
+    """Reads a gs:// URL, or a path in Vertex AI's mount of the buckets. Others give None."""
+    text = os.fspath(location or "")
+    if not text.startswith(("gs://", "/gcs/")):
+        return None
+    return BucketPath.parse(text.removeprefix("/gcs/"), flag)
+
+
+def second_copy(root: BucketPath, folder: str | os.PathLike[str] | None) -> str | None:
+    """Returns `--artifact_folder` for a run in `root`, which needs no second copy there."""
+    if not (path := bucket_path(folder, "--artifact_folder")):
+        return os.fspath(folder) if folder else None
+    if path.url.startswith(f"{root.url}/"):
+        raise SettingsError(f"--artifact_folder must be outside of the run directory, {root.url}.")
+    return None if path == root else path.url
+
+
+@contextlib.contextmanager
+def run_from_bucket(
+    root: BucketPath, start: Start, exporters: ResultExporters
+) -> Iterator[tuple[RunDirectory, Start]]:
+    """Yields the restored directory, and `start` with its `--init_from` on this disk too."""
+    folder = second_copy(root, exporters.artifact_folder)
+    exporters = dataclasses.replace(exporters, artifact_folder=folder)
+    place, disk = f"--root_dir={root.url}", Path(tempfile.gettempdir(), "rollcast")
+    directory = RunDirectory(disk.joinpath("runs", *root))
+    store = retried_at_start(lambda: open_store(root.url, "--root_dir"), place)
+    refuse_users_files(store, retried_at_start(store.names, place), place)
+    lease = BucketLease(store, place)
+    with lease.held(on_lost=functools.partial(os.kill, os.getpid(), signal.SIGTERM)):
+        held = usable_files(retried_at_start(store.sizes, place), place)
+        held.pop(LEASE_FILE, None)
+        restored = []
+        if not is_current(directory, store, held, place):
+            restored = restore_run(directory, store, held, place)
+            _end_copied_lease(directory)
+        copy = Copy(
+            directory.root, store, root.url, held, is_forced=start.force, confirm=lease.confirm
+        )
+        copy.mark_sent(restored)
+        if start.force:
+            copy.pass_over_present_run()
+        finish_exports(directory)
+        start = _with_local_origin(start, directory, disk / "init_from")
+        _log.info("%s is copied to %s at each checkpoint.", directory.root, root.url)
+
+        def finish(fault: BaseException | None) -> None:
+            if isinstance(fault, Interrupted | KeyboardInterrupt):
+                copy.refresh()
+            else:  # This disk ends with the job, so an outage is worth waiting for.
+                retried(copy.refresh, place)
+
+        # In this order, the little time after a SIGTERM goes to the copy that a restart reads.
+        with (
+            exporting(exporters, directory, start),
+            copy.following(finish, "The same job goes on from the last checkpoint there."),
+        ):
+            yield directory, start
+
+
+def _end_copied_lease(directory: RunDirectory) -> None:
+    """Its learner has no access to this disk, so there is no reason to wait for it."""
+    if (lease := directory.read_lease()).get("state") in LIVE_STATES:
+        directory.write_lease("interrupted", lease.get("learner", {}))
+
+
+def _with_local_origin(start: Start, directory: RunDirectory, parent: Path) -> Start:
+    if not (source := bucket_path(start.init_from, "--init_from")):
+        return start
+    if start.resume and list_checkpoints(directory.checkpoints):
+        return dataclasses.replace(start, init_from=None)  # It may be gone, and is not needed.
+    folder = download_origin(source, parent)
+    return dataclasses.replace(start, init_from=str(folder))
+
+
+def usable_files(sizes: Mapping[str, int], place: str) -> dict[str, int]:
+    """Leaves out the objects whose names no file inside a directory can have."""
+    folders = {str(folder) for name in sizes for folder in PurePosixPath(name).parents}
+    usable = {}
+    for name, size in sizes.items():
+        if {"", ".", ".."} & set(name.split("/")) or "\0" in name or name in folders:
+            _log.warning("%s holds %r, which is no file's name, and is left alone.", place, name)
+        else:
+            usable[name] = size
+    return usable
+
+
+def is_current(directory: RunDirectory, store: Store, held: Collection[str], place: str) -> bool:
+    """Whether the directory has the store's run, at its newest checkpoint or beyond."""
+    if not directory.description.exists():
+        return False
+    if held_uid(store, held, place) not in (None, directory.described()["uid"]):
+        return False
+    saved = filter(is_checkpoint_folder, list_checkpoints(directory.checkpoints))
+    ours = max((str(folder.relative_to(directory.root)) for folder in saved), default="")
+    return ours >= max(complete_checkpoints(held), default="")
+
+
+def restore_run(
+    directory: RunDirectory, store: Store, sizes: Mapping[str, int], place: str
+) -> list[str]:
+    """Replaces the directory's run with the store's complete files, and returns their names.
+
+    The user's own files, in either place, stay where they are.
+    """
+    complete = {"", *complete_checkpoints(sizes, with_best=True)}
+    wanted = {
+        name: sizes[name]
+        for name in own_names(sizes, with_wandb=True)
+        if checkpoint_of(name) in complete and not name.endswith(PARTIAL_SUFFIX)
+    }
+    directory.check_usable(resume=True, force=False)
+    _download(store, wanted, directory.new_draft().root, place)
+    directory.promote_draft()
+    return list(wanted)
+
+
+def finish_exports(directory: RunDirectory) -> None:
+    """Completes an export that was being replaced, through a mount, when its job was killed."""
+    for folder in (directory.policy, directory.best_model):
+        if (draft := whole_folder(folder)) != folder:
+            shutil.copytree(draft, folder, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+            remove_path(draft)
+
+
+def download_origin(source: BucketPath, parent: Path) -> Path:
+    """Downloads a run's settings and checkpoints, or one checkpoint, and returns its folder."""
+    place, folder = f"--init_from={source.url}", parent.joinpath(*source)
+    store = _opened(source, place)
+    sizes = usable_files(retried_at_start(store.sizes, place), place)
+    remove_path(parent)
+    if "checkpoint.json" in sizes:
+        _download(store, sizes, folder, place)
+        for above in PurePosixPath(source.folder).parents[:3]:
+            run = source._replace(folder="/".join(above.parts))
+            _download_settings(_opened(run, place), parent.joinpath(*run), place)
+    elif complete := complete_checkpoints(sizes, with_best=True):
+        wanted = {n: x for n, x in sizes.items() if n in _SETTINGS or checkpoint_of(n) in complete}
+        _download(store, wanted, folder, place)
+    else:
+        raise SettingsError(f"--init_from needs a checkpoint, and {source.url} has none.")
+    return folder
+
+
+def _opened(source: BucketPath, place: str) -> Store:
+    return retried_at_start(lambda: open_store(source.url, "--init_from"), place)
+
+
+def _download_settings(store: Store, folder: Path, place: str) -> None:
+    for name in _SETTINGS:
+        content = retried_at_start(functools.partial(store.read_if_there, name), place)
+        if content is not None:
+            (folder / name).write_bytes(content)
+
+
+def _download(store: Store, sizes: Mapping[str, int], folder: Path, place: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    needed = sum(sizes.values())
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise SettingsError(
+            f"{place} holds {needed / 1e9:.1f} GB, and {folder.parent} has room for "
+            f"{free / 1e9:.1f} GB. Give the job a larger --boot_disk_gb."
+        )
+    for name, size in sizes.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        retried_at_start(functools.partial(_download_file, store, name, size, folder / name), place)
+
+
+def _download_file(store: Store, name: str, size: int, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(store.read_parts(name, size))

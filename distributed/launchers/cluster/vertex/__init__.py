@@ -1,0 +1,1 @@
+"""The custom job that runs a config on Vertex AI."""

@@ -1,0 +1,1 @@
+"""Ranks the settings of several runs, and shows a sweep."""

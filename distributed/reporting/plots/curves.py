@@ -1,0 +1,149 @@
+"""Draws curves.png: return, the environment's metrics, losses and throughput of a run."""
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distributed.reporting.plots.style import (
+    BLUE,
+    GREEN,
+    INK,
+    MUTED,
+    ORANGE,
+    PURPLE,
+    style_axes,
+    write_png,
+)
+from distributed.reporting.records.metrics_table import FILE_NAME, read_rows
+from distributed.reporting.records.monitor import metric_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.gridspec import GridSpec
+    from matplotlib.lines import Line2D
+
+_Series = list[tuple[float, float]]
+
+_MOST_LOSSES = 4
+_PER_ROW, _MOST_ROWS, _ROW_INCHES = 3, 4, 2.45
+_SCALE_RATIO = 4
+_MOST_POINTS = 2000
+_MOST_SMOOTH_POINTS = 100
+_MOST_MARKERS = 40
+
+
+def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) -> None:
+    """Writes curves.png from metrics.csv, with whatever that holds."""
+    from matplotlib.figure import Figure
+
+    info_metrics = [metric_name(key) for key in info_metrics]
+    series = _read_series(root_dir / FILE_NAME, ["return", *info_metrics])
+    losses = [name for name in series if name.startswith("loss/")][:_MOST_LOSSES] or ["loss/"]
+    last_step = max((points[-1][0] for points in series.values()), default=0)
+    metrics = [name for name in info_metrics if series[f"train/{name}"] or series[f"eval/{name}"]]
+    rows = [metrics[at : at + _PER_ROW] for at in range(0, len(metrics), _PER_ROW)][:_MOST_ROWS]
+
+    # A fixed layout, in inches from the top, because an automatic one draws the figure twice.
+    height = 7 + _ROW_INCHES * len(rows)
+    figure = Figure(figsize=(12, height), dpi=100)
+    figure.text(0.07, 1 - 0.39 / height, title, size=16, weight="bold", color=INK, parse_math=False)
+    figure.text(0.5, 0.14 / height, "Environment steps", color=MUTED, ha="center")
+
+    def grid(columns: int, top: float, inches: float) -> "GridSpec":
+        edges = {"top": 1 - top / height, "bottom": 1 - (top + inches) / height}
+        return figure.add_gridspec(1, columns, left=0.07, right=0.95, wspace=0.36, **edges)
+
+    top = grid(3, 0.9, 3.0)
+    returns = figure.add_subplot(top[:2])
+    lines = _plot_both(returns, series, "return", "Return", last_step)
+    if lines:
+        returns.legend(
+            handles=lines,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=2,
+            frameon=False,
+            borderaxespad=0,
+        )
+
+    speed = figure.add_subplot(top[2])
+    _plot(speed, series["speed/steps_per_s"], GREEN)
+    speed.set_ylim(0, 1.1 * max((rate for _, rate in series["speed/steps_per_s"]), default=0) or 1)
+    style_axes(speed, "Steps per second", last_step)
+
+    for index, row in enumerate(rows):
+        cells = grid(len(rows[0]), 4.7 + _ROW_INCHES * index, 1.7)
+        for column, name in enumerate(row):
+            _plot_both(figure.add_subplot(cells[column]), series, name, name, last_step)
+
+    bottom = grid(len(losses), 4.7 + _ROW_INCHES * len(rows), 1.7)
+    for index, name in enumerate(losses):
+        axes = figure.add_subplot(bottom[index])
+        _plot(axes, series[name], PURPLE)
+        style_axes(axes, f"{name.removeprefix('loss/')} loss".strip().capitalize(), last_step)
+
+    write_png(figure, root_dir / "curves.png")
+
+
+def _read_series(path: Path, of_episodes: Sequence[str]) -> collections.defaultdict[str, _Series]:
+    wanted = {f"{source}/{name}" for source in ("train", "eval") for name in of_episodes}
+    series = collections.defaultdict(list)
+    for row in read_rows(path):
+        for name, value in row.items():
+            if (name in wanted or name.startswith(("loss/", "speed/"))) and math.isfinite(value):
+                series[name].append((row["env_steps"], value))
+    return series
+
+
+def _plot_both(
+    axes: "Axes", series: Mapping[str, _Series], name: str, title: str, last_step: float
+) -> list["Line2D"]:
+    """Draws a metric of training and of evaluation, and returns the lines for a legend."""
+    training, evaluation = series[f"train/{name}"], series[f"eval/{name}"]
+    _plot(axes, training, BLUE, "Training")
+    if _differ_in_scale(training, evaluation):
+        right: Any = axes.twinx()
+        _plot(right, evaluation, ORANGE, "Evaluation (right axis)")
+        style_axes(right, "", last_step)
+        style_axes(axes, title, last_step)
+        right.grid(False)
+        right.tick_params(axis="y", labelcolor=ORANGE)
+        axes.tick_params(axis="y", labelcolor=BLUE)
+        return [axes.lines[-1], right.lines[-1]]
+    _plot(axes, evaluation, ORANGE, "Evaluation")
+    style_axes(axes, title, last_step)
+    return [line for line in axes.lines if not str(line.get_label()).startswith("_")]
+
+
+def _differ_in_scale(training: _Series, evaluation: _Series) -> bool:
+    """Whether a shared axis would flatten one curve, because the other's values are far larger."""
+    if not (training and evaluation):
+        return False
+    trained, (steps, scores) = np.array(training).T, np.array(evaluation).T
+    if 0 < _SCALE_RATIO * np.abs(trained[1]).max() < np.abs(scores).max():
+        return True
+    # Only at the evaluated steps, since training may start far below the first score.
+    least_trained = np.abs(np.interp(steps, *trained)).min()
+    return bool(np.ptp(scores) > 0 and _SCALE_RATIO * np.abs(scores).max() < least_trained)
+
+
+def _plot(axes: "Axes", series: _Series, color: str, label: str | None = None) -> None:
+    if not series:
+        return
+    points = np.array(series)
+    if len(points) > 2 * _MOST_SMOOTH_POINTS:
+        axes.plot(*_averaged(points, _MOST_POINTS).T, color=color, linewidth=0.7, alpha=0.25)
+        points = _averaged(points, _MOST_SMOOTH_POINTS)
+    marker = "o" if len(points) <= _MOST_MARKERS else ""
+    axes.plot(*points.T, color=color, label=label, linewidth=1.5, marker=marker, markersize=4)
+
+
+def _averaged(points: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """Returns the means of at most `count` runs of neighbouring points."""
+    starts = np.linspace(0, len(points), min(count, len(points)), endpoint=False).astype(int)
+    return np.add.reduceat(points, starts) / np.diff(starts, append=len(points))[:, None]

@@ -1,0 +1,101 @@
+"""metrics.csv: one row per step count, in rising order, and one column per metric."""
+
+import io
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from distributed.config.errors import SettingsError
+from distributed.reporting.records.appending import (
+    append,
+    cut_tail,
+    header_line,
+    lines_backwards,
+    parse_row,
+    read_header,
+)
+from distributed.storage.atomic_files import write_atomically
+
+FILE_NAME = "metrics.csv"
+_LEADING = ["env_steps", "time_s"]
+
+
+class MetricsTable:
+    """Appends rows. A new column or a late value replaces the whole file at once instead."""
+
+    def __init__(self, path: Path, keep_until: int | None) -> None:
+        self._path = path
+        self._pending: dict[int, dict[str, float]] = {}
+        self._columns: list[str] = []
+        last: dict[str, float] = {}
+        if path.exists():
+            with path.open("r+b") as file:
+                self._columns = read_header(file)
+                if self._columns[:2] not in ([], _LEADING):
+                    raise SettingsError(
+                        f"{path} is not a table of metrics that this version of Rollcast can "
+                        "continue. Move it away, and a new one is started."
+                    )
+                last = cut_tail(file, self._columns, keep_until)
+        if not self._columns:
+            self._columns = list(_LEADING)
+            write_atomically(path, header_line(_LEADING))
+        self._last_step = int(last.get("env_steps", -1))
+        self._started = time.monotonic() - last.get("time_s", 0.0)
+
+    @property
+    def time_s(self) -> float:
+        """How long the run has been going, without the time between a stop and its resume."""
+        return time.monotonic() - self._started
+
+    def write(self, env_steps: int, values: Mapping[str, float]) -> None:
+        self._pending.setdefault(env_steps, {"time_s": self.time_s}).update(values)
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        columns = dict.fromkeys(self._columns)
+        for row in self._pending.values():
+            columns.update(dict.fromkeys(row))
+        if len(columns) > len(self._columns) or min(self._pending) <= self._last_step:
+            write_atomically(self._path, self._merged(list(columns)))
+        else:
+            append(self._path, _lines(self._pending, self._columns))
+        self._columns = list(columns)
+        self._last_step = max(self._last_step, *self._pending)
+        self._pending = {}
+
+    def _merged(self, columns: list[str]) -> bytes:
+        """Returns the file with the pending rows in place. Only rows they reach are parsed."""
+        with self._path.open("rb") as file:
+            read_header(file)
+            body = file.read()
+        rows, earliest, kept = dict(self._pending), min(self._pending), len(body)
+        for offset, line in lines_backwards(io.BytesIO(body)):
+            if stored := parse_row(line, self._columns):
+                step = int(stored.pop("env_steps"))
+                if step < earliest:
+                    break
+                rows[step] = stored | rows.get(step, {}) | {"time_s": stored.get("time_s", 0.0)}
+            kept = offset
+        blanks = b"," * (len(columns) - len(self._columns))
+        earlier = body[:kept].replace(b"\n", blanks + b"\n")
+        return header_line(columns) + earlier + _lines(rows, columns)
+
+
+def read_rows(path: Path) -> Iterator[dict[str, float]]:
+    """Yields each whole row without its blanks. A file that is not there has none."""
+    if path.exists():
+        with path.open("rb") as file:
+            columns = read_header(file)
+            yield from filter(None, (parse_row(line, columns) for line in file))
+
+
+def _lines(rows: Mapping[int, Mapping[str, float]], columns: list[str]) -> bytes:
+    names, lines, time_s = columns[len(_LEADING) :], [], float("inf")
+    for step in sorted(rows, reverse=True):
+        row = rows[step]
+        time_s = min(time_s, row["time_s"])  # A late row is no younger than the one after it.
+        cells = [f"{row[name]:.9g}" if name in row else "" for name in names]
+        lines.append(",".join([str(step), f"{time_s:.3f}", *cells]) + "\n")
+    return "".join(reversed(lines)).encode()

@@ -1,0 +1,1 @@
+"""What a terminal shows of a run: its progress and its status."""

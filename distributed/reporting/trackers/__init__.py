@@ -1,0 +1,1 @@
+"""Sends a run's numbers to its table, TensorBoard, MLflow, W&B and Prometheus."""

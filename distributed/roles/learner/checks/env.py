@@ -1,0 +1,110 @@
+"""Tries a run's environments before launch, and fits its settings to what was found."""
+
+import functools
+import queue
+
+from distributed.algorithms.fitting import fit
+from distributed.collection.players import RANDOM, FunctionPlayer, load_opponent
+from distributed.config.errors import SettingsError, option
+from distributed.config.settings.agreement import differences, space_terms
+from distributed.config.settings.capabilities import check_features
+from distributed.config.settings.config import WARNING, Config
+from distributed.envs.checker import EnvReport, OnObservation, examine_env
+from distributed.envs.spec.fields import EnvSpec, Observation
+from distributed.envs.spec.interpretation import space_notes
+from distributed.envs.workers.launch import instances_share_state
+from distributed.process.threads import start_thread
+
+
+def check_envs(config: Config) -> EnvReport:
+    """Tries the environment, and the one for evaluation if that is another."""
+    other = config.evaluation.env(config.env)
+    plays_games = config.self_play.detect_constant_sum and not config.self_play.is_competitive
+    report = examine_env(
+        config.env,
+        user_gin=config.user_gin,
+        count=config.envs_per_collector,
+        on_observation=_opponent_trial(config),
+        plays_games=plays_games and other == config.env,
+    )
+    if other != config.env:
+        try:
+            theirs = examine_env(other, user_gin=config.user_gin, count=1, plays_games=plays_games)
+        except SettingsError as error:
+            raise SettingsError(f"In the evaluation environment: {error}") from error
+        report = report._replace(has_constant_sum=theirs.has_constant_sum)
+        check_features(config, spec=theirs.spec)
+        seen, trained = (x.spec.hiding(config.policy.critic_fields) for x in (theirs, report))
+        if found := differences(
+            space_terms(seen.to_json()), space_terms(trained.to_json()), "training"
+        ):
+            raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
+        report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
+    return report._replace(shares_state=needs_own_workers(config))
+
+
+def needs_own_workers(config: Config) -> bool:
+    """Tells whether instances would share a process, and would disturb each other there."""
+    env = config.env
+    if env.spaces_only:
+        return False
+    if env.executable or env.workers >= config.envs_per_collector or "shared_state" in env.tolerate:
+        return False
+    return instances_share_state(env, config.user_gin)
+
+
+def with_own_workers(config: Config) -> Config:
+    """Returns the config with a worker process for each environment."""
+    count = config.envs_per_collector
+    return config.changed("env", workers=count).noting(
+        f"Instances of {config.env_name} share state within a process, so each gets a worker "
+        f"process: Env.workers = {count}."
+    )
+
+
+def _opponent_trial(config: Config) -> OnObservation:
+    """Returns what loads the user's opponent, and has it make moves on real observations."""
+    if (name := config.self_play.opponent) is None:
+        return lambda *_: None
+    load = functools.cache(lambda spec: load_opponent(name, spec, greedy=config.evaluation.greedy))
+
+    def try_moves(spec: EnvSpec, observation: Observation) -> None:
+        check_features(config, spec=spec)
+        if not isinstance(opponent := load(spec), FunctionPlayer):
+            return
+        errors: queue.Queue[BaseException | None] = queue.Queue()
+
+        def move() -> None:
+            try:
+                opponent.act(observation)
+                errors.put(None)
+            except BaseException as error:
+                errors.put(error)
+
+        start_thread("opponent", move)  # One that hangs is left behind.
+        try:
+            if error := errors.get(timeout=config.env.step_timeout_s):
+                raise error
+        except queue.Empty:
+            raise SettingsError(
+                f"The opponent {name} made no move in Env.step_timeout_s."
+            ) from None
+
+    return try_moves
+
+
+def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
+    """Returns the config with its defaults and notes filled in, and the interpreted spaces."""
+    if report.shares_state:
+        config = with_own_workers(config)
+    if report.has_constant_sum:
+        config = config.changed("self_play", opponent=RANDOM).noting(
+            "The agents' returns have a constant sum, which says nothing of their skill. Scores "
+            f"are the Elo against a random player; {option('opponent')} names another."
+        )
+    config, spec = fit(config, report.spec)
+    normalizes = config.algorithm.normalizes_observations
+    warnings = [WARNING + each for each in report.warnings]
+    for note in (*space_notes(spec, config.policy, normalizes, report.ranges), *warnings):
+        config = config.noting(note)
+    return config, spec

@@ -1,0 +1,260 @@
+"""The checks that a run passes before anything is written. They need no TensorFlow."""
+
+from typing import Any, NamedTuple
+
+from distributed.algorithms.cloning.warm_start import after_cloning
+from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, task_of
+from distributed.algorithms.replay.space_checks import with_room_for_replay
+from distributed.collection.exported import ABOUT_FILE, is_intact
+from distributed.config import formats
+from distributed.config.errors import SettingsError, option
+from distributed.config.gin.loading import Sources, load_config
+from distributed.config.gin.parser import Binding, read_file
+from distributed.config.settings.agreement import (
+    differences_from_saved,
+    network_terms,
+    resume_terms,
+)
+from distributed.config.settings.capabilities import PRETRAIN, check_features
+from distributed.config.settings.config import WARNING, Config
+from distributed.config.settings.options import Start
+from distributed.config.values import expressions_in
+from distributed.envs.checker import EnvReport
+from distributed.envs.spec.fields import EnvSpec
+from distributed.process.memory_checks import check_memory, local_processes
+from distributed.reporting.trackers.scalars import check_tracking
+from distributed.roles.learner.budgets import Budgets
+from distributed.roles.learner.checks import resume as resume_checks
+from distributed.roles.learner.checks.env import fit_to_report
+from distributed.storage.atomic_files import read_json
+from distributed.storage.checkpoints import (
+    Checkpoint,
+    checkpoint_in,
+    is_checkpoint_folder,
+    list_checkpoints,
+    newest_checkpoint,
+)
+from distributed.storage.directory import CLONED_FROM, RunDirectory
+from distributed.storage.operative_config import agent_binding_warnings
+from distributed.storage.policy_choice import checkpoint_at
+
+
+class CheckedRun(NamedTuple):
+    """A run that may start.
+
+    Attributes:
+        config: With the defaults that depend on the spaces filled in.
+        spec: The environment's spaces.
+        described: The run.json that it goes on from; empty for a new run.
+        checkpoint: What it resumes from.
+        origin: What `--init_from` takes the weights from.
+        is_spent: It has finished, its export and score are intact, and nothing asks for more.
+        budgets: Those that it has had, and its present one.
+        is_from_clone: `origin` was written by `pretrain`, so only its actor is trained.
+    """
+
+    config: Config
+    spec: EnvSpec
+    described: dict[str, Any]
+    checkpoint: Checkpoint | None
+    origin: Checkpoint | None
+    is_spent: bool
+    budgets: Budgets
+    is_from_clone: bool = False
+
+    @property
+    def adds_steps(self) -> bool:
+        """Whether it resumes with a larger budget than it has had."""
+        totals = [total for _, total in self.budgets.history]
+        return len(totals) > 1 and totals[-1] > totals[-2]
+
+
+def load_run_config(directory: RunDirectory, sources: Sources, start: Start) -> Config:
+    """Returns the config, on top of the directory's own when resuming."""
+    directory.finish_promotion()
+    if start.resume and _can_resume(directory):
+        sources = sources.over(directory.config)
+    config = load_config(sources)
+    config.require_env()
+    config.require_simulator()
+    check_tracking(config.tracking)
+    directory.check_usable(resume=start.resume, force=start.force)
+    return config
+
+
+def check_run(
+    config: Config,
+    report: EnvReport,
+    directory: RunDirectory,
+    start: Start,
+    local_collectors: int | None = None,
+    *,
+    trains: bool = True,
+) -> CheckedRun:
+    """With `local_collectors`, every role runs on this machine; otherwise only the learner.
+
+    `trains` is false for `pretrain`, which starts no role.
+    """
+    if start.init_from:
+        config = _with_network_of(_source_run(start.init_from), config)
+    config, spec = fit_to_report(config, report)
+    if not trains:
+        check_features(config, PRETRAIN, spec=spec)
+    task = task_of(spec)
+    for warning in agent_binding_warnings(config):
+        config = config.noting(WARNING + warning)
+    is_alone = local_collectors is None
+    processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
+    if trains:
+        check_memory(config, task, processes)
+    described, checkpoint, origin = {}, None, None
+    if start.resume and _can_resume(directory):
+        if directory.description.exists():
+            described = directory.described()
+            saved = described
+        else:
+            stored, its_spec = fit(load_config(Sources().over(directory.config)), spec)
+            saved = formats.RUN.stamped({"terms": resume_terms(stored, its_spec.to_json())})
+        terms = resume_terms(config, spec.to_json())
+        if found := differences_from_saved(terms, saved, "the saved run"):
+            raise SettingsError(
+                f"Cannot resume, because {'; '.join(found)}. To start a new run from its weights, "
+                f"give another {option('root_dir')} and {option('init_from', str(directory.root))}."
+            )
+        checkpoint = newest_checkpoint(directory.checkpoints)
+    if start.resume and not checkpoint and (directory.policy / ABOUT_FILE).exists():
+        raise SettingsError(
+            f"Cannot resume, because {directory.root} has no checkpoint, and starting again would "
+            f"overwrite its policy. Put the checkpoints back, or give {option('force', True)} to "
+            "start over."
+        )
+    is_from_clone = False
+    if start.init_from and not checkpoint:
+        origin = _origin(config, spec, start.init_from, directory)
+        is_from_clone = CLONED_FROM in _source_run(start.init_from).described()
+    if is_from_clone and trains:
+        config = after_cloning(config)
+    budgets = Budgets.of(config.run.total_timesteps)
+    checked_run = CheckedRun(
+        config, spec, described, checkpoint, origin, False, budgets, is_from_clone
+    )
+    if checkpoint:
+        checked_run = _resumed(checked_run, checkpoint, report, directory)
+    if trains and not checked_run.is_spent:
+        resumes = checkpoint is not None
+        config = with_room_for_replay(checked_run.config, task, directory.replay, resumes=resumes)
+        checked_run = checked_run._replace(config=config)
+    return checked_run
+
+
+def _resumed(
+    run: CheckedRun, checkpoint: Checkpoint, report: EnvReport, directory: RunDirectory
+) -> CheckedRun:
+    """Holds the settings against the stored ones, and finds out whether there is work left."""
+    config = run.config
+    stored, _ = fit_to_report(load_config(Sources().over(directory.config)), report)
+    changes = resume_checks.changed_settings(stored, config)
+    # These were compared already, in a form that allows for older releases.
+    for name in resume_terms(config, run.spec.to_json()):
+        changes.pop(name, None)
+    if run.described.get("init_from"):  # What a clone changed at the start is no user's change.
+        as_started = resume_checks.changed_settings(stored, after_cloning(config))
+        changes = {name: change for name, change in changes.items() if name in as_started}
+    steps = checkpoint.state["counters"]["trained"]
+    total = config.run.total_timesteps
+    budgets = resume_checks.stored_budgets(run.described, stored).resumed(steps, total)
+    if steps >= total:
+        is_finished = directory.outcome() == "finished"
+        resume_checks.require_steps_for(changes, steps, is_finished=is_finished)
+        is_done = is_finished and _has_results(directory)
+        is_spent = is_done and not resume_checks.changes_scoring(changes)
+        return run._replace(budgets=budgets, is_spent=is_spent)
+    config = resume_checks.with_checked_replay(config, changes, checkpoint, directory.replay)
+    if changes:
+        config = config.noting(f"The resume changes {resume_checks.described_changes(changes)}.")
+    if budgets.annealing(steps, 1) < budgets.progress(steps):
+        config = config.noting(
+            "Schedules go on from where they were. A learning rate or a clip range that has run "
+            "out rises again over the first tenth of the added steps, and falls over the rest."
+        )
+    return run._replace(config=config, budgets=budgets)
+
+
+def _source_run(init_from: str) -> RunDirectory:
+    """`init_from` is a run's directory, or the folder of one of its checkpoints or exports."""
+    given = RunDirectory(init_from)
+    is_export = (given.root / ABOUT_FILE).exists() and not given.description.exists()
+    if not (is_export or is_checkpoint_folder(given.root)):
+        return given
+    for folder in given.root.resolve().parents[:3]:
+        if (run := RunDirectory(folder)).description.exists():
+            return run
+    raise SettingsError(
+        f"{option('init_from')} needs the run.json and config.gin of the run that saved "
+        f"{given.root}. Copy them into a folder above it."
+    )
+
+
+def _with_network_of(source: RunDirectory, config: Config) -> Config:
+    """Its weights need its network, whatever the defaults have become since."""
+    if not source.config.exists():
+        return config
+    values = {
+        each.field: each.value
+        for each in read_file(str(source.config), is_stored=True)
+        if isinstance(each, Binding)
+        and each.selector == "Policy"
+        and each.field in INHERITED_DEFAULTS
+        and not expressions_in(each.value)
+    }
+    return config.with_defaults("policy", **values)
+
+
+def _can_resume(directory: RunDirectory) -> bool:
+    """Whether there is a run to go on with. Refuses checkpoints whose settings are unknown."""
+    if directory.description.exists():
+        if CLONED_FROM in directory.described():
+            raise SettingsError(
+                f"{directory.root} holds a clone, which has no training to resume. To train it, "
+                f"give another {option('root_dir')} and {option('init_from', str(directory.root))}."
+            )
+        return True
+    has_checkpoints = bool(list_checkpoints(directory.checkpoints))
+    if has_checkpoints and not directory.config.exists():
+        raise SettingsError(
+            f"Cannot resume, because {directory.root} has checkpoints but no config.gin. Put the "
+            f"run's own back, or give {option('force', True)} to start over."
+        )
+    return has_checkpoints
+
+
+def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) -> Checkpoint:
+    source = _source_run(init_from)
+    if source.root.resolve() == own.root.resolve():
+        raise SettingsError(
+            f"{option('init_from')} must be another directory than {option('root_dir')}."
+        )
+    terms = network_terms(config, spec.to_json())
+    if found := differences_from_saved(terms, source.described(), str(source.root)):
+        raise SettingsError(
+            f"{option('init_from')} needs the same spaces and network: {'; '.join(found)}."
+        )
+    if is_checkpoint_folder(folder := RunDirectory(init_from).root):
+        return checkpoint_in(folder)
+    if folder.resolve() != source.root.resolve():
+        about = read_json(folder / ABOUT_FILE)
+        if folder.resolve() not in (source.best_model.resolve(), source.policy.resolve()):
+            raise SettingsError(
+                f"{option('init_from')} takes a run, its best_model or policy folder, or a "
+                f"checkpoint. {folder} is only an export, which has no critic or statistics."
+            )
+        return checkpoint_at(source, about["env_steps"])
+    if not (checkpoint := newest_checkpoint(source.checkpoints)):
+        raise SettingsError(
+            f"{option('init_from')} needs a checkpoint, and {source.root} has none."
+        )
+    return checkpoint
+
+
+def _has_results(directory: RunDirectory) -> bool:
+    return is_intact(directory.policy) and directory.read_summary().get("eval_return") is not None
