@@ -17,8 +17,8 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fitting import fit
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import Timeouts
 from distributed.coordination.membership import Membership
-from distributed.coordination.timeouts import Timeouts
 from distributed.envs.checker import check_env
 from distributed.experience.messages import UnrollMessage
 from distributed.experience.unroll import Unroll
@@ -30,7 +30,7 @@ from distributed.transport.items import Arrays, unpack
 from distributed.transport.tables import UNROLLS, ticket_table
 
 _POLL_S = 1.0
-_PATIENCE = Timeouts(server_timeout_s=600)
+_PATIENCE = Timeouts(server_timeout=600)
 
 
 def _canned_unroll(config: Config) -> Arrays:
@@ -64,11 +64,11 @@ def _collect(connections: Connections, watchdog: Watchdog, arrays: Arrays, unrol
                 while not (content := tickets.read(_POLL_S)):
                     membership.check()
             ticket = unpack(content).header
-            membership.holding, least = ticket["ticket"], ticket["version"]
+            membership.heartbeat.holding, least = ticket["ticket"], ticket["version"]
             with timers.phase("weights"):
                 while not (weights := subscriber.newest(run.generation, least, _POLL_S)):
                     membership.check()
-            membership.version = weights.version
+            membership.heartbeat.version = weights.version
             with timers.phase("stepping"):
                 time.sleep(unroll_s)
             membership.count_steps(steps)
@@ -89,7 +89,7 @@ def _collect(connections: Connections, watchdog: Watchdog, arrays: Arrays, unrol
                 writer.put(UNROLLS, message.packed())
                 while not writer.flush(_POLL_S):
                     membership.check()
-            membership.holding = None
+            membership.heartbeat.holding = None
 
 
 def main(

@@ -13,7 +13,7 @@ from benchmarks.processes import RunError, exit_on_sigterm
 from benchmarks.rates import measure_rollcast
 from benchmarks.report import Report
 from benchmarks.workload import WORKLOADS
-from distributed.transport.certificates import make_certificates
+from distributed.transport.tls import make_certificates
 
 _CLIENTS_AND_RELAYS = ((64, 0), (256, 0), (64, 2), (256, 1), (256, 2), (256, 4))
 # Few steps, and slowly, so that two cores can train a Nature CNN and carry its weights.

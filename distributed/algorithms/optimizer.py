@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from distributed.algorithms.schedules import KerasSchedule, Schedule
 from distributed.config.errors import SettingsError
-from distributed.config.references import Reference
 from distributed.config.settings.algorithm import OptimizerSettings
+from distributed.config.values import Reference
 
 # The legacy optimisers have one fused kernel per variable; the new ones have a dozen.
 _legacy = tf.keras.optimizers.legacy
@@ -42,7 +42,8 @@ class Optimizer(tf.Module):
         max_norm: float | None,
     ) -> None:
         super().__init__(name="optimizer")
-        self.state, self._max_norm = optimizer, max_norm
+        self.state = optimizer
+        self._max_norm = max_norm
         self._learning_rate = Hyperparameter(learning_rate)
         self._variables = lambda: variables
         self._schedule: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
@@ -134,7 +135,8 @@ def make_optimizer(
 
     With a `learning_rate` of its own, it follows a named schedule in proportion.
     """
-    keras, own_rate = _keras_optimizer(settings, epsilon), None
+    keras = _keras_optimizer(settings, epsilon)
+    own_rate = None
     if isinstance(settings.optimizer, Reference):
         keras, own_rate = _without_own_rate(keras, settings.optimizer)
     base = own_rate if isinstance(own_rate, float) else settings.learning_rate

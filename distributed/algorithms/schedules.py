@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import Reference
+from distributed.config.values import Reference
 
 KerasSchedule = tf.keras.optimizers.schedules.LearningRateSchedule
 _TRIED_AT = ((0.0, 0), (0.5, 1_000), (1.0, 1_000_000))
@@ -59,7 +59,8 @@ class Schedule:
     def _value(self, progress: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
         if self._own:
             return self._own(progress, steps)
-        start, warm_up = self._start, self._warm_up
+        start = self._start
+        warm_up = self._warm_up
         done = tf.nn.relu(progress - warm_up) / (1 - warm_up) if warm_up else progress
         if self._kind == "linear":
             value = start * (1 - done)

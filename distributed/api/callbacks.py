@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed.config.errors import RollcastError, SettingsError
-from distributed.config.references import Reference
+from distributed.config.values import Reference
 
 _EVENT_KINDS = ("update", "evaluation", "checkpoint", "end")
 _running_hooks: list[str] = []

@@ -20,8 +20,8 @@ from distributed.launchers.local.children import refuse_within_a_child
 from distributed.process.startup import check_platform
 from distributed.process.threads import separate_thread_faults
 from distributed.roles.player import load_play_config
+from distributed.storage.checkpoints import PolicyChoice
 from distributed.storage.directory import RunDirectory
-from distributed.storage.policy_choice import PolicyChoice
 from distributed.storage.sweep_directory import SweepDirectory
 
 if TYPE_CHECKING:  # Programs that only train do not import these.
@@ -65,11 +65,7 @@ def train(
     sources, start, options, exporters = training_arguments(gin_files, gin_bindings, flags)
     directory = run_directory(checked("root_dir", root_dir), start)
     hooks = UserHooks(prune_fn, fitness_fn, listed(callbacks))
-    with (
-        _signal_passed_on(),
-        separate_thread_faults(),
-        exporting(exporters, directory, start),
-    ):
+    with _signal_passed_on(), separate_thread_faults(), exporting(exporters, directory, start):
         return train_here(directory, sources, start, options, hooks, quiet=quiet)
 
 

@@ -16,8 +16,8 @@ from distributed.launchers.local.children import MemoryFile, as_flags, run_modul
 from distributed.launchers.local.env_preflight import with_importable_ids
 from distributed.roles.pretrain.checks import demonstrations_path, load_pretrain_config
 from distributed.storage.atomic_files import read_json, write_atomically
+from distributed.storage.checkpoints import PolicyChoice, checkpoint_at, parse_which
 from distributed.storage.directory import RunDirectory
-from distributed.storage.policy_choice import PolicyChoice, checkpoint_at, parse_which
 
 _log = logging.getLogger(__name__)
 

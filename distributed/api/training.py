@@ -20,10 +20,10 @@ from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.reporting.plots.style import run_title
 from distributed.reporting.terminal.progress import Progress
 from distributed.roles.learner.checks.launch import CheckedRun, check_run, load_run_config
-from distributed.roles.learner.forced_start import old_run_note
+from distributed.roles.learner.claim import old_run_note
 from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.directory import RunDirectory
-from distributed.transport.tunnel import check_tls
+from distributed.transport.tls import check_tls
 
 _log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _train(
         title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
         progress = None if quiet else Progress(config.run.total_timesteps, title)
         if progress:
-            for note in _notes(checked_run, directory):
+            for note in _notes(checked_run):
                 progress.note(note)
             stack.enter_context(progress)
         else:
@@ -92,16 +92,7 @@ def _train(
         if not checked_run.is_spent:
             old_run = directory.uid() if start.force else None
             try:
-                run_locally(
-                    checked_run,
-                    directory,
-                    start,
-                    options,
-                    hooks.on_event,
-                    progress,
-                    shared,
-                    started,
-                )
+                run_locally(checked_run, options, hooks.on_event, progress, shared, started)
             except (Interrupted, RollcastError) as error:
                 is_old = old_run is not None and old_run == directory.uid()
                 if progress and is_old and directory.draft().description.exists():
@@ -114,13 +105,13 @@ def _train(
             progress.update(directory.read_summary())
 
 
-def _notes(checked_run: CheckedRun, directory: RunDirectory) -> list[str]:
+def _notes(checked_run: CheckedRun) -> list[str]:
     if checked_run.is_spent:
         return ["The run has spent its budget. A larger --total_timesteps goes on with it."]
     notes = checked_run.config.start_up_notes()
     if source := checked_run.checkpoint or checked_run.origin:
         notes.append(f"Starting from {source.folder}.")
-    return [*notes, f"Results go to {directory.root}."]
+    return [*notes, f"Results go to {checked_run.directory.root}."]
 
 
 def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
 from distributed.config.errors import SettingsError
-from distributed.transport.certificates import make_certificates
+from distributed.transport.tls import make_certificates
 
 _FOLDER = flag_values.DEFINE_string("tls_dir", None, "The folder to write them to.")
 _DAYS = flag_values.DEFINE_integer("days", 365, "For how many days they are valid.", 1, 36_500)

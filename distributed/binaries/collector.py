@@ -7,6 +7,7 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.gin.loading import load_config
 from distributed.config.settings.capabilities import RELAYS, check_features
+from distributed.config.settings.options import Timeouts
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.process.startup import prepare_tensorflow
 
@@ -15,7 +16,7 @@ _SERVERS = shared_flags.ServersFlags()
 _RELAY = shared_flags.AddressFlag(
     "weights_address", "HOST:PORT of a weights_relay to fetch the weights from.", _SERVERS.tls
 )
-_DEADLINES = shared_flags.DeadlineFlags()
+_TIMEOUTS = flag_values.SectionFlags(Timeouts)
 _TASK = flag_values.DEFINE_integer(
     "task", None, "This collector's index, which fixes its seeds. Without one it picks its own.", 0
 )
@@ -23,7 +24,8 @@ _TASK = flag_values.DEFINE_integer(
 
 def main() -> None:
     enforce_shutdown_deadline()
-    config, servers = load_config(_CONFIG.sources()), _SERVERS.servers()
+    config = load_config(_CONFIG.sources())
+    servers = _SERVERS.servers()
     config.require_env()
     if config.run.deterministic and _TASK.value not in range(config.collectors):
         raise SettingsError(
@@ -38,7 +40,7 @@ def main() -> None:
     prepare_tensorflow()
     from distributed.roles.collector.loop import run_collector
 
-    run_collector(config, servers, relay, _DEADLINES.timeouts(), _TASK.value)
+    run_collector(config, servers, relay, _TIMEOUTS.made(), _TASK.value)
 
 
 if __name__ == "__main__":

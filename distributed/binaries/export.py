@@ -16,7 +16,7 @@ from distributed.config.gin.shorthands import SHORTHANDS
 from distributed.config.user_code import absolute_path
 from distributed.process.startup import prepare_tensorflow
 from distributed.storage.atomic_files import unwritable_part
-from distributed.storage.policy_choice import WHICH_DOC, checkpoint_at, parse_which
+from distributed.storage.checkpoints import WHICH_DOC, checkpoint_at, parse_which
 
 _CONFIG = shared_flags.ConfigFlags(
     listed={name: each.doc for name, each in SHORTHANDS.items() if each.section == "Env"}
@@ -30,7 +30,8 @@ _OUTPUT = flag_values.DEFINE_string("output", None, "The folder to write to.")
 
 
 def main() -> None:
-    directory, which = _ROOT.directory(), parse_which(_WHICH.value)
+    directory = _ROOT.directory()
+    which = parse_which(_WHICH.value)
     directory.described()
     if not _OUTPUT.value:
         raise SettingsError("--output is required. Give it a folder.")

@@ -1,6 +1,5 @@
 """Trains the policy, and writes the run directory."""
 
-import dataclasses
 import time
 
 from absl import logging
@@ -11,8 +10,7 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import checked_env
 from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.settings.config import Config
-from distributed.config.settings.options import Devices, ResultExporters, Start
-from distributed.coordination.timeouts import Timeouts
+from distributed.config.settings.options import Devices, ResultExporters, Start, Timeouts
 from distributed.launchers.buckets.sync import exporting
 from distributed.process.deadlines import Watchdog
 from distributed.process.launcher_link import launcher
@@ -27,7 +25,7 @@ _ROOT = shared_flags.RootFlag(for_tests=True)
 _SERVERS = shared_flags.ServersFlags()
 _START = flag_values.SectionFlags(Start)
 _DEVICES = flag_values.SectionFlags(Devices)
-_DEADLINES = shared_flags.DeadlineFlags()
+_TIMEOUTS = flag_values.SectionFlags(Timeouts)
 _EXPORTERS = flag_values.SectionFlags(ResultExporters)
 _COLLECTOR_TIMEOUT = flag_values.DEFINE_float(
     "collector_timeout", None, "Seconds to wait with no collector; by default --peer_timeout.", 1
@@ -40,14 +38,14 @@ def main() -> None:
     start = _START.made(run_id=_ROOT.run_id.value)
     with exporting(_EXPORTERS.made(), directory, start):
         _learn(directory, start)
-    while _DEADLINES.timeouts().idle_when_done:
+    while _TIMEOUTS.made().idle_when_done:
         time.sleep(1)  # A signal that another thread receives would not end `signal.pause`.
 
 
 def _learn(directory: RunDirectory, start: Start) -> None:
     config = load_run_config(directory, _CONFIG.sources(), start)
-    servers, timeouts = _SERVERS.servers(), _DEADLINES.timeouts()
-    timeouts = dataclasses.replace(timeouts, collector_timeout_s=_COLLECTOR_TIMEOUT.value)
+    servers = _SERVERS.servers()
+    timeouts = _TIMEOUTS.made(collector_timeout=_COLLECTOR_TIMEOUT.value)
     if launcher().is_present:  # It runs the hooks.
         _train(config, directory, start, servers, timeouts)
         return
@@ -61,9 +59,9 @@ def _learn(directory: RunDirectory, start: Start) -> None:
         call_off_run(directory, servers, timeouts)
         hooks.prune_untrained(start)
         return
-    with hooks.following_this_process(timeouts.peer_timeout_s):
+    with hooks.following_this_process(timeouts.peer_timeout):
         _train(config, directory, start, servers, timeouts)
-    with Watchdog("learner").guarding("a hook", timeouts.peer_timeout_s, "Raise --peer_timeout."):
+    with Watchdog("learner").guarding("a hook", timeouts.peer_timeout, "Raise --peer_timeout."):
         hooks.settle()
         hooks.result()
 
@@ -78,7 +76,7 @@ def _train(
     prepare_tensorflow(convolutions=checked_run.spec.has_images, use_gpu=devices.use_gpu)
     from distributed.roles.learner.start import run_learner
 
-    run_learner(checked_run, directory, start, servers, timeouts, devices)
+    run_learner(checked_run, servers, timeouts, devices)
 
 
 if __name__ == "__main__":

@@ -22,9 +22,9 @@ from distributed.experience.demonstrations.npz import is_recording
 from distributed.experience.episodes import OUTCOMES
 from distributed.reporting.records.monitor import Episode
 from distributed.roles.player import PlayOptions, load_play_config, play
-from distributed.storage.atomic_files import read_json, unwritable_part, write_json
+from distributed.storage.atomic_files import read_json_if_any, unwritable_part, write_json
+from distributed.storage.checkpoints import WHICH_DOC
 from distributed.storage.directory import RunDirectory
-from distributed.storage.policy_choice import WHICH_DOC
 
 _CONFIG = shared_flags.ConfigFlags(
     listed={
@@ -100,7 +100,7 @@ def _output_path(directory: RunDirectory) -> Path:
         output /= "play.json"
     if not _is_writable(output):
         raise SettingsError(f"Cannot write the report {output}. Give --output another file.")
-    if _has_content(output) and not _is_report(output):
+    if _has_content(output) and not {"returns", "gauges"} <= read_json_if_any(output).keys():
         raise SettingsError(f"{output} is no report of `play`, and is kept. Give another --output.")
     return output
 
@@ -117,13 +117,6 @@ def _record_path(given: str) -> Path:
 
 def _has_content(file: Path) -> bool:
     return file.is_file() and file.stat().st_size > 0
-
-
-def _is_report(file: Path) -> bool:
-    try:
-        return {"returns", "gauges"} <= read_json(file).keys()
-    except SettingsError:
-        return False
 
 
 def _is_writable(file: Path) -> bool:

@@ -19,12 +19,7 @@ from distributed.config.settings.shared import Pretrain
 from distributed.experience.demonstrations.store import open_demonstrations
 from distributed.process.startup import prepare_tensorflow
 from distributed.roles.learner.checks.launch import check_run
-from distributed.roles.pretrain.checks import (
-    check_env_or_spaces,
-    demonstrations_path,
-    load_pretrain_config,
-    with_unseen_episodes,
-)
+from distributed.roles.pretrain import checks
 
 _OF_CLONING = {
     "n_epochs": "Passes over the demonstrations.",
@@ -50,22 +45,23 @@ _USE_GPU = flag_values.DEFINE_bool("use_gpu", False, "Train on the first GPU.", 
 
 def main() -> None:
     logging.set_verbosity(logging.WARNING)
-    directory, path = _ROOT.directory(), demonstrations_path(_DEMONSTRATIONS.value)
+    directory = _ROOT.directory()
+    path = checks.demonstrations_path(_DEMONSTRATIONS.value)
     start = Start(force=_FORCE.value, init_from=_INIT_FROM.value, run_id=_ROOT.run_id.value)
-    config = load_pretrain_config(directory, _CONFIG.sources(), start)
-    config, env_report = check_env_or_spaces(config, checked_env)
+    config = checks.load_pretrain_config(directory, _CONFIG.sources(), start)
+    config, env_report = checks.check_env_or_spaces(config, checked_env)
     checked_run = check_run(config, env_report, directory, start, trains=False)
     # Not the system's temporary folder, which may be in memory.
     scratch = next(each for each in (directory.root, *directory.root.parents) if each.exists())
     has_memory = bool(config.policy.memory)
     with open_demonstrations(path, checked_run.spec, scratch, needs_episodes=has_memory) as data:
-        config = with_unseen_episodes(checked_run.config, checked_run.spec, data)
+        config = checks.with_unseen_episodes(checked_run.config, checked_run.spec, data)
         checked_run = checked_run._replace(config=config)
         prepare_tensorflow(convolutions=checked_run.spec.has_images, use_gpu=_USE_GPU.value)
         from distributed.roles.pretrain.job import pretrain
 
         say = functools.partial(print, flush=True)
-        report = pretrain(checked_run, data, str(path), directory, start, _USE_GPU.value, say)
+        report = pretrain(checked_run, data, str(path), _USE_GPU.value, say)
     if config.env.spaces_only:
         print(f"The clone is in {directory.root}. With no simulator, it has no score.")
         return

@@ -15,7 +15,7 @@ from distributed.config.gin.loading import load_config
 from distributed.config.settings.options import LaunchOptions
 from distributed.launchers.buckets.bucket_run import bucket_path, run_from_bucket
 from distributed.launchers.cluster.vertex.cluster_spec import Place, read_cluster_spec
-from distributed.launchers.local.children import as_flags
+from distributed.launchers.local.children import as_flags, deadline_flags
 from distributed.process.shutdown import enforce_shutdown_deadline
 
 _TRAIN = TrainFlags()
@@ -25,7 +25,8 @@ _COLLECTOR_POOL = flag_values.DEFINE_bool(
 
 
 def main() -> None:
-    text, options = os.environ.get("CLUSTER_SPEC"), _TRAIN.options()
+    text = os.environ.get("CLUSTER_SPEC")
+    options = _TRAIN.options()
     if not _COLLECTOR_POOL.value:
         if text and read_cluster_spec(text).task is not None:
             raise SettingsError("CLUSTER_SPEC makes this a collector. Give --collector_pool.")
@@ -54,10 +55,9 @@ def _become_collector(place: Place) -> None:
         task=place.task,
         replay_buffer_server_address=place.replay,
         variable_container_server_address=place.variables,
-        server_timeout=options.server_timeout,
-        peer_timeout=options.peer_timeout,
         tls_dir=options.tls_dir,
     )
+    arguments += deadline_flags(options)
     os.execv(sys.executable, [sys.executable, "-m", "distributed.binaries.collector", *arguments])
 
 

@@ -49,7 +49,8 @@ def _listing(algorithm: str | None) -> str:
 
 
 def _listed(section: type[Section], values: Mapping[str, Any]) -> str:
-    name, defaults = section.__name__, section(**values)
+    name = section.__name__
+    defaults = section(**values)
     own = name if section in SHARED_SECTIONS.values() else ALGORITHM_SECTION
     flag_of = {each.field: flag for flag, each in SHORTHANDS.items() if each.section == own}
     lines = [f"# ---- {name}: {(inspect.getdoc(section) or '').splitlines()[0]}", ""]

@@ -47,7 +47,8 @@ def main(*paths: str) -> None:
 
 def _show_each(paths: Sequence[str]) -> None:
     """A shell's results/* may take in what is no run, which must not hide the runs."""
-    runs, refusals = {}, []
+    runs = {}
+    refusals = []
     for path in paths:
         try:
             runs[path] = Status.of(stored_summary(RunDirectory(path)))

@@ -18,7 +18,7 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags
 from distributed.process.shutdown import enforce_shutdown_deadline
 from distributed.reporting.comparison.results import one_line
-from distributed.reporting.comparison.sweep_files import value_text
+from distributed.reporting.comparison.sweeps import value_text
 from distributed.storage.sweep_directory import SweepDirectory
 
 _OWN = {

@@ -35,8 +35,10 @@ def main() -> None:
 
 def _train_on_vertex() -> None:
     """Only the job's id goes to standard output, for scripts to keep."""
-    options, run = _VERTEX.made(), _REMOTE.run(_TRAIN)
-    job, gcloud = custom_job(run, options), Gcloud(options)
+    options = _VERTEX.made()
+    run = _REMOTE.run(_TRAIN)
+    job = custom_job(run, options)
+    gcloud = Gcloud(options)
     for note in (*run.notes(), f"Results go to {results_url(run, options)}."):
         _say(note)
     name = gcloud.submit(job)

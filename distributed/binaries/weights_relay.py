@@ -13,7 +13,8 @@ _VARIABLES = shared_flags.variable_address_flag(_SERVING.tls)
 
 
 def main() -> None:
-    serving, upstream = _SERVING.serving(), _VARIABLES.address()
+    serving = _SERVING.serving()
+    upstream = _VARIABLES.address()
     check_features(load_config(_CONFIG.sources()), RELAYS)
     prepare_tensorflow()
     from distributed.roles.server import run_relay

@@ -7,28 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from distributed.collection import step_buffer
 from distributed.collection.closing import Closing
 from distributed.collection.exploration import Exploration
 from distributed.collection.opponents import SelfPlayOpponents
 from distributed.collection.runners import Act, ActorStep, PolicySpec, initial_state
-from distributed.collection.step_buffer import (
-    DROPPED,
-    NO_ROW,
-    STEPPED,
-    TERMINATED,
-    TRUNCATED,
-    StepBuffer,
-)
 from distributed.config.errors import EnvError
 from distributed.envs.batches.batch import Game, Step, columns_of, with_own_copy
 from distributed.envs.batches.multiplexer import Multiplexer, Ready
 from distributed.envs.spec.fields import ACTING, Array, Observation
-from distributed.experience.episodes import (
-    CollectedUnroll,
-    EpisodeAccountant,
-    seat_episode,
-    team_episode,
-)
+from distributed.experience import episodes
 from distributed.experience.unroll import FIRST, STATE
 from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode
@@ -77,8 +65,10 @@ class BufferedUnroller:
         self._random = random
         self._exploration.reset(random, streams)
         self._closing.reset()
-        self._accountant = EpisodeAccountant(self._width)
-        self._buffer = StepBuffer(self._spec, self._actor.choice_spec, streams, 4 * streams)
+        self._accountant = episodes.EpisodeAccountant(self._width)
+        self._buffer = step_buffer.StepBuffer(
+            self._spec, self._actor.choice_spec, streams, 4 * streams
+        )
         self._stepped = 0
         self._unreported: list[tuple[int, int, Episode]] = []
         """The environment and the number of each episode that has ended, with its report."""
@@ -97,7 +87,7 @@ class BufferedUnroller:
         if self._opponents:
             self._opponents.follow(weights)
 
-    def unroll(self, after_steps: Callable[[int], None]) -> CollectedUnroll:
+    def unroll(self, after_steps: Callable[[int], None]) -> episodes.CollectedUnroll:
         self._inference_s = 0.0
         start = time.perf_counter()
         try:
@@ -128,7 +118,8 @@ class BufferedUnroller:
         if self._spec.agents:
             actions, trained = self._act_for_seats(streams, seen)
         else:
-            actions, trained = self._act_and_record(streams, seen), len(streams)
+            actions = self._act_and_record(streams, seen)
+            trained = len(streams)
         start = 0
         for index, _ in ready:
             stop = start + len(self._streams[index])
@@ -188,21 +179,21 @@ class BufferedUnroller:
         reward = np.concatenate([step.reward for _, step in results])
         if self._spec.agents:  # An agent's step lasts until its next turn, or its episode's end.
             flags = [x.observation[ACTING] | x.terminated | x.truncated for _, x in results]
-            is_finished = np.concatenate(flags) & (buffer.running[streams] != NO_ROW)
+            is_finished = np.concatenate(flags) & (buffer.running[streams] != step_buffer.NO_ROW)
             streams = streams[is_finished]
             reward = reward[is_finished]
         else:
             self._accountant.add(streams, reward)
         rows = buffer.running[streams]
         buffer.reward[rows] = reward
-        buffer.status[rows] = STEPPED
+        buffer.status[rows] = step_buffer.STEPPED
         self._stepped += len(rows)
         for index, step in results:
             if step.lost:
                 self._abandon_episodes(index)
             elif step.endings or step.games or step.idle is not None:
                 self._record_endings(step, self._envs[index].start)
-        buffer.running[streams] = NO_ROW
+        buffer.running[streams] = step_buffer.NO_ROW
 
     def _record_endings(self, step: Step, first_env: int) -> None:
         buffer = self._buffer
@@ -216,7 +207,7 @@ class BufferedUnroller:
                 continue
             row = int(buffer.running[stream])
             is_cut = not step.terminated[ending.env]
-            buffer.status[row] = TRUNCATED if is_cut else TERMINATED
+            buffer.status[row] = step_buffer.TRUNCATED if is_cut else step_buffer.TERMINATED
             if is_cut:
                 buffer.last_observations[row] = with_own_copy(ending).last_observation
             self._exploration.end_episode(stream)
@@ -228,9 +219,9 @@ class BufferedUnroller:
 
     def _episode_of(self, game: Game, env: int) -> Episode:
         if not self._opponents:
-            return team_episode(game, self._spec.agents)
+            return episodes.team_episode(game, self._spec.agents)
         seat = int(self._is_trained[self._streams_of(env)].argmax())
-        return seat_episode(game, self._spec.agents, seat)
+        return episodes.seat_episode(game, self._spec.agents, seat)
 
     def _end_episode(self, env: int, episode: Episode) -> None:
         number = int(self._episode[env * self._seats])
@@ -251,14 +242,14 @@ class BufferedUnroller:
     def _abandon_episodes(self, batch: int) -> None:
         """Drops the episodes of a batch whose worker was replaced."""
         self._accountant.restarts += 1
-        self._buffer.running[self._streams[batch]] = NO_ROW
+        self._buffer.running[self._streams[batch]] = step_buffer.NO_ROW
         for env in range(self._envs[batch].start, self._envs[batch].stop):
             self._abandon_episode(env)
 
     def _abandon_episode(self, env: int) -> None:
         rows = self._buffer.rows_of(self._episode[env * self._seats])
-        self._stepped -= int((self._buffer.status[rows] >= STEPPED).sum())
-        self._buffer.status[rows] = DROPPED
+        self._stepped -= int((self._buffer.status[rows] >= step_buffer.STEPPED).sum())
+        self._buffer.status[rows] = step_buffer.DROPPED
         self._accountant.abandon(env)
         self._start_episode(env)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from distributed.collection.step_buffer import STEPPED, TERMINATED, StepBuffer
 from distributed.config.errors import EnvError, option
-from distributed.config.references import Reference
+from distributed.config.values import Reference
 from distributed.envs.spec.actions import as_env_action
 from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec
 from distributed.experience.rewards import CompleteEpisode, checked_rewards

@@ -61,7 +61,8 @@ class CorrelatedExploration(Exploration):
 
     def __init__(self, noise: Noise, correlation: float) -> None:
         super().__init__(noise)
-        self._kept, self._fresh = correlation, math.sqrt(1 - correlation**2)
+        self._kept = correlation
+        self._fresh = math.sqrt(1 - correlation**2)
 
     def reset(self, random: np.random.Generator, envs: int) -> None:
         super().reset(random, envs)
@@ -116,7 +117,8 @@ class ExtendedExploration(Exploration):
 
     def __init__(self, inner: Exploration, mean_steps: float) -> None:
         super().__init__(inner._noise)
-        self._inner, self._renewal = inner, 1 / mean_steps
+        self._inner = inner
+        self._renewal = 1 / mean_steps
 
     def reset(self, random: np.random.Generator, envs: int) -> None:
         super().reset(random, envs)

@@ -7,29 +7,14 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from distributed.collection import onnx_graph
 from distributed.collection.exploration import Noise
-from distributed.collection.onnx_graph import (
-    NOISE_INPUT,
-    STATE_INPUT,
-    STATE_OUTPUT,
-    action_outputs,
-    graph_inputs,
-    joined_actions,
-    open_session,
-)
 from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.agreement import differences, space_terms
 from distributed.config.user_code import import_object
+from distributed.envs.spec import fields
 from distributed.envs.spec.actions import as_env_action
-from distributed.envs.spec.fields import (
-    ACTION_MASK,
-    AGENT_ID,
-    LAST_REWARD,
-    Array,
-    EnvSpec,
-    Observation,
-)
 from distributed.envs.spec.observations import leaves_of, mask_in, mask_of
 from distributed.process.startup import prepare_tensorflow
 from distributed.storage.atomic_files import read_json
@@ -57,9 +42,9 @@ Which = Literal["best", "final"]
 class BatchPolicy(Protocol):
     """What plays an episode: an export, a random player or a user's function."""
 
-    spec: EnvSpec
+    spec: fields.EnvSpec
 
-    def act(self, batch: Observation) -> Array: ...
+    def act(self, batch: fields.Observation) -> fields.Array: ...
 
     def seed(self, seed: int | None) -> None: ...
 
@@ -80,16 +65,20 @@ class ExportedPolicy:
 
     def __init__(self, model: bytes, source: Path, seed: int | None = None) -> None:
         try:
-            self._session = open_session(model)
+            self._session = onnx_graph.open_session(model)
             self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise damaged(source, error) from error
         formats.EXPORT.version_of(self.about, source)
-        self.spec = EnvSpec.from_json(self.about["spaces"])
+        self.spec = fields.EnvSpec.from_json(self.about["spaces"])
         self._inputs = [each.name for each in self._session.get_inputs()]
-        self._noise = Noise(*self.about["noise"]) if NOISE_INPUT in self._inputs else None
+        self._noise = (
+            Noise(*self.about["noise"]) if onnx_graph.NOISE_INPUT in self._inputs else None
+        )
         self._state_size: int = self.about.get("state_size", 0)
-        self._outputs = action_outputs(self.spec.action) + [STATE_OUTPUT] * bool(self._state_size)
+        self._outputs = onnx_graph.action_outputs(self.spec.action) + [
+            onnx_graph.STATE_OUTPUT
+        ] * bool(self._state_size)
         self.reset()
         self.seed(seed)
 
@@ -129,7 +118,7 @@ class ExportedPolicy:
                 raise SettingsError(
                     f"This policy is told which agent it is. Give agent= one of {self.spec.agents}."
                 )
-            leaves[AGENT_ID] = np.array(self.spec.agents.index(str(agent)))
+            leaves[fields.AGENT_ID] = np.array(self.spec.agents.index(str(agent)))
         if self.spec.masked:
             action_mask = mask_in(observation) if action_mask is None else action_mask
             if action_mask is None:
@@ -137,7 +126,7 @@ class ExportedPolicy:
                     "This policy was trained with action masks, and without one it may choose an "
                     "illegal action. Call it as policy(observation, action_mask)."
                 )
-            leaves[ACTION_MASK] = mask_of(self.spec.action.choices, action_mask, self.spec.action)
+            leaves[fields.ACTION_MASK] = mask_of(self.spec.action, action_mask)
         elif action_mask is not None:
             raise SettingsError("This policy was trained without action masks, and takes none.")
         if self.spec.last_reward:
@@ -146,26 +135,30 @@ class ExportedPolicy:
                     "This policy takes the last reward. Call it with reward=..., or call reset() "
                     "if an episode starts here."
                 )
-            leaves[LAST_REWARD] = np.array(reward if self._state else 0, np.float32)
+            leaves[fields.LAST_REWARD] = np.array(reward if self._state else 0, np.float32)
         action = self.act({name: leaf[None] for name, leaf in leaves.items()})[0]
         return as_env_action(self.spec.action, action)
 
-    def act(self, batch: Observation) -> Array:
+    def act(self, batch: fields.Observation) -> fields.Array:
         """Returns actions for a batch of observations, given as leaves by name.
 
         A Dict or Tuple action is a flat vector here.
         """
-        batch = graph_inputs(batch)
+        batch = onnx_graph.graph_inputs(batch)
         size = len(next(iter(batch.values())))
         if self._noise:
-            batch[NOISE_INPUT] = self._noise.draw(self._random, size)
+            batch[onnx_graph.NOISE_INPUT] = self._noise.draw(self._random, size)
         if self._state_size:
-            batch[STATE_INPUT] = (
+            batch[onnx_graph.STATE_INPUT] = (
                 self._state[0] if self._state else np.zeros((size, self._state_size), "f")
             )
-        outputs: list[Array] = self._session.run(self._outputs, {n: batch[n] for n in self._inputs})
+        outputs: list[fields.Array] = self._session.run(
+            self._outputs, {n: batch[n] for n in self._inputs}
+        )
         self._state = outputs[-1:] if self._state_size else []
-        return joined_actions(self.spec.action, dict(zip(self._outputs, outputs, strict=True)))
+        return onnx_graph.joined_actions(
+            self.spec.action, dict(zip(self._outputs, outputs, strict=True))
+        )
 
     def reset(self, agent: Any = None) -> None:
         """Clears a policy's memory, or that of one `agent`. Call it as each episode starts."""
@@ -179,7 +172,7 @@ class ExportedPolicy:
         """Seeds the sampling."""
         self._random = np.random.default_rng(seed)
 
-    def misfits(self, spec: EnvSpec, label: str) -> list[str]:
+    def misfits(self, spec: fields.EnvSpec, label: str) -> list[str]:
         """Describes how an environment's spaces differ from those of this policy, `label`."""
         seen = spec.hiding([field.name for field in self.spec.critic_fields])
         return differences(space_terms(seen.to_json()), space_terms(self.spec.to_json()), label)

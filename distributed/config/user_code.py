@@ -48,7 +48,8 @@ def import_module(name: str) -> ModuleType:
             "PYTHONPATH, write envs.maze."
         )
     given = filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep))
-    folders, before = [*given, str(start_folder())], os.getcwd()
+    folders = [*given, str(start_folder())]
+    before = os.getcwd()
     sys.path += [folder for folder in folders if folder not in sys.path]
     finder = _NamedModuleFinder(name.partition(".")[0], folders)
     sys.meta_path.insert(0, finder)

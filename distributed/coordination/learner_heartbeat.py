@@ -9,8 +9,7 @@ from typing import Any
 
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.coordination.lease import DirectoryLease, Lease, Superseded
-from distributed.coordination.messages import Heartbeat, RunState
-from distributed.coordination.timeouts import BEAT_S, SILENT_S
+from distributed.coordination.messages import BEAT_S, SILENT_S, Heartbeat, RunState
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.process.deadlines import Watchdog
 from distributed.process.threads import start_thread
@@ -43,11 +42,13 @@ class LearnerHeartbeat:
         """The first of `servers` is the variable server."""
         self.lease, self.servers, self.registry = lease, servers, registry
         self.summary: dict[str, Any] = {}
-        self._on_disk, self._variables = on_disk, servers[0]
+        self._on_disk = on_disk
+        self._variables = servers[0]
         self._writers = {each: each.writer() for server in servers for each in server.shards}
         self._reader = self._variables.reader(RUN)
         self._lock = threading.Lock()
-        self._workers_changed, self._has_beaten = threading.Event(), threading.Event()
+        self._workers_changed = threading.Event()
+        self._has_beaten = threading.Event()
         self._variables.subscribe(HEARTBEATS, self._receive)
 
     def start(self, on_beat: Callable[[], None], disk_timeout_s: float) -> None:
@@ -141,7 +142,8 @@ class LearnerHeartbeat:
             return writer.flush(_POLL_S * 10)
 
     def _send(self, server: Connection) -> None:
-        writer, state = self._writers[server], self.lease.state.packed()
+        writer = self._writers[server]
+        state = self.lease.state.packed()
         if server is self._variables:
             writer.put(STATUS, pack(self._full_summary()))
         writer.put(RUN, state)
@@ -157,7 +159,8 @@ class LearnerHeartbeat:
             }
             for server in self._writers
         ]
-        summary, state = self.summary, self.lease.state
+        summary = self.summary
+        state = self.lease.state
         return summary | {
             "state": state.state,
             "cause": state.cause or None,

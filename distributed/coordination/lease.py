@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from distributed.config.errors import DeadlineError, RunFailed, SettingsError, option
-from distributed.coordination.messages import RunState
-from distributed.coordination.timeouts import BEAT_S, SILENT_S, Timeouts
+from distributed.config.settings.options import Timeouts
+from distributed.coordination.messages import BEAT_S, SILENT_S, RunState
 from distributed.process.threads import start_thread
 from distributed.storage.atomic_files import write_json
 from distributed.storage.directory import RunDirectory
@@ -61,7 +61,8 @@ class Lease:
     def renew(self, live_evaluators: Collection[str], task_starts: dict[str, int]) -> RunState:
         """Returns the next heartbeat. An evaluator stays appointed for as long as it lives."""
         self.check()
-        live, evaluator = live_evaluators if self.wants_evaluator else (), self.state.evaluator
+        live = live_evaluators if self.wants_evaluator else ()
+        evaluator = self.state.evaluator
         self.state = dataclasses.replace(
             self.state,
             beat=self.state.beat + 1,
@@ -92,7 +93,8 @@ class LeaseObserver:
         if state and (not is_outdated or self.silent_s > SILENT_S):
             self.state = state
         # Time that this process spent suspended is not the learner's silence.
-        waited_s, self._observed_at = min(now - self._observed_at, 2 * BEAT_S), now
+        waited_s = min(now - self._observed_at, 2 * BEAT_S)
+        self._observed_at = now
         is_heard = self.state != known or (self.state and self.state.is_over)
         self.silent_s = 0.0 if is_heard else self.silent_s + waited_s
 
@@ -156,7 +158,7 @@ class LeaseWatcher:
         self.eager = threading.Event()
         self._role, self._read, self._on_beat = role, read, on_beat
         # An idle role would only be restarted, and a server would lose the replay by that.
-        self._limit_s = math.inf if timeouts.idle_when_done else timeouts.peer_timeout_s
+        self._limit_s = math.inf if timeouts.idle_when_done else timeouts.peer_timeout
         self._refusal: SettingsError | None = None
         start_thread("lease-watcher", self._watch)
 
@@ -184,7 +186,8 @@ class LeaseWatcher:
 
     def _watch(self) -> None:
         while True:
-            start, was_silent = time.monotonic(), self._observer.silent_s > SILENT_S
+            start = time.monotonic()
+            was_silent = self._observer.silent_s > SILENT_S
             try:
                 content = self._read(BEAT_S)
                 state = RunState.unpacked(content) if content else None

@@ -1,6 +1,7 @@
 """A collector's or an evaluator's place in a run: joining, heartbeats, and the end."""
 
 import contextlib
+import dataclasses
 import logging
 import socket
 import threading
@@ -15,9 +16,9 @@ from distributed.config.errors import RunOver, SettingsError
 from distributed.config.gin.gin_state import operative_bindings
 from distributed.config.gin.own_bindings import OwnBindings
 from distributed.config.settings.agreement import Terms, differences
+from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
-from distributed.coordination.messages import Heartbeat, RunState
-from distributed.coordination.timeouts import SILENT_S, Timeouts
+from distributed.coordination.messages import SILENT_S, Heartbeat, RunState
 from distributed.process.deadlines import Watchdog
 from distributed.transport.connection import Connection
 from distributed.transport.shards import Shards
@@ -32,8 +33,7 @@ class Membership:
     """Sends heartbeats on a thread of its own, so that they go on during a slow step.
 
     Attributes:
-        holding: As in `Heartbeat`, like `version`, `steps`, `fault` and `error`. The role
-            keeps them up.
+        heartbeat: What it sends next. The role keeps its fields up.
     """
 
     def __init__(
@@ -47,18 +47,16 @@ class Membership:
         """The first of `servers` is the variable server."""
         place = socket.gethostname() if task is None else task
         self.identity = f"{role}-{place}-{uuid.uuid4().hex[:8]}"
-        self.holding: int | None = None
-        self.version = self.steps = 0
-        self.fault = self.error = ""
+        self.heartbeat = Heartbeat(self.identity, role, "", task)
         self._on_wait = watchdog.feed
-        self._role, self._task, self._servers, self._timeouts = role, task, servers, timeouts
+        self._role, self._servers, self._timeouts = role, servers, timeouts
         self._terms: Terms = {}
         self._bindings: OwnBindings | None = None
-        self._refusal = ""
         self._joined: RunState | None = None
         self._checked: RunState | None = None
         self._mismatched: RunState | None = None
-        self._writer, self._writing = servers[0].writer(), threading.Lock()
+        self._writer = servers[0].writer()
+        self._writing = threading.Lock()
         self.watcher = LeaseWatcher(role, servers[0].reader(RUN).read, timeouts, self._beat)
 
     @contextlib.contextmanager
@@ -96,7 +94,7 @@ class Membership:
 
     def count_steps(self, steps: int) -> None:
         """Cheap enough for every step, so that a slow environment does not delay the end."""
-        self.steps += steps
+        self.heartbeat.steps += steps
         if self.watcher.state is not self._checked:
             self.current()
 
@@ -144,30 +142,22 @@ class Membership:
 
     def _refuse(self, state: RunState, found: Sequence[str]) -> NoReturn:
         """Tells the learner why this role leaves, and raises that."""
-        self._refusal = "; ".join(found)
+        cause = self.heartbeat.refusal = "; ".join(found)
         self._beat(leaving=True, to=state)
         raise SettingsError(
-            f"{self._role}: refused, because {self._refusal}. Give it the learner's gin files and "
+            f"{self._role}: refused, because {cause}. Give it the learner's gin files and "
             "flags; the run directory's config.gin has them all."
         )
 
     def _beat(self, leaving: bool = False, to: RunState | None = None) -> None:
         if not (joined := to or self._joined):
             return
-        heartbeat = Heartbeat(
-            self.identity,
-            self._role,
-            joined.generation,
-            self._task,
-            self.holding,
-            self.version,
-            self.steps,
-            psutil.Process().memory_info().rss / 1e6,
-            leaving,
-            self.fault,
-            self.error,
-            operative_bindings(),
-            self._refusal,
+        heartbeat = dataclasses.replace(
+            self.heartbeat,
+            generation=joined.generation,
+            memory_mb=psutil.Process().memory_info().rss / 1e6,
+            leaving=leaving,
+            operative=operative_bindings(),
         )
         with self._writing:
             if (to or self._joined) and (leaving or self._writer.flush(0.001, but=2)):

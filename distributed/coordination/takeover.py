@@ -4,12 +4,10 @@ import dataclasses
 import logging
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 from distributed.config.errors import DeadlineError, SettingsError
-from distributed.coordination.messages import RunState
-from distributed.coordination.timeouts import BEAT_S
-from distributed.process.threads import start_thread
+from distributed.coordination.messages import BEAT_S, RunState
+from distributed.process.threads import call_on_thread
 from distributed.storage.leases import LEASE_S, LeaseRenewed, is_gone, wait_out_lease
 from distributed.transport.connection import Connection
 from distributed.transport.tables import NOTICES, RUN
@@ -21,16 +19,7 @@ _log = logging.getLogger(__name__)
 
 def last_holders(servers: Sequence[Connection]) -> list[RunState | None]:
     """Returns the state that an earlier learner left on each, once its lease has run out."""
-
-    def find(server: Connection, holder: Future[RunState | None]) -> None:
-        try:
-            holder.set_result(_last_holder(server))
-        except Exception as error:
-            holder.set_exception(error)
-
-    holders: list[Future[RunState | None]] = [Future() for _ in servers]
-    for server, holder in zip(servers, holders, strict=True):
-        start_thread(f"{server.kind}-takeover", find, server, holder)
+    holders = [call_on_thread(f"{each.kind}-takeover", _last_holder, each) for each in servers]
     return [holder.result() for holder in holders]
 
 

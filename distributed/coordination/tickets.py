@@ -71,8 +71,10 @@ class TicketLedger:
         if now - self._audited_at < EXPIRY_S / 8 or (sizes := self._queued()) is None:
             return []
         # Two looks, far apart, may both catch a ticket on its way from one holder to the next.
-        waited_s, self._audited_at = min(now - self._audited_at, EXPIRY_S / 4), now
-        held, void = self.held(), []
+        waited_s = min(now - self._audited_at, EXPIRY_S / 4)
+        self._audited_at = now
+        held = self.held()
+        void = []
         # A table hands out its oldest first, so the newest tickets are the ones still there.
         later: collections.Counter[str] = collections.Counter()
         for ticket in reversed(self.outstanding.values()):

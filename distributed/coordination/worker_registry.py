@@ -4,8 +4,7 @@ import dataclasses
 import logging
 from typing import Any
 
-from distributed.coordination.messages import Heartbeat
-from distributed.coordination.timeouts import BEAT_S, SILENT_S
+from distributed.coordination.messages import BEAT_S, SILENT_S, Heartbeat
 
 _FORGOTTEN_S = 600.0
 _MOST_REFUSALS = 5
@@ -44,7 +43,8 @@ class WorkerRegistry:
         self.operative: dict[str, str] = {}
         self.still_s = 0.0
         self.task_starts = dict(task_starts)
-        self._generation, self._expired_at = generation, now
+        self._generation = generation
+        self._expired_at = now
         self._workers: dict[str, _Worker] = {}
 
     def live(self, role: str) -> dict[str, Heartbeat]:

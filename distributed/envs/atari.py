@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from distributed.config.errors import SettingsError, did_you_mean, missing_extra
-from distributed.config.settings.section import Section, setting
+from distributed.config.settings.section import Section, setting, share
 from distributed.envs.spec.fields import Array
 
 try:
@@ -36,7 +36,7 @@ class Atari(Section):
     fire_on_reset: bool = setting(True, "Press FIRE to begin, in games that have it.")
     episodic_life: bool = setting(False, "Make each life an episode.")
     clip_reward: bool = setting(False, "Give only the sign of a reward.")
-    repeat_action_probability: float = setting(0.0, "ALE's sticky actions.", least=0, most=1)
+    repeat_action_probability: float = share(0.0, "ALE's sticky actions.")
     render_mode: Literal["rgb_array", "human"] | None = setting(None, "As in Gymnasium.")
 
 
@@ -107,7 +107,8 @@ class _AtariEnv(gymnasium.Env[Array, Any]):
             raise gymnasium.error.ResetNeeded("No episode is under way. Call reset() first.")
         if not 0 <= action < len(self._actions):
             raise ValueError(f"An action is from 0 to {len(self._actions) - 1}, not {action}.")
-        ale, options = self.ale, self._options
+        ale = self.ale
+        options = self._options
         lives = ale.lives()
         points = self._hold(self._actions[action], options.frame_skip)
         self._pictures.append(self._picture())

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -20,10 +20,10 @@ from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.wrappers import with_bounds_checked
 from distributed.envs.opening import open_batches, uses_workers
 from distributed.envs.spec.actions import legal_actions
-from distributed.envs.spec.fields import ACTING, ACTION_MASK, EnvSpec, Observation
+from distributed.envs.spec.fields import ACTING, EnvSpec, Observation
 from distributed.envs.spec.interpretation import Ranges
 from distributed.process.deadlines import Countdown
-from distributed.process.threads import start_thread
+from distributed.process.threads import call_on_thread
 
 _STEPS = 5
 _POLL_S = 0.05
@@ -150,7 +150,8 @@ class _Trial:
         self._stage = stage, setting, Countdown(getattr(self._settings, setting))
 
     def _play(self, batch: EnvBatch) -> None:
-        spec, random = batch.spec, np.random.default_rng(0)
+        spec = batch.spec
+        random = np.random.default_rng(0)
         self._begin("reset()", "step_timeout_s")
         if batch.from_vector_function:  # Only a second seed shows that EnvPool is given none.
             batch.reset(list(range(1, batch.size + 1)))
@@ -161,7 +162,6 @@ class _Trial:
         for _ in range(_STEPS):
             self._begin("step()", "step_timeout_s")
             self._on_observation(spec, observation)
-            _check_masks(spec, observation)
             batch.send(legal_actions(spec, every_row, random))
             step = batch.receive()
             every_row = step.observation
@@ -188,15 +188,7 @@ def _run_with_deadlines(trial: _Trial) -> EnvReport:
 
 
 def _run_on_a_thread(trial: _Trial) -> EnvReport:
-    outcome: Future[EnvReport] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(trial.run())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    start_thread("env-check", run)
+    outcome = call_on_thread("env-check", trial.run)
     while not wait([outcome], _POLL_S).done:
         trial.raise_if_late()
     return outcome.result()
@@ -211,11 +203,6 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
     finally:
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, handler)
-
-
-def _check_masks(spec: EnvSpec, observation: Observation) -> None:
-    if spec.masked and not spec.action.allows_a_choice(observation[ACTION_MASK]):
-        raise EnvError("Its action_mask allows no action. Allow one, or end the episode.")
 
 
 def _acting(spec: EnvSpec, observation: Observation) -> Observation:

@@ -9,7 +9,7 @@ import numpy as np
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.blocks import BLOCKS
 from distributed.experience.replay_rows import ReplayRows
-from distributed.experience.returns import DISCOUNTED_RETURN, RunningReturns, returns_to_go
+from distributed.experience.rewards import DISCOUNTED_RETURN, RunningReturns, returns_to_go
 from distributed.experience.unroll import MalformedUnroll, Unroll
 from distributed.reporting.records.monitor import Episode
 from distributed.transport.items import Arrays, pack

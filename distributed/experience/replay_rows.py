@@ -10,7 +10,7 @@ import numpy as np
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.arrays import joined
 from distributed.experience.blocks import BlockFormat
-from distributed.experience.returns import n_step_returns
+from distributed.experience.rewards import n_step_returns
 from distributed.experience.trajectories import (
     LAST_STEP,
     TrajectorySteps,

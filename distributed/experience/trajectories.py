@@ -52,7 +52,8 @@ def as_trajectories(steps: Any) -> TrajectorySteps:
     env, time, is_sequel = np.nonzero(exists)
     length = max(2, counts.max())
     place = np.arange(len(env)) + (length - counts.cumsum())[env]
-    is_taken, ended = is_sequel == 0, ends[time, env]
+    is_taken = is_sequel == 0
+    ended = ends[time, env]
 
     def laid_out(values: Array, padding: Any) -> Array:
         result = np.empty((len(counts), length, *values.shape[1:]), values.dtype)

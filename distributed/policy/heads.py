@@ -66,7 +66,8 @@ class Composite(NamedTuple):
 
     def sample(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Samples every part from normal noise, so that one kind of noise serves them all."""
-        samples, used = [], 0
+        samples = []
+        used = 0
         if self.discrete:
             used = math.prod(self.discrete.log_probs.shape[1:])
             samples.append(self.discrete.sample(_gumbel(noise[:, :used])))
@@ -269,7 +270,8 @@ def _discrete_action(field: Field, choice: tf.Tensor) -> tf.Tensor:
 
 
 def _box_action(field: Field, choice: tf.Tensor) -> tf.Tensor:
-    (low, high), (middle, half) = field.bounds, _middle_and_half_range(field)
+    (low, high) = field.bounds
+    (middle, half) = _middle_and_half_range(field)
     value = choice * np.float32(half) + np.float32(middle)
     # Clipping in the action's own type keeps rounding from crossing a bound.
     value = tf.cast(value, field.dtype)

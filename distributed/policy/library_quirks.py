@@ -23,7 +23,8 @@ def quietly() -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     # Saving a policy resets absl's level, so that logger needs a filter.
-    absl, only_critical = logging.getLogger("absl"), lambda r: r.levelno >= logging.CRITICAL
+    absl = logging.getLogger("absl")
+    only_critical = lambda r: r.levelno >= logging.CRITICAL
     absl.addFilter(only_critical)
     try:
         with warnings.catch_warnings(action="ignore"):

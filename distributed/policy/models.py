@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import Reference
 from distributed.config.settings.shared import Policy
+from distributed.config.values import Reference
 from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.heads import POLICY_GAIN, Head
 from distributed.policy.networks.encoders import Hidden, dense, make_encoder, users_layer

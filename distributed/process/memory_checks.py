@@ -63,7 +63,8 @@ def _check_messages(config: Config, task: Task) -> None:
                 f"The network '{head}' would have about {_gigabytes(size)} of weights, and the "
                 f"most is {_gigabytes(_LARGEST_MESSAGE)}.{advice}"
             )
-    weights, pool_size = task.weight_bytes(config.policy, "pi"), config.self_play.pool_size
+    weights = task.weight_bytes(config.policy, "pi")
+    pool_size = config.self_play.pool_size
     if config.self_play.enabled and (size := (pool_size + 1) * weights) >= _LARGEST_MESSAGE:
         raise SettingsError(
             f"The policy and its pool take {_gigabytes(size)}, and one message holds "
@@ -98,7 +99,8 @@ def estimate_memory(config: Config, task: Task, processes: Processes) -> float:
 def check_memory(config: Config, task: Task, processes: Processes) -> None:
     """Refuses processes that this machine could not hold, and names sizes that it could."""
     _check_messages(config, task)
-    memory, needs = usable_memory(), _needs(config, task)
+    memory = usable_memory()
+    needs = _needs(config, task)
     collectors = processes.get("collector", 0)
     most, limit = _most_collectors(config, task, processes, memory)
     total = estimate_memory(config, task, processes)
@@ -147,7 +149,8 @@ def _needs(config: Config, task: Task) -> list[MemoryNeed]:
         config.unroll_length,
         config.envs_per_collector * step,
     )
-    weights, self_play = task.weight_bytes(config.policy, "pi"), config.self_play
+    weights = task.weight_bytes(config.policy, "pi")
+    self_play = config.self_play
     pool = [
         MemoryNeed(role, "SelfPlay.pool_size", self_play.pool_size, copies * weights)
         for role, copies in _COPIES_OF_THE_POOL.items()
@@ -167,7 +170,8 @@ def _most_collectors(
 ) -> tuple[int, str]:
     """Returns a number that fits, and which limit other than memory is passed, if one is."""
     none, one = (estimate_memory(config, task, {**processes, "collector": n}) for n in (0, 1))
-    files, threads = _soft_limit(resource.RLIMIT_NOFILE), usable_threads()
+    files = _soft_limit(resource.RLIMIT_NOFILE)
+    threads = usable_threads()
     allowed = {
         f"more open files than the {files:,.0f} that `ulimit -n` allows": (
             (files - _SPARE_DESCRIPTORS) / _DESCRIPTORS_PER_COLLECTOR

@@ -59,7 +59,8 @@ def _groups(controller: str, cgroup: Path, membership: Path) -> list[Path]:
     for line in _text(membership).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            root, own = cgroup / controller if controllers else cgroup, Path(path.lstrip("/"))
+            root = cgroup / controller if controllers else cgroup
+            own = Path(path.lstrip("/"))
             groups += [root / each for each in (own, *own.parents)]
     return groups
 

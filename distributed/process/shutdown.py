@@ -83,7 +83,8 @@ class DeferredSignals:
             signal.pthread_kill(threading.main_thread().ident or 0, self.number)
 
     def _receive(self, number: int, _: FrameType | None) -> None:
-        is_repeated, self.number = self.number is not None, self.number or number
+        is_repeated = self.number is not None
+        self.number = self.number or number
         if is_repeated and self._is_interruptible:
             raise Signalled(number)
 

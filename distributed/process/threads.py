@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from threading import Thread
 from typing import Any
 
@@ -33,6 +34,20 @@ def start_thread(name: str, target: Callable[..., object], *arguments: Any) -> T
     thread = Thread(target=context.run, args=[run], name=name, daemon=True)
     thread.start()
     return thread
+
+
+def call_on_thread(name: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """Calls `function` on a daemon thread, which is left behind if it hangs."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    start_thread(name, run)
+    return outcome
 
 
 def check_threads() -> None:

@@ -12,16 +12,7 @@ from typing import Any, Literal
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.devices.strategy import hide_accelerators
 from distributed.algorithms.fitting import fit
-from distributed.collection.exported import (
-    ABOUT_FILE,
-    GREEDY,
-    GREEDY_FILE,
-    LONGEST_EPISODE,
-    SAMPLING_FILE,
-    SAVED_MODEL,
-    TFLITE_FILE,
-    read_export,
-)
+from distributed.collection import exported
 from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.agreement import differences_from_saved, network_terms
@@ -30,15 +21,15 @@ from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_atomically
+from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json_if_any, write_atomically
 from distributed.storage.atomic_folders import remove_path, whole_folder
+from distributed.storage.checkpoints import PolicyChoice, checkpoint_at
 from distributed.storage.directory import RunDirectory
 from distributed.storage.own_files import EXPORT_FILES, files_in
-from distributed.storage.policy_choice import PolicyChoice, checkpoint_at
 from distributed.transport.items import Vector
 
 Format = Literal["onnx", "saved_model", "tflite"]
-_FACTS = ("env_steps", "eval_return", GREEDY, LONGEST_EPISODE)
+_FACTS = ("env_steps", "eval_return", exported.GREEDY, exported.LONGEST_EPISODE)
 _DIGESTS = "sha256"
 _DRAFT_PREFIX = "tmp-rollcast-export-"
 
@@ -59,12 +50,11 @@ def export_policy(
     builder = builder_class(config)(config, spec)
     exporter = Exporter(builder.make_actor(), builder.config)
     if isinstance(which, int):
-        checkpoint, agent = (
-            checkpoint_at(directory, which),
-            builder.make_agent(builder.make_actor()),
-        )
+        checkpoint = checkpoint_at(directory, which)
+        agent = builder.make_agent(builder.make_actor())
         agent.restore(checkpoint.prefix, everything=False)
-        weights, facts = agent.actor.flat_weights().numpy(), {"env_steps": which}
+        weights = agent.actor.flat_weights().numpy()
+        facts = {"env_steps": which}
     else:
         weights, facts = _stored(exporter, directory, which)
     with Scorer(config, exporter, directory, Watchdog("export"), lambda: None, 0) as scorer:
@@ -76,9 +66,9 @@ def export_policy(
     else:
         files = exporter.checked_files(weights, facts, observations)
     if form == "onnx":
-        if GREEDY_FILE not in files:
+        if exported.GREEDY_FILE not in files:
             raise SettingsError("The network does not convert to ONNX. Use --format=saved_model.")
-        files = {name: x for name, x in files.items() if not name.startswith(SAVED_MODEL)}
+        files = {name: x for name, x in files.items() if not name.startswith(exported.SAVED_MODEL)}
     elif form == "saved_model":
         files = {name: x for name, x in files.items() if not name.endswith(".onnx")}
     return write_export(output, files)
@@ -88,17 +78,14 @@ def write_export(output: Path, files: Mapping[str, bytes]) -> list[str]:
     """Writes the files over those of an earlier export only, and returns their top-level names."""
     earlier = _earlier_export(output)
     ours = _own_files(output, earlier)
-    _refuse_users_files(output, files, {*ours, ABOUT_FILE} if earlier else set())
+    _refuse_users_files(output, files, {*ours, exported.ABOUT_FILE} if earlier else set())
     about = _about_the_folder(output, files, earlier, ours)
-    return _write(output, {**files, ABOUT_FILE: about}, ours)
+    return _write(output, {**files, exported.ABOUT_FILE: about}, ours)
 
 
 def _earlier_export(output: Path) -> dict[str, Any]:
     """Returns the folder's policy.json, if Rollcast wrote it."""
-    try:
-        about = read_json(output / ABOUT_FILE)
-    except SettingsError:
-        return {}
+    about = read_json_if_any(output / exported.ABOUT_FILE)
     return about if {formats.VERSION_KEY, "algorithm", "spaces"} <= about.keys() else {}
 
 
@@ -110,9 +97,11 @@ def _own_files(output: Path, earlier: Mapping[str, Any]) -> dict[str, str]:
         recorded = earlier[_DIGESTS].items()
         return {name: digest for name, digest in recorded if _digest_of(output / name) == digest}
     # A run's own exports, and those of earlier releases, record none.
-    in_model = (f"{SAVED_MODEL}/{name}" for name in files_in(output / SAVED_MODEL))
+    in_model = (
+        f"{exported.SAVED_MODEL}/{name}" for name in files_in(output / exported.SAVED_MODEL)
+    )
     names = [name for name in in_model if re.fullmatch(EXPORT_FILES, name)]
-    names += [GREEDY_FILE, SAMPLING_FILE, TFLITE_FILE]
+    names += [exported.GREEDY_FILE, exported.SAMPLING_FILE, exported.TFLITE_FILE]
     digests = {name: _digest_of(output / name) for name in names}
     return {name: digest for name, digest in digests.items() if digest}
 
@@ -134,7 +123,7 @@ def _about_the_folder(
     output: Path, files: Mapping[str, bytes], earlier: Mapping[str, Any], ours: Mapping[str, str]
 ) -> bytes:
     """One policy.json serves every format in a folder, so all must be of one policy."""
-    about = json.loads(files[ABOUT_FILE])
+    about = json.loads(files[exported.ABOUT_FILE])
     forms = set(map(_form_of, files))
     kept = {name: digest for name, digest in ours.items() if _form_of(name) not in forms}
     if kept and earlier.get("env_steps") != about["env_steps"]:
@@ -143,7 +132,7 @@ def _about_the_folder(
             f"this is the one at {about['env_steps']}. Remove it, or give another --output."
         )
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    del digests[ABOUT_FILE]
+    del digests[exported.ABOUT_FILE]
     merged = {**(earlier if kept else {}), **about, _DIGESTS: kept | digests}
     return f"{json.dumps(merged, indent=2)}\n".encode()
 
@@ -158,9 +147,9 @@ def _stored(
     folders = {"best": directory.best_model, "final": directory.policy}
     for folder in [folders[which]] if which else folders.values():
         # A live run may replace its best model while that is read.
-        while about := read_export(folder, ABOUT_FILE):
+        while about := exported.read_export(folder, exported.ABOUT_FILE):
             weights = exporter.weights_of(whole_folder(folder))
-            if read_export(folder, ABOUT_FILE) == about:
+            if exported.read_export(folder, exported.ABOUT_FILE) == about:
                 facts = json.loads(about)
                 return weights, {n: facts[n] for n in _FACTS if n in facts}
     raise SettingsError(
@@ -182,7 +171,7 @@ def _write(output: Path, files: Mapping[str, bytes], ours: Collection[str]) -> l
         for name in ours:
             if _form_of(name) in forms and ".." not in name.split("/"):
                 (output / name).unlink()
-        for name in sorted(files, key=lambda name: name != ABOUT_FILE):
+        for name in sorted(files, key=lambda name: name != exported.ABOUT_FILE):
             (output / name).parent.mkdir(parents=True, exist_ok=True)
             Path(draft, name).replace(output / name)
     return forms

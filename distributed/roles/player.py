@@ -19,15 +19,20 @@ from distributed.config.settings.config import Config
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation
-from distributed.experience.demonstrations.recording import Recorder
+from distributed.experience.demonstrations.npz import Recorder
 from distributed.experience.episodes import episode_values
 from distributed.process.deadlines import Watchdog
 from distributed.reporting.plots.video import DEFAULT_FPS, VideoWriter, Window
 from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode
 from distributed.reporting.records.task_report import task_means
-from distributed.roles.evaluator.episode_runner import EpisodeRunner, episode_cap, evaluation_env
-from distributed.roles.evaluator.seeded_episodes import Players, recording_seed
+from distributed.roles.evaluator.episodes import (
+    EpisodeRunner,
+    Players,
+    episode_cap,
+    evaluation_env,
+    recording_seed,
+)
 from distributed.roles.evaluator.tournament import Record
 from distributed.storage.directory import RunDirectory
 
@@ -73,7 +78,8 @@ def load_play_config(
 
 def _with_env(config: Config, shorthands: Mapping[str, Any]) -> Config:
     """Makes `Env` the evaluation environment, with the shorthands applied."""
-    env, asked = config.evaluation.env(config.env), load_config(Sources((), (), shorthands)).env
+    env = config.evaluation.env(config.env)
+    asked = load_config(Sources((), (), shorthands)).env
     if asked.id and (asked.id != env.id or env.executable):
         # Arguments for one environment would only be refused by another.
         env = dataclasses.replace(env, id=asked.id, executable=None, kwargs={}, spaces_only=False)

@@ -6,8 +6,8 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
+from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
-from distributed.coordination.timeouts import Timeouts
 from distributed.process.resources import limit_arenas, raise_open_files_limit, usable_memory
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.trackers.prometheus import serving_idle_metric
@@ -31,17 +31,16 @@ def run_variable_server(
     watcher = _Notices("variable", server, timeouts).watcher
     with contextlib.ExitStack() as stack:
         if metrics_port:
-            has_learner, listen = (
-                watcher.hears_live_learner,
-                "all" if serving.to_all else "loopback",
-            )
+            has_learner = watcher.hears_live_learner
+            listen = "all" if serving.to_all else "loopback"
             stack.enter_context(serving_idle_metric(has_learner, metrics_port, listen))
         _serve("variable_server", watcher, serving, timeouts)
 
 
 def run_replay_server(own: Sequence[Table], serving: Serving, timeouts: Timeouts) -> None:
     """`own` are the algorithm's tables. The learner says among how many shards they are split."""
-    memory, shards = usable_memory(), 1
+    memory = usable_memory()
+    shards = 1
     server = _start("replay_server", tables.replay_tables(own, shards, memory), serving)
     notices = _Notices("replay", server, timeouts)
     watcher = notices.watcher
@@ -58,7 +57,8 @@ def run_replay_server(own: Sequence[Table], serving: Serving, timeouts: Timeouts
 
 
 def run_relay(upstream: Address, serving: Serving, timeouts: Timeouts) -> None:
-    role, timeout_s = "weights_relay", timeouts.server_timeout_s
+    role = "weights_relay"
+    timeout_s = timeouts.server_timeout
     server = _start(role, tables.relay_tables(), serving)
     variables = Connection(role, "variable", upstream, timeout_s)
     start_thread(
@@ -91,8 +91,9 @@ class _Notices:
     """
 
     def __init__(self, kind: tables.ServerKind, server: Server, timeouts: Timeouts) -> None:
-        role, self._newest = f"{kind}_server", collections.deque[bytes](maxlen=1)
-        self._connect = lambda: Connection(role, kind, server.local, timeouts.server_timeout_s)
+        role = f"{kind}_server"
+        self._newest = collections.deque[bytes](maxlen=1)
+        self._connect = lambda: Connection(role, kind, server.local, timeouts.server_timeout)
         self._connection = self._subscribed()
         self.watcher = LeaseWatcher(
             role, lambda _: self._newest[0] if self._newest else None, timeouts

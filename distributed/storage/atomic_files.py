@@ -55,3 +55,11 @@ def unwritable_part(folder: Path) -> Path | None:
     """Returns the existing path that would keep `folder` from being made or written to."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest
+
+
+def read_json_if_any(path: Path) -> dict[str, Any]:
+    """Returns the JSON object in the file, or an empty one if it is missing or damaged."""
+    try:
+        return read_json(path)
+    except SettingsError:
+        return {}

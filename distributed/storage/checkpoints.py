@@ -4,23 +4,27 @@ import contextlib
 import hashlib
 import json
 import logging
+import operator
 import os
 import re
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from distributed.config import formats
 from distributed.config.errors import RollcastError, SettingsError, option
-from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json, write_json
+from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json_if_any, write_json
 from distributed.storage.atomic_folders import remove_path
+from distributed.storage.directory import RunDirectory
 from distributed.storage.own_files import CHECKPOINT_NAME
 
 _MARKER = "checkpoint.json"
 # Shows a folder that is being written or removed. Without it, a missing marker is damage.
 _UNFINISHED = "unfinished" + PARTIAL_SUFFIX
 _KEPT = "keep"
+PolicyChoice = Literal["best", "final"] | int
+WHICH_DOC = "'best', 'final' or a checkpoint's step; by default the best, else the final policy."
 _log = logging.getLogger(__name__)
 
 
@@ -123,10 +127,7 @@ def checkpoint_in(folder: Path) -> Checkpoint:
 
 
 def _verified(folder: Path) -> Checkpoint | None:
-    try:
-        marker = read_json(folder / _MARKER)
-    except SettingsError:
-        return None
+    marker = read_json_if_any(folder / _MARKER)
     if not isinstance(marker.get(formats.VERSION_KEY), int):
         return None
     formats.CHECKPOINT.version_of(marker, folder / _MARKER)
@@ -165,3 +166,32 @@ def _digests(folder: Path, state: Any) -> dict[str, str]:
         with path.open("rb") as file:
             digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return digests
+
+
+def parse_which(which: Any) -> PolicyChoice | None:
+    if which is None or which in ("best", "final"):
+        return which
+    if isinstance(which, str) and which.isascii() and which.removeprefix("step-").isdigit():
+        return int(which.removeprefix("step-"))
+    if hasattr(which, "__index__") and not isinstance(which, bool):
+        return operator.index(which)
+    raise SettingsError(
+        f"`which` must be 'best' or 'final', or a checkpoint's step, not {which!r}."
+    )
+
+
+def checkpoint_at(directory: RunDirectory, step: int) -> Checkpoint:
+    """Returns the checkpoint of that step, which may be the best model's."""
+    folders = list_checkpoints(directory.checkpoints) + list_checkpoints(directory.best_checkpoints)
+    for folder in folders:
+        if _step_of(folder) == step:
+            return checkpoint_in(folder)
+    kept = ", ".join(map(str, sorted({*map(_step_of, folders)}))) or "none"
+    raise SettingsError(
+        f"{directory.root} has no checkpoint at step {step}. It has: {kept}. "
+        "Run.keep_checkpoints says how many a run keeps."
+    )
+
+
+def _step_of(folder: Path) -> int:
+    return int(folder.name.removeprefix("step-").rstrip("+"))

@@ -8,14 +8,8 @@ from distributed.config import formats
 from distributed.config.credentials import hide_credentials
 from distributed.config.errors import SettingsError, option
 from distributed.config.user_code import absolute_path
+from distributed.storage import atomic_files
 from distributed.storage import atomic_folders as drafts
-from distributed.storage.atomic_files import (
-    PARTIAL_SUFFIX,
-    read_json,
-    unwritable_part,
-    write_atomically,
-    write_json,
-)
 from distributed.storage.atomic_folders import remove_path
 from distributed.storage.leases import LEASE_S, LIVE_STATES, LeaseRenewed, is_gone, wait_out_lease
 from distributed.storage.own_files import in_the_way, is_run, own_files, remove_own_files
@@ -52,7 +46,7 @@ class RunDirectory:
         self.videos = self.root / "videos"
         self.fitness = self.root / "train_fitness.txt"
         self.logs = self.root / "logs"
-        self._reserve = self.root / f".reserve{PARTIAL_SUFFIX}"
+        self._reserve = self.root / f".reserve{atomic_files.PARTIAL_SUFFIX}"
         self._draft: RunDirectory | None = None
         self._silent_learner: dict[str, Any] | None = None
 
@@ -67,16 +61,13 @@ class RunDirectory:
         """Returns run.json, or raises `SettingsError` if this release cannot open the run."""
         if not self.description.exists():
             raise SettingsError(f"{self.root} holds no Rollcast run: it has no run.json.")
-        description = read_json(self.description)
+        description = atomic_files.read_json(self.description)
         formats.RUN.version_of(description, self.description)
         return description
 
     def uid(self) -> str | None:
         """Returns the identity of the run here, if run.json gives one."""
-        try:
-            return read_json(self.description).get("uid")
-        except SettingsError:
-            return None
+        return atomic_files.read_json_if_any(self.description).get("uid")
 
     def check_usable(self, *, resume: bool, force: bool, can_resume: bool = True) -> None:
         """Refuses a directory that is used, unwritable, or held by a live learner."""
@@ -85,7 +76,7 @@ class RunDirectory:
                 f"{option('resume', True)} keeps the run and {option('force', True)} removes it. "
                 "Give only one."
             )
-        if nearest := unwritable_part(self.root):
+        if nearest := atomic_files.unwritable_part(self.root):
             raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
         self.finish_promotion()
         if theirs := self._users_files():
@@ -152,7 +143,9 @@ class RunDirectory:
         self.release_space()
         if outcome:
             try:
-                write_atomically(self.root / outcome, cause and hide_credentials(cause) + "\n")
+                atomic_files.write_atomically(
+                    self.root / outcome, cause and hide_credentials(cause) + "\n"
+                )
             except OSError:
                 (self.root / outcome).touch()  # An empty file needs no space.
 
@@ -165,27 +158,26 @@ class RunDirectory:
 
     def read_summary(self) -> dict[str, Any]:
         """Returns summary.json, or nothing if there is none to read."""
-        try:
-            return read_json(self.summary)
-        except SettingsError:
-            return {}
+        return atomic_files.read_json_if_any(self.summary)
 
     def read_lease(self) -> dict[str, Any]:
         """Returns the `learner` that last held the directory and its `state`, or nothing."""
         try:
-            lease = read_json(self.lease)
+            lease = atomic_files.read_json(self.lease)
         except SettingsError:
             return self.read_summary()  # Where the first release kept both.
         formats.LEASE.version_of(lease, self.lease)
         return lease
 
     def write_lease(self, state: str, learner: dict[str, Any]) -> None:
-        write_json(self.lease, formats.LEASE.stamped({"state": state, "learner": learner}))
+        atomic_files.write_json(
+            self.lease, formats.LEASE.stamped({"state": state, "learner": learner})
+        )
 
     def update_summary(self, **changes: Any) -> None:
         """Changes summary.json, if there is one, for a learner that is not there to do so."""
         if summary := self.read_summary():
-            write_json(self.summary, summary | changes)
+            atomic_files.write_json(self.summary, summary | changes)
 
     def _users_files(self) -> list[str]:
         return in_the_way(own_files(self.root), lambda name: (self.root / name).read_bytes())

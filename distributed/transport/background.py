@@ -47,7 +47,8 @@ class Reader:
         return answer
 
     def _start(self) -> None:
-        self._started_on, self._asked = self._channel(), False
+        self._started_on = self._channel()
+        self._asked = False
         self._questions: queue.Queue[bool] = queue.Queue()
         start_thread(self._name, self._answer_all, self._questions)
 
@@ -111,7 +112,9 @@ class Writer:
 
     def take_unconfirmed(self) -> list[tuple[str, bytes, float]]:
         """Gives up on the items that are held, and returns them as they were put."""
-        items, self._unconfirmed, self._sent = self._unconfirmed, [], 0
+        items = self._unconfirmed
+        self._unconfirmed = []
+        self._sent = 0
         self._bound_to = self._writer = None
         return [(t, content.removesuffix(self._tags.get(t, b"")), p) for t, content, p in items]
 
@@ -119,7 +122,8 @@ class Writer:
         """Also sends the items that are held, as far as there is room."""
         client = self._client()
         if client is not None and client is not self._bound_to:
-            self._bound_to, self._sent = client, 0
+            self._bound_to = client
+            self._sent = 0
             self._writer = client.trajectory_writer(1, validate_items=False)
         for item in self._unconfirmed[self._sent : _MOST_UNDER_WAY] if self._writer else ():
             self._insert(*item)

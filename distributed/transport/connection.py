@@ -27,7 +27,7 @@ from distributed.transport.tables import (
     process_table,
     share_of,
 )
-from distributed.transport.tunnel import ClientTunnel
+from distributed.transport.tls import ClientTunnel
 
 PROBE_INTERVAL_S = 0.5
 _EAGER_INTERVAL_S = 0.05
@@ -76,7 +76,8 @@ class Connection:
         self._client: Any = None
         self._replacements = 0
         self._subscriptions: dict[str, Callable[[bytes], None]] = {}
-        self._reached, self._closed = threading.Event(), threading.Event()
+        self._reached = threading.Event()
+        self._closed = threading.Event()
         self._tunnel = ClientTunnel(role, address.tls_dir, address) if address.tls_dir else None
         start_thread(f"{kind}-probe", self._watch)
 
@@ -128,7 +129,8 @@ class Connection:
 
     def require(self, tables: Sequence[Table]) -> None:
         """Refuses a server whose tables were made from other settings, now and at each `check`."""
-        self._required, infos = tables, self._infos
+        self._required = tables
+        infos = self._infos
         for table in (share_of(each, _number_in(infos, SHARDS) or 1) for each in tables):
             info = infos.get(table.name)
             wanted = _terms(table)
@@ -218,7 +220,8 @@ class Connection:
                 sampler = client._client.NewSampler(table, count, in_flight)
                 while count and client is self._client:
                     sample = sampler.GetNextTrajectory()
-                    content, tag = sample[-1].item(), self._tags.get(table, b"")
+                    content = sample[-1].item()
+                    tag = self._tags.get(table, b"")
                     if isinstance(content, bytes) and content.endswith(tag):
                         count -= 1
                         yield content.removesuffix(tag), sample

@@ -42,7 +42,8 @@ def unpack(content: bytes) -> Item:
             arrays = {}
             for name, dtype, shape in layout:
                 view = np.frombuffer(content, dtype, math.prod(shape), offset)
-                arrays[name], offset = view.reshape(shape).copy(), offset + view.nbytes
+                arrays[name] = view.reshape(shape).copy()
+                offset = offset + view.nbytes
             return Item(dict(header), arrays)
     except (struct.error, ValueError, TypeError, OverflowError):
         magic = b""

@@ -12,7 +12,7 @@ from distributed.config.errors import SettingsError
 from distributed.transport.addresses import Address
 from distributed.transport.sockets import confine_to_loopback, reserve_port
 from distributed.transport.tables import INSTANCE, Table, process_table
-from distributed.transport.tunnel import ServerTunnel
+from distributed.transport.tls import ServerTunnel
 
 _ALLOWS_OPEN_PORTS = "ROLLCAST_ALLOW_OPEN_PORTS"
 _log = logging.getLogger(__name__)
@@ -35,9 +35,11 @@ class Server:
         tls_dir: str | None = None,
         role: str = "server",
     ) -> None:
-        self._is_open, self._has_tls = listen_to_all and not tls_dir, bool(tls_dir)
+        self._is_open = listen_to_all and not tls_dir
+        self._has_tls = bool(tls_dir)
         self._start(tables, 0 if tls_dir else port)
-        self.port, self._tunnel = self.local.port, None
+        self.port = self.local.port
+        self._tunnel = None
         if tls_dir:
             self._holder = reserve_port(port)
             self.port = self._holder.getsockname()[1]

@@ -47,7 +47,8 @@ class Resampler:
         self._exponent = table.priority_exponent if table.kind == "prioritized" else 0.0
         self._min_size = table.limiter.min_size if table.limiter else 0
         self._capacity_each = share_of(table, shards).capacity
-        self._count, self._random = shards, random.Random(seed)
+        self._count = shards
+        self._random = random.Random(seed)
         self._shards: dict[int, _Shard] = {}
         self._due = 0
 
@@ -59,7 +60,8 @@ class Resampler:
         shard.unused.append(sample)
         shard.recent.append(sample)
         shard.weight = sample.priority**self._exponent / (sample.probability or 1.0)
-        shard.size, shard.repeats = sample.table_size, 0
+        shard.size = sample.table_size
+        shard.repeats = 0
         self._due += 1
         # A full shard ends the warm-up too: without one that is lost, the rest may hold too few.
         if shard.size >= self._capacity_each:
@@ -226,7 +228,8 @@ class ShardWriter:
         self._writers = {shard: shard.writer(resend=resend) for shard in replay.shards}
         # Not the global generator, which the run's seed makes alike in every collector.
         first = random.SystemRandom().randrange(len(replay.shards))
-        self._pinned, self._turns = replay.shards[first], itertools.count(first)
+        self._pinned = replay.shards[first]
+        self._turns = itertools.count(first)
 
     def put(self, table: str, content: bytes, priority: float = 1.0) -> None:
         self._writers[self._shard_for(table)].put(table, content, priority)
@@ -260,7 +263,8 @@ class _MergedSamples(Iterator[Sample]):
 
     def __init__(self, shards: Sequence[Connection], table: Table, in_flight: int) -> None:
         self._arrived: queue.Queue[tuple[int, Sample]] = queue.Queue(_MERGED_SAMPLES)
-        self._merged, self._lock = self._merge(table, len(shards)), threading.Lock()
+        self._merged = self._merge(table, len(shards))
+        self._lock = threading.Lock()
         for index, shard in enumerate(shards):
             samples = shard.samples_with_keys(table.name, max(1, in_flight // len(shards)))
             start_thread(f"sample-{table.name}-{index}", self._forward, index, samples)
@@ -285,7 +289,8 @@ class _PrioritySender:
     """Has a thread of its own, so that a shard that hangs delays no other's priorities."""
 
     def __init__(self, shard: Connection) -> None:
-        self._shard, self._changed = shard, threading.Condition()
+        self._shard = shard
+        self._changed = threading.Condition()
         self._unsent: dict[str, dict[int, float]] = {}
         start_thread("shard-priorities", self._send_all)
 

@@ -83,7 +83,8 @@ def share_of(table: Table, shards: int) -> Table:
     """Returns one shard's part of a table. Together they hold and allow what the whole would."""
     limiter = table.limiter
     if limiter and shards > 1:
-        ratio, min_size = limiter.samples_per_insert, math.ceil(limiter.min_size / shards)
+        ratio = limiter.samples_per_insert
+        min_size = math.ceil(limiter.min_size / shards)
         rounded_up = (shards * min_size - limiter.min_size) * ratio
         ahead = math.ceil((limiter.ahead + rounded_up) / shards)
         least_gap = 2 * max(1.0, ratio)  # Reverb refuses a smaller one, which could deadlock.

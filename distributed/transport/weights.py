@@ -61,7 +61,8 @@ class Subscriber:
 
     def __init__(self, server: Connection) -> None:
         self.is_fetching = False
-        self._versions, self._weights = server.reader(VERSION), server.reader(WEIGHTS)
+        self._versions = server.reader(VERSION)
+        self._weights = server.reader(WEIGHTS)
         self._held: Weights | None = None
         self._skips_asking = False
         self._pause_s = _FIRST_PAUSE_S
@@ -88,7 +89,8 @@ class Subscriber:
             return self._pause()
         has_changed = held is None or fetched.version != held.version
         self._skips_asking = has_changed and len(answer) < _SMALL_BYTES
-        self._held, self._pause_s = fetched, _FIRST_PAUSE_S
+        self._held = fetched
+        self._pause_s = _FIRST_PAUSE_S
         return fetched
 
     def _pause(self) -> Weights | None:
@@ -103,7 +105,8 @@ class RelaySubscriber:
 
     def __init__(self, relay: Connection, variables: Connection) -> None:
         self._relay = relay
-        self._relayed, self._direct = Subscriber(relay), Subscriber(variables)
+        self._relayed = Subscriber(relay)
+        self._direct = Subscriber(variables)
         self._behind_since: float | None = None
         self._is_direct = False
 
@@ -132,7 +135,9 @@ class RelaySubscriber:
 
 def relay_weights(variables: Connection, relay: Connection) -> None:
     """Copies each new version from the variable server to a relay, until that is closed."""
-    versions, weights, writer = variables.reader(VERSION), variables.reader(WEIGHTS), relay.writer()
+    versions = variables.reader(VERSION)
+    weights = variables.reader(WEIGHTS)
+    writer = relay.writer()
     relay.wait_until_answering()
     held = None
     while not relay.is_closed:

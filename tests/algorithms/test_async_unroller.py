@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from distributed.collection.exploration import CorrelatedExploration, Noise
 from distributed.config.errors import EnvError, NonFiniteError
-from distributed.config.references import Reference
 from distributed.config.settings.shared import Env
+from distributed.config.values import Reference
 from distributed.envs.batches.local import LocalBatch
 from distributed.envs.batches.multiplexer import FirstReady, InOrder
 from distributed.envs.opening import open_batches
-from distributed.experience.returns import RunningReturns, returns_to_go
+from distributed.experience.rewards import RunningReturns, returns_to_go
 from tests.support.episodic_envs import Numbered
 from tests.support.unrolls import RandomOrder, scripted_unroller
 

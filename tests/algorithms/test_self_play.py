@@ -10,7 +10,7 @@ import pytest
 from distributed.collection.players import RANDOM, Match, load_opponent
 from distributed.config import formats
 from distributed.config.errors import SettingsError
-from distributed.coordination.evaluation_messages import Snapshot
+from distributed.coordination.messages import Snapshot
 from distributed.envs.batches.batch import Game
 from distributed.envs.opening import open_batches
 from distributed.envs.spec.actions import checked_action, random_action

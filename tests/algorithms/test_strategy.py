@@ -74,8 +74,10 @@ def test_each_gpu_has_threads_to_launch_its_kernels(
     builder = make_builder(algorithm, action="box")
     monkeypatch.setattr(strategy, "usable_cores", lambda: cores)
     monkeypatch.setattr(start, "make_strategy", mock.Mock(side_effect=Built))
-    checked_run = CheckedRun(builder.config, builder.spec, {}, None, None, False, Budgets.of(1))
+    checked_run = CheckedRun(
+        builder.config, builder.spec, None, None, {}, None, None, False, Budgets.of(1)
+    )
     unstarted()
     with pytest.raises(Built):
-        start._train(checked_run, None, None, (None, None), None, Devices(None, use_gpu))
+        start._train(checked_run, (None, None), None, Devices(None, use_gpu))
     assert tf.config.threading.get_inter_op_parallelism_threads() == threads

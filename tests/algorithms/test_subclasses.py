@@ -1,4 +1,4 @@
-"""A subclass of a built-in agent adds a loss or a metric, and one of its builder changes rewards."""
+"""Subclasses of the built-in agents and builders add a loss or a metric, or change rewards."""
 
 import numpy as np
 import pytest

@@ -8,7 +8,7 @@ import pytest
 from distributed.api.sweeps import runner
 from distributed.api.sweeps.samplers import Grid, OptunaSearch
 from distributed.api.sweeps.search_space import Range
-from distributed.reporting.comparison.sweep_display import SweepDisplay
+from distributed.reporting.comparison.sweeps import SweepDisplay
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 

@@ -17,7 +17,7 @@ from distributed.api.sweeps.search_space import Range, read_search, with_setting
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.options import LaunchOptions, Start
-from distributed.reporting.comparison.sweep_files import write_table
+from distributed.reporting.comparison.sweeps import write_table
 from distributed.roles.learner.checks.env import check_envs
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 

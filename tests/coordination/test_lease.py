@@ -14,8 +14,7 @@ from distributed.coordination.lease import (
     generation_in,
     next_generation,
 )
-from distributed.coordination.messages import RunState
-from distributed.coordination.timeouts import BEAT_S, SILENT_S
+from distributed.coordination.messages import BEAT_S, SILENT_S, RunState
 from distributed.storage.atomic_files import write_json
 from distributed.storage.directory import RunDirectory
 from tests.support.state_machines import explore

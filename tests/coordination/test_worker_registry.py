@@ -5,8 +5,7 @@ import collections
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from distributed.coordination.messages import Heartbeat
-from distributed.coordination.timeouts import BEAT_S, SILENT_S
+from distributed.coordination.messages import BEAT_S, SILENT_S, Heartbeat
 from distributed.coordination.worker_registry import WorkerRegistry
 from tests.support.state_machines import explore
 

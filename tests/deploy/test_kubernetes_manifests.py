@@ -13,7 +13,7 @@ from distributed.launchers.cluster.kubernetes.options import KubernetesOptions
 from distributed.launchers.cluster.kubernetes.pods import to_yaml
 from distributed.launchers.cluster.kubernetes.replay_memory import estimate_replay_memory
 from distributed.launchers.cluster.remote_run import RemoteRun, resolve_remote_config
-from distributed.transport.certificates import Certificates, make_certificates
+from distributed.transport.tls import Certificates, make_certificates
 from tests.support.commands import ROOT
 
 AMD64 = {"kubernetes.io/arch": "amd64"}

@@ -77,14 +77,14 @@ def test_gymnasiums_mask_for_switches_allows_what_its_samples_take(is_nested):
     if is_nested:
         space, mask = spaces.Dict(aim=spaces.Box(0, 1), keys=space), {"aim": None, "keys": mask}
     action = spec_of(spaces.Discrete(2), space).action
-    assert mask_of(action.choices, mask, action).tolist() == expected
+    assert mask_of(action, mask).tolist() == expected
 
 
 @pytest.mark.parametrize("mask", [[True, False], [3, 0], [1.0, 1.0]])
 def test_one_flag_for_each_switch_is_refused_as_ambiguous(mask):
     action = spec_of(spaces.Discrete(2), spaces.MultiBinary(2)).action
     with pytest.raises(MismatchError, match="forces the value"):
-        mask_of(action.choices, mask, action)
+        mask_of(action, mask)
 
 
 class _Voyages:

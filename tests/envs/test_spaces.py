@@ -140,7 +140,9 @@ def test_a_value_that_does_not_fit_is_refused_by_name(eye, message):
 
 @pytest.mark.parametrize("mask", [[1, 0, 0, 1, 1], (np.int8([1, 0]), np.int8([0, 1, 1]))])
 def test_a_mask_may_be_flat_or_in_parts(mask):
-    assert mask_of((2, 3), mask).tolist() == [True, False, False, True, True]
+    assert mask_of(
+        Field("action", "multi_discrete", (2,), "int64", (0,), (1, 2)), mask
+    ).tolist() == [True, False, False, True, True]
 
 
 def test_reading_observations_imports_no_environment_library():
@@ -169,10 +171,10 @@ NESTED = spaces.Dict(move=spaces.Box(-1, 1, (2,)), use=spaces.Tuple((TWO, spaces
 def test_a_composite_actions_mask_is_flat_or_nested_exactly_as_it_is(mask, flags):
     action = spec_of(TWO, NESTED).action
     if flags:
-        assert mask_of(action.choices, mask, action).tolist() == flags
+        assert mask_of(action, mask).tolist() == flags
     else:
         with pytest.raises(MismatchError, match="action_mask"):
-            mask_of(action.choices, mask, action)
+            mask_of(action, mask)
 
 
 def test_a_composite_action_survives_json_and_its_flat_form():

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from distributed.transport.certificates import make_certificates
+from distributed.transport.tls import make_certificates
 from tests.support import namespaces
 from tests.support.cluster import SCALED_OUT, SLEEPY_SAC, flaws_in_records, wait_for
 

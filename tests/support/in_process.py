@@ -19,7 +19,7 @@ from distributed.experience.unroll import Unroll
 from distributed.policy.export.graphs import make_runner
 from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
-from distributed.roles.evaluator.episode_runner import EpisodeRunner
+from distributed.roles.evaluator.episodes import EpisodeRunner
 from distributed.transport.items import Weights, pack, unpack
 
 _COMMON = """

@@ -13,10 +13,9 @@ import reverb
 from distributed.config.errors import DeadlineError, RollcastError, SettingsError
 from distributed.process.threads import check_threads, separate_thread_faults
 from distributed.transport.addresses import Address
-from distributed.transport.certificates import Certificates, make_certificates
 from distributed.transport.connection import Connection
 from distributed.transport.tables import Table, identity_table
-from distributed.transport.tunnel import check_tls
+from distributed.transport.tls import Certificates, check_tls, make_certificates
 from tests.support.cluster import TIMEOUT_S, wait_for
 from tests.support.table_servers import table_servers
 

@@ -64,11 +64,13 @@ def in_sequence(
     end = math.ceil(totals.max() / length) * length
     for start in range(0, end, span):
         width = min(span, end - start)
-        rows, valid = np.empty((lanes, width), data.row), np.zeros((lanes, width), bool)
+        rows = np.empty((lanes, width), data.row)
+        valid = np.zeros((lanes, width), bool)
         rows[:] = data.read(episodes[:1, :1] + [0, 1])  # An own model may refuse a blank row.
         for lane, stream in enumerate(streams):
             own = data.read(_window(stream, start, start + width))
-            rows[lane, : len(own)], valid[lane, : len(own)] = own, True
+            rows[lane, : len(own)] = own
+            valid[lane, : len(own)] = True
         rows, valid = (x.reshape(lanes, -1, length).swapaxes(0, 1).ravel() for x in (rows, valid))
         yield Minibatches(data.steps(rows), valid)
 

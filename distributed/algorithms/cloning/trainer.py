@@ -67,7 +67,8 @@ class Cloner:
         ranges = split(data.episodes, settings.held_out, has_memory, self._random)
         self.training, self.held_out = ranges
         steps = steps_in(self.training)
-        self._length, most_lanes = 1, steps
+        self._length = 1
+        most_lanes = steps
         if has_memory:
             self._length = min(settings.sequence_length, int(np.diff(data.episodes).max()))
             most_lanes = len(self.training)
@@ -77,7 +78,8 @@ class Cloner:
         self.epochs = settings.n_epochs or min(max(enough, _FEWEST_EPOCHS), _MOST_EPOCHS)
         self._rate = settings.learning_rate or (0.0005 if actor.env_spec.has_images else 0.003)
         self._optimizer = Adam(actor.trainable_variables, self._rate, _MAX_GRAD_NORM)
-        self._steps_done, self._steps_in_all = 0, self.epochs * steps
+        self._steps_done = 0
+        self._steps_in_all = self.epochs * steps
         self._names: list[str] = []
 
     def fit_statistics(self) -> None:
@@ -113,7 +115,8 @@ class Cloner:
         return means
 
     def _calls(self, ranges: Array) -> Iterator[Any]:
-        data, size = self._data, self._size
+        data = self._data
+        size = self._size
         buffers: Iterator[Minibatches] = (
             in_sequence(data, ranges, self._lanes, self._length, self._random)
             if self._actor.state_layout
@@ -135,7 +138,9 @@ class Cloner:
         return self._traced(trains=False)
 
     def _traced(self, *, trains: bool) -> Any:
-        actor, size, variables = self._actor, self._size, self._actor.trainable_variables
+        actor = self._actor
+        size = self._size
+        variables = self._actor.trainable_variables
         layer_losses = LayerLosses([actor] if actor.counts_layer_losses else [], variables)
 
         def cloning_loss(minibatch: Any, state: tf.Tensor) -> tuple[tf.Tensor, Any]:
@@ -167,7 +172,8 @@ class Cloner:
         form = actor.choice_spec
         blank = actor.call(actor.blank_observation())[0], tf.zeros([1, form.size], form.dtype)
         self._names = list(cloning_terms(*blank, self._settings))
-        flags, choice = tf.TensorSpec([None], tf.bool), tf.TensorSpec([None, form.size], form.dtype)
+        flags = tf.TensorSpec([None], tf.bool)
+        choice = tf.TensorSpec([None, form.size], form.dtype)
         arrays = observation_specs(actor.env_spec, None), choice, flags, flags
         specs = [arrays, tf.TensorSpec([self._lanes, actor.state_size]), tf.TensorSpec([None])]
         return tf.function(call, specs, autograph=False)

@@ -63,7 +63,8 @@ def _with_critic_warm_up(config: Config) -> Config:
     has_critic = getattr(settings, "baseline", "critic") == "critic"
     if not has_critic or getattr(settings, "critic_warm_up", 0) is not None:
         return config
-    update, idle = getattr(settings, "n_steps", 0), getattr(settings, "learning_starts", 0)
+    update = getattr(settings, "n_steps", 0)
+    idle = getattr(settings, "learning_starts", 0)
     left = config.run.total_timesteps - idle
     wanted = max(_WARM_UP_UPDATES * update, _LEAST_WARM_UP)
     if (trained := min(wanted, int(_LARGEST_SHARE * left), left - update)) <= 0:

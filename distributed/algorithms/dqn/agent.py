@@ -111,7 +111,8 @@ class DQNAgent(QLearningAgent):
 
     def _update_target(self) -> None:
         """Makes, in one move, the updates that fell due during the last call."""
-        settings, calls = self.settings, tf.cast(self.train_step_counter, tf.float64)
+        settings = self.settings
+        calls = tf.cast(self.train_step_counter, tf.float64)
         steps_per_call = self.updates_per_call / settings.updates_per_step
         before, now = (
             tf.floor(each * steps_per_call / settings.target_update_interval)

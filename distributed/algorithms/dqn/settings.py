@@ -6,7 +6,7 @@ from typing import Literal
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
 from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import WARNING, Config
-from distributed.config.settings.section import setting
+from distributed.config.settings.section import setting, share
 from distributed.config.settings.sizes import MemoryNeed, Task
 
 _ONLY_FOR = {
@@ -25,10 +25,7 @@ class DQN(QLearningSettings):
 
     learning_rate: float = setting(5e-4, "The step size at the start.", above=0, most=10)
     batch_size: int | None = setting(  # type: ignore[assignment]
-        None,
-        "Transitions in one gradient step. None: 128, or 256 with Policy.memory.",
-        least=1,
-        most=10**6,
+        None, "Transitions in a gradient step. None: 128; with memory 256.", least=1, most=10**6
     )
     buffer_size: int = setting(100_000, "Transitions that the replay holds.", least=1)
     learning_starts: int = setting(1_000, "Steps of random play before the first update.", least=0)
@@ -36,42 +33,23 @@ class DQN(QLearningSettings):
         0.25, "Gradient steps per environment step.", above=0, most=1000
     )
     gradient_steps: int | None = setting(  # type: ignore[assignment]
-        None,
-        "Gradient steps in one graph call. None: 32, or 8 with Policy.memory.",
-        least=1,
-        most=10_000,
+        None, "Gradient steps in one graph call. None: 32; with memory 8.", least=1, most=10_000
     )
     n_step_returns: int = setting(3, "Rewards summed before bootstrapping.", least=1, most=1000)
     block_length: int | None = setting(  # type: ignore[assignment]
-        None,
-        "Transitions in one replay item, which with Policy.memory is one sequence. None: 16, or "
-        "32 with Policy.memory.",
-        least=1,
-        most=4096,
+        None, "Transitions in an item or a sequence. None: 16; with memory 32.", least=1, most=4096
     )
     pool_size: int = setting(
         4_096, "Transitions in the learner's shuffle buffer.", least=0, most=10**7
     )
-    priority_exponent: float = setting(
-        0.6,
-        "Sample blocks by their error to this power; 0 is uniform.",
-        least=0,
-        most=1,
-        agreed="roles",
+    priority_exponent: float = share(
+        0.6, "Sample blocks by their error to this power; 0 is uniform.", agreed="roles"
     )
-    priority_max_share: float = setting(
-        0.9,
-        "A block's error is this share of its largest, and the rest its mean.",
-        least=0,
-        most=1,
-        agreed="roles",
+    priority_max_share: float = share(
+        0.9, "A block's error is this share of its largest, and the rest its mean.", agreed="roles"
     )
-    importance_exponent: float = setting(
-        1.0,
-        "How fully importance weights correct for priorities. Below 1, rare outcomes count for "
-        "too much.",
-        least=0,
-        most=1,
+    importance_exponent: float = share(
+        1.0, "How fully weights correct for priorities. Below 1, rare outcomes count too much."
     )
 
     double_q: bool = setting(True, "The online network picks the action that the target values.")
@@ -79,19 +57,13 @@ class DQN(QLearningSettings):
         True, "Q is a state's value plus advantages. Not for a Policy.model.", agreed="weights"
     )
     n_quantiles: int = setting(
-        1,
-        "Quantiles of each return to learn; 1 learns its mean.",
-        least=1,
-        most=1000,
-        agreed="weights",
+        1, "Quantiles to learn; 1 learns the return's mean.", least=1, most=1000, agreed="weights"
     )
     loss: Literal["huber", "squared"] = setting(
         "squared", "Of the TD error. 'huber' discounts rare large rewards."
     )
     max_grad_norm: float | None = setting(
-        None,
-        "Clips the gradient's norm, which discounts rare large rewards. None does not.",
-        above=0,
+        None, "Clips the gradient's norm, if set, which discounts rare large rewards.", above=0
     )
     target_update_interval: int = setting(
         1_000, "Environment steps between updates of the target network.", least=1
@@ -103,15 +75,14 @@ class DQN(QLearningSettings):
         agreed="weights",
     )
     rescale_targets: bool = setting(
-        False,
-        "With rescale_values, fit the mean of the roots, which discounts rare large rewards.",
+        False, "With rescale_values, fit the mean of the roots, which discounts rare large rewards."
     )
     exploration: Literal["schedule", "ladder"] = setting(
         "schedule", "One epsilon that falls, or a fixed one for each environment.", agreed="roles"
     )
-    exploration_initial_eps: float = setting(1.0, "The schedule's first epsilon.", least=0, most=1)
-    exploration_final_eps: float = setting(
-        0.05, "Its last, and with a ladder that of sampled evaluation.", least=0, most=1
+    exploration_initial_eps: float = share(1.0, "The schedule's first epsilon.")
+    exploration_final_eps: float = share(
+        0.05, "Its last, and with a ladder that of sampled evaluation."
     )
     exploration_fraction: float = setting(
         0.1, "The share of the run over which it falls.", above=0, most=1
@@ -123,11 +94,7 @@ class DQN(QLearningSettings):
         0.4, "The ladder's largest epsilon.", above=0, most=1, agreed="roles"
     )
     ladder_exponent: float = setting(
-        7.0,
-        "Its smallest is ladder_eps to the power of 1 plus this.",
-        least=0,
-        most=100,
-        agreed="roles",
+        7.0, "Its smallest is ladder_eps ** (1 + this).", least=0, most=100, agreed="roles"
     )
 
     def __post_init__(self) -> None:

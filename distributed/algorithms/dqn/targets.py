@@ -6,7 +6,7 @@ import numpy as np
 
 from distributed.algorithms.dqn.settings import DQN
 from distributed.envs.spec.fields import Array
-from distributed.experience.returns import n_step_returns
+from distributed.experience.rewards import n_step_returns
 from distributed.experience.unroll import Unroll
 
 CHOSEN_VALUE = "chosen_value"

@@ -91,7 +91,8 @@ class ActorCritic:
 
         `at_once` takes all rows as one batch, which suits a small network on one replica.
         """
-        table, rows = rollout.observation, flatten_time(rollout.before)
+        table = rollout.observation
+        rows = flatten_time(rollout.before)
         choice = flatten_time(rollout.choice)
         if self._actor.state_layout:
             return self._evaluate_sequences(rollout, rows, choice)
@@ -144,7 +145,8 @@ class ActorCritic:
             never = tf.zeros_like(state[:, 0], tf.bool)
             return (self.evaluate(observation, Memory(state, never), 1).value,)
 
-        table, shape = rollout.observation, tf.shape(rollout.valid)
+        table = rollout.observation
+        shape = tf.shape(rollout.valid)
         given = choice, memory_of(rollout)
         log_prob, value, carried = self._in_minibatches(evaluate_steps, 3, table, rows, given)
 
@@ -181,7 +183,8 @@ class ActorCritic:
             observation = gathered(table, tf.gather(rows, places))
             return self._replicas.stacked(function, observation, gathered(given, places))
 
-        starts, kinds = tf.range(0, count, self._size), (tf.float32,) * outputs
+        starts = tf.range(0, count, self._size)
+        kinds = (tf.float32,) * outputs
         results = tf.map_fn(evaluate, starts, parallel_iterations=1, fn_output_signature=kinds)
         flat = [tf.reshape(each, [-1, *each.shape[2:]])[:count] for each in results]
         return [tf.ensure_shape(each, [rows.shape[0], *each.shape[1:]]) for each in flat]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.devices.replicas import gathered
-from distributed.algorithms.devices.xla import is_worth_compiling
+from distributed.algorithms.devices.strategy import is_worth_compiling
 from distributed.algorithms.extensible import ExtensibleAgent, Metrics, repeated
 from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
 from distributed.algorithms.ppo.actor_critic import ActorCritic, flatten_time, memory_of
@@ -17,7 +17,7 @@ from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.rollout import Rollout, estimate_advantages
 from distributed.algorithms.schedules import Schedule
 from distributed.config.settings.config import Config
-from distributed.experience.returns import DISCOUNTED_RETURN
+from distributed.experience.rewards import DISCOUNTED_RETURN
 from distributed.policy.actor import Actor
 from distributed.policy.networks.kernels import shuffled
 from distributed.policy.networks.preprocessing import Tensors
@@ -143,7 +143,8 @@ class PPOAgent(ExtensibleAgent):
         at_once = self._compiles_update and self.settings.n_steps <= _MOST_STEPS_AT_ONCE
         log_prob, value, next_value = self.actor_critic.evaluate_rollout(rollout, at_once)
         if self._has_critic:
-            gamma, gae_lambda = self.settings.gamma, self.settings.gae_lambda
+            gamma = self.settings.gamma
+            gae_lambda = self.settings.gae_lambda
             advantage = estimate_advantages(rollout, value, next_value, gamma, gae_lambda)
         else:
             value = rollout.extras[BASELINE]
@@ -203,8 +204,10 @@ class PPOAgent(ExtensibleAgent):
 
     def _minibatches(self, steps: int | tf.Tensor) -> tf.Tensor:
         """Returns the steps of every minibatch. Each replica draws from sequences of its own."""
-        epochs, replicas = self.settings.n_epochs or 1, self.replicas.count
-        own, size = steps // replicas, self.settings.batch_size
+        epochs = self.settings.n_epochs or 1
+        replicas = self.replicas.count
+        own = steps // replicas
+        size = self.settings.batch_size
 
         def shuffle(epoch: tf.Tensor) -> tf.Tensor:
             seed = tf.stack([self._run.seed, self.train_step_counter * epochs + epoch])

@@ -12,7 +12,7 @@ from distributed.algorithms.ppo.agent import BASELINE, PPOAgent
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.rollout import Rollout, RolloutAssembler
 from distributed.experience.messages import Packer, packer_with_returns
-from distributed.experience.returns import DISCOUNTED_RETURN
+from distributed.experience.rewards import DISCOUNTED_RETURN
 from distributed.experience.unroll import FIRST, STATE, Unroll
 from distributed.policy.actor import Actor
 from distributed.reporting.records.task_report import LatestTasks

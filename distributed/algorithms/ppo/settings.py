@@ -4,7 +4,6 @@ import dataclasses
 from typing import Literal
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import Reference
 from distributed.config.settings.algorithm import (
     SCHEDULE_DOC,
     OnPolicySettings,
@@ -12,9 +11,10 @@ from distributed.config.settings.algorithm import (
     nearest_divisor,
 )
 from distributed.config.settings.config import Config
-from distributed.config.settings.section import setting
+from distributed.config.settings.section import setting, share
 from distributed.config.settings.shared import Schedule
 from distributed.config.settings.sizes import MemoryNeed, Task
+from distributed.config.values import Reference
 
 # For each unit of an LSTM: the copies of a step's stored state, and its activations in a minibatch.
 _STATE_BYTES, _SEQUENCE_BYTES = 48, 160
@@ -31,12 +31,12 @@ class PPO(OptimizerSettings, OnPolicySettings):
     n_epochs: int | None = setting(
         None, "Passes over each update's steps. None: 10, or 4 for images.", least=1, most=10_000
     )
-    gamma: float = setting(0.99, "The discount.", least=0, most=1, agreed="roles")
-    gae_lambda: float = setting(0.95, "The lambda of the advantage estimate.", least=0, most=1)
+    gamma: float = share(0.99, "The discount.", agreed="roles")
+    gae_lambda: float = share(0.95, "The lambda of the advantage estimate.")
     clip_range: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
     clip_range_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
     clip_range_warm_up: float = setting(0.0, "As for the learning rate.", least=0, most=0.99)
-    clip_range_floor: float = setting(0.0, "As for the learning rate.", least=0, most=1)
+    clip_range_floor: float = share(0.0, "As for the learning rate.")
     clip_range_vf: float | None = setting(
         None, "How far a value may move in one update. None: freely.", above=0
     )
@@ -45,7 +45,7 @@ class PPO(OptimizerSettings, OnPolicySettings):
     )
     ent_coef_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
     ent_coef_warm_up: float = setting(0.0, "As for the learning rate.", least=0, most=0.99)
-    ent_coef_floor: float = setting(0.0, "As for the learning rate.", least=0, most=1)
+    ent_coef_floor: float = share(0.0, "As for the learning rate.")
     vf_coef: float = setting(0.5, "Weight of the value loss.", least=0)
     max_grad_norm: float | None = setting(0.5, "Clips the gradient's norm; None does not.", above=0)
     target_kl: float | None = setting(
@@ -65,13 +65,11 @@ class PPO(OptimizerSettings, OnPolicySettings):
     baseline: Literal["critic", "task_mean"] = setting(
         "critic", "What returns are compared with. 'task_mean' needs Collection.whole_episodes."
     )
-    baseline_decay: float = setting(
-        0.8, "The share of a task's mean that an update with that task keeps.", least=0, most=1
+    baseline_decay: float = share(
+        0.8, "The share of a task's mean that an update with that task keeps."
     )
     critic_warm_up: int | None = setting(
-        None,
-        "Environment steps in which only the critic trains. None: 0, but after cloning.",
-        least=0,
+        None, "Environment steps that train only the critic. None: 0, but after cloning.", least=0
     )
 
     def __post_init__(self) -> None:
@@ -88,7 +86,8 @@ class PPO(OptimizerSettings, OnPolicySettings):
         if self.baseline == "task_mean" and self.critic_warm_up:
             raise SettingsError("PPO.baseline = 'task_mean' has no critic for PPO.critic_warm_up.")
         config = super().planned(config)
-        total, n_steps = config.run.total_timesteps, config.algorithm.n_steps
+        total = config.run.total_timesteps
+        n_steps = config.algorithm.n_steps
         if self.critic_warm_up and self.critic_warm_up > total - n_steps:
             raise SettingsError(
                 f"PPO.critic_warm_up = {self.critic_warm_up:,} leaves the policy no whole update "

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from distributed.algorithms.devices.replicas import gathered
-from distributed.algorithms.devices.xla import is_worth_compiling
+from distributed.algorithms.devices.strategy import is_worth_compiling
 from distributed.algorithms.extensible import ExtensibleAgent
 from distributed.algorithms.optimizer import Hyperparameter
 from distributed.algorithms.replay.minibatch import ReplayBatch, SequenceBatch, TransitionBatch

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from distributed.algorithms.datasets import Dataset, Delivery, Supply
+from distributed.algorithms.replay import saved_replay
 from distributed.algorithms.replay.priorities import (
     NO_KEY,
     ORIGIN,
@@ -19,13 +20,6 @@ from distributed.algorithms.replay.priorities import (
     PriorityUpdater,
     RestoredBlocks,
     importance_weights,
-)
-from distributed.algorithms.replay.saved_replay import (
-    SavedPriorities,
-    SavedReplay,
-    digests_of,
-    missing_files,
-    saved_files,
 )
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.config.errors import SettingsError
@@ -61,8 +55,8 @@ class ReplayDataset(Dataset):
         self._samples_per_block = 1 if isinstance(rows, SequenceRows) else settings.block_length
         self._random = np.random.default_rng([config.run.seed, supply.counters.version])
         self._ready: queue.Queue[tuple[Any, Array]] = queue.Queue(maxsize=1)
-        self._saved_replay: SavedReplay | None = None
-        self._saved_priorities: SavedPriorities | None = None
+        self._saved_replay: saved_replay.SavedReplay | None = None
+        self._saved_priorities: saved_replay.SavedPriorities | None = None
         if settings.save_replay:
             self._open_saved_replay(supply.saved, supply.folder)
         self._pacing = UpdatePacing(config, supply.saved.get("owed", 0))
@@ -128,27 +122,31 @@ class ReplayDataset(Dataset):
 
     def _open_saved_replay(self, saved: Mapping[str, Any], folder: Path) -> None:
         if saved.get("shape") != self._rows.signature:
-            if missing_files(saved, folder) != saved_files(saved):
+            if saved_replay.missing_files(saved, folder) != saved_replay.saved_files(saved):
                 raise SettingsError(
                     "Cannot resume, because the saved replay was made for another form of "
                     f"transition. To go on with an empty replay, move {folder} away."
                 )
             saved = {}
         capacity = self._settings.buffer_blocks
-        self._saved_replay = SavedReplay(folder, capacity, saved.get("segments", ()))
+        self._saved_replay = saved_replay.SavedReplay(folder, capacity, saved.get("segments", ()))
         if self._settings.priority_exponent:
-            self._saved_priorities = SavedPriorities(folder, capacity, saved.get("priorities"))
+            self._saved_priorities = saved_replay.SavedPriorities(
+                folder, capacity, saved.get("priorities")
+            )
 
     def _refill(self) -> None:
         """Fills a new server's warm-up from the saved replay, and keeps the older blocks here.
 
         The limiter would let more in only after each had been sampled its due number of times.
         """
-        settings, replay = self._settings, self._supply.replay
-        self._server, present = replay.instance, replay.sizes[BLOCKS]
+        settings = self._settings
+        replay = self._supply.replay
+        self._server = replay.instance
+        present = replay.sizes[BLOCKS]
         blocks = self._saved_replay.load() if self._saved_replay else []
         if self._saved_priorities:
-            self._saved_priorities.keep_only(digests_of(blocks))
+            self._saved_priorities.keep_only(saved_replay.digests_of(blocks))
         older = blocks[: max(0, len(blocks) - present)]
         # The new limiter must also allow the updates that were still owed.
         owed = 0 if present >= settings.warm_up_blocks else max(0.0, self._pacing.owed)
@@ -161,11 +159,12 @@ class ReplayDataset(Dataset):
 
     def _restore(self, blocks: list[bytes], inserted: int) -> None:
         """Inserts the newest of the blocks, and keeps the others here."""
-        settings, kept = self._settings, len(blocks) - inserted
+        settings = self._settings
+        kept = len(blocks) - inserted
         priorities = np.ones(len(blocks))
         held = blocks[:kept], settings.buffer_blocks, self._random
         if self._saved_priorities:
-            digests = digests_of(blocks)
+            digests = saved_replay.digests_of(blocks)
             priorities = self._saved_priorities.of(digests)
             self._restored: Any = PrioritizedRestoredBlocks(
                 *held, digests[:kept], priorities[:kept], settings.priority_exponent
@@ -185,7 +184,9 @@ class ReplayDataset(Dataset):
                 raise MalformedUnroll(f"its copy for saving cannot be read ({error!r})") from None
             self._saved_replay.add(blocks)
             if self._saved_priorities:
-                self._saved_priorities.add(digests_of(blocks), arrays.get(FIRST_PRIORITIES))
+                self._saved_priorities.add(
+                    saved_replay.digests_of(blocks), arrays.get(FIRST_PRIORITIES)
+                )
 
     def _send_priorities(self, origins: Array, priorities: Array) -> None:
         if self._saved_priorities:
@@ -239,13 +240,14 @@ class ReplayDataset(Dataset):
             return [self._rows.samples(sampled), np.zeros(len(sampled) * length, np.uint8)]
         if self._restored:
             sampled = self._restored.mixed(sampled)
-        blocks, origins = [each.content for each in sampled], np.zeros(len(sampled), ORIGIN)
+        blocks = [each.content for each in sampled]
+        origins = np.zeros(len(sampled), ORIGIN)
         origins["draw"] = self._draws + np.arange(len(sampled))
         self._draws += len(sampled)
         origins["key"] = np.array([each.key for each in sampled], np.uint64)
         origins["probability"] = [each.probability * each.table_size for each in sampled]
         if self._saved_priorities:
-            origins["digest"] = digests_of(blocks)
+            origins["digest"] = saved_replay.digests_of(blocks)
         return [self._rows.samples(blocks), origins.repeat(length)]
 
 
@@ -296,7 +298,8 @@ class ShuffleBuffer:
     """
 
     def __init__(self, first: Sequence[Array], random: np.random.Generator) -> None:
-        self._held, self._random = [opaque(each).copy() for each in first], random
+        self._held = [opaque(each).copy() for each in first]
+        self._random = random
 
     def exchange(self, fresh: Sequence[Array]) -> list[Array]:
         """Returns as many rows as it is given, which is at most as many as it holds."""

@@ -37,7 +37,9 @@ class PriorityUpdater:
     """
 
     def __init__(self, settings: ReplaySettings, send: Callable[[Array, Array], None]) -> None:
-        self._settings, self._send, self._largest = settings, send, LEAST_PRIORITY
+        self._settings = settings
+        self._send = send
+        self._largest = LEAST_PRIORITY
         self._unsent: queue.Queue[tuple[Array, Array]] = queue.Queue()
         start_thread("replay-priorities", self._send_all)
 
@@ -46,7 +48,8 @@ class PriorityUpdater:
         self._unsent.put((origins.reshape(-1), errors.reshape(-1)))
 
     def _send_all(self) -> None:
-        length, waiting = self._settings.block_length, []
+        length = self._settings.block_length
+        waiting = []
         while True:
             # A slow server gets fewer and larger requests.
             waiting += [self._unsent.get() for _ in range(max(1, self._unsent.qsize()))]
@@ -54,7 +57,8 @@ class PriorityUpdater:
             order = np.argsort(origins["draw"])
             _, counts = np.unique(origins["draw"].take(order), return_counts=True)
             is_whole = np.repeat(counts == length, counts)
-            whole, rest = order[is_whole].reshape(-1, length), order[~is_whole]
+            whole = order[is_whole].reshape(-1, length)
+            rest = order[~is_whole]
             waiting = [(origins.take(rest), errors.take(rest))]
             if len(whole):
                 self._send(origins.take(whole[:, 0]), self._priorities(errors.take(whole)))
@@ -116,10 +120,12 @@ class PrioritizedRestoredBlocks(RestoredBlocks):
         if not blocks:
             return list(sampled)
         shares = self._shares[self._digest_of[-len(blocks) :]]
-        ends, mixed = np.cumsum(shares), []
+        ends = np.cumsum(shares)
+        mixed = []
         for sample, uniform in zip(sampled, self._random.random(len(sampled)), strict=True):
             share = sample.priority**self._exponent
-            total, size = ends[-1] + share / sample.probability, sample.table_size + len(blocks)
+            total = ends[-1] + share / sample.probability
+            size = sample.table_size + len(blocks)
             if (index := np.searchsorted(ends, uniform * total)) < len(blocks):
                 share = shares[index]
                 sample = sample._replace(content=blocks[index], key=NO_KEY)

@@ -7,7 +7,7 @@ from typing import ClassVar
 from distributed.config.errors import SettingsError
 from distributed.config.settings.algorithm import AlgorithmSettings, OptimizerSettings
 from distributed.config.settings.config import Config
-from distributed.config.settings.section import setting
+from distributed.config.settings.section import setting, share
 from distributed.config.settings.sizes import MemoryNeed, Task
 
 SEGMENT_BYTES = 32_000_000
@@ -44,7 +44,7 @@ class ReplaySettings(AlgorithmSettings):
         1.0, "Gradient steps per environment step.", above=0, most=1000
     )
     gradient_steps: int = setting(32, "Gradient steps in one graph call.", least=1, most=10_000)
-    gamma: float = setting(0.99, "The discount.", least=0, most=1, agreed="items")
+    gamma: float = share(0.99, "The discount.", agreed="items")
     n_step_returns: int = setting(
         1, "Rewards summed before bootstrapping.", least=1, most=1000, agreed="items"
     )
@@ -57,15 +57,13 @@ class ReplaySettings(AlgorithmSettings):
     pool_size: int = setting(
         16_384, "Transitions in the learner's shuffle buffer.", least=0, most=10**7
     )
-    priority_exponent: float = setting(
-        0.0, "Sample blocks by their error to this power; 0 is uniform.", least=0, most=1
+    priority_exponent: float = share(
+        0.0, "Sample blocks by their error to this power; 0 is uniform."
     )
-    priority_max_share: float = setting(
-        0.0, "A block's error is this share of its largest, and the rest its mean.", least=0, most=1
+    priority_max_share: float = share(
+        0.0, "A block's error is this share of its largest, and the rest its mean."
     )
-    importance_exponent: float = setting(
-        0.4, "How fully importance weights correct for priorities.", least=0, most=1
-    )
+    importance_exponent: float = share(0.4, "How fully importance weights correct for priorities.")
     save_replay: bool = setting(
         True, "Save the replay with checkpoints, for --resume.", agreed="roles"
     )

@@ -17,10 +17,7 @@ class SAC(QLearningSettings):
     takes_composite_actions = takes_critic_fields = takes_global_state = True
 
     block_length: int | None = setting(  # type: ignore[assignment]
-        None,
-        "Transitions in one replay item. None: 64, or 32 with Policy.memory.",
-        least=1,
-        most=4096,
+        None, "Transitions in an item or a sequence. None: 64; with memory 32.", least=1, most=4096
     )
     critic_learning_rate: float | None = setting(None, "None: learning_rate.", above=0, most=10)
     temperature_learning_rate: float | None = setting(
@@ -33,10 +30,7 @@ class SAC(QLearningSettings):
         None, "None: minus the size of a Box action, or by target_entropy_share."
     )
     target_entropy_share: float = setting(
-        0.5,
-        "For a Discrete action, the target as a share of the entropy of a uniform legal choice.",
-        above=0,
-        most=0.98,
+        0.5, "For a Discrete action: a share of a uniform choice's entropy.", above=0, most=0.98
     )
     critic_warm_up: int | None = setting(
         None,

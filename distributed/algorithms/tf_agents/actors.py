@@ -48,7 +48,9 @@ class EvalActor(Actor):
     def __init__(self, spec: EnvSpec, made: MadeAgent) -> None:
         # `Actor.__init__` would build Rollcast's own network.
         network.Network.__init__(self, observation_specs(spec), name="actor")
-        self.env_spec, self.made, self.head = spec, made, StockHead(spec.action)
+        self.env_spec = spec
+        self.made = made
+        self.head = StockHead(spec.action)
 
     def step(
         self, observation: Tensors, state: tf.Tensor, first: tf.Tensor, noise: tf.Tensor

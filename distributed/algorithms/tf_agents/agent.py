@@ -194,7 +194,9 @@ class OnPolicyStockAgent(StockAgent):
         return whole.replace(action=action, policy_info=info)
 
     def _update(self, experience: tuple[Any, TrajectorySteps], progress: tf.Tensor) -> Metrics:
-        agent, size, epochs = self.made.agent, self._settings.batch_size, self._settings.n_epochs
+        agent = self.made.agent
+        size = self._settings.batch_size
+        epochs = self._settings.n_epochs
         collected = self.trajectories(*experience)
         processed = agent.preprocess_sequence(collected)
         taken = tf.where(experience[1].is_taken)

@@ -28,7 +28,7 @@ from distributed.policy.actor import Actor
 from distributed.transport.tables import Table
 
 
-class StockBuilder(ReplayBuilder):
+class TFAgentsBuilder(ReplayBuilder):
     """Makes a stock agent's parts. With `TFAgents.on_policy` they are `Builder`'s: no replay."""
 
     settings_class = TFAgents

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.config.errors import SettingsError, option
-from distributed.config.references import Reference
 from distributed.config.settings.algorithm import AlgorithmSettings, OnPolicySettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.section import setting
 from distributed.config.settings.shared import Policy
 from distributed.config.settings.sizes import MemoryNeed, Task
+from distributed.config.values import Reference
 
 _ON_POLICY_ONLY = ("n_steps", "max_policy_lag", "n_epochs")
 _OFF_POLICY_ONLY = (
@@ -64,10 +64,7 @@ class TFAgents(OnPolicySettings, ReplaySettings):
         most=10**6,
     )
     n_epochs: int = setting(
-        1,
-        "On-policy: passes over each update's steps, each with its own calls of `train`.",
-        least=1,
-        most=10_000,
+        1, "On-policy: passes of `train` over each update's steps.", least=1, most=10_000
     )
     learning_starts: int = setting(
         100, "TrajectorySteps collected before the first update.", least=0

@@ -12,12 +12,11 @@ from distributed.config.gin import parser
 from distributed.config.gin.gin_state import isolated_user_gin, operative_bindings
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.shorthands import SHORTHANDS
-from distributed.config.references import Reference, mapped
 from distributed.config.settings.agreement import Terms, scoring_terms
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import LaunchOptions, Start
 from distributed.config.settings.section import Section
-from distributed.config.values import gin_text
+from distributed.config.values import Reference, gin_text, mapped
 from distributed.envs.checker import EnvReport, examine_env
 from distributed.launchers.local.children import ChildFailure, call_in_child, config_in_child
 from distributed.launchers.local.env_preflight import preflight, with_importable_ids
@@ -51,7 +50,8 @@ class SearchCheck:
         options: LaunchOptions,
         unused: RunDirectory,
     ) -> None:
-        self.space, self.runs = dict(space), list[CheckedRun]()
+        self.space = dict(space)
+        self.runs = list[CheckedRun]()
         self._sources, self._start, self._options, self._unused = sources, start, options, unused
         self._reports: dict[str, EnvReport | SettingsError] = {}
         if not space:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distributed.algorithms.fitting import task_of
-from distributed.algorithms.replay.space_checks import require_disk, saved_replay_bytes
+from distributed.algorithms.replay.saved_replay import require_disk, saved_replay_bytes
 from distributed.api.sweeps.checks import SearchCheck
 from distributed.api.sweeps.samplers import MOST_TRIALS, Grid, OptunaSearch
 from distributed.api.sweeps.search_space import SearchSpace, read_search, read_seeds, search_as_json
@@ -18,17 +18,16 @@ from distributed.config.credentials import HIDDEN, hide_credentials, without_sec
 from distributed.config.errors import SettingsError, option
 from distributed.config.gin.gin_secrets import comparable, statements_without_secrets
 from distributed.config.gin.loading import Sources
-from distributed.config.references import mapped
 from distributed.config.settings.agreement import Terms, differences
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.options import LaunchOptions, Start
 from distributed.config.user_code import absolute_path
-from distributed.config.values import gin_text, json_form
+from distributed.config.values import gin_text, json_form, mapped
 from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
 from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.storage.sweep_directory import SweepDirectory
-from distributed.transport.tunnel import check_tls
+from distributed.transport.tls import check_tls
 
 _MEMORY_SHARE = 0.7
 _CORES_FOR_IMAGES = 4
@@ -85,7 +84,8 @@ def make_plan(
         raise SettingsError(f"Give {option('seed')} or {option('seeds')}, not both.")
     if is_resumed:
         try:
-            sources, flags = _over_stored(sources, before["sources"]), _or_stored(flags, before)
+            sources = _over_stored(sources, before["sources"])
+            flags = _or_stored(flags, before)
             start = dataclasses.replace(start, init_from=start.init_from or before["init_from"])
             _terms(before)
         except (KeyError, TypeError, AttributeError) as error:
@@ -94,14 +94,13 @@ def make_plan(
         [sources.gin_files, sources.gin_bindings, flags.search, *sources.shorthands.values()]
     ):
         raise SettingsError(f"There is no sweep to resume in {directory.root}.")
-    trials, jobs = (
-        _count(flags.trials, option("trials"), MOST_TRIALS),
-        _count(flags.jobs, option("jobs"), _MOST_JOBS),
-    )
+    trials = _count(flags.trials, option("trials"), MOST_TRIALS)
+    jobs = _count(flags.jobs, option("jobs"), _MOST_JOBS)
     if not isinstance(flags.prune, bool | None):
         raise SettingsError(f"{option('prune')} must be True or False, not {flags.prune!r}.")
     seeds = None if flags.seeds is None else read_seeds(flags.seeds)
-    space, prunes = read_search(flags.search), bool(trials) and flags.prune is not False
+    space = read_search(flags.search)
+    prunes = bool(trials) and flags.prune is not False
     space = {name: space[name] for name in [*before.get("search", ()), *space] if name in space}
     if options.tls_dir is not None:
         check_tls(options.tls_dir)

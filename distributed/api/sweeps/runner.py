@@ -28,8 +28,8 @@ from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.process.resources import CORES_VARIABLE, usable_cores
 from distributed.process.shutdown import DeferredSignals
 from distributed.process.threads import Thread, check_threads, separate_thread_faults, start_thread
-from distributed.reporting.comparison.sweep_display import SweepDisplay
-from distributed.reporting.comparison.sweep_files import (
+from distributed.reporting.comparison.sweeps import (
+    SweepDisplay,
     best_trial,
     draw_sweep,
     write_best,
@@ -123,7 +123,8 @@ class _Runner:
         self.directory, self._plan, self._trials, self._display = directory, plan, trials, display
         self._options, self._exporters, self._hooks = options, exporters, hooks
         self._target = target
-        self._signals, self._is_leaving = DeferredSignals(), False
+        self._signals = DeferredSignals()
+        self._is_leaving = False
         cores = math.ceil(usable_cores() / plan.jobs)
         self._shared = SharedForkServers({CORES_VARIABLE: str(cores)}, self._check)
         self._ended: queue.Queue[tuple[Trial, TrialRun]] = queue.Queue()
@@ -179,7 +180,8 @@ class _Runner:
         trial.runs += [TrialRun(seed) for seed in self._plan.seeds if seed not in known]
         for run in trial.runs:
             if run.state in ("waiting", "running", "failed"):
-                run.state, run.cause = "pruned" if is_pruned else "waiting", ""
+                run.state = "pruned" if is_pruned else "waiting"
+                run.cause = ""
 
     def _check(self) -> None:
         if self._is_leaving or self._signals.number:

@@ -90,7 +90,9 @@ def read_seeds(given: Any) -> list[int]:
 
 def with_settings(sources: Sources, settings: Mapping[str, Any]) -> Sources:
     """The searched values win over those of the gin files, bindings and flags."""
-    bindings, shorthands, shape = list(sources.gin_bindings), dict(sources.shorthands), {}
+    bindings = list(sources.gin_bindings)
+    shorthands = dict(sources.shorthands)
+    shape = {}
     for name, value in settings.items():
         flag, _, key = _flag_for(name).partition(".")
         # Flags win over bindings, and --n_envs derives the two numbers unless flags give them.

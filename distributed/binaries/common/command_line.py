@@ -48,7 +48,8 @@ _HELP_COLUMN, _NARROWEST, _WIDEST = 26, 60, 100
 
 def parse_command_line(argv: list[str]) -> list[str]:
     """Returns the words that are no flags, or exits once it has printed what was asked for."""
-    accepted, listed = list(flag_values.FLAGS), flag_values.listed()
+    accepted = list(flag_values.FLAGS)
+    listed = flag_values.listed()
     for name in filter(flags.FLAGS.__contains__, _HELP):
         delattr(flags.FLAGS, name)  # absl's own would print its list while they are parsed.
     asked = {name: flag_values.DEFINE_bool(name, False, "Show this help.") for name in _HELP}
@@ -99,9 +100,7 @@ def help_text(command: str, docstring: str, listed: Iterable[_Flag]) -> str:
     return "\n\n".join(parts)
 
 
-def _grouped(
-    listed: list[_Flag],
-) -> Iterator[tuple[str, list[_Flag]]]:
+def _grouped(listed: list[_Flag]) -> Iterator[tuple[str, list[_Flag]]]:
     groups = collections.defaultdict(list)
     for flag in sorted(listed, key=lambda flag: _PLACE.get(flag.name, -1)):
         platform = _own_text(flag).partition(":")[0]

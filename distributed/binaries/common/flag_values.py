@@ -60,7 +60,8 @@ class SectionFlags:
 
 
 def _define(section: type[Section], field: dataclasses.Field[Any]) -> flags.FlagHolder[Any]:
-    name, doc = field.name, field.metadata["doc"]
+    name = field.name
+    doc = field.metadata["doc"]
     default: Any = None if field.default == "" else field.default
     bounds = field.metadata["least"], field.metadata["most"]
     if section.holds(name, bool):  # TF-Agents defines --use_gpu and --tpu too, when it is imported.

@@ -3,9 +3,10 @@
 import inspect
 
 from distributed.binaries.common import flag_values
-from distributed.binaries.common.shared_flags import ConfigFlags, DeadlineFlags, TlsFlag
+from distributed.binaries.common.shared_flags import ConfigFlags, TlsFlag
 from distributed.config.gin.loading import load_config
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import Timeouts
 from distributed.config.settings.registry import is_built_in
 from distributed.process.process_id import leave_low_process_id
 from distributed.process.startup import prepare_tensorflow
@@ -19,7 +20,9 @@ _LEAST_PROCESS_IDS = {"replay": 2_000, "variable": 2_000, "relay": 3_000}
 
 class ServingFlags:
     def __init__(self, kind: ServerKind, default_port: int) -> None:
-        self.tls, self.timeouts, self._kind = TlsFlag(), DeadlineFlags().timeouts, kind
+        self.tls = TlsFlag()
+        self.timeouts = flag_values.SectionFlags(Timeouts).made
+        self._kind = kind
         self._port = flag_values.DEFINE_integer(
             "port", default_port, "The port to serve on.", 1, 65_535
         )
@@ -41,14 +44,16 @@ class ServingFlags:
 
 class ServerBinary:
     def __init__(self, kind: ServerKind, default_port: int) -> None:
-        self._kind, self._config = kind, ConfigFlags()
+        self._kind = kind
+        self._config = ConfigFlags()
         self._serving = ServingFlags(kind, default_port)
         if kind == "variable":
             doc = "Tell Prometheus on this port when there is no learner, for an autoscaler."
             self._metrics_port = flag_values.DEFINE_integer("metrics_port", None, doc, 1, 65_535)
 
     def main(self) -> None:
-        serving, timeouts = self._serving.serving(), self._serving.timeouts()
+        serving = self._serving.serving()
+        timeouts = self._serving.timeouts()
         config = load_config(self._config.sources())
         if self._kind == "replay":
             config = _as_the_learner_has_it(config)

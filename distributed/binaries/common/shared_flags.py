@@ -12,13 +12,11 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS
 from distributed.config.settings.config import SHARED_SECTIONS
-from distributed.config.settings.options import Deadlines
 from distributed.config.settings.registry import built_in_settings
 from distributed.config.settings.section import Section
-from distributed.coordination.timeouts import Timeouts
 from distributed.storage.directory import RunDirectory
 from distributed.transport.addresses import Address, Servers
-from distributed.transport.tunnel import check_tls
+from distributed.transport.tls import check_tls
 
 _SECTIONS = {each.__name__: each for each in SHARED_SECTIONS.values()}
 _ALGORITHMS = ("ppo", "sac", "dqn")
@@ -61,19 +59,6 @@ class ConfigFlags:
         )
 
 
-class DeadlineFlags:
-    """The flags that make a role's `Timeouts`."""
-
-    def __init__(self) -> None:
-        self._deadlines = flag_values.SectionFlags(Deadlines)
-        doc = "Whether to exit at the end of the run, or to wait for a signal."
-        self._when_done = flag_values.DEFINE_enum("when_done", "exit", ["exit", "idle"], doc)
-
-    def timeouts(self) -> Timeouts:
-        given = self._deadlines.made()
-        return Timeouts(given.server_timeout, given.peer_timeout, self._when_done.value == "idle")
-
-
 class TlsFlag:
     def __init__(self) -> None:
         doc = "Mutual TLS between the roles, with the folder that `rollcast certificates` made."
@@ -92,7 +77,8 @@ class TlsFlag:
 
 class AddressFlag:
     def __init__(self, name: str, doc: str, tls: TlsFlag) -> None:
-        self._flag, self._tls = flag_values.DEFINE_string(name, None, doc), tls
+        self._flag = flag_values.DEFINE_string(name, None, doc)
+        self._tls = tls
 
     @property
     def is_given(self) -> bool:
@@ -182,7 +168,8 @@ def default_by_algorithm(attribute: str) -> str:
 
 def _default(section: type[Section], attribute: str) -> str:
     """A setting's own text says what None stands for."""
-    value, field = getattr(section, attribute, ""), section.__dataclass_fields__.get(attribute)
+    value = getattr(section, attribute, "")
+    field = section.__dataclass_fields__.get(attribute)
     if value is None and field:
         return str(field.metadata["doc"]).partition("None: ")[2].removesuffix(".")
     if isinstance(value, bool):

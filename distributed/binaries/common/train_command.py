@@ -1,7 +1,6 @@
 """The flags and the local body of `train`, which `deploy`, `sweep` and `replica` share."""
 
 import dataclasses
-from typing import Any
 
 from distributed.api.callbacks import is_in_hook
 from distributed.api.hooks import UserHooks
@@ -10,13 +9,8 @@ from distributed.binaries.common import flag_values, shared_flags
 from distributed.config.errors import SettingsError
 from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
 from distributed.launchers.buckets.sync import exporting
+from distributed.launchers.cluster import remote_run
 from distributed.launchers.cluster.kubernetes.options import REQUESTS, KubernetesOptions
-from distributed.launchers.cluster.remote_run import (
-    SERVER_TIMEOUT_S,
-    RemoteRun,
-    new_run_id,
-    resolve_remote_config,
-)
 from distributed.process.shutdown import enforce_shutdown_deadline
 
 
@@ -32,10 +26,10 @@ class TrainFlags:
         self._options = flag_values.SectionFlags(LaunchOptions)
         self._tls = shared_flags.TlsFlag()
 
-    def start(self) -> Any:
+    def start(self) -> Start:
         return self._start.made(run_id=self.root.run_id.value)
 
-    def options(self) -> Any:
+    def options(self) -> LaunchOptions:
         return self._options.made(tls_dir=self._tls.value)
 
 
@@ -50,9 +44,9 @@ def train_on_this_host(train: TrainFlags, options: LaunchOptions) -> None:
 
 class RemoteFlags:
     def __init__(self) -> None:
-        self._flags = flag_values.SectionFlags(RemoteRun, base=LaunchOptions)
+        self._flags = flag_values.SectionFlags(remote_run.RemoteRun, base=LaunchOptions)
 
-    def run(self, train: TrainFlags, *, on_vertex: bool = True) -> RemoteRun:
+    def run(self, train: TrainFlags, *, on_vertex: bool = True) -> remote_run.RemoteRun:
         start = train.start()
         options = train.options()
         if on_vertex:
@@ -64,12 +58,12 @@ class RemoteFlags:
         if start.resume and not (start.run_id or train.root.value):
             raise SettingsError("--resume needs the run's --run_id.")
         if flag_values.FLAGS["server_timeout"].using_default_value:
-            options = dataclasses.replace(options, server_timeout=SERVER_TIMEOUT_S)
-        remote_config = resolve_remote_config(train.sources())
+            options = dataclasses.replace(options, server_timeout=remote_run.SERVER_TIMEOUT_S)
+        remote_config = remote_run.resolve_remote_config(train.sources())
         options.check(remote_config.config)
-        return RemoteRun(
+        return remote_run.RemoteRun(
             remote_config=remote_config,
-            run_id=new_run_id() if start.run_id is None else start.run_id,
+            run_id=remote_run.new_run_id() if start.run_id is None else start.run_id,
             root_dir=train.root.value,
             init_from=start.init_from,
             artifact_folder=train.exporters().artifact_folder,
@@ -86,7 +80,7 @@ class KubernetesFlags:
             for name, request in usual.items()
         }
 
-    def options(self) -> Any:
+    def options(self) -> KubernetesOptions:
         given = {name: flag.value for name, flag in self._requests.items() if flag.value}
         return self._flags.made(resources=given)
 

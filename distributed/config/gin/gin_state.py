@@ -15,9 +15,15 @@ from gin import config as gin
 from gin import config_parser
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import RUN_SCOPE, GinExpression, mapped, with_secrets
 from distributed.config.user_code import import_module
-from distributed.config.values import from_gin, gin_text
+from distributed.config.values import (
+    RUN_SCOPE,
+    GinExpression,
+    from_gin,
+    gin_text,
+    mapped,
+    with_secrets,
+)
 
 DYNAMIC_REGISTRATION = "__gin__.dynamic_registration"
 Operative = dict[str, str]

@@ -14,14 +14,13 @@ from distributed.config.gin.macros import sb3_macro_warnings, without_macros
 from distributed.config.gin.parser import Binding, Import, Statement
 from distributed.config.gin.shorthands import ALGORITHM_SECTION, Merge, number, shorthand_bindings
 from distributed.config.gin.user_bindings import REQUIRED, UserGin
-from distributed.config.references import GinExpression, Reference
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import SHARED_SECTIONS, WARNING, Config
 from distributed.config.settings.registry import built_in_settings, settings_class_of
 from distributed.config.settings.section import Section
 from distributed.config.settings.shared import Run
 from distributed.config.settings.suggestions import advice_for_name, our_name_for
-from distributed.config.values import expressions_in, storable
+from distributed.config.values import GinExpression, Reference, expressions_in, storable
 
 _MOST_COLLECTORS = 10_000
 _MOST_ENVS = 10**9
@@ -146,7 +145,8 @@ def _resolved(statements: Sequence[Statement]) -> Config:
     bound: dict[type[Section], dict[str, Binding]] = {each: {} for each in sections.values()}
     for binding in ours:
         with _errors_located_at(binding.origin):
-            section, value = _section_of(binding, sections), storable(binding.value)
+            section = _section_of(binding, sections)
+            value = storable(binding.value)
             earlier = bound[section].get(binding.field)
             if isinstance(binding.value, Merge) and earlier and earlier.value != REQUIRED:
                 value = _value_of(section, binding.field, earlier.value, user, value.keys()) | value

@@ -7,10 +7,9 @@ from typing import Any
 from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.gin.parser import Binding, Import, Statement
 from distributed.config.gin.shorthands import Merge
-from distributed.config.references import GinExpression, mapped
 from distributed.config.settings.section import Section
 from distributed.config.settings.suggestions import advice_for_name
-from distributed.config.values import expressions_in
+from distributed.config.values import GinExpression, expressions_in, mapped
 
 _MOST_VALUES = 200_000
 

@@ -16,10 +16,9 @@ from distributed.config import formats
 from distributed.config.credentials import mark_dropped_credentials
 from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.gin.gin_state import DYNAMIC_REGISTRATION, Placeholders
-from distributed.config.references import GinExpression, mapped
 from distributed.config.settings.config import GIN_HEADING, GIN_VERSION_LINE, SHARED_SECTIONS
 from distributed.config.settings.suggestions import advice_for_value
-from distributed.config.values import from_gin
+from distributed.config.values import GinExpression, from_gin, mapped
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries the presets inside the package; a checkout has them beside it.
@@ -74,7 +73,8 @@ def read_text(text: str, origin: str) -> list[Statement]:
 
 class _Reader:
     def __init__(self, is_stored: bool = False) -> None:
-        self._is_stored, self._files_read = is_stored, 0
+        self._is_stored = is_stored
+        self._files_read = 0
 
     def file(self, path: Path, including: tuple[Path, ...]) -> Iterator[Statement]:
         if path.resolve() in (parent.resolve() for parent in including):
@@ -149,7 +149,8 @@ def _with_dropped_credentials_marked(value: Any) -> Any:
 
 def _parsed(text: str, source: str) -> list[Any]:
     lines = re.split(r"\r\n|\r|\n", text)
-    statements, started = [], 1
+    statements = []
+    started = 1
     try:
         parser = config_parser.ConfigParser("\n".join(lines) + "\n", Placeholders())
         while statement := parser.parse_statement():

@@ -8,16 +8,17 @@ from typing import Any
 import gin
 
 from distributed.config.errors import SettingsError, did_you_mean
-from distributed.config.gin.gin_state import (
-    DYNAMIC_REGISTRATION,
-    find_configurable,
-    is_constant,
-    isolated_user_gin,
-)
+from distributed.config.gin import gin_state
 from distributed.config.gin.parser import Binding, Import
-from distributed.config.references import GinExpression, Reference, evaluated
 from distributed.config.user_code import import_module, import_object
-from distributed.config.values import expressions_in, gin_text, storable
+from distributed.config.values import (
+    GinExpression,
+    Reference,
+    evaluated,
+    expressions_in,
+    gin_text,
+    storable,
+)
 
 REQUIRED = GinExpression("%gin.REQUIRED")
 
@@ -31,7 +32,7 @@ class UserGin:
         self._bindings: dict[tuple[str, str, str], Binding] = {}
         self._is_dynamic = False
         for module, origin, alias in imports:
-            if module == DYNAMIC_REGISTRATION:
+            if module == gin_state.DYNAMIC_REGISTRATION:
                 self._is_dynamic = True
                 continue
             try:
@@ -67,7 +68,7 @@ class UserGin:
         for each in expressions_in(value):
             if each.is_macro and each.name in ("gin.REQUIRED", "REQUIRED"):
                 raise SettingsError(f"{REQUIRED} is left in it. Bind a value after this line.")
-            if each.is_macro and not is_constant(each.name):
+            if each.is_macro and not gin_state.is_constant(each.name):
                 raise SettingsError(f"the macro {each} is not defined, and is no gin constant.")
             if not each.is_macro and self._configurable(each.name) is None:
                 raise SettingsError(
@@ -80,7 +81,7 @@ class UserGin:
         if not expressions_in(value):
             return value
         try:
-            with isolated_user_gin(self.text()):
+            with gin_state.isolated_user_gin(self.text()):
                 return storable(evaluated(value))
         except SettingsError:
             raise
@@ -116,7 +117,8 @@ class UserGin:
         configurable = self._configurable(written.name)
         if configurable is None:
             return self._plain_reference(written)
-        target, bound = configurable.wrapper, self._bound_for(written.name, configurable.selector)
+        target = configurable.wrapper
+        bound = self._bound_for(written.name, configurable.selector)
         path = f"{target.__module__}:{target.__qualname__}"
         scope = written.name.rpartition("/")[0].partition("/")[0]
         has_own_scope = scope and any(key[0].partition("/")[0] == scope for key in self._bindings)
@@ -154,7 +156,7 @@ class UserGin:
         # Without an import, a match would only be an accident of what this process has loaded.
         if not self._modules:
             return None
-        return find_configurable(scoped_name, self._modules if self._is_dynamic else ())
+        return gin_state.find_configurable(scoped_name, self._modules if self._is_dynamic else ())
 
 
 def _check_parameter(configurable: Any, binding: Binding) -> None:

@@ -5,11 +5,11 @@ import math
 from typing import ClassVar, Literal
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import Reference
 from distributed.config.settings.config import Config
-from distributed.config.settings.section import Section, setting
+from distributed.config.settings.section import Section, setting, share
 from distributed.config.settings.shared import Schedule
 from distributed.config.settings.sizes import MemoryNeed, Task
+from distributed.config.values import Reference
 
 SCHEDULE_DOC = "A name, a function of the share of the run done, or a Keras schedule."
 
@@ -137,7 +137,8 @@ class OnPolicySettings(AlgorithmSettings):
         return unrolls * config.unroll_steps
 
     def planned(self, config: Config) -> Config:
-        envs, label = config.envs_per_collector, f"{type(self).__name__}.n_steps"
+        envs = config.envs_per_collector
+        label = f"{type(self).__name__}.n_steps"
         length = config.collection.unroll_length or self._unroll_length(config)
         n_steps = max(1, round(self.n_steps / (length * envs))) * length * envs
         config = config.changed("collection", unroll_length=length)
@@ -163,10 +164,8 @@ class OnPolicySettings(AlgorithmSettings):
         return config
 
     def described(self, config: Config) -> list[str]:
-        envs, window = (
-            config.collectors * config.envs_per_collector,
-            self.most_unrolls_ahead(config),
-        )
+        envs = config.collectors * config.envs_per_collector
+        window = self.most_unrolls_ahead(config)
         sentences = [
             *super().described(config),
             f"An update takes n_steps = {self.n_steps:,} in all, which is "
@@ -216,8 +215,8 @@ class OptimizerSettings(Section):
     learning_rate_warm_up: float = setting(
         0.0, "The share of the run in which a named schedule first rises.", least=0, most=0.99
     )
-    learning_rate_floor: float = setting(
-        0.0, "The share of learning_rate that it rises from and falls to.", least=0, most=1
+    learning_rate_floor: float = share(
+        0.0, "The share of learning_rate that it rises from and falls to."
     )
 
     def __post_init__(self) -> None:
@@ -229,7 +228,8 @@ class OptimizerSettings(Section):
 
     def check_schedule(self, of: str) -> None:
         """Refuses a warm-up or a floor that would have no effect."""
-        name, kind = type(self).__name__, getattr(self, f"{of}_schedule")
+        name = type(self).__name__
+        kind = getattr(self, f"{of}_schedule")
         warm_up, floor = (getattr(self, f"{of}_{part}") for part in ("warm_up", "floor"))
         if (warm_up or floor) and isinstance(kind, Reference):
             raise SettingsError(

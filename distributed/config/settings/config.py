@@ -9,7 +9,6 @@ from distributed.config import formats
 from distributed.config.credentials import HIDDEN, drop_credentials, secrets_in, without_secrets
 from distributed.config.errors import SettingsError, option
 from distributed.config.gin.gin_secrets import bound_values, statements_without_secrets
-from distributed.config.references import Reference
 from distributed.config.settings.section import Section
 from distributed.config.settings.shared import (
     WIDEST_ACTION_RANGE,
@@ -24,7 +23,7 @@ from distributed.config.settings.shared import (
     Tracking,
 )
 from distributed.config.settings.sizes import Task
-from distributed.config.values import gin_text
+from distributed.config.values import Reference, gin_text
 
 SHARED_SECTIONS: dict[str, type[Section]] = {
     "run": Run,

@@ -41,6 +41,20 @@ class Deadlines(Section):
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class Timeouts(Deadlines):
+    """The deadlines of one role. Without a `collector_timeout`, `peer_timeout` applies."""
+
+    when_done: Literal["exit", "idle"] = setting(
+        "exit", "Whether to exit at the end of the run, or to wait for a signal."
+    )
+    collector_timeout: float | None = None
+
+    @property
+    def idle_when_done(self) -> bool:
+        return self.when_done == "idle"
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LaunchOptions(Deadlines, Devices):
     """How the roles are launched.

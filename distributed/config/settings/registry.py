@@ -1,35 +1,14 @@
 """Finds the algorithm that `Run.algorithm` names: a built-in one, or 'module:Builder'."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.settings.algorithm import AlgorithmSettings
 from distributed.config.settings.suggestions import advice_for_value
 from distributed.config.user_code import import_object
 
-
-class _Entry(NamedTuple):
-    """Import paths. The settings have their own, because a builder imports TensorFlow."""
-
-    settings: str
-    builder: str
-
-
-_BUILT_IN = {
-    "ppo": _Entry(
-        "distributed.algorithms.ppo.settings:PPO", "distributed.algorithms.ppo.builder:PPOBuilder"
-    ),
-    "sac": _Entry(
-        "distributed.algorithms.sac.settings:SAC", "distributed.algorithms.sac.builder:SACBuilder"
-    ),
-    "dqn": _Entry(
-        "distributed.algorithms.dqn.settings:DQN", "distributed.algorithms.dqn.builder:DQNBuilder"
-    ),
-    "tf_agents": _Entry(
-        "distributed.algorithms.tf_agents.settings:TFAgents",
-        "distributed.algorithms.tf_agents.builder:StockBuilder",
-    ),
-}
+# Each one's folder is `algorithms/<name>`. Its settings are apart, as a builder imports TensorFlow.
+_BUILT_IN = {"ppo": "PPO", "sac": "SAC", "dqn": "DQN", "tf_agents": "TFAgents"}
 
 
 def is_built_in(algorithm: str) -> bool:
@@ -37,7 +16,7 @@ def is_built_in(algorithm: str) -> bool:
 
 
 def built_in_settings() -> dict[str, type[AlgorithmSettings]]:
-    return {name: import_object(entry.settings) for name, entry in _BUILT_IN.items()}
+    return {name: _imported(name, "settings", section) for name, section in _BUILT_IN.items()}
 
 
 def settings_class_of(algorithm: str) -> type[AlgorithmSettings]:
@@ -56,4 +35,10 @@ def settings_class_of(algorithm: str) -> type[AlgorithmSettings]:
 
 
 def import_builder(algorithm: str) -> Any:
-    return import_object(_BUILT_IN[algorithm].builder if is_built_in(algorithm) else algorithm)
+    if is_built_in(algorithm):
+        return _imported(algorithm, "builder", f"{_BUILT_IN[algorithm]}Builder")
+    return import_object(algorithm)
+
+
+def _imported(algorithm: str, module: str, name: str) -> Any:
+    return import_object(f"distributed.algorithms.{algorithm}.{module}:{name}")

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 from distributed.config.errors import SettingsError, did_you_mean
-from distributed.config.references import Reference
 from distributed.config.settings.suggestions import advice_for_value
+from distributed.config.values import Reference
 
 _LARGEST_COUNT = 10**15
 _annotations: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
@@ -44,6 +44,11 @@ def setting(
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def share(default: Any, doc: str, *, agreed: Agreement | None = None) -> Any:
+    """Declares a field that runs from 0 to 1."""
+    return setting(default, doc, least=0, most=1, agreed=agreed)
 
 
 @dataclasses.dataclass(frozen=True)

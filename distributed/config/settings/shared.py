@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import Reference
-from distributed.config.settings.section import Section, setting
+from distributed.config.settings.section import Section, setting, share
+from distributed.config.values import Reference
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid"]
 Schedule = Literal["constant", "linear", "cosine"]
@@ -30,9 +30,7 @@ class Run(Section):
     """What to run, and for how long."""
 
     algorithm: str = setting(
-        "ppo",
-        "'ppo', 'sac', 'dqn', 'tf_agents', or your own as 'module:Builder'.",
-        agreed="weights",
+        "ppo", "'ppo', 'sac', 'dqn', 'tf_agents', or a 'module:Builder'.", agreed="weights"
     )
     total_timesteps: int = setting(1_000_000, "Environment steps in the run's lifetime.", least=1)
     seed: int = setting(0, "Seeds the weights and the environments.", least=0, most=2**31 - 1)
@@ -55,10 +53,7 @@ class Run(Section):
         None, "Train image encoders in bfloat16. None: on CPUs that have it."
     )
     learner_threads: int | None = setting(
-        None,
-        "Threads for the update. None: from the usable cores and the network.",
-        least=1,
-        most=1024,
+        None, "Threads for the update. None: from the cores and the network.", least=1, most=1024
     )
 
 
@@ -78,9 +73,7 @@ class Env(Section):
     )
     info_metrics: tuple[str, ...] = setting((), "Numbers to report from an episode's last info.")
     task_key: str | None = setting(
-        None,
-        "The key under which the info of a reset or a last step names the episode's task.",
-        agreed="roles",
+        None, "The key in a reset's or a last step's info that names the task.", agreed="roles"
     )
     agent_id: bool = setting(
         False, "With several agents: tell the policy which one it is, in the field 'agent_id'."
@@ -125,11 +118,7 @@ class Collection(Section):
         agreed="roles",
     )
     unroll_length: int | None = setting(
-        None,
-        "Steps per environment in one unroll. None: derived.",
-        least=1,
-        most=1_000_000,
-        agreed="roles",
+        None, "Steps per env in one unroll. None: derived.", least=1, most=1_000_000, agreed="roles"
     )
     max_non_finite_share: float = setting(
         0.0,
@@ -143,15 +132,10 @@ class Collection(Section):
     )
     whole_episodes: bool = setting(False, "Train on complete episodes only.", agreed="roles")
     rewrite_rewards: Reference | None = setting(
-        None,
-        "With whole_episodes: given each complete episode, it returns new rewards.",
-        agreed="roles",
+        None, "With whole_episodes: returns new rewards for a complete episode.", agreed="roles"
     )
     noise_correlation: float = setting(
-        0.0,
-        "How closely the exploration noise of a step follows that of the last. 0: not at all.",
-        least=0,
-        most=0.999,
+        0.0, "How closely a step's exploration noise follows the last's.", least=0, most=0.999
     )
 
 
@@ -203,19 +187,13 @@ class Policy(Section):
         None, "The pixels that become 0 and 1 without normalize_images. None: the space's bounds."
     )
     max_action_range: float | None = setting(
-        None,
-        "Action bounds further apart stand for none, and are not scaled to. None: 1e15.",
-        above=0,
+        None, "Action bounds that are further apart stand for none. None: 1e15.", above=0
     )
     standardize_images: bool = setting(
-        False,
-        "Give each image a mean of 0 and a variance of 1 before it is encoded.",
-        agreed="weights",
+        False, "First give each image a mean of 0 and a variance of 1.", agreed="weights"
     )
     encoder: Reference | None = setting(
-        None,
-        "Your own encoder: called with the EnvSpec, it returns a Keras layer.",
-        agreed="weights",
+        None, "Your own encoder: given the EnvSpec, it returns a Keras layer.", agreed="weights"
     )
     model: Reference | None = setting(
         None, "Your own whole model: called with the EnvSpec, it returns a layer.", agreed="weights"
@@ -364,11 +342,9 @@ class SelfPlay(Section):
     snapshot_freq: int | None = setting(
         None, "Steps between additions to the pool. None: a twentieth of the run.", least=1
     )
-    latest_share: float = setting(
-        0.5, "The share of training games against the latest policy.", least=0, most=1
-    )
-    random_share: float = setting(
-        0.0, "The share against a random player. The rest are against the pool.", least=0, most=1
+    latest_share: float = share(0.5, "The share of training games against the latest policy.")
+    random_share: float = share(
+        0.0, "The share against a random player. The rest are against the pool."
     )
     opponent: str | None = setting(
         None,
@@ -439,16 +415,10 @@ class Pretrain(Section):
         0.1, "The share of episodes that is scored and not trained on.", least=0, most=0.9
     )
     label_smoothing: float = setting(
-        0.02,
-        "The probability that the clone spreads evenly over the legal choices, for exploration.",
-        least=0,
-        most=0.9,
+        0.02, "The probability spread evenly over legal choices, to explore.", least=0, most=0.9
     )
     min_std: float = setting(
-        0.2,
-        "The clone's least standard deviation, where bounded Box actions run from -1 to 1.",
-        least=0.001,
-        most=2,
+        0.2, "The least standard deviation, for actions from -1 to 1.", least=0.001, most=2
     )
     sequence_length: int = setting(
         64, "Steps that a gradient goes back through a policy's memory.", least=1, most=10_000

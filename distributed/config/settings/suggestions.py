@@ -107,7 +107,8 @@ def advice_for_name(name: str, algorithm: str = "PPO") -> str:
 
 def advice_for_value(setting: str, value: Any) -> str:
     """Likewise for a value that `setting`, such as "PPO.clip_range", has refused."""
-    field, text = setting.rpartition(".")[2], str(value)
+    field = setting.rpartition(".")[2]
+    text = str(value)
     if (linear := _LINEAR.fullmatch(text)) and field in ("learning_rate", "clip_range", "ent_coef"):
         return _sentence(text, f"write {linear[1]}, and bind {setting}_schedule = 'linear'")
     advice = _BY_VALUE.get((field, text.lower()))
@@ -127,7 +128,8 @@ def suggestion_for(name: str, known: Collection[str], algorithm: object, prefix:
         algorithm: The run's, if it was given along with `name`.
         prefix: What stands before a name, such as "--".
     """
-    name, algorithms = name.replace("-", "_"), built_in_settings()
+    name = name.replace("-", "_")
+    algorithms = built_in_settings()
     if name not in known and "gin_bindings" in known:
         running = algorithms.get(str(algorithm), algorithms["ppo"])
         if advice := advice_for_name(name, running.__name__):

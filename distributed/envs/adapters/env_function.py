@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from distributed.config.errors import SettingsError, did_you_mean
-from distributed.config.references import Reference, evaluated, with_secrets
-from distributed.config.values import expressions_in
+from distributed.config.values import Reference, evaluated, expressions_in, with_secrets
 from distributed.envs.adapters.normalizers import replace_normalizers
 
 Wrappers = Sequence[tuple[Any, Reference]]

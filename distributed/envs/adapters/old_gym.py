@@ -35,7 +35,8 @@ class _Adapter(_Base):
 
     def __init__(self, env: Any, limit: int | None = None) -> None:
         self.env = env
-        self._limit, self._steps = limit, 0
+        self._limit = limit
+        self._steps = 0
         self.spec = env.spec if _derives_from_gymnasium(env) else None
         self.observation_space = converted_space(getattr(env, "observation_space", None))
         self.action_space = converted_space(getattr(env, "action_space", None))

@@ -5,21 +5,14 @@ from typing import Any
 import gymnasium
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from distributed.envs.adapters import vector_function
 from distributed.envs.adapters.env_function import EnvFunction, Wrappers
 from distributed.envs.adapters.rendering import can_pool_render
-from distributed.envs.adapters.vector_function import (
-    NEXT_STEP,
-    SAME_STEP,
-    VectorFunction,
-    autoreset_mode,
-    info_of_row,
-    row_of,
-)
 
 
 def one_row(made: Any, function: EnvFunction, limit: int | None, wrappers: Wrappers) -> "OneRow":
     """Takes over `made`, the function's first result, which may have its default size."""
-    vectors = VectorFunction(function, made, limit, wrappers)
+    vectors = vector_function.VectorFunction(function, made, limit, wrappers)
     if getattr(made, "num_envs", 1) == 1 and not vectors.applies_limit:
         return OneRow(vectors, vectors.prepared(made, 1))
     made.close()
@@ -29,13 +22,14 @@ def one_row(made: Any, function: EnvFunction, limit: int | None, wrappers: Wrapp
 class OneRow(gymnasium.Env[Any, Any]):
     """Serves evaluation, `play` and the wrappers of single environments."""
 
-    def __init__(self, function: VectorFunction, vector: Any) -> None:
-        self.vector_function, self.vector = function, vector
+    def __init__(self, function: vector_function.VectorFunction, vector: Any) -> None:
+        self.vector_function = function
+        self.vector = vector
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
         self.metadata = dict(vector.metadata)
         self.render_mode = vector.render_mode
-        self._mode = autoreset_mode(vector)
+        self._mode = vector_function.autoreset_mode(vector)
         self._actions: Any = None
         self._has_ended = False
         self._next_start: Any = None
@@ -47,27 +41,28 @@ class OneRow(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
         has_ended, self._has_ended = self._has_ended, False
-        was_to_reset = has_ended and self._mode == NEXT_STEP
+        was_to_reset = has_ended and self._mode == vector_function.NEXT_STEP
         if seed is not None:
             self.vector, (seen, info) = self.vector_function.seeded_reset(
                 self.vector, seed, was_to_reset
             )
         elif was_to_reset:
             seen, *_, info = self.vector.step(self._actions)
-        elif has_ended and self._mode == SAME_STEP:
+        elif has_ended and self._mode == vector_function.SAME_STEP:
             return self._next_start
         else:
             seen, info = self.vector.reset()
-        return row_of(seen, 0), info_of_row(info, 0)
+        return vector_function.row_of(seen, 0), vector_function.info_of_row(info, 0)
 
     def step(self, action: Any) -> Any:
         space = self.action_space
         self._actions = concatenate(space, [action], create_empty_array(space, 1))
         seen, reward, terminated, truncated, infos = self.vector.step(self._actions)
-        observation, info = row_of(seen, 0), info_of_row(infos, 0)
+        observation, info = vector_function.row_of(seen, 0), vector_function.info_of_row(infos, 0)
         self._has_ended = bool(terminated[0] or truncated[0])
-        if self._has_ended and self._mode == SAME_STEP:
-            last, last_info = info.pop("final_obs"), info.pop("final_info", None)
+        if self._has_ended and self._mode == vector_function.SAME_STEP:
+            last = info.pop("final_obs")
+            last_info = info.pop("final_info", None)
             self._next_start = observation, info
             observation, info = last, last_info if isinstance(last_info, dict) else info
         return observation, reward[0], bool(terminated[0]), bool(truncated[0]), info

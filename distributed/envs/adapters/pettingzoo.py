@@ -12,14 +12,7 @@ import numpy as np
 from distributed.config.errors import EnvError, SettingsError
 from distributed.config.settings.shared import Env
 from distributed.envs.adapters.kinds import is_turn_based
-from distributed.envs.spec.fields import (
-    AGENT_ID,
-    GLOBAL_STATE,
-    PLAIN_OBSERVATION,
-    Array,
-    EnvSpec,
-    Field,
-)
+from distributed.envs.spec import fields
 from distributed.envs.spec.observations import number_of
 from distributed.envs.spec.spaces import space_kind, spec_of
 
@@ -122,7 +115,8 @@ class _TurnBased(Turns):
         return self._until_an_agent_acts()
 
     def step(self, actions: Mapping[Any, Any], is_last: bool) -> list[Turn]:
-        env, sums = self.env, self._since_action
+        env = self.env
+        sums = self._since_action
         ((acting, action),) = actions.items()
         env.step(action)
         sums[acting] = 0.0
@@ -171,7 +165,8 @@ class _TurnBased(Turns):
         ]
 
     def _turn(self, agent: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Turn:
-        env, reward = self.env, number_of("reward", reward)
+        env = self.env
+        reward = number_of("reward", reward)
         if terminated:
             return Turn(agent, None, reward, True, False, info or {})
         state = self._state_of(env, lambda: {each: self._kept(each) for each in env.agents})
@@ -192,7 +187,7 @@ def _dicts(method: str, result: Any, names: str) -> tuple[Mapping[Any, Any], ...
     return tuple(result)
 
 
-def shared_spec(env: Any, settings: Env) -> EnvSpec:
+def shared_spec(env: Any, settings: Env) -> fields.EnvSpec:
     """Describes a PettingZoo environment, but for its global state and a mask in its infos.
 
     Raises:
@@ -212,11 +207,11 @@ def shared_spec(env: Any, settings: Env) -> EnvSpec:
     spec = dataclasses.replace(spec, agents=names)
     if not settings.agent_id:
         return spec
-    if any(field.name == AGENT_ID for field in spec.observation):
+    if any(field.name == fields.AGENT_ID for field in spec.observation):
         raise SettingsError(
-            f"Env.agent_id adds the field {AGENT_ID!r}, which the observation has already."
+            f"Env.agent_id adds the field {fields.AGENT_ID!r}, which the observation has already."
         )
-    own = Field(AGENT_ID, "discrete", (), "int64", (0,), (len(names) - 1,))
+    own = fields.Field(fields.AGENT_ID, "discrete", (), "int64", (0,), (len(names) - 1,))
     return dataclasses.replace(spec, observation=(*spec.observation, own), agent_id=True)
 
 
@@ -234,9 +229,9 @@ def state_function(env: Any, settings: Env) -> StateFunction:
     def declared(observation: Any) -> Any:
         """Unwraps an observation that comes in a dict beside an undeclared action mask."""
         is_wrapped = isinstance(observation, Mapping) and space_kind(space) != "Dict"
-        return observation[PLAIN_OBSERVATION] if is_wrapped else observation
+        return observation[fields.PLAIN_OBSERVATION] if is_wrapped else observation
 
-    def joined(env: Any, observe: Callable[[], Mapping[Any, Any]]) -> Array:
+    def joined(env: Any, observe: Callable[[], Mapping[Any, Any]]) -> fields.Array:
         seen = observe()
         parts: list[Any] = [
             absent if seen.get(each) is None else flatten(space, declared(seen[each]))
@@ -247,17 +242,19 @@ def state_function(env: Any, settings: Env) -> StateFunction:
     return joined
 
 
-def state_field(state: Array) -> Field:
+def state_field(state: fields.Array) -> fields.Field:
     if not 0 < state.size <= _LARGEST_STATE:
         raise SettingsError(
             f"Env.global_state gives {state.size:,} numbers, and the critic takes from 1 to "
             f"{_LARGEST_STATE:,} as a vector. Give the environment a smaller state(), and set "
             "Env.global_state = 'state'."
         )
-    return Field(GLOBAL_STATE, "box", state.shape, "float32", (-math.inf,), (math.inf,))
+    return fields.Field(
+        fields.GLOBAL_STATE, "box", state.shape, "float32", (-math.inf,), (math.inf,)
+    )
 
 
-def _own_state(env: Any, _: Any) -> Array:
+def _own_state(env: Any, _: Any) -> fields.Array:
     try:
         return np.array(env.state(), np.float32).ravel()
     except (NotImplementedError, TypeError, ValueError) as error:

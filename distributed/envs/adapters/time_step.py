@@ -53,7 +53,8 @@ class TimeStepAdapter(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         if seed is not None:
             self._seed(seed)
-        step, info = _checked("reset", self.source.reset()), {}
+        step = _checked("reset", self.source.reset())
+        info = {}
         with contextlib.suppress(AttributeError):  # Many have no info before their first step.
             info = self._info()
         if int(step.step_type) == _LAST:
@@ -62,7 +63,8 @@ class TimeStepAdapter(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> Any:
         step = _checked("step", self.source.step(self._convert_action(action)))
-        kind, info = int(step.step_type), self._info()
+        kind = int(step.step_type)
+        info = self._info()
         if kind == _FIRST:
             raise EnvError(
                 f"step() of {self._function.name} began a new episode, though the one under way "
@@ -112,7 +114,8 @@ class TimeStepAdapter(gymnasium.Env[Any, Any]):
         try:
             info = self.source.get_info() if self._has_info else None
         except NotImplementedError:
-            self._has_info, info = False, None
+            self._has_info = False
+            info = None
         return dict(info) if isinstance(info, Mapping) else {}
 
 
@@ -120,7 +123,9 @@ class _TimeLimit:
     """Keeps the time step API, so that it can lie inside wrappers of either library."""
 
     def __init__(self, env: Any, limit: int) -> None:
-        self._env, self._limit, self._steps = env, limit, 0
+        self._env = env
+        self._limit = limit
+        self._steps = 0
 
     def __getattr__(self, name: str) -> Any:
         if name == "_env":

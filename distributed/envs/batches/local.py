@@ -20,19 +20,9 @@ from distributed.envs.adapters.rendering import frame_rate_of, picture_of
 from distributed.envs.adapters.vector_function import vector_function_of
 from distributed.envs.batches.batch import Ending, Step
 from distributed.envs.make.factory import env_warnings, make_env
+from distributed.envs.spec import observations
 from distributed.envs.spec.actions import as_env_action
 from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
-from distributed.envs.spec.observations import (
-    NO_DECISION,
-    ConstantMissions,
-    has_undeclared_mask,
-    leaves_of,
-    mask_in,
-    mask_of,
-    metrics_of,
-    number_of,
-    task_of,
-)
 from distributed.envs.spec.spaces import spec_of
 
 _MOST_EMPTY_EPISODES = 1000
@@ -73,7 +63,9 @@ class LocalBatch:
             self._mask_methods = [mask_method(env) for env in self._envs]
             limit = time_limit_of(self._envs[0])
             self.spec = dataclasses.replace(self._find_spec(), time_limit=limit)
-            self._missions = ConstantMissions(settings, self._envs[0].observation_space)
+            self._missions = observations.ConstantMissions(
+                settings, self._envs[0].observation_space
+            )
             if self._missions.keys:
                 for seed in range(_MISSIONS_COMPARED):
                     self._missions.check(self._reset(0, seed)[0])
@@ -85,9 +77,6 @@ class LocalBatch:
             raise
         self._steps = [env.step for env in self._envs]
         self._actions: Any = ()
-        self._choices = self.spec.action.choices if self.spec.masked else ()
-        self._first_field = self.spec.observation[0]
-        self._is_plain = [field.name for field in self.spec.observation] == [PLAIN_OBSERVATION]
         observation = {f.name: np.zeros((size, *f.shape), f.dtype) for f in self.spec.inputs}
         self._write_into(Step(observation, np.zeros(size), *np.zeros((2, size), bool)))
 
@@ -95,7 +84,7 @@ class LocalBatch:
         for row, seed in zip(range(self.size), seeds, strict=True):
             self._skipped[row] = 0
             self._start(row, int(seed))
-        self._check_masks()
+        observations.check_masks(self.spec, self._observation)
         return self._observation
 
     def send(self, actions: Array) -> None:
@@ -110,7 +99,8 @@ class LocalBatch:
     def in_place(self, actions: Array, results: Step) -> Callable[[], Step]:
         """Returns `send` and `receive` in one, which from now on read and write these arrays."""
         self._write_into(results)
-        is_discrete, numbers = self.spec.action.kind == "discrete", actions.data
+        is_discrete = self.spec.action.kind == "discrete"
+        numbers = actions.data
 
         def step() -> Step:
             if is_discrete:
@@ -123,7 +113,8 @@ class LocalBatch:
 
     def receive(self) -> Step:
         # The hot loop: whatever it needs is a local, and the usual case calls only the step.
-        steps, rewards, masked, plain, shape, dtype, ndarray = self._hot
+        steps, rewards, masked, plain, shape, dtype = self._hot
+        ndarray = np.ndarray
         if self._has_flags:
             self._terminated[:] = self._truncated[:] = self._has_flags = False
         endings = []
@@ -135,7 +126,9 @@ class LocalBatch:
                     ended = True if terminated or truncated else False  # noqa: SIM210 (no call)
                 except (TypeError, ValueError):
                     raise _malformed_step(result) from None
-                rewards[row] = reward if type(reward) is float else number_of("reward", reward)
+                rewards[row] = (
+                    reward if type(reward) is float else observations.number_of("reward", reward)
+                )
                 if ended:
                     endings.append(self._end(row, seen, terminated, truncated, info))
                     continue
@@ -148,9 +141,9 @@ class LocalBatch:
         except RollcastError:
             raise
         except Exception as error:
-            raise self._crashed("step", error) from error
+            raise _crash(self._settings.id, "step", error) from error
         if masked:
-            self._check_masks()
+            observations.check_masks(self.spec, self._observation)
         return self._usual._replace(endings=endings) if endings else self._usual
 
     def render(self) -> Array | None:
@@ -162,19 +155,14 @@ class LocalBatch:
         close_all(self._envs, self._settings)
 
     def _write_into(self, arrays: Step) -> None:
-        self._usual, self._has_flags = arrays, False
+        self._usual = arrays
+        self._has_flags = False
         self._observation, rewards, self._terminated, self._truncated = arrays[:4]
-        first = self._first_field
-        plain, shape = self._observation[first.name], first.shape if self._is_plain else None
-        self._hot: Any = (
-            self._steps,
-            rewards.data,
-            self.spec.masked,
-            plain,
-            shape,
-            plain.dtype,
-            np.ndarray,
-        )
+        first = self.spec.observation[0]
+        plain = self._observation[first.name]
+        is_plain = [field.name for field in self.spec.observation] == [PLAIN_OBSERVATION]
+        shape = first.shape if is_plain else None
+        self._hot: Any = self._steps, rewards.data, self.spec.masked, plain, shape, plain.dtype
 
     def _find_spec(self) -> EnvSpec:
         env = self._envs[0]
@@ -186,22 +174,25 @@ class LocalBatch:
         if self._mask_methods[0]:
             return dataclasses.replace(spec, masked=True)
         observation, info = self._reset(0, seed=0)
-        masked = ACTION_MASK in info or has_undeclared_mask(observation, self._settings)
+        masked = ACTION_MASK in info or observations.has_undeclared_mask(
+            observation, self._settings
+        )
         return dataclasses.replace(spec, masked=masked)
 
     def _reset(self, row: int, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
         """Passes over the episodes that have no decision, and counts them."""
         for _ in range(_MOST_EMPTY_EPISODES):
-            result = self._call("reset", self._envs[row].reset, seed=seed)
+            result = call_env(self._settings.id, "reset", self._envs[row].reset, seed=seed)
             if not (
                 isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
             ):
                 raise EnvError(
                     f"reset() returned {result!r:.80}. It must return (observation, info)."
                 )
-            if not result[1].get(NO_DECISION):
+            if not result[1].get(observations.NO_DECISION):
                 return result
-            seed, self._skipped[row] = None, self._skipped[row] + 1
+            seed = None
+            self._skipped[row] = self._skipped[row] + 1
         raise EnvError(
             f"{_MOST_EMPTY_EPISODES:,} episodes of {self._settings.id} in a row had no decision."
         )
@@ -218,32 +209,34 @@ class LocalBatch:
     ) -> Ending:
         self._terminated[row], self._truncated[row] = bool(terminated), bool(truncated)
         self._has_flags = True
-        last = leaves_of(self.spec.observation, observation)
+        last = observations.leaves_of(self.spec.observation, observation)
         if self.spec.masked:
-            # Nothing acts on this state, so it need not have a mask or a legal action.
             mask = None if terminated else self._read_mask(row, observation, info)
-            if mask is None or not self.spec.action.allows_a_choice(mask):
-                mask = np.ones(sum(self._choices), bool)
-            last[ACTION_MASK] = mask
-        task = task_of(self._settings.task_key, info, self._tasks[row])
-        metrics = metrics_of(self._settings.info_metrics, info)
-        ending, self._skipped[row] = Ending(row, last, metrics, task, self._skipped[row]), 0
+            last[ACTION_MASK] = observations.last_mask(self.spec.action, mask)
+        task = observations.task_of(self._settings.task_key, info, self._tasks[row])
+        metrics = observations.metrics_of(self._settings.info_metrics, info)
+        ending = Ending(row, last, metrics, task, self._skipped[row])
+        self._skipped[row] = 0
         self._start(row, None)
         return ending
 
     def _store(self, row: int, observation: Any) -> None:
-        for name, leaf in leaves_of(self.spec.observation, observation).items():
+        for name, leaf in observations.leaves_of(self.spec.observation, observation).items():
             self._observation[name][row] = leaf
         if self._missions.keys:
             self._missions.check(observation)
-        if not self.spec.masked and has_undeclared_mask(observation, self._settings):
+        if not self.spec.masked and observations.has_undeclared_mask(observation, self._settings):
             self._store_mask(row, observation, {})
 
     def _read_mask(self, row: int, observation: Any, info: Any) -> Array | None:
         method = self._mask_methods[row]
-        mask = self._call("action_masks", method) if method else mask_in(observation)
+        mask = (
+            call_env(self._settings.id, "action_masks", method)
+            if method
+            else observations.mask_in(observation)
+        )
         mask = (info or {}).get(ACTION_MASK) if mask is None else mask
-        return None if mask is None else mask_of(self._choices, mask, self.spec.action)
+        return None if mask is None else observations.mask_of(self.spec.action, mask)
 
     def _store_mask(self, row: int, observation: Any, info: Any) -> None:
         if not self.spec.action.has_choices:
@@ -255,22 +248,19 @@ class LocalBatch:
             )
         self._observation[ACTION_MASK][row] = mask
 
-    def _check_masks(self) -> None:
-        if self.spec.masked and not self.spec.action.allows_a_choice(
-            self._observation[ACTION_MASK]
-        ):
-            raise no_legal_action(self._settings)
 
-    def _call(self, name: str, method: Callable[..., Any], **kwargs: Any) -> Any:
-        try:
-            return method(**kwargs)
-        except RollcastError:
-            raise
-        except Exception as error:
-            raise self._crashed(name, error) from error
+def call_env(name: Any, method: str, function: Callable[..., Any], /, **kwargs: Any) -> Any:
+    """Calls a method of the environment `name`, and turns what that raises into an `EnvError`."""
+    try:
+        return function(**kwargs)
+    except RollcastError:
+        raise
+    except Exception as error:
+        raise _crash(name, method, error) from error
 
-    def _crashed(self, method: str, error: Exception) -> EnvError:
-        return EnvError(f"{self._settings.id} failed in {method}():\n{own_traceback(error)}")
+
+def _crash(name: Any, method: str, error: Exception) -> EnvError:
+    return EnvError(f"{name} failed in {method}():\n{own_traceback(error)}")
 
 
 def close_all(envs: list[Any], settings: Env) -> None:
@@ -305,13 +295,6 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
         if defined and callable(layer.action_masks):
             return layer.action_masks
     return None
-
-
-def no_legal_action(settings: Env) -> EnvError:
-    return EnvError(
-        f"The action_mask of {settings.id} allows no action, though the episode "
-        "goes on. Allow a choice for each element of the action, or end the episode."
-    )
 
 
 def _malformed_step(result: Any) -> EnvError:

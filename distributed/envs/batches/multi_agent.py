@@ -1,27 +1,19 @@
 """Steps PettingZoo environments in this process, with one row for each agent of each."""
 
-import contextlib
 import dataclasses
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from distributed.config.errors import EnvError, RollcastError
+from distributed.config.errors import EnvError
 from distributed.config.settings.shared import Env
-from distributed.config.user_code import own_traceback
-from distributed.envs.adapters.pettingzoo import (
-    Turn,
-    Turns,
-    shared_spec,
-    state_field,
-    state_function,
-    turns_of,
-)
+from distributed.envs.adapters import pettingzoo
 from distributed.envs.adapters.rendering import frame_rate_of, picture_of
 from distributed.envs.batches.batch import Ending, Game, Step
-from distributed.envs.batches.local import close_all, make_another, no_legal_action
+from distributed.envs.batches.local import call_env, close_all, make_another
+from distributed.envs.spec import observations
 from distributed.envs.spec.actions import as_env_action
 from distributed.envs.spec.fields import (
     ACTING,
@@ -30,14 +22,6 @@ from distributed.envs.spec.fields import (
     GLOBAL_STATE,
     Array,
     Observation,
-)
-from distributed.envs.spec.observations import (
-    has_undeclared_mask,
-    leaves_of,
-    mask_in,
-    mask_of,
-    metrics_of,
-    task_of,
 )
 
 
@@ -72,14 +56,15 @@ class MultiAgentBatch:
     from_vector_function = False
 
     def __init__(self, settings: Env, size: int, render: bool, first: Any) -> None:
-        self.size, self._settings, self._can_render = size, settings, render
+        self.size = size
+        self._settings = settings
+        self._can_render = render
         self._envs: list[Any] = [first]
         self._last_picture: Array | None = None
         try:
             while len(self._envs) < size:
                 self._envs.append(make_another(settings, False))
-            with self._explained("reset"):
-                self._describe(first)
+            call_env(settings.id, "reset", self._describe, first=first)
         except BaseException:
             self.close()
             raise
@@ -103,19 +88,23 @@ class MultiAgentBatch:
         self._actions = np.array(actions, field.dtype).reshape(len(self._reward), *field.shape)
 
     def receive(self) -> Step:
+        return call_env(self._settings.id, "step", self._step)
+
+    def _step(self) -> Step:
         for values in (self._observation[ACTING], self._reward, self._terminated, self._truncated):
             values.fill(0)
-        self._endings, games, field = [], [], self.spec.action
-        with self._explained("step"):
-            for env, progress in enumerate(self._progress):
-                acting, progress.acting = progress.acting, {}
-                actions = {a: as_env_action(field, self._actions[row]) for a, row in acting.items()}
-                progress.has_acted.update(acting.values())
-                progress.length += 1
-                is_last = progress.length == self._settings.max_episode_steps
-                self._take(env, self._turns[env].step(actions, is_last))
-                if not progress.acting:
-                    games.append(self._finish(env))
+        self._endings = []
+        games = []
+        field = self.spec.action
+        for env, progress in enumerate(self._progress):
+            acting, progress.acting = progress.acting, {}
+            actions = {a: as_env_action(field, self._actions[row]) for a, row in acting.items()}
+            progress.has_acted.update(acting.values())
+            progress.length += 1
+            is_last = progress.length == self._settings.max_episode_steps
+            self._take(env, self._turns[env].step(actions, is_last))
+            if not progress.acting:
+                games.append(self._finish(env))
         flags = self._terminated, self._truncated
         return Step(self._observation, self._reward, *flags, self._endings, games=games)
 
@@ -132,28 +121,28 @@ class MultiAgentBatch:
 
     def _describe(self, first: Any) -> None:
         """Resets the first environment, since only that shows the state and an undeclared mask."""
-        spec = shared_spec(first, self._settings)
-        state_of = state_function(first, self._settings)
-        self._turns: list[Turns] = [turns_of(env, state_of) for env in self._envs]
+        spec = pettingzoo.shared_spec(first, self._settings)
+        state_of = pettingzoo.state_function(first, self._settings)
+        self._turns: list[pettingzoo.Turns] = [
+            pettingzoo.turns_of(env, state_of) for env in self._envs
+        ]
         self._seats = {agent: seat for seat, agent in enumerate(first.possible_agents)}
         self.render_fps = frame_rate_of(first)
         acting = [turn for turn in self._turns[0].reset(0) if not turn.terminated]
         if not acting:
             raise self._no_agent()
         masked = spec.masked or (spec.action.has_choices and self._has_mask(acting[0]))
-        state = state_field(acting[0].state) if self._settings.global_state else None
+        state = pettingzoo.state_field(acting[0].state) if self._settings.global_state else None
         self.spec = dataclasses.replace(spec, masked=masked, global_state=state)
-        self._choices = spec.action.choices if masked else ()
 
     def _start(self, env: int, seed: int | None) -> None:
         progress = self._progress[env] = _Progress([0.0] * len(self._seats))
-        with self._explained("reset"):
-            self._take(env, self._turns[env].reset(seed))
+        call_env(self._settings.id, "reset", lambda: self._take(env, self._turns[env].reset(seed)))
         if not progress.acting:
             raise self._no_agent()
         progress.task = self._task_in(progress).get(self._settings.task_key or "")
 
-    def _take(self, env: int, turns: list[Turn]) -> None:
+    def _take(self, env: int, turns: list[pettingzoo.Turn]) -> None:
         progress = self._progress[env]
         for turn in turns:
             if (seat := self._seats.get(turn.agent)) is None:
@@ -169,29 +158,34 @@ class MultiAgentBatch:
                 if has_ended:
                     self._end(row, turn, seat)
             if not has_ended:
-                progress.acting[turn.agent], self._observation[ACTING][row] = row, True
+                progress.acting[turn.agent] = row
+                self._observation[ACTING][row] = True
                 for name, leaf in self._leaves(turn, seat).items():
                     self._observation[name][row] = leaf
 
-    def _end(self, row: int, turn: Turn | None, seat: int) -> None:
+    def _end(self, row: int, turn: pettingzoo.Turn | None, seat: int) -> None:
         if turn and turn.truncated:
-            self._truncated[row], last = True, self._leaves(turn, seat)
+            self._truncated[row] = True
+            last = self._leaves(turn, seat)
         else:  # Nothing reads it, so the agent's previous observation stands in.
             self._terminated[row] = True
             last = {f.name: np.array(self._observation[f.name][row]) for f in self.spec.recorded}
         self._endings.append(Ending(row, last, {}))
 
     def _finish(self, env: int) -> Game:
-        progress, settings = self._progress[env], self._settings
+        progress = self._progress[env]
+        settings = self._settings
         for row in sorted(progress.has_acted):  # They were removed without being told.
             self._end(row, None, row % len(self._seats))
-        by_agent = [metrics_of(settings.info_metrics, info) for info in progress.infos.values()]
+        by_agent = [
+            observations.metrics_of(settings.info_metrics, info) for info in progress.infos.values()
+        ]
         metrics = {
             name: statistics.fmean(values)
             for name in settings.info_metrics
             if (values := [each[name] for each in by_agent if name in each])
         }
-        task = task_of(settings.task_key, self._task_in(progress), progress.task)
+        task = observations.task_of(settings.task_key, self._task_in(progress), progress.task)
         if env == 0 and self._can_render:
             self._last_picture = picture_of(self._envs[0])
         absent = [seat for agent, seat in self._seats.items() if agent not in progress.infos]
@@ -202,45 +196,37 @@ class MultiAgentBatch:
         key = self._settings.task_key
         return next((info for info in progress.infos.values() if key in info), {})
 
-    def _leaves(self, turn: Turn, seat: int) -> Observation:
+    def _leaves(self, turn: pettingzoo.Turn, seat: int) -> Observation:
         spec = self.spec
-        leaves = leaves_of(spec.own_observation, turn.observation)
+        leaves = observations.leaves_of(spec.own_observation, turn.observation)
         if spec.agent_id:
             leaves[AGENT_ID] = np.array(seat)
         if spec.global_state:
-            leaves |= leaves_of([spec.global_state], {GLOBAL_STATE: turn.state})
+            leaves |= observations.leaves_of([spec.global_state], {GLOBAL_STATE: turn.state})
         if spec.masked:
             leaves[ACTION_MASK] = self._mask(turn)
         elif self._has_mask(turn) and spec.action.has_choices:
             raise _mask_at_times()
         return leaves
 
-    def _has_mask(self, turn: Turn) -> bool:
-        return ACTION_MASK in turn.info or has_undeclared_mask(turn.observation, self._settings)
+    def _has_mask(self, turn: pettingzoo.Turn) -> bool:
+        return ACTION_MASK in turn.info or observations.has_undeclared_mask(
+            turn.observation, self._settings
+        )
 
-    def _mask(self, turn: Turn) -> Array:
-        given = mask_in(turn.observation)
+    def _mask(self, turn: pettingzoo.Turn) -> Array:
+        given = observations.mask_in(turn.observation)
         given = turn.info.get(ACTION_MASK) if given is None else given
-        if given is not None:
-            mask = mask_of(self._choices, given, self.spec.action)
-            if self.spec.action.allows_a_choice(mask):
-                return mask
-        if turn.truncated:  # Nothing acts on this state, so it need not have a legal action.
-            return np.ones(sum(self._choices), bool)
-        raise _mask_at_times() if given is None else no_legal_action(self._settings)
+        mask = None if given is None else observations.mask_of(self.spec.action, given)
+        if turn.truncated:
+            return observations.last_mask(self.spec.action, mask)
+        if mask is None:
+            raise _mask_at_times()
+        observations.check_masks(self.spec, {ACTION_MASK: mask})
+        return mask
 
     def _no_agent(self) -> EnvError:
         return EnvError(f"No agent of {self._settings.id} is to act after reset(). Fill `agents`.")
-
-    @contextlib.contextmanager
-    def _explained(self, method: str) -> Iterator[None]:
-        try:
-            yield
-        except RollcastError:
-            raise
-        except Exception as error:
-            trace = own_traceback(error)
-            raise EnvError(f"{self._settings.id} failed in {method}():\n{trace}") from error
 
 
 def _mask_at_times() -> EnvError:

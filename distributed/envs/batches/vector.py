@@ -2,32 +2,23 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from distributed.config.errors import EnvError, Interrupted, RollcastError
-from distributed.config.references import evaluated, with_secrets
 from distributed.config.settings.shared import Env
-from distributed.config.user_code import own_traceback
+from distributed.config.values import evaluated, with_secrets
+from distributed.envs.adapters import vector_function
 from distributed.envs.adapters.normalizers import normalized_signals
-from distributed.envs.adapters.vector_function import (
-    DISABLED,
-    NEXT_STEP,
-    SAME_STEP,
-    VectorFunction,
-    autoreset_mode,
-    info_of_row,
-    row_of,
-)
 from distributed.envs.batches.batch import Ending, Step
-from distributed.envs.batches.local import LocalBatch, no_legal_action
+from distributed.envs.batches.local import LocalBatch, call_env, close_all
 from distributed.envs.make import registry
 from distributed.envs.make.factory import required_id
+from distributed.envs.spec import observations
 from distributed.envs.spec.actions import as_env_action
 from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec, Observation
-from distributed.envs.spec.observations import leaves_of, mask_in, mask_of, metrics_of, task_of
 from distributed.envs.spec.spaces import spec_of
 
 
@@ -74,15 +65,21 @@ class VectorBatch:
     """
 
     def __init__(
-        self, settings: Env, env: Any, spec: EnvSpec, function: VectorFunction | None = None
+        self,
+        settings: Env,
+        env: Any,
+        spec: EnvSpec,
+        function: vector_function.VectorFunction | None = None,
     ) -> None:
         """Takes over `env`. Raises `EnvError` unless it can stand in for a single form's `spec`."""
-        self.spec, self.size = spec, int(env.num_envs)
+        self.spec = spec
+        self.size = int(env.num_envs)
         self.render_fps: float | None = None
         self.warnings: Sequence[str] = ()
         self.from_vector_function = function is not None
         self._settings, self._env, self._function = settings, env, function
-        self._mode = autoreset_mode(env)
+        self._mode = vector_function.autoreset_mode(env)
+        self._name = f"The vector form of {settings.id} (Env.native_vector = False does without it)"
         try:
             if self._mode is None:
                 raise EnvError("Its metadata gives no autoreset_mode.")
@@ -91,7 +88,6 @@ class VectorBatch:
         except RollcastError:
             self.close()
             raise
-        self._choices = spec.action.choices if spec.masked else ()
         self._fields = [
             dataclasses.replace(field, shape=(self.size, *field.shape))
             for field in spec.observation
@@ -104,46 +100,45 @@ class VectorBatch:
         # To Gymnasium one seed means seed + i for row i. Many vector forms take no list.
         if list(seeds) != list(range(first, first + self.size)):
             first = int(np.random.SeedSequence([int(seed) for seed in seeds]).generate_state(1)[0])
-        return self._guarded("reset", lambda: self._start(first))
+        return call_env(self._name, "reset", self._start, seed=first)
 
     def send(self, actions: Array) -> None:
         self._actions = as_env_action(self.spec.action, np.array(actions, self.spec.action.dtype))
 
     def receive(self) -> Step:
-        return self._guarded("step", self._step)
+        return call_env(self._name, "step", self._step)
 
     def render(self) -> Array | None:
         return None
 
     def close(self) -> None:
-        try:
-            self._env.close()
-        except Exception as error:  # It must hide no earlier fault.
-            logging.warning("%s failed to close: %r", self._settings.id, error)
+        close_all([self._env], self._settings)
 
     def _start(self, seed: int) -> Observation:
-        was_to_reset, self._idle = self._idle is not None, None
+        was_to_reset = self._idle is not None
+        self._idle = None
         if self._function:
             self._env, (seen, _) = self._function.seeded_reset(self._env, seed, was_to_reset)
         else:
             seen, _ = self._env.reset(seed=seed)
         observation = self._read(seen)
-        self._check_masks(observation)
+        observations.check_masks(self.spec, observation)
         return observation
 
     def _read(self, seen: Any) -> Observation:
-        observation = leaves_of(self._fields, seen)
+        observation = observations.leaves_of(self._fields, seen)
         if self.spec.masked:
-            masks, flags = mask_in(seen), sum(self._choices)
+            masks = observations.mask_in(seen)
+            flags = sum(self.spec.action.choices)
             if isinstance(masks, np.ndarray) and masks.shape == (self.size, flags):
                 observation[ACTION_MASK] = masks != 0
             else:
-                rows = [self._mask(row_of(seen, row)) for row in range(self.size)]
+                rows = [self._mask(vector_function.row_of(seen, row)) for row in range(self.size)]
                 observation[ACTION_MASK] = np.stack(rows)
         return observation
 
     def _mask(self, seen: Any) -> Array:
-        return mask_of(self._choices, mask_in(seen), self.spec.action)
+        return observations.mask_of(self.spec.action, observations.mask_in(seen))
 
     def _step(self) -> Step:
         seen, reward, terminated, truncated, info = self._env.step(self._actions)
@@ -157,20 +152,16 @@ class VectorBatch:
             self._ending(row, observation, info, terminated[row])
             for row in ended.nonzero()[0].tolist()
         ]
-        if endings and self._mode == NEXT_STEP:
+        if endings and self._mode == vector_function.NEXT_STEP:
             self._idle = ended
             if self.spec.masked:  # The policy acts on these rows, though to no effect.
                 observation[ACTION_MASK][ended] = True
-        elif endings and self._mode == DISABLED:
+        elif endings and self._mode == vector_function.DISABLED:
             started = self._read(self._env.reset(options={"reset_mask": ended.copy()})[0])
             for name, leaf in observation.items():
                 leaf[ended] = started[name][ended]
-        self._check_masks(observation)
+        observations.check_masks(self.spec, observation)
         return Step(observation, reward, terminated, truncated, endings, idle)
-
-    def _check_masks(self, observation: Observation) -> None:
-        if self.spec.masked and not self.spec.action.allows_a_choice(observation[ACTION_MASK]):
-            raise no_legal_action(self._settings)
 
     def _column(self, name: str, values: Any, dtype: type) -> Array:
         column: Array = np.array(values, dtype)
@@ -184,29 +175,21 @@ class VectorBatch:
     def _ending(
         self, row: int, observation: Observation, info: Mapping[str, Any], terminated: bool
     ) -> Ending:
-        if self._mode == SAME_STEP:
-            seen = row_of(info["final_obs"], row)
-            last = leaves_of(self.spec.observation, seen)
+        if self._mode == vector_function.SAME_STEP:
+            seen = vector_function.row_of(info["final_obs"], row)
+            last = observations.leaves_of(self.spec.observation, seen)
             if self.spec.masked:
                 last[ACTION_MASK] = self._mask(seen)
             info = info.get("final_info", info)
         else:
             last = {name: leaf[row, ...].copy() for name, leaf in observation.items()}
-        if self.spec.masked and (
-            terminated or not self.spec.action.allows_a_choice(last[ACTION_MASK])
-        ):
-            last[ACTION_MASK][:] = True
-        names, key = self._settings.info_metrics, self._settings.task_key
-        own = info_of_row(info, row) if names or key else {}
-        return Ending(row, last, metrics_of(names, own), task_of(key, own))
-
-    def _guarded(self, name: str, work: Callable[[], Any]) -> Any:
-        try:
-            return work()
-        except RollcastError:
-            raise
-        except Exception as error:
-            raise EnvError(
-                f"The vector form of {self._settings.id} failed in {name}(). "
-                f"Env.native_vector = False does without it.\n{own_traceback(error)}"
-            ) from error
+        if self.spec.masked:
+            last[ACTION_MASK] = observations.last_mask(
+                self.spec.action, None if terminated else last[ACTION_MASK]
+            )
+        names = self._settings.info_metrics
+        key = self._settings.task_key
+        own = vector_function.info_of_row(info, row) if names or key else {}
+        return Ending(
+            row, last, observations.metrics_of(names, own), observations.task_of(key, own)
+        )

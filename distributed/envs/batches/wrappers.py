@@ -110,7 +110,8 @@ class _WithLastReward:
     """The reward before an episode's first step is 0."""
 
     def __init__(self, batch: EnvBatch) -> None:
-        self._batch, self.spec = batch, dataclasses.replace(batch.spec, last_reward=True)
+        self._batch = batch
+        self.spec = dataclasses.replace(batch.spec, last_reward=True)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._batch, name)
@@ -128,7 +129,8 @@ class _WithLastReward:
 
 
 def _with_reward(step: Step) -> Step:
-    reward, endings = step.reward.astype(np.float32), []
+    reward = step.reward.astype(np.float32)
+    endings = []
     for ending in step.endings:
         last = ending.last_observation | {LAST_REWARD: np.array(reward[ending.env])}
         endings.append(ending._replace(last_observation=last))

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from distributed.config.errors import Interrupted, RollcastError, SettingsError, option
-from distributed.config.references import Reference
 from distributed.config.settings.shared import Env
 from distributed.config.user_code import import_object, own_traceback, owns_process
+from distributed.config.values import Reference
 from distributed.envs.adapters import kinds, old_gym, rendering
 from distributed.envs.adapters.env_function import EnvFunction, Wrappers, call_wrapper
 from distributed.envs.adapters.normalizers import normalized_signals
@@ -84,7 +84,8 @@ def explained(env_id: str) -> Iterator[None]:
             raise missing from error
         if isinstance(error, RollcastError):
             raise
-        trace, advice = own_traceback(error), "Correct it, Env.kwargs or Env.wrappers."
+        trace = own_traceback(error)
+        advice = "Correct it, Env.kwargs or Env.wrappers."
         # EnvPool refuses a batch_size above num_envs, which is 1 at first, with a bare assert.
         if isinstance(error, AssertionError) and "envpool" in trace and '["batch_size"]' in trace:
             advice = "An asynchronous EnvPool is not supported. Leave batch_size out."
@@ -108,7 +109,9 @@ def _make_registered(entry: Any, settings: Env, render: bool) -> Any:
 
     # Some wrappers read the id and the keyword arguments from here.
     made_from = copy.copy(entry)
-    made_from.kwargs, made_from.max_episode_steps, made_from.additional_wrappers = kwargs, None, ()
+    made_from.kwargs = kwargs
+    made_from.max_episode_steps = None
+    made_from.additional_wrappers = ()
     if not _has_other_api(env):
         getattr(env, "unwrapped", env).spec = made_from
 

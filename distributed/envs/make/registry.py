@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from distributed.config.errors import SettingsError, did_you_mean, missing_extra
-from distributed.config.references import GinExpression
 from distributed.config.user_code import import_module, import_object
+from distributed.config.values import GinExpression
 
 _VERSIONED = re.compile(r"(.+)-v(\d+)")
 _REGISTERED_BY = {

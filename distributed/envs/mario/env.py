@@ -63,7 +63,8 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         return self._observation(), self._info(self.game)
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        game, options = self.game, self._options
+        game = self.game
+        options = self._options
         if game is None or not self._playing:
             raise gymnasium.error.ResetNeeded("No episode is under way. Call reset() first.")
         if not 0 <= action < len(self._buttons):

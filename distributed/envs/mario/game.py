@@ -59,9 +59,11 @@ class Game:
             for _ in range(idle_frames):
                 self.console.advance(0)
             screen = self.console.screen() if idle_frames else self._first_screen
-            self._last_x, self._last_clock = self._x(), self._clock()
+            self._last_x = self._x()
+            self._last_clock = self._clock()
         self.ending: Ending | None = None
-        self.distance, self.progress = self._last_x, 0
+        self.distance = self._last_x
+        self.progress = 0
         self._held = 0
         return screen
 
@@ -95,9 +97,12 @@ class Game:
 
     def _score_frame(self) -> int:
         """Returns the last frame's reward: pixels gained, less clock ticks, less a death."""
-        x, clock = self._x(), self._clock()
-        stride, ticks = x - self._last_x, max(self._last_clock - clock, 0)
-        self._last_x, self._last_clock = x, clock
+        x = self._x()
+        clock = self._clock()
+        stride = x - self._last_x
+        ticks = max(self._last_clock - clock, 0)
+        self._last_x = x
+        self._last_clock = clock
         if abs(stride) > _LONGEST_STRIDE:  # A pipe or a maze moved Mario.
             stride = 0
         else:
@@ -128,7 +133,8 @@ class Game:
         """Goes from power-on to the first tick of the stage's clock."""
         world, stage = map(int, self.stage.split("-"))
         area = stage + (stage > 1 and world in _WORLDS_WITH_PIPE_SCENE)
-        console, ram = self.console, self._ram
+        console = self.console
+        ram = self._ram
         console.advance(START)
         console.advance(0)
         for _ in self._while(lambda: self._clock() == 0):

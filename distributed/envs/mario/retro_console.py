@@ -96,7 +96,8 @@ class RetroConsole:
                 if emulator.loaded is not None:
                     emulator.loaded._state = emulator.core.get_state()
                 emulator.core.set_state(self._state)
-                emulator.loaded, self._drawn = self, False
+                emulator.loaded = self
+                self._drawn = False
             yield
 
     def advance(self, buttons: int, *, draw: bool = True) -> None:

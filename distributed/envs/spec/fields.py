@@ -20,7 +20,9 @@ Observation = dict[str, Array]
 PLAIN_OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
 LAST_REWARD = "_last_reward"
-AGENT_ID, GLOBAL_STATE, ACTING = "agent_id", "_global_state", "_acting"
+AGENT_ID = "agent_id"
+GLOBAL_STATE = "_global_state"
+ACTING = "_acting"
 
 OBSERVATIONS = "observations"
 REWARDS = "rewards"
@@ -83,7 +85,7 @@ class Field:
         nearest = np.clip(0, *self.bounds).astype(self.dtype)
         return np.repeat(nearest.reshape(1, *self.shape), batch_size, 0)
 
-    @property
+    @functools.cached_property
     def choices(self) -> tuple[int, ...]:
         """How many values each discrete element can take."""
         if self.parts:

@@ -51,7 +51,8 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
 
 
 def _interpreted(field: Field, policy: Policy) -> Field:
-    given, detects_grids = policy.images.get(field.name), policy.detects_grids
+    given = policy.images.get(field.name)
+    detects_grids = policy.detects_grids
     is_quantile = field.name in policy.quantile_fields
     if is_quantile and field.kind != "box":
         raise SettingsError(
@@ -142,7 +143,8 @@ def space_notes(spec: EnvSpec, policy: Policy, normalizes: bool, ranges: Ranges)
             )
         if field.name not in ranges or policy.normalize_images or (field.is_grid and normalizes):
             continue
-        (least, most), bounds = ranges[field.name], field.pixel_bounds(policy.image_bounds)
+        (least, most) = ranges[field.name]
+        bounds = field.pixel_bounds(policy.image_bounds)
         if bounds:
             is_misleading = most > least and most - bounds[0] <= _LEAST_USED_SHARE * (
                 bounds[1] - bounds[0]

@@ -1,14 +1,21 @@
 """Picks, checks and casts what a step gives: observations, masks, rewards and metrics."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from distributed.config.errors import EnvError
 from distributed.config.settings.shared import Env
 from distributed.envs.spec.actions import TUPLE, values_by_path
-from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, Field, Observation
+from distributed.envs.spec.fields import (
+    ACTION_MASK,
+    PLAIN_OBSERVATION,
+    Array,
+    EnvSpec,
+    Field,
+    Observation,
+)
 from distributed.envs.spec.spaces import mission_keys
 
 NO_DECISION = "no_decision"
@@ -37,8 +44,8 @@ def mask_in(observation: Any) -> Any:
     return getattr(observation, ACTION_MASK, None) if isinstance(observation, tuple) else None
 
 
-def mask_of(choices: Sequence[int], mask: Any, action: Field | None = None) -> Array:
-    """Returns one action mask as flat flags, given `Field.choices` of the action.
+def mask_of(action: Field, mask: Any) -> Array:
+    """Returns one action mask as flat flags, one for each choice of each element.
 
     The mask of a composite `action` may be nested as that is. A part without one allows all. That
     of a MultiBinary may be Gymnasium's, with a 0, a 1 or a 2 for each element.
@@ -46,7 +53,7 @@ def mask_of(choices: Sequence[int], mask: Any, action: Field | None = None) -> A
     Raises:
         MismatchError: It does not hold one flag for each choice.
     """
-    if action and action.parts and _is_nested_like(action, mask):
+    if action.parts and _is_nested_like(action, mask):
         return _mask_of_parts(action, mask)
     try:
         flags = _flatten(mask)
@@ -54,14 +61,29 @@ def mask_of(choices: Sequence[int], mask: Any, action: Field | None = None) -> A
         flags = np.asarray(None)
     if flags.dtype.kind not in "biuf":
         raise MismatchError(f"The action_mask must be an array of flags, not {mask!r:.80}.")
-    if action and action.kind == "multi_binary" and flags.size == action.size:
+    if action.kind == "multi_binary" and flags.size == action.size:
         return _mask_of_switches(flags)
-    if flags.size != sum(choices):
+    if flags.size != (needed := sum(action.choices)):
         raise MismatchError(
-            f"The action_mask has {flags.size} flags, but the action space needs {sum(choices)}: "
+            f"The action_mask has {flags.size} flags, but the action space needs {needed}: "
             "one for each choice of each element, which is two for a MultiBinary element."
         )
     return flags != 0
+
+
+def check_masks(spec: EnvSpec, observation: Observation) -> None:
+    """Raises `EnvError` unless each row of a batch has a legal action."""
+    if spec.masked and not spec.action.allows_a_choice(observation[ACTION_MASK]):
+        raise EnvError(
+            "The environment's action_mask allows no action, though the episode goes on. Allow a "
+            "choice for each element of the action, or end the episode."
+        )
+
+
+def last_mask(action: Field, mask: Array | None) -> Array:
+    """Returns the mask of an episode's last state, which allows all if it would allow nothing."""
+    is_usable = mask is not None and action.allows_a_choice(mask)
+    return cast(Array, mask) if is_usable else np.ones(sum(action.choices), bool)
 
 
 def has_undeclared_mask(observation: Any, settings: Env) -> bool:
@@ -99,7 +121,7 @@ def _mask_of_parts(action: Field, mask: Any) -> Array:
             f"The discrete parts are: {', '.join(part.name for part in discrete)}."
         )
     flags = [given.get(part.name, np.ones(sum(part.choices), bool)) for part in discrete]
-    return np.concatenate([mask_of(p.choices, x, p) for p, x in zip(discrete, flags, strict=True)])
+    return np.concatenate([mask_of(p, x) for p, x in zip(discrete, flags, strict=True)])
 
 
 def _flatten(mask: Any) -> Array:
@@ -157,11 +179,11 @@ def _cast(field: Field, value: Any) -> Array:
     if dtype.kind == "f" or given.dtype == dtype:
         return given.astype(dtype, order="C")
     with np.errstate(invalid="ignore"):
-        cast = given.astype(dtype, order="C")
-    changed = cast != given
+        converted = given.astype(dtype, order="C")
+    changed = converted != given
     if changed.any():
         raise _mismatch(field, f"holds {given[changed][0]}, which its space's {dtype} cannot hold")
-    return cast
+    return converted
 
 
 def _mismatch(field: Field, fault: str) -> MismatchError:

@@ -92,7 +92,8 @@ def _action(space: Any) -> Field:
 
 def _action_structure(space: Any, path: tuple[str, ...], leaves: list[Field]) -> Any:
     """Also adds the leaves that it finds to `leaves`."""
-    name, kind = "/".join(path), space_kind(space)
+    name = "/".join(path)
+    kind = space_kind(space)
     label = f"The action field '{name}'" if path else "The action space"
     if kind not in ("Dict", "Tuple"):
         leaves.append(_action_leaf(space, name, label))
@@ -132,17 +133,27 @@ def _leaf(space: Any, name: str, label: str) -> Field | None:
     if 0 in shape:
         raise SettingsError(f"{label} has the empty shape {shape}. Fill it or remove it.")
     if kind == "Box":
-        return Field(name, "box", shape, dtype, _bound(space.low), _bound(space.high))
+        return Field(
+            name, "box", shape, dtype, compact_bounds(space.low), compact_bounds(space.high)
+        )
     if kind == "MultiBinary":
         return Field(name, "multi_binary", shape, dtype, (0,), (1,))
     start = np.asarray(getattr(space, "start", 0), np.int64)
     if kind == "Discrete":
-        return Field(name, "discrete", (), dtype, _bound(start), _bound(start + int(space.n) - 1))
+        return Field(
+            name,
+            "discrete",
+            (),
+            dtype,
+            compact_bounds(start),
+            compact_bounds(start + int(space.n) - 1),
+        )
     last = start + np.asarray(space.nvec, np.int64) - 1
-    return Field(name, "multi_discrete", shape, dtype, _bound(start), _bound(last))
+    return Field(name, "multi_discrete", shape, dtype, compact_bounds(start), compact_bounds(last))
 
 
-def _bound(values: Any) -> tuple[float, ...]:
+def compact_bounds(values: Any) -> tuple[float, ...]:
+    """Returns the bounds flat, or a single one if all are alike."""
     flat = np.ravel(values)
     if flat.dtype == bool:
         flat = flat.astype(int)

@@ -9,10 +9,10 @@ from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.workers.executable_link import ExecutableLink
+from distributed.envs.workers.link import Link
 from distributed.envs.workers.process import WorkerFailure
 from distributed.envs.workers.python_link import PythonLink
 from distributed.envs.workers.worker_batch import CLOSE_GRACE_S, WorkerBatch
-from distributed.envs.workers.worker_link import Link
 
 
 def open_workers(
@@ -49,7 +49,8 @@ def open_workers(
 
     links: dict[int, Link] = {}
     with contextlib.ExitStack() as on_failure:
-        missing, processes = count, min(count, max(1, settings.workers))
+        missing = count
+        processes = min(count, max(1, settings.workers))
         while missing:
             sizes = dict(enumerate(_shares(missing, processes), first_index + len(links)))
             links |= _start(settings, launch, sizes, on_failure)

@@ -13,8 +13,8 @@ from typing import Any, cast
 import numpy as np
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import GinExpression, Reference, mapped
 from distributed.config.settings.shared import Env
+from distributed.config.values import GinExpression, Reference, mapped
 from distributed.envs.spec.fields import Array, EnvSpec
 
 HEADER = struct.Struct("<II")

@@ -15,11 +15,10 @@ from distributed.config.gin.gin_state import add_workers_bindings
 from distributed.config.settings.shared import Env
 from distributed.envs.batches.batch import Ending, Game, Step
 from distributed.envs.spec.fields import Array, EnvSpec, Observation
-from distributed.envs.workers.channel import Channel, Deadline, WorkerReportedError, WorkerSilent
+from distributed.envs.workers.link import Channel, Deadline, Link, WorkerReportedError, WorkerSilent
 from distributed.envs.workers.messages import Kind, SharedStep, encode_settings
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
 from distributed.envs.workers.python_worker import SHOW_STACK_SIGNAL
-from distributed.envs.workers.worker_link import Link
 
 _BOOTSTRAP = str(pathlib.Path(__file__).with_name("bootstrap.py"))
 _LONGEST_ANSWER = 2**28
@@ -66,7 +65,8 @@ class PythonLink(Link):
 
     def await_spaces(self) -> None:
         described = json.loads(self._receive(Kind.SPACES, self._start_deadline))
-        self.spec, self.render_fps = EnvSpec.from_json(described), described.get("render_fps")
+        self.spec = EnvSpec.from_json(described)
+        self.render_fps = described.get("render_fps")
         self.warnings = described["warnings"]
         self.from_vector_function = described["from_vector_function"]
         self.shares_state = bool(described.get("shares_state"))

@@ -105,7 +105,9 @@ def _new_operative_bindings() -> dict[str, str]:
 
 def _answer_all(connection: socket.socket, batch: EnvBatch, shared: SharedStep) -> None:
     """Each of many workers wakes with cold caches, so a step runs as little code as it can."""
-    step, is_step, is_done = _stepper(batch, shared), frame(Kind.STEP), frame(Kind.RESULTS)
+    step = _stepper(batch, shared)
+    is_step = frame(Kind.STEP)
+    is_done = frame(Kind.RESULTS)
     while len(header := _read(connection, HEADER.size)) == HEADER.size:
         if header == is_step:
             answer = frame(Kind.RESULTS, rest) if (rest := step()) else is_done

@@ -10,6 +10,7 @@ import numpy as np
 from distributed.config.errors import did_you_mean
 from distributed.envs.spec.actions import DICT, composite_field
 from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Field
+from distributed.envs.spec.spaces import compact_bounds
 
 _ACTION = "action"
 _MOST_ELEMENTS = 2**26
@@ -110,7 +111,7 @@ def _field(name: str, data: Any) -> Field:
             raise ValueError(f"{name}.nvec is empty")
     starts = _per_element(f"{name}.start", data.get("start", 0), len(counts))
     low = np.array(_wholes(f"{name}.start", starts, _INT32.min, _INT32.max - _MOST_CHOICES))
-    bounds = _compact(low), _compact(low + counts - 1)
+    bounds = compact_bounds(low), compact_bounds(low + counts - 1)
     if kind == "discrete":
         return Field(name, "discrete", (), "int64", *bounds)
     return Field(name, "multi_discrete", (len(counts),), "int64", *bounds)
@@ -131,7 +132,7 @@ def _box(name: str, data: dict[str, Any]) -> Field:
     high = _bound(f"{name}.high", data.get("high"), size, widest[1])
     if not np.all((widest[0] <= low) & (low <= high) & (high <= widest[1])):
         raise ValueError(f"{name} needs low <= high, both within the range of {dtype}")
-    return Field(name, "box", shape, dtype, _compact(low), _compact(high))
+    return Field(name, "box", shape, dtype, compact_bounds(low), compact_bounds(high))
 
 
 def _bound(label: str, value: Any, size: int, default: float) -> Array:
@@ -147,10 +148,6 @@ def _per_element(label: str, value: Any, size: int) -> list[Any]:
     if len(value) != size:
         raise ValueError(f"{label} must be one number or a flat list of {size}, not {len(value)}")
     return value
-
-
-def _compact(bounds: Array) -> tuple[float, ...]:
-    return tuple((bounds[:1] if np.all(bounds == bounds[0]) else bounds).tolist())
 
 
 def _check_keys(label: str, data: Any, known: Collection[str]) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from distributed.config.errors import EnvError, SettingsError
 from distributed.envs.batches.batch import Step
 from distributed.envs.spec.fields import Array, Observation
+from distributed.envs.workers.link import Link
 from distributed.envs.workers.process import WorkerFailure
-from distributed.envs.workers.worker_link import Link
 
 _LOG = logging.getLogger(__name__)
 CLOSE_GRACE_S = 3.0
@@ -30,7 +30,8 @@ class WorkerBatch:
         """Takes over a ready `link`. `relaunch` starts another for a number of environments."""
         self.spec = link.spec
         self.size = link.size
-        self.render_fps, self.warnings = link.render_fps, link.warnings
+        self.render_fps = link.render_fps
+        self.warnings = link.warnings
         self.from_vector_function = link.from_vector_function
         self._name = name
         self._link = link

@@ -16,22 +16,15 @@ from distributed.envs.spec.fields import (
     Field,
     Observation,
 )
-from distributed.experience.demonstrations.columns import (
-    ACTION,
-    EPISODE_START,
-    REWARD,
-    ColumnTable,
-    action_keys,
-    observation_keys,
-)
+from distributed.experience.demonstrations import columns
 
 _NUMBERS_PER_PART = 2**21
 # A bound that went through float32, or through a decimal file, is still that bound.
 _BOUND_TOLERANCE = 1e-5
 # Exploration noise stays nearer than this, in widths of the space. Other units may not.
 _MOST_WIDTHS_OUTSIDE = 10
-_REWARD = Field(REWARD, "box", (), "float32", (-math.inf,), (math.inf,))
-_EPISODE_START = Field(EPISODE_START, "multi_binary", (), "bool", (0,), (1,))
+_REWARD = Field(columns.REWARD, "box", (), "float32", (-math.inf,), (math.inf,))
+_EPISODE_START = Field(columns.EPISODE_START, "multi_binary", (), "bool", (0,), (1,))
 _OTHER_KEYS = {
     ACTION_MASK: f"{PLAIN_OBSERVATION}/{ACTION_MASK}",
     PLAIN_OBSERVATION: f"{PLAIN_OBSERVATION}/{PLAIN_OBSERVATION}",
@@ -56,18 +49,21 @@ class StepChecker:
     def __init__(self, spec: EnvSpec, needs_episodes: bool) -> None:
         self.warnings: dict[str, str] = {}
         self._spec = spec
-        self._observed, self._acted = observation_keys(spec), action_keys(spec.action)
+        self._observed = columns.observation_keys(spec)
+        self._acted = columns.action_keys(spec.action)
         self._required = dict.fromkeys(self._observed, "the observation space")
         self._required |= dict.fromkeys(self._acted, "the action space")
-        self._required |= {EPISODE_START: "Policy.memory"} if needs_episodes else {}
-        self._required |= {REWARD: "Policy.memory_inputs"} if spec.last_reward else {}
+        self._required |= {columns.EPISODE_START: "Policy.memory"} if needs_episodes else {}
+        self._required |= {columns.REWARD: "Policy.memory_inputs"} if spec.last_reward else {}
         self._fields = self._observed | self._acted
-        self._fields |= {REWARD: _REWARD, EPISODE_START: _EPISODE_START}
+        self._fields |= {columns.REWARD: _REWARD, columns.EPISODE_START: _EPISODE_START}
         if spec.action.has_choices:
             flags = (sum(spec.action.choices),)
             self._fields[ACTION_MASK] = Field(ACTION_MASK, "box", flags, "bool", (0,), (1,))
 
-    def steps_of(self, table: ColumnTable, check_rows: Callable[[int], None]) -> Iterator[Steps]:
+    def steps_of(
+        self, table: columns.ColumnTable, check_rows: Callable[[int], None]
+    ) -> Iterator[Steps]:
         """Yields the table a part at a time. Raises `SettingsError` at its first fault.
 
         `check_rows` is given their number before any is read.
@@ -84,7 +80,7 @@ class StepChecker:
                 key: self._checked(key, table.columns[given].read(count), places[key])
                 for key, given in keys.items()
             }
-            first = values.get(EPISODE_START, np.zeros(count, bool))
+            first = values.get(columns.EPISODE_START, np.zeros(count, bool))
             first[0] |= start == 0
             observation = {field.name: values[key] for key, field in self._observed.items()}
             action = np.hstack([values[key].reshape(count, -1) for key in self._acted])
@@ -94,11 +90,12 @@ class StepChecker:
                 everything = np.ones((count, *self._fields[ACTION_MASK].shape), bool)
                 observation[ACTION_MASK] = values.get(ACTION_MASK, everything)
             if self._spec.last_reward:
-                rewards = np.concatenate([reward_before, values[REWARD]])
-                observation[LAST_REWARD], reward_before = rewards[:-1] * ~first, rewards[-1:]
+                rewards = np.concatenate([reward_before, values[columns.REWARD]])
+                observation[LAST_REWARD] = rewards[:-1] * ~first
+                reward_before = rewards[-1:]
             yield Steps(observation, action, first)
 
-    def _keys_in(self, table: ColumnTable) -> dict[str, str]:
+    def _keys_in(self, table: columns.ColumnTable) -> dict[str, str]:
         """Returns, for each of our keys that the table has, its own."""
         keys = {
             key: given
@@ -113,7 +110,7 @@ class StepChecker:
                 f"needs. It has: {', '.join(table.columns) or 'nothing'}."
             )
         for key in unused:
-            if key.partition("/")[0] == ACTION:
+            if key.partition("/")[0] == columns.ACTION:
                 raise SettingsError(
                     f"{table.name} has {key!r}, and the action space only {', '.join(self._acted)}."
                 )
@@ -126,11 +123,12 @@ class StepChecker:
             )
         return keys
 
-    def _rows_in(self, table: ColumnTable, keys: dict[str, str]) -> int:
+    def _rows_in(self, table: columns.ColumnTable, keys: dict[str, str]) -> int:
         """Checks all that can be known without reading."""
         lengths = {}
         for key, given in keys.items():
-            (shape, dtype, _), field = table.columns[given], self._fields[key]
+            (shape, dtype, _) = table.columns[given]
+            field = self._fields[key]
             place = _Place(table.name, given, 0)
             if dtype.hasobject:
                 raise place.fault(
@@ -156,7 +154,8 @@ class StepChecker:
 
     def _checked(self, key: str, given: Array, place: "_Place") -> Array:
         """Returns the rows in their field's shape and type."""
-        field, given = self._fields[key], given.reshape(len(given), -1)
+        field = self._fields[key]
+        given = given.reshape(len(given), -1)
         if given.dtype.kind == "f":
             with np.errstate(over="ignore"):  # A network computes in float32.
                 place.refuse(~np.isfinite(given.astype(np.float32)), given, "which is not finite")

@@ -12,19 +12,13 @@ from PIL import Image
 
 from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array
-from distributed.experience.demonstrations.columns import (
-    ACTION,
-    EPISODE_START,
-    REWARD,
-    Column,
-    ColumnTable,
-)
+from distributed.experience.demonstrations import columns
 
 _MAIN_FILE = "main_data.hdf5"
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff\xe0", b"\xff\xd9"
 
 
-def minari_tables(folder: Path) -> Iterator[ColumnTable]:
+def minari_tables(folder: Path) -> Iterator[columns.ColumnTable]:
     """Yields a table for each episode. `folder` is the data set's, or its `data`."""
     path = _main_file(folder)
     try:
@@ -36,7 +30,7 @@ def minari_tables(folder: Path) -> Iterator[ColumnTable]:
         for name in sorted(names, key=lambda name: int(name.removeprefix("episode_"))):
             label = f"{folder}, {name}"
             try:
-                table = ColumnTable(label, _columns(file[name], label))
+                table = columns.ColumnTable(label, _columns(file[name], label))
             except (OSError, KeyError, TypeError) as error:
                 raise SettingsError(f"{label} is damaged ({error}).") from error
             yield table
@@ -56,10 +50,10 @@ def _main_file(folder: Path) -> Path:
     )
 
 
-def _columns(episode: h5py.Group, label: str) -> dict[str, Column]:
+def _columns(episode: h5py.Group, label: str) -> dict[str, columns.Column]:
     steps = len(episode["rewards"])
-    arrays = {REWARD: episode["rewards"], EPISODE_START: np.arange(steps) == 0}
-    arrays |= _leaves(episode["actions"], ACTION)
+    arrays = {columns.REWARD: episode["rewards"], columns.EPISODE_START: np.arange(steps) == 0}
+    arrays |= _leaves(episode["actions"], columns.ACTION)
     observed = _leaves(episode["observations"], PLAIN_OBSERVATION)
     if (mask := episode.get(f"infos/{ACTION_MASK}")) is not None:
         observed |= _leaves(mask, ACTION_MASK)
@@ -79,8 +73,9 @@ def _leaves(node: Any, key: str) -> dict[str, Any]:
     return leaves
 
 
-def _column(values: Any, label: str, drops_last: bool) -> Column:
-    rows, done = len(values) - drops_last, 0
+def _column(values: Any, label: str, drops_last: bool) -> columns.Column:
+    rows = len(values) - drops_last
+    done = 0
     is_jpeg = bool(rows) and _is_jpeg(values[0])
 
     def read(count: int) -> Array:
@@ -93,8 +88,8 @@ def _column(values: Any, label: str, drops_last: bool) -> Column:
             raise SettingsError(f"{label} is damaged ({error}).") from error
 
     if is_jpeg:
-        return Column((rows, *_decoded(values[0]).shape), np.dtype(np.uint8), read)
-    return Column((rows, *values.shape[1:]), values.dtype, read)
+        return columns.Column((rows, *_decoded(values[0]).shape), np.dtype(np.uint8), read)
+    return columns.Column((rows, *values.shape[1:]), values.dtype, read)
 
 
 def _is_jpeg(row: Any) -> bool:

@@ -30,10 +30,12 @@ class Demonstrations:
         self.warnings: list[str] = []
         self._names = {f"leaf_{index}": field.name for index, field in enumerate(spec.inputs)}
         self.row = _row_type(spec)
-        starts, total = [], 0
+        starts = []
+        total = 0
         for part in parts:
             rows = np.zeros(len(part.first), self.row)
-            rows["action"], rows["first"] = part.action, part.first
+            rows["action"] = part.action
+            rows["first"] = part.first
             for key, name in self._names.items():
                 rows[key] = part.observation[name]
             file.write(rows.view(np.uint8).data)
@@ -45,12 +47,14 @@ class Demonstrations:
 
     def read(self, ranges: Array) -> Array:
         """Returns the rows of these pairs of start and stop, one after another."""
-        size, done = self.row.itemsize, 0
+        size = self.row.itemsize
+        done = 0
         content = np.empty(steps_in(ranges) * size, np.uint8)
         for start, stop in (ranges * size).tolist():
             while start < stop:
                 count = os.preadv(self._file.fileno(), [content[done:][: stop - start].data], start)
-                start, done = start + count, done + count
+                start = start + count
+                done = done + count
         return content.view(self.row)
 
     def steps(self, rows: Array) -> Steps:

@@ -13,22 +13,8 @@ from pathlib import Path, PurePosixPath
 
 from distributed.config.errors import Interrupted, SettingsError
 from distributed.config.settings.options import ResultExporters, Start
+from distributed.launchers.buckets import stores, sync
 from distributed.launchers.buckets.lease import LEASE_FILE, BucketLease
-from distributed.launchers.buckets.stores import (
-    BucketPath,
-    Store,
-    open_store,
-    retried,
-    retried_at_start,
-)
-from distributed.launchers.buckets.sync import (
-    Copy,
-    checkpoint_of,
-    complete_checkpoints,
-    exporting,
-    held_uid,
-    refuse_users_files,
-)
 from distributed.storage.atomic_files import PARTIAL_SUFFIX
 from distributed.storage.atomic_folders import remove_path, whole_folder
 from distributed.storage.checkpoints import is_checkpoint_folder, list_checkpoints
@@ -40,15 +26,15 @@ _SETTINGS = ("run.json", "config.gin")
 _log = logging.getLogger(__name__)
 
 
-def bucket_path(location: str | os.PathLike[str] | None, flag: str) -> BucketPath | None:
+def bucket_path(location: str | os.PathLike[str] | None, flag: str) -> stores.BucketPath | None:
     """Reads a gs:// URL, or a path in Vertex AI's mount of the buckets. Others give None."""
     text = os.fspath(location or "")
     if not text.startswith(("gs://", "/gcs/")):
         return None
-    return BucketPath.parse(text.removeprefix("/gcs/"), flag)
+    return stores.BucketPath.parse(text.removeprefix("/gcs/"), flag)
 
 
-def second_copy(root: BucketPath, folder: str | os.PathLike[str] | None) -> str | None:
+def second_copy(root: stores.BucketPath, folder: str | os.PathLike[str] | None) -> str | None:
     """Returns `--artifact_folder` for a run in `root`, which needs no second copy there."""
     if not (path := bucket_path(folder, "--artifact_folder")):
         return os.fspath(folder) if folder else None
@@ -59,24 +45,25 @@ def second_copy(root: BucketPath, folder: str | os.PathLike[str] | None) -> str 
 
 @contextlib.contextmanager
 def run_from_bucket(
-    root: BucketPath, start: Start, exporters: ResultExporters
+    root: stores.BucketPath, start: Start, exporters: ResultExporters
 ) -> Iterator[tuple[RunDirectory, Start]]:
     """Yields the restored directory, and `start` with its `--init_from` on this disk too."""
     folder = second_copy(root, exporters.artifact_folder)
     exporters = dataclasses.replace(exporters, artifact_folder=folder)
-    place, disk = f"--root_dir={root.url}", Path(tempfile.gettempdir(), "rollcast")
+    place = f"--root_dir={root.url}"
+    disk = Path(tempfile.gettempdir(), "rollcast")
     directory = RunDirectory(disk.joinpath("runs", *root))
-    store = retried_at_start(lambda: open_store(root.url, "--root_dir"), place)
-    refuse_users_files(store, retried_at_start(store.names, place), place)
+    store = stores.retried_at_start(lambda: stores.open_store(root.url, "--root_dir"), place)
+    sync.refuse_users_files(store, stores.retried_at_start(store.names, place), place)
     lease = BucketLease(store, place)
     with lease.held(on_lost=functools.partial(os.kill, os.getpid(), signal.SIGTERM)):
-        held = usable_files(retried_at_start(store.sizes, place), place)
+        held = usable_files(stores.retried_at_start(store.sizes, place), place)
         held.pop(LEASE_FILE, None)
         restored = []
         if not is_current(directory, store, held, place):
             restored = restore_run(directory, store, held, place)
             _end_copied_lease(directory)
-        copy = Copy(
+        copy = sync.Copy(
             directory.root, store, root.url, held, is_forced=start.force, confirm=lease.confirm
         )
         copy.mark_sent(restored)
@@ -90,11 +77,11 @@ def run_from_bucket(
             if isinstance(fault, Interrupted | KeyboardInterrupt):
                 copy.refresh()
             else:  # This disk ends with the job, so an outage is worth waiting for.
-                retried(copy.refresh, place)
+                stores.retried(copy.refresh, place)
 
         # In this order, the little time after a SIGTERM goes to the copy that a restart reads.
         with (
-            exporting(exporters, directory, start),
+            sync.exporting(exporters, directory, start),
             copy.following(finish, "The same job goes on from the last checkpoint there."),
         ):
             yield directory, start
@@ -127,29 +114,31 @@ def usable_files(sizes: Mapping[str, int], place: str) -> dict[str, int]:
     return usable
 
 
-def is_current(directory: RunDirectory, store: Store, held: Collection[str], place: str) -> bool:
+def is_current(
+    directory: RunDirectory, store: stores.Store, held: Collection[str], place: str
+) -> bool:
     """Whether the directory has the store's run, at its newest checkpoint or beyond."""
     if not directory.description.exists():
         return False
-    if held_uid(store, held, place) not in (None, directory.described()["uid"]):
+    if sync.held_uid(store, held, place) not in (None, directory.described()["uid"]):
         return False
     saved = filter(is_checkpoint_folder, list_checkpoints(directory.checkpoints))
     ours = max((str(folder.relative_to(directory.root)) for folder in saved), default="")
-    return ours >= max(complete_checkpoints(held), default="")
+    return ours >= max(sync.complete_checkpoints(held), default="")
 
 
 def restore_run(
-    directory: RunDirectory, store: Store, sizes: Mapping[str, int], place: str
+    directory: RunDirectory, store: stores.Store, sizes: Mapping[str, int], place: str
 ) -> list[str]:
     """Replaces the directory's run with the store's complete files, and returns their names.
 
     The user's own files, in either place, stay where they are.
     """
-    complete = {"", *complete_checkpoints(sizes, with_best=True)}
+    complete = {"", *sync.complete_checkpoints(sizes, with_best=True)}
     wanted = {
         name: sizes[name]
         for name in own_names(sizes, with_wandb=True)
-        if checkpoint_of(name) in complete and not name.endswith(PARTIAL_SUFFIX)
+        if sync.checkpoint_of(name) in complete and not name.endswith(PARTIAL_SUFFIX)
     }
     directory.check_usable(resume=True, force=False)
     _download(store, wanted, directory.new_draft().root, place)
@@ -165,37 +154,40 @@ def finish_exports(directory: RunDirectory) -> None:
             remove_path(draft)
 
 
-def download_origin(source: BucketPath, parent: Path) -> Path:
+def download_origin(source: stores.BucketPath, parent: Path) -> Path:
     """Downloads a run's settings and checkpoints, or one checkpoint, and returns its folder."""
-    place, folder = f"--init_from={source.url}", parent.joinpath(*source)
+    place = f"--init_from={source.url}"
+    folder = parent.joinpath(*source)
     store = _opened(source, place)
-    sizes = usable_files(retried_at_start(store.sizes, place), place)
+    sizes = usable_files(stores.retried_at_start(store.sizes, place), place)
     remove_path(parent)
     if "checkpoint.json" in sizes:
         _download(store, sizes, folder, place)
         for above in PurePosixPath(source.folder).parents[:3]:
             run = source._replace(folder="/".join(above.parts))
             _download_settings(_opened(run, place), parent.joinpath(*run), place)
-    elif complete := complete_checkpoints(sizes, with_best=True):
-        wanted = {n: x for n, x in sizes.items() if n in _SETTINGS or checkpoint_of(n) in complete}
+    elif complete := sync.complete_checkpoints(sizes, with_best=True):
+        wanted = {
+            n: x for n, x in sizes.items() if n in _SETTINGS or sync.checkpoint_of(n) in complete
+        }
         _download(store, wanted, folder, place)
     else:
         raise SettingsError(f"--init_from needs a checkpoint, and {source.url} has none.")
     return folder
 
 
-def _opened(source: BucketPath, place: str) -> Store:
-    return retried_at_start(lambda: open_store(source.url, "--init_from"), place)
+def _opened(source: stores.BucketPath, place: str) -> stores.Store:
+    return stores.retried_at_start(lambda: stores.open_store(source.url, "--init_from"), place)
 
 
-def _download_settings(store: Store, folder: Path, place: str) -> None:
+def _download_settings(store: stores.Store, folder: Path, place: str) -> None:
     for name in _SETTINGS:
-        content = retried_at_start(functools.partial(store.read_if_there, name), place)
+        content = stores.retried_at_start(functools.partial(store.read_if_there, name), place)
         if content is not None:
             (folder / name).write_bytes(content)
 
 
-def _download(store: Store, sizes: Mapping[str, int], folder: Path, place: str) -> None:
+def _download(store: stores.Store, sizes: Mapping[str, int], folder: Path, place: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     needed = sum(sizes.values())
     free = shutil.disk_usage(folder).free
@@ -206,9 +198,11 @@ def _download(store: Store, sizes: Mapping[str, int], folder: Path, place: str) 
         )
     for name, size in sizes.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        retried_at_start(functools.partial(_download_file, store, name, size, folder / name), place)
+        stores.retried_at_start(
+            functools.partial(_download_file, store, name, size, folder / name), place
+        )
 
 
-def _download_file(store: Store, name: str, size: int, path: Path) -> None:
+def _download_file(store: stores.Store, name: str, size: int, path: Path) -> None:
     with path.open("wb") as file:
         file.writelines(store.read_parts(name, size))

@@ -28,7 +28,8 @@ class BucketLease:
 
     def __init__(self, store: Store, place: str) -> None:
         self._store, self._place = store, place
-        self._holder, self._beat = uuid.uuid4().hex, 0
+        self._holder = uuid.uuid4().hex
+        self._beat = 0
         self._is_lost = False
 
     @contextlib.contextmanager

@@ -170,7 +170,8 @@ def open_store(location: str, flag: str = "--artifact_folder") -> Store:
             "Give credentials in environment variables."
         )
     elif extra == "azure" and (match := _AZURE_ACCOUNT.fullmatch(path)):
-        path, options["account_name"] = match[1] + (match[3] or ""), match[2]
+        path = match[1] + (match[3] or "")
+        options["account_name"] = match[2]
     root = "/".join(BucketPath.parse(f"{scheme}://{path}", flag, scheme))
     try:
         # Google's libraries advise upgrades of Python and gRPC that Reverb rules out.
@@ -218,7 +219,8 @@ def _is_refusal(error: Exception) -> bool:
 
 def retried(call: Callable[[], _T], place: str) -> _T:
     """Repeats `call` for two minutes, and then raises its `OSError`. A refusal is not repeated."""
-    deadline, pause_s = time.monotonic() + _RETRY_S, _FIRST_PAUSE_S
+    deadline = time.monotonic() + _RETRY_S
+    pause_s = _FIRST_PAUSE_S
     while True:
         try:
             return call()

@@ -200,7 +200,8 @@ class Copy:
 
     def _follow(self, ended: threading.Event) -> None:
         while not ended.wait(_POLL_S):
-            before, self._saves = self._saves, self._listed_saves()
+            before = self._saves
+            self._saves = self._listed_saves()
             if self._saves - before:
                 try:
                     self.refresh()

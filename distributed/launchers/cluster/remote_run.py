@@ -108,7 +108,8 @@ class _UserBindingFilter:
         ours = {section.__name__ for section in sections}
         kept: list[Binding] = []
         for binding in bindings:
-            selector, value = binding.selector, binding.value
+            selector = binding.selector
+            value = binding.value
             selector = algorithm.__name__ if selector == ALGORITHM_SECTION else selector
             name = f"{selector}.{binding.field}"
             if isinstance(value, Merge) and isinstance(self.withheld.get(name), dict):
@@ -182,11 +183,6 @@ class RemoteRun(LaunchOptions):
             resume=True,
             init_from=self.init_from,
             artifact_folder=self.artifact_folder,
-        )
-
-    def deadline_flags(self) -> list[str]:
-        return as_flags(
-            server_timeout=f"{self.server_timeout:g}", peer_timeout=f"{self.peer_timeout:g}"
         )
 
 

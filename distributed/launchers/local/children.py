@@ -10,16 +10,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from distributed.config import user_code
 from distributed.config.errors import CALLER_VARIABLE, RollcastError, SettingsError, caller
 from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.config import Config
-from distributed.config.user_code import (
-    FOLDERS_VARIABLE,
-    import_object,
-    start_folder,
-    take_over_process,
-)
+from distributed.config.settings.options import Deadlines
 from distributed.envs.adapters.rendering import install_gl_selection
 from distributed.launchers.local.importable_names import GUARD
 from distributed.process.deadlines import wait_for_exit
@@ -35,8 +31,11 @@ def child_environment() -> dict[str, str]:
     Installed packages stay out, or they would reach workers under other interpreters. Only folders
     that the caller put ahead of them go on PYTHONPATH: any file of the others would hide a package.
     """
-    standard, script = Path(sys.base_prefix).resolve() / "lib", Path(sys.argv[0]).resolve()
-    local = {start_folder().resolve(), script.parent} - {Path(__file__).resolve().parents[2]}
+    standard = Path(sys.base_prefix).resolve() / "lib"
+    script = Path(sys.argv[0]).resolve()
+    local = {user_code.start_folder().resolve(), script.parent} - {
+        Path(__file__).resolve().parents[2]
+    }
     first: list[str] = []
     last: list[str] = []
     is_past_packages = False
@@ -48,7 +47,7 @@ def child_environment() -> dict[str, str]:
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, [*given, *first]))),
-        FOLDERS_VARIABLE: os.pathsep.join(last),
+        user_code.FOLDERS_VARIABLE: os.pathsep.join(last),
         _CHILD_VARIABLE: "1",
         CALLER_VARIABLE: caller.get(),
     }
@@ -66,6 +65,10 @@ def refuse_within_a_child() -> None:
 def as_flags(**values: Any) -> list[str]:
     given = {n: value for n, value in values.items() if value is not None and value is not False}
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+
+
+def deadline_flags(deadlines: Deadlines) -> list[str]:
+    return [f"--{name}={getattr(deadlines, name):g}" for name in Deadlines.field_names()]
 
 
 class MemoryFile:
@@ -100,7 +103,7 @@ def run_module(
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],
-            cwd=start_folder(),
+            cwd=user_code.start_folder(),
             env=child_environment(),
             pass_fds=[file.descriptor for file in files],
             stdin=subprocess.DEVNULL,
@@ -150,10 +153,10 @@ def config_in_child(gin: str) -> Config:
 
 def _answer(question: Path, answer: Path) -> None:
     path, arguments = json.loads(question.read_text())
-    take_over_process()
+    user_code.take_over_process()
     install_gl_selection()
     try:
-        found = {"result": import_object(path)(*arguments)}
+        found = {"result": user_code.import_object(path)(*arguments)}
     except RollcastError as error:
         found = {"error": str(error)}
     answer.write_text(json.dumps(found))

@@ -112,7 +112,8 @@ class _Children:
 
 
 def _serve(channel: socket.socket) -> None:
-    children, suspension = _Children(), _Suspension()
+    children = _Children()
+    suspension = _Suspension()
     with contextlib.suppress(ConnectionError):
         while True:
             news = []

@@ -18,7 +18,8 @@ def importable_name(target: Any, keyword: str) -> str:
             f"{keyword} takes a name, a class or a function, not {target!r}. Each process makes "
             "its own, so give the class, and its arguments as keyword arguments."
         )
-    module, name = target.__module__, target.__qualname__
+    module = target.__module__
+    name = target.__qualname__
     if "<" in name:
         raise SettingsError(
             f"{keyword}={name} cannot be imported by the other processes. Define it with `class` "

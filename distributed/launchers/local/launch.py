@@ -12,12 +12,13 @@ from concurrent.futures import Future
 from typing import Self
 
 from distributed.config.errors import Interrupted
-from distributed.config.settings.options import LaunchOptions, Start
+from distributed.config.settings.options import LaunchOptions
 from distributed.launchers.local.children import (
     CHECKED_SPEC_VARIABLE,
     MemoryFile,
     as_flags,
     child_environment,
+    deadline_flags,
 )
 from distributed.launchers.local.role_processes import ForkServer, Processes, SharedForkServers
 from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Supervisor
@@ -54,8 +55,6 @@ def _role_environment(options: LaunchOptions, *, has_images: bool) -> dict[str, 
 
 def run_locally(
     checked_run: CheckedRun,
-    directory: RunDirectory,
-    start: Start,
     options: LaunchOptions,
     on_event: OnEvent,
     progress: Progress | None,
@@ -67,6 +66,7 @@ def run_locally(
     `on_event` runs on the caller's thread. The roles are watched from another, and progress is
     shown from a third, so that neither a callback nor a full pipe can hold the supervisor up.
     """
+    directory = checked_run.directory
     events: queue.Queue[Message] = queue.Queue()
     ended: Future[None] = Future()
     caller_has_left = threading.Event()
@@ -115,7 +115,7 @@ def run_locally(
         wanted = options.open_ports or [0] * (options.replay_shards + 1 + options.weights_relays)
         holders = [stack.enter_context(reserve_port(port)) for port in wanted]
         ports = [holder.getsockname()[1] for holder in holders]
-        roles = _roles(checked_run, directory, start, options, gin_file.path, ports)
+        roles = _roles(checked_run, options, gin_file.path, ports)
         environment = _role_environment(options, has_images=checked_run.spec.has_images)
         files = gin_file.descriptor, spec_file.descriptor
         variables = {CHECKED_SPEC_VARIABLE: spec_file.path}
@@ -162,25 +162,21 @@ class _Display:
 
 
 def _roles(
-    checked_run: CheckedRun,
-    directory: RunDirectory,
-    start: Start,
-    options: LaunchOptions,
-    gin_file: str,
-    ports: Sequence[int],
+    checked_run: CheckedRun, options: LaunchOptions, gin_file: str, ports: Sequence[int]
 ) -> list[Role]:
     """`ports` are those of the shards, the variable server and the relays, in that order."""
-    config, shards = checked_run.config, options.replay_shards
+    config = checked_run.config
+    shards = options.replay_shards
     addresses = [f"127.0.0.1:{port}" for port in ports]
-    shared = as_flags(
-        gin_files=gin_file,
-        server_timeout=options.server_timeout,
-        peer_timeout=options.peer_timeout,
-        tls_dir=options.tls_dir,
-    )
+    shared = [
+        f"--gin_files={gin_file}",
+        *deadline_flags(options),
+        *as_flags(tls_dir=options.tls_dir),
+    ]
     replay = as_flags(replay_buffer_server_address=",".join(addresses[:shards]))
     variables = as_flags(variable_container_server_address=addresses[shards])
-    root = as_flags(root_dir=directory.root)
+    root = as_flags(root_dir=checked_run.directory.root)
+    start = checked_run.start
     learner = [*root, *shared, *replay, *variables]
     learner += as_flags(
         tpu=options.tpu, use_gpu=options.use_gpu, init_from=start.init_from, run_id=start.run_id
@@ -198,12 +194,9 @@ def _roles(
         roles.append(Role(name, "weights_relay", [*flags, *variables], is_optional=True))
     relays = itertools.cycle(addresses[shards + 1 :])
     for task in range(0 if options.open_ports else config.collectors):
-        flags = [
-            *as_flags(task=task, weights_address=next(relays, None)),
-            *shared,
-            *replay,
-            *variables,
-        ]
+        flags = (
+            as_flags(task=task, weights_address=next(relays, None)) + shared + replay + variables
+        )
         is_spare = not config.run.deterministic  # That takes a share from every collector.
         roles.append(Role(f"collector-{task}", "collector", flags, may_be_dropped=is_spare))
     if config.evaluation.freq:

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from distributed.config.credentials import hide_credentials
 from distributed.config.user_code import start_folder
@@ -81,7 +81,9 @@ class ForkServer:
     """One import of TensorFlow. Several runs may share it, each as a numbered group of roles."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self.environment, self.log, self.is_gone = environment, RoleLog(), False
+        self.environment = environment
+        self.log = RoleLog()
+        self.is_gone = False
         self._groups: dict[int, OnNews] = {}
         self._numbers = itertools.count()
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -189,7 +191,9 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         self.logs: dict[str, RoleLog] = collections.defaultdict(RoleLog)
         self.pids: dict[str, int] = {}
         self._links: dict[str, tuple[Link, threading.Event]] = {}
-        self._variables, self._files, self._is_shared = dict(variables or {}), files, bool(shared)
+        self._variables = dict(variables or {})
+        self._files = files
+        self._is_shared = bool(shared)
         self._all_ended = threading.Event()
         if started and started.environment != environment:
             started.close()
@@ -199,9 +203,6 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         )
         self.logs[FORK_SERVER] = self._server.log
         self._group = self._server.add_group(self._on_news)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: Any) -> None:
         if self._is_shared:

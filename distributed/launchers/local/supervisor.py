@@ -101,7 +101,9 @@ class Supervisor:
     def _start_those_due(self) -> None:
         for role in self._roles.values():
             if role.starts_at is not None and role.starts_at <= time.monotonic():
-                role.starts_at, role.started_at, role.error = None, time.monotonic(), ""
+                role.starts_at = None
+                role.started_at = time.monotonic()
+                role.error = ""
                 role.is_to_blame = True
                 goes_on = role.failures and (self.is_claimed or not role.must_claim)
                 flags = role.again if goes_on and role.again else role.flags

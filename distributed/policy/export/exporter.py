@@ -12,6 +12,7 @@ import onnx
 import tensorflow as tf
 from tf_agents.policies import policy_saver
 
+from distributed.collection import onnx_graph
 from distributed.collection.exported import (
     ABOUT_FILE,
     GREEDY_FILE,
@@ -23,13 +24,6 @@ from distributed.collection.exported import (
     BatchPolicy,
     ExportedPolicy,
 )
-from distributed.collection.onnx_graph import (
-    FIRST_INPUT,
-    NOISE_INPUT,
-    STATE_OUTPUT,
-    action_outputs,
-    joined_actions,
-)
 from distributed.collection.runners import initial_state, with_constants
 from distributed.config import formats
 from distributed.config.errors import SettingsError
@@ -37,14 +31,8 @@ from distributed.config.settings.config import Config
 from distributed.config.values import json_form
 from distributed.envs.spec.fields import Array, Field, Observation
 from distributed.policy.actor import Actor
+from distributed.policy.export import saved_model
 from distributed.policy.export.graphs import convert, through_tensorflow
-from distributed.policy.export.saved_model import (
-    ActorPolicy,
-    add_sampling,
-    greedy_step,
-    has_plain_names,
-    signature_names,
-)
 from distributed.policy.export.tflite import TFLitePolicy, to_tflite
 from distributed.policy.export.verify import StatefulPolicy, check_agreement
 from distributed.policy.library_quirks import LiteralFolder, quietly
@@ -66,7 +54,7 @@ class Exporter:
         self._loaded: Vector | None = None
         self._checked: tuple[Vector | None, dict[str, bytes]] = None, {}
         model = convert(self.actor)
-        outputs = [*action_outputs(actor.env_spec.action), STATE_OUTPUT]
+        outputs = [*onnx_graph.action_outputs(actor.env_spec.action), onnx_graph.STATE_OUTPUT]
         self._template = _with_only(model, outputs) if model else None
         bindings = config.bindings()
         env = {"env": "Env.id", "env_kwargs": "Env.kwargs", "wrappers": "Env.wrappers"}
@@ -144,7 +132,11 @@ class Exporter:
         self._load(weights)
         model = to_tflite(self.actor)
         check_agreement(self.actor, {TFLITE_FILE: TFLitePolicy(model, self.actor)}, observations)
-        about = {**self._about, **facts, "tflite_inputs": signature_names(self.actor.env_spec)}
+        about = {
+            **self._about,
+            **facts,
+            "tflite_inputs": saved_model.signature_names(self.actor.env_spec),
+        }
         return {TFLITE_FILE: model, ABOUT_FILE: f"{json.dumps(about, indent=2)}\n".encode()}
 
     def weights_of(self, folder: Path) -> Vector:
@@ -172,20 +164,20 @@ class Exporter:
     @functools.cached_property
     def _saver(self) -> policy_saver.PolicySaver:
         saver = policy_saver.PolicySaver(
-            ActorPolicy(self.actor, greedy=True),
-            use_nest_path_signatures=has_plain_names(self.actor.env_spec),
+            saved_model.ActorPolicy(self.actor, greedy=True),
+            use_nest_path_signatures=saved_model.has_plain_names(self.actor.env_spec),
         )
         if self._template is None and self.actor.noise.size:
-            add_sampling(saver, self.actor)
+            saved_model.add_sampling(saver, self.actor)
         return saver
 
     def _model(self, weights: Vector, greedy: bool, facts: Mapping[str, Any]) -> bytes:
         assert self._template is not None
         constants = self.actor.weight_layout.inputs(weights)
         if greedy:
-            constants[NOISE_INPUT] = np.zeros((1, self.actor.noise.size), np.float32)
+            constants[onnx_graph.NOISE_INPUT] = np.zeros((1, self.actor.noise.size), np.float32)
         if self.actor.state_size:  # Its caller gives zeros at an episode's start instead.
-            constants[FIRST_INPUT] = np.zeros(1, bool)
+            constants[onnx_graph.FIRST_INPUT] = np.zeros(1, bool)
         model = with_constants(self._template, constants)
         graph = model.graph
         for each in (*graph.input, *graph.output):
@@ -212,13 +204,14 @@ def _with_only(model: onnx.ModelProto, wanted: list[str]) -> onnx.ModelProto:
 
 class _SavedModelPolicy:
     def __init__(self, path: str, action: Field) -> None:
-        self._model, self._action = tf.saved_model.load(path), action
+        self._model = tf.saved_model.load(path)
+        self._action = action
         self._state: Any = None
 
     def act(self, batch: Observation) -> Array:
         leaves = {name: tf.constant(x) for name, x in batch.items()}
-        action, self._state = greedy_step(self._model, leaves, self._state)
-        return joined_actions(self._action, action)
+        action, self._state = saved_model.greedy_step(self._model, leaves, self._state)
+        return onnx_graph.joined_actions(self._action, action)
 
     def reset(self) -> None:
         self._state = None
@@ -228,8 +221,11 @@ class _UnconvertedPolicy:
     """Plays through TensorFlow. Several may share the actor, so each has a `load` of its own."""
 
     def __init__(self, actor: Actor, greedy: bool, load: Callable[[], None]) -> None:
-        self._actor, self._act, self._load = actor, through_tensorflow(actor), load
-        self.spec, self._scale = actor.env_spec, np.float32(not greedy)
+        self._actor = actor
+        self._act = through_tensorflow(actor)
+        self._load = load
+        self.spec = actor.env_spec
+        self._scale = np.float32(not greedy)
         self._state: Array | None = None
         self.seed(None)
 

@@ -11,17 +11,7 @@ import tensorflow as tf
 import tf2onnx
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from distributed.collection.onnx_graph import (
-    EXTRA_PREFIX,
-    FIRST_INPUT,
-    NOISE_INPUT,
-    OUTPUTS,
-    STATE_INPUT,
-    STATE_OUTPUT,
-    input_name,
-    open_session,
-    weight_input,
-)
+from distributed.collection import onnx_graph
 from distributed.collection.runners import Act, Runner, onnx_runner
 from distributed.config.errors import SettingsError
 from distributed.policy.actor import Actor, observation_specs
@@ -38,7 +28,7 @@ def convert(actor: Actor) -> onnx.ModelProto | None:
     if actor.draws_own_noise:
         return None
     for field in actor.env_spec.inputs if actor.state_size else ():
-        if field.name in (STATE_INPUT, FIRST_INPUT, STATE_OUTPUT):
+        if field.name in (onnx_graph.STATE_INPUT, onnx_graph.FIRST_INPUT, onnx_graph.STATE_OUTPUT):
             raise SettingsError(
                 f"A policy with state needs the name {field.name!r}. Rename the field."
             )
@@ -58,17 +48,17 @@ def convert(actor: Actor) -> onnx.ModelProto | None:
 def _runnable(actor: Actor, opset: int) -> onnx.ModelProto:
     with quietly():
         model = _converted(actor, opset)
-    open_session(model.SerializeToString())
+    onnx_graph.open_session(model.SerializeToString())
     return model
 
 
 def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
     specs = observation_specs(actor.env_spec, None)
 
-    others = {NOISE_INPUT: tf.TensorSpec([None, actor.noise.size])}
+    others = {onnx_graph.NOISE_INPUT: tf.TensorSpec([None, actor.noise.size])}
     if actor.state_size:
-        others[STATE_INPUT] = tf.TensorSpec([None, actor.state_size])
-        others[FIRST_INPUT] = tf.TensorSpec([None], tf.bool)
+        others[onnx_graph.STATE_INPUT] = tf.TensorSpec([None, actor.state_size])
+        others[onnx_graph.FIRST_INPUT] = tf.TensorSpec([None], tf.bool)
     output_names: list[str] = []
 
     def step(noise: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
@@ -78,15 +68,15 @@ def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
         else:
             state, first = noise[:, :0], tf.zeros(tf.shape(noise)[:1], tf.bool)
         result = actor.step(observation, state, first, noise)
-        named = dict(zip(OUTPUTS, result, strict=False)) | actor.exported_actions(result)
-        named |= {STATE_OUTPUT: result.state} if actor.state_size else {}
-        named |= {EXTRA_PREFIX + name: values for name, values in result.extras.items()}
+        named = dict(zip(onnx_graph.OUTPUTS, result, strict=False)) | actor.exported_actions(result)
+        named |= {onnx_graph.STATE_OUTPUT: result.state} if actor.state_size else {}
+        named |= {onnx_graph.EXTRA_PREFIX + name: values for name, values in result.extras.items()}
         output_names[:] = named
         return list(named.values())
 
     function = tf.function(step, autograph=False)
     traced = function.get_concrete_function(*others.values(), *specs.values())
-    names = map(input_name, specs)
+    names = map(onnx_graph.input_name, specs)
     input_names = [*others, *(f"observation/{n}" if n in output_names else n for n in names)]
     inputs = dict(zip((each.name for each in traced.inputs), input_names, strict=False))
     outputs = dict(zip((each.name for each in traced.outputs), output_names, strict=True))
@@ -104,7 +94,7 @@ def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
             node.op = "Placeholder"
             del node.attr["value"]
             node.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
-            inputs[f"{node.name}:0"] = weight_input(index)
+            inputs[f"{node.name}:0"] = onnx_graph.weight_input(index)
     model, _ = tf2onnx.convert.from_graph_def(
         graph,
         name="policy",

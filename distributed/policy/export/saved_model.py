@@ -49,7 +49,8 @@ class ActorPolicy(tf_policy.TFPolicy):
         self._tables = list(actor._flatten(predicate=lambda x: isinstance(x, TrackableResource)))
 
     def _action(self, time_step: Any, policy_state: Any, seed: int | None = None) -> Any:
-        actor, observation = self._actor(), time_step.observation
+        actor = self._actor()
+        observation = time_step.observation
         if not isinstance(observation, dict):
             observation = {PLAIN_OBSERVATION: observation}
         kind, size = actor.noise
@@ -117,16 +118,19 @@ def add_sampling(saver: policy_saver.PolicySaver, actor: Actor) -> None:
         step = actor.step(dict(zip(fields, given[0], strict=True)), *given[1:])
         return policy_action(actor, step), step.state
 
-    state, noise = tf.TensorSpec([actor.state_size]), tf.TensorSpec([actor.noise.size])
+    state = tf.TensorSpec([actor.state_size])
+    noise = tf.TensorSpec([actor.noise.size])
     specs = tuple(fields.values()), state, tf.TensorSpec([], tf.bool), noise
     saver.register_function(SAMPLE, sample, specs)
 
 
 def greedy_step(model: Any, leaves: dict[str, tf.Tensor], state: Any) -> tuple[tf.Tensor, Any]:
     """Returns a loaded SavedModel's actions and next state. A state of None starts episodes."""
-    size, observation = len(next(iter(leaves.values()))), as_policy_observation(leaves)
+    size = len(next(iter(leaves.values())))
+    observation = as_policy_observation(leaves)
     if state is None:
-        step, state = time_step.restart(observation, size), model.get_initial_state(size)
+        step = time_step.restart(observation, size)
+        state = model.get_initial_state(size)
     else:
         step = time_step.transition(observation, tf.zeros(size))
     action, state, _ = model.action(step, state)

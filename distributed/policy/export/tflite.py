@@ -26,7 +26,8 @@ def to_tflite(actor: Actor) -> bytes:
 
     def act(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         # Constants of one row, which the converter folds with all that only noise needs.
-        noise, first = tf.zeros([1, actor.noise.size]), tf.zeros([1], tf.bool)
+        noise = tf.zeros([1, actor.noise.size])
+        first = tf.zeros([1], tf.bool)
         state = inputs[-1] if actor.state_size else noise[:, :0]
         step = actor.step(dict(zip(names, inputs, strict=False)), state, first, noise)
         return actor.exported_actions(step) | (
@@ -75,7 +76,8 @@ def _with_input_names(content: bytes, traced_as: Mapping[str, str]) -> bytes:
 class TFLitePolicy:
     def __init__(self, model: bytes, actor: Actor) -> None:
         self._interpreter = tf.lite.Interpreter(model_content=model)
-        self._run, self._actor = self._interpreter.get_signature_runner(), actor
+        self._run = self._interpreter.get_signature_runner()
+        self._actor = actor
         self._names = signature_names(actor.env_spec)
         self._state: Array | None = None
 

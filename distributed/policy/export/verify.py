@@ -82,7 +82,8 @@ def _differing(live: Actor, actions: Array, expected: Array) -> Array:
 
 def _nearly_best(live: Actor, live_actions: Callable[[Array], Array], actions: Array) -> Array:
     """Finds the rows whose action is so close to the best that rounding decides between them."""
-    field, noise = live.env_spec.action, live.noise
+    field = live.env_spec.action
+    noise = live.noise
     indices = len(field.choices)
     if field.parts or noise == ("gumbel", field.size * max(field.choices)):
         chosen = (actions.reshape(len(actions), -1) - field.bounds[0])[:, :indices]

@@ -10,19 +10,16 @@ from tf_agents.networks import network
 from tf_agents.utils import nest_utils
 
 from distributed.config.errors import SettingsError
-from distributed.config.references import Reference
 from distributed.config.settings.shared import Policy
 from distributed.config.settings.sizes import EMBEDDING_WIDTH, GRID_FILTERS
+from distributed.config.values import Reference
 from distributed.envs.spec.fields import PLAIN_OBSERVATION, EnvSpec, Field
 from distributed.policy.networks.kernels import image_type, is_tracing_for_cpu
 from distributed.policy.networks.preprocessing import Tensors, is_embedded
 
 _HIDDEN_GAIN = math.sqrt(2)
 # Filters, kernel size and stride of each convolution.
-_CONVOLUTIONS = {
-    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
-    "light": ((16, 8, 4), (32, 4, 2)),
-}
+_CONVOLUTIONS = {"nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "light": ((16, 8, 4), (32, 4, 2))}
 _GRID_CONVOLUTIONS = ((GRID_FILTERS, 3, 1), (GRID_FILTERS, 3, 1))
 
 
@@ -88,7 +85,8 @@ class _NetworkAdapter(tf.keras.layers.Layer):
         self.network = wrapped
 
     def call(self, prepared: Tensors) -> Any:
-        nest, inputs = self.network.input_tensor_spec, dict(prepared)
+        nest = self.network.input_tensor_spec
+        inputs = dict(prepared)
         if nest is not None and tf.nest.is_nested(nest):
             paths = (path for path, _ in nest_utils.flatten_with_joined_paths(nest))
             inputs = tf.nest.pack_sequence_as(nest, [prepared[path] for path in paths])
@@ -154,7 +152,8 @@ class _Cnn(tf.keras.layers.Layer):
         self._policy, self._is_grid = policy, is_grid
 
     def build(self, shape: tf.TensorShape) -> None:
-        policy, side = self._policy, min(shape[1:3])
+        policy = self._policy
+        side = min(shape[1:3])
         convolutions = _GRID_CONVOLUTIONS if self._is_grid else _CONVOLUTIONS[policy.cnn]
         self.stages = []
         for index, (filters, kernel, stride) in enumerate(convolutions):

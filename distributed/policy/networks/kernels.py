@@ -18,7 +18,9 @@ def gather_rows(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """Gathers rows. On a GPU, `tf.gather` would copy a whole table of bytes to the host."""
     if not (_has_gpu() and values.dtype in _NOT_GATHERED):
         return tf.gather(values, rows)
-    count, shape, dtype = _length(values), values.shape[1:].as_list(), values.dtype
+    count = _length(values)
+    shape = values.shape[1:].as_list()
+    dtype = values.dtype
     size = math.prod(shape)
     words = math.ceil(size * dtype.size / _WORD.size)
     table = tf.reshape(tf.bitcast(values, tf.uint8), [count, size * dtype.size])

@@ -120,7 +120,8 @@ def _encoded_size(action: Field) -> int:
 
 def _encoded(action: Field, choice: tf.Tensor) -> list[tf.Tensor]:
     """Returns a choice's discrete elements as one-hot, and its continuous ones within bounds."""
-    parts, counts = [], action.discrete.choices if action.discrete else ()
+    parts = []
+    counts = action.discrete.choices if action.discrete else ()
     if counts:
         element = np.repeat(np.arange(len(counts)), counts)
         value = np.concatenate([np.arange(count, dtype=np.float32) for count in counts])

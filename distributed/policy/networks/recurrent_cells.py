@@ -64,7 +64,8 @@ class Cell(abc.ABC):
                 return self.step(given[0], resumed(state, given[1], given[2:]), kernel)
 
             # Detached, so that the tape records none of the loop.
-            detached, kernel = tf.stop_gradient(inputs), tf.stop_gradient(kernel)
+            detached = tf.stop_gradient(inputs)
+            kernel = tf.stop_gradient(kernel)
             after = _scan(step, [part[0] for part in fresh], [detached, kept, *fresh])
 
             def gradients(*upstream: tf.Tensor) -> Parts:
@@ -79,7 +80,8 @@ class Cell(abc.ABC):
 
 
 class LSTM(Cell):
-    parts, keeping = 2, (-1, 1, 0, 0)
+    parts = 2
+    keeping = (-1, 1, 0, 0)
 
     def step(self, inputs: tf.Tensor, state: Parts, kernel: tf.Tensor) -> Parts:
         write, forget, read, new = self._gates(inputs, state[0], kernel)
@@ -113,14 +115,16 @@ class LSTM(Cell):
 
 
 class GRU(Cell):
-    parts, keeping = 1, (0, 1, 0)
+    parts = 1
+    keeping = (0, 1, 0)
 
     def step(self, inputs: tf.Tensor, state: Parts, kernel: tf.Tensor) -> Parts:
         _, update, new, _ = self._gates(inputs, state[0], kernel)
         return [new + update * (state[0] - new)]
 
     def _gates(self, inputs: tf.Tensor, hidden: tf.Tensor, kernel: tf.Tensor) -> Parts:
-        given, own = tf.split(inputs, 3, -1), tf.split(tf.matmul(hidden, kernel), 3, -1)
+        given = tf.split(inputs, 3, -1)
+        own = tf.split(tf.matmul(hidden, kernel), 3, -1)
         reset, update = (tf.sigmoid(given[gate] + own[gate]) for gate in (0, 1))
         return reset, update, tf.tanh(given[2] + reset * own[2]), own[2]
 
@@ -130,7 +134,8 @@ class GRU(Cell):
         reset, update, new, recalled = self._gates(inputs, before[0], kernel)
         of_new = (1 - update) * (1 - new * new)
         shared = [of_new * recalled * _slope(reset), (before[0] - new) * _slope(update)]
-        own_slopes, transposed = tf.concat([*shared, of_new * reset], -1), tf.transpose(kernel)
+        own_slopes = tf.concat([*shared, of_new * reset], -1)
+        transposed = tf.transpose(kernel)
 
         def step(later: Parts, given: Parts) -> Parts:
             slopes, update, kept, of_hidden = given
@@ -158,7 +163,8 @@ def _scan(
     """Scans as `tf.scan` does, but unrolled where that is affordable, which is faster."""
     if given[0].shape[0] > _LONGEST_UNROLLED:
         return list(tf.scan(step, given, start, parallel_iterations=1, reverse=reverse))
-    order, states = -1 if reverse else 1, [start]
+    order = -1 if reverse else 1
+    states = [start]
     for each in list(zip(*map(tf.unstack, given), strict=True))[::order]:
         states.append(step(states[-1], each))
     return [tf.stack(part) for part in zip(*states[1:][::order], strict=True)]

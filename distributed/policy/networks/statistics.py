@@ -84,7 +84,8 @@ class RunningQuantiles(tf.keras.layers.Layer):
         ranks = np.linspace(0, size - 1, _INTERVALS + 1).round().astype(np.int32)
         added = tf.cast(tf.size(rows) > 0, tf.float32)
         share = tf.math.divide_no_nan(added, self.count + added)
-        seen, known = tf.gather(ordered, ranks, axis=-1), tf.convert_to_tensor(self.quantiles)
+        seen = tf.gather(ordered, ranks, axis=-1)
+        known = tf.convert_to_tensor(self.quantiles)
         # In this form equal quantiles stay exactly equal, which a common value such as 0 needs.
         self.quantiles.assign(tf.where(share < 1, known + share * (seen - known), seen))
         self.count.assign(self.count + added)

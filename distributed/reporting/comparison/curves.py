@@ -7,14 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from distributed.reporting.comparison import results
 from distributed.reporting.comparison.intervals import bootstrap_interval, iqm
-from distributed.reporting.comparison.results import (
-    Comparison,
-    Group,
-    RunRecord,
-    one_line,
-    short_names,
-)
 from distributed.reporting.plots.style import (
     BLUE,
     GREEN,
@@ -47,7 +41,7 @@ class Searched(NamedTuple):
 
 
 def draw_comparison(
-    comparison: Comparison, path: Path, by: By = "steps", searched: Sequence[Searched] = ()
+    comparison: results.Comparison, path: Path, by: By = "steps", searched: Sequence[Searched] = ()
 ) -> None:
     from matplotlib.figure import Figure
 
@@ -75,9 +69,13 @@ def _title(settings: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _draw_curves(
-    axes: "Axes", drawn: Sequence[tuple[Group, list[RunRecord]]], target: float | None, by: By
+    axes: "Axes",
+    drawn: Sequence[tuple[results.Group, list[results.RunRecord]]],
+    target: float | None,
+    by: By,
 ) -> None:
-    column, last = ("steps", "time").index(by), 0.0
+    column = ("steps", "time").index(by)
+    last = 0.0
     for (group, runs), color in zip(drawn, _COLORS, strict=False):
         # Only where every run has values, or the mean would jump as one of them ends.
         start, end = max(r.curve[0, column] for r in runs), min(r.curve[-1, column] for r in runs)
@@ -107,8 +105,8 @@ def _draw_curves(
             )
 
 
-def _label(group: Group, runs: Sequence[RunRecord]) -> str:
-    pairs = zip(short_names(list(group.settings)), group.settings.values(), strict=True)
+def _label(group: results.Group, runs: Sequence[results.RunRecord]) -> str:
+    pairs = zip(results.short_names(list(group.settings)), group.settings.values(), strict=True)
     settings = _shortened(", ".join(f"{name} = {value}" for name, value in pairs), _LONGEST_LABEL)
     place = f"{group.rank}." if group.rank else "No score:"
     return f"{place} {settings or 'All runs'} ({len(runs)} run{'s' * (len(runs) > 1)})"
@@ -134,5 +132,5 @@ def _draw_searched(axes: "Axes", searched: Searched) -> None:
 
 
 def _shortened(text: str, most: int) -> str:
-    text = one_line(text)
+    text = results.one_line(text)
     return text if len(text) <= most else text[: most - 1] + "…"

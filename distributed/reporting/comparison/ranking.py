@@ -169,7 +169,8 @@ def _rank_key(runs: Sequence[RunRecord]) -> tuple[float, float]:
 def _group(
     rank: int, scoring: int, runs: list[RunRecord], names: list[str], target: float | None
 ) -> Group:
-    settings, scores = _compared(runs[0]), _scores(runs)
+    settings = _compared(runs[0])
+    scores = _scores(runs)
     counted = [run for run in runs if run.score is not None]
     times = np.array([run.first_at(target) for run in counted if target is not None])
     steps, seconds = np.median(times, axis=0).tolist() if len(times) else (math.inf, math.inf)

@@ -45,7 +45,8 @@ class RunRecord(NamedTuple):
         if not directory.config.is_file():
             raise SettingsError(f"The run in {directory.root} is damaged: it has no config.gin.")
         statements = read_file(str(directory.config), is_stored=True)
-        summary, state = directory.read_summary(), directory.outcome() or "unfinished"
+        summary = directory.read_summary()
+        state = directory.outcome() or "unfinished"
         if summary:
             formats.SUMMARY.version_of(summary, directory.summary)
         rows = [
@@ -130,7 +131,8 @@ class Comparison:
 
 def comparison_text(comparison: Comparison) -> str:
     """It fits the terminal's width; anywhere else, each group has one line."""
-    groups, target = comparison.groups, comparison.target
+    groups = comparison.groups
+    target = comparison.target
     names = list(dict.fromkeys(name for group in groups for name in group.settings))
     goal = "target" if target is None else f"{target:g}"
     table = Table(box=None, pad_edge=False)
@@ -169,7 +171,9 @@ def _rank(group: Group, comparison: Comparison, offset: int = 0) -> str:
 
 
 def _figures(group: Group) -> list[str]:
-    runs, steps, seconds = len(group.scores), group.steps_to_target, group.seconds_to_target
+    runs = len(group.scores)
+    steps = group.steps_to_target
+    seconds = group.seconds_to_target
     tried = group.seeds + group.lost_seeds
     share = f" ({group.reached}/{runs})" if 0 < group.reached < runs else ""
     return [

@@ -9,16 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distributed.reporting.plots.style import (
-    BLUE,
-    GREEN,
-    INK,
-    MUTED,
-    ORANGE,
-    PURPLE,
-    style_axes,
-    write_png,
-)
+from distributed.reporting.plots import style
 from distributed.reporting.records.metrics_table import FILE_NAME, read_rows
 from distributed.reporting.records.monitor import metric_name
 
@@ -30,7 +21,9 @@ if TYPE_CHECKING:
 _Series = list[tuple[float, float]]
 
 _MOST_LOSSES = 4
-_PER_ROW, _MOST_ROWS, _ROW_INCHES = 3, 4, 2.45
+_PER_ROW = 3
+_MOST_ROWS = 4
+_ROW_INCHES = 2.45
 _SCALE_RATIO = 4
 _MOST_POINTS = 2000
 _MOST_SMOOTH_POINTS = 100
@@ -51,8 +44,10 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
     # A fixed layout, in inches from the top, because an automatic one draws the figure twice.
     height = 7 + _ROW_INCHES * len(rows)
     figure = Figure(figsize=(12, height), dpi=100)
-    figure.text(0.07, 1 - 0.39 / height, title, size=16, weight="bold", color=INK, parse_math=False)
-    figure.text(0.5, 0.14 / height, "Environment steps", color=MUTED, ha="center")
+    figure.text(
+        0.07, 1 - 0.39 / height, title, size=16, weight="bold", color=style.INK, parse_math=False
+    )
+    figure.text(0.5, 0.14 / height, "Environment steps", color=style.MUTED, ha="center")
 
     def grid(columns: int, top: float, inches: float) -> "GridSpec":
         edges = {"top": 1 - top / height, "bottom": 1 - (top + inches) / height}
@@ -72,9 +67,9 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
         )
 
     speed = figure.add_subplot(top[2])
-    _plot(speed, series["speed/steps_per_s"], GREEN)
+    _plot(speed, series["speed/steps_per_s"], style.GREEN)
     speed.set_ylim(0, 1.1 * max((rate for _, rate in series["speed/steps_per_s"]), default=0) or 1)
-    style_axes(speed, "Steps per second", last_step)
+    style.style_axes(speed, "Steps per second", last_step)
 
     for index, row in enumerate(rows):
         cells = grid(len(rows[0]), 4.7 + _ROW_INCHES * index, 1.7)
@@ -84,10 +79,10 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
     bottom = grid(len(losses), 4.7 + _ROW_INCHES * len(rows), 1.7)
     for index, name in enumerate(losses):
         axes = figure.add_subplot(bottom[index])
-        _plot(axes, series[name], PURPLE)
-        style_axes(axes, f"{name.removeprefix('loss/')} loss".strip().capitalize(), last_step)
+        _plot(axes, series[name], style.PURPLE)
+        style.style_axes(axes, f"{name.removeprefix('loss/')} loss".strip().capitalize(), last_step)
 
-    write_png(figure, root_dir / "curves.png")
+    style.write_png(figure, root_dir / "curves.png")
 
 
 def _read_series(path: Path, of_episodes: Sequence[str]) -> collections.defaultdict[str, _Series]:
@@ -105,18 +100,18 @@ def _plot_both(
 ) -> list["Line2D"]:
     """Draws a metric of training and of evaluation, and returns the lines for a legend."""
     training, evaluation = series[f"train/{name}"], series[f"eval/{name}"]
-    _plot(axes, training, BLUE, "Training")
+    _plot(axes, training, style.BLUE, "Training")
     if _differ_in_scale(training, evaluation):
         right: Any = axes.twinx()
-        _plot(right, evaluation, ORANGE, "Evaluation (right axis)")
-        style_axes(right, "", last_step)
-        style_axes(axes, title, last_step)
+        _plot(right, evaluation, style.ORANGE, "Evaluation (right axis)")
+        style.style_axes(right, "", last_step)
+        style.style_axes(axes, title, last_step)
         right.grid(False)
-        right.tick_params(axis="y", labelcolor=ORANGE)
-        axes.tick_params(axis="y", labelcolor=BLUE)
+        right.tick_params(axis="y", labelcolor=style.ORANGE)
+        axes.tick_params(axis="y", labelcolor=style.BLUE)
         return [axes.lines[-1], right.lines[-1]]
-    _plot(axes, evaluation, ORANGE, "Evaluation")
-    style_axes(axes, title, last_step)
+    _plot(axes, evaluation, style.ORANGE, "Evaluation")
+    style.style_axes(axes, title, last_step)
     return [line for line in axes.lines if not str(line.get_label()).startswith("_")]
 
 
@@ -124,7 +119,8 @@ def _differ_in_scale(training: _Series, evaluation: _Series) -> bool:
     """Whether a shared axis would flatten one curve, because the other's values are far larger."""
     if not (training and evaluation):
         return False
-    trained, (steps, scores) = np.array(training).T, np.array(evaluation).T
+    trained = np.array(training).T
+    (steps, scores) = np.array(evaluation).T
     if 0 < _SCALE_RATIO * np.abs(trained[1]).max() < np.abs(scores).max():
         return True
     # Only at the evaluated steps, since training may start far below the first score.

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 import numpy as np
@@ -52,7 +51,9 @@ class VideoWriter:
             raise SettingsError(f"{path} is a folder. Name the video's file, such as play.mp4.")
         self._path, self._fps = path, fps
         self._partial = path.with_name(path.name + PARTIAL_SUFFIX)
-        self._first, self._frames, self._has_changed = b"", 0, False
+        self._first = b""
+        self._frames = 0
+        self._has_changed = False
         self._encoder: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -76,18 +77,11 @@ class VideoWriter:
             image = image[np.ix_(rows, columns)]
         pixels = image.tobytes()
         self._first = self._first or pixels
-        self._frames, self._has_changed = (
-            self._frames + 1,
-            self._has_changed or pixels != self._first,
-        )
+        self._frames = self._frames + 1
+        self._has_changed = self._has_changed or pixels != self._first
         self._send(memoryview(pixels))
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         try:
             if self._encoder is not None:
                 self._pipe.close()

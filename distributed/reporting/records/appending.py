@@ -57,7 +57,9 @@ def read_header(file: BinaryIO) -> list[str]:
 
 def lines_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Yields the offset and text of each line past the file's position, the last one first."""
-    start, position, unfinished = file.tell(), file.seek(0, os.SEEK_END), b""
+    start = file.tell()
+    position = file.seek(0, os.SEEK_END)
+    unfinished = b""
     while position > start:
         size = min(_BLOCK_BYTES, position - start)
         position -= size
@@ -76,11 +78,13 @@ def cut_tail(file: BinaryIO, columns: Sequence[str], keep_until: int | None) -> 
 
     The file's position must be right behind its header.
     """
-    end, last = file.tell(), {}
+    end = file.tell()
+    last = {}
     for offset, line in lines_backwards(file):
         row = parse_row(line, columns)
         if row and (keep_until is None or row["env_steps"] <= keep_until):
-            end, last = offset + len(line), row
+            end = offset + len(line)
+            last = row
             break
     if end < file.seek(0, os.SEEK_END):
         file.truncate(end)

@@ -6,14 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from distributed.config.errors import SettingsError
-from distributed.reporting.records.appending import (
-    append,
-    cut_tail,
-    header_line,
-    lines_backwards,
-    parse_row,
-    read_header,
-)
+from distributed.reporting.records import appending
 from distributed.storage.atomic_files import write_atomically
 
 FILE_NAME = "metrics.csv"
@@ -30,16 +23,16 @@ class MetricsTable:
         last: dict[str, float] = {}
         if path.exists():
             with path.open("r+b") as file:
-                self._columns = read_header(file)
+                self._columns = appending.read_header(file)
                 if self._columns[:2] not in ([], _LEADING):
                     raise SettingsError(
                         f"{path} is not a table of metrics that this version of Rollcast can "
                         "continue. Move it away, and a new one is started."
                     )
-                last = cut_tail(file, self._columns, keep_until)
+                last = appending.cut_tail(file, self._columns, keep_until)
         if not self._columns:
             self._columns = list(_LEADING)
-            write_atomically(path, header_line(_LEADING))
+            write_atomically(path, appending.header_line(_LEADING))
         self._last_step = int(last.get("env_steps", -1))
         self._started = time.monotonic() - last.get("time_s", 0.0)
 
@@ -60,7 +53,7 @@ class MetricsTable:
         if len(columns) > len(self._columns) or min(self._pending) <= self._last_step:
             write_atomically(self._path, self._merged(list(columns)))
         else:
-            append(self._path, _lines(self._pending, self._columns))
+            appending.append(self._path, _lines(self._pending, self._columns))
         self._columns = list(columns)
         self._last_step = max(self._last_step, *self._pending)
         self._pending = {}
@@ -68,11 +61,13 @@ class MetricsTable:
     def _merged(self, columns: list[str]) -> bytes:
         """Returns the file with the pending rows in place. Only rows they reach are parsed."""
         with self._path.open("rb") as file:
-            read_header(file)
+            appending.read_header(file)
             body = file.read()
-        rows, earliest, kept = dict(self._pending), min(self._pending), len(body)
-        for offset, line in lines_backwards(io.BytesIO(body)):
-            if stored := parse_row(line, self._columns):
+        rows = dict(self._pending)
+        earliest = min(self._pending)
+        kept = len(body)
+        for offset, line in appending.lines_backwards(io.BytesIO(body)):
+            if stored := appending.parse_row(line, self._columns):
                 step = int(stored.pop("env_steps"))
                 if step < earliest:
                     break
@@ -80,19 +75,21 @@ class MetricsTable:
             kept = offset
         blanks = b"," * (len(columns) - len(self._columns))
         earlier = body[:kept].replace(b"\n", blanks + b"\n")
-        return header_line(columns) + earlier + _lines(rows, columns)
+        return appending.header_line(columns) + earlier + _lines(rows, columns)
 
 
 def read_rows(path: Path) -> Iterator[dict[str, float]]:
     """Yields each whole row without its blanks. A file that is not there has none."""
     if path.exists():
         with path.open("rb") as file:
-            columns = read_header(file)
-            yield from filter(None, (parse_row(line, columns) for line in file))
+            columns = appending.read_header(file)
+            yield from filter(None, (appending.parse_row(line, columns) for line in file))
 
 
 def _lines(rows: Mapping[int, Mapping[str, float]], columns: list[str]) -> bytes:
-    names, lines, time_s = columns[len(_LEADING) :], [], float("inf")
+    names = columns[len(_LEADING) :]
+    lines = []
+    time_s = float("inf")
     for step in sorted(rows, reverse=True):
         row = rows[step]
         time_s = min(time_s, row["time_s"])  # A late row is no younger than the one after it.

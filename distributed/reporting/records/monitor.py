@@ -89,7 +89,8 @@ class Monitor:
     def _repair(self, keep_until: int | None) -> list[str] | None:
         """Readies the file for more rows. Returns its metric columns; None if it has no header."""
         with self._path.open("r+b") as file:
-            comment, columns = file.readline(), read_header(file)
+            comment = file.readline()
+            columns = read_header(file)
             if not columns:
                 return None
             try:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import ClassVar, TextIO
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.panel import Panel
 from rich.progress_bar import ProgressBar
@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from distributed.reporting.terminal.progress_text import ProgressState
+from distributed.reporting.terminal.status import plain_console
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _WIDEST = 88
@@ -28,9 +29,7 @@ class LiveDisplay:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._runs: tuple[ProgressState, ...] = ()
-        self._console = Console(
-            file=stream, force_jupyter=False, markup=False, emoji=False, highlight=False
-        )
+        self._console = plain_console(file=stream)
         self._live = Live(
             console=self._console,
             get_renderable=lambda: Group(*map(self._panel, self._runs)),

@@ -26,7 +26,8 @@ class Progress:
         self._stream: TextIO = getattr(stream, "rich_proxied_file", stream)
         self._progress = ProgressState(total_timesteps, title)
         self._display: LiveDisplay | None = None
-        self._next_line_at, self._made_at = 0.0, time.monotonic()
+        self._next_line_at = 0.0
+        self._made_at = time.monotonic()
 
     def __enter__(self) -> Self:
         if can_animate(self._stream):

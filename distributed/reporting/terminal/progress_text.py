@@ -19,10 +19,12 @@ class ProgressState:
         self.returns: list[float] = []
         self._summary: Mapping[str, Any] = {}
         self._started = time.monotonic()
-        self._stride, self._seen = 1, 0
+        self._stride = 1
+        self._seen = 0
 
     def update(self, summary: Mapping[str, Any]) -> None:
-        before, self._summary = self.steps, dict(summary)
+        before = self.steps
+        self._summary = dict(summary)
         train_return = self._number("train_return")
         if train_return is None or self.steps == before:
             return
@@ -30,7 +32,8 @@ class ProgressState:
             self.returns = [*self.returns, train_return]
         self._seen += 1
         if len(self.returns) >= _MOST_RETURNS:
-            self.returns, self._stride = self.returns[::2], 2 * self._stride
+            self.returns = self.returns[::2]
+            self._stride = 2 * self._stride
 
     @property
     def state(self) -> str:
@@ -71,7 +74,8 @@ class ProgressState:
         if self.collected:
             which = "next" if self.steps else "first"
             phrases.append(f"{self.collected:,} collected for the {which} update")
-        rate, updates = self._number("steps_per_s"), self._number("updates")
+        rate = self._number("steps_per_s")
+        updates = self._number("updates")
         if updates:
             phrases.append(f"{updates:,.0f} update{'' if updates == 1 else 's'}")
         if rate:

@@ -28,17 +28,7 @@ _WITHOUT_LEARNER = {
     "unresponsive": "Its learner is suspended, cut off or dead.",
 }
 _HEADINGS = ("Role", "Identity", "Last heartbeat", "Steps/s", "Policy lag", "Memory")
-_RUN_HEADINGS = (
-    "Run",
-    "State",
-    "Done",
-    "Steps",
-    "Steps/s",
-    "Collectors",
-    "Return",
-    "Score",
-    "Best",
-)
+_COLUMNS = ("Run", "State", "Done", "Steps", "Steps/s", "Collectors", "Return", "Score", "Best")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +80,8 @@ class Status:
 
     @classmethod
     def of(cls, summary: Mapping[str, Any]) -> Self:
-        gauges, steps = summary.get("gauges", {}), summary.get("steps", {})
+        gauges = summary.get("gauges", {})
+        steps = summary.get("steps", {})
         state = _state(summary)
         has_ended = state in ENDED  # The summary still has the roles of the run's last moment.
         return cls(
@@ -190,18 +181,22 @@ def table_lines(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[
     return plain_lines(table, width=10_000)
 
 
+def plain_console(**options: Any) -> Console:
+    """Returns a console that reads no text as markup."""
+    return Console(force_jupyter=False, markup=False, emoji=False, highlight=False, **options)
+
+
 def plain_lines(table: Table, width: int) -> list[str]:
     """Draws a table without colour or markup."""
     drawn = io.StringIO()
-    Console(
-        file=drawn, width=width, markup=False, emoji=False, color_system=None, force_jupyter=False
-    ).print(table)
+    plain_console(file=drawn, width=width, color_system=None).print(table)
     return [line.rstrip() for line in drawn.getvalue().splitlines()]
 
 
 def _state(summary: Mapping[str, Any]) -> str:
     """A learner that is killed cannot say so."""
-    state, learner = str(summary["state"]), summary.get("learner", {})
+    state = str(summary["state"])
+    learner = summary.get("learner", {})
     if state in LIVE_STATES and is_gone(learner):
         return "dead"
     if state in LIVE_STATES and time.time() - learner["heartbeat"] > LEASE_S:
@@ -234,7 +229,7 @@ def _shown(value: float | None, form: str) -> str:
 
 def status_table(runs: Mapping[str, Status]) -> str:
     """`runs` is by the path that the user gave."""
-    lines = table_lines(_RUN_HEADINGS, [_cells(path, run) for path, run in runs.items()])
+    lines = table_lines(_COLUMNS, [_cells(path, run) for path, run in runs.items()])
     for path, run in runs.items():
         if run.cause:
             lines += ["", printable(f"{path} has failed: {_headline(run.cause)}")]

@@ -90,11 +90,13 @@ class MlflowRun:
         self, tracking: Tracking, *, key: str, name: str, parameters: Mapping[str, str]
     ) -> None:
         mlflow = import_mlflow()
-        self._entities, self._error = mlflow.entities, mlflow.MlflowException
+        self._entities = mlflow.entities
+        self._error = mlflow.MlflowException
         self._uri = tracking.mlflow_uri or ""
         self._client = mlflow.MlflowClient(self._uri)
         run = self._find_or_create(tracking.mlflow_experiment, key, name)
-        self._id, self._artifact_uri = run.info.run_id, run.info.artifact_uri
+        self._id = run.info.run_id
+        self._artifact_uri = run.info.artifact_uri
         self._last_steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         self._describe(run.data, parameters, without_secrets(tracking.mlflow_tags))
         self._client.update_run(self._id, status="RUNNING")
@@ -103,7 +105,8 @@ class MlflowRun:
         """Sends the points beyond each metric's last step, since MLflow can forget none."""
         metrics = []
         for name, value, wall_time, step in points:
-            key, timestamp = _name(name), int(wall_time * 1000)
+            key = _name(name)
+            timestamp = int(wall_time * 1000)
             if step > self._last_steps.get(key, -1):
                 self._last_steps[key] = step
                 metrics.append({"key": key, "value": value, "timestamp": timestamp, "step": step})

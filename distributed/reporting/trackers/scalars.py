@@ -73,13 +73,15 @@ class Scalars:
             # A server may have missed these; it is sent only those that it lacks.
             started = time.time() - self._table.time_s
             for row in read_rows(root_dir / FILE_NAME):
-                step, wall_time = int(row.pop("env_steps")), started + row.pop("time_s", 0.0)
+                step = int(row.pop("env_steps"))
+                wall_time = started + row.pop("time_s", 0.0)
                 for tracker in self._trackers:
                     tracker.write(step, row, wall_time)
 
     def write(self, env_steps: int, values: Mapping[str, float]) -> None:
         """Buffers values by name. `env_steps` may be that of an earlier write, or before it."""
-        step, numbers = int(env_steps), {name: float(value) for name, value in values.items()}
+        step = int(env_steps)
+        numbers = {name: float(value) for name, value in values.items()}
         self._table.write(step, numbers)
         if self._events:
             self._events.write(step, numbers)

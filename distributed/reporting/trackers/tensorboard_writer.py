@@ -11,7 +11,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from distributed.reporting.records.appending import append
 from distributed.storage.atomic_files import PARTIAL_SUFFIX, write_atomically
 
-_PREFIX, _SUFFIX = "events.out.tfevents.", ".rollcast"
+_PREFIX = "events.out.tfevents."
+_SUFFIX = ".rollcast"
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 4
 
 
@@ -46,7 +47,8 @@ class EventLog:
         self._pending.setdefault(env_steps, (time.time(), {}))[1].update(values)
 
     def flush(self) -> None:
-        records, last_steps = [], dict(self._last_steps)
+        records = []
+        last_steps = dict(self._last_steps)
         for step, (wall_time, values) in sorted(self._pending.items()):
             event = Event(wall_time=wall_time, step=step)
             add = event.summary.value.add
@@ -56,10 +58,12 @@ class EventLog:
                     add(tag=tag, simple_value=value)
             records.append(_record(event))
         append(self._path, b"".join(records))
-        self._pending, self._last_steps = {}, last_steps
+        self._pending = {}
+        self._last_steps = last_steps
 
     def _purge(self, path: Path, keep_until: int | None) -> None:
-        content, kept = path.read_bytes(), []
+        content = path.read_bytes()
+        kept = []
         for record, event in _read_records(content):
             if keep_until is None or event.step <= keep_until:
                 kept.append(record)

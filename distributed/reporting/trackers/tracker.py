@@ -57,11 +57,14 @@ class Tracker:
         open_run: Callable[[], TrackedRun],
         redacted: Callable[[str], str] = hide_credentials,
     ) -> None:
-        self._place, self._open, self._redacted = place, open_run, redacted
+        self._place = place
+        self._open = open_run
+        self._redacted = redacted
         self._points: collections.deque[Point] = collections.deque(maxlen=_MOST_BUFFERED_POINTS)
         self._batch: list[Point] = []
         self._ending: tuple[str, Sequence[Path]] = ("interrupted", ())
-        self._wake, self._closing = threading.Event(), threading.Event()
+        self._wake = threading.Event()
+        self._closing = threading.Event()
         self._failing = self._warned = False
         self._wait_s = self._closed_at = 0.0
         self._thread = start_thread(name, self._report)
@@ -74,7 +77,8 @@ class Tracker:
 
     def close(self, state: str, artifacts: Sequence[Path]) -> None:
         """Has the thread send the rest and end the run."""
-        self._ending, self._closed_at = (state, artifacts), time.monotonic()
+        self._ending = (state, artifacts)
+        self._closed_at = time.monotonic()
         self._wait_s = _HURRIED_CLOSE_S if self._failing or state == "interrupted" else _CLOSE_S
         self._closing.set()
         self._wake.set()

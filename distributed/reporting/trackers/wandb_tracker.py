@@ -14,7 +14,7 @@ from typing import Any
 from distributed.config.errors import RollcastError, SettingsError, missing_extra
 from distributed.config.settings.shared import Tracking
 from distributed.reporting.trackers.tracker import Point, Tracker, import_client
-from distributed.storage.atomic_files import read_json, write_json
+from distributed.storage.atomic_files import read_json_if_any, write_json
 from distributed.storage.own_files import exported_files
 
 _LONGEST_TAG = 64
@@ -122,7 +122,7 @@ class WandbRun:
         run.define_metric("*", step_metric=_X_AXIS)
         # Offline there is no server to say what the run already has.
         self._record = root_dir / "wandb" / f"{key}.json" if run.offline else None
-        known = _read(self._record) if self._record else run.summary
+        known = read_json_if_any(self._record) if self._record else run.summary
         self._had = {mark: known.get(mark, -1) for mark in (_LAST_SCORE, _LAST_ROW)}
         self._last = dict(self._had)
 
@@ -165,9 +165,3 @@ def _has_credentials(wandb: Any) -> bool:
 
 def _mark_of(name: str) -> str:
     return _LAST_SCORE if name.startswith("eval/") else _LAST_ROW
-
-
-def _read(path: Path) -> dict[str, Any]:
-    with contextlib.suppress(SettingsError):
-        return read_json(path)
-    return {}

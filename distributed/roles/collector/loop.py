@@ -13,9 +13,9 @@ from distributed.config.gin.gin_state import recent_calls, recording_apart
 from distributed.config.gin.own_bindings import OwnBindings, binding_terms
 from distributed.config.settings.agreement import joining_terms
 from distributed.config.settings.config import Config
+from distributed.config.settings.options import Timeouts
 from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
-from distributed.coordination.timeouts import Timeouts
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.wrappers import OutOfSpaceError
 from distributed.envs.opening import GuardedEnvs
@@ -26,11 +26,7 @@ from distributed.process.deadlines import Watchdog
 from distributed.process.memory_checks import check_memory
 from distributed.process.resources import limit_arenas, usable_cores
 from distributed.reporting.records.counters import Timers
-from distributed.roles.collector.seeding import (
-    collector_seeds,
-    first_env_seed,
-    seed_global_generators,
-)
+from distributed.roles.collector import seeding
 from distributed.transport.addresses import Address, Servers
 from distributed.transport.connection import Connection
 from distributed.transport.items import Weights, pack, unpack
@@ -52,7 +48,7 @@ class Connections:
     """
 
     def __init__(self, servers: Servers, relay: Address | None, timeouts: Timeouts) -> None:
-        timing = timeouts.server_timeout_s, _PROBE_INTERVAL_S
+        timing = timeouts.server_timeout, _PROBE_INTERVAL_S
         self.variables = Connection("collector", "variable", servers.variables, *timing)
         self.replay = connect_replay("collector", servers.replay, *timing)
         self.weights = (
@@ -77,7 +73,7 @@ def run_collector(
     hide_accelerators()
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)
     count = config.envs_per_collector
-    seed_global_generators(first_env_seed(config.run, count, task or 0))
+    seeding.seed_global_generators(seeding.first_env_seed(config.run, count, task or 0))
     with envs.opened(count, first_index=(task or 0) * count) as batches:
         config, spec = fit(config, batches[0].spec)
         check_memory(config, task_of(spec), {"collector": 1})
@@ -96,7 +92,8 @@ class _Collector:
         task: int | None,
     ) -> None:
         config = self._config = builder.config
-        variables, replay = connections.variables, connections.replay
+        variables = connections.variables
+        replay = connections.replay
         self._envs, self._membership, self._task = envs, membership, task
         share = usable_cores() // config.collectors if builder.spec.has_images else 1
         threads = max(1, min(share, _MOST_THREADS))
@@ -116,7 +113,8 @@ class _Collector:
             batches, self._inference.for_batch, actor, self._timers
         )
         self._tickets = variables.reader(ticket_table(task if config.run.deterministic else None))
-        self._subscriber, self._writer = connections.weights, replay.writer(resend=True)
+        self._subscriber = connections.weights
+        self._writer = replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
         window = config.algorithm.most_unrolls_ahead(config) or 0
@@ -131,16 +129,16 @@ class _Collector:
                 while True:
                     self._collect_one()
             except (NonFiniteError, OutOfSpaceError) as error:
-                self._membership.fault = f"{self._membership.identity}: {error}"
+                self._membership.heartbeat.fault = f"{self._membership.identity}: {error}"
                 raise
             except EnvError as error:
-                self._membership.error = str(error)
+                self._membership.heartbeat.error = str(error)
                 raise
 
     def _reset(self, run: RunState) -> None:
         config = self._config
-        seeds = collector_seeds(config.run, config.envs_per_collector, self._task, run)
-        seed_global_generators(seeds.envs[0])
+        seeds = seeding.collector_seeds(config.run, config.envs_per_collector, self._task, run)
+        seeding.seed_global_generators(seeds.envs[0])
         with self._envs.stepping():
             self._unroller.reset(*seeds)
 
@@ -153,7 +151,8 @@ class _Collector:
             if weights is not self._loaded:
                 self._inference.load(weights.vectors[POLICY])
                 self._unroller.follow(weights)
-                self._loaded, self._membership.version = weights, weights.version
+                self._loaded = weights
+                self._membership.heartbeat.version = weights.version
             try:
                 with self._envs.stepping():
                     collected = self._unroller.unroll(self._after_steps)
@@ -164,7 +163,7 @@ class _Collector:
             else:
                 self._membership.check_bindings()
                 self._write(collected, ticket, weights)
-        self._membership.holding = None
+        self._membership.heartbeat.holding = None
 
     def _after_steps(self, steps: int) -> None:
         self._envs.feed()
@@ -173,7 +172,8 @@ class _Collector:
     def _await_ticket_and_weights(self) -> tuple[dict[str, Any], Weights]:
         """Returns a ticket, if the run uses them, and the weights to act with."""
         while True:
-            run, ticket = self._membership.current(), {}
+            run = self._membership.current()
+            ticket = {}
             if run.uses_tickets:
                 if not (content := self._tickets.read(_POLL_S)):
                     continue
@@ -182,7 +182,7 @@ class _Collector:
                 run = self._membership.caught_up_with(ticket["generation"])
                 if ticket["generation"] != run.generation:
                     continue
-                self._membership.holding = ticket["ticket"]
+                self._membership.heartbeat.holding = ticket["ticket"]
                 if item.arrays:
                     self._follow_item_tag(run.item_tag)
                     return ticket, Weights.of(item)

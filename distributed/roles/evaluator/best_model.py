@@ -11,14 +11,14 @@ from typing import Any
 from distributed.collection.exported import ABOUT_FILE, GREEDY, BatchPolicy
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.settings.shared import Evaluation
-from distributed.coordination.evaluation_messages import Snapshot
+from distributed.coordination.messages import Snapshot
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation
 from distributed.policy.export.exporter import Exporter
 from distributed.reporting.plots.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.records.counters import Timers
-from distributed.roles.evaluator.episode_runner import EpisodeRunner
-from distributed.storage.atomic_files import read_json
+from distributed.roles.evaluator.episodes import EpisodeRunner
+from distributed.storage.atomic_files import read_json_if_any
 from distributed.storage.atomic_folders import remove_path, whole_folder
 from distributed.storage.checkpoints import save_checkpoint, write_files
 from distributed.storage.directory import RunDirectory
@@ -32,10 +32,7 @@ def best_return(directory: RunDirectory) -> float | None:
 
 
 def _about_best(directory: RunDirectory) -> dict[str, Any]:
-    try:
-        return read_json(whole_folder(directory.best_model) / ABOUT_FILE)
-    except SettingsError:
-        return {}
+    return read_json_if_any(whole_folder(directory.best_model) / ABOUT_FILE)
 
 
 class BestModel:

@@ -9,9 +9,9 @@ from distributed.algorithms.devices.strategy import hide_accelerators, use_threa
 from distributed.algorithms.fitting import fit
 from distributed.config.settings.agreement import network_terms
 from distributed.config.settings.config import Config
-from distributed.coordination.evaluation_messages import Snapshot
+from distributed.config.settings.options import Timeouts
 from distributed.coordination.membership import Membership
-from distributed.coordination.timeouts import Timeouts
+from distributed.coordination.messages import Snapshot
 from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
@@ -34,7 +34,7 @@ def run_evaluator(
     config: Config, spec: EnvSpec, directory: RunDirectory, address: Address, timeouts: Timeouts
 ) -> None:
     """Scores until the run is over, which it signals by raising `RunOver`."""
-    variables = Connection("evaluator", "variable", address, timeouts.server_timeout_s)
+    variables = Connection("evaluator", "variable", address, timeouts.server_timeout)
     watchdog = Watchdog("evaluator")
     membership = Membership("evaluator", [variables], timeouts, watchdog)
     os.nice(_NICENESS)  # From here on, so that its start does not delay the first update.
@@ -47,11 +47,12 @@ def run_evaluator(
         return membership.current().evaluator == membership.identity
 
     def check() -> None:
-        membership.steps += 1
+        membership.heartbeat.steps += 1
         if not is_appointed():
             raise _NotAppointed
 
-    snapshots, writer = variables.reader(SNAPSHOTS), variables.writer()
+    snapshots = variables.reader(SNAPSHOTS)
+    writer = variables.writer()
 
     def next_snapshot() -> Snapshot:
         while True:
@@ -63,22 +64,16 @@ def run_evaluator(
             if content := snapshots.read(_POLL_S):
                 snapshot = Snapshot.unpacked(content)
                 if membership.caught_up_with(snapshot.generation).generation == snapshot.generation:
-                    membership.holding = snapshot.number
+                    membership.heartbeat.holding = snapshot.number
                     return snapshot
 
     first_index = config.collectors * config.envs_per_collector
-    with Scorer(
-        config,
-        Exporter(builder.make_actor(), builder.config),
-        directory,
-        watchdog,
-        check,
-        first_index,
-    ) as scorer:
+    exporter = Exporter(builder.make_actor(), builder.config)
+    with Scorer(config, exporter, directory, watchdog, check, first_index) as scorer:
         weights = {"the weights": scorer.exporter.actor.described_weights()}
         with membership.joined(network_terms(config, spec.to_json()) | weights):
             while True:
-                membership.holding = None
+                membership.heartbeat.holding = None
                 with scorer.timers.phase("waiting"):
                     snapshot = next_snapshot()
                 with contextlib.suppress(_NotAppointed):

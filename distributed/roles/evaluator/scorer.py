@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from distributed.collection.exported import GREEDY, LONGEST_EPISODE, BatchPolicy
 from distributed.collection.players import Match, load_opponent
 from distributed.config.errors import EnvError
 from distributed.config.settings.config import Config
-from distributed.coordination.evaluation_messages import Score, Snapshot
+from distributed.coordination.messages import Score, Snapshot
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation
@@ -25,15 +25,9 @@ from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode, Monitor
 from distributed.reporting.records.task_report import task_means
+from distributed.roles.evaluator import episodes as episode_runner
 from distributed.roles.evaluator.best_model import BestModel
-from distributed.roles.evaluator.episode_runner import (
-    EpisodeRunner,
-    SideBySideRunner,
-    episode_cap,
-    evaluation_env,
-    time_limit,
-)
-from distributed.roles.evaluator.seeded_episodes import Players, prefers_sampling, selection_seed
+from distributed.roles.evaluator.episodes import Players, prefers_sampling, selection_seed
 from distributed.roles.evaluator.tournament import Results, Tournament, seeds_for_all_seats
 from distributed.storage.directory import RunDirectory
 from distributed.transport.items import Vector
@@ -64,10 +58,11 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         first_index: int,
     ) -> None:
         self._config, self.exporter = config, exporter
-        self._settings, self._directory = config.evaluation, directory
+        self._settings = config.evaluation
+        self._directory = directory
         self._check, self._first_index = check, first_index
         self._workers = config.scoring_workers
-        settings = evaluation_env(config, self._workers)
+        settings = episode_runner.evaluation_env(config, self._workers)
         self._envs = GuardedEnvs(settings, config.user_gin, watchdog, "the evaluation environment")
         self._open = contextlib.ExitStack()
         self.timers = Timers()
@@ -77,9 +72,6 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._best = BestModel(
             config.evaluation, exporter, directory, self._envs, check, first_index + 1
         )
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._open.close()
@@ -102,7 +94,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     def observe(self, weights: Vector, most_s: float = math.inf) -> Observation:
         """Returns a batch of real observations, from the start of the first episodes."""
-        policy, runner = self.exporter.policy(weights, greedy=False), self._runner
+        policy = self.exporter.policy(weights, greedy=False)
+        runner = self._runner
         deadline = time.monotonic() + most_s
         seen: list[Observation] = []
 
@@ -163,7 +156,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
     def _judge(self, snapshot: Snapshot, *, is_ranked: bool = True) -> _Verdict:
         greedy, selection_value = self._select(snapshot, is_ranked=is_ranked)
         acting: dict[str, Any] = {GREEDY: greedy}
-        if self._cap > episode_cap(self._config, self._batch.spec, 0):
+        if self._cap > episode_runner.episode_cap(self._config, self._batch.spec, 0):
             acting[LONGEST_EPISODE] = self._longest_episode
         reported = self._results(snapshot, greedy, self._settings.seed)
         return _Verdict(acting, selection_value, reported)
@@ -202,7 +195,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._best.adopt(snapshot, verdict.selection_value, value)
 
     def _warn_of_cuts(self, episodes: list[Episode]) -> None:
-        limit = time_limit(self._config, self._batch.spec)
+        limit = episode_runner.time_limit(self._config, self._batch.spec)
         is_cut = any(episode.length == self._cap != limit for episode in episodes)
         if is_cut and not (self._settings.episode_cap or self._has_warned_of_cuts):
             self._has_warned_of_cuts = True
@@ -222,7 +215,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
     def _opponent(self) -> BatchPolicy | None:
         if (name := self._config.self_play.opponent) is None:
             return None
-        spec, guard = self.exporter.actor.env_spec, self._envs.opponents_move
+        spec = self.exporter.actor.env_spec
+        guard = self._envs.opponents_move
         return load_opponent(name, spec, greedy=self._settings.greedy, guard=guard)
 
     @functools.cached_property
@@ -232,20 +226,20 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     @property
     def _cap(self) -> int:
-        return episode_cap(self._config, self._batch.spec, self._longest_episode)
+        return episode_runner.episode_cap(self._config, self._batch.spec, self._longest_episode)
 
     @property
-    def _runner(self) -> EpisodeRunner:
-        return EpisodeRunner(self._envs, self._batch, self._cap, self.timers)
+    def _runner(self) -> episode_runner.EpisodeRunner:
+        return episode_runner.EpisodeRunner(self._envs, self._batch, self._cap, self.timers)
 
     @functools.cached_property
-    def _side_by_side(self) -> SideBySideRunner:
+    def _side_by_side(self) -> episode_runner.SideBySideRunner:
         """The worker after the first is the video's."""
         others = self._envs.opened(self._workers - 1, first_index=self._first_index + 2)
         batches = [self._batch, *self._open.enter_context(others)]
         specs = [self.exporter.actor.env_spec, *([self._opponent.spec] if self._opponent else [])]
         spec = max(specs, key=lambda each: each.last_reward)
-        return SideBySideRunner(batches, spec, self.timers)
+        return episode_runner.SideBySideRunner(batches, spec, self.timers)
 
     def _goes_on(self, _: Observation) -> bool:
         self._check()
@@ -253,7 +247,8 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
 
     def _write_episodes(self, episodes: list[Episode], env_steps: int) -> None:
         """Replaces any earlier score at these steps, as when a stop follows a snapshot at once."""
-        config, path = self._config, self._directory.eval_monitor
+        config = self._config
+        path = self._directory.eval_monitor
         monitor = Monitor(path, config.env_name, config.env.info_metrics, env_steps - 1)
         monitor.add(episodes, env_steps)
         monitor.close()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from distributed.collection.exported import BatchPolicy
 from distributed.collection.players import RANDOM, Match, RandomPlayer
 from distributed.config.settings.config import Config
-from distributed.coordination.evaluation_messages import Snapshot
+from distributed.coordination.messages import Snapshot
 from distributed.envs.spec.fields import Array
 from distributed.experience.episodes import DRAW, OUTCOMES, WIN, episode_means
 from distributed.policy.export.exporter import Exporter

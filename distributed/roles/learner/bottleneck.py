@@ -24,7 +24,8 @@ class BottleneckEstimator:
     """`most_collectors` is how many the dataset lets work at once, if there is a limit."""
 
     def __init__(self, config: Config, most_collectors: int | None) -> None:
-        self._config, self._most = config, most_collectors
+        self._config = config
+        self._most = most_collectors
         self._recent: collections.deque[_Work] = collections.deque()
         self._version: int | None = None
 
@@ -41,7 +42,8 @@ class BottleneckEstimator:
 
     def gauges(self, collectors: int) -> dict[str, Any]:
         """Returns what summary.json says of this many live collectors. None is not known yet."""
-        most, needed = self._most, self._collectors_that_match_the_learner()
+        most = self._most
+        needed = self._collectors_that_match_the_learner()
         limits = [limit for limit in (most, needed and math.ceil(needed)) if limit]
         bottleneck = None
         if not collectors or (needed and min(collectors, most or collectors) < needed):

@@ -16,7 +16,7 @@ from distributed.config.settings.shared import Run
 from distributed.coordination.lease import DirectoryLease
 from distributed.process.launcher_link import launcher
 from distributed.reporting.records.counters import Every
-from distributed.roles.learner.forced_start import DraftLease, is_draft
+from distributed.roles.learner.claim import DraftLease, is_draft
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.opponent_pool import OpponentPool
 from distributed.storage.checkpoints import prune_checkpoints, save_checkpoint, write_files
@@ -44,7 +44,8 @@ class Checkpointer:
         self._agent, self._dataset, self._metrics, self._pool = agent, dataset, metrics, pool
         counters = self._counters = metrics.counters
         self._due = Every(settings.save_freq, counters.env_steps)
-        self._saved_at, self._saved_version = time.monotonic(), counters.version
+        self._saved_at = time.monotonic()
+        self._saved_version = counters.version
         self._lock = threading.RLock()
         self._in_update: Delivery | None = None
         self._update_began = self._update_s = 0.0
@@ -62,13 +63,16 @@ class Checkpointer:
         is_needed = self._update_s > _LONG_UPDATE_S and self._has_progress()
         backup = self.copy_variables() if is_needed else {}
         with self._lock:
-            self._in_update, self._backup, self._update_began = delivery, backup, time.monotonic()
+            self._in_update = delivery
+            self._backup = backup
+            self._update_began = time.monotonic()
 
     @contextlib.contextmanager
     def after_update(self) -> Iterator[None]:
         """The block brings the metrics up to date with an update that was finite."""
         with self._lock:
-            self._in_update, self._update_s = None, time.monotonic() - self._update_began
+            self._in_update = None
+            self._update_s = time.monotonic() - self._update_began
             yield
 
     def abandon_update(self) -> bool:
@@ -113,7 +117,8 @@ class Checkpointer:
             self._dataset.commit()
             self._on_disk.confirm()  # After a freeze, pruning would take a successor's checkpoints.
             prune_checkpoints(self._folder, saved, self._settings.keep_checkpoints)
-            self._saved_at, self._saved_version = time.monotonic(), counters.version
+            self._saved_at = time.monotonic()
+            self._saved_version = counters.version
             self._last_saved = saved
         if not is_draft(self._on_disk):
             self._announce(saved)

@@ -8,9 +8,8 @@ from typing import Any
 
 from distributed.collection.exported import GREEDY
 from distributed.collection.runners import POLICY
-from distributed.coordination.evaluation_messages import Score, Snapshot
 from distributed.coordination.lease import Lease
-from distributed.coordination.timeouts import SILENT_S
+from distributed.coordination.messages import SILENT_S, Score, Snapshot
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.reporting.records.counters import Every
 from distributed.roles.learner.training_step import Learner
@@ -77,11 +76,13 @@ class EvalScheduler:
         if score.generation != self._generation or score.number <= self._scored:
             return
         self.skipped += score.number - self._scored - 1
-        self._scored, self._last = score.number, score
+        self._scored = score.number
+        self._last = score
         self._since_best = 0 if score.is_improvement else self._since_best + 1
         self._metrics.record_score(score)
         _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.value)
-        target, patience = self._settings.stop_at_return, self._settings.patience
+        target = self._settings.stop_at_return
+        patience = self._settings.patience
         # One lucky set of episodes would end the run with a policy that is not there yet.
         self.says_stop |= target is not None and min(score.value, score.selection_value) >= target
         self.says_stop |= patience is not None and self._since_best >= patience

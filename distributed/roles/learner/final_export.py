@@ -7,7 +7,6 @@ from collections.abc import Callable
 from distributed.algorithms.builder import Builder
 from distributed.collection.runners import POLICY
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
-from distributed.coordination.lease import DirectoryLease
 from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
 from distributed.process.resources import release_memory
@@ -23,15 +22,12 @@ class FinalExport:
     """`poll` is called during every wait, and ends the work by raising."""
 
     def __init__(
-        self,
-        builder: Builder,
-        learner: Learner,
-        on_disk: DirectoryLease,
-        watchdog: Watchdog,
-        poll: Callable[[], None],
+        self, builder: Builder, learner: Learner, watchdog: Watchdog, poll: Callable[[], None]
     ) -> None:
         self.is_rehearsed = False
-        self._builder, self._learner, self._on_disk = builder, learner, on_disk
+        self._builder = builder
+        self._learner = learner
+        self._on_disk = learner.on_disk
         self._watchdog, self._poll = watchdog, poll
 
     def rehearse(self) -> None:
@@ -44,7 +40,8 @@ class FinalExport:
 
     def export_and_score(self, evaluation: EvalScheduler, heartbeat: LearnerHeartbeat) -> None:
         """The evaluator scores meanwhile. Without one, the learner does."""
-        learner, folder = self._learner, self._on_disk.directory.policy
+        learner = self._learner
+        folder = self._on_disk.directory.policy
         snapshot = evaluation.snapshot(final=True)
         evaluation.offer(snapshot)
         with self._scorer() as scorer:
@@ -72,7 +69,8 @@ class FinalExport:
         return Exporter(self._builder.make_actor(), self._builder.config)
 
     def _scorer(self) -> Scorer:
-        config, directory = self._builder.config, self._on_disk.directory
+        config = self._builder.config
+        directory = self._on_disk.directory
         # After the collectors' workers, the evaluator's and its video's.
         first_index = config.collectors * config.envs_per_collector + config.scoring_workers + 1
         return Scorer(config, self._exporter, directory, self._watchdog, self._poll, first_index)

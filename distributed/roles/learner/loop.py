@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from distributed.algorithms.builder import Builder
 from distributed.config.errors import Interrupted, RollcastError
+from distributed.config.settings.options import Timeouts
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
-from distributed.coordination.lease import DirectoryLease, Superseded
-from distributed.coordination.timeouts import Timeouts
+from distributed.coordination.lease import Superseded
 from distributed.process.deadlines import Watchdog
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import DeferredSignals, when_late
@@ -33,26 +33,27 @@ _log = logging.getLogger(__name__)
 
 class LearnerLoop:
     def __init__(
-        self,
-        builder: Builder,
-        learner: Learner,
-        on_disk: DirectoryLease,
-        heartbeat: LearnerHeartbeat,
-        timeouts: Timeouts,
+        self, builder: Builder, learner: Learner, heartbeat: LearnerHeartbeat, timeouts: Timeouts
     ) -> None:
-        config, now = builder.config, time.monotonic()
-        self._learner, self._on_disk, self._heartbeat = learner, on_disk, heartbeat
-        self._registry, self._counters = heartbeat.registry, learner.metrics.counters
-        self._peer_timeout_s, self._started_at = timeouts.peer_timeout_s, now
+        config = builder.config
+        now = time.monotonic()
+        self._learner = learner
+        self._on_disk = learner.on_disk
+        self._heartbeat = heartbeat
+        self._registry = heartbeat.registry
+        self._counters = learner.metrics.counters
+        self._peer_timeout_s = timeouts.peer_timeout
+        self._started_at = now
         self._evaluation = EvalScheduler(learner, heartbeat.servers[0])
         self._bottleneck = BottleneckEstimator(config, learner.dataset.most_collectors)
         self._stall = StallCheck(self._registry, config.unroll_steps, timeouts, now)
         self._watchdog = Watchdog("learner")
-        self._final_export = FinalExport(builder, learner, on_disk, self._watchdog, self._poll)
-        self._shutdown = LearnerShutdown(learner, on_disk, heartbeat, self._summarise)
+        self._final_export = FinalExport(builder, learner, self._watchdog, self._poll)
+        self._shutdown = LearnerShutdown(learner, heartbeat, self._summarise)
         self._watchdog.on_timeout = self._shutdown.on_timeout
         when_late.append(self._shutdown.on_signal_during_update)
-        self._summary_due, self._flush_due = Every(_SUMMARY_S, now), Every(_FLUSH_S, now)
+        self._summary_due = Every(_SUMMARY_S, now)
+        self._flush_due = Every(_FLUSH_S, now)
         self._note_due = Every(_NOTE_S, now)
         self._progress = ProgressState(config.run.total_timesteps, "learner")
         self._first_step = self._counters.env_steps
@@ -79,7 +80,8 @@ class LearnerLoop:
                 raise
 
     def _train(self) -> None:
-        learner, advice = self._learner, "If updates are only slow, raise --peer_timeout."
+        learner = self._learner
+        advice = "If updates are only slow, raise --peer_timeout."
         with self._watchdog.guarding("an update", self._peer_timeout_s, advice):
             while not (learner.is_done or self._is_told_to_stop()):
                 if self._is_rehearsal_due():

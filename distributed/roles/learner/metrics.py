@@ -13,7 +13,7 @@ import psutil
 from distributed.algorithms.datasets import Delivery
 from distributed.config import formats
 from distributed.config.settings.config import Config
-from distributed.coordination.evaluation_messages import Score
+from distributed.coordination.messages import Score
 from distributed.experience.episodes import episode_means
 from distributed.process.launcher_link import launcher
 from distributed.reporting.records.counters import Counters, Every, Timers
@@ -60,7 +60,7 @@ class RunMetrics:
         self._last_rated: Score | None = None
         self._config = config
         self._tasks = TaskReport(saved.get("tasks", {}))
-        self._tasks_file = directory.root / "tasks.json"
+        self._tasks_file = directory.tasks
         self._tasks_written_at = -math.inf
         recent = (Episode(*each) for each in saved.get("recent_episodes", ()))
         self._recent = collections.deque(recent, _RECENT_EPISODES)
@@ -108,7 +108,8 @@ class RunMetrics:
             counters.worker_restarts += message.worker_restarts
 
     def record_update(self, metrics: Mapping[str, float], updates: int) -> None:
-        counters, now = self.counters, time.monotonic()
+        counters = self.counters
+        now = time.monotonic()
         counters.updates += updates
         counters.version += 1
         counters.elapsed_s = now - self._clock_start
@@ -134,7 +135,8 @@ class RunMetrics:
         self.scores["last_eval_return"] = score.value
         self.scores["best_eval_return"] = score.best_value
         if score.ratings:
-            self.ratings, self._last_rated = score.ratings | self.ratings, score
+            self.ratings = score.ratings | self.ratings
+            self._last_rated = score
         launcher().tell("evaluation", env_steps=score.env_steps, metrics=values)
 
     def log(self) -> None:

@@ -14,7 +14,9 @@ from distributed.storage.atomic_files import read_json
 from distributed.storage.checkpoints import Checkpoint
 from distributed.transport.items import Vector
 
-_SUFFIX, _ABOUT, _MEMBER = ".opponents.npz", "about", "step-"
+_SUFFIX = ".opponents.npz"
+_ABOUT = "about"
+_MEMBER = "step-"
 _SNAPSHOTS_IN_A_RUN = 20
 
 
@@ -39,7 +41,9 @@ class OpponentPool:
     """
 
     def __init__(self, config: Config, counters: Counters, resumed: Checkpoint | None) -> None:
-        self._settings, self._seed, self._counters = config.self_play, config.run.seed, counters
+        self._settings = config.self_play
+        self._seed = config.run.seed
+        self._counters = counters
         self.members: dict[str, Vector] = {}
         freq = self._settings.snapshot_freq or config.run.total_timesteps // _SNAPSHOTS_IN_A_RUN
         self._due = Every(max(1, freq), counters.env_steps)

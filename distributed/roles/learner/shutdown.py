@@ -9,11 +9,11 @@ from distributed.config.credentials import hide_credentials
 from distributed.config.errors import Interrupted, RollcastError
 from distributed.config.gin.gin_state import operative_bindings
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
-from distributed.coordination.lease import DirectoryLease, Superseded
+from distributed.coordination.lease import Superseded
 from distributed.process.shutdown import exit_with
 from distributed.reporting.plots.curves import draw_curves
 from distributed.reporting.plots.style import run_title
-from distributed.roles.learner.forced_start import is_draft, old_run_note
+from distributed.roles.learner.claim import is_draft, old_run_note
 from distributed.roles.learner.training_step import Learner
 from distributed.storage.directory import Outcome, RunDirectory
 from distributed.storage.operative_config import record_operative_config
@@ -25,15 +25,11 @@ class LearnerShutdown:
     """`summarise` brings the heartbeat's summary up to date."""
 
     def __init__(
-        self,
-        learner: Learner,
-        on_disk: DirectoryLease,
-        heartbeat: LearnerHeartbeat,
-        summarise: Callable[[], None],
+        self, learner: Learner, heartbeat: LearnerHeartbeat, summarise: Callable[[], None]
     ) -> None:
         self._learner, self._heartbeat, self._summarise = learner, heartbeat, summarise
-        self._on_disk = on_disk
-        self._confirm = on_disk.confirm
+        self._on_disk = learner.on_disk
+        self._confirm = learner.on_disk.confirm
 
     @property
     def _directory(self) -> RunDirectory:
@@ -88,7 +84,9 @@ class LearnerShutdown:
 
     def _close_records(self, state: str) -> None:
         self._confirm()
-        directory, config, metrics = self._directory, self._learner.config, self._learner.metrics
+        directory = self._directory
+        config = self._learner.config
+        metrics = self._learner.metrics
         artifacts = [directory.config, directory.root / "curves.png"]
         artifacts += [directory.policy, directory.best_model] if state == "finished" else []
         metrics.flush()

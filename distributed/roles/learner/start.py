@@ -18,14 +18,13 @@ from distributed.algorithms.schedules import annealing_at
 from distributed.config.errors import SettingsError
 from distributed.config.gin.own_bindings import binding_terms
 from distributed.config.settings.agreement import item_tag, joining_terms
-from distributed.config.settings.options import Devices, Start
+from distributed.config.settings.options import Devices, Timeouts
 from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import DirectoryLease, Lease, generation_in, next_generation
 from distributed.coordination.messages import RunState
 from distributed.coordination.takeover import last_holders, split_tables
 from distributed.coordination.tickets import ledger_on
-from distributed.coordination.timeouts import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.policy.export.graphs import graph_digest
 from distributed.policy.library_quirks import LiteralFolder
@@ -35,10 +34,9 @@ from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.best_model import best_return
 from distributed.roles.learner.checks.experience import NonFiniteLimit
 from distributed.roles.learner.checks.launch import CheckedRun
-from distributed.roles.learner.forced_start import DraftLease
+from distributed.roles.learner.claim import DraftLease, claim_directory, describe_run
 from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
-from distributed.roles.learner.run_description import claim_directory, describe_run
 from distributed.roles.learner.training_step import Learner
 from distributed.storage.directory import RunDirectory
 from distributed.storage.leases import this_process
@@ -54,17 +52,12 @@ _log = logging.getLogger(__name__)
 
 
 def run_learner(
-    checked_run: CheckedRun,
-    directory: RunDirectory,
-    start: Start,
-    servers: Servers,
-    timeouts: Timeouts,
-    devices: Devices,
+    checked_run: CheckedRun, servers: Servers, timeouts: Timeouts, devices: Devices
 ) -> None:
     """Trains to the end of the run."""
     _log.info("The gin config is:\n%s", checked_run.config.to_gin())
     with _connected(servers, timeouts) as connections:
-        _train(checked_run, directory, start, connections, timeouts, devices)
+        _train(checked_run, connections, timeouts, devices)
 
 
 def call_off_run(directory: RunDirectory, servers: Servers, timeouts: Timeouts) -> None:
@@ -82,8 +75,8 @@ def call_off_run(directory: RunDirectory, servers: Servers, timeouts: Timeouts) 
 @contextlib.contextmanager
 def _connected(servers: Servers, timeouts: Timeouts) -> Iterator[tuple[Connection, Replay]]:
     """Yields the learner's connections to the variable server and the replay."""
-    variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout_s)
-    replay = connect_replay("learner", servers.replay, timeouts.server_timeout_s)
+    variables = Connection("learner", "variable", servers.variables, timeouts.server_timeout)
+    replay = connect_replay("learner", servers.replay, timeouts.server_timeout)
     # A learner that idles afterwards must take nothing from the next one.
     with contextlib.closing(variables), contextlib.closing(replay):
         yield variables, replay
@@ -91,18 +84,18 @@ def _connected(servers: Servers, timeouts: Timeouts) -> Iterator[tuple[Connectio
 
 def _train(
     checked_run: CheckedRun,
-    directory: RunDirectory,
-    start: Start,
     servers: tuple[Connection, Replay],
     timeouts: Timeouts,
     devices: Devices,
 ) -> None:
-    config, (variables, replay) = checked_run.config, servers
+    config = checked_run.config
+    directory = checked_run.directory
+    variables, replay = servers
     builder = builder_class(config)(config, checked_run.spec)
     use_learner_threads(builder, replica_count(devices.use_gpu))
     agent = _make_agent(builder, checked_run, make_strategy(devices.tpu, devices.use_gpu))
 
-    description = describe_run(checked_run, directory, start)
+    description = describe_run(checked_run)
     lease = Lease(_take_over_servers(builder, servers, directory, description["uid"]))
     generation = lease.state.generation
     saved = checked_run.checkpoint.state if checked_run.checkpoint else {}
@@ -115,7 +108,7 @@ def _train(
         heartbeat.announce("finished")
         return
 
-    claimed = claim_directory(checked_run, directory, start, description)
+    claimed = claim_directory(checked_run, description)
     on_disk = (
         DirectoryLease(lease, directory) if claimed is directory else DraftLease(lease, directory)
     )
@@ -152,7 +145,7 @@ def _train(
     learner = Learner(
         config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint, budgets
     )
-    loop = LearnerLoop(builder, learner, on_disk, heartbeat, timeouts)
+    loop = LearnerLoop(builder, learner, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
 
 
@@ -160,8 +153,10 @@ def _take_over_servers(
     builder: Builder, servers: tuple[Connection, Replay], directory: RunDirectory, run: str
 ) -> RunState:
     """Waits out any earlier learner, clears away what it left, and returns this one's state."""
-    config, (variables, replay) = builder.config, servers
-    shared, own = tables.variable_tables(config), builder.tables(config)
+    config = builder.config
+    (variables, replay) = servers
+    shared = tables.variable_tables(config)
+    own = builder.tables(config)
     for server, needed in ((variables, shared), (replay, own)):
         server.wait_until_answering()
         server.require(needed)

@@ -41,10 +41,13 @@ class Learner:
         self.config, self.agent, self.dataset, self.metrics = config, agent, dataset, metrics
         self.pool = OpponentPool(config, metrics.counters, resumed)
         self.checkpointer = Checkpointer(config.run, on_disk, agent, dataset, metrics, self.pool)
+        self.on_disk = on_disk
         self.has_updated = False
         self._budgets = budgets or Budgets.of(config.run.total_timesteps)
-        self._generation, self._publish = on_disk.lease.state.generation, publish
-        self._counters, self._timers = metrics.counters, metrics.timers["learner"]
+        self._generation = on_disk.lease.state.generation
+        self._publish = publish
+        self._counters = metrics.counters
+        self._timers = metrics.timers["learner"]
         self._set_weights(agent.actor.flat_weights().numpy())
         # A model's constants may be infinite, as in an attention mask.
         is_infinite = np.isinf(self.weights.vectors[POLICY])

@@ -19,7 +19,7 @@ from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import EnvSpec, Observation
 from distributed.experience.demonstrations.store import Demonstrations
 from distributed.process.deadlines import Watchdog
-from distributed.roles.evaluator.episode_runner import evaluation_env
+from distributed.roles.evaluator.episodes import evaluation_env
 from distributed.storage.directory import RunDirectory
 
 _OF_CLONING = ("n_epochs", "batch_size", "learning_rate")

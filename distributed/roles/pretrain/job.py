@@ -14,8 +14,7 @@ from distributed.algorithms.devices.strategy import make_strategy
 from distributed.config import formats
 from distributed.config.errors import Interrupted
 from distributed.config.settings.config import WARNING
-from distributed.config.settings.options import Start
-from distributed.coordination.evaluation_messages import Snapshot
+from distributed.coordination.messages import Snapshot
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor
 from distributed.policy.export.exporter import Exporter
@@ -23,7 +22,7 @@ from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Counters
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.roles.learner.checks.launch import CheckedRun
-from distributed.roles.learner.run_description import claim_directory, describe_run
+from distributed.roles.learner.claim import claim_directory, describe_run
 from distributed.roles.learner.start import restore_weights, use_learner_threads
 from distributed.storage.atomic_files import write_atomically, write_json
 from distributed.storage.atomic_folders import remove_path
@@ -38,8 +37,6 @@ def pretrain(
     checked_run: CheckedRun,
     data: Demonstrations,
     source: str,
-    directory: RunDirectory,
-    start: Start,
     use_gpu: bool,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
@@ -62,13 +59,14 @@ def pretrain(
     actor.end_warm_up()  # The replay is to be filled by the clone.
 
     exporter = Exporter(builder.make_actor(), builder.config)
-    replaces = start.force and directory.holds_a_run()
+    directory = checked_run.directory
+    replaces = checked_run.start.force and directory.holds_a_run()
     written = directory.draft() if replaces else directory
     with Scorer(config, exporter, written, Watchdog("pretrain"), lambda: None, 0) as scorer:
         scorer.rehearse(actor.flat_weights().numpy(), actor)
         report = _clone(actor, data, checked_run, say) | {"warnings": warnings}
-        description = describe_run(checked_run, directory, start) | {CLONED_FROM: source}
-        claim_directory(checked_run, directory, start, description)
+        description = describe_run(checked_run) | {CLONED_FROM: source}
+        claim_directory(checked_run, description)
         try:
             report = _save_and_score(
                 agent, scorer, written, report, scores=not config.env.spaces_only
@@ -120,12 +118,14 @@ def _clone(
     if checked_run.config.pretrain.freeze_normalization:
         freeze_statistics(actor)
     history: list[dict[str, Any]] = []
-    every, said_at = math.ceil(cloner.epochs / _REPORTS), time.monotonic()
+    every = math.ceil(cloner.epochs / _REPORTS)
+    said_at = time.monotonic()
     for epoch in range(1, cloner.epochs + 1):
         train = cloner.train_epoch()
         is_due = epoch % every == 0 or time.monotonic() > said_at + _MOST_SILENT_S
         if is_due or epoch == cloner.epochs:
-            held_out, said_at = cloner.score(), time.monotonic()
+            held_out = cloner.score()
+            said_at = time.monotonic()
             history.append({"epoch": epoch, "train": train, "held_out": held_out})
             say(f"Epoch {epoch:,}: {_described(train)}; held out: {_described(held_out)}.")
     last = {name: {"steps": count, **history[-1][name]} for name, count in steps.items()}

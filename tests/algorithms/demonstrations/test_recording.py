@@ -3,7 +3,7 @@ import pytest
 
 from distributed.config.settings.shared import Env
 from distributed.envs.batches.local import LocalBatch
-from distributed.experience.demonstrations.recording import Recorder
+from distributed.experience.demonstrations.npz import Recorder
 from tests.support.demonstrations import read_all
 
 

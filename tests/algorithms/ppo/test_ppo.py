@@ -11,7 +11,7 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step
 
 from distributed.algorithms.ppo.agent import PPOMinibatch
-from distributed.experience.returns import DISCOUNTED_RETURN
+from distributed.experience.rewards import DISCOUNTED_RETURN
 from tests.support.in_process import (
     Collector,
     make_agent,

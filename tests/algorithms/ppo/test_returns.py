@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from distributed.algorithms.rollout import Rollout, estimate_advantages
 from distributed.experience.replay_rows import TransitionRows
-from distributed.experience.returns import RunningReturns
+from distributed.experience.rewards import RunningReturns
 from distributed.experience.unroll import ChoiceSpec
 from distributed.policy.networks.statistics import RunningMoments
 from tests.support.unrolls import NUMBERED, row_after, unrolls

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from distributed.transport.certificates import CERTIFICATE, KEY, make_certificates
+from distributed.transport.tls import CERTIFICATE, KEY, make_certificates
 from tests.deploy.cluster.kubectl import kubectl, running_pods, scrape
 
 _GROUP, _VERSION = "external.metrics.k8s.io", "v1beta1"

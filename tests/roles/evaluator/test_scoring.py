@@ -10,18 +10,17 @@ import distributed
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.shared import Run
-from distributed.coordination.evaluation_messages import Snapshot
-from distributed.coordination.messages import RunState
+from distributed.coordination.messages import RunState, Snapshot
 from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.monitor import Episode
 from distributed.roles.collector.seeding import collector_seeds
-from distributed.roles.evaluator import episode_runner
+from distributed.roles.evaluator import episodes as episode_runner
+from distributed.roles.evaluator.episodes import prefers_sampling, selection_seed
 from distributed.roles.evaluator.scorer import Scorer
-from distributed.roles.evaluator.seeded_episodes import prefers_sampling, selection_seed
 from distributed.roles.player import PlayOptions, load_play_config, play
+from distributed.storage.checkpoints import checkpoint_at
 from distributed.storage.directory import RunDirectory
-from distributed.storage.policy_choice import checkpoint_at
 from tests.support import scored_envs
 from tests.support.commands import read_json
 from tests.support.in_process import make_builder, random_weights

@@ -9,7 +9,7 @@ from distributed.envs.opening import open_batches
 from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode
 from distributed.reporting.records.task_report import task_means
-from distributed.roles.evaluator.episode_runner import SideBySideRunner
+from distributed.roles.evaluator.episodes import SideBySideRunner
 from tests.support.episodic_envs import Numbered
 
 

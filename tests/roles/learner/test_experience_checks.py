@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from distributed.config.errors import DeadlineError, NonFiniteError
-from distributed.coordination.timeouts import Timeouts
+from distributed.config.settings.options import Timeouts
 from distributed.reporting.records.counters import Counters
 from distributed.roles.learner.checks.experience import NonFiniteLimit, StallCheck
 
@@ -12,7 +12,7 @@ def test_a_slow_unroll_is_no_stall_but_steps_that_never_arrive_are():
     registry = SimpleNamespace(
         refused={}, steps_taken=0, still_s=0, last_error="", live=lambda _: "ab"
     )
-    stall = StallCheck(registry, unroll_steps=100, timeouts=Timeouts(peer_timeout_s=10), now=0)
+    stall = StallCheck(registry, unroll_steps=100, timeouts=Timeouts(peer_timeout=10), now=0)
     for second in range(1, 1000):  # Two collectors take one step a second each.
         registry.steps_taken += 2
         stall.check(usable_steps=second // 100 * 200, now=second)
@@ -25,7 +25,7 @@ def test_a_slow_unroll_is_no_stall_but_steps_that_never_arrive_are():
 def first_failure(collector_timeout_s, *, alive_from=10**9, error_from=10**9):
     """Returns when, and how, a learner that never gets a step gives up."""
     registry = SimpleNamespace(refused={}, steps_taken=0)
-    timeouts = Timeouts(peer_timeout_s=10, collector_timeout_s=collector_timeout_s)
+    timeouts = Timeouts(peer_timeout=10, collector_timeout=collector_timeout_s)
     stall = StallCheck(registry, unroll_steps=100, timeouts=timeouts, now=0)
     with pytest.raises(DeadlineError) as raised:
         for second in range(1000):
@@ -55,7 +55,7 @@ def test_new_collectors_do_not_answer_for_the_unrolls_that_the_last_ones_had_beg
     registry = SimpleNamespace(
         refused={}, steps_taken=5000, still_s=0, last_error="", live=lambda _: ""
     )
-    timeouts = Timeouts(peer_timeout_s=10, collector_timeout_s=500)
+    timeouts = Timeouts(peer_timeout=10, collector_timeout=500)
     stall = StallCheck(registry, unroll_steps=100, timeouts=timeouts, now=0)
     stall.check(usable_steps=0, now=100)
     registry.live = lambda _: "a"

@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from distributed.algorithms.replay import space_checks
+from distributed.algorithms.replay import saved_replay as space_checks
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.options import Start
 from distributed.roles.learner.checks.env import check_envs
 from distributed.roles.learner.checks.launch import check_run, load_run_config
-from distributed.roles.learner.run_description import claim_directory, describe_run
+from distributed.roles.learner.claim import claim_directory, describe_run
 from distributed.storage.checkpoints import save_checkpoint
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT
@@ -30,7 +30,7 @@ def checked(directory, *bindings, **flags):
 
 
 def claim(directory, run):
-    claim_directory(run, directory, RESUME, describe_run(run, directory, RESUME))
+    claim_directory(run, describe_run(run))
 
 
 @pytest.fixture

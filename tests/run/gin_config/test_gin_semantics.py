@@ -15,7 +15,7 @@ from distributed.config.gin.gin_state import (
     unused_bindings,
 )
 from distributed.config.gin.loading import Sources, load_config
-from distributed.config.references import evaluated
+from distributed.config.values import evaluated
 from distributed.launchers.cluster.remote_run import resolve_remote_config
 from distributed.storage.operative_config import agent_binding_warnings
 from tests.support import configurables

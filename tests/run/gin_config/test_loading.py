@@ -16,8 +16,8 @@ from distributed.config.gin.gin_state import apply_user_gin
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.parser import Import, presets
 from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS
-from distributed.config.references import Reference
 from distributed.config.settings.sizes import Task
+from distributed.config.values import Reference
 
 OWN = "tests.support.configurables"
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)

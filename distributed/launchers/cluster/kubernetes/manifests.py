@@ -10,29 +10,17 @@ from typing import Any
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
+from distributed.launchers.cluster.kubernetes import pods, replay_memory
 from distributed.launchers.cluster.kubernetes.options import (
     REQUESTS,
     KubernetesOptions,
     check_form,
     size_in_bytes,
 )
-from distributed.launchers.cluster.kubernetes.pods import (
-    GIN_FILE,
-    RUNS_FOLDER,
-    Manifest,
-    PodFactory,
-    accelerators,
-    literal,
-    probed,
-)
-from distributed.launchers.cluster.kubernetes.replay_memory import (
-    ReplayMemory,
-    estimate_replay_memory,
-)
 from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
-from distributed.launchers.local.children import as_flags
+from distributed.launchers.local.children import as_flags, deadline_flags
 from distributed.reporting.trackers.prometheus import USEFUL_COLLECTORS
-from distributed.transport.certificates import AUTHORITY, Certificates
+from distributed.transport.tls import AUTHORITY, Certificates
 
 _PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}
 _METRICS_PORT = 9090
@@ -52,13 +40,15 @@ class KubernetesRun:
     def __init__(
         self, run: RemoteRun, options: KubernetesOptions, metrics_port: int | None = None
     ) -> None:
-        self._run, self._options, self._config = run, options, run.remote_config.config
+        self._run = run
+        self._options = options
+        self._config = run.remote_config.config
         _check(run, metrics_port)
         check_autoscaler(options, self._config)
-        self._pods = PodFactory(run, options)
+        self._pods = pods.PodFactory(run, options)
         self._metrics_port = metrics_port or _METRICS_PORT
         self._gin = "\n".join(run.remote_config.statements) + "\n"
-        self._root_dir = run.root_dir or f"{RUNS_FOLDER}/{run.run_id}"
+        self._root_dir = run.root_dir or f"{pods.RUNS_FOLDER}/{run.run_id}"
         self._shards = list(range(run.replay_shards)) if run.replay_shards > 1 else [None]
 
     def notes(self) -> list[str]:
@@ -74,9 +64,9 @@ class KubernetesRun:
             notes.append("The manifests hold the private key of --tls_dir. Keep them secret.")
         return notes
 
-    def manifests(self) -> list[Manifest]:
+    def manifests(self) -> list[pods.Manifest]:
         objects = [
-            self._object("v1", "ConfigMap", "gin", immutable=True, data={GIN_FILE: self._gin})
+            self._object("v1", "ConfigMap", "gin", immutable=True, data={pods.GIN_FILE: self._gin})
         ]
         if self._run.tls_dir:
             objects.append(self._tls_secret())
@@ -93,7 +83,7 @@ class KubernetesRun:
             objects.append(self._object("autoscaling/v2", kind, "collector", spec=spec))
         return objects
 
-    def results_pod(self) -> Manifest:
+    def results_pod(self) -> pods.Manifest:
         """A pod that only mounts the volume, so that `kubectl cp` works once the run has ended."""
         container = self._pods.container("results", ["3600"], has_runs=True)
         container |= {"command": ["sleep"], "resources": {"requests": {"memory": "64Mi"}}}
@@ -105,8 +95,10 @@ class KubernetesRun:
         return Certificates(self._run.tls_dir).files if self._run.tls_dir else {}
 
     @functools.cached_property
-    def _replay_memory(self) -> ReplayMemory:
-        return estimate_replay_memory(self._run.remote_config, self._run.replay_shards)
+    def _replay_memory(self) -> replay_memory.ReplayMemory:
+        return replay_memory.estimate_replay_memory(
+            self._run.remote_config, self._run.replay_shards
+        )
 
     @functools.cached_property
     def _settings_label(self) -> dict[str, str]:
@@ -116,17 +108,17 @@ class KubernetesRun:
         server refuses other settings for every role of a run, and not for the learner alone.
         """
         run = self._run
-        flags = [*run.deadline_flags(), *self._learner_flags()]
+        flags = [*deadline_flags(run), *self._learner_flags()]
         secrets = self._options.secret, self._tls_files.get(AUTHORITY)
         settings = self._gin, run.image, flags, secrets, bool(run.weights_relays)
         return {"rollcast/settings": hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}
 
-    def _tls_secret(self) -> Manifest:
+    def _tls_secret(self) -> pods.Manifest:
         data = {name: base64.b64encode(file).decode() for name, file in self._tls_files.items()}
         kind = "kubernetes.io/tls"
         return self._object("v1", "Secret", "tls", immutable=True, type=kind, data=data)
 
-    def _volume_claim(self) -> Manifest:
+    def _volume_claim(self) -> pods.Manifest:
         saved = self._replay_memory.saved_bytes
         enough = f"{max(_USUAL_STORAGE_GIB, math.ceil(saved / 2**30) + _SPARE_STORAGE_GIB)}Gi"
         size = self._options.storage_size or enough
@@ -142,9 +134,9 @@ class KubernetesRun:
         )
         return self._object("v1", "PersistentVolumeClaim", "runs", spec=spec)
 
-    def _network_policy(self) -> Manifest:
+    def _network_policy(self) -> pods.Manifest:
         ours = {"matchLabels": self._pods.labels()}
-        ingress: list[Manifest] = [{"from": [{"podSelector": ours}]}]
+        ingress: list[pods.Manifest] = [{"from": [{"podSelector": ours}]}]
         if namespace := self._options.monitoring_namespace:
             theirs = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
             ports = [{"port": self._metrics_port}]
@@ -152,8 +144,9 @@ class KubernetesRun:
         spec = {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress}
         return self._object("networking.k8s.io/v1", "NetworkPolicy", "private", spec=spec)
 
-    def _replay_server(self, shard: int | None) -> list[Manifest]:
-        memory, usual = self._replay_memory, REQUESTS["replay_server"]["memory"]
+    def _replay_server(self, shard: int | None) -> list[pods.Manifest]:
+        memory = self._replay_memory
+        usual = REQUESTS["replay_server"]["memory"]
         needed = f"{memory.request_mib}Mi"
         given = self._options.resources.get("replay_server_memory")
         if given and size_in_bytes(given) < memory.buffer_bytes:
@@ -165,30 +158,30 @@ class KubernetesRun:
         container = self._serving("replay_server", [], requests=requests)
         return self._served("replay_server", container, shard=shard)
 
-    def _variable_server(self) -> list[Manifest]:
+    def _variable_server(self) -> list[pods.Manifest]:
         container = self._serving("variable_server", as_flags(metrics_port=self._metrics_port))
         container["ports"].append({"name": "metrics", "containerPort": self._metrics_port})
         return self._served("variable_server", container, annotations=self._scraping())
 
-    def _relays(self) -> list[Manifest]:
+    def _relays(self) -> list[pods.Manifest]:
         container = self._serving("weights_relay", [self._variables_flag()])
         return self._served("weights_relay", container, replicas=self._run.weights_relays)
 
-    def _serving(self, role: str, flags: Sequence[str], **more: Any) -> Manifest:
+    def _serving(self, role: str, flags: Sequence[str], **more: Any) -> pods.Manifest:
         port = _PORTS[role]
         flags = [*as_flags(port=port, listen="all", when_done="idle"), *flags]
-        probes = probed("reverb", port, {"tcpSocket": {"port": port}})
+        probes = pods.probed("reverb", port, {"tcpSocket": {"port": port}})
         return self._pods.role(role, flags, **more) | probes
 
     def _served(
         self,
         role: str,
-        container: Manifest,
+        container: pods.Manifest,
         *,
         shard: int | None = None,
         replicas: int = 1,
         annotations: dict[str, str] | None = None,
-    ) -> list[Manifest]:
+    ) -> list[pods.Manifest]:
         """Returns a Service, and the Deployment behind it."""
         labels = self._pods.labels(role) | ({} if shard is None else {"rollcast/shard": str(shard)})
         service = {"selector": labels, "ports": [{"name": "reverb", "port": _PORTS[role]}]}
@@ -215,15 +208,16 @@ class KubernetesRun:
             use_gpu=run.use_gpu,
         )
 
-    def _learner(self) -> Manifest:
-        run, port = self._run, self._metrics_port
+    def _learner(self) -> pods.Manifest:
+        run = self._run
+        port = self._metrics_port
         learner = self._pods.role("learner", self._learner_flags(), has_runs=True)
-        learner |= probed("metrics", port, {"httpGet": {"path": "/metrics", "port": port}})
+        learner |= pods.probed("metrics", port, {"httpGet": {"path": "/metrics", "port": port}})
         # Ready means that `rollcast status` has something to show.
         del learner["readinessProbe"]["httpGet"]
-        has_begun = ["test", "-e", literal(f"{self._root_dir}/summary.json")]
+        has_begun = ["test", "-e", pods.literal(f"{self._root_dir}/summary.json")]
         learner["readinessProbe"]["exec"] = {"command": has_begun}
-        devices, placement = accelerators(run)
+        devices, placement = pods.accelerators(run)
         if devices:
             learner["resources"]["limits"] = learner["resources"].get("limits", {}) | devices
         if run.use_gpu:  # NCCL needs more than a container's 64 MB.
@@ -244,12 +238,12 @@ class KubernetesRun:
         }
         return self._object("batch/v1", "Job", "learner", spec=spec)
 
-    def _evaluator(self) -> Manifest:
+    def _evaluator(self) -> pods.Manifest:
         """A sidecar: it is restarted alone, and never keeps the Job from ending."""
         flags = [*as_flags(root_dir=self._root_dir, when_done="idle"), self._variables_flag()]
         return self._pods.role("evaluator", flags, has_runs=True) | {"restartPolicy": "Always"}
 
-    def _collectors(self) -> Manifest:
+    def _collectors(self) -> pods.Manifest:
         relay = self._address("weights_relay") if self._run.weights_relays else None
         flags = [self._replay_flag(), self._variables_flag()]
         flags += as_flags(weights_address=relay, when_done="idle")
@@ -288,14 +282,14 @@ class KubernetesRun:
         return {"prometheus.io/scrape": "true", "prometheus.io/port": str(self._metrics_port)}
 
     def _template(
-        self, labels: dict[str, str], pod: Manifest, annotations: dict[str, str] | None = None
-    ) -> Manifest:
+        self, labels: dict[str, str], pod: pods.Manifest, annotations: dict[str, str] | None = None
+    ) -> pods.Manifest:
         metadata = without_empty(labels=labels | self._settings_label, annotations=annotations)
         return {"metadata": metadata, "spec": pod}
 
     def _object(
         self, version: str, kind: str, part: str, shard: int | None = None, **content: Any
-    ) -> Manifest:
+    ) -> pods.Manifest:
         metadata = without_empty(
             name=self._name(part, shard),
             namespace=self._options.namespace,
@@ -304,7 +298,7 @@ class KubernetesRun:
         return {"apiVersion": version, "kind": kind, "metadata": metadata, **content}
 
 
-def _learner_exited_with(status: int) -> Manifest:
+def _learner_exited_with(status: int) -> pods.Manifest:
     return {"containerName": "learner", "operator": "In", "values": [status]}
 
 
@@ -338,7 +332,7 @@ def check_autoscaler(options: KubernetesOptions, config: Config) -> None:
         )
 
 
-def autoscaler_spec(options: KubernetesOptions, run_id: str, deployment: str) -> Manifest:
+def autoscaler_spec(options: KubernetesOptions, run_id: str, deployment: str) -> pods.Manifest:
     """It rises to the lowest value of one window, and falls to the highest of another."""
     metric = {"name": USEFUL_COLLECTORS, "selector": {"matchLabels": {_RUN_LABEL: run_id}}}
     one_pod_each = {"type": "AverageValue", "averageValue": "1"}

@@ -89,7 +89,8 @@ class KubernetesOptions(Section):
 
 def size_in_bytes(size: str) -> float:
     """`size` has passed `check_form`."""
-    base, size = 1024 if size.endswith("i") else 1000, size.removesuffix("i")
+    base = 1024 if size.endswith("i") else 1000
+    size = size.removesuffix("i")
     return float(size[:-1]) * float(base ** (2 + "MGT".index(size[-1])))
 
 

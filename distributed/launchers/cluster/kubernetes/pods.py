@@ -10,7 +10,7 @@ import yaml
 from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes.options import KubernetesOptions
 from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
-from distributed.launchers.local.children import as_flags
+from distributed.launchers.local.children import as_flags, deadline_flags
 from distributed.process.resources import CORES_VARIABLE
 
 GIN_FILE = "run.gin"
@@ -51,7 +51,7 @@ class PodFactory:
         requests: Mapping[str, str] | None = None,
     ) -> Manifest:
         """Returns a role's container. `requests` replace its usual ones, but not the user's."""
-        shared = [f"--gin_files={_GIN_FOLDER}/{GIN_FILE}", *self._run.deadline_flags()]
+        shared = [f"--gin_files={_GIN_FOLDER}/{GIN_FILE}", *deadline_flags(self._run)]
         folders = {"gin": _GIN_FOLDER}
         if self._run.tls_dir:
             shared += as_flags(tls_dir=_TLS_FOLDER)

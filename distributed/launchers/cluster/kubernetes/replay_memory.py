@@ -9,8 +9,8 @@ import sys
 from typing import NamedTuple
 
 from distributed.algorithms.fitting import fit, task_of
+from distributed.algorithms.replay.saved_replay import saved_replay_bytes
 from distributed.algorithms.replay.settings import ReplaySettings
-from distributed.algorithms.replay.space_checks import saved_replay_bytes
 from distributed.config.credentials import hide_credentials
 from distributed.config.errors import SettingsError
 from distributed.envs.checker import check_env

@@ -43,15 +43,19 @@ class Gcloud:
     def wait(self, name: str, on_state: Callable[[str], None]) -> None:
         """Returns once the job has succeeded, and raises if it ends in any other way."""
         deadline = time.monotonic() + _QUEUE_S + self._options.max_hours * 3600
-        pause_s, failed_looks, state = _FIRST_PAUSE_S, 0, ""
+        pause_s = _FIRST_PAUSE_S
+        failed_looks = 0
+        state = ""
         while time.monotonic() < deadline:
             try:
-                job, failed_looks = self._call("describe", name, needing="state"), 0
+                job = self._call("describe", name, needing="state")
+                failed_looks = 0
             except RollcastError as error:
                 if (failed_looks := failed_looks + 1) == _MOST_FAILED_LOOKS:
                     raise RollcastError(f"The job {name} may still be running. {error}") from error
             else:
-                before, state = state, job["state"].removeprefix("JOB_STATE_")
+                before = state
+                state = job["state"].removeprefix("JOB_STATE_")
                 if state != before:
                     on_state(state.lower())
                 if state == "SUCCEEDED":

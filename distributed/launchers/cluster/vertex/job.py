@@ -9,7 +9,7 @@ from distributed.config.settings.section import Section, setting
 from distributed.launchers.buckets.bucket_run import bucket_path, second_copy
 from distributed.launchers.buckets.stores import BucketPath
 from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
-from distributed.launchers.local.children import as_flags
+from distributed.launchers.local.children import as_flags, deadline_flags
 
 _MOST_ARGUMENT_CHARACTERS = 100_000
 _MACHINE = (r"[a-z][a-z0-9]*(-[a-z0-9]+)+", "n1-standard-8")
@@ -59,13 +59,14 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
             "${file:/gcs/BUCKET/NAME} instead."
         )
     machine, devices = primary_machine(run, options.machine_type)
-    root, origin = _root(run, options), bucket_path(run.init_from, "--init_from")
+    root = _root(run, options)
+    origin = bucket_path(run.init_from, "--init_from")
     run = dataclasses.replace(
         run,
         init_from=origin.url if origin else run.init_from,  # Any other path is one of the image.
         artifact_folder=second_copy(root, run.artifact_folder),
     )
-    flags = [*run.learner_flags(root.url), *run.deadline_flags(), *devices]
+    flags = [*run.learner_flags(root.url), *deadline_flags(run), *devices]
     flags += as_flags(
         max_restarts=run.max_restarts, collector_pool=bool(options.collector_machine_type)
     )

@@ -1,7 +1,7 @@
 """Tries a run's environments before launch, and fits its settings to what was found."""
 
 import functools
-import queue
+from concurrent.futures import wait
 
 from distributed.algorithms.fitting import fit
 from distributed.collection.players import RANDOM, FunctionPlayer, load_opponent
@@ -13,7 +13,7 @@ from distributed.envs.checker import EnvReport, OnObservation, examine_env
 from distributed.envs.spec.fields import EnvSpec, Observation
 from distributed.envs.spec.interpretation import space_notes
 from distributed.envs.workers.launch import instances_share_state
-from distributed.process.threads import start_thread
+from distributed.process.threads import call_on_thread
 
 
 def check_envs(config: Config) -> EnvReport:
@@ -72,23 +72,10 @@ def _opponent_trial(config: Config) -> OnObservation:
         check_features(config, spec=spec)
         if not isinstance(opponent := load(spec), FunctionPlayer):
             return
-        errors: queue.Queue[BaseException | None] = queue.Queue()
-
-        def move() -> None:
-            try:
-                opponent.act(observation)
-                errors.put(None)
-            except BaseException as error:
-                errors.put(error)
-
-        start_thread("opponent", move)  # One that hangs is left behind.
-        try:
-            if error := errors.get(timeout=config.env.step_timeout_s):
-                raise error
-        except queue.Empty:
-            raise SettingsError(
-                f"The opponent {name} made no move in Env.step_timeout_s."
-            ) from None
+        move = call_on_thread("opponent", opponent.act, observation)
+        if not wait([move], config.env.step_timeout_s).done:
+            raise SettingsError(f"The opponent {name} made no move in Env.step_timeout_s.")
+        move.result()
 
     return try_moves
 

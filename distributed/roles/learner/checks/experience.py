@@ -5,7 +5,7 @@ import logging
 import math
 
 from distributed.config.errors import DeadlineError, NonFiniteError, option
-from distributed.coordination.timeouts import Timeouts
+from distributed.config.settings.options import Timeouts
 from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.experience.messages import UnrollMessage
 from distributed.reporting.records.counters import Counters
@@ -30,10 +30,13 @@ class StallCheck:
 
     def check(self, usable_steps: int, now: float) -> None:
         """`usable_steps` have been trained on, or are waiting for that."""
-        registry, limit = self._registry, self._timeouts.peer_timeout_s
+        registry = self._registry
+        limit = self._timeouts.peer_timeout
         if usable_steps > self._most_usable:
-            self._most_usable, self._arrived_at = usable_steps, now
-            self._taken_before, self._error_before = registry.steps_taken, registry.last_error
+            self._most_usable = usable_steps
+            self._arrived_at = now
+            self._taken_before = registry.steps_taken
+            self._error_before = registry.last_error
         if self._is_waiting_for_collectors(now):
             return
         last_error = registry.last_error and f"\nThe last to fail was {registry.last_error}"
@@ -60,7 +63,8 @@ class StallCheck:
 
     def _is_waiting_for_collectors(self, now: float) -> bool:
         """Collectors that have failed are a fault. Those that have no machine yet are not."""
-        registry, limit = self._registry, self._timeouts.collector_timeout_s
+        registry = self._registry
+        limit = self._timeouts.collector_timeout
         if limit is None or registry.live("collector") or registry.last_error != self._error_before:
             self._had_collectors_at = now
             return False
@@ -81,7 +85,8 @@ class NonFiniteLimit:
     def __init__(self, share: float, counters: Counters) -> None:
         self._share, self._counters = share, counters
         size = max(_SHORTEST_WINDOW, math.ceil(_DROPS_PER_WINDOW / share)) if share else 1
-        self._size, self._seen = size, 0
+        self._size = size
+        self._seen = 0
         self._dropped_at: collections.deque[int] = collections.deque()
         self._named: set[str] = set()
 

@@ -4,17 +4,13 @@ from typing import Any, NamedTuple
 
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, task_of
-from distributed.algorithms.replay.space_checks import with_room_for_replay
+from distributed.algorithms.replay.saved_replay import with_room_for_replay
 from distributed.collection.exported import ABOUT_FILE, is_intact
 from distributed.config import formats
 from distributed.config.errors import SettingsError, option
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.parser import Binding, read_file
-from distributed.config.settings.agreement import (
-    differences_from_saved,
-    network_terms,
-    resume_terms,
-)
+from distributed.config.settings import agreement
 from distributed.config.settings.capabilities import PRETRAIN, check_features
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.options import Start
@@ -26,17 +22,11 @@ from distributed.reporting.trackers.scalars import check_tracking
 from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.checks import resume as resume_checks
 from distributed.roles.learner.checks.env import fit_to_report
+from distributed.storage import checkpoints
 from distributed.storage.atomic_files import read_json
-from distributed.storage.checkpoints import (
-    Checkpoint,
-    checkpoint_in,
-    is_checkpoint_folder,
-    list_checkpoints,
-    newest_checkpoint,
-)
+from distributed.storage.checkpoints import checkpoint_at
 from distributed.storage.directory import CLONED_FROM, RunDirectory
 from distributed.storage.operative_config import agent_binding_warnings
-from distributed.storage.policy_choice import checkpoint_at
 
 
 class CheckedRun(NamedTuple):
@@ -45,6 +35,8 @@ class CheckedRun(NamedTuple):
     Attributes:
         config: With the defaults that depend on the spaces filled in.
         spec: The environment's spaces.
+        directory: Where it is written.
+        start: Whether it resumes, replaces or starts from another.
         described: The run.json that it goes on from; empty for a new run.
         checkpoint: What it resumes from.
         origin: What `--init_from` takes the weights from.
@@ -55,9 +47,11 @@ class CheckedRun(NamedTuple):
 
     config: Config
     spec: EnvSpec
+    directory: RunDirectory
+    start: Start
     described: dict[str, Any]
-    checkpoint: Checkpoint | None
-    origin: Checkpoint | None
+    checkpoint: checkpoints.Checkpoint | None
+    origin: checkpoints.Checkpoint | None
     is_spent: bool
     budgets: Budgets
     is_from_clone: bool = False
@@ -107,21 +101,25 @@ def check_run(
     processes = {"learner": 1} if is_alone else local_processes(config, local_collectors or 0)
     if trains:
         check_memory(config, task, processes)
-    described, checkpoint, origin = {}, None, None
+    described = {}
+    checkpoint = None
+    origin = None
     if start.resume and _can_resume(directory):
         if directory.description.exists():
             described = directory.described()
             saved = described
         else:
             stored, its_spec = fit(load_config(Sources().over(directory.config)), spec)
-            saved = formats.RUN.stamped({"terms": resume_terms(stored, its_spec.to_json())})
-        terms = resume_terms(config, spec.to_json())
-        if found := differences_from_saved(terms, saved, "the saved run"):
+            saved = formats.RUN.stamped(
+                {"terms": agreement.resume_terms(stored, its_spec.to_json())}
+            )
+        terms = agreement.resume_terms(config, spec.to_json())
+        if found := agreement.differences_from_saved(terms, saved, "the saved run"):
             raise SettingsError(
                 f"Cannot resume, because {'; '.join(found)}. To start a new run from its weights, "
                 f"give another {option('root_dir')} and {option('init_from', str(directory.root))}."
             )
-        checkpoint = newest_checkpoint(directory.checkpoints)
+        checkpoint = checkpoints.newest_checkpoint(directory.checkpoints)
     if start.resume and not checkpoint and (directory.policy / ABOUT_FILE).exists():
         raise SettingsError(
             f"Cannot resume, because {directory.root} has no checkpoint, and starting again would "
@@ -136,10 +134,10 @@ def check_run(
         config = after_cloning(config)
     budgets = Budgets.of(config.run.total_timesteps)
     checked_run = CheckedRun(
-        config, spec, described, checkpoint, origin, False, budgets, is_from_clone
+        config, spec, directory, start, described, checkpoint, origin, False, budgets, is_from_clone
     )
     if checkpoint:
-        checked_run = _resumed(checked_run, checkpoint, report, directory)
+        checked_run = _resumed(checked_run, checkpoint, report)
     if trains and not checked_run.is_spent:
         resumes = checkpoint is not None
         config = with_room_for_replay(checked_run.config, task, directory.replay, resumes=resumes)
@@ -147,15 +145,14 @@ def check_run(
     return checked_run
 
 
-def _resumed(
-    run: CheckedRun, checkpoint: Checkpoint, report: EnvReport, directory: RunDirectory
-) -> CheckedRun:
+def _resumed(run: CheckedRun, checkpoint: checkpoints.Checkpoint, report: EnvReport) -> CheckedRun:
     """Holds the settings against the stored ones, and finds out whether there is work left."""
     config = run.config
+    directory = run.directory
     stored, _ = fit_to_report(load_config(Sources().over(directory.config)), report)
     changes = resume_checks.changed_settings(stored, config)
     # These were compared already, in a form that allows for older releases.
-    for name in resume_terms(config, run.spec.to_json()):
+    for name in agreement.resume_terms(config, run.spec.to_json()):
         changes.pop(name, None)
     if run.described.get("init_from"):  # What a clone changed at the start is no user's change.
         as_started = resume_checks.changed_settings(stored, after_cloning(config))
@@ -184,7 +181,7 @@ def _source_run(init_from: str) -> RunDirectory:
     """`init_from` is a run's directory, or the folder of one of its checkpoints or exports."""
     given = RunDirectory(init_from)
     is_export = (given.root / ABOUT_FILE).exists() and not given.description.exists()
-    if not (is_export or is_checkpoint_folder(given.root)):
+    if not (is_export or checkpoints.is_checkpoint_folder(given.root)):
         return given
     for folder in given.root.resolve().parents[:3]:
         if (run := RunDirectory(folder)).description.exists():
@@ -219,7 +216,7 @@ def _can_resume(directory: RunDirectory) -> bool:
                 f"give another {option('root_dir')} and {option('init_from', str(directory.root))}."
             )
         return True
-    has_checkpoints = bool(list_checkpoints(directory.checkpoints))
+    has_checkpoints = bool(checkpoints.list_checkpoints(directory.checkpoints))
     if has_checkpoints and not directory.config.exists():
         raise SettingsError(
             f"Cannot resume, because {directory.root} has checkpoints but no config.gin. Put the "
@@ -228,19 +225,21 @@ def _can_resume(directory: RunDirectory) -> bool:
     return has_checkpoints
 
 
-def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) -> Checkpoint:
+def _origin(
+    config: Config, spec: EnvSpec, init_from: str, own: RunDirectory
+) -> checkpoints.Checkpoint:
     source = _source_run(init_from)
     if source.root.resolve() == own.root.resolve():
         raise SettingsError(
             f"{option('init_from')} must be another directory than {option('root_dir')}."
         )
-    terms = network_terms(config, spec.to_json())
-    if found := differences_from_saved(terms, source.described(), str(source.root)):
+    terms = agreement.network_terms(config, spec.to_json())
+    if found := agreement.differences_from_saved(terms, source.described(), str(source.root)):
         raise SettingsError(
             f"{option('init_from')} needs the same spaces and network: {'; '.join(found)}."
         )
-    if is_checkpoint_folder(folder := RunDirectory(init_from).root):
-        return checkpoint_in(folder)
+    if checkpoints.is_checkpoint_folder(folder := RunDirectory(init_from).root):
+        return checkpoints.checkpoint_in(folder)
     if folder.resolve() != source.root.resolve():
         about = read_json(folder / ABOUT_FILE)
         if folder.resolve() not in (source.best_model.resolve(), source.policy.resolve()):
@@ -249,7 +248,7 @@ def _origin(config: Config, spec: EnvSpec, init_from: str, own: RunDirectory) ->
                 f"checkpoint. {folder} is only an export, which has no critic or statistics."
             )
         return checkpoint_at(source, about["env_steps"])
-    if not (checkpoint := newest_checkpoint(source.checkpoints)):
+    if not (checkpoint := checkpoints.newest_checkpoint(source.checkpoints)):
         raise SettingsError(
             f"{option('init_from')} needs a checkpoint, and {source.root} has none."
         )

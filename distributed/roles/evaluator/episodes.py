@@ -1,19 +1,26 @@
-"""One episode under way, with its own seed and state, so that a score repeats exactly."""
+"""Plays episodes, each with its own seed and state, in one environment or side by side."""
 
 import copy
+import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from distributed.collection.exported import BatchPolicy
 from distributed.collection.players import Match
 from distributed.config.errors import NonFiniteError
-from distributed.config.settings.shared import Evaluation
-from distributed.envs.batches.batch import Game, Step
+from distributed.config.settings.config import Config
+from distributed.config.settings.shared import Env, Evaluation
+from distributed.envs.batches.batch import EnvBatch, Game, Step
+from distributed.envs.batches.multiplexer import FirstReady
+from distributed.envs.batches.wrappers import for_policy
+from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import ACTING, Array, EnvSpec, Observation
 from distributed.experience.episodes import episode_of, seat_episode, team_episode
+from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode
 from distributed.roles.collector.seeding import seed_global_generators
 
@@ -21,6 +28,8 @@ Players = BatchPolicy | Match
 _SELECTION_OFFSET = 10_000_000
 _RECORDING_OFFSET = 20_000_000
 _SEED_RANGE = 2**31
+_USUAL_CAP = 27_000
+_LONGEST_TIME_LIMIT = 1_000_000
 
 
 class SeededEpisode:
@@ -34,7 +43,8 @@ class SeededEpisode:
         self._policy.seed(self.seed)
         self._policy.reset()
         seed_global_generators(self.seed)
-        self._total, self._length = 0.0, 0
+        self._total = 0.0
+        self._length = 0
 
     def seen(self, observation: Observation) -> Observation:
         """Returns what a policy is given of the batch's observation."""
@@ -51,7 +61,8 @@ class SeededEpisode:
         return Episode(self._total, self._length, {}) if self._length >= self._cap else None
 
     def _count(self, reward: float) -> None:
-        self._total, self._length = self._total + reward, self._length + 1
+        self._total = self._total + reward
+        self._length = self._length + 1
         if not math.isfinite(self._total):
             raise NonFiniteError(
                 f"The reward at step {self._length} of the episode seeded {self.seed} was not "
@@ -63,7 +74,8 @@ class _SeededGame(SeededEpisode):
     """In a `Match`, the policy takes the seats in turn as the seed counts up."""
 
     def __init__(self, players: Players, spec: EnvSpec, seed: int, cap: int) -> None:
-        self._spec, count = spec, len(spec.agents)
+        self._spec = spec
+        count = len(spec.agents)
         self._seat = seed % count if isinstance(players, Match) else None
         policy, opponent = players if isinstance(players, Match) else (players, players)
         self._seated = [copy.copy(policy if s == self._seat else opponent) for s in range(count)]
@@ -138,3 +150,106 @@ def prefers_sampling(greedy: Sequence[Episode], sampled: Sequence[Episode]) -> b
     gains = [ours.reward - theirs.reward for ours, theirs in zip(sampled, greedy, strict=True)]
     error = statistics.stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
     return statistics.fmean(gains) > error
+
+
+def time_limit(config: Config, spec: EnvSpec) -> int:
+    """Returns the evaluation environment's own limit, or 0 if it has none that is known."""
+    limit = config.evaluation.env(config.env).max_episode_steps or spec.time_limit or 0
+    stands_for_none = limit > max(_LONGEST_TIME_LIMIT, config.run.total_timesteps)
+    return 0 if stands_for_none else limit
+
+
+def episode_cap(config: Config, spec: EnvSpec, longest_episode: int) -> int:
+    """Returns the steps after which an evaluation episode is cut.
+
+    By default only an episode that seems endless is: one that outlasts the environment's time
+    limit, and twice `longest_episode`, which is the longest recent one of training.
+    """
+    by_default = max(_USUAL_CAP, time_limit(config, spec), 2 * longest_episode)
+    return config.evaluation.episode_cap or by_default
+
+
+def evaluation_env(config: Config, workers: int = 1) -> Env:
+    settings = config.evaluation.env(config.env)
+    return dataclasses.replace(settings, workers=min(settings.workers, workers))
+
+
+@dataclasses.dataclass(frozen=True)
+class EpisodeRunner:
+    """One environment to play in. An episode is cut after `cap` steps."""
+
+    envs: GuardedEnvs
+    batch: EnvBatch
+    cap: int
+    timers: Timers
+
+    def play(
+        self, players: Players, seed: int, goes_on: Callable[[Observation], bool]
+    ) -> Episode | None:
+        """Returns the episode, or None if `goes_on`, which sees each observation, stopped it."""
+        batch = for_policy(self.batch, widest_spec(players))
+        with self.envs.stepping():
+            under_way = seeded_episode(players, batch.spec, seed, self.cap)
+            observation = batch.reset([seed])
+            while goes_on(under_way.seen(observation)):
+                start = time.perf_counter()
+                action = under_way.act(observation)
+                acted = time.perf_counter()
+                batch.send(action)
+                step = batch.receive()
+                self.envs.feed()
+                self.timers.add(
+                    {"inference": acted - start, "stepping": time.perf_counter() - acted}
+                )
+                observation = step.observation
+                if step.lost:
+                    under_way.start()
+                    observation = batch.reset([seed])
+                elif episode := under_way.add(step):
+                    if step.games:  # For the picture of the last move.
+                        goes_on(under_way.seen(observation))
+                    return episode
+        return None
+
+
+class SideBySideRunner:
+    """Workers of one environment each, which play the episodes that `EpisodeRunner` would."""
+
+    def __init__(self, batches: Sequence[EnvBatch], spec: EnvSpec, timers: Timers) -> None:
+        self._multiplexer = FirstReady([for_policy(batch, spec) for batch in batches])
+        self._spec = batches[0].spec
+        self._workers = len(batches)
+        self._timers = timers
+
+    def play(
+        self, players: Players, seeds: range, cap: int, check: Callable[[], None]
+    ) -> list[Episode]:
+        """Every seed is played to its end, so slow episodes count as much as quick ones."""
+        multiplexer = self._multiplexer
+        waiting = iter(seeds)
+        under_way: dict[int, SeededEpisode] = {}
+        played: dict[int, Episode] = {}
+
+        def start(worker: int, seed: int | None) -> None:
+            if seed is not None:
+                under_way[worker] = seeded_episode(players, self._spec, seed, cap)
+                multiplexer.reset(worker, [seed])
+
+        for worker in range(self._workers):
+            start(worker, next(waiting, None))
+        while len(played) < len(seeds):
+            check()
+            with self._timers.phase("stepping"):
+                ready = multiplexer.ready()
+            for worker, result in ready:
+                own = under_way[worker]
+                if isinstance(result, Step) and result.lost:
+                    start(worker, own.seed)
+                elif isinstance(result, Step) and (episode := own.add(result)):
+                    played[own.seed] = episode
+                    start(worker, next(waiting, None))
+                else:
+                    observation = result.observation if isinstance(result, Step) else result
+                    with self._timers.phase("inference"):
+                        multiplexer.send(worker, own.act(observation))
+        return [played[seed] for seed in seeds]

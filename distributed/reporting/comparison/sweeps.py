@@ -1,22 +1,30 @@
-"""Shows a sweep: one live table of its trials on a terminal, and plain lines anywhere else."""
+"""What people see of a sweep: its live table, trials.csv, best.gin and sweep.png."""
 
 import collections
 import contextlib
+import csv
+import io
+import json
 import statistics
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any, Self
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from distributed.reporting.comparison.curves import Searched, draw_comparison
+from distributed.reporting.comparison.ranking import compare_runs, sweep_runs
 from distributed.reporting.comparison.results import one_line, short_names
-from distributed.reporting.comparison.sweep_files import best_trial, value_text
+from distributed.reporting.records.appending import text_cell
 from distributed.reporting.terminal.progress import can_animate
 from distributed.reporting.terminal.progress_text import duration, printable, score_text
+from distributed.reporting.terminal.status import plain_console
+from distributed.storage.atomic_files import write_atomically
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 
 _COLORS = {"finished": "green", "failed": "red", "pruned": "yellow", "running": "cyan"}
@@ -32,14 +40,7 @@ class SweepDisplay:
         self, directory: SweepDirectory, trials: list[Trial], count: int, *, quiet: bool
     ) -> None:
         self.directory, self._trials, self._count = directory, trials, count
-        self._console = Console(
-            stderr=True,
-            quiet=quiet,
-            force_jupyter=False,
-            markup=False,
-            emoji=False,
-            highlight=False,
-        )
+        self._console = plain_console(stderr=True, quiet=quiet)
         is_live = not quiet and can_animate(sys.stderr)
         self._live = (
             Live(console=self._console, auto_refresh=False, transient=True) if is_live else None
@@ -94,7 +95,8 @@ class SweepDisplay:
         return sorted(shown, key=lambda trial: trial.number)
 
     def _table(self, trials: list[Trial]) -> RenderableType:
-        names, best = list(trials[0].settings) if trials else [], best_trial(self._trials)
+        names = list(trials[0].settings) if trials else []
+        best = best_trial(self._trials)
         table = Table(box=None, pad_edge=False)
         table.add_column("Trial", justify="right", min_width=5)
         for heading in short_names(names):
@@ -104,10 +106,8 @@ class SweepDisplay:
         for heading in ("Seeds", "Return", "Fitness"):
             table.add_column(heading, justify="right", min_width=len(heading), no_wrap=True)
         for trial in trials:
-            color, (fraction, train_return) = (
-                _COLORS.get(trial.state, "none"),
-                self._progress(trial),
-            )
+            color = _COLORS.get(trial.state, "none")
+            (fraction, train_return) = self._progress(trial)
             table.add_row(
                 str(trial.number),
                 *(one_line(value_text(trial.settings[name])) for name in names),
@@ -147,3 +147,56 @@ class SweepDisplay:
         if (best := best_trial(self._trials)) and best.fitness is not None:
             phrases.append(f"best {score_text(best.fitness)} (trial {best.number})")
         return " | ".join([*phrases, duration(time.monotonic() - self._started)])
+
+
+def best_trial(trials: Sequence[Trial]) -> Trial | None:
+    finished = [trial for trial in trials if trial.fitness is not None]
+    return max(finished, key=lambda trial: trial.fitness or 0.0, default=None)
+
+
+def write_table(directory: SweepDirectory, names: Sequence[str], trials: Sequence[Trial]) -> None:
+    """Writes one row for each trial and seed."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    leading = "trial", "seed", "state", "fitness", "trial_fitness"
+    writer.writerow([*leading, *map(_cell, names), "directory", "cause"])
+    for trial in trials:
+        values = [_cell(trial.settings[name]) for name in names]
+        for run in trial.runs:
+            root = directory.run_directory(trial.number, run.seed).root
+            figures = trial.number, run.seed, run.state, run.fitness, trial.fitness
+            writer.writerow([*figures, *values, root.relative_to(directory.root), _cell(run.cause)])
+    write_atomically(directory.table, text.getvalue())
+
+
+def write_best(directory: SweepDirectory, trials: Sequence[Trial]) -> None:
+    """Copies the whole config of the best trial so far, so that it repeats that trial."""
+    best = best_trial(trials)
+    if not best:
+        if not any(trial.state in ("waiting", "running") for trial in trials):
+            directory.best.unlink(missing_ok=True)  # Its trial has failed on a seed that was added.
+        return
+    configs = (directory.run_directory(best.number, run.seed).config for run in best.runs)
+    if config := next((each for each in configs if each.exists()), None):
+        write_atomically(directory.best, config.read_bytes())
+
+
+def draw_sweep(directory: SweepDirectory, trials: Sequence[Trial]) -> None:
+    runs = [(trial, run) for trial in trials for run in trial.runs]
+    records = sweep_runs(directory, trials)
+    searched = [
+        Searched(
+            name, [(t.settings[name], run.fitness) for t, run in runs if run.fitness is not None]
+        )
+        for name in trials[0].settings
+    ]
+    draw_comparison(compare_runs(records), directory.picture, "steps", searched)
+
+
+def value_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _cell(value: Any) -> str:
+    text = printable(value_text(value))
+    return text_cell(text) if isinstance(value, str) else text

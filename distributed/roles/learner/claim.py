@@ -1,16 +1,22 @@
-"""Writes config.gin and run.json, which say what a run is."""
+"""Claims the run directory, and writes config.gin and run.json, which say what a run is.
+
+With `--force`, the new run is a draft until it has saved something in place of the old one.
+"""
 
 import contextlib
 import datetime
+import os
 import platform
 import uuid
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from distributed.config import formats
 from distributed.config.settings.agreement import resume_terms
-from distributed.config.settings.options import Start
 from distributed.config.values import json_form
+from distributed.coordination.lease import DirectoryLease, Lease, generation_in
+from distributed.process.launcher_link import launcher
 from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.roles.learner.checks.resume import BUDGETS
 from distributed.storage.atomic_files import write_atomically, write_json
@@ -29,13 +35,14 @@ _PACKAGES = (
 )
 
 
-def describe_run(checked_run: CheckedRun, directory: RunDirectory, start: Start) -> dict[str, Any]:
+def describe_run(checked_run: CheckedRun) -> dict[str, Any]:
     """Returns the content of run.json. A resumed run keeps its identity."""
-    config, spec = checked_run.config, checked_run.spec.to_json()
+    config = checked_run.config
+    spec = checked_run.spec.to_json()
     bindings = config.bindings()
     env = {n.removeprefix("Env."): value for n, value in bindings.items() if n.startswith("Env.")}
     identity = {
-        "run_id": start.run_id or directory.root.name,
+        "run_id": checked_run.start.run_id or checked_run.directory.root.name,
         "uid": uuid.uuid4().hex,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "init_from": str(checked_run.origin.folder) if checked_run.origin else None,
@@ -52,10 +59,10 @@ def describe_run(checked_run: CheckedRun, directory: RunDirectory, start: Start)
     }
 
 
-def claim_directory(
-    checked_run: CheckedRun, directory: RunDirectory, start: Start, description: dict[str, Any]
-) -> RunDirectory:
+def claim_directory(checked_run: CheckedRun, description: dict[str, Any]) -> RunDirectory:
     """Writes the run's settings, and returns where: in the draft, if a run is to be replaced."""
+    directory = checked_run.directory
+    start = checked_run.start
     # Minutes may have passed since the first check, in waiting for the servers.
     directory.check_usable(resume=start.resume, force=start.force)
     if start.force and directory.holds_a_run():
@@ -79,3 +86,42 @@ def _versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
+
+
+class DraftLease(DirectoryLease):
+    """A lease whose `directory` is the draft inside `target`, until `promote` makes it `target`.
+
+    Attributes:
+        records: Leads to `directory` before and after, for writers that hold on to their paths.
+    """
+
+    def __init__(self, lease: Lease, target: RunDirectory) -> None:
+        super().__init__(lease, target.draft())
+        self.target = target
+        self._descriptor = os.open(self.directory.root, os.O_RDONLY | os.O_DIRECTORY)
+        self.records = RunDirectory(Path("/proc/self/fd", str(self._descriptor)))
+
+    def confirm(self) -> None:
+        self.lease.observe(generation_in(self.target))
+        super().confirm()
+
+    def promote(self) -> None:
+        """Replaces the old run. Nothing else of this process may write meanwhile."""
+        with self._lock:
+            self.confirm()
+            self.target.promote_draft()
+            self.directory = self.target
+            opened = os.open(self.target.root, os.O_RDONLY | os.O_DIRECTORY)
+            os.dup2(opened, self._descriptor, inheritable=False)
+            os.close(opened)
+        launcher().tell("claimed")
+
+
+def is_draft(on_disk: DirectoryLease) -> bool:
+    """Whether the run directory still holds the run that this one is to replace."""
+    return isinstance(on_disk, DraftLease) and on_disk.directory is not on_disk.target
+
+
+def old_run_note(draft: RunDirectory) -> str:
+    """Says what is where, after a forced run has ended without replacing the old one."""
+    return f"The earlier run is kept as it was. What this one has written is in {draft.root}."
