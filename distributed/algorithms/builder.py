@@ -23,9 +23,8 @@ from distributed.envs.batches.multiplexer import FirstReady, InOrder
 from distributed.envs.batches.wrappers import for_policy
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.envs.spec.interpretation import interpreted
-from distributed.experience.messages import Packer, Shipment
+from distributed.experience.messages import Packer, Shipment, with_rewards
 from distributed.experience.replay_rows import Transitions
-from distributed.experience.rewards import with_rewards
 from distributed.policy.actor import Actor
 from distributed.policy.export.graphs import make_runner
 from distributed.policy.heads import Head, make_head

@@ -112,7 +112,7 @@ class Optimizer(tf.Module):
 
 
 class Adam(Optimizer):
-    """Its learning rate is not saved, so a resumed run takes it from its settings."""
+    """Keras's Adam. Its learning rate is not saved, so a resume takes it from its settings."""
 
     def __init__(
         self,

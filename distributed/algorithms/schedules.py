@@ -94,7 +94,7 @@ def _traced(reference: Reference, label: str) -> Any:
 
 
 def _made(reference: Reference) -> Any:
-    """A class, or a function that needs no argument, makes the schedule instead of being it."""
+    """Returns the schedule. A class, or a function that needs no argument, is called for it."""
     target = reference.load()
     if inspect.isclass(getattr(target, "func", target)):
         return target()

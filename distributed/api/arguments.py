@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
-from distributed.config.gin.shorthands import SHORTHANDS
+from distributed.config.gin.shorthands import SHORTHANDS, suggestion_for
 from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
 from distributed.config.settings.section import Section, setting
-from distributed.config.settings.suggestions import suggestion_for
 from distributed.launchers.local.importable_names import importable_name
 
 _SHAPE = ("collectors", "n_envs")

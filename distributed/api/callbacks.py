@@ -45,16 +45,16 @@ class Callback:
     """Override any of these. A plain function of an `Event` also serves, and gets all four."""
 
     def on_update(self, event: Event) -> None:
-        """Is called for each row of metrics, so every `Run.log_freq` steps."""
+        """Receives each row of metrics, so every `Run.log_freq` steps."""
 
     def on_evaluation(self, event: Event) -> None:
-        """Is called for each score."""
+        """Receives each score."""
 
     def on_checkpoint(self, event: Event) -> None:
-        """Is called once a checkpoint is complete."""
+        """Receives each checkpoint, once it is complete."""
 
     def on_end(self, event: Event) -> None:
-        """Is called last, once the run is finished or pruned and its files are complete."""
+        """Receives the end, once the run is finished or pruned and its files are complete."""
 
 
 class HookError(RollcastError):

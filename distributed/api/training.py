@@ -115,7 +115,7 @@ def _notes(checked_run: CheckedRun) -> list[str]:
 
 
 def _show_what_is_saved(progress: Progress, directory: RunDirectory) -> None:
-    """The learner's last summary comes after the launcher has stopped listening."""
+    """Shows the learner's last summary, which came after the launcher stopped listening."""
     if (summary := directory.read_summary()).get("state") == "interrupted":
         progress.update(summary)
         with contextlib.suppress(SettingsError):  # A resume reports damaged checkpoints.

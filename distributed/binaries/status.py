@@ -46,7 +46,7 @@ def main(*paths: str) -> None:
 
 
 def _show_each(paths: Sequence[str]) -> None:
-    """A shell's results/* may take in what is no run, which must not hide the runs."""
+    """Shows each run, and only then refuses the paths that hold none."""
     runs = {}
     refusals = []
     for path in paths:

@@ -34,7 +34,7 @@ def main() -> None:
 
 
 def _train_on_vertex() -> None:
-    """Only the job's id goes to standard output, for scripts to keep."""
+    """Submits the job. Only its id goes to standard output, for scripts to keep."""
     options = _VERTEX.made()
     run = _REMOTE.run(_TRAIN)
     job = custom_job(run, options)

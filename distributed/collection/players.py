@@ -18,7 +18,7 @@ Guard = Callable[[], AbstractContextManager[None]]
 
 
 class Match(NamedTuple):
-    """`policy` takes one seat, and `opponent` all the others."""
+    """A game in which `policy` takes one seat, and `opponent` all the others."""
 
     policy: BatchPolicy
     opponent: BatchPolicy

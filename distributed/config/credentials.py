@@ -129,7 +129,7 @@ def _filled(placeholder: re.Match[str]) -> str:
 
 
 def _with_secrets_replaced(value: Any, name: str, replace: Callable[[str], str]) -> Any:
-    """What a list or a dict holds is secret if its own name or an outer one says so."""
+    """Replaces each secret, which an item is if its own name or an outer one says so."""
     if isinstance(value, Mapping):
         is_secret = _is_secret(name, "any text")
         return {

@@ -12,7 +12,7 @@ VERSION_KEY = "format_version"
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-    """`version` is the one that this release writes."""
+    """A stored format, with the version that this release writes."""
 
     version: int
 

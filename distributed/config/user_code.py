@@ -20,7 +20,7 @@ _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def take_over_process() -> None:
-    """Call it in a process of Rollcast's own, once that has read its arguments."""
+    """Readies a process of Rollcast's own for users' code, once it has read its arguments."""
     _start_folder[:] = [Path.cwd()]
     del sys.argv[1:]  # Some environments parse the command line.
     with contextlib.suppress(ImportError):  # A worker's interpreter may lack absl.

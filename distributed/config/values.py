@@ -22,7 +22,7 @@ _DEEPEST = 50
 
 @dataclasses.dataclass(frozen=True)
 class GinExpression:
-    """`@scope/name`, `@scope/name()` or `%name`, which gin evaluates where it is used."""
+    """A `@scope/name`, `@scope/name()` or `%name`, which gin evaluates where it is used."""
 
     text: str
 
@@ -43,7 +43,7 @@ class GinExpression:
         return self.text.endswith("()")
 
     def within(self, scope: str) -> "GinExpression":
-        """A reference with scopes replaces the scope that it is used in, so it must name it."""
+        """Returns the reference with `scope` in front, as its own scopes would replace that."""
         is_scoped = "/" in self.text and not self.is_macro
         return GinExpression(f"@{scope}/{self.text[1:]}") if scope and is_scoped else self
 
@@ -139,7 +139,7 @@ def expressions_in(value: Any) -> list[GinExpression]:
 
 
 def gin_text(value: Any) -> str:
-    """Is `repr`, for what gin can read."""
+    """Returns a value as text that gin can read."""
     return repr(mapped(value, _gin_leaf))
 
 
@@ -158,7 +158,7 @@ def from_gin(value: Any) -> Any:
 
 
 def json_form(value: Any) -> Any:
-    """For people to read: what JSON lacks becomes text."""
+    """Returns a value as JSON for people to read, in which what JSON lacks is text."""
     if isinstance(value, Mapping):
         return {k if isinstance(k, str | int) else repr(k): json_form(v) for k, v in value.items()}
     if isinstance(value, list | tuple):

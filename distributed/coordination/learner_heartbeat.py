@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class LearnerHeartbeat:
-    """Runs on threads of its own, so also during a long update: one for servers, one for disk.
+    """Renews the lease on two threads, for the servers and the disk, also during an update.
 
     Attributes:
         summary: The newest content for summary.json, which the learner keeps up.
@@ -39,7 +39,7 @@ class LearnerHeartbeat:
         servers: tuple[Connection, Replay],
         registry: WorkerRegistry,
     ) -> None:
-        """The first of `servers` is the variable server."""
+        """Listens for heartbeats on the variable server, which is the first of `servers`."""
         self.lease, self.servers, self.registry = lease, servers, registry
         self.summary: dict[str, Any] = {}
         self._on_disk = on_disk
@@ -83,7 +83,7 @@ class LearnerHeartbeat:
                     break
 
     def _is_lost_shard(self, server: Connection) -> bool:
-        """The run has gone on without it, perhaps for days."""
+        """Whether it is a shard that the run has gone on without, perhaps for days."""
         is_lost = server is not self._variables and server.silent_s > SILENT_S
         return is_lost and self.servers[1].answering
 

@@ -31,7 +31,7 @@ def next_generation(earlier: Iterable[str]) -> str:
 
 
 class Lease:
-    """The holder's side.
+    """The lease as the learner holds it.
 
     Attributes:
         state: What the other roles are told.
@@ -73,7 +73,7 @@ class Lease:
 
 
 class LeaseObserver:
-    """Another role's side.
+    """The lease as another role sees it.
 
     Attributes:
         state: Of the learner that it follows.
@@ -105,7 +105,7 @@ def generation_in(directory: RunDirectory) -> str:
 
 
 class DirectoryLease:
-    """Every method waits for the disk, so the heartbeat to the servers calls none."""
+    """The lease on disk. Every method waits for that, so the servers' heartbeat calls none."""
 
     def __init__(self, lease: Lease, directory: RunDirectory) -> None:
         self.lease, self.directory = lease, directory
@@ -153,7 +153,7 @@ class LeaseWatcher:
         timeouts: Timeouts,
         on_beat: Callable[[], None] = lambda: None,
     ) -> None:
-        """`read` returns the packed state, or None after the timeout that it is given."""
+        """Starts watching. `read` returns the packed state, or None after its timeout."""
         self._observer = LeaseObserver(time.monotonic())
         self.eager = threading.Event()
         self._role, self._read, self._on_beat = role, read, on_beat

@@ -44,7 +44,7 @@ class Membership:
         watchdog: Watchdog,
         task: int | None = None,
     ) -> None:
-        """The first of `servers` is the variable server."""
+        """Starts watching the lease on the variable server, which is the first of `servers`."""
         place = socket.gethostname() if task is None else task
         self.identity = f"{role}-{place}-{uuid.uuid4().hex[:8]}"
         self.heartbeat = Heartbeat(self.identity, role, "", task)
@@ -86,14 +86,14 @@ class Membership:
             self._refuse(self._joined, found)
 
     def caught_up_with(self, generation: str) -> RunState:
-        """Like `current`, for an item that may have arrived before its learner's lease."""
+        """Returns the run's state, after a short wait for the lease of this generation."""
         deadline = time.monotonic() + SILENT_S
         while (state := self.current()).generation < generation and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         return state
 
     def count_steps(self, steps: int) -> None:
-        """Cheap enough for every step, so that a slow environment does not delay the end."""
+        """Counts steps, and raises if the run has ended. It is cheap enough for every step."""
         self.heartbeat.steps += steps
         if self.watcher.state is not self._checked:
             self.current()

@@ -24,7 +24,7 @@ class _Worker:
 
 
 class WorkerRegistry:
-    """A state machine with no I/O, which is given heartbeats and the time.
+    """Follows the other roles by their heartbeats. It is a state machine with no I/O.
 
     Attributes:
         fault: The first cause for which a collector has ended the run.

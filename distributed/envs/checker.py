@@ -166,8 +166,8 @@ class _Trial:
             step = batch.receive()
             every_row = step.observation
             observation = _acting(spec, every_row)
-            for reward in step.reward[~np.isfinite(step.reward)]:
-                raise EnvError(f"step() gave the reward {reward}. Keep it finite.")
+            if (wrong := step.reward[~np.isfinite(step.reward)]).size:
+                raise EnvError(f"step() gave the reward {wrong[0]}. Keep it finite.")
             _check_finite(spec, observation, "step()")
             for name, values in observation.items():
                 least, most = self._ranges.get(name, (math.inf, -math.inf))
@@ -195,7 +195,7 @@ def _run_on_a_thread(trial: _Trial) -> EnvReport:
 
 
 def _run_under_an_alarm(trial: _Trial) -> EnvReport:
-    """The second choice, because a signal cannot interrupt native code."""
+    """Runs the check on the main thread, where a signal interrupts all but native code."""
     handler = signal.signal(signal.SIGALRM, lambda *_: trial.raise_if_late())
     timer = signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)
     try:

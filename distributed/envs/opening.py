@@ -68,7 +68,7 @@ def open_batches(
 
 
 class GuardedEnvs:
-    """`name` is what a message calls one of the environments."""
+    """Opens environments under a watchdog. `name` is what a message calls one of them."""
 
     def __init__(
         self, settings: Env, user_gin: str, watchdog: Watchdog, name: str = "the environment"

@@ -110,3 +110,20 @@ def episode_values(episodes: Iterable[Episode]) -> dict[str, list[float]]:
 
 def episode_means(episodes: Iterable[Episode]) -> dict[str, float]:
     return {name: statistics.fmean(each) for name, each in episode_values(episodes).items()}
+
+
+class Record(NamedTuple):
+    """A policy's games against one opponent, with a point for a win and half for a draw."""
+
+    points: float
+    games: int
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "Record":
+        points = [e.metrics[WIN] + e.metrics[DRAW] / 2 for e in episodes if WIN in e.metrics]
+        return cls(sum(points), len(points))
+
+    @property
+    def lead(self) -> float:
+        """The policy's rating less the opponent's. One added draw keeps it finite."""
+        return 400 * math.log10((self.points + 0.5) / (self.games - self.points + 0.5))

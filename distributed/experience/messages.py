@@ -8,8 +8,13 @@ import numpy as np
 
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.blocks import BLOCKS
-from distributed.experience.replay_rows import ReplayRows
-from distributed.experience.rewards import DISCOUNTED_RETURN, RunningReturns, returns_to_go
+from distributed.experience.replay_rows import ReplayRows, Transitions
+from distributed.experience.rewards import (
+    DISCOUNTED_RETURN,
+    RunningReturns,
+    checked_rewards,
+    returns_to_go,
+)
 from distributed.experience.unroll import MalformedUnroll, Unroll
 from distributed.reporting.records.monitor import Episode
 from distributed.transport.items import Arrays, pack
@@ -144,3 +149,16 @@ def blocks_as_arrays(blocks: Sequence[bytes]) -> Arrays:
 def blocks_from_arrays(arrays: Arrays) -> list[bytes]:
     ends = np.cumsum(arrays["lengths"])
     return [part.tobytes() for part in np.split(arrays["blocks"], ends)[:-1]]
+
+
+def with_rewards(unroll: Unroll, rewards: Callable[[Transitions], Any]) -> Unroll:
+    """Returns the unroll with the rewards that this function gives to its valid steps."""
+    valid = unroll.valid
+    before = {name: table[unroll.before[valid]] for name, table in unroll.observation.items()}
+    after = {name: table[unroll.after[valid]] for name, table in unroll.observation.items()}
+    discount = (~unroll.terminated[valid]).astype(np.float32)
+    weight = np.ones_like(discount)
+    steps = Transitions(before, unroll.choice[valid], unroll.reward[valid], discount, after, weight)
+    reward = np.zeros_like(unroll.reward)
+    reward[valid] = checked_rewards(rewards, steps, len(discount), "The builder's rewards()")
+    return dataclasses.replace(unroll, reward=reward)

@@ -9,7 +9,6 @@ import numpy as np
 from distributed.config.errors import EnvError
 from distributed.config.user_code import own_traceback
 from distributed.envs.spec.fields import Array, Observation
-from distributed.experience.replay_rows import Transitions
 from distributed.experience.unroll import Unroll, require_finite
 
 DISCOUNTED_RETURN = "discounted_return"
@@ -36,19 +35,6 @@ class CompleteEpisode:
     metrics: Mapping[str, float]
     task: str | None
     agent: str | None = None
-
-
-def with_rewards(unroll: Unroll, rewards: Callable[[Transitions], Any]) -> Unroll:
-    """Returns the unroll with the rewards that this function gives to its valid steps."""
-    valid = unroll.valid
-    before = {name: table[unroll.before[valid]] for name, table in unroll.observation.items()}
-    after = {name: table[unroll.after[valid]] for name, table in unroll.observation.items()}
-    discount = (~unroll.terminated[valid]).astype(np.float32)
-    weight = np.ones_like(discount)
-    steps = Transitions(before, unroll.choice[valid], unroll.reward[valid], discount, after, weight)
-    reward = np.zeros_like(unroll.reward)
-    reward[valid] = checked_rewards(rewards, steps, len(discount), "The builder's rewards()")
-    return dataclasses.replace(unroll, reward=reward)
 
 
 def checked_rewards(function: Callable[[Any], Any], given: Any, steps: int, label: str) -> Array:

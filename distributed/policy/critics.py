@@ -115,7 +115,7 @@ class TwinCritics(_TwinEstimates):
 
 
 class TwinActionCritics(_TwinEstimates):
-    """`TwinCritics` for a Discrete action, with one output for each of its values."""
+    """Twin critics for a Discrete action, with one output for each of its values."""
 
     def _add_twins(self, actor: Actor, policy: Policy, features: tf.Tensor) -> None:
         (count,) = actor.env_spec.action.choices

@@ -24,13 +24,12 @@ def quietly() -> Iterator[None]:
         logger.setLevel(logging.CRITICAL)
     # Saving a policy resets absl's level, so that logger needs a filter.
     absl = logging.getLogger("absl")
-    only_critical = lambda r: r.levelno >= logging.CRITICAL
-    absl.addFilter(only_critical)
+    absl.addFilter(_is_critical)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        absl.removeFilter(only_critical)
+        absl.removeFilter(_is_critical)
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
 
@@ -73,3 +72,7 @@ def keep_autograph_in_memory() -> None:
         return module, path
 
     autograph_loader.load_source = load_source
+
+
+def _is_critical(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.CRITICAL

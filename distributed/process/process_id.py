@@ -22,7 +22,7 @@ def end_with_parent() -> None:
 
 
 def leave_low_process_id(least: int) -> None:
-    """If this process's id is low, goes on in a child whose id is about `least` or more.
+    """Goes on in a child whose id is about `least` or more, if this process's id is low.
 
     The parent passes signals on, and exits as the child does. Call it before any thread starts.
     """

@@ -78,19 +78,19 @@ def _text(path: Path) -> str:
 
 
 def release_memory() -> None:
-    """An export leaves megabytes of graphs in cycles, which Python would seldom collect."""
+    """Frees garbage, such as the megabytes of graphs in cycles that an export leaves."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def limit_arenas() -> None:
-    """Otherwise each of gRPC's threads keeps the largest item's memory in its own heap."""
+    """Limits malloc's heaps, or each of gRPC's threads would keep the largest item's memory."""
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(_M_ARENA_MAX, 2)
 
 
 def raise_open_files_limit() -> None:
-    """A server has a socket for each collector, and the usual soft limit is 1,024."""
+    """Allows more than the usual 1,024 files, as a server has a socket for each collector."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))

@@ -69,7 +69,7 @@ class DeferredSignals:
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
-        """A second signal, or `interrupt`, ends the block wherever it is."""
+        """Lets a second signal, or `interrupt`, end the block wherever it is."""
         with contextlib.suppress(Signalled):
             try:
                 self._is_interruptible = True

@@ -74,7 +74,7 @@ def version_text() -> str:
 
 
 def ignore_closed_pipes() -> None:
-    """A reader that leaves, such as `head` or a closed terminal, is no fault of the command."""
+    """Discards output once its reader, such as `head` or a terminal, has left."""
     for name in ("stdout", "stderr"):
         if (old := getattr(sys, name)) is not None:
             old.flush()

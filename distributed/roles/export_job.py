@@ -122,7 +122,7 @@ def _refuse_users_files(output: Path, files: Collection[str], ours: Collection[s
 def _about_the_folder(
     output: Path, files: Mapping[str, bytes], earlier: Mapping[str, Any], ours: Mapping[str, str]
 ) -> bytes:
-    """One policy.json serves every format in a folder, so all must be of one policy."""
+    """Returns the one policy.json of all formats in a folder, which must be of one policy."""
     about = json.loads(files[exported.ABOUT_FILE])
     forms = set(map(_form_of, files))
     kept = {name: digest for name, digest in ours.items() if _form_of(name) not in forms}

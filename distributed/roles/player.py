@@ -20,7 +20,7 @@ from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation
 from distributed.experience.demonstrations.npz import Recorder
-from distributed.experience.episodes import episode_values
+from distributed.experience.episodes import Record, episode_values
 from distributed.process.deadlines import Watchdog
 from distributed.reporting.plots.video import DEFAULT_FPS, VideoWriter, Window
 from distributed.reporting.records.counters import Timers
@@ -33,7 +33,6 @@ from distributed.roles.evaluator.episodes import (
     evaluation_env,
     recording_seed,
 )
-from distributed.roles.evaluator.tournament import Record
 from distributed.storage.directory import RunDirectory
 
 _OF_THE_ENV = ("env", "env_executable", "env_kwargs", "max_episode_steps")

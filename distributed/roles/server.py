@@ -38,7 +38,7 @@ def run_variable_server(
 
 
 def run_replay_server(own: Sequence[Table], serving: Serving, timeouts: Timeouts) -> None:
-    """`own` are the algorithm's tables. The learner says among how many shards they are split."""
+    """Serves the algorithm's `own` tables, as one of as many shards as the learner says."""
     memory = usable_memory()
     shards = 1
     server = _start("replay_server", tables.replay_tables(own, shards, memory), serving)
@@ -100,7 +100,7 @@ class _Notices:
         )
 
     def subscribe_again(self) -> None:
-        """Inside the server, a subscription stays with the table that it first found."""
+        """Follows a new table, as a subscription stays with the one that it first found."""
         self._connection.close()
         self._connection = self._subscribed()
 

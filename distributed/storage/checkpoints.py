@@ -154,7 +154,7 @@ def _is_checkpoint(folder: Path) -> bool:
 
 
 def _make_durable(folder: Path) -> None:
-    """Otherwise a power cut could damage this checkpoint after the older ones are pruned."""
+    """Syncs the files, or a power cut could damage them after the older ones are pruned."""
     for path in folder.glob("variables.*"):
         with path.open("rb") as file:
             os.fsync(file.fileno())

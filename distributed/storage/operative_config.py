@@ -4,8 +4,8 @@ import re
 
 from distributed.config import formats
 from distributed.config.credentials import hide_credentials
-from distributed.config.gin.gin_secrets import statements_without_secrets
 from distributed.config.gin.gin_state import Operative, unused_bindings
+from distributed.config.gin_secrets import statements_without_secrets
 from distributed.config.settings.config import GIN_VERSION_LINE, Config
 from distributed.config.settings.suggestions import STOCK_AGENT, our_name_for
 from distributed.storage.atomic_files import write_atomically
@@ -39,7 +39,7 @@ def unused_binding_warnings(config: Config, used: Operative) -> list[str]:
 
 
 def agent_binding_warnings(config: Config) -> list[str]:
-    """Known before the run: PPO and SAC make none of TF-Agents' stock agents."""
+    """Warns of bindings of TF-Agents' stock agents, if the algorithm makes none."""
     if config.algorithm.makes_stock_agents:
         return []
     names = unused_bindings(config.user_gin, ()) if config.user_gin else []

@@ -8,6 +8,7 @@ import os
 import statistics
 import typing
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal
 
 from distributed.config import formats
@@ -133,7 +134,7 @@ class SweepDirectory:
                 )
             return
         ours = self.journal, self.table, self.best, self.picture, *self.root.glob("trial-*/seed-*")
-        for path in (path for path in ours if path.exists()):
+        if path := next(filter(Path.exists, ours), None):
             raise SettingsError(
                 f"A sweep would overwrite {path}, and has no sweep.json that names it. Move it "
                 f"away, or use another {option('root_dir')}."
@@ -141,7 +142,7 @@ class SweepDirectory:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel releases the lock however this process ends."""
+        """Keeps other sweeps out, with a lock that the kernel releases however this one ends."""
         self.root.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.root, os.O_RDONLY)
         try:

@@ -50,7 +50,7 @@ class Address(NamedTuple):
         if len(parts) > 1 and not all(map(str.strip, parts)):
             raise SettingsError(f"{flag}={text} has a comma too many.")
         addresses = tuple(cls.parse(part, flag) for part in parts)
-        for address in (each for each in addresses if addresses.count(each) > 1):
+        if address := next((each for each in addresses if addresses.count(each) > 1), None):
             raise SettingsError(f"{flag} names {address} twice.")
         return addresses
 
@@ -64,7 +64,7 @@ class Address(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Servers:
-    """`replay` has one address for each shard."""
+    """The addresses of each shard of the replay, and of the variable server."""
 
     replay: tuple[Address, ...]
     variables: Address

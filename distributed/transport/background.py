@@ -68,7 +68,7 @@ class Writer:
     def __init__(
         self, client: Callable[[], reverb.Client | None], tags: Mapping[str, bytes], *, resend: bool
     ) -> None:
-        """`tags` has, by table, what is appended to each item."""
+        """Takes `tags`, which has by table what is appended to each item."""
         self._client, self._tags, self._resend = client, tags, resend
         self._bound_to: reverb.Client | None = None
         self._writer: reverb.TrajectoryWriter | None = None
@@ -119,7 +119,7 @@ class Writer:
         return [(t, content.removesuffix(self._tags.get(t, b"")), p) for t, content, p in items]
 
     def _bind(self) -> reverb.TrajectoryWriter | None:
-        """Also sends the items that are held, as far as there is room."""
+        """Returns the current client's writer, and sends it the held items that have room."""
         client = self._client()
         if client is not None and client is not self._bound_to:
             self._bound_to = client

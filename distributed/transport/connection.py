@@ -13,20 +13,10 @@ import reverb
 
 from distributed.config.errors import DeadlineError, SettingsError
 from distributed.process.threads import check_threads, start_thread
+from distributed.transport import tables
 from distributed.transport.addresses import Address
 from distributed.transport.background import Reader, Writer
 from distributed.transport.sockets import drop_stalled_connections
-from distributed.transport.tables import (
-    INSTANCE,
-    MEMORY,
-    SHARDS,
-    Sample,
-    ServerKind,
-    Table,
-    identity_table,
-    process_table,
-    share_of,
-)
 from distributed.transport.tls import ClientTunnel
 
 PROBE_INTERVAL_S = 0.5
@@ -57,7 +47,7 @@ class Connection:
     def __init__(
         self,
         role: str,
-        kind: ServerKind,
+        kind: tables.ServerKind,
         address: Address,
         timeout_s: float,
         probe_interval_s: float = PROBE_INTERVAL_S,
@@ -71,7 +61,7 @@ class Connection:
         self._role, self._timeout_s, self._probe_interval_s = role, timeout_s, probe_interval_s
         self._name = f"the {kind} server at {address}"
         self._infos: dict[str, Any] = {}
-        self._required: Sequence[Table] = ()
+        self._required: Sequence[tables.Table] = ()
         self._checked_infos = self._infos
         self._client: Any = None
         self._replacements = 0
@@ -92,12 +82,12 @@ class Connection:
     @property
     def sized_for(self) -> int | None:
         """Among how many shards a replay server has split the algorithm's tables, if it has any."""
-        return _number_in(self._infos, SHARDS)
+        return _number_in(self._infos, tables.SHARDS)
 
     @property
     def memory(self) -> int | None:
         """The bytes that a replay server may use."""
-        return _number_in(self._infos, MEMORY)
+        return _number_in(self._infos, tables.MEMORY)
 
     def check(self) -> None:
         """Raises if the server has been away too long, or is not what it should be.
@@ -113,7 +103,7 @@ class Connection:
             )
 
     def check_tables(self) -> None:
-        """Like `check`, for a server that the role can do without."""
+        """Raises if the server has the wrong tables, but not if it is away."""
         check_threads()
         if (infos := self._infos) is not self._checked_infos:  # It may have been replaced.
             self._check_identity()
@@ -127,11 +117,13 @@ class Connection:
             time.sleep(0.02)
         self.check()
 
-    def require(self, tables: Sequence[Table]) -> None:
+    def require(self, needed: Sequence[tables.Table]) -> None:
         """Refuses a server whose tables were made from other settings, now and at each `check`."""
-        self._required = tables
+        self._required = needed
         infos = self._infos
-        for table in (share_of(each, _number_in(infos, SHARDS) or 1) for each in tables):
+        for table in (
+            tables.share_of(each, _number_in(infos, tables.SHARDS) or 1) for each in needed
+        ):
             info = infos.get(table.name)
             wanted = _terms(table)
             if info is None or _terms_of_info(info, table) != wanted:
@@ -151,12 +143,12 @@ class Connection:
     def writer(self, *, resend: bool = False) -> Writer:
         return Writer(lambda: self._client, self._tags, resend=resend)
 
-    def tag_items(self, tables: Sequence[Table], tag: str) -> None:
-        """From now on, items written to these tables end with `tag`, and no others are read.
+    def tag_items(self, own: Sequence[tables.Table], tag: str) -> None:
+        """Appends `tag` to the items written to these tables, and reads no others.
 
         Emptying a table is not enough: the inserts that wait for its limiter still arrive.
         """
-        self._tags.update({table.name: bytes.fromhex(tag) for table in tables})
+        self._tags.update({table.name: bytes.fromhex(tag) for table in own})
 
     def subscribe(self, table: str, deliver: Callable[[bytes], None]) -> None:
         """Hands every item of a queue or mailbox to `deliver`, on a thread of its own."""
@@ -167,33 +159,35 @@ class Connection:
         """Yields items, across restarts of the server. Blocks freely: use a daemon thread."""
         return (content for content, _ in self._raw_samples(table, count, in_flight))
 
-    def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[Sample]:
-        """Like `samples`, for prioritised replay."""
+    def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[tables.Sample]:
+        """Yields samples with their keys and probabilities, for prioritised replay."""
         for content, info in self._raw_samples(table, _ENDLESS, in_flight):
-            yield Sample(content, info[0].item(), info[1].item(), info[2].item(), info[3].item())
+            yield tables.Sample(
+                content, info[0].item(), info[1].item(), info[2].item(), info[3].item()
+            )
 
     def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
         """Ignores keys that are gone, and a server that is. Blocks freely: use a daemon thread."""
         with contextlib.suppress(RuntimeError):
             self._client.mutate_priorities(table, updates=priorities)
 
-    def sweep(self, tables: Sequence[str]) -> None:
+    def sweep(self, names: Sequence[str]) -> None:
         """Feeds blanks to an earlier subscriber, whose requests outlive it if it froze or its
         host vanished, and would swallow real items. Call it before `subscribe`."""
         writer = self.writer(resend=True)
-        for table in list(tables) * _SUBSCRIBED_IN_FLIGHT:
+        for table in list(names) * _SUBSCRIBED_IN_FLIGHT:
             writer.put(table, _BLANK)
         while not writer.flush(_SWEEP_S):
             self.check()
         time.sleep(_SWEEP_S)
 
-    def empty(self, tables: Sequence[str]) -> None:
+    def empty(self, names: Sequence[str]) -> None:
         """Removes every item of these tables. Blocks for at most the server's timeout."""
 
         def reset() -> bool:
             self._reached.wait()
             try:
-                for table in tables:
+                for table in names:
                     self._client.reset(table)
             except RuntimeError:
                 time.sleep(PROBE_INTERVAL_S)
@@ -203,7 +197,7 @@ class Connection:
         resetting = Reader("reset-tables", reset, lambda: self._replacements)
         while not resetting.read(PROBE_INTERVAL_S):
             self.check()
-        self.sizes = self.sizes | dict.fromkeys(tables, 0)
+        self.sizes = self.sizes | dict.fromkeys(names, 0)
 
     def close(self) -> None:
         """Stops watching. Each subscription ends at its next item."""
@@ -241,11 +235,11 @@ class Connection:
                 return
 
     def _check_identity(self) -> None:
-        if identity_table(self.kind) not in self._infos:
+        if tables.identity_table(self.kind) not in self._infos:
             found = [name for name in self._infos if name.startswith("rollcast/")]
             raise SettingsError(
                 f"{self._role}: {self.address} serves {found[0] if found else 'other tables'}, "
-                f"not {identity_table(self.kind)} (kind and protocol version). Correct "
+                f"not {tables.identity_table(self.kind)} (kind and protocol version). Correct "
                 f"{self.address.flag}, and give every role the same release of Rollcast."
             )
         if self._has_our_process_id():
@@ -256,10 +250,10 @@ class Connection:
             )
 
     def _has_our_process_id(self) -> bool:
-        """Over loopback, Reverb hands a client with its own process id a raw pointer."""
+        """Whether it has, in which case Reverb would hand us raw pointers over loopback."""
         twins = [name for name in self._infos if name.startswith(f"process/{os.getpid()}/")]
         is_local = self.address.is_loopback and not self._tunnel
-        return is_local and twins not in ([], [process_table()])
+        return is_local and twins not in ([], [tables.process_table()])
 
     def _watch(self) -> None:
         told = False
@@ -315,7 +309,7 @@ class Connection:
         except (reverb.ReverbError, RuntimeError):
             return False
         self.sizes = {name: info.current_size for name, info in self._infos.items()}
-        self.instance = next((name for name in self._infos if name.startswith(INSTANCE)), "")
+        self.instance = next((name for name in self._infos if name.startswith(tables.INSTANCE)), "")
         return not self._has_our_process_id()
 
 
@@ -333,14 +327,14 @@ def _number_in(infos: dict[str, Any], prefix: str) -> int | None:
     return next((int(rest) for rest in rests if rest.isdecimal()), None)
 
 
-def _terms(table: Table) -> str:
+def _terms(table: tables.Table) -> str:
     if limiter := table.limiter:
         exponent = table.priority_exponent if table.kind == "prioritized" else 0
         return _limiter_text(table.capacity, limiter.samples_per_insert, limiter.min_size, exponent)
     return f"room for {table.capacity:,} items"
 
 
-def _terms_of_info(info: Any, table: Table) -> str:
+def _terms_of_info(info: Any, table: tables.Table) -> str:
     if table.limiter:
         limiter = info.rate_limiter_info
         exponent = info.sampler_options.prioritized.priority_exponent

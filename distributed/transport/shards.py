@@ -21,7 +21,7 @@ _MERGED_SAMPLES = 16
 
 
 class _Shard:
-    """Its latest samples.
+    """One shard's latest samples.
 
     Attributes:
         weight: The sum of its items' weights in sampling, when it last gave a sample.
@@ -149,7 +149,7 @@ class Shards:
                 )
 
     def require(self, tables: Sequence[Table]) -> None:
-        for table in (table for table in tables if table.kind == "latest"):
+        if table := next((table for table in tables if table.kind == "latest"), None):
             raise SettingsError(
                 f"The algorithm's table {table.name!r} keeps one item, which shards cannot share. "
                 "Use one replay server."
@@ -185,7 +185,7 @@ class Shards:
         )
 
     def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[Sample]:
-        """The probabilities and table sizes are those over all shards."""
+        """Yields samples whose probabilities and table sizes are those over all shards."""
         if table not in self._streams:
             self._streams[table] = _MergedSamples(self.shards, self._tables[table], in_flight)
         return self._streams[table]
@@ -235,7 +235,7 @@ class ShardWriter:
         self._writers[self._shard_for(table)].put(table, content, priority)
 
     def flush(self, timeout_s: float, but: int = 0) -> bool:
-        """Also moves what a lost shard has not confirmed to the others."""
+        """Waits for the items, and moves those that a lost shard has not confirmed."""
         deadline = time.monotonic() + timeout_s
         if not (ready := self._replay.ready):
             time.sleep(timeout_s)

@@ -103,7 +103,7 @@ def ticket_table(task: int | None) -> str:
 
 
 def replay_tables(own: Sequence[Table], shards: int, memory: int) -> list[Table]:
-    """The tables of one replay server, given the algorithm's own."""
+    """Returns the tables of one replay server, given the algorithm's own."""
     return [
         *_common_tables("replay"),
         Table(UNROLLS, "queue", _QUEUE_CAPACITY),
@@ -134,5 +134,5 @@ def process_table() -> str:
 
 
 def _common_tables(kind: ServerKind) -> list[Table]:
-    """RUN has the run's state for clients, and NOTICES has it for the server itself."""
+    """Returns every server's tables. RUN is for clients, and NOTICES for the server itself."""
     return [Table(identity_table(kind), "latest"), Table(RUN, "latest"), Table(NOTICES, "mailbox")]

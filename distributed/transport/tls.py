@@ -16,13 +16,7 @@ import threading
 import time
 from pathlib import Path
 
-from distributed.config.errors import (
-    DeadlineError,
-    RollcastError,
-    SettingsError,
-    how_it_ended,
-    option,
-)
+from distributed.config import errors
 from distributed.process.threads import check_threads, start_thread
 from distributed.transport.addresses import Address
 from distributed.transport.sockets import reserve_port
@@ -68,8 +62,8 @@ class Certificates:
             self.client = self._context(ssl.PROTOCOL_TLS_CLIENT)
             _shake_hands(self.client, self._context(ssl.PROTOCOL_TLS_SERVER))
         except OSError as error:
-            raise SettingsError(
-                f"Cannot use {option('tls_dir', str(folder))}: {_why(error)}. {_REMEDY}"
+            raise errors.SettingsError(
+                f"Cannot use {errors.option('tls_dir', str(folder))}: {_why(error)}. {_REMEDY}"
             ) from None
 
     def _context(self, protocol: ssl._SSLMethod) -> ssl.SSLContext:
@@ -83,14 +77,16 @@ class Certificates:
 
 
 def make_certificates(folder: Path, days: int) -> None:
-    """The authority's key is not kept, so no other certificate can ever be signed with it."""
+    """Writes a new set. The authority's key is not kept, so it can sign nothing more."""
     if present := [name for name in _NAMES if os.path.lexists(folder / name)]:
-        raise SettingsError(
+        raise errors.SettingsError(
             f"{folder} already has {present[0]}, which a run may be using. Give another "
-            f"{option('tls_dir')}."
+            f"{errors.option('tls_dir')}."
         )
     if not shutil.which("openssl"):
-        raise SettingsError("Making certificates needs `openssl`. Try: apt-get install openssl")
+        raise errors.SettingsError(
+            "Making certificates needs `openssl`. Try: apt-get install openssl"
+        )
     with tempfile.TemporaryDirectory() as scratch:
         _issue(scratch, days, AUTHORITY, "ca.key", "Rollcast run", "CA:TRUE")
         signer = "-CA", AUTHORITY, "-CAkey", "ca.key"
@@ -114,7 +110,7 @@ def _issue(folder: str, days: int, file: str, key: str, name: str, kind: str, *m
     ]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=_OPENSSL_S)
     if done.returncode:
-        raise RollcastError(f"`openssl req`, which must be version 3, failed: {done.stderr}")
+        raise errors.RollcastError(f"`openssl req`, which must be version 3, failed: {done.stderr}")
 
 
 def _shake_hands(client: ssl.SSLContext, server: ssl.SSLContext) -> None:
@@ -139,7 +135,7 @@ def check_tls(tls_dir: str) -> Certificates:
     """Refuses bad certificates, and a machine without the proxy."""
     certificates = Certificates(tls_dir)
     if not shutil.which("stunnel"):
-        raise SettingsError("--tls_dir needs `stunnel`. Try: apt-get install stunnel4")
+        raise errors.SettingsError("--tls_dir needs `stunnel`. Try: apt-get install stunnel4")
     return certificates
 
 
@@ -147,7 +143,7 @@ class _Tunnel:
     def __init__(self, role: str, tls_dir: str, *options: str) -> None:
         self._role = role
         self._certificates = check_tls(tls_dir)
-        self._config = _SHARED + "".join(f"{option}\n" for option in options)
+        self._config = _SHARED + "".join(f"{line}\n" for line in options)
         self._process: subprocess.Popen[str] | None = None
         self._lock = threading.Lock()
         self._is_closed = False
@@ -168,7 +164,7 @@ class _Tunnel:
                 return
             failures = 1 if time.monotonic() - start > _STEADY_S else failures + 1
             if failures > _MOST_RESTARTS:
-                raise RollcastError(
+                raise errors.RollcastError(
                     f"{self._role}: stunnel, its TLS proxy, has ended {failures} times in a row, "
                     f"the last time {ending}"
                 )
@@ -201,7 +197,7 @@ class _Tunnel:
                 if "CERT:" in line or "did not return a certificate" in line:
                     _log.warning("stunnel: %s", line.partition("]: ")[2].strip())
         log = f" The end of its log:\n{''.join(lines)}" if lines else ""
-        return f"{how_it_ended(process.returncode)}.{log}".rstrip()
+        return f"{errors.how_it_ended(process.returncode)}.{log}".rstrip()
 
 
 class ServerTunnel(_Tunnel):
@@ -223,7 +219,7 @@ class ServerTunnel(_Tunnel):
         while not Address("127.0.0.1", port, "--port").accepts_connections():
             check_threads()
             if time.monotonic() > deadline:
-                raise DeadlineError(f"stunnel did not open port {port} in {_START_S:g} s.")
+                raise errors.DeadlineError(f"stunnel did not open port {port} in {_START_S:g} s.")
             time.sleep(0.02)
 
 
@@ -254,13 +250,13 @@ class ClientTunnel(_Tunnel):
             with socket.create_connection((server.host, server.port), _HANDSHAKE_S) as plain:
                 self._certificates.client.wrap_socket(plain).close()
         except ssl.SSLCertVerificationError as error:
-            raise SettingsError(
+            raise errors.SettingsError(
                 f"The certificate of {server} is refused ({error.verify_message}). Give every "
                 f"role of the run the same --tls_dir, or correct {server.flag}."
             ) from None
         except (OSError, UnicodeError) as error:
             if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
-                raise SettingsError(
+                raise errors.SettingsError(
                     f"{server} does not speak TLS. Give --tls_dir to every role, or to none."
                 ) from None
             return False

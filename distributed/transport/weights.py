@@ -94,7 +94,7 @@ class Subscriber:
         return fetched
 
     def _pause(self) -> Weights | None:
-        """The caller asks again at once, and hundreds may wait for the same version."""
+        """Waits a little before the next request, as hundreds may want the same version."""
         time.sleep(self._pause_s)
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
         return None

@@ -15,10 +15,10 @@ from distributed.envs.batches.batch import Game
 from distributed.envs.opening import open_batches
 from distributed.envs.spec.actions import checked_action, random_action
 from distributed.envs.spec.spaces import spec_of
-from distributed.experience.episodes import seat_episode
+from distributed.experience.episodes import Record, seat_episode
 from distributed.policy.export.exporter import Exporter
 from distributed.reporting.records.counters import Counters
-from distributed.roles.evaluator.tournament import Record, Tournament, rated
+from distributed.roles.evaluator.tournament import Tournament, rated
 from distributed.roles.learner.checks.env import check_envs, fit_to_report
 from distributed.roles.learner.opponent_pool import OpponentPool, ratings_until
 from distributed.storage.checkpoints import Checkpoint

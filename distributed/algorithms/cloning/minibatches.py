@@ -37,7 +37,7 @@ def split(
 def shuffled(
     data: Demonstrations, ranges: Array, batch_size: int, random: np.random.Generator
 ) -> Iterator[Minibatches]:
-    """One pass: reads short blocks in a random order, and mixes each buffer of them."""
+    """Yields one pass of minibatches, from buffers of short blocks in a random order."""
     block_rows = max(1, _BLOCK_BYTES // data.row.itemsize)
     blocks = random.permutation(_cut(_merged(ranges), block_rows))
     buffers = math.ceil(steps_in(blocks) / max(batch_size, _BUFFER_BYTES // data.row.itemsize))
@@ -50,14 +50,15 @@ def shuffled(
 def in_sequence(
     data: Demonstrations, episodes: Array, lanes: int, length: int, random: np.random.Generator
 ) -> Iterator[Minibatches]:
-    """One pass, for memory. A minibatch is `lanes` sequences, which the next one continues.
+    """Yields one pass, for memory: minibatches of `lanes` sequences, which the next continues.
 
     Each lane runs through whole episodes, so its state is always that of the steps before.
     """
     queues: list[list[Array]] = [[] for _ in range(lanes)]
     totals = np.zeros(lanes, int)
     for episode in random.permutation(episodes):
-        queues[lane := int(totals.argmin())].append(episode)
+        lane = int(totals.argmin())
+        queues[lane].append(episode)
         totals[lane] += episode[1] - episode[0]
     streams = [np.array(queue, int).reshape(-1, 2) for queue in queues]
     span = length * max(1, _BUFFER_BYTES // (data.row.itemsize * lanes * length))

@@ -44,7 +44,7 @@ class PriorityUpdater:
         start_thread("replay-priorities", self._send_all)
 
     def put(self, origins: Array, errors: Array) -> None:
-        """Both have one element for each transition."""
+        """Queues the errors of a minibatch, with the origin of each of its transitions."""
         self._unsent.put((origins.reshape(-1), errors.reshape(-1)))
 
     def _send_all(self) -> None:

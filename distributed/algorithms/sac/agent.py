@@ -27,7 +27,7 @@ _ENTROPY_SURPLUS = "entropy_surplus"
 
 
 class NoisyMinibatch(NamedTuple):
-    """`Transitions` or `Sequences`, and the noise for sampling a choice before and after each."""
+    """Transitions or sequences, and the noise for sampling a choice before and after each."""
 
     experience: Any
     noise: Any

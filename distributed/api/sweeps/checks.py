@@ -35,7 +35,7 @@ _OF_THE_ENV = (
 
 
 class SearchCheck:
-    """Making one raises `SettingsError` for a name or a value that no trial could take.
+    """Tries a search, and raises `SettingsError` for a name or value that no trial takes.
 
     Attributes:
         space: The search, with each range in the type of its setting.
@@ -72,7 +72,7 @@ class SearchCheck:
         return scoring_difference(configs, has_own_code=has_own_code)
 
     def _check_bare_name(self, name: str) -> None:
-        """Gin would take any such name for a new macro."""
+        """Refuses a name that is no flag or macro, which gin would take for a new macro."""
         flags = [*SHORTHANDS, "collectors", "n_envs"]
         if "." in name or name in flags:
             return
@@ -111,14 +111,14 @@ class SearchCheck:
             self._check_effect(name, [config for _, config in configs])
 
     def _contexts(self) -> Iterator[dict[str, Any]]:
-        """A value may fit only with some values of the other names, so several are tried."""
+        """Yields several values of the other names, as a value may fit only with some."""
         tried = {name: _tried(values) for name, values in self.space.items()}
         for index in range(max(map(len, tried.values()))):
             yield {name: values[min(index, len(values) - 1)] for name, values in tried.items()}
         yield {}
 
     def _blamed(self, name: str, value: Any, error: Exception) -> SettingsError:
-        """The error may be that of the other settings, and then says so itself."""
+        """Returns the error to show: the other settings' own, or one that names this value."""
         try:
             self._checked(self._config({}))
         except SettingsError as own:

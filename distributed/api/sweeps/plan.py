@@ -16,8 +16,8 @@ from distributed.api.sweeps.search_space import SearchSpace, read_search, read_s
 from distributed.config import formats
 from distributed.config.credentials import HIDDEN, hide_credentials, without_secrets
 from distributed.config.errors import SettingsError, option
-from distributed.config.gin.gin_secrets import comparable, statements_without_secrets
 from distributed.config.gin.loading import Sources
+from distributed.config.gin_secrets import comparable, statements_without_secrets
 from distributed.config.settings.agreement import Terms, differences
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.options import LaunchOptions, Start
@@ -202,7 +202,7 @@ def _count(value: Any, flag: str, most: int) -> int | None:
 
 def _as_json(sources: Sources) -> dict[str, Any]:
     def hidden(value: Any) -> Any:
-        """A text may be gin or JSON, whose secrets are known by their values."""
+        """Hides secrets, also in gin or JSON text, where they are known by their values."""
         return mapped(
             without_secrets(value), lambda x: hide_credentials(x) if isinstance(x, str) else x
         )
@@ -279,7 +279,7 @@ def _jobs(runs: Sequence[CheckedRun], options: LaunchOptions, given: int | None)
 
 
 def _cores(run: CheckedRun) -> int:
-    """The learner and the collectors wait for each other about half of the time."""
+    """Estimates a run's cores. The learner and collectors wait for each other half the time."""
     config = run.config
     busy = 1 + config.collectors * max(1, min(config.env.workers, config.envs_per_collector))
     return max(busy // 2, _CORES_FOR_IMAGES if run.spec.has_images else 1)

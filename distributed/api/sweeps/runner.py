@@ -28,13 +28,7 @@ from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.process.resources import CORES_VARIABLE, usable_cores
 from distributed.process.shutdown import DeferredSignals
 from distributed.process.threads import Thread, check_threads, separate_thread_faults, start_thread
-from distributed.reporting.comparison.sweeps import (
-    SweepDisplay,
-    best_trial,
-    draw_sweep,
-    write_best,
-    write_table,
-)
+from distributed.reporting.comparison import sweeps
 from distributed.storage.directory import RunDirectory
 from distributed.storage.leases import is_gone
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
@@ -72,7 +66,7 @@ def sweep_here(
     *,
     quiet: bool = False,
 ) -> SweepResult:
-    """`given` are the flags that it shares with `train`. Raises if every trial failed."""
+    """Runs a sweep on this host. `given` are the flags that it shares with `train`."""
     sources, start, options, exporters = given
     if exporters.metrics_port:
         raise SettingsError(f"The trials of a sweep cannot share one {option('metrics_port')}.")
@@ -86,15 +80,15 @@ def sweep_here(
                 _await_earlier_learner(RunDirectory(folder))
             written = directory.new_draft()
         trials = written.read()[1] if written.record.exists() else []
-        with SweepDisplay(written, trials, plan.sampler.count, quiet=quiet) as display:
+        with sweeps.SweepDisplay(written, trials, plan.sampler.count, quiet=quiet) as display:
             for note in plan.notes:
                 display.note(note)
             runner = _Runner(directory, written, plan, trials, options, exporters, hooks, display)
             runner.run()
         directory = runner.directory
-        draw_sweep(directory, trials)
+        sweeps.draw_sweep(directory, trials)
     causes = [run.cause for trial in trials for run in trial.runs if run.cause]
-    if not (best := best_trial(trials)) and causes:
+    if not (best := sweeps.best_trial(trials)) and causes:
         raise RollcastError(
             f"No trial finished; {directory.table} has each cause. The first was: {causes[0]}"
         )
@@ -102,7 +96,7 @@ def sweep_here(
 
 
 class _Runner:
-    """Only the caller's thread changes the trials, but for their scores, which `_lock` guards.
+    """Trains a plan's runs on threads, which change only the trials' scores, under `_lock`.
 
     Attributes:
         directory: Where the runs are written. With `--force` over another sweep, that is a draft
@@ -118,7 +112,7 @@ class _Runner:
         options: LaunchOptions,
         exporters: ResultExporters,
         hooks: UserHooks,
-        display: SweepDisplay,
+        display: sweeps.SweepDisplay,
     ) -> None:
         self.directory, self._plan, self._trials, self._display = directory, plan, trials, display
         self._options, self._exporters, self._hooks = options, exporters, hooks
@@ -174,7 +168,7 @@ class _Runner:
         self.directory = self._display.directory = self._target
 
     def _reopen(self, trial: Trial) -> None:
-        """What was cut short or failed is tried again, and new seeds are added."""
+        """Makes the runs that were cut short or failed wait again, and adds new seeds."""
         known = {run.seed for run in trial.runs}
         is_pruned = trial.state == "pruned" or any(run.state == "pruned" for run in trial.runs[:1])
         trial.runs += [TrialRun(seed) for seed in self._plan.seeds if seed not in known]
@@ -237,8 +231,8 @@ class _Runner:
         self._changes = 0
         with self._lock:
             self.directory.write(self._plan.stored, self._trials)
-        write_table(self.directory, list(self._plan.space), self._trials)
-        write_best(self.directory, self._trials)
+        sweeps.write_table(self.directory, list(self._plan.space), self._trials)
+        sweeps.write_best(self.directory, self._trials)
 
     def _train(self, trial: Trial, seed: int) -> None:
         """Runs on a thread of its own. No fault of a run ends the sweep."""
@@ -306,7 +300,7 @@ class _Runner:
 
 
 def _await_earlier_learner(directory: RunDirectory) -> None:
-    """The roles of a sweep that was killed take a few seconds to save and end."""
+    """Waits the few seconds in which the roles of a killed sweep save and end."""
     deadline = time.monotonic() + GRACE_S + 1
     while (learner := directory.read_lease().get("learner")) and not is_gone(learner):
         if directory.fitness.exists() or time.monotonic() > deadline:

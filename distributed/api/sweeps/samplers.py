@@ -56,9 +56,9 @@ class Grid:
     """
 
     def __init__(self, space: SearchSpace) -> None:
-        for name in (name for name, values in space.items() if isinstance(values, Range)):
+        if ranges := [name for name, values in space.items() if isinstance(values, Range)]:
             raise SettingsError(
-                f"{name} is a range, so give the number of {option('trials')} to draw."
+                f"{ranges[0]} is a range, so give the number of {option('trials')} to draw."
             )
         self.count = math.prod(map(len, space.values()))
         if self.count > MOST_TRIALS:
@@ -134,7 +134,7 @@ class OptunaSearch:
         return bool(pruner.prune(study, self._frozen(trial)))
 
     def _distribution(self, values: list[Any] | Range) -> Any:
-        """A list is searched by index, since Optuna's choices must be scalars."""
+        """Returns Optuna's form of the values. A list goes by index, as choices are scalars."""
         kinds = self._optuna.distributions
         if not isinstance(values, Range):
             return kinds.CategoricalDistribution(range(len(values)))

@@ -61,8 +61,8 @@ def read_search(given: Any) -> SearchSpace:
     for name, values in (given or {}).items():
         try:
             _check_name(name)
-            for other in (other for other in space if _flag_for(other) == _flag_for(name)):
-                raise SettingsError(f"{other!r} is the same setting.")
+            if same := [other for other in space if _flag_for(other) == _flag_for(name)]:
+                raise SettingsError(f"{same[0]!r} is the same setting.")
             space[name] = _range(values) if isinstance(values, Mapping) else _choices(name, values)
         except SettingsError as error:
             raise SettingsError(f"In {option('search')}, {name!r}: {error}") from None
@@ -89,7 +89,7 @@ def read_seeds(given: Any) -> list[int]:
 
 
 def with_settings(sources: Sources, settings: Mapping[str, Any]) -> Sources:
-    """The searched values win over those of the gin files, bindings and flags."""
+    """Returns the sources with a trial's values, which win over files, bindings and flags."""
     bindings = list(sources.gin_bindings)
     shorthands = dict(sources.shorthands)
     shape = {}
@@ -165,7 +165,7 @@ def _range(given: Mapping[Any, Any]) -> Range:
     fields = {_OTHER_SPELLINGS.get(key, key): storable(value) for key, value in given.items()}
     if len(fields) < len(given):
         raise SettingsError("give low and high, or min and max.")
-    for key in (str(key) for key in fields if key not in _RANGE_KEYS):
+    if (key := next((str(key) for key in fields if key not in _RANGE_KEYS), None)) is not None:
         raise SettingsError(
             f"a range has low, high, log and step, and no {key!r}.{did_you_mean(key, _RANGE_KEYS)} "
             "To search over dicts, put them in a list."

@@ -18,7 +18,7 @@ from absl import flags
 from distributed.binaries.common import flag_values
 from distributed.config.errors import SettingsError
 from distributed.config.gin.parser import presets
-from distributed.config.settings.suggestions import suggestion_for
+from distributed.config.gin.shorthands import suggestion_for
 from distributed.process.startup import version_text
 
 _HELP = ("help", "helpshort", "helpfull", "h", "?")
@@ -82,7 +82,7 @@ def _help(names: list[str]) -> str:
 
 
 def _algorithm_in(argv: list[str]) -> str | None:
-    """absl stops at the first unknown flag, so it may not have come to this one."""
+    """Finds --algorithm itself, as absl stops at the first unknown flag."""
     given = [word.partition("=")[2] for word in argv if word.startswith("--algorithm=")]
     return given[-1] if given else None
 
@@ -129,7 +129,7 @@ def _entry(flag: _Flag, group: str, width: int) -> str:
 
 
 def _own_text(flag: _Flag) -> str:
-    """absl puts an enum's choices before the text, and a note on repeating after it."""
+    """Returns a flag's help without the choices and the note on repeating that absl adds."""
     return re.sub(r"^<\S+>: |;\n +repeat this option.*", "", flag.help)
 
 

@@ -11,14 +11,8 @@ from collections.abc import Callable
 from absl import app
 
 from distributed.binaries.common.command_line import parse_command_line
+from distributed.config import errors
 from distributed.config.credentials import hide_credentials
-from distributed.config.errors import (
-    Interrupted,
-    RollcastError,
-    RunOver,
-    SettingsError,
-    explain_os_error,
-)
 from distributed.config.user_code import take_over_process
 from distributed.envs.adapters.rendering import install_gl_selection
 from distributed.process.launcher_link import launcher
@@ -41,16 +35,16 @@ def run_binary(main: Callable[..., None], *, takes_arguments: bool = False) -> N
 def _parse_flags(argv: list[str], *, takes_arguments: bool) -> list[str]:
     try:
         unused = parse_command_line(argv)
-    except SettingsError as error:
+    except errors.SettingsError as error:
         exit_with(error)
     if unused and not takes_arguments:
-        exit_with(SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
+        exit_with(errors.SettingsError(f"{unused[0]!r} is no flag. Write flags as --name=value."))
     take_over_process()
     install_gl_selection()
     return [argv[0], *unused]
 
 
-def _fault_of(main: Callable[[], None]) -> RollcastError | None:
+def _fault_of(main: Callable[[], None]) -> errors.RollcastError | None:
     raise_on_signals()
     for handler in logging.getLogger().handlers:
         handler.addFilter(_filter_credentials)
@@ -60,17 +54,17 @@ def _fault_of(main: Callable[[], None]) -> RollcastError | None:
         main()
         if sys.stdout:
             sys.stdout.flush()
-    except RunOver:
+    except errors.RunOver:
         logging.info("The run is over.")
     except Signalled as signalled:
-        return Interrupted(signalled.signal_number)
-    except RollcastError as error:
+        return errors.Interrupted(signalled.signal_number)
+    except errors.RollcastError as error:
         return error
     except OSError as error:
-        return RollcastError(explain_os_error(error))
+        return errors.RollcastError(errors.explain_os_error(error))
     except Exception as error:
         sys.stderr.write(hide_credentials(traceback.format_exc()))
-        return RollcastError(f"{type(error).__name__}: {error}")
+        return errors.RollcastError(f"{type(error).__name__}: {error}")
     return None
 
 

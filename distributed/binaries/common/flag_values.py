@@ -21,7 +21,7 @@ _unlisted: set[str] = set()
 
 
 def leave_out_of_help(names: Iterable[str]) -> None:
-    """For flags that do not apply to a command, and that it accepts all the same."""
+    """Hides flags that do not apply to a command, and that it accepts all the same."""
     _unlisted.update(names)
 
 

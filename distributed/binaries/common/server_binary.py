@@ -33,7 +33,7 @@ class ServingFlags:
         )
 
     def serving(self) -> Serving:
-        """Call it first: it may go on in a child process."""
+        """Returns how to serve. Call it first, as it may go on in a child process."""
         tls_dir = self.tls.checked()
         to_all = self._listen.value == "all" if self._listen.value else bool(tls_dir)
         reserve_port(self._port.value).close()

@@ -24,7 +24,7 @@ _ALGORITHMS = ("ppo", "sac", "dqn")
 
 class ConfigFlags:
     def __init__(self, *, shape: bool = False, listed: Mapping[str, str] | None = None) -> None:
-        """With `shape`, also those that derive the number and size of the collectors.
+        """Defines the flags; with `shape`, also those for the collectors' number and size.
 
         Where only some shorthands apply, `listed` has their help. The rest are still accepted.
         """
@@ -118,7 +118,7 @@ class RootFlag:
         *,
         for_tests: bool = False,
     ) -> None:
-        """With `for_tests`, the default is where Bazel keeps a test's outputs."""
+        """Defines both flags. With `for_tests`, the default is Bazel's folder of outputs."""
         default = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR") if for_tests else None
         self._flag = flag_values.DEFINE_string("root_dir", default, doc)
         self.run_id = flag_values.DEFINE_string("run_id", None, run_id_doc)
@@ -167,7 +167,7 @@ def default_by_algorithm(attribute: str) -> str:
 
 
 def _default(section: type[Section], attribute: str) -> str:
-    """A setting's own text says what None stands for."""
+    """Returns a default as text. A setting's own doc says what None stands for."""
     value = getattr(section, attribute, "")
     field = section.__dataclass_fields__.get(attribute)
     if value is None and field:

@@ -15,6 +15,7 @@ from gin import config as gin
 from gin import config_parser
 
 from distributed.config.errors import SettingsError
+from distributed.config.gin_secrets import Placeholders
 from distributed.config.user_code import import_module
 from distributed.config.values import (
     RUN_SCOPE,
@@ -32,16 +33,6 @@ Operative = dict[str, str]
 _LIBRARIES = ("gin.", "tf_agents.", "tensorflow.", "keras.")
 _used_by_workers: Operative = {}
 _recorded_apart: Operative = {}
-
-
-class Placeholders(config_parser.ParserDelegate):
-    """Lets gin's parser read references and macros that it does not know yet."""
-
-    def configurable_reference(self, name: str, evaluate: bool) -> GinExpression:
-        return GinExpression(f"@{name}()" if evaluate else f"@{name}")
-
-    def macro(self, name: str) -> GinExpression:
-        return GinExpression(f"%{name}")
 
 
 def apply_user_gin(text: str, scope: str = "") -> None:
@@ -193,7 +184,7 @@ def _as_gin_reference(scope: str, leaf: Any) -> Any:
 
 
 def _as_text(value: Any) -> str | None:
-    """A default that gin could not read back is left out, as in gin's own operative config."""
+    """Returns a value as gin text, unless gin could not read that back."""
     leaves: list[Any] = []
     mapped(value, leaves.append)
     plain = (bool, int, float, str, bytes, set, type(None))

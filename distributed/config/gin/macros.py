@@ -35,7 +35,7 @@ def without_macros(
 
 
 def sb3_macro_warnings(statements: Sequence[Statement], algorithm: str) -> list[str]:
-    """`use_sde = True` is valid gin too. It is not refused, since the name is not one of ours."""
+    """Warns of unused macros that have a name of Stable-Baselines3, as `use_sde = True` has."""
     bindings = [each for each in statements if isinstance(each, Binding)]
     return [
         f"{each.origin}: {each.selector} defines a macro that nothing uses.{advice}"

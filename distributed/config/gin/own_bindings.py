@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Collection, Mapping
 
 from distributed.config.credentials import without_secrets
-from distributed.config.gin.gin_secrets import comparable
 from distributed.config.gin.gin_state import bound_parameters, recent_calls, serving_bindings
+from distributed.config.gin_secrets import comparable
 from distributed.config.settings.agreement import Terms, differences
 from distributed.config.values import gin_text
 

@@ -15,7 +15,8 @@ from gin import config_parser
 from distributed.config import formats
 from distributed.config.credentials import mark_dropped_credentials
 from distributed.config.errors import SettingsError, did_you_mean
-from distributed.config.gin.gin_state import DYNAMIC_REGISTRATION, Placeholders
+from distributed.config.gin.gin_state import DYNAMIC_REGISTRATION
+from distributed.config.gin_secrets import Placeholders
 from distributed.config.settings.config import GIN_HEADING, GIN_VERSION_LINE, SHARED_SECTIONS
 from distributed.config.settings.suggestions import advice_for_value
 from distributed.config.values import GinExpression, from_gin, mapped
@@ -28,7 +29,7 @@ _MOST_INCLUDES = 1_000
 
 
 class Binding(NamedTuple):
-    """`selector.field = value`; a macro has no field. `origin` says where the user wrote it."""
+    """A statement `selector.field = value`, and where it was written. A macro has no field."""
 
     selector: str
     field: str
@@ -37,7 +38,7 @@ class Binding(NamedTuple):
 
 
 class Import(NamedTuple):
-    """`alias` is the name that `from` or `as` gives the module."""
+    """An import statement. `alias` is the name that `from` or `as` gives the module."""
 
     module: str
     origin: str

@@ -3,14 +3,16 @@
 import ast
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from distributed.config.errors import SettingsError, did_you_mean, option
 from distributed.config.gin.parser import Binding
 from distributed.config.settings import suggestions
+from distributed.config.settings.config import SHARED_SECTIONS
 from distributed.config.settings.registry import built_in_settings
 from distributed.config.settings.shared import Policy
+from distributed.config.settings.suggestions import advice_for_name
 from distributed.config.values import check_nesting
 
 ALGORITHM_SECTION = "<algorithm>"
@@ -159,3 +161,25 @@ class _Spellings(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         is_layer = re.fullmatch(r"(\w+\.)?nn\.\w+", ast.unparse(node))
         return ast.Constant(node.attr) if is_layer else node
+
+
+def suggestion_for(name: str, known: Collection[str], algorithm: object, prefix: str = "") -> str:
+    """Returns a sentence, with a leading space, or nothing if nothing is near.
+
+    Args:
+        name: What was given.
+        known: The names that would have been taken.
+        algorithm: The run's, if it was given along with `name`.
+        prefix: What stands before a name, such as "--".
+    """
+    name = name.replace("-", "_")
+    algorithms = built_in_settings()
+    if name not in known and "gin_bindings" in known:
+        running = algorithms.get(str(algorithm), algorithms["ppo"])
+        if advice := advice_for_name(name, running.__name__):
+            return advice
+        for section in (running, *SHARED_SECTIONS.values(), *algorithms.values()):
+            setting = f"{section.__name__}.{name.removeprefix(f'{section.__name__}.')}"
+            if setting.partition(".")[2] in section.field_names():
+                return f' It is a gin setting: give --gin_bindings="{setting} = ...".'
+    return did_you_mean(name, known, prefix)

@@ -7,20 +7,13 @@ from typing import Any
 
 import gin
 
+from distributed.config import values
 from distributed.config.errors import SettingsError, did_you_mean
 from distributed.config.gin import gin_state
 from distributed.config.gin.parser import Binding, Import
 from distributed.config.user_code import import_module, import_object
-from distributed.config.values import (
-    GinExpression,
-    Reference,
-    evaluated,
-    expressions_in,
-    gin_text,
-    storable,
-)
 
-REQUIRED = GinExpression("%gin.REQUIRED")
+REQUIRED = values.GinExpression("%gin.REQUIRED")
 
 
 class UserGin:
@@ -57,15 +50,15 @@ class UserGin:
         return True
 
     def check_values(self) -> None:
-        """Call it once every binding is in, since only the last of a parameter counts."""
+        """Checks the bound values. Call it once all are in, as only the last of each counts."""
         for binding in self._bindings.values():
             try:
-                self.check_expressions(storable(binding.value))
+                self.check_expressions(values.storable(binding.value))
             except SettingsError as error:
                 raise SettingsError(f"{binding.origin}: {error}") from None
 
     def check_expressions(self, value: Any) -> None:
-        for each in expressions_in(value):
+        for each in values.expressions_in(value):
             if each.is_macro and each.name in ("gin.REQUIRED", "REQUIRED"):
                 raise SettingsError(f"{REQUIRED} is left in it. Bind a value after this line.")
             if each.is_macro and not gin_state.is_constant(each.name):
@@ -78,11 +71,11 @@ class UserGin:
     def as_data(self, value: Any) -> Any:
         """Has gin evaluate the expressions in a setting that holds plain values."""
         self.check_expressions(value)
-        if not expressions_in(value):
+        if not values.expressions_in(value):
             return value
         try:
             with gin_state.isolated_user_gin(self.text()):
-                return storable(evaluated(value))
+                return values.storable(values.evaluated(value))
         except SettingsError:
             raise
         except Exception as error:
@@ -99,21 +92,23 @@ class UserGin:
             return self.as_arguments(value)
         if isinstance(value, list | tuple):
             return type(value)(map(self.as_code, value))
-        if not isinstance(value, GinExpression):
+        if not isinstance(value, values.GinExpression):
             return value
         if value.is_macro:
             with contextlib.suppress(SettingsError):
                 return self.as_data(value)
-            return Reference(value.text, expression=self.as_arguments(value))
+            return values.Reference(value.text, expression=self.as_arguments(value))
         return self._reference(value)
 
     def text(self) -> str:
         lines = ["from __gin__ import dynamic_registration"] if self._is_dynamic else []
         lines += [f"import {module}" for module in self._modules]
-        lines += [f"{b.selector}.{b.field} = {gin_text(b.value)}" for b in self._bindings.values()]
+        lines += [
+            f"{b.selector}.{b.field} = {values.gin_text(b.value)}" for b in self._bindings.values()
+        ]
         return "\n".join(lines)
 
-    def _reference(self, written: GinExpression) -> Reference:
+    def _reference(self, written: values.GinExpression) -> values.Reference:
         configurable = self._configurable(written.name)
         if configurable is None:
             return self._plain_reference(written)
@@ -125,12 +120,12 @@ class UserGin:
         with contextlib.suppress(SettingsError):
             is_decorated = import_object(path) is target
             if not (written.is_called or has_own_scope) and (is_decorated or not bound):
-                return Reference(path)
-            return Reference(path, {}, written, {} if is_decorated and not scope else bound)
-        return Reference(written.text, {}, written, bound)
+                return values.Reference(path)
+            return values.Reference(path, {}, written, {} if is_decorated and not scope else bound)
+        return values.Reference(written.text, {}, written, bound)
 
-    def _plain_reference(self, written: GinExpression) -> Reference:
-        """`@module.name` needs no import and no decorator, as long as gin has no part in it."""
+    def _plain_reference(self, written: values.GinExpression) -> values.Reference:
+        """Reads `@module.name` as an import path, as long as gin has no part in it."""
         module, _, name = written.name.rpartition(".")
         if not module or written.is_called or "/" in module:
             fix = "" if module else f", or write @your_module.{name}"
@@ -140,7 +135,7 @@ class UserGin:
         first, dot, rest = module.partition(".")
         path = f"{self._aliases.get(first, first)}{dot}{rest}:{name}"
         import_object(path)
-        return Reference(path)
+        return values.Reference(path)
 
     def _bound_for(self, scoped_name: str, selector: str) -> dict[str, Any]:
         """Returns a configurable's parameters, those of an inner scope over those of an outer."""

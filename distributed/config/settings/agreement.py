@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed.config import formats
 from distributed.config.credentials import drop_credentials
-from distributed.config.gin.gin_secrets import comparable
+from distributed.config.gin_secrets import comparable
 from distributed.config.settings.config import Config
 from distributed.config.settings.section import Agreement
 from distributed.config.values import gin_text

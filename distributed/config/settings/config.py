@@ -8,7 +8,7 @@ from typing import Any
 from distributed.config import formats
 from distributed.config.credentials import HIDDEN, drop_credentials, secrets_in, without_secrets
 from distributed.config.errors import SettingsError, option
-from distributed.config.gin.gin_secrets import bound_values, statements_without_secrets
+from distributed.config.gin_secrets import bound_values, statements_without_secrets
 from distributed.config.settings.section import Section
 from distributed.config.settings.shared import (
     WIDEST_ACTION_RANGE,
@@ -105,7 +105,7 @@ class Config:
         return dataclasses.replace(self, **{section: replaced})
 
     def with_defaults(self, section: str, **values: Any) -> "Config":
-        """Like `changed`, but only for the fields that are None."""
+        """Returns the config with these values in the section's fields that are None."""
         current = getattr(self, section)
         return self.changed(
             section, **{name: v for name, v in values.items() if getattr(current, name) is None}
@@ -185,7 +185,7 @@ class Config:
         return "\n\n".join(filter(None, [heading, *paragraphs, own])) + "\n"
 
     def without_tracking_credentials(self) -> "Config":
-        """MLflow also reads them from the environment, so nobody is asked for them again."""
+        """Returns the config without them. MLflow also reads them from the environment."""
         uri = self.tracking.mlflow_uri
         return self.changed("tracking", mlflow_uri=uri and drop_credentials(uri))
 

@@ -78,7 +78,7 @@ class Section:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Like calling the class, but an unknown name raises `SettingsError` with a hint."""
+        """Makes the settings. An unknown name raises `SettingsError` with a hint."""
         known = cls.field_names()
         for name in keywords:
             if name not in known:

@@ -245,7 +245,7 @@ class Policy(Section):
             raise SettingsError("Policy.memory = 'model' needs a Policy.model that has a state.")
         if self.memory_inputs and not self.memory:
             raise SettingsError("Policy.memory_inputs needs Policy.memory = 'gru' or 'lstm'.")
-        for name in set(self.raw_fields) & set(self.quantile_fields):
+        if name := min(set(self.raw_fields) & set(self.quantile_fields), default=None):
             raise SettingsError(f"Policy.raw_fields and Policy.quantile_fields both name {name!r}.")
 
     @property

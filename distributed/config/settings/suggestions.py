@@ -1,12 +1,7 @@
 """What to suggest for an unknown name, such as one of Stable-Baselines3 or of TF-Agents."""
 
 import re
-from collections.abc import Collection
 from typing import Any
-
-from distributed.config.errors import did_you_mean
-from distributed.config.settings.config import SHARED_SECTIONS
-from distributed.config.settings.registry import built_in_settings
 
 # Each key holds the names that get that advice. {algorithm} is the section of the run's algorithm.
 _ADVICE = {
@@ -106,7 +101,7 @@ def advice_for_name(name: str, algorithm: str = "PPO") -> str:
 
 
 def advice_for_value(setting: str, value: Any) -> str:
-    """Likewise for a value that `setting`, such as "PPO.clip_range", has refused."""
+    """Returns advice on a value that `setting`, such as "PPO.clip_range", has refused."""
     field = setting.rpartition(".")[2]
     text = str(value)
     if (linear := _LINEAR.fullmatch(text)) and field in ("learning_rate", "clip_range", "ent_coef"):
@@ -117,28 +112,6 @@ def advice_for_value(setting: str, value: Any) -> str:
 
 def _sentence(theirs: str, advice: str) -> str:
     return f" For Stable-Baselines3's {theirs}, {advice}."
-
-
-def suggestion_for(name: str, known: Collection[str], algorithm: object, prefix: str = "") -> str:
-    """Returns a sentence, with a leading space, or nothing if nothing is near.
-
-    Args:
-        name: What was given.
-        known: The names that would have been taken.
-        algorithm: The run's, if it was given along with `name`.
-        prefix: What stands before a name, such as "--".
-    """
-    name = name.replace("-", "_")
-    algorithms = built_in_settings()
-    if name not in known and "gin_bindings" in known:
-        running = algorithms.get(str(algorithm), algorithms["ppo"])
-        if advice := advice_for_name(name, running.__name__):
-            return advice
-        for section in (running, *SHARED_SECTIONS.values(), *algorithms.values()):
-            setting = f"{section.__name__}.{name.removeprefix(f'{section.__name__}.')}"
-            if setting.partition(".")[2] in section.field_names():
-                return f' It is a gin setting: give --gin_bindings="{setting} = ...".'
-    return did_you_mean(name, known, prefix)
 
 
 def our_name_for(binding: str, settings: list[str]) -> str:

@@ -65,7 +65,7 @@ def call_wrapper(wrapper: Any, reference: Reference, env: Any) -> Any:
 
 
 def _arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Registered arguments may be any object, so only those with gin expressions are walked."""
+    """Returns copies of the arguments, with their secrets and gin expressions filled in."""
     filled = {name: with_secrets(value) for name, value in kwargs.items()}
     return {n: evaluated(x) if expressions_in(x) else copy.deepcopy(x) for n, x in filled.items()}
 

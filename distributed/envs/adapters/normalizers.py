@@ -90,7 +90,7 @@ def _inner_layers(layer: Any) -> list[Any]:
 
 
 def _statistics_of(layer: Any, signal: str) -> Any:
-    """A wrapper that is not named for normalising keeps its statistics for another purpose."""
+    """Returns a wrapper's running statistics, if it is named for normalising."""
     if not any("normali" in base.__name__.lower() for base in type(layer).__mro__):
         return None
     attributes = _attributes(layer)
@@ -180,7 +180,7 @@ def _require_unchanged(layer: Any, signal: str) -> None:
 
 
 def _is_sum(reward: Any, given: list[Any]) -> bool:
-    """A wrapper that repeats actions adds their rewards up."""
+    """Whether a reward is the sum of those given, as when a wrapper repeats actions."""
     total = sum(given)
     if np.all(reward == total):
         return True
@@ -188,7 +188,7 @@ def _is_sum(reward: Any, given: list[Any]) -> bool:
 
 
 def _is_rearranged(observation: Any, given: list[Any]) -> bool:
-    """Stacking, flattening and adding fields keep every number, and selecting adds none."""
+    """Whether it only stacks, flattens, extends or selects the numbers that were given."""
     after = np.concatenate([*_numbers_in(observation)])
     before = np.concatenate([*_numbers_in(given[-1])])
     if np.array_equal(after, before) or not np.isfinite(before).all():  # A NaN is reported later.

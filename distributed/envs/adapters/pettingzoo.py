@@ -174,7 +174,7 @@ class _TurnBased(Turns):
         return Turn(agent, seen, reward, False, bool(truncated), info or {}, state)
 
     def _kept(self, agent: Any) -> Any:
-        """An environment may give every agent's observation in one buffer."""
+        """Returns a copy of an agent's observation, as all may come in one buffer."""
         return copy.deepcopy(self.env.observe(agent))
 
 

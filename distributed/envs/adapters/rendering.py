@@ -42,7 +42,7 @@ def prepare_pygame() -> None:
 
 
 def prefer_offscreen_driver() -> None:
-    """highway-env draws nothing under "dummy". Only a loaded pygame shows if it has the other."""
+    """Switches a loaded pygame from SDL's "dummy" driver, under which highway-env is blank."""
     pygame = sys.modules.get("pygame")
     has_offscreen = pygame and pygame.get_sdl_version() >= _FIRST_SDL_WITH_OFFSCREEN
     if has_offscreen and os.environ.get("SDL_VIDEODRIVER") == "dummy":
@@ -50,7 +50,7 @@ def prefer_offscreen_driver() -> None:
 
 
 def install_gl_selection() -> None:
-    """dm_control picks its OpenGL back end once, when imported, and GLFW even with no display."""
+    """Has an OpenGL back end chosen before dm_control picks GLFW, even with no display."""
     sys.meta_path.insert(0, _BeforeDmControl())
 
 
@@ -69,7 +69,7 @@ def guard_mujoco(env: Any) -> None:
 
 
 def can_pool_render(pool: Any) -> bool:
-    """EnvPool has a MuJoCo of its own, which ends the process where OpenGL does not work."""
+    """Whether an EnvPool can render. Its own MuJoCo ends a process that has no OpenGL."""
     is_mujoco = any(base.__module__.startswith(_MUJOCO_POOL_MODULES) for base in type(pool).__mro__)
     return not is_mujoco or _pools_have_gl()
 

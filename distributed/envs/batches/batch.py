@@ -114,7 +114,7 @@ class PollableBatch(EnvBatch, Protocol):
         """Returns the socket that becomes readable when `poll` has work to do."""
 
     def poll(self) -> Step | None:
-        """Like `receive`, once the socket is readable. None if the step is not finished."""
+        """Reads the readable socket, and returns the step if that has finished it."""
 
 
 def columns_of(batches: Sequence[EnvBatch]) -> list[slice]:

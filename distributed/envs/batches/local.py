@@ -273,7 +273,7 @@ def close_all(envs: list[Any], settings: Env) -> None:
 
 
 def make_another(settings: Env, render: bool) -> Any:
-    """Is `make_env`, but raises `OnePerProcessError` if these settings have worked before."""
+    """Makes an environment, or raises `OnePerProcessError` if that has worked only once."""
     made_from = repr((settings.id, settings.kwargs, settings.wrappers))
     try:
         env = make_env(settings, render=render)

@@ -13,16 +13,8 @@ from distributed.envs.adapters import pettingzoo
 from distributed.envs.adapters.rendering import frame_rate_of, picture_of
 from distributed.envs.batches.batch import Ending, Game, Step
 from distributed.envs.batches.local import call_env, close_all, make_another
-from distributed.envs.spec import observations
+from distributed.envs.spec import fields, observations
 from distributed.envs.spec.actions import as_env_action
-from distributed.envs.spec.fields import (
-    ACTING,
-    ACTION_MASK,
-    AGENT_ID,
-    GLOBAL_STATE,
-    Array,
-    Observation,
-)
 
 
 @dataclasses.dataclass
@@ -60,7 +52,7 @@ class MultiAgentBatch:
         self._settings = settings
         self._can_render = render
         self._envs: list[Any] = [first]
-        self._last_picture: Array | None = None
+        self._last_picture: fields.Array | None = None
         try:
             while len(self._envs) < size:
                 self._envs.append(make_another(settings, False))
@@ -76,14 +68,14 @@ class MultiAgentBatch:
         self._endings: list[Ending] = []
         self._actions: Any = ()
 
-    def reset(self, seeds: Sequence[int]) -> Observation:
-        self._observation[ACTING].fill(False)
+    def reset(self, seeds: Sequence[int]) -> fields.Observation:
+        self._observation[fields.ACTING].fill(False)
         self._last_picture = None
         for env, seed in zip(range(self.size), seeds, strict=True):
             self._start(env, int(seed))
         return self._observation
 
-    def send(self, actions: Array) -> None:
+    def send(self, actions: fields.Array) -> None:
         field = self.spec.action
         self._actions = np.array(actions, field.dtype).reshape(len(self._reward), *field.shape)
 
@@ -91,7 +83,12 @@ class MultiAgentBatch:
         return call_env(self._settings.id, "step", self._step)
 
     def _step(self) -> Step:
-        for values in (self._observation[ACTING], self._reward, self._terminated, self._truncated):
+        for values in (
+            self._observation[fields.ACTING],
+            self._reward,
+            self._terminated,
+            self._truncated,
+        ):
             values.fill(0)
         self._endings = []
         games = []
@@ -108,8 +105,8 @@ class MultiAgentBatch:
         flags = self._terminated, self._truncated
         return Step(self._observation, self._reward, *flags, self._endings, games=games)
 
-    def render(self) -> Array | None:
-        """After an episode's last step, the picture is the one that it ended with."""
+    def render(self) -> fields.Array | None:
+        """Returns a picture; after an episode's last step, the one that it ended with."""
         picture, self._last_picture = self._last_picture, None
         if picture is None and self._can_render:
             picture = picture_of(self._envs[0])
@@ -159,7 +156,7 @@ class MultiAgentBatch:
                     self._end(row, turn, seat)
             if not has_ended:
                 progress.acting[turn.agent] = row
-                self._observation[ACTING][row] = True
+                self._observation[fields.ACTING][row] = True
                 for name, leaf in self._leaves(turn, seat).items():
                     self._observation[name][row] = leaf
 
@@ -196,33 +193,33 @@ class MultiAgentBatch:
         key = self._settings.task_key
         return next((info for info in progress.infos.values() if key in info), {})
 
-    def _leaves(self, turn: pettingzoo.Turn, seat: int) -> Observation:
+    def _leaves(self, turn: pettingzoo.Turn, seat: int) -> fields.Observation:
         spec = self.spec
         leaves = observations.leaves_of(spec.own_observation, turn.observation)
         if spec.agent_id:
-            leaves[AGENT_ID] = np.array(seat)
+            leaves[fields.AGENT_ID] = np.array(seat)
         if spec.global_state:
-            leaves |= observations.leaves_of([spec.global_state], {GLOBAL_STATE: turn.state})
+            leaves |= observations.leaves_of([spec.global_state], {fields.GLOBAL_STATE: turn.state})
         if spec.masked:
-            leaves[ACTION_MASK] = self._mask(turn)
+            leaves[fields.ACTION_MASK] = self._mask(turn)
         elif self._has_mask(turn) and spec.action.has_choices:
             raise _mask_at_times()
         return leaves
 
     def _has_mask(self, turn: pettingzoo.Turn) -> bool:
-        return ACTION_MASK in turn.info or observations.has_undeclared_mask(
+        return fields.ACTION_MASK in turn.info or observations.has_undeclared_mask(
             turn.observation, self._settings
         )
 
-    def _mask(self, turn: pettingzoo.Turn) -> Array:
+    def _mask(self, turn: pettingzoo.Turn) -> fields.Array:
         given = observations.mask_in(turn.observation)
-        given = turn.info.get(ACTION_MASK) if given is None else given
+        given = turn.info.get(fields.ACTION_MASK) if given is None else given
         mask = None if given is None else observations.mask_of(self.spec.action, given)
         if turn.truncated:
             return observations.last_mask(self.spec.action, mask)
         if mask is None:
             raise _mask_at_times()
-        observations.check_masks(self.spec, {ACTION_MASK: mask})
+        observations.check_masks(self.spec, {fields.ACTION_MASK: mask})
         return mask
 
     def _no_agent(self) -> EnvError:

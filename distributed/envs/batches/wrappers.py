@@ -35,7 +35,7 @@ class _Bounds:
         self._lowest_high = min(field.high)
 
     def surely_hold(self, values: Array) -> bool:
-        """Is the quick test, which may be false for elements with unequal bounds."""
+        """Tests all values quickly, and may be false for elements with unequal bounds."""
         if values.size > _MOST_COMPARED_IN_PYTHON:
             return bool(values.min() >= self._highest_low and values.max() <= self._lowest_high)
         numbers = values.ravel().tolist()

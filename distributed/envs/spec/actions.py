@@ -14,7 +14,7 @@ DICT, TUPLE = "dict", "tuple"
 
 
 def composite_field(name: str, leaves: Sequence[Field], structure: Any) -> Field:
-    """float64 holds every part exactly. The discrete parts come first, as in a policy's choice."""
+    """Joins an action's parts in one float64 vector, the discrete ones first."""
     parts = tuple(sorted(leaves, key=lambda leaf: leaf.kind == "box"))
     low, high = (np.concatenate([part.bounds[side] for part in parts]) for side in (0, 1))
     bounds = (tuple(map(float, bound)) for bound in (low, high))

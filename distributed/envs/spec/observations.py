@@ -142,7 +142,7 @@ def _pick(name: str, observation: Any, alone: bool) -> Any:
 
 
 def _values_at(parts: list[str], parent: Any) -> Iterator[Any]:
-    """A key may hold a '/' itself, so each way to join the parts of a path is tried."""
+    """Yields what is at a path, in each way to join its parts, as a key may hold a '/'."""
     for count in range(1, len(parts) + 1):
         try:
             child = _child(parent, "/".join(parts[:count]))

@@ -74,9 +74,9 @@ def _observation_fields(
 
 def _require_distinct(fields: Sequence[Field], whole: str) -> None:
     names = [field.name for field in fields]
-    for name in (name for name in names if names.count(name) > 1):
+    if repeated := [name for name in names if names.count(name) > 1]:
         raise SettingsError(
-            f"Two fields of the {whole} have the path {name!r}, which is their keys as text "
+            f"Two fields of the {whole} have the path {repeated[0]!r}, which is their keys as text "
             "joined with '/'. Rename one."
         )
 
@@ -91,7 +91,7 @@ def _action(space: Any) -> Field:
 
 
 def _action_structure(space: Any, path: tuple[str, ...], leaves: list[Field]) -> Any:
-    """Also adds the leaves that it finds to `leaves`."""
+    """Returns how an action is nested, and adds its leaves to `leaves`."""
     name = "/".join(path)
     kind = space_kind(space)
     label = f"The action field '{name}'" if path else "The action space"
@@ -101,8 +101,8 @@ def _action_structure(space: Any, path: tuple[str, ...], leaves: list[Field]) ->
     if not space.spaces:
         raise SettingsError(f"{label} is an empty {kind}. Fill it or remove it.")
     parts = list(space.spaces.items() if kind == "Dict" else enumerate(space.spaces))
-    for key in (key for key, _ in parts if not isinstance(key, str | int)):
-        raise SettingsError(f"{label} has the key {key!r}. Make it text or a whole number.")
+    if odd := [key for key, _ in parts if not isinstance(key, str | int)]:
+        raise SettingsError(f"{label} has the key {odd[0]!r}. Make it text or a whole number.")
     children = [[key, _action_structure(part, (*path, str(key)), leaves)] for key, part in parts]
     return {DICT: children} if kind == "Dict" else {TUPLE: [child for _, child in children]}
 

@@ -294,7 +294,7 @@ def _wire_layout(field: Field) -> tuple[str, np.dtype[Any], tuple[int, ...]]:
 
 
 def _action_type(action: Field) -> np.dtype[Any]:
-    """The parts of a composite action are sent in the order in which the build listed them."""
+    """Returns an action's wire type, with any parts in the order that the build listed."""
     if not action.parts:
         return _wire_layout(action)[1]
     layouts = {part.name: _wire_layout(part) for part in action.parts}

@@ -232,6 +232,6 @@ class Link(abc.ABC):
         return f"{failure}\n" + (f"The end of its log:\n{log}" if log else "Its log is empty.")
 
     def _request(self, kind: Kind, payload: bytes = b"") -> None:
-        """Also starts the deadline for the answer."""
+        """Sends a request, and starts the deadline for its answer."""
         self._channel.send(kind, payload)
         self._deadline = Deadline(self._settings.step_timeout_s, "Env.step_timeout_s")

@@ -17,14 +17,7 @@ from distributed.config.user_code import own_traceback, take_over_process
 from distributed.envs.adapters.rendering import install_gl_selection
 from distributed.envs.batches.batch import EnvBatch, Step
 from distributed.envs.spec.fields import Array, Observation
-from distributed.envs.workers.messages import (
-    HEADER,
-    PICTURE_SIZE,
-    Kind,
-    SharedStep,
-    decode_settings,
-    frame,
-)
+from distributed.envs.workers import messages
 
 SHOW_STACK_SIGNAL = signal.SIGUSR1
 _LONGEST_REPORT = 2**16
@@ -43,21 +36,23 @@ def serve(socket_fd: int, memfd: int) -> None:
 
     with socket.socket(fileno=socket_fd) as connection, contextlib.ExitStack() as cleanup:
         try:
-            config = json.loads(_payload(connection, _read(connection, HEADER.size)))
+            config = json.loads(_payload(connection, _read(connection, messages.HEADER.size)))
             batch = _make_batch(config)
             cleanup.callback(batch.close)
-            shared = SharedStep(memfd, batch.spec, batch.size)
+            shared = messages.SharedStep(memfd, batch.spec, batch.size)
             described = batch.spec.to_json() | {"render_fps": batch.render_fps}
             described |= {"warnings": batch.warnings, "operative": _new_operative_bindings()}
             described |= {"from_vector_function": batch.from_vector_function}
             if config["probes"]:
                 from distributed.envs.workers.shared_state import shares_state
 
-                described["shares_state"] = shares_state(batch, decode_settings(config["settings"]))
-            connection.sendall(frame(Kind.SPACES, json.dumps(described).encode()))
+                described["shares_state"] = shares_state(
+                    batch, messages.decode_settings(config["settings"])
+                )
+            connection.sendall(messages.frame(messages.Kind.SPACES, json.dumps(described).encode()))
             _answer_all(connection, batch, shared)
         except Exception as error:
-            connection.sendall(frame(Kind.ERROR, _report(error)))
+            connection.sendall(messages.frame(messages.Kind.ERROR, _report(error)))
 
 
 def _read(connection: socket.socket, length: int) -> bytes:
@@ -69,7 +64,7 @@ def _read(connection: socket.socket, length: int) -> bytes:
 
 
 def _payload(connection: socket.socket, header: bytes) -> bytes:
-    return _read(connection, HEADER.unpack(header)[1])
+    return _read(connection, messages.HEADER.unpack(header)[1])
 
 
 def _make_batch(config: dict[str, Any]) -> EnvBatch:
@@ -80,7 +75,9 @@ def _make_batch(config: dict[str, Any]) -> EnvBatch:
         _apply_gin(config["user_gin"])
     from distributed.envs.batches.factory import open_local
 
-    return open_local(decode_settings(config["settings"]), config["size"], config["render"])
+    return open_local(
+        messages.decode_settings(config["settings"]), config["size"], config["render"]
+    )
 
 
 def _apply_gin(text: str) -> None:
@@ -103,23 +100,23 @@ def _new_operative_bindings() -> dict[str, str]:
     return new
 
 
-def _answer_all(connection: socket.socket, batch: EnvBatch, shared: SharedStep) -> None:
-    """Each of many workers wakes with cold caches, so a step runs as little code as it can."""
+def _answer_all(connection: socket.socket, batch: EnvBatch, shared: messages.SharedStep) -> None:
+    """Answers requests until the parent hangs up, with little code for a step: caches are cold."""
     step = _stepper(batch, shared)
-    is_step = frame(Kind.STEP)
-    is_done = frame(Kind.RESULTS)
-    while len(header := _read(connection, HEADER.size)) == HEADER.size:
+    is_step = messages.frame(messages.Kind.STEP)
+    is_done = messages.frame(messages.Kind.RESULTS)
+    while len(header := _read(connection, messages.HEADER.size)) == messages.HEADER.size:
         if header == is_step:
-            answer = frame(Kind.RESULTS, rest) if (rest := step()) else is_done
-        elif HEADER.unpack(header)[0] == Kind.RESET:
+            answer = messages.frame(messages.Kind.RESULTS, rest) if (rest := step()) else is_done
+        elif messages.HEADER.unpack(header)[0] == messages.Kind.RESET:
             _share_observation(batch.reset(json.loads(_payload(connection, header))), shared)
-            answer = frame(Kind.OBSERVATIONS)
+            answer = messages.frame(messages.Kind.OBSERVATIONS)
         else:
-            answer = frame(Kind.PICTURE, _pack_picture(batch.render()))
+            answer = messages.frame(messages.Kind.PICTURE, _pack_picture(batch.render()))
         connection.sendall(answer)
 
 
-def _stepper(batch: EnvBatch, shared: SharedStep) -> Callable[[], bytes]:
+def _stepper(batch: EnvBatch, shared: messages.SharedStep) -> Callable[[], bytes]:
     """Returns what takes a step in the shared arrays, and gives what those do not hold."""
     from distributed.envs.batches.local import LocalBatch
 
@@ -139,12 +136,12 @@ def _stepper(batch: EnvBatch, shared: SharedStep) -> Callable[[], bytes]:
     return lambda: _share_rest(step, shared) if (step := take()).endings else b""
 
 
-def _share_observation(observation: Observation, shared: SharedStep) -> None:
+def _share_observation(observation: Observation, shared: messages.SharedStep) -> None:
     for name, array in shared.observation.items():
         array[...] = observation[name]
 
 
-def _share_rest(step: Step, shared: SharedStep) -> bytes:
+def _share_rest(step: Step, shared: messages.SharedStep) -> bytes:
     if not (step.endings or step.games) and step.idle is None:
         return b""
     for ending in step.endings:
@@ -157,8 +154,8 @@ def _share_rest(step: Step, shared: SharedStep) -> bytes:
 
 def _pack_picture(picture: Array | None) -> bytes:
     if picture is None:
-        return PICTURE_SIZE.pack(0, 0)
-    return PICTURE_SIZE.pack(*picture.shape[:2]) + np.asarray(picture, np.uint8).tobytes()
+        return messages.PICTURE_SIZE.pack(0, 0)
+    return messages.PICTURE_SIZE.pack(*picture.shape[:2]) + np.asarray(picture, np.uint8).tobytes()
 
 
 def _report(error: Exception) -> bytes:

@@ -40,7 +40,7 @@ class Steps(NamedTuple):
 
 
 class StepChecker:
-    """`needs_episodes` is for a policy with memory.
+    """Checks demonstrations against the spaces. A policy with memory `needs_episodes`.
 
     Attributes:
         warnings: About what is accepted but may be a mistake, each once.
@@ -104,7 +104,7 @@ class StepChecker:
             if given and given in table.columns
         }
         unused = [key for key in table.columns if key not in keys.values()]
-        for key in (key for key in self._required if key not in keys):
+        if (key := next((key for key in self._required if key not in keys), None)) is not None:
             raise SettingsError(
                 f"{table.name} has no {key!r}, which {self._required[key]} "
                 f"needs. It has: {', '.join(table.columns) or 'nothing'}."
@@ -163,7 +163,8 @@ class StepChecker:
             given = self._clipped(key, given, place)
         elif field.kind != "box":
             low, high = field.bounds
-            for row, element in np.argwhere(_outside(field, given))[:1]:
+            if len(outside := np.argwhere(_outside(field, given))):
+                row, element = outside[0]
                 raise place.fault(
                     row,
                     f"holds {given[row, element]}, and its space runs from {low[element]:g} to "
@@ -242,5 +243,5 @@ def _outside(field: Field, values: Array) -> Array:
 
 
 def _without_ones(shape: tuple[int, ...]) -> list[int]:
-    """Other libraries save a Discrete action as a column."""
+    """Drops the axes of length 1, as other libraries save a Discrete action as a column."""
     return [side for side in shape if side != 1]

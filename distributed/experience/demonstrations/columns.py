@@ -27,7 +27,7 @@ _TRAJECTORY_STARTS = "indices"
 
 
 class Column(NamedTuple):
-    """`read(count)` returns the next rows."""
+    """One array of the demonstrations, whose next rows `read(count)` returns."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]

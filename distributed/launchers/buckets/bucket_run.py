@@ -88,7 +88,7 @@ def run_from_bucket(
 
 
 def _end_copied_lease(directory: RunDirectory) -> None:
-    """Its learner has no access to this disk, so there is no reason to wait for it."""
+    """Ends the lease in a restored directory, whose learner has no access to this disk."""
     if (lease := directory.read_lease()).get("state") in LIVE_STATES:
         directory.write_lease("interrupted", lease.get("learner", {}))
 

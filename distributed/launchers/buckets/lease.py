@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 class BucketLease:
-    """`place` names the store in messages."""
+    """A job's lease on a folder in a bucket. `place` names that in messages."""
 
     def __init__(self, store: Store, place: str) -> None:
         self._store, self._place = store, place

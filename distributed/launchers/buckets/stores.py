@@ -95,7 +95,7 @@ class Store:
         }
 
     def read_parts(self, name: str, size: int) -> Iterator[bytes]:
-        """Not `get_file`, which fails on a file that a mount has appended to: it has no MD5."""
+        """Yields a file in parts. `get_file` fails on one that a mount has appended to."""
         for start in range(0, size, _IN_MEMORY_BYTES):
             end = min(size, start + _IN_MEMORY_BYTES)
             yield self._call(
@@ -120,7 +120,7 @@ class Store:
             self._call("rm_file", self._prefix + name)
 
     def _call(self, method: str, *arguments: str | bytes, size: int = 0, **options: Any) -> Any:
-        """The deadline covers all of a remote call's requests and retries."""
+        """Calls the file system, with one deadline for all of the requests and retries."""
         timeout = _CALL_S + size / _SLOWEST_BYTES_PER_S
         options |= {"timeout": timeout} if self._file_system.async_impl else {}
         with _as_os_error():
@@ -209,7 +209,7 @@ def _as_os_error() -> Iterator[None]:
 
 
 def _is_refusal(error: Exception) -> bool:
-    """A failed sign-in is none: a new pod's identity can take some seconds to work."""
+    """Whether a retry is useless. A failed sign-in is not: a pod's identity takes seconds."""
     # gcsfs reports 403 as a plain OSError; it and adlfs report a bad request as a ValueError.
     if type(error) is ValueError or str(error).startswith("Forbidden"):
         return True
@@ -233,7 +233,7 @@ def retried(call: Callable[[], _T], place: str) -> _T:
 
 
 def retried_at_start(call: Callable[[], _T], place: str) -> _T:
-    """As `retried`, with the exit status that tells a cluster whether a restart could help.
+    """Repeats `call`, and fails with the exit status that says whether a restart could help.
 
     Raises:
         SettingsError: The place has refused.

@@ -213,7 +213,7 @@ class Copy:
         return f"Cannot copy the results to {self._location}: {error}."
 
     def _may_remove(self, name: str, newest_checkpoint: str) -> bool:
-        """A checkpoint that the directory has lost, and not pruned, may be the only one left."""
+        """Whether the store can spare a file. A lost checkpoint may be the only one left."""
         if name.startswith(_BEST_CHECKPOINT):
             held = complete_checkpoints(self._sent, with_best=True)
             best = [folder for folder in held if folder.startswith(_BEST_CHECKPOINT)]
@@ -272,7 +272,7 @@ def _is_unfinished(name: str) -> bool:
 
 
 def _rank(name: str) -> tuple[bool, bool, bool, str]:
-    """Markers vouch for other files, so they are written after them and removed before them.
+    """Orders files for writing: markers, which vouch for other files, come after those.
 
     run.json comes first, as it shows that the files beside it are Rollcast's.
     """

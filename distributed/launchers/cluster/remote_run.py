@@ -176,7 +176,7 @@ class RemoteRun(LaunchOptions):
         return notes
 
     def learner_flags(self, root_dir: str) -> list[str]:
-        """A learner that is started again must go on, so it always resumes."""
+        """Returns the learner's flags. It always resumes, as it may be started again."""
         return as_flags(
             root_dir=root_dir,
             run_id=self.run_id,

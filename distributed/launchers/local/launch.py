@@ -164,7 +164,7 @@ class _Display:
 def _roles(
     checked_run: CheckedRun, options: LaunchOptions, gin_file: str, ports: Sequence[int]
 ) -> list[Role]:
-    """`ports` are those of the shards, the variable server and the relays, in that order."""
+    """Lists the roles. `ports` are the shards', the variable server's and the relays'."""
     config = checked_run.config
     shards = options.replay_shards
     addresses = [f"127.0.0.1:{port}" for port in ports]

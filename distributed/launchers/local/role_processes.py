@@ -104,7 +104,8 @@ class ForkServer:
         start_thread("fork-server-reports", self._follow)
 
     def add_group(self, on_news: OnNews) -> int:
-        self._groups[number := next(self._numbers)] = on_news
+        number = next(self._numbers)
+        self._groups[number] = on_news
         if self.is_gone:
             on_news({})
         return number
@@ -182,7 +183,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         shared: SharedForkServers | None = None,
         started: ForkServer | None = None,
     ) -> None:
-        """TensorFlow is imported under `environment`, and `variables` are set after that.
+        """Imports TensorFlow under `environment`. `variables` are set in each role after that.
 
         Every role has the open `files` under the same descriptors as here. A server that was
         `started` ahead is taken over if it has that environment, and is closed otherwise.

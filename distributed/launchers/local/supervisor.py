@@ -49,7 +49,7 @@ class Role:
 
 
 class Supervisor:
-    """`listen` gets every message of the roles, and notes on restarts."""
+    """Starts roles and restarts those that fail. `listen` gets their messages, and notes."""
 
     def __init__(
         self,

@@ -102,7 +102,7 @@ class RunningImageStatistics(tf.keras.layers.Layer):
     def __init__(
         self, shape: tuple[int, ...], bounds: tuple[float, float] | None, name: str
     ) -> None:
-        """`shape` is [height, width, channels]. Until the first update, `bounds` scale it."""
+        """Takes the shape [height, width, channels]. `bounds` scale until the first update."""
         super().__init__(name=name)
         low, high = bounds or (0.0, 1.0)
         self._scale_by_bounds = 1 / (high - low)

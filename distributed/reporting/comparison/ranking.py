@@ -37,7 +37,7 @@ def read_runs(paths: Sequence[str | os.PathLike[str]]) -> list[RunRecord]:
 
 
 def compare_runs(runs: Sequence[RunRecord], target: float | None = None) -> Comparison:
-    """By default the target is most of the way from the first return to the highest last one."""
+    """Ranks the runs' settings. The default target is most of the way to the best return."""
     pooled: dict[str, list[RunRecord]] = collections.defaultdict(list)
     for run in runs:
         pooled[repr(sorted(_compared(run).items()))].append(run)
@@ -108,7 +108,7 @@ def _runs_in(path: str | os.PathLike[str]) -> list[RunRecord]:
 
 
 def _scoring(run: RunRecord) -> str:
-    """Is the same for the runs whose scores are in the same units."""
+    """Returns a key that is the same for the runs whose scores are in the same units."""
     terms = scoring_terms(run.settings)
     made_by = terms["Evaluation.env_id"], terms["Evaluation.wrappers"]
     bindings = bindings_of_env(run.settings, *made_by)
@@ -130,7 +130,7 @@ def _ordered(value: Any) -> Any:
 
 
 def _differing(settings: Sequence[dict[str, str]]) -> list[str]:
-    """A setting that only one of the algorithms has is no difference beside the algorithm."""
+    """Names the settings that differ, but for those that only one of the algorithms has."""
     by_algorithm = collections.defaultdict(list)
     for each in settings:
         by_algorithm[each.get("Run.algorithm")].append(each)

@@ -130,7 +130,7 @@ class Comparison:
 
 
 def comparison_text(comparison: Comparison) -> str:
-    """It fits the terminal's width; anywhere else, each group has one line."""
+    """Returns the table, as wide as the terminal, or elsewhere with one line for a group."""
     groups = comparison.groups
     target = comparison.target
     names = list(dict.fromkeys(name for group in groups for name in group.settings))

@@ -131,7 +131,7 @@ class SweepDisplay:
         return min(1.0, statistics.fmean(shares)), statistics.fmean(returns) if returns else None
 
     def _summary(self, trial: Trial, run: TrialRun) -> dict[str, Any]:
-        """Only that of a running run is read again."""
+        """Returns a run's summary, which is read again only while it runs."""
         key = trial.number, run.seed, run.state
         if run.state == "running" or key not in self._summaries:
             self._summaries[key] = self.directory.run_directory(*key[:2]).read_summary()

@@ -29,7 +29,7 @@ def preload_plotting() -> None:
 
 
 def style_axes(axes: "Axes", title: str, last_step: float | None = None) -> None:
-    """With `last_step`, the horizontal axis runs from 0 to that."""
+    """Gives the axes a title and our look. The horizontal one ends at any `last_step`."""
     axes.set_title(title, loc="left", y=1.02, size=11, weight="bold", color=INK, parse_math=False)
     if last_step is not None:
         axes.set_xlim(0, 1.02 * last_step or 1)

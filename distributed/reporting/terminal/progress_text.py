@@ -109,7 +109,7 @@ def percent_text(steps: int, total: int) -> str:
 
 
 def steps_text(steps: int, total: int, between: str) -> str:
-    """The last update may pass the budget. The true count then stands alone."""
+    """Returns the steps and the budget, or the steps alone once they have passed it."""
     return f"{steps:,} steps" if steps > total else f"{steps:,}{between}{total:,} steps"
 
 

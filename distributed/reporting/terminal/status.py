@@ -194,7 +194,7 @@ def plain_lines(table: Table, width: int) -> list[str]:
 
 
 def _state(summary: Mapping[str, Any]) -> str:
-    """A learner that is killed cannot say so."""
+    """Returns the run's state, which is "dead" if its learner was killed."""
     state = str(summary["state"])
     learner = summary.get("learner", {})
     if state in LIVE_STATES and is_gone(learner):
@@ -205,7 +205,7 @@ def _state(summary: Mapping[str, Any]) -> str:
 
 
 def _roles(summary: Mapping[str, Any]) -> list[RoleStatus]:
-    """The learner has heard the others, so their ages count from its own last heartbeat."""
+    """Lists the roles. The others' ages count from the learner's last heartbeat."""
     holder = summary["learner"]
     age_s = round(max(0.0, time.time() - holder["heartbeat"]), 1)
     learner = RoleStatus(
@@ -228,7 +228,7 @@ def _shown(value: float | None, form: str) -> str:
 
 
 def status_table(runs: Mapping[str, Status]) -> str:
-    """`runs` is by the path that the user gave."""
+    """Returns a row for each run, by the path that the user gave, and why any has failed."""
     lines = table_lines(_COLUMNS, [_cells(path, run) for path, run in runs.items()])
     for path, run in runs.items():
         if run.cause:
@@ -251,7 +251,7 @@ def _cells(path: str, run: Status) -> list[str]:
 
 
 def _headline(cause: str) -> str:
-    """A traceback ends with its error, and a message begins with it."""
+    """Shortens a cause to its first line and, for a traceback's error, its last."""
     first, *rest = cause.splitlines()
     return f"{first} ... {rest[-1]}" if rest else first
 

@@ -182,7 +182,7 @@ class MlflowRun:
 
 @contextlib.contextmanager
 def _upload_timeout() -> Iterator[None]:
-    """A server answers an upload only once it has passed the file on to its own storage."""
+    """Lengthens the timeout, as a server answers only once it has stored an upload."""
     usual = os.environ.get(_TIMEOUT, _CLIENT_DEFAULTS[_TIMEOUT])
     os.environ[_TIMEOUT] = str(max(int(usual), _UPLOAD_S))
     try:

@@ -150,7 +150,7 @@ class WandbRun:
             self._wandb.teardown()
 
     def _attach(self, path: Path) -> None:
-        """A copy, because an offline run may be synced after a resume has replaced the file."""
+        """Attaches a copy, as an offline run may be synced after a resume replaced the file."""
         files = [path / name for name in exported_files(path)] if path.is_dir() else [path]
         for file in files:
             copy = Path(self._run.dir, file.relative_to(path.parent))

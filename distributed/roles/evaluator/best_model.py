@@ -36,7 +36,7 @@ def _about_best(directory: RunDirectory) -> dict[str, Any]:
 
 
 class BestModel:
-    """One process at a time uses it. `check` is called at every step, and ends work by raising.
+    """Keeps best_model/, for one process at a time. `check` ends its work by raising.
 
     Attributes:
         selection_value: Its score on the episodes that choose the best model.

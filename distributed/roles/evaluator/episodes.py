@@ -33,7 +33,7 @@ _LONGEST_TIME_LIMIT = 1_000_000
 
 
 class SeededEpisode:
-    """It is cut after `cap` steps, and starts over if its worker is lost."""
+    """One episode under way. It is cut after `cap` steps, and starts over if it is lost."""
 
     def __init__(self, policy: BatchPolicy, seed: int, cap: int) -> None:
         self._policy, self.seed, self._cap = policy, seed, cap
@@ -56,8 +56,8 @@ class SeededEpisode:
     def add(self, step: Step) -> Episode | None:
         """Returns the episode once it has ended or is cut."""
         self._count(float(step.reward[0]))
-        for ending in step.endings:
-            return episode_of(ending, self._total, self._length)
+        if step.endings:
+            return episode_of(step.endings[0], self._total, self._length)
         return Episode(self._total, self._length, {}) if self._length >= self._cap else None
 
     def _count(self, reward: float) -> None:
@@ -117,7 +117,7 @@ class _SeededGame(SeededEpisode):
 
 
 def seeded_episode(players: Players, spec: EnvSpec, seed: int, cap: int) -> SeededEpisode:
-    """`spec` is the environment's, which may have more agents than the policy trained with.
+    """Starts an episode. `spec` may have more agents than the policy trained with.
 
     It acts with copies, which share the networks and get states and generators of their own.
     """
@@ -224,7 +224,7 @@ class SideBySideRunner:
     def play(
         self, players: Players, seeds: range, cap: int, check: Callable[[], None]
     ) -> list[Episode]:
-        """Every seed is played to its end, so slow episodes count as much as quick ones."""
+        """Plays every seed to its end, so that slow episodes count as much as quick ones."""
         multiplexer = self._multiplexer
         waiting = iter(seeds)
         under_way: dict[int, SeededEpisode] = {}

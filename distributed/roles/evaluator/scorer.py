@@ -46,7 +46,7 @@ class _Verdict(NamedTuple):
 
 
 class Scorer(contextlib.AbstractContextManager["Scorer"]):
-    """`check` is called at every step and before each write, and ends the work by raising."""
+    """Scores policies. `check` runs at every step and write, and ends the work by raising."""
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from distributed.collection.exported import BatchPolicy
@@ -10,29 +10,12 @@ from distributed.collection.players import RANDOM, Match, RandomPlayer
 from distributed.config.settings.config import Config
 from distributed.coordination.messages import Snapshot
 from distributed.envs.spec.fields import Array
-from distributed.experience.episodes import DRAW, OUTCOMES, WIN, episode_means
+from distributed.experience.episodes import OUTCOMES, Record, episode_means
 from distributed.policy.export.exporter import Exporter
 from distributed.reporting.records.monitor import Episode
 
 _WIDEST_GAP = 4000.0
 _BISECTIONS = 50
-
-
-class Record(NamedTuple):
-    """A policy's games against one opponent, with a point for a win and half for a draw."""
-
-    points: float
-    games: int
-
-    @classmethod
-    def of(cls, episodes: Sequence[Episode]) -> "Record":
-        points = [e.metrics[WIN] + e.metrics[DRAW] / 2 for e in episodes if WIN in e.metrics]
-        return cls(sum(points), len(points))
-
-    @property
-    def lead(self) -> float:
-        """The policy's rating less the opponent's. One added draw keeps it finite."""
-        return 400 * math.log10((self.points + 0.5) / (self.games - self.points + 0.5))
 
 
 def rated(
@@ -76,7 +59,7 @@ def seeds_for_all_seats(first: int, episodes: int, seats: int) -> range:
 
 
 class Tournament:
-    """Remembers the ratings that it gave, since a snapshot may predate the last score."""
+    """Plays a policy against its opponents, and remembers the ratings that it gave."""
 
     def __init__(
         self, config: Config, exporter: Exporter, play: Callable[[Match, range], list[Episode]]

@@ -21,7 +21,7 @@ class _Work(NamedTuple):
 
 
 class BottleneckEstimator:
-    """`most_collectors` is how many the dataset lets work at once, if there is a limit."""
+    """Compares each side's busy time. At most `most_collectors` can work at once."""
 
     def __init__(self, config: Config, most_collectors: int | None) -> None:
         self._config = config

@@ -26,9 +26,9 @@ _log = logging.getLogger(__name__)
 
 
 class Checkpointer:
-    """The variables are unfit to save from `before_update` until `after_update` has ended.
+    """Saves checkpoints when they are due, and when the run ends.
 
-    While updates are long, a backup from before each is saved instead.
+    The variables are unfit to save during an update, so a long one starts with a backup.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Checkpointer:
 
     @contextlib.contextmanager
     def after_update(self) -> Iterator[None]:
-        """The block brings the metrics up to date with an update that was finite."""
+        """Ends a finite update, and keeps saves out while the block records its metrics."""
         with self._lock:
             self._in_update = None
             self._update_s = time.monotonic() - self._update_began
@@ -90,7 +90,7 @@ class Checkpointer:
             self.replace_old_run()
 
     def replace_old_run(self) -> None:
-        """After `--force`, saves this run and puts it in the old one's place, if it is not there.
+        """Saves a run that was given `--force`, and puts it in the old one's place.
 
         No save on the way out of a failure or a signal does so.
         """

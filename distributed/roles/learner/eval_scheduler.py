@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 class EvalScheduler:
-    """Never waits, except for the final score.
+    """Offers snapshots and takes their scores. It waits only for the final one.
 
     Attributes:
         skipped: Snapshots that a newer one replaced before they were scored.

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 class FinalExport:
-    """`poll` is called during every wait, and ends the work by raising."""
+    """Exports the final policy. `poll` runs in every wait, and ends the work by raising."""
 
     def __init__(
         self, builder: Builder, learner: Learner, watchdog: Watchdog, poll: Callable[[], None]
@@ -39,7 +39,7 @@ class FinalExport:
         _log.info("The export and the scoring have been rehearsed.")
 
     def export_and_score(self, evaluation: EvalScheduler, heartbeat: LearnerHeartbeat) -> None:
-        """The evaluator scores meanwhile. Without one, the learner does."""
+        """Exports the policy while the evaluator scores it. Without one, the learner scores."""
         learner = self._learner
         folder = self._on_disk.directory.policy
         snapshot = evaluation.snapshot(final=True)

@@ -114,7 +114,7 @@ class LearnerLoop:
         return self._evaluation.says_stop or "stop" in orders or "prune" in orders
 
     def _is_rehearsal_due(self) -> bool:
-        """Just after the first update, so as not to delay it, unless that is long in coming."""
+        """Whether to try the export now: after the first update, unless that is slow to come."""
         if self._final_export.is_rehearsed:
             return False
         is_idle = time.monotonic() - self._started_at > _IDLE_BEFORE_REHEARSAL_S

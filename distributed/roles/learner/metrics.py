@@ -30,7 +30,7 @@ _LOG_ROWS = 1000
 
 
 class RunMetrics:
-    """Goes on from `saved`, which is what `state` returned for a checkpoint, or is empty.
+    """Records a run's numbers, going on from what `state` returned for a checkpoint.
 
     Attributes:
         timers: Seconds by role and phase, over the whole run.
@@ -215,7 +215,7 @@ class RunMetrics:
         return {role: dict(timers.seconds) for role, timers in self.timers.items()}
 
     def _steps_per_s(self) -> float:
-        """The recent rate, counted from the first update so that start-up is left out."""
+        """Returns the recent rate, from the first update on so that start-up is left out."""
         if len(self._pace) < 2:
             return 0.0
         (start, first), (end, last) = self._pace[0], self._pace[-1]

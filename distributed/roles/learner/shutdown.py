@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class LearnerShutdown:
-    """`summarise` brings the heartbeat's summary up to date."""
+    """Ends the learner's run. `summarise` brings the heartbeat's summary up to date."""
 
     def __init__(
         self, learner: Learner, heartbeat: LearnerHeartbeat, summarise: Callable[[], None]

@@ -84,7 +84,7 @@ class KubernetesRun:
         return objects
 
     def results_pod(self) -> pods.Manifest:
-        """A pod that only mounts the volume, so that `kubectl cp` works once the run has ended."""
+        """Returns a pod that only mounts the volume, for `kubectl cp` after the run's end."""
         container = self._pods.container("results", ["3600"], has_runs=True)
         container |= {"command": ["sleep"], "resources": {"requests": {"memory": "64Mi"}}}
         spec = self._pods.pod(container, grace_s=0, restartPolicy="Never")
@@ -239,7 +239,7 @@ class KubernetesRun:
         return self._object("batch/v1", "Job", "learner", spec=spec)
 
     def _evaluator(self) -> pods.Manifest:
-        """A sidecar: it is restarted alone, and never keeps the Job from ending."""
+        """Returns a sidecar, which is restarted alone and never keeps the Job from ending."""
         flags = [*as_flags(root_dir=self._root_dir, when_done="idle"), self._variables_flag()]
         return self._pods.role("evaluator", flags, has_runs=True) | {"restartPolicy": "Always"}
 
@@ -333,7 +333,7 @@ def check_autoscaler(options: KubernetesOptions, config: Config) -> None:
 
 
 def autoscaler_spec(options: KubernetesOptions, run_id: str, deployment: str) -> pods.Manifest:
-    """It rises to the lowest value of one window, and falls to the highest of another."""
+    """Returns an autoscaler that rises to one window's lowest value, and falls to another's top."""
     metric = {"name": USEFUL_COLLECTORS, "selector": {"matchLabels": {_RUN_LABEL: run_id}}}
     one_pod_each = {"type": "AverageValue", "averageValue": "1"}
     window_s = options.autoscale_window

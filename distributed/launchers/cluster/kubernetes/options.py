@@ -80,7 +80,7 @@ class KubernetesOptions(Section):
             )
 
     def resources_of(self, role: str, usual: Mapping[str, str]) -> dict[str, dict[str, str]]:
-        """Only what the user chose is a limit: a guess could kill a large environment."""
+        """Returns a role's requests, and as limits only the user's: a guess could kill it."""
         flags = {kind: f"{role}_{kind}" for kind in REQUESTS[role]}
         chosen = {kind: self.resources[f] for kind, f in flags.items() if f in self.resources}
         limits = {kind: value for kind, value in chosen.items() if kind in LIMITS[self.limits]}
@@ -88,7 +88,7 @@ class KubernetesOptions(Section):
 
 
 def size_in_bytes(size: str) -> float:
-    """`size` has passed `check_form`."""
+    """Reads a size, such as 4Gi, that has passed `check_form`."""
     base = 1024 if size.endswith("i") else 1000
     size = size.removesuffix("i")
     return float(size[:-1]) * float(base ** (2 + "MGT".index(size[-1])))

@@ -192,7 +192,7 @@ def _built_in_count(kind: str, machine_type: str | None) -> int:
 
 
 def _machine_for(kind: str, count: int, given: str | None) -> str:
-    """A type that is given for an accelerator unknown here is left for Vertex AI to check."""
+    """Returns a machine type for the accelerator. Vertex AI checks a pair unknown here."""
     known = _MACHINES.get(kind)
     if given and (not known or given.startswith(known.families)):
         return given

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 class StallCheck:
-    """A slow environment is no stall, as long as its steps arrive once an unroll is complete."""
+    """Finds a stall. A slow environment is none, as long as its unrolls arrive."""
 
     def __init__(
         self, registry: WorkerRegistry, unroll_steps: int, timeouts: Timeouts, now: float
@@ -29,7 +29,7 @@ class StallCheck:
         self._error_before = ""
 
     def check(self, usable_steps: int, now: float) -> None:
-        """`usable_steps` have been trained on, or are waiting for that."""
+        """Raises `DeadlineError` on a stall. `usable_steps` are trained on, or waiting."""
         registry = self._registry
         limit = self._timeouts.peer_timeout
         if usable_steps > self._most_usable:

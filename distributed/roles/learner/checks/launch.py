@@ -85,9 +85,9 @@ def check_run(
     *,
     trains: bool = True,
 ) -> CheckedRun:
-    """With `local_collectors`, every role runs on this machine; otherwise only the learner.
+    """Checks a run against its spaces, this machine and what it resumes or starts from.
 
-    `trains` is false for `pretrain`, which starts no role.
+    With `local_collectors`, every role runs here. `trains` is false for `pretrain`.
     """
     if start.init_from:
         config = _with_network_of(_source_run(start.init_from), config)
@@ -178,7 +178,7 @@ def _resumed(run: CheckedRun, checkpoint: checkpoints.Checkpoint, report: EnvRep
 
 
 def _source_run(init_from: str) -> RunDirectory:
-    """`init_from` is a run's directory, or the folder of one of its checkpoints or exports."""
+    """Returns the run of a directory, or of the folder of a checkpoint or an export."""
     given = RunDirectory(init_from)
     is_export = (given.root / ABOUT_FILE).exists() and not given.description.exists()
     if not (is_export or checkpoints.is_checkpoint_folder(given.root)):
@@ -193,7 +193,7 @@ def _source_run(init_from: str) -> RunDirectory:
 
 
 def _with_network_of(source: RunDirectory, config: Config) -> Config:
-    """Its weights need its network, whatever the defaults have become since."""
+    """Returns the config with the source's network, whatever the defaults have become."""
     if not source.config.exists():
         return config
     values = {

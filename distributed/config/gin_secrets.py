@@ -7,8 +7,17 @@ from typing import Any
 from gin import config_parser
 
 from distributed.config.credentials import HIDDEN, PLACEHOLDER, without_secrets
-from distributed.config.gin.gin_state import Placeholders
-from distributed.config.values import from_gin, gin_text
+from distributed.config.values import GinExpression, from_gin, gin_text
+
+
+class Placeholders(config_parser.ParserDelegate):
+    """Lets gin's parser read references and macros that it does not know yet."""
+
+    def configurable_reference(self, name: str, evaluate: bool) -> GinExpression:
+        return GinExpression(f"@{name}()" if evaluate else f"@{name}")
+
+    def macro(self, name: str) -> GinExpression:
+        return GinExpression(f"%{name}")
 
 
 def bound_values(statements: str) -> Iterator[tuple[str, Any]]:
