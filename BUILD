@@ -48,7 +48,7 @@ py_library(
         ["tests/**/*.py"],
         exclude = ["tests/**/test_*.py"],
     ),
-    data = ["pyproject.toml"] + glob([
+    data = ["docs/algorithms.md", "pyproject.toml"] + glob([
         "examples/**",
         "tests/compatibility/releases/**",
         "tests/**/*.toml",
@@ -72,6 +72,7 @@ py_library(
         "api",
         "binaries",
         "compatibility",
+        "config",
         "coordination",
         "envs",
         "faults",
@@ -79,7 +80,7 @@ py_library(
         "process",
         "reporting",
         "roles",
-        "run",
+        "storage",
         "transport",
     ]
 ]

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.processes import ROOT, rollcast
 from benchmarks.report import Report
-from distributed.algorithms.fitting import fit, task_of
+from distributed.algorithms.fitting import fit, space_sizes
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.checker import check_env
 from distributed.process.memory_checks import estimate_memory, local_processes
@@ -53,7 +53,7 @@ def measure(kwargs: dict[str, Any], bindings: str) -> dict[str, float]:
     gin = "\n".join([_COMMON, f"Env.kwargs = {kwargs}", *bindings.split("; ")])
     config = load_config(Sources(gin_bindings=[gin]))
     config, spec = fit(config, check_env(config.env))
-    task = task_of(spec)
+    task = space_sizes(spec)
     with tempfile.TemporaryDirectory() as folder:
         command = rollcast("train", f"--root_dir={folder}", f"--gin_bindings={gin}")
         with psutil.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as train:

@@ -32,7 +32,7 @@ def fit(config: Config, spec: EnvSpec) -> tuple[Config, EnvSpec]:
     check_features(config, spec=spec)
     for signal in spec.replaced_normalizers:
         config = _normalizing(config, signal)
-    return config.fitted(task_of(spec)), spec
+    return config.fitted(space_sizes(spec)), spec
 
 
 def _normalizing(config: Config, signal: str) -> Config:
@@ -55,7 +55,7 @@ def _normalizing(config: Config, signal: str) -> Config:
     )
 
 
-def task_of(spec: EnvSpec) -> Task:
+def space_sizes(spec: EnvSpec) -> Task:
     """Returns the kinds and sizes of spaces that have been interpreted."""
 
     def size(shape: tuple[int, ...], dtype: str) -> int:

@@ -28,10 +28,10 @@ def main() -> None:
     text = os.environ.get("CLUSTER_SPEC")
     options = _TRAIN.options()
     if not _COLLECTOR_POOL.value:
-        if text and read_cluster_spec(text).task is not None:
+        if text and read_cluster_spec(text).collector is not None:
             raise SettingsError("CLUSTER_SPEC makes this a collector. Give --collector_pool.")
         _train(options)
-    elif (place := read_cluster_spec(text)).task is None:
+    elif (place := read_cluster_spec(text)).collector is None:
         ports = place.replay.port, place.variables.port
         _train(dataclasses.replace(options, open_ports=ports))
     else:
@@ -52,7 +52,7 @@ def _become_collector(place: Place) -> None:
     options = _TRAIN.options()
     arguments = as_flags(
         gin_bindings=load_config(_TRAIN.sources()).to_gin(keep_credentials=True),
-        task=place.task,
+        task=place.collector,
         replay_buffer_server_address=place.replay,
         variable_container_server_address=place.variables,
         tls_dir=options.tls_dir,

@@ -9,8 +9,8 @@ from typing import Any
 
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.coordination.lease import DirectoryLease, Lease, Superseded
+from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import BEAT_S, SILENT_S, Heartbeat, RunState
-from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.process.deadlines import Watchdog
 from distributed.process.threads import start_thread
 from distributed.transport.addresses import Servers
@@ -37,7 +37,7 @@ class LearnerHeartbeat:
         lease: Lease,
         on_disk: DirectoryLease | None,
         servers: tuple[Connection, Replay],
-        registry: WorkerRegistry,
+        registry: MemberRegistry,
     ) -> None:
         """Listens for heartbeats on the variable server, which is the first of `servers`."""
         self.lease, self.servers, self.registry = lease, servers, registry
@@ -47,7 +47,7 @@ class LearnerHeartbeat:
         self._writers = {each: each.writer() for server in servers for each in server.shards}
         self._reader = self._variables.reader(RUN)
         self._lock = threading.Lock()
-        self._workers_changed = threading.Event()
+        self._members_changed = threading.Event()
         self._has_beaten = threading.Event()
         self._variables.subscribe(HEARTBEATS, self._receive)
 
@@ -90,13 +90,13 @@ class LearnerHeartbeat:
     def _receive(self, content: bytes) -> None:
         with contextlib.suppress(SettingsError):
             if self.registry.record(Heartbeat.unpacked(content), time.monotonic()):
-                self._workers_changed.set()
+                self._members_changed.set()
 
     def _beat_until_over(self, on_beat: Callable[[], None]) -> None:
         with contextlib.suppress(Superseded):  # The learner's loop raises it.
             while self.lease.state.is_live:
-                self._workers_changed.wait(BEAT_S)
-                self._workers_changed.clear()
+                self._members_changed.wait(BEAT_S)
+                self._members_changed.clear()
                 self._has_beaten.set()
                 self._look_for_successor()
                 self.registry.expire(time.monotonic(), can_hear=self._variables.answering)

@@ -42,12 +42,12 @@ class Membership:
         servers: Sequence[Connection | Shards],
         timeouts: Timeouts,
         watchdog: Watchdog,
-        task: int | None = None,
+        index: int | None = None,
     ) -> None:
         """Starts watching the lease on the variable server, which is the first of `servers`."""
-        place = socket.gethostname() if task is None else task
+        place = socket.gethostname() if index is None else index
         self.identity = f"{role}-{place}-{uuid.uuid4().hex[:8]}"
-        self.heartbeat = Heartbeat(self.identity, role, "", task)
+        self.heartbeat = Heartbeat(self.identity, role, "", index)
         self._on_wait = watchdog.feed
         self._role, self._servers, self._timeouts = role, servers, timeouts
         self._terms: Terms = {}

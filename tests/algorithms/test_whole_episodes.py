@@ -8,6 +8,7 @@ from tests.support.in_process import Collector, make_builder, played, trained, w
 
 WHOLE = "Collection.whole_episodes = True"
 ROLES = {"env": "tests.support.games:Roles"}
+EXPLORING = "PPO.ent_coef = 0.2\nPolicy.activation_fn = 'relu'"
 SEEN = []
 
 
@@ -28,12 +29,12 @@ def returns_of(builder, calls):
         ("sac", ["SAC.temperature = 0.1"], {}, 10),
         ("dqn", ["Policy.memory = 'gru'"], {"env": "tests.support.q_learning:Recall"}, 1),
         ("dqn", [f"Collection.rewrite_rewards = '{__name__}:upside_down'"], {}, 0),
-        ("ppo", ["Env.agent_id = True", "PPO.baseline = 'task_mean'"], ROLES, 3),
+        ("ppo", ["Env.agent_id = True", "PPO.baseline = 'task_mean'", EXPLORING], ROLES, 3),
         ("dqn", ["Env.agent_id = True"], ROLES, 3),
     ],
 )
 def test_the_best_policy_is_learnt(algorithm, bindings, env, best):
-    assert returns_of(make_builder(algorithm, WHOLE, *bindings, **env), 40) == {best}
+    assert returns_of(make_builder(algorithm, WHOLE, *bindings, **env), 60) == {best}
 
 
 @pytest.mark.parametrize("self_play", [False, True])

@@ -42,4 +42,4 @@ def test_a_variant_of_ppo_takes_its_preset_and_logs_its_own_terms(desk):
     flags = "--gin_files=pendulum_ppo.gin", "--algorithm=smooth_ppo:SmoothPPO"
     desk.train(*flags, "--total_timesteps=8192", "--eval_freq=0", "--eval_episodes=1", NO_VIDEO)
     row = next(row for row in read_table(desk.run / "metrics.csv") if "loss/extra_bounds" in row)
-    assert row["extra/clipped_share"] == pytest.approx(0.32, abs=0.1)  # Of a standard normal.
+    assert row["extra/clipped_share"] == pytest.approx(0.1, abs=0.04)  # The preset's spread is 0.6.

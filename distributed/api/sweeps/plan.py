@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from distributed.algorithms.fitting import task_of
+from distributed.algorithms.fitting import space_sizes
 from distributed.algorithms.replay.saved_replay import require_disk, saved_replay_bytes
 from distributed.api.sweeps.checks import SearchCheck
 from distributed.api.sweeps.samplers import MOST_TRIALS, Grid, OptunaSearch
@@ -173,7 +173,7 @@ def _check_disk(
     directory: SweepDirectory, runs: Sequence[CheckedRun], count: int, *, is_resumed: bool
 ) -> None:
     """Refuses `count` runs like these if the disk could not hold the replay that they save."""
-    sizes = [saved_replay_bytes(run.config, task_of(run.spec))[1] for run in runs]
+    sizes = [saved_replay_bytes(run.config, space_sizes(run.spec))[1] for run in runs]
     files = directory.root.glob("trial-*/seed-*/checkpoints/replay/*.blocks") if is_resumed else ()
     present = sum(path.stat().st_size for path in files)
     largest = runs[sizes.index(max(sizes))]
@@ -259,7 +259,7 @@ def _jobs(runs: Sequence[CheckedRun], options: LaunchOptions, given: int | None)
     """Returns how many of the largest of these runs go at once."""
     sizes = [
         estimate_memory(
-            run.config, task_of(run.spec), local_processes(run.config, run.config.collectors)
+            run.config, space_sizes(run.spec), local_processes(run.config, run.config.collectors)
         )
         for run in runs
     ]

@@ -8,11 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from distributed.config.errors import SettingsError, did_you_mean, option
 from distributed.config.gin.parser import Binding
-from distributed.config.settings import suggestions
 from distributed.config.settings.config import SHARED_SECTIONS
 from distributed.config.settings.registry import built_in_settings
 from distributed.config.settings.shared import Policy
-from distributed.config.settings.suggestions import advice_for_name
+from distributed.config.settings.suggestions import advice_for_name, advice_for_value
 from distributed.config.values import check_nesting
 
 ALGORITHM_SECTION = "<algorithm>"
@@ -71,9 +70,7 @@ def shorthand_bindings(given: Mapping[str, Any]) -> Iterator[Binding]:
     """Yields the bindings for values that are typed, or still text from the command line."""
     for name, value in given.items():
         if name not in SHORTHANDS:
-            hint = suggestions.suggestion_for(
-                name, [*SHORTHANDS, "gin_bindings"], given.get("algorithm")
-            )
+            hint = suggestion_for(name, [*SHORTHANDS, "gin_bindings"], given.get("algorithm"))
             raise SettingsError(f"There is no argument {name}.{hint}")
         if value is None:
             continue
@@ -87,7 +84,7 @@ def shorthand_bindings(given: Mapping[str, Any]) -> Iterator[Binding]:
             yield Binding(section, field, Merge(dict_of(value, flag)), flag)
         else:
             # With advice for it, the setting refuses it, under the running algorithm's name.
-            is_number = kind == "number" and not suggestions.advice_for_value(field, value)
+            is_number = kind == "number" and not advice_for_value(field, value)
             yield Binding(section, field, number(value, flag) if is_number else value, flag)
 
 
@@ -107,7 +104,7 @@ def _policy_bindings(values: Mapping[str, Any], flag: str, algorithm: str) -> It
     known = Policy.__dataclass_fields__
     for key, value in values.items():
         if key not in known:
-            hint = suggestions.advice_for_name(str(key), algorithm) or did_you_mean(str(key), known)
+            hint = advice_for_name(str(key), algorithm) or did_you_mean(str(key), known)
             hint = hint or f" The keys are: {', '.join(known)}."
             raise SettingsError(f"{flag} has the unknown key {key!r}.{hint}")
         if key == "activation_fn" and value is not None and ":" not in str(value):

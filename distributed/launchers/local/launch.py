@@ -193,12 +193,12 @@ def _roles(
         name = f"weights_relay-{index}"
         roles.append(Role(name, "weights_relay", [*flags, *variables], is_optional=True))
     relays = itertools.cycle(addresses[shards + 1 :])
-    for task in range(0 if options.open_ports else config.collectors):
+    for index in range(0 if options.open_ports else config.collectors):
         flags = (
-            as_flags(task=task, weights_address=next(relays, None)) + shared + replay + variables
+            as_flags(task=index, weights_address=next(relays, None)) + shared + replay + variables
         )
         is_spare = not config.run.deterministic  # That takes a share from every collector.
-        roles.append(Role(f"collector-{task}", "collector", flags, may_be_dropped=is_spare))
+        roles.append(Role(f"collector-{index}", "collector", flags, may_be_dropped=is_spare))
     if config.evaluation.freq:
         roles.append(Role(EVALUATOR, "evaluator", [*root, *shared, *variables], is_optional=True))
     return roles

@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed.algorithms.builder import Builder, builder_class, packer_of
 from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
-from distributed.algorithms.fitting import fit, task_of
+from distributed.algorithms.fitting import fit, space_sizes
 from distributed.collection.runners import POLICY
 from distributed.config.errors import EnvError, NonFiniteError
 from distributed.config.gin.gin_state import recent_calls, recording_apart
@@ -59,26 +59,26 @@ class Connections:
 
 
 def run_collector(
-    config: Config, servers: Servers, relay: Address | None, timeouts: Timeouts, task: int | None
+    config: Config, servers: Servers, relay: Address | None, timeouts: Timeouts, index: int | None
 ) -> None:
     """Collects until the run is over, which it signals by raising `RunOver`."""
     limit_arenas()
     connections = Connections(servers, relay, timeouts)
     watchdog = Watchdog("collector")
     membership = Membership(
-        "collector", [connections.variables, connections.replay], timeouts, watchdog, task
+        "collector", [connections.variables, connections.replay], timeouts, watchdog, index
     )
     # Before the environments, in case they run TensorFlow themselves.
     use_threads(1)
     hide_accelerators()
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)
     count = config.envs_per_collector
-    seeding.seed_global_generators(seeding.first_env_seed(config.run, count, task or 0))
-    with envs.opened(count, first_index=(task or 0) * count) as batches:
+    seeding.seed_global_generators(seeding.first_env_seed(config.run, count, index or 0))
+    with envs.opened(count, first_index=(index or 0) * count) as batches:
         config, spec = fit(config, batches[0].spec)
-        check_memory(config, task_of(spec), {"collector": 1})
+        check_memory(config, space_sizes(spec), {"collector": 1})
         builder = builder_class(config)(config, spec)
-        _Collector(builder, envs, batches, membership, connections, task).run()
+        _Collector(builder, envs, batches, membership, connections, index).run()
 
 
 class _Collector:
@@ -89,12 +89,12 @@ class _Collector:
         batches: list[EnvBatch],
         membership: Membership,
         connections: Connections,
-        task: int | None,
+        index: int | None,
     ) -> None:
         config = self._config = builder.config
         variables = connections.variables
         replay = connections.replay
-        self._envs, self._membership, self._task = envs, membership, task
+        self._envs, self._membership, self._index = envs, membership, index
         share = usable_cores() // config.collectors if builder.spec.has_images else 1
         threads = max(1, min(share, _MOST_THREADS))
         use_threads(threads)
@@ -112,7 +112,7 @@ class _Collector:
         self._unroller = builder.make_unroller(
             batches, self._inference.for_batch, actor, self._timers
         )
-        self._tickets = variables.reader(ticket_table(task if config.run.deterministic else None))
+        self._tickets = variables.reader(ticket_table(index if config.run.deterministic else None))
         self._subscriber = connections.weights
         self._writer = replay.writer(resend=True)
         self._sequence = itertools.count()
@@ -137,7 +137,7 @@ class _Collector:
 
     def _reset(self, run: RunState) -> None:
         config = self._config
-        seeds = seeding.collector_seeds(config.run, config.envs_per_collector, self._task, run)
+        seeds = seeding.collector_seeds(config.run, config.envs_per_collector, self._index, run)
         seeding.seed_global_generators(seeds.envs[0])
         with self._envs.stepping():
             self._unroller.reset(*seeds)

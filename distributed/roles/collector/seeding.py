@@ -18,23 +18,23 @@ class Seeds(NamedTuple):
     sampling: np.random.Generator
 
 
-def first_env_seed(settings: Run, envs: int, task: int) -> int:
+def first_env_seed(settings: Run, envs: int, index: int) -> int:
     """Returns the seed of a collector's first environment in a fresh run. The others count up."""
     first = settings.seed
     if not settings.consecutive_seeds:
         first = int(np.random.default_rng(settings.seed).integers(*_FIRST_SEEDS))
-    return first + task * envs
+    return first + index * envs
 
 
-def collector_seeds(settings: Run, envs: int, task: int | None, run: RunState) -> Seeds:
+def collector_seeds(settings: Run, envs: int, index: int | None, run: RunState) -> Seeds:
     """Returns a collector's seeds, which are new ones after each restart and resume."""
-    starts = run.task_starts.get(str(task), 0)
-    entropy = None if task is None else [settings.seed, task, starts, run.first_step]
+    starts = run.task_starts.get(str(index), 0)
+    entropy = None if index is None else [settings.seed, index, starts, run.first_step]
     generator = np.random.default_rng(entropy)
-    if task is None or starts or run.first_step:
+    if index is None or starts or run.first_step:
         first = int(generator.integers(_SEED_RANGE - envs))
     else:
-        first = first_env_seed(settings, envs, task)
+        first = first_env_seed(settings, envs, index)
     return Seeds(list(range(first, first + envs)), generator)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from distributed.collection.exported import GREEDY
 from distributed.collection.runners import POLICY
 from distributed.coordination.lease import Lease
+from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import SILENT_S, Score, Snapshot
-from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.reporting.records.counters import Every
 from distributed.roles.learner.training_step import Learner
 from distributed.transport.connection import Connection
@@ -91,7 +91,7 @@ class EvalScheduler:
         self._writer.put(SNAPSHOTS, snapshot.packed())
 
     def await_score(
-        self, snapshot: Snapshot, lease: Lease, registry: WorkerRegistry, check: Callable[[], None]
+        self, snapshot: Snapshot, lease: Lease, registry: MemberRegistry, check: Callable[[], None]
     ) -> Score | None:
         """Returns the score of an offered snapshot, or None once there is no evaluator.
 

@@ -13,7 +13,7 @@ from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.devices.strategy import make_strategy, replica_count, use_threads
-from distributed.algorithms.fitting import task_of
+from distributed.algorithms.fitting import space_sizes
 from distributed.algorithms.schedules import annealing_at
 from distributed.config.errors import SettingsError
 from distributed.config.gin.own_bindings import binding_terms
@@ -22,10 +22,10 @@ from distributed.config.settings.options import Devices, Timeouts
 from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import DirectoryLease, Lease, generation_in, next_generation
+from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import RunState
 from distributed.coordination.takeover import last_holders, split_tables
 from distributed.coordination.tickets import ledger_on
-from distributed.coordination.worker_registry import WorkerRegistry
 from distributed.policy.export.graphs import graph_digest
 from distributed.policy.library_quirks import LiteralFolder
 from distributed.process.launcher_link import launcher
@@ -68,7 +68,7 @@ def call_off_run(directory: RunDirectory, servers: Servers, timeouts: Timeouts) 
         holders = last_holders([variables, *replay.shards])
         earlier = [generation_in(directory), *(each.generation for each in holders if each)]
         state = RunState("", next_generation(earlier), this_process(), shards=len(replay.shards))
-        registry = WorkerRegistry(state.generation, {}, time.monotonic())
+        registry = MemberRegistry(state.generation, {}, time.monotonic())
         LearnerHeartbeat(Lease(state), None, (variables, replay), registry).announce("pruned")
 
 
@@ -100,7 +100,7 @@ def _train(
     generation = lease.state.generation
     saved = checked_run.checkpoint.state if checked_run.checkpoint else {}
     task_starts = saved.get("counters", {}).get("task_starts", {})
-    registry = WorkerRegistry(generation, task_starts, time.monotonic())
+    registry = MemberRegistry(generation, task_starts, time.monotonic())
     if checked_run.is_spent:
         _log.info("The run has spent its budget. A larger --total_timesteps goes on with it.")
         heartbeat = LearnerHeartbeat(lease, None, servers, registry)
@@ -163,7 +163,9 @@ def _take_over_servers(
     count = len(replay.shards)
     for shard in replay.shards:
         if memory := shard.memory:
-            check_replay_memory(config, task_of(builder.spec), memory, count, str(shard.address))
+            check_replay_memory(
+                config, space_sizes(builder.spec), memory, count, str(shard.address)
+            )
     on_variables, *on_shards = holders = last_holders([variables, *replay.shards])
     on_disk = generation_in(directory), generation_in(directory.draft())
     generation = next_generation([*on_disk, *(h.generation for h in holders if h)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.fitting import task_of
+from distributed.algorithms.fitting import space_sizes
 from distributed.config.errors import SettingsError
 from distributed.policy.export.exporter import Exporter
 from distributed.process.memory_checks import check_memory
@@ -46,13 +46,13 @@ def test_an_embedding_equals_a_linear_layer_over_the_one_hot_row():
 def test_a_field_whose_weights_cannot_be_sent_is_refused_by_name(binding):
     builder = make_builder("ppo", binding, env=IDS, count=10**7)
     with pytest.raises(SettingsError, match=r"2\.6 GB.*10,000,000 values of .* field 'id'"):
-        check_memory(builder.config, task_of(builder.spec), {"learner": 1})
+        check_memory(builder.config, space_sizes(builder.spec), {"learner": 1})
 
 
 def test_raw_ids_for_an_encoder_of_ones_own_cost_nothing():
     own = "Policy.encoder = 'tests.support.encoders:Own'"
     sizes = [
-        task_of(builder.spec).minibatch_row_bytes(builder.config.policy)
+        space_sizes(builder.spec).minibatch_row_bytes(builder.config.policy)
         for raw in ([], ["id"])
         for builder in [
             make_builder("ppo", own, f"Policy.raw_fields = {raw}", env=IDS, count=10**7)

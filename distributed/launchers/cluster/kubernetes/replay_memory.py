@@ -8,7 +8,7 @@ import math
 import sys
 from typing import NamedTuple
 
-from distributed.algorithms.fitting import fit, task_of
+from distributed.algorithms.fitting import fit, space_sizes
 from distributed.algorithms.replay.saved_replay import saved_replay_bytes
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.config.credentials import hide_credentials
@@ -53,6 +53,6 @@ def estimate_replay_memory(
 def _whole_replay(gin: str) -> ReplayMemory:
     config = config_in_child(gin)
     config, spec = fit(config, check_env(config.env, user_gin=config.user_gin))
-    needs = config.algorithm.memory_needs(config, task_of(spec), sys.maxsize)
+    needs = config.algorithm.memory_needs(config, space_sizes(spec), sys.maxsize)
     size = sum(need.bytes for need in needs if need.role == "replay_server")
-    return ReplayMemory(size, saved_bytes=saved_replay_bytes(config, task_of(spec))[1])
+    return ReplayMemory(size, saved_bytes=saved_replay_bytes(config, space_sizes(spec))[1])

@@ -20,12 +20,12 @@ class Place(NamedTuple):
     Attributes:
         replay: The primary replica's address, where the replay server listens.
         variables: Where the variable server does.
-        task: A collector's index; None on the primary replica.
+        collector: A collector's index; None on the primary replica.
     """
 
     replay: Address
     variables: Address
-    task: int | None
+    collector: int | None
 
 
 def read_cluster_spec(text: str | None) -> Place:

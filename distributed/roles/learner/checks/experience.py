@@ -6,7 +6,7 @@ import math
 
 from distributed.config.errors import DeadlineError, NonFiniteError, option
 from distributed.config.settings.options import Timeouts
-from distributed.coordination.worker_registry import WorkerRegistry
+from distributed.coordination.member_registry import MemberRegistry
 from distributed.experience.messages import UnrollMessage
 from distributed.reporting.records.counters import Counters
 
@@ -20,7 +20,7 @@ class StallCheck:
     """Finds a stall. A slow environment is none, as long as its unrolls arrive."""
 
     def __init__(
-        self, registry: WorkerRegistry, unroll_steps: int, timeouts: Timeouts, now: float
+        self, registry: MemberRegistry, unroll_steps: int, timeouts: Timeouts, now: float
     ) -> None:
         self.updated_at = self._arrived_at = now
         self._had_collectors_at = self._had_none_at = now

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from distributed.algorithms.cloning.warm_start import after_cloning
-from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, task_of
+from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, space_sizes
 from distributed.algorithms.replay.saved_replay import with_room_for_replay
 from distributed.collection.exported import ABOUT_FILE, is_intact
 from distributed.config import formats
@@ -94,7 +94,7 @@ def check_run(
     config, spec = fit_to_report(config, report)
     if not trains:
         check_features(config, PRETRAIN, spec=spec)
-    task = task_of(spec)
+    task = space_sizes(spec)
     for warning in agent_binding_warnings(config):
         config = config.noting(WARNING + warning)
     is_alone = local_collectors is None

@@ -5,8 +5,8 @@ import collections
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
+from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import BEAT_S, SILENT_S, Heartbeat
-from distributed.coordination.worker_registry import WorkerRegistry
 from tests.support.state_machines import explore
 
 TASKS = st.integers(0, 2)
@@ -15,7 +15,7 @@ TASKS = st.integers(0, 2)
 class Collectors(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.now, self.registry = 0.0, WorkerRegistry("2", {}, 0.0)
+        self.now, self.registry = 0.0, MemberRegistry("2", {}, 0.0)
         self.missed_beats, self.holding = {}, {}
         self.steps, self.starts = collections.Counter(), collections.Counter()
 
