@@ -20,8 +20,8 @@ from distributed.algorithms.sac.agent import SACAgent
 from distributed.algorithms.sac.builder import SACBuilder
 from distributed.algorithms.sac.settings import SAC
 from distributed.collection.exploration import Exploration, Noise
+from distributed.collection.inference import ActorStep
 from distributed.collection.lockstep import Unroller
-from distributed.collection.runners import ActorStep
 from distributed.config.errors import SettingsError
 from distributed.config.settings.algorithm import (
     AlgorithmSettings,

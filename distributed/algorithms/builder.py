@@ -12,9 +12,9 @@ from distributed.algorithms.rollout import RolloutAssembler
 from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps, Closing, WholeEpisodes
 from distributed.collection.exploration import CorrelatedExploration, Exploration
+from distributed.collection.inference import Act
 from distributed.collection.lockstep import Unroller
 from distributed.collection.opponents import SelfPlayOpponents
-from distributed.collection.runners import Act
 from distributed.config.settings.algorithm import AlgorithmSettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import import_builder

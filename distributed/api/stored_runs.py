@@ -12,8 +12,8 @@ from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.config import GIN_HEADING, Config
 from distributed.config.settings.options import Start
+from distributed.launchers.local.child_checks import with_importable_ids
 from distributed.launchers.local.children import MemoryFile, as_flags, run_module
-from distributed.launchers.local.env_preflight import with_importable_ids
 from distributed.roles.pretrain.checks import demonstrations_path, load_pretrain_config
 from distributed.storage.atomic_files import read_json, write_atomically
 from distributed.storage.checkpoints import PolicyChoice, checkpoint_at, parse_which

@@ -14,7 +14,7 @@ from distributed.config.gin.gin_state import isolated_user_gin
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.options import LaunchOptions, Start
-from distributed.launchers.local.env_preflight import preflight, with_importable_ids
+from distributed.launchers.local.child_checks import preflight, with_importable_ids
 from distributed.launchers.local.launch import run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.reporting.plots.style import run_title

@@ -15,7 +15,7 @@ from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import RemoteFlags, TrainFlags, train_on_this_host
 from distributed.launchers.cluster.vertex.gcloud import Gcloud
-from distributed.launchers.cluster.vertex.job import VertexOptions, custom_job, results_url
+from distributed.launchers.cluster.vertex.job import VertexOptions, custom_job, results_folder
 
 _TRAIN = TrainFlags()
 _LOCATION = flag_values.DEFINE_enum(
@@ -39,7 +39,7 @@ def _train_on_vertex() -> None:
     run = _REMOTE.run(_TRAIN)
     job = custom_job(run, options)
     gcloud = Gcloud(options)
-    for note in (*run.notes(), f"Results go to {results_url(run, options)}."):
+    for note in (*run.notes(), f"Results go to {results_folder(run, options).url}."):
         _say(note)
     name = gcloud.submit(job)
     print(name, flush=True)

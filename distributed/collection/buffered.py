@@ -10,8 +10,8 @@ import numpy as np
 from distributed.collection import step_buffer
 from distributed.collection.closing import Closing
 from distributed.collection.exploration import Exploration
+from distributed.collection.inference import Act, ActorStep, PolicySpec, initial_state
 from distributed.collection.opponents import SelfPlayOpponents
-from distributed.collection.runners import Act, ActorStep, PolicySpec, initial_state
 from distributed.config.errors import EnvError
 from distributed.envs.batches.batch import Game, Step, columns_of, with_own_copy
 from distributed.envs.batches.multiplexer import Multiplexer, Ready

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distributed.collection.exploration import Exploration
-from distributed.collection.runners import Act, PolicySpec, initial_state
+from distributed.collection.inference import Act, PolicySpec, initial_state
 from distributed.config.errors import EnvError
 from distributed.envs.batches.batch import Ending, EnvBatch, Step, columns_of, with_own_copy
 from distributed.envs.spec.fields import Array, Observation
@@ -58,7 +58,7 @@ class Unroller:
             for batch, columns in zip(batches, columns_of(batches), strict=True)
         ]
         width = self._width = self._lanes[-1].columns.stop
-        # One more step's room for last observations usually saves copying the whole table.
+        # Each field's rows: `length + 1` steps, and spare ones for the ends of truncated episodes.
         self._tables = {
             field.name: np.zeros(((length + 2) * width, *field.shape), field.dtype)
             for field in batches[0].spec.recorded
@@ -92,7 +92,7 @@ class Unroller:
         self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
 
     def follow(self, weights: Weights) -> None:
-        """Takes note of what the learner has published. The policy has its own part already."""
+        """Does nothing. An unroller with opponents takes their vector from new weights here."""
 
     def unroll(self, after_steps: Callable[[int], None]) -> CollectedUnroll:
         """Takes the next steps. The unroll's arrays are valid until the next call.
@@ -158,7 +158,7 @@ class Unroller:
     def _record_result(self, t: int, step: Step, columns: slice, first: Array) -> Observation:
         """Records what a batch gave at step `t`, and marks in `first` new episodes."""
         if self._has_state:
-            first[:] = step.lost or (False if step.idle is None else step.idle)
+            first[:] = step.lost if step.idle is None else step.idle  # A lost step is never idle.
             first[[ending.env for ending in step.endings]] = True
         for name, values in self._observation.items():
             values[t + 1, columns] = step.observation[name]
@@ -178,7 +178,7 @@ class Unroller:
         return step.observation
 
     def _account_for_episodes(self, reward: Array) -> list[Observation]:
-        """Reports the episodes that ended. Returns the last observations of the truncated ones."""
+        """Reports ended episodes and voids lost ones. Returns the last states of truncated ones."""
         accountant = self._accountant
         # Sums up to each step, of which an episode's part is a difference: [T + 1, B].
         returns = np.pad(reward.cumsum(0), [(1, 0), (0, 0)])
@@ -188,14 +188,14 @@ class Unroller:
         for (t, env), ending in sorted(self._endings.items()):
             start = began[env], env
             began[env] = t + 1
+            self._exploration.end_episode(env)
             if ending is None:
-                self._valid[start[0] : t, env] = False
+                self._valid[start[0] : t, env] = reward[start[0] : t, env] = False
                 accountant.abandon(env)
                 continue
             end = t + 1, env
             accountant.add(env, returns[end] - returns[start], lengths[end] - lengths[start])
             accountant.episodes.append(accountant.finish(env, ending))
-            self._exploration.end_episode(env)
             if self._truncated[t, env]:
                 last_observations.append(ending.last_observation)
         envs = np.arange(self._width)

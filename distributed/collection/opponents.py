@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from distributed.collection.runners import Act, ActorStep, Runner
+from distributed.collection.inference import Act, ActorStep, Runner
 from distributed.config.settings.shared import SelfPlay
 from distributed.envs.spec.actions import random_action
 from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec, Observation

@@ -74,7 +74,7 @@ class ServerInbox:
             )
 
     def request(self, published: Weights, unrolls: int, ahead: int) -> None:
-        self._tickets.expired()
+        self._tickets.remove_expired()
         wanted = min(unrolls, len(self._tickets.held()) + ahead)
         for _ in range(min(wanted - len(self._tickets.outstanding), _MOST_ISSUED_AT_ONCE)):
             self._tickets.issue(published)

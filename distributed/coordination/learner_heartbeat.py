@@ -35,14 +35,14 @@ class LearnerHeartbeat:
     def __init__(
         self,
         lease: Lease,
-        on_disk: DirectoryLease | None,
+        disk_lease: DirectoryLease | None,
         servers: tuple[Connection, Replay],
         registry: MemberRegistry,
     ) -> None:
         """Listens for heartbeats on the variable server, which is the first of `servers`."""
         self.lease, self.servers, self.registry = lease, servers, registry
         self.summary: dict[str, Any] = {}
-        self._on_disk = on_disk
+        self._disk_lease = disk_lease
         self._variables = servers[0]
         self._writers = {each: each.writer() for server in servers for each in server.shards}
         self._reader = self._variables.reader(RUN)
@@ -115,8 +115,8 @@ class LearnerHeartbeat:
                 self._has_beaten.clear()
 
     def _write_to_disk(self) -> None:
-        if self._on_disk:
-            self._on_disk.renew(self._full_summary)
+        if self._disk_lease:
+            self._disk_lease.renew(self._full_summary)
 
     def _look_for_successor(self) -> None:
         if self._variables.sizes.get(RUN) and (content := self._reader.read(_POLL_S)):

@@ -65,7 +65,7 @@ class TicketLedger:
         if number is not None:
             self.outstanding.pop(number, None)
 
-    def expired(self) -> list[Ticket]:
+    def remove_expired(self) -> list[Ticket]:
         """Removes and returns the tickets that were lost with a collector or a server."""
         now = self._clock()
         if now - self._audited_at < EXPIRY_S / 8 or (sizes := self._queued()) is None:

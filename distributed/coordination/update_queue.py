@@ -1,4 +1,7 @@
-"""Bounds the policy lag of on-policy updates, by the tickets that it hands out."""
+"""Makes on-policy updates of unrolls, and bounds their lag by the tickets that it hands out.
+
+Each ticket lets a collector send one unroll. A deterministic run numbers its unrolls, as slots.
+"""
 
 import collections
 import math
@@ -36,6 +39,7 @@ class FreshQueue:
         self._was_stale: collections.deque[bool] = collections.deque(maxlen=unrolls)
 
     def take(self, published: Weights, timeout_s: float) -> tuple[list[Any], list[Any]]:
+        """Returns the messages of one update, or none if it is not ready, and the dropped ones."""
         self._issue_tickets(published)
         self._receive(0)
         if not self._is_ready(published.version):
@@ -54,6 +58,7 @@ class FreshQueue:
         return trained, stale
 
     def _receive(self, timeout_s: float) -> None:
+        """Takes arrivals. Those that the learner waits for are `_awaited`, and never stale."""
         if self._waits_for_all:
             kept = {message.ticket for message in self.waiting} & self._awaited
             self._awaited = kept | self._tickets.outstanding.keys()
@@ -63,7 +68,7 @@ class FreshQueue:
     def _drop_misfits(self) -> None:
         """Drops the unrolls whose arrays differ from those that the update was traced for.
 
-        Before the first update, those of most unrolls count.
+        Before the first update, the layout that most unrolls have wins.
         """
         layouts = [message.unroll.layout() for message in self.waiting]
         usual = self._layout or max(layouts, key=layouts.count)
@@ -85,7 +90,7 @@ class FreshQueue:
             self._tickets.issue(published)
 
     def _replace_expired(self, published: Weights) -> None:
-        self._tickets.expired()
+        self._tickets.remove_expired()
         self._issue_tickets(published)
 
     def _drop_stale(self, version: int) -> list[UnrollMessage]:
@@ -103,10 +108,10 @@ class FreshQueue:
             return False
         tickets = self._tickets.outstanding.values()
         oldest = min((ticket.weights.version for ticket in tickets), default=math.inf)
-        would_make_stale = version - oldest >= self._max_lag
-        if not would_make_stale or self._waits_for_all:
-            return not would_make_stale
-        return sum(self._was_stale) <= _TOLERATED_STALE_SHARE * len(self._was_stale)
+        if version - oldest < self._max_lag:  # No unroll under way would become stale.
+            return True
+        few_are_stale = sum(self._was_stale) <= _TOLERATED_STALE_SHARE * len(self._was_stale)
+        return few_are_stale and not self._waits_for_all
 
 
 class DeterministicQueue(FreshQueue):
@@ -123,7 +128,7 @@ class DeterministicQueue(FreshQueue):
             self._next_slot += 1
 
     def _replace_expired(self, published: Weights) -> None:
-        for ticket in self._tickets.expired():
+        for ticket in self._tickets.remove_expired():
             self._tickets.issue(ticket.weights, ticket.collector, ticket.slot)
 
     def _drop_stale(self, version: int) -> list[UnrollMessage]:

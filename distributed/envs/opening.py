@@ -75,7 +75,7 @@ class GuardedEnvs:
     ) -> None:
         self._name = name
         self._settings, self._user_gin, self._watchdog = settings, user_gin, watchdog
-        self.feed = watchdog.feed
+        self.feed_watchdog = watchdog.feed
         self._open = 0
 
     @contextlib.contextmanager
@@ -102,7 +102,7 @@ class GuardedEnvs:
                 os.chdir(start_folder())
 
     def stepping(self) -> AbstractContextManager[None]:
-        """Guards resets and steps. Call `feed` after each."""
+        """Guards resets and steps. Call `feed_watchdog` after each."""
         return self._guarding(f"a reset or step of {self._name}", "step_timeout_s")
 
     def opponents_move(self) -> AbstractContextManager[None]:

@@ -11,7 +11,7 @@ from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.arrays import joined
 from distributed.experience.blocks import BlockFormat
 from distributed.experience.rewards import n_step_returns
-from distributed.experience.trajectories import (
+from distributed.experience.tf_agents_layout import (
     LAST_STEP,
     TrajectorySteps,
     as_trajectories,

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from distributed.collection.exploration import Noise
+from distributed.collection.inference import ActorStep
 from distributed.collection.onnx_graph import ACTION_OUTPUT, WeightLayout, floats_per_number
-from distributed.collection.runners import ActorStep
 from distributed.config.settings.shared import Policy
 from distributed.envs.spec.fields import ACTION_MASK, EnvSpec, Field
 from distributed.experience.replay_rows import NEXT_STATE

@@ -71,13 +71,7 @@ class RunDirectory:
 
     def check_usable(self, *, resume: bool, force: bool, can_resume: bool = True) -> None:
         """Refuses a directory that is used, unwritable, or held by a live learner."""
-        if resume and force:
-            raise SettingsError(
-                f"{option('resume', True)} keeps the run and {option('force', True)} removes it. "
-                "Give only one."
-            )
-        if nearest := atomic_files.unwritable_part(self.root):
-            raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
+        self.check_start("run", resume=resume, force=force)
         self.finish_promotion()
         if theirs := self._users_files():
             raise SettingsError(
@@ -85,7 +79,7 @@ class RunDirectory:
                 f"Rename that file, or use another {option('root_dir')}."
             )
         if self.holds_a_run() and not (resume or force):
-            going_on = "--resume to go on with it, " if can_resume else ""
+            going_on = f"{option('resume', True)} to go on with it, " if can_resume else ""
             raise SettingsError(
                 f"{self.root} already holds a run. Give {going_on}"
                 f"{option('force', True)} to start over, or another {option('root_dir')}."
@@ -95,6 +89,16 @@ class RunDirectory:
                 f"Another learner is training in {self.root}. Stop it, or use another "
                 f"{option('root_dir')}."
             )
+
+    def check_start(self, kind: str, *, resume: bool, force: bool) -> None:
+        """Refuses a run or a sweep that cannot be written here, or is to be kept and removed."""
+        if resume and force:
+            raise SettingsError(
+                f"{option('resume', True)} keeps the {kind} and {option('force', True)} removes "
+                "it. Give only one."
+            )
+        if nearest := atomic_files.unwritable_part(self.root):
+            raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
 
     def finish_promotion(self) -> None:
         """Completes a `promote_draft` whose process was killed."""
@@ -140,7 +144,7 @@ class RunDirectory:
         """Leaves this marker and no other."""
         for name in OUTCOMES:
             (self.root / name).unlink(missing_ok=True)
-        self.release_space()
+        self._reserve.unlink(missing_ok=True)
         if outcome:
             try:
                 atomic_files.write_atomically(
@@ -152,9 +156,6 @@ class RunDirectory:
     def reserve_space(self) -> None:
         """Holds enough to record a failure once the disk is full. `mark` releases it."""
         self._reserve.write_bytes(os.urandom(_RESERVED_BYTES))
-
-    def release_space(self) -> None:
-        self._reserve.unlink(missing_ok=True)
 
     def read_summary(self) -> dict[str, Any]:
         """Returns summary.json, or nothing if there is none to read."""

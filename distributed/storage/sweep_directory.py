@@ -14,7 +14,7 @@ from typing import Any, Literal
 from distributed.config import formats
 from distributed.config.errors import SettingsError, option
 from distributed.storage import atomic_folders as drafts
-from distributed.storage.atomic_files import read_json, unwritable_part, write_json
+from distributed.storage.atomic_files import read_json, write_json
 from distributed.storage.atomic_folders import remove_path
 from distributed.storage.directory import RunDirectory
 from distributed.storage.own_files import remove_empty_folders
@@ -111,13 +111,7 @@ class SweepDirectory:
             return []
 
     def check_usable(self, *, resume: bool, force: bool) -> None:
-        if resume and force:
-            raise SettingsError(
-                f"{option('resume', True)} keeps the sweep and {option('force', True)} removes it. "
-                "Give only one."
-            )
-        if nearest := unwritable_part(self.root):
-            raise SettingsError(f"Cannot write to {self.root}: {nearest} is no writable folder.")
+        RunDirectory(self.root).check_start("sweep", resume=resume, force=force)
         if drafts.is_promoting(self.root) and not RunDirectory(self.root).draft().uid():
             with self.locked():
                 drafts.finish_promotion(self.root, self.clear)

@@ -1,6 +1,5 @@
 """Server addresses as people type them."""
 
-import dataclasses
 import ipaddress
 import re
 import socket
@@ -62,16 +61,14 @@ class Address(NamedTuple):
         return True
 
 
-@dataclasses.dataclass(frozen=True)
-class Servers:
+class Servers(NamedTuple):
     """The addresses of each shard of the replay, and of the variable server."""
 
     replay: tuple[Address, ...]
     variables: Address
 
 
-@dataclasses.dataclass(frozen=True)
-class Serving:
+class Serving(NamedTuple):
     """Where a server listens, and for how long after the run's end."""
 
     port: int

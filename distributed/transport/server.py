@@ -65,11 +65,8 @@ class Server:
         self._server.stop()
 
     def _start(self, tables: Sequence[Table], port: int) -> None:
-        tables = [
-            *tables,
-            Table(process_table(), "latest"),
-            Table(INSTANCE + uuid.uuid4().hex, "latest"),
-        ]
+        identities = process_table(), INSTANCE + uuid.uuid4().hex
+        tables = [*tables, *(Table(name, "latest") for name in identities)]
         # Reverb restores from, and deletes from, this folder. It is gone before either matters.
         with reserve_port(port) as holder, tempfile.TemporaryDirectory() as empty:
             port = holder.getsockname()[1]

@@ -97,9 +97,9 @@ def identity_table(kind: ServerKind) -> str:
     return f"rollcast/{kind}/{PROTOCOL_VERSION}"
 
 
-def ticket_table(task: int | None) -> str:
+def ticket_table(index: int | None) -> str:
     """Names the table of one collector's tickets, or of those that any collector may take."""
-    return TICKETS if task is None else f"{TICKETS}/{task}"
+    return TICKETS if index is None else f"{TICKETS}/{index}"
 
 
 def replay_tables(own: Sequence[Table], shards: int, memory: int) -> list[Table]:
@@ -118,8 +118,8 @@ def relay_tables() -> list[Table]:
 
 
 def variable_tables(config: Config) -> list[Table]:
-    tasks = range(config.collectors) if config.run.deterministic else ()
-    mailboxes = (HEARTBEATS, SCORES, *(ticket_table(task) for task in (None, *tasks)))
+    indices = range(config.collectors) if config.run.deterministic else ()
+    mailboxes = (HEARTBEATS, SCORES, *(ticket_table(index) for index in (None, *indices)))
     return [
         *_common_tables("variable"),
         *(Table(name, "latest") for name in (STATUS, WEIGHTS, VERSION)),

@@ -5,7 +5,7 @@ import pytest
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fitting import fit
-from distributed.collection.runners import initial_state
+from distributed.collection.inference import initial_state
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.batches.local import LocalBatch
 from distributed.policy.export.graphs import through_tensorflow

@@ -8,12 +8,12 @@ from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fitting import fit
 from distributed.algorithms.rollout import Rollout
 from distributed.collection.exported import is_intact, load_exported
-from distributed.collection.runners import initial_state
+from distributed.collection.inference import initial_state
 from distributed.config.errors import SettingsError
 from distributed.config.gin.gin_state import isolated_user_gin
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.batches.local import LocalBatch
-from distributed.experience.trajectories import as_trajectories
+from distributed.experience.tf_agents_layout import as_trajectories
 from distributed.experience.unroll import Unroll
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory

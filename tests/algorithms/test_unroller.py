@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from distributed.collection.exploration import Noise
+from distributed.collection.inference import ActorStep
 from distributed.collection.lockstep import Unroller
-from distributed.collection.runners import ActorStep
 from distributed.config.errors import NonFiniteError
 from distributed.config.settings.shared import Env
 from distributed.envs.batches.batch import Ending, Step

@@ -13,7 +13,7 @@ import distributed
 from distributed.api.arguments import training_arguments
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
-from distributed.launchers.local.env_preflight import with_importable_ids
+from distributed.launchers.local.child_checks import with_importable_ids
 from tests.support.known_answers import Constant
 
 

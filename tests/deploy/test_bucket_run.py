@@ -10,7 +10,7 @@ import pytest
 
 from distributed.config.errors import Interrupted, RollcastError, SettingsError
 from distributed.config.settings.options import ResultExporters, Start
-from distributed.launchers.buckets import lease as artifact_lease
+from distributed.launchers.buckets import bucket_run as artifact_lease
 from distributed.launchers.buckets import stores as artifact_retries
 from distributed.launchers.buckets import stores as artifact_stores
 from distributed.launchers.buckets.bucket_run import run_from_bucket

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from distributed.algorithms.builder import builder_class, packer_of
 from distributed.algorithms.fitting import fit
+from distributed.collection.inference import POLICY
 from distributed.collection.opponents import OPPONENT
-from distributed.collection.runners import POLICY
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.batches.factory import open_local
 from distributed.envs.batches.local import LocalBatch

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.devices.strategy import use_threads
-from distributed.collection.runners import initial_state
+from distributed.collection.inference import initial_state
 from distributed.config.errors import SettingsError
 from distributed.policy.export.exporter import Exporter
 from distributed.policy.networks import kernels as gpu_operations

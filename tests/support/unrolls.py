@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps, WholeEpisodes
 from distributed.collection.exploration import Exploration, Noise
-from distributed.collection.runners import ActorStep
+from distributed.collection.inference import ActorStep
 from distributed.envs.batches.multiplexer import InOrder
 from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.unroll import ChoiceSpec, Unroll

@@ -29,7 +29,7 @@ BASELINE = "baseline"
 _LARGEST_IMPORTANCE = 5.0
 _KL_MARGIN = 1.5
 _ADAM_EPSILON = 1e-5
-_WIDEST_UNDER_XLA = 128
+_WIDEST_LAYER_UNDER_XLA = 128
 _MOST_STEPS_AT_ONCE = 8_192
 
 
@@ -72,7 +72,7 @@ class PPOAgent(ExtensibleAgent):
         self._has_critic = settings.baseline == "critic"
         self.has_varying_length = config.collection.whole_episodes
         steps = config.run.total_timesteps * (settings.n_epochs or 1) / settings.batch_size
-        is_small = is_worth_compiling(config, actor.env_spec, steps, _WIDEST_UNDER_XLA)
+        is_small = is_worth_compiling(config, actor.env_spec, steps, _WIDEST_LAYER_UNDER_XLA)
         self.suits_xla = is_small and not self.has_varying_length
         self.actor_critic = ActorCritic(actor, config, self._privileged, self.replicas)
         sequences = settings.batch_size // self.actor_critic.length
@@ -106,7 +106,7 @@ class PPOAgent(ExtensibleAgent):
             metrics = tf.cond(
                 is_warming_up, lambda: epochs(self._train_critic), lambda: epochs(self.train)
             )
-            seen = seen[: tf.where(is_warming_up, 0, tf.size(seen))]
+            seen = seen[: tf.where(is_warming_up, 0, tf.size(seen))]  # Keeps the actor unchanged.
         else:
             metrics = epochs(self.train)
         self._update_statistics(rollout.observation, seen)
@@ -134,7 +134,7 @@ class PPOAgent(ExtensibleAgent):
             scaled = rollout.reward * returns.scale
             limit = self.settings.clip_reward
             return tf.clip_by_value(scaled, -limit, limit) if limit else scaled
-        # One late reward is the whole return, so it is not clipped, and its mean counts as size.
+        # Whole episodes may have one late reward each, so use the root mean square, and no clip.
         size = tf.sqrt(returns.variance + tf.square(returns.mean) + 1e-16)
         return rollout.reward / tf.cast(size, tf.float32)
 
@@ -164,7 +164,7 @@ class PPOAgent(ExtensibleAgent):
     ) -> Metrics:
         """Calls `train` on every minibatch, and returns the means of its metrics."""
         order = self._minibatches(valid.shape[0] or tf.size(valid))
-        if self._compiles_update:  # The table's length varies, and the number of steps does not.
+        if self._compiles_update:  # XLA needs a fixed length, so give each step a row of its own.
             table = gathered(table, steps.observation)
             steps = steps._replace(observation=tf.range(valid.shape[0]))
         loop = self.compiled(functools.partial(self._train_minibatches, train))
@@ -194,16 +194,16 @@ class PPOAgent(ExtensibleAgent):
             metrics: Metrics = self.replicas.summed(lambda *a: train(*a).extra, minibatch, weights)
             return metrics
 
-        def passes_kl_limit(metrics: Metrics) -> tf.Tensor:
+        def exceeds_kl_limit(metrics: Metrics) -> tf.Tensor:
             return metrics["ppo/approx_kl"] > _KL_MARGIN * (settings.target_kl or math.inf)
 
-        results, done = repeated(step, order.shape[0] or tf.shape(order)[0], passes_kl_limit)
+        results, done = repeated(step, order.shape[0] or tf.shape(order)[0], exceeds_kl_limit)
         done = tf.cast(done, tf.float32)
         means = {name: tf.reduce_sum(values) / done for name, values in results.items()}
         return means | {"ppo/minibatches": done}
 
     def _minibatches(self, steps: int | tf.Tensor) -> tf.Tensor:
-        """Returns the steps of every minibatch. Each replica draws from sequences of its own."""
+        """Returns step indices, [minibatches, batch]. Each replica draws from its own sequences."""
         epochs = self.settings.n_epochs or 1
         replicas = self.replicas.count
         own = steps // replicas
@@ -215,7 +215,7 @@ class PPOAgent(ExtensibleAgent):
             return tf.reshape(starts[:, None] + tf.range(self.actor_critic.length), [-1])
 
         order = tf.map_fn(shuffle, tf.range(epochs, dtype=tf.int64), fn_output_signature=tf.int32)
-        firsts = tf.range(0, steps, own)[:, None]
+        firsts = tf.range(0, steps, own)[:, None]  # [replicas, 1]: where each one's steps begin.
         return tf.reshape(tf.reshape(order, [-1, 1, size // replicas]) + firsts, [-1, size])
 
     def _train(self, experience: PPOMinibatch, weights: tf.Tensor) -> LossInfo:
@@ -233,7 +233,7 @@ class PPOAgent(ExtensibleAgent):
     def _loss(
         self, experience: PPOMinibatch, weights: tf.Tensor, training: bool = True
     ) -> LossInfo:
-        """Returns the loss and the metrics, under `weights` that sum to 1 over all replicas."""
+        """Returns the loss and the metrics, with sample `weights` that sum to 1 over replicas."""
         settings = self.settings
         steps = experience
         output = self.actor_critic.evaluate(steps.observation, steps.memory)

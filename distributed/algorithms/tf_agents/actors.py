@@ -9,9 +9,9 @@ from tf_agents.trajectories import time_step
 
 from distributed.algorithms.tf_agents.factory import MadeAgent, as_agent_observation
 from distributed.collection.exploration import Noise
-from distributed.collection.runners import ActorStep
+from distributed.collection.inference import ActorStep
 from distributed.envs.spec.fields import EnvSpec, Field
-from distributed.experience.trajectories import info_name
+from distributed.experience.tf_agents_layout import info_name
 from distributed.experience.unroll import ChoiceSpec
 from distributed.policy.actor import Actor, observation_specs
 from distributed.policy.heads import Head

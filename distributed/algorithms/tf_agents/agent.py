@@ -21,7 +21,7 @@ from distributed.algorithms.tf_agents.factory import MadeAgent, as_agent_observa
 from distributed.algorithms.tf_agents.settings import TFAgents
 from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import Config
-from distributed.experience.trajectories import TrajectorySteps, as_trajectories, info_name
+from distributed.experience.tf_agents_layout import TrajectorySteps, as_trajectories, info_name
 from distributed.experience.unroll import ChoiceSpec
 from distributed.policy.actor import observation_specs
 

@@ -18,8 +18,8 @@ from distributed.config.settings.options import LaunchOptions, Start
 from distributed.config.settings.section import Section
 from distributed.config.values import Reference, gin_text, mapped
 from distributed.envs.checker import EnvReport, examine_env
+from distributed.launchers.local.child_checks import preflight, with_importable_ids
 from distributed.launchers.local.children import ChildFailure, call_in_child, config_in_child
-from distributed.launchers.local.env_preflight import preflight, with_importable_ids
 from distributed.reporting.trackers.scalars import check_tracking
 from distributed.roles.learner.checks.launch import CheckedRun, check_run
 from distributed.storage.directory import RunDirectory

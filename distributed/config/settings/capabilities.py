@@ -38,10 +38,6 @@ def _setting(name: str, taken_by: str | None = None, **relations: Any) -> Featur
     return Feature(name, attrgetter(f"{section.lower()}.{field}"), None, taken_by, **relations)
 
 
-def _samples_to_evaluate(config: Config) -> bool:
-    return config.evaluation.greedy is False
-
-
 _AGENTS = Feature("a PettingZoo environment", None, attrgetter("agents"), "takes_mixed_columns")
 _SEVERAL_AGENTS = Feature(
     "a PettingZoo environment with several agents", None, lambda spec: len(spec.agents) > 1
@@ -65,7 +61,9 @@ FEATURES = (
     _WHOLE_EPISODES,
     _setting("Collection.rewrite_rewards", needs=_WHOLE_EPISODES),
     _setting("Collection.noise_correlation", "takes_noise", needs=_CONTINUOUS),
-    Feature("Evaluation.greedy = False", _samples_to_evaluate, taken_by="takes_noise"),
+    Feature(
+        "Evaluation.greedy = False", lambda c: c.evaluation.greedy is False, None, "takes_noise"
+    ),
     _DETERMINISM,
     _setting("Collection.max_non_finite_share", excludes=_DETERMINISM),
     _setting("Run.xla", "takes_compilation"),

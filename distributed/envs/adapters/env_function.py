@@ -43,9 +43,6 @@ class EnvFunction:
         parameter = self._parameters().get(name)
         return self.takes(name) and parameter is not None and parameter.default is parameter.empty
 
-    def with_kwargs(self, **more: Any) -> "EnvFunction":
-        return dataclasses.replace(self, kwargs={**self.kwargs, **more})
-
     def replace_normalizers(self, env: Any) -> None:
         """Switches off the normalising wrappers of what it has made, unless they are tolerated."""
         if "normalizers" not in self.tolerate:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import importlib
 import itertools
 import logging
@@ -20,6 +21,7 @@ from distributed.envs.adapters.normalizers import normalized_signals
 from distributed.envs.adapters.old_gym import layers_of
 from distributed.envs.make import registry
 
+_RGB = "rgb_array"
 _first_folders: dict[str, str] = {}
 _BASE_ENV = getattr(old_gym.gymnasium, "Env", None)
 _NES_BUTTON_COMBINATIONS = 256
@@ -132,7 +134,7 @@ def _create(function: EnvFunction, render: bool, settings: Env) -> tuple[Any, En
     _log_mujoco_warnings()
     rendering.prefer_offscreen_driver()
     if render and function.kwargs.get("render_mode") is None and _may_offer_rgb(function.function):
-        rendered = function.with_kwargs(render_mode="rgb_array")
+        rendered = dataclasses.replace(function, kwargs={**function.kwargs, "render_mode": _RGB})
         try:
             return _call(rendered), rendered
         except Exception as error:
@@ -180,7 +182,7 @@ def _log_mujoco_warnings() -> None:
 def _may_offer_rgb(creator: Callable[..., Any]) -> bool:
     metadata = getattr(creator, "metadata", None)
     modes = metadata.get("render_modes") if isinstance(metadata, Mapping) else None
-    return not modes or "rgb_array" in modes
+    return not modes or _RGB in modes
 
 
 def _wrap(

@@ -24,7 +24,7 @@ from distributed.collection.exported import (
     BatchPolicy,
     ExportedPolicy,
 )
-from distributed.collection.runners import initial_state, with_constants
+from distributed.collection.inference import initial_state, with_constants
 from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config

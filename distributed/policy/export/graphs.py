@@ -12,7 +12,7 @@ import tf2onnx
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from distributed.collection import onnx_graph
-from distributed.collection.runners import Act, Runner, onnx_runner
+from distributed.collection.inference import Act, Runner, onnx_runner
 from distributed.config.errors import SettingsError
 from distributed.policy.actor import Actor, observation_specs
 from distributed.policy.library_quirks import quietly

@@ -12,8 +12,8 @@ from tf_agents.trajectories import policy_step, time_step
 
 from distributed.collection.exploration import Noise
 from distributed.collection.exported import ABOUT_FILE, SAVED_MODEL, ExportedPolicy, damaged
+from distributed.collection.inference import ActorStep
 from distributed.collection.onnx_graph import ACTION_OUTPUT, action_outputs, joined_actions
-from distributed.collection.runners import ActorStep
 from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import PLAIN_OBSERVATION, Array, EnvSpec, Field, Observation

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
+from distributed.collection.inference import initial_state
 from distributed.collection.onnx_graph import STATE_INPUT, STATE_OUTPUT, joined_actions
-from distributed.collection.runners import initial_state
 from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import Array, Observation
 from distributed.policy.actor import Actor

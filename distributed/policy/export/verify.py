@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from distributed.collection.runners import initial_state
+from distributed.collection.inference import initial_state
 from distributed.config.errors import RollcastError
 from distributed.envs.spec.fields import Array, Observation
 from distributed.policy.actor import Actor

@@ -1,4 +1,8 @@
-"""The collector: takes a ticket, fetches weights, collects an unroll and writes it."""
+"""The collector: takes a ticket, fetches weights, collects an unroll and writes it.
+
+A ticket is the learner's permission for one unroll. In a deterministic run it also brings the
+weights, and names a slot: the unroll's place in the run. A generation is one start of the learner.
+"""
 
 import collections
 import itertools
@@ -7,7 +11,7 @@ from typing import Any
 from distributed.algorithms.builder import Builder, builder_class, packer_of
 from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
 from distributed.algorithms.fitting import fit, space_sizes
-from distributed.collection.runners import POLICY
+from distributed.collection.inference import POLICY
 from distributed.config.errors import EnvError, NonFiniteError
 from distributed.config.gin.gin_state import recent_calls, recording_apart
 from distributed.config.gin.own_bindings import OwnBindings, binding_terms
@@ -98,11 +102,12 @@ class _Collector:
         share = usable_cores() // config.collectors if builder.spec.has_images else 1
         threads = max(1, min(share, _MOST_THREADS))
         use_threads(threads)
-        with recording_apart() as of_network:
+        # To join, the settings and the gin bindings that the network reads must be the learner's.
+        with recording_apart() as read_by_network:
             actor = builder.make_actor()
             self._inference = make_runner(actor, threads)
             digest = graph_digest(actor) if recent_calls() else ""
-        self._bindings = OwnBindings(binding_terms(config.user_gin), of_network, digest)
+        self._bindings = OwnBindings(binding_terms(config.user_gin), read_by_network, digest)
         self._terms = joining_terms(
             config, builder.spec.to_json(), actor.described_weights(), len(replay.shards)
         )
@@ -166,7 +171,7 @@ class _Collector:
         self._membership.heartbeat.holding = None
 
     def _after_steps(self, steps: int) -> None:
-        self._envs.feed()
+        self._envs.feed_watchdog()
         self._membership.count_steps(steps)
 
     def _await_ticket_and_weights(self) -> tuple[dict[str, Any], Weights]:
@@ -183,7 +188,7 @@ class _Collector:
                 if ticket["generation"] != run.generation:
                     continue
                 self._membership.heartbeat.holding = ticket["ticket"]
-                if item.arrays:
+                if item.arrays:  # The ticket brings its own weights.
                     self._follow_item_tag(run.item_tag)
                     return ticket, Weights.of(item)
             weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
@@ -194,7 +199,7 @@ class _Collector:
                 return ticket, weights
 
     def _follow_item_tag(self, tag: str) -> None:
-        """Makes sure that no step collected for one run is sent as another's."""
+        """Marks items with the learner's tag. A new tag means a new replay, and a new packer."""
         if tag != self._item_tag:
             self._item_tag = tag
             self._pack = packer_of(self._builder)

@@ -197,7 +197,7 @@ class EpisodeRunner:
                 acted = time.perf_counter()
                 batch.send(action)
                 step = batch.receive()
-                self.envs.feed()
+                self.envs.feed_watchdog()
                 self.timers.add(
                     {"inference": acted - start, "stepping": time.perf_counter() - acted}
                 )

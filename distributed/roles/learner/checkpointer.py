@@ -34,13 +34,13 @@ class Checkpointer:
     def __init__(
         self,
         settings: Run,
-        on_disk: DirectoryLease,
+        disk_lease: DirectoryLease,
         agent: Agent,
         dataset: Dataset,
         metrics: RunMetrics,
         pool: OpponentPool,
     ) -> None:
-        self._settings, self._on_disk = settings, on_disk
+        self._settings, self._disk_lease = settings, disk_lease
         self._agent, self._dataset, self._metrics, self._pool = agent, dataset, metrics, pool
         counters = self._counters = metrics.counters
         self._due = Every(settings.save_freq, counters.env_steps)
@@ -94,10 +94,10 @@ class Checkpointer:
 
         No save on the way out of a failure or a signal does so.
         """
-        if isinstance(self._on_disk, DraftLease) and is_draft(self._on_disk):
+        if isinstance(self._disk_lease, DraftLease) and is_draft(self._disk_lease):
             with self._lock:
                 self.save_progress()
-                self._on_disk.promote()
+                self._disk_lease.promote()
                 if self._last_saved:
                     self._announce(self._folder / self._last_saved.name)
 
@@ -109,23 +109,23 @@ class Checkpointer:
     def save(self) -> None:
         counters = self._counters
         with self._lock:
-            self._on_disk.confirm()
+            self._disk_lease.confirm()
             self._metrics.flush()
-            counters.task_starts = self._on_disk.lease.state.task_starts
+            counters.task_starts = self._disk_lease.lease.state.task_starts
             state = self._metrics.state(self.waiting_steps) | {"dataset": self._dataset.save()}
             saved = save_checkpoint(self._folder, counters.env_steps, self._write, state)
             self._dataset.commit()
-            self._on_disk.confirm()  # After a freeze, pruning would take a successor's checkpoints.
+            self._disk_lease.confirm()  # After a freeze, pruning would harm a successor.
             prune_checkpoints(self._folder, saved, self._settings.keep_checkpoints)
             self._saved_at = time.monotonic()
             self._saved_version = counters.version
             self._last_saved = saved
-        if not is_draft(self._on_disk):
+        if not is_draft(self._disk_lease):
             self._announce(saved)
 
     @property
     def _folder(self) -> Path:
-        return self._on_disk.directory.checkpoints
+        return self._disk_lease.directory.checkpoints
 
     def _announce(self, saved: Path) -> None:
         _log.info("Saved %s.", saved)

@@ -117,9 +117,9 @@ class DraftLease(DirectoryLease):
         launcher().tell("claimed")
 
 
-def is_draft(on_disk: DirectoryLease) -> bool:
+def is_draft(disk_lease: DirectoryLease) -> bool:
     """Whether the run directory still holds the run that this one is to replace."""
-    return isinstance(on_disk, DraftLease) and on_disk.directory is not on_disk.target
+    return isinstance(disk_lease, DraftLease) and disk_lease.directory is not disk_lease.target
 
 
 def old_run_note(draft: RunDirectory) -> str:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from distributed.collection.exported import GREEDY
-from distributed.collection.runners import POLICY
+from distributed.collection.inference import POLICY
 from distributed.coordination.lease import Lease
 from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import SILENT_S, Score, Snapshot
 from distributed.reporting.records.counters import Every
-from distributed.roles.learner.training_step import Learner
+from distributed.roles.learner.learner import Learner
 from distributed.transport.connection import Connection
 from distributed.transport.tables import SCORES, SNAPSHOTS
 

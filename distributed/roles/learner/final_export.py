@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from distributed.algorithms.builder import Builder
-from distributed.collection.runners import POLICY
+from distributed.collection.inference import POLICY
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
@@ -13,7 +13,7 @@ from distributed.process.resources import release_memory
 from distributed.reporting.plots.style import preload_plotting
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.roles.learner.eval_scheduler import EvalScheduler
-from distributed.roles.learner.training_step import Learner
+from distributed.roles.learner.learner import Learner
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class FinalExport:
         self.is_rehearsed = False
         self._builder = builder
         self._learner = learner
-        self._on_disk = learner.on_disk
+        self._disk_lease = learner.disk_lease
         self._watchdog, self._poll = watchdog, poll
 
     def rehearse(self) -> None:
@@ -41,14 +41,14 @@ class FinalExport:
     def export_and_score(self, evaluation: EvalScheduler, heartbeat: LearnerHeartbeat) -> None:
         """Exports the policy while the evaluator scores it. Without one, the learner scores."""
         learner = self._learner
-        folder = self._on_disk.directory.policy
+        folder = self._disk_lease.directory.policy
         snapshot = evaluation.snapshot(final=True)
         evaluation.offer(snapshot)
         with self._scorer() as scorer:
             steps = {"env_steps": snapshot.env_steps}
             facts = steps | evaluation.acting
             seen = scorer.observe(snapshot.weights)
-            self._on_disk.confirm()
+            self._disk_lease.confirm()
             scorer.exporter.export(folder, snapshot.weights, facts, seen, learner.agent.actor)
             preload_plotting()  # For curves.png, while the evaluator is busy.
             score = evaluation.await_score(
@@ -60,7 +60,7 @@ class FinalExport:
                 score = scorer.score(snapshot)
                 evaluation.accept(score)
             if steps | score.acting != facts:  # The export was not kept waiting for this.
-                self._on_disk.confirm()
+                self._disk_lease.confirm()
                 scorer.exporter.export(folder, snapshot.weights, steps | score.acting, seen)
         learner.metrics.scores["eval_return"] = score.value
 
@@ -70,7 +70,7 @@ class FinalExport:
 
     def _scorer(self) -> Scorer:
         config = self._builder.config
-        directory = self._on_disk.directory
+        directory = self._disk_lease.directory
         # After the collectors' workers, the evaluator's and its video's.
         first_index = config.collectors * config.envs_per_collector + config.scoring_workers + 1
         return Scorer(config, self._exporter, directory, self._watchdog, self._poll, first_index)

@@ -19,8 +19,8 @@ from distributed.roles.learner.bottleneck import BottleneckEstimator
 from distributed.roles.learner.checks.experience import StallCheck
 from distributed.roles.learner.eval_scheduler import EvalScheduler
 from distributed.roles.learner.final_export import FinalExport
+from distributed.roles.learner.learner import Learner
 from distributed.roles.learner.shutdown import LearnerShutdown
-from distributed.roles.learner.training_step import Learner
 from distributed.storage.directory import Outcome
 
 _POLL_S = 0.1
@@ -38,7 +38,7 @@ class LearnerLoop:
         config = builder.config
         now = time.monotonic()
         self._learner = learner
-        self._on_disk = learner.on_disk
+        self._disk_lease = learner.disk_lease
         self._heartbeat = heartbeat
         self._registry = heartbeat.registry
         self._counters = learner.metrics.counters
@@ -131,7 +131,7 @@ class LearnerLoop:
         if self._summary_due.due(now):
             self._summarise()
         if self._flush_due.due(now):
-            self._on_disk.confirm()
+            self._disk_lease.confirm()
             self._learner.metrics.flush()
 
     def _check_collectors(self) -> None:

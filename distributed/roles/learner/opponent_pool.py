@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from distributed.collection.inference import POLICY
 from distributed.collection.opponents import OPPONENT
-from distributed.collection.runners import POLICY
 from distributed.config import formats
 from distributed.config.settings.config import Config
 from distributed.reporting.records.counters import Counters, Every

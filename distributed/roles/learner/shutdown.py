@@ -14,7 +14,7 @@ from distributed.process.shutdown import exit_with
 from distributed.reporting.plots.curves import draw_curves
 from distributed.reporting.plots.style import run_title
 from distributed.roles.learner.claim import is_draft, old_run_note
-from distributed.roles.learner.training_step import Learner
+from distributed.roles.learner.learner import Learner
 from distributed.storage.directory import Outcome, RunDirectory
 from distributed.storage.operative_config import record_operative_config
 
@@ -28,12 +28,12 @@ class LearnerShutdown:
         self, learner: Learner, heartbeat: LearnerHeartbeat, summarise: Callable[[], None]
     ) -> None:
         self._learner, self._heartbeat, self._summarise = learner, heartbeat, summarise
-        self._on_disk = learner.on_disk
-        self._confirm = learner.on_disk.confirm
+        self._disk_lease = learner.disk_lease
+        self._confirm = learner.disk_lease.confirm
 
     @property
     def _directory(self) -> RunDirectory:
-        return self._on_disk.directory
+        return self._disk_lease.directory
 
     def finish(self, outcome: Outcome) -> None:
         self._close_records(outcome)
@@ -72,7 +72,7 @@ class LearnerShutdown:
             lambda: self._announce(state, cause),
             lambda: self._close_records(state),
         ]
-        if is_draft(self._on_disk):
+        if is_draft(self._disk_lease):
             _log.info("%s", old_run_note(self._directory))
         for step in steps:
             try:

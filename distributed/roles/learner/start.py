@@ -35,9 +35,9 @@ from distributed.roles.evaluator.best_model import best_return
 from distributed.roles.learner.checks.experience import NonFiniteLimit
 from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.roles.learner.claim import DraftLease, claim_directory, describe_run
+from distributed.roles.learner.learner import Learner
 from distributed.roles.learner.loop import LearnerLoop
 from distributed.roles.learner.metrics import RunMetrics
-from distributed.roles.learner.training_step import Learner
 from distributed.storage.directory import RunDirectory
 from distributed.storage.leases import this_process
 from distributed.transport import tables
@@ -109,12 +109,12 @@ def _train(
         return
 
     claimed = claim_directory(checked_run, description)
-    on_disk = (
+    disk_lease = (
         DirectoryLease(lease, directory) if claimed is directory else DraftLease(lease, directory)
     )
-    records = on_disk.records if isinstance(on_disk, DraftLease) else directory
-    heartbeat = LearnerHeartbeat(lease, on_disk, servers, registry)
-    on_disk.acquire()
+    records = disk_lease.records if isinstance(disk_lease, DraftLease) else directory
+    heartbeat = LearnerHeartbeat(lease, disk_lease, servers, registry)
+    disk_lease.acquire()
     launcher().tell("claimed" if claimed is directory else "drafted")
     metrics = RunMetrics(config, records, description, saved, wandb_dir=directory.root)
     metrics.scores["best_eval_return"] = best_return(claimed)
@@ -143,7 +143,14 @@ def _train(
     )
     publisher = Publisher(variables)
     learner = Learner(
-        config, agent, dataset, metrics, on_disk, publisher.publish, checked_run.checkpoint, budgets
+        config,
+        agent,
+        dataset,
+        metrics,
+        disk_lease,
+        publisher.publish,
+        checked_run.checkpoint,
+        budgets,
     )
     loop = LearnerLoop(builder, learner, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)

@@ -91,7 +91,7 @@ def with_unseen_episodes(config: Config, spec: EnvSpec, data: Demonstrations) ->
             count = 0
             for index in tried:
                 count += _fingerprint(spec, batch.reset([first_seed + index])) in shown
-                envs.feed()
+                envs.feed_watchdog()
             return count
 
         repeats = count_shown(seeds[0])

@@ -5,7 +5,7 @@ import tensorflow as tf
 from distributed.algorithms.cloning import minibatches, trainer
 from distributed.algorithms.cloning.trainer import Cloner, freeze_statistics, require_cloneable
 from distributed.algorithms.cloning.warm_start import after_cloning
-from distributed.collection.runners import initial_state
+from distributed.collection.inference import initial_state
 from distributed.config.errors import NonFiniteError, SettingsError
 from distributed.envs.batches.local import LocalBatch
 from distributed.envs.batches.wrappers import for_policy

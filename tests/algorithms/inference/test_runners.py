@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from distributed.collection.runners import initial_state
+from distributed.collection.inference import initial_state
 from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import ACTION_MASK, EnvSpec, Field
 from distributed.policy.export.graphs import convert, make_runner

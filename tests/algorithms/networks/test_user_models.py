@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from absl import logging as absl_logging
 
-from distributed.collection.runners import initial_state
+from distributed.collection.inference import initial_state
 from distributed.config.errors import SettingsError
 from distributed.envs.batches.local import LocalBatch
 from distributed.policy.export.exporter import Exporter

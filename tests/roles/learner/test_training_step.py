@@ -10,8 +10,8 @@ from distributed.coordination.lease import DirectoryLease, Lease, Superseded
 from distributed.coordination.messages import RunState
 from distributed.experience.messages import UnrollMessage
 from distributed.roles.learner.budgets import Budgets
+from distributed.roles.learner.learner import Learner
 from distributed.roles.learner.metrics import RunMetrics
-from distributed.roles.learner.training_step import Learner
 from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import read_table

@@ -59,7 +59,7 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
             "${file:/gcs/BUCKET/NAME} instead."
         )
     machine, devices = primary_machine(run, options.machine_type)
-    root = _root(run, options)
+    root = results_folder(run, options)
     origin = bucket_path(run.init_from, "--init_from")
     run = dataclasses.replace(
         run,
@@ -104,11 +104,7 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
     }
 
 
-def results_url(run: RemoteRun, options: VertexOptions) -> str:
-    return _root(run, options).url
-
-
-def _root(run: RemoteRun, options: VertexOptions) -> BucketPath:
+def results_folder(run: RemoteRun, options: VertexOptions) -> BucketPath:
     if run.root_dir:
         if not (root := bucket_path(run.root_dir, "--root_dir")):
             raise SettingsError(

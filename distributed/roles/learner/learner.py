@@ -7,7 +7,7 @@ import numpy as np
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
-from distributed.collection.runners import POLICY
+from distributed.collection.inference import POLICY
 from distributed.config.errors import NonFiniteError, option
 from distributed.config.settings.config import Config
 from distributed.coordination.lease import DirectoryLease
@@ -24,7 +24,7 @@ class Learner:
 
     Attributes:
         weights: The newest version.
-        has_updated: Whether this learner has made an update, as opposed to an earlier one.
+        has_updated: Whether there has been an update since this process started.
     """
 
     def __init__(
@@ -33,22 +33,22 @@ class Learner:
         agent: Agent,
         dataset: Dataset,
         metrics: RunMetrics,
-        on_disk: DirectoryLease,
+        disk_lease: DirectoryLease,
         publish: Callable[[Weights], None],
         resumed: Checkpoint | None = None,
         budgets: Budgets | None = None,
     ) -> None:
         self.config, self.agent, self.dataset, self.metrics = config, agent, dataset, metrics
         self.pool = OpponentPool(config, metrics.counters, resumed)
-        self.checkpointer = Checkpointer(config.run, on_disk, agent, dataset, metrics, self.pool)
-        self.on_disk = on_disk
+        self.checkpointer = Checkpointer(config.run, disk_lease, agent, dataset, metrics, self.pool)
+        self.disk_lease = disk_lease
         self.has_updated = False
         self._budgets = budgets or Budgets.of(config.run.total_timesteps)
-        self._generation = on_disk.lease.state.generation
+        self._generation = disk_lease.lease.state.generation
         self._publish = publish
         self._counters = metrics.counters
         self._timers = metrics.timers["learner"]
-        self._set_weights(agent.actor.flat_weights().numpy())
+        self._publish_weights(agent.actor.flat_weights().numpy())
         # A model's constants may be infinite, as in an attention mask.
         is_infinite = np.isinf(self.weights.vectors[POLICY])
         self._checked = ~is_infinite if is_infinite.any() else slice(None)
@@ -74,18 +74,18 @@ class Learner:
         self.checkpointer.before_update(delivery)
         with self._timers.phase("updating"):
             weights, values = self.agent.update(delivery.experience, progress)
-            self.dataset.take_feedback(self.agent.last_feedback())
         largest = float(np.abs(weights[self._checked]).max())
         self._require_finite(values | {"the policy's weights": largest}, delivery)
         with self._timers.phase("writing"), self.checkpointer.after_update():
+            self.dataset.take_feedback(self.agent.last_feedback())
             self.metrics.record_delivery(delivery)
             self.metrics.record_update(values, self.agent.updates_per_call)
-            self._set_weights(weights)
+            self._publish_weights(weights)
             self.checkpointer.save_if_due()
         self.has_updated = True
         return True
 
-    def _set_weights(self, vector: Vector) -> None:
+    def _publish_weights(self, vector: Vector) -> None:
         vectors = self.pool.to_publish(vector)
         self.weights = Weights(self._generation, self._counters.version, vectors)
         self._publish(self.weights)
