@@ -51,6 +51,7 @@ class Actor(network.Network):
         counts_layer_losses: As `Policy.layer_losses`.
     """
 
+    encoder: Any
     state_layout: StateLayout | None = None
     state_size = 0
     draws_own_noise = False

@@ -135,7 +135,7 @@ def check_tls(tls_dir: str) -> Certificates:
     """Refuses bad certificates, and a machine without the proxy."""
     certificates = Certificates(tls_dir)
     if not shutil.which("stunnel"):
-        raise errors.SettingsError("--tls_dir needs `stunnel`. Try: apt-get install stunnel4")
+        raise errors.SettingsError("TLS needs `stunnel`. Try: apt-get install stunnel4")
     return certificates
 
 

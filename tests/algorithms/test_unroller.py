@@ -110,6 +110,7 @@ def test_a_lost_worker_costs_its_broken_episode_and_no_other():
     collected = unroller_of([Scripted(".E..L..E"), Scripted(".......E")], 8)()
     assert collected.unroll.valid.T.tolist() == [[1, 1, 0, 0, 0, 1, 1, 1], [1] * 8]
     assert (scores(collected), collected.worker_restarts) == ([(2, 2), (3, 3), (8, 8)], 1)
+    assert collected.unroll.reward[:, 0].tolist() == [1, 1, 0, 0, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ({"gae_lambda": 0.9}, 'give gin_bindings="PPO.gae_lambda = ..."'),
         ({"learning_rate": "lin_7.3e-4"}, "^learning_rate: .* PPO.learning_rate_schedule"),
         ({"resume": True}, r"^resume=True needs the run's root_dir or run_id\.$"),
-        ({"env": None}, 'Give env="CartPole-v1", or a preset such as gin_files="cartpole_ppo.gin"'),
+        ({"env": None}, "Give env='CartPole-v1', or a preset such as gin_files='cartpole_ppo.gin'"),
         ({"gin_bindings": "Env.arg = '--seed=3'"}, "^gin_bindings=\"Env.arg = '--seed=3'\": there"),
         ({"gin_files": "my --force file"}, "There is no gin file my --force file"),
         ({"resume": "no"}, "^resume must be True or False"),

@@ -26,7 +26,9 @@ def test_the_trials_that_are_written_grow_no_faster_than_the_sweep(tmp_path):
     def written(count):
         (folder := tmp_path / str(count)).mkdir()
         sizes = []
-        with mock.patch.object(runner, "write_table", lambda *given: sizes.append(len(given[2]))):
+        with mock.patch.object(
+            runner.sweeps, "write_table", lambda *given: sizes.append(len(given[2]))
+        ):
             sweep(folder, count, lambda _, seed: TrialRun(seed, "finished", 1.0))
         return sum(sizes) / count
 

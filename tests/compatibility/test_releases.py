@@ -42,9 +42,13 @@ def newest_weights(run):
     import tensorflow as tf
 
     reader = tf.train.load_checkpoint(str(max(run.glob("checkpoints/step-*")) / "variables"))
-    names = [n for n in sorted(reader.get_variable_to_shape_map()) if "networks/actor" in n]
+    stored = sorted(reader.get_variable_to_shape_map(), reverse=True)
+    # The releases named an encoder that the critic shares by its shorter path.
+    names = {n.replace("networks/encoder", "networks/actor/encoder"): n for n in stored}
     return {
-        name: reader.get_tensor(name) for name in names if re.search("(kernel|bias)/.ATTR", name)
+        path: reader.get_tensor(name)
+        for path, name in names.items()
+        if re.search("networks/actor.*(kernel|bias)/.ATTR", path)
     }
 
 

@@ -186,7 +186,7 @@ def test_sac_that_could_only_stall_is_told_a_number_that_works(load, text, setti
 
 
 def test_what_sac_cannot_do(load):
-    assert "PPO-only" in refusal(load, algorithm="sac", deterministic=True)
+    assert "--algorithm ppo." in refusal(load, algorithm="sac", deterministic=True)
     unbounded = Task(False, False, 1, 16, 0, 0)
     assert "--algorithm=ppo" in refusal(load(algorithm="sac").fitted, unbounded)
 

@@ -10,7 +10,7 @@ import pytest
 
 from distributed.config.errors import Interrupted, RollcastError, SettingsError
 from distributed.config.settings.options import ResultExporters, Start
-from distributed.launchers.buckets import bucket_run as artifact_lease
+from distributed.launchers.buckets import bucket_run
 from distributed.launchers.buckets import stores as artifact_retries
 from distributed.launchers.buckets import stores as artifact_stores
 from distributed.launchers.buckets.bucket_run import run_from_bucket
@@ -57,7 +57,6 @@ def changes(storage):
 @pytest.fixture
 def job(tmp_path, storage, monkeypatch):
     """Starts a job on the disk of that name, and yields its directory and its start."""
-    monkeypatch.setattr(artifact_lease, "_POLL_S", 0.01)
     monkeypatch.setattr(artifact_retries, "_FIRST_PAUSE_S", 0.01)
 
     def start(disk="disk", artifact_folder=None, init_from=None):
@@ -160,7 +159,7 @@ def test_names_that_would_leave_the_directory_are_left_alone(job, storage, tmp_p
 
 
 def test_a_run_that_a_killed_job_wrote_through_the_mount_is_restored(job, storage, monkeypatch):
-    monkeypatch.setattr(artifact_lease, "_EXPIRY_S", 0.01)
+    monkeypatch.setattr(bucket_run, "_EXPIRY_S", 0.01)
     learner = {"generation": "000007-a", "host": "gone"}
     run = described() | checkpoint(FIRST)
     run |= {"summary.json": json.dumps({"state": "running", "learner": learner}).encode()}
@@ -181,13 +180,13 @@ def test_a_run_that_a_killed_job_wrote_through_the_mount_is_restored(job, storag
 
 
 def test_a_second_job_is_refused_while_the_first_is_live(job, storage, monkeypatch):
-    monkeypatch.setattr(artifact_lease, "_RENEW_S", 0.01)
+    monkeypatch.setattr(bucket_run, "_RENEW_S", 0.01)
     with job(), pytest.raises(SettingsError, match="Another job is training"), job("another"):
         pytest.fail("The run started.")
 
 
 def test_a_job_that_has_been_replaced_stops_and_copies_nothing(job, storage, monkeypatch):
-    monkeypatch.setattr(artifact_lease, "_RENEW_S", 0.01)
+    monkeypatch.setattr(bucket_run, "_RENEW_S", 0.01)
     monkeypatch.setattr(os, "kill", lambda *arguments: signals.append(arguments))
     signals, successor = [], b'{"state": "running", "holder": "successor"}'
 

@@ -274,7 +274,7 @@ def test_an_environment_that_is_only_in_the_image_leaves_the_usual_request(rollc
 
 def test_the_estimate_of_the_buffer_has_a_deadline():
     shipped = resolve_remote_config(Sources(["cartpole_dqn.gin"]))
-    assert "took over" in estimate_replay_memory(shipped, 1, timeout_s=0.001).why_unknown
+    assert "none after 0.001 s" in estimate_replay_memory(shipped, 1, timeout_s=0.001).why_unknown
 
 
 def test_the_help_gives_the_defaults_of_a_cluster(rollcast):

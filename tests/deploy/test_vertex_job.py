@@ -166,12 +166,12 @@ def test_a_job_that_could_not_run_or_would_lose_its_results_is_refused(flags):
 
 def test_a_replica_finds_its_role_and_the_servers():
     collector = read_cluster_spec(cluster_spec())
-    assert (collector.task, str(collector.replay), str(collector.variables)) == (
+    assert (collector.collector, str(collector.replay), str(collector.variables)) == (
         1,
         "a:2222",
         "a:2223",
     )
-    assert read_cluster_spec(cluster_spec("workerpool0", 0)).task is None
+    assert read_cluster_spec(cluster_spec("workerpool0", 0)).collector is None
 
 
 def with_open_ports(ports):

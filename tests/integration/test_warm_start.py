@@ -137,11 +137,14 @@ def test_the_actor_is_the_clone_until_the_warm_up_ends(cloned, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
-def test_a_whole_run_starts_at_the_return_of_the_clone_and_keeps_it(desk, algorithm):
-    spec = make_builder(action="box").spec
-    np.savez(desk.folder / "cues.npz", **taught(Cue(action="box"), spec, 100))
-    flags = ["--env=tests.support.known_answers:Cue", '--env_kwargs={"action": "box"}', NO_VIDEO]
+@pytest.mark.parametrize(
+    ("algorithm", "action"), [("ppo", "box"), ("sac", "box"), ("dqn", "discrete")]
+)
+def test_a_whole_run_starts_at_the_return_of_the_clone_and_keeps_it(desk, algorithm, action):
+    spec = make_builder(action=action).spec
+    np.savez(desk.folder / "cues.npz", **taught(Cue(action=action), spec, 100))
+    flags = ["--env=tests.support.known_answers:Cue", f'--env_kwargs={{"action": "{action}"}}']
+    flags += [NO_VIDEO]
     flags += [f"--algorithm={algorithm}", "--gin_bindings=Policy.net_arch = [32]", "--eval_freq=0"]
     desk.rollcast("pretrain", "--root_dir=clone", "--demonstrations=cues.npz", *flags)
     desk.rollcast("export", "--root_dir=clone", "--which=0", "--output=exported")

@@ -52,7 +52,7 @@ def panels(tmp_path, monkeypatch):
         header = ",".join(["env_steps", "time_s", *columns])
         (tmp_path / "metrics.csv").write_text("\n".join([header, *lines, ""]))
         figures = []
-        monkeypatch.setattr(curves, "write_png", lambda figure, _: figures.append(figure))
+        monkeypatch.setattr(curves.style, "write_png", lambda figure, _: figures.append(figure))
         curves.draw_curves(tmp_path, "Title", info_metrics)
         return [
             (axes.get_title("left"), [line.get_color() for line in axes.lines])

@@ -114,7 +114,10 @@ def test_a_foreign_table_is_refused_and_kept(tmp_path):
 def test_reporting_loads_nothing_heavy(tmp_path):
     script = """
 import pathlib, sys
-from distributed.reporting import curves, monitor, progress, scalars, video, window
+from distributed.reporting.plots import curves, video
+from distributed.reporting.records import monitor
+from distributed.reporting.terminal import progress
+from distributed.reporting.trackers import scalars
 from distributed.config.settings.shared import Tracking
 log = scalars.Scalars(pathlib.Path(sys.argv[1]), Tracking(), run_id="run", parameters={})
 log.write(1, {"x": 1})

@@ -104,7 +104,9 @@ def test_another_server_is_refused_as_a_relay(connect, variables):
 
 
 def test_relays_are_refused_where_they_would_go_unused(load):
-    with pytest.raises(SettingsError, match="--weights_relays does not work with --deterministic"):
+    with pytest.raises(
+        SettingsError, match=r"a weights relay and Run\.deterministic, which do not"
+    ):
         LaunchOptions(weights_relays=1).check(load(deterministic=True))
     with pytest.raises(SettingsError, match="two ports only"):
         LaunchOptions(weights_relays=1, open_ports=(1, 2)).check(load())

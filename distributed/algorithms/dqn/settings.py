@@ -127,10 +127,11 @@ class DQN(QLearningSettings):
 
     def fitted(self, config: Config, task: Task) -> Config:
         if task.action_kind != "discrete":
-            others = "ppo or sac" if task.bounded_box_action else "ppo"
+            others = ("ppo", "sac") if task.bounded_box_action else ("ppo",)
+            advice = " or ".join(option("algorithm", name) for name in others)
             raise SettingsError(
                 f"DQN needs a Discrete action space, and this one is {task.action_kind!r}. Use "
-                f"{option('algorithm')} {others}, or a wrapper that numbers the actions."
+                f"{advice}, or a wrapper that numbers the actions."
             )
         is_one_image = task.has_images and task.fields == 1
         return config.with_defaults(

@@ -124,8 +124,9 @@ class SearchCheck:
         except SettingsError as own:
             if str(own) == str(error):
                 return own
-        cause = str(error).removeprefix(f"--gin_bindings={name} = {gin_text(value)}: ")
-        return SettingsError(f"In --search, {name} = {gin_text(value):.200} is refused: {cause}")
+        binding = f"{name} = {gin_text(value)}"
+        cause = str(error).removeprefix(f"{option('gin_bindings', binding)}: ")
+        return SettingsError(f"In {option('search')}, {binding:.240} is refused: {cause}")
 
     def _check_effect(self, name: str, configs: list[Config]) -> None:
         first, last = configs[0].bindings(), configs[-1].bindings()

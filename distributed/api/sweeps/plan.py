@@ -250,8 +250,8 @@ def _check_same(now: dict[str, Any], before: dict[str, Any]) -> None:
     """Trials with other settings could not be compared with those that have run."""
     if found := differences(_terms(now), _terms(before), "the saved sweep"):
         raise SettingsError(
-            f"Cannot resume, because {'; '.join(found)}. Give another --root_dir; `rollcast "
-            "compare` takes both sweeps."
+            f"Cannot resume, because {'; '.join(found)}. Give another {option('root_dir')}; "
+            "`rollcast compare` takes both sweeps."
         )
 
 

@@ -102,7 +102,7 @@ def _overrides(sources: Sources) -> list[Statement]:
         # A length in a file was chosen for the sizes in that file.
         statements.append(Binding("Collection", "unroll_length", None, "derived"))
     for text in sources.gin_bindings:
-        statements += parser.read_text(text, f"--gin_bindings={text}")
+        statements += parser.read_text(text, option("gin_bindings", text))
     return [*statements, *shorthand_bindings(sources.shorthands)]
 
 

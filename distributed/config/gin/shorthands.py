@@ -178,5 +178,5 @@ def suggestion_for(name: str, known: Collection[str], algorithm: object, prefix:
         for section in (running, *SHARED_SECTIONS.values(), *algorithms.values()):
             setting = f"{section.__name__}.{name.removeprefix(f'{section.__name__}.')}"
             if setting.partition(".")[2] in section.field_names():
-                return f' It is a gin setting: give --gin_bindings="{setting} = ...".'
+                return f' It is a gin setting: give {option("gin_bindings")}="{setting} = ...".'
     return did_you_mean(name, known, prefix)

@@ -37,7 +37,7 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "self_play": SelfPlay,
 }
 GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
-_FLAGS = {"Env.kwargs": "--env_kwargs", "Env.args": "--env_args"}
+_OPTIONS = {"Env.kwargs": "env_kwargs", "Env.args": "env_args"}
 WARNING = "Warning: "
 """Starts a note that is shown even by a quiet run."""
 GIN_VERSION_LINE = f"# {formats.VERSION_KEY}: "
@@ -137,13 +137,13 @@ class Config:
         if self.env.spaces_only:
             raise SettingsError(
                 f"Env.spaces_only says that {self.env_name} cannot be stepped. Give "
-                f"{option('env')} a simulator, with --gin_bindings='Env.spaces_only = False'."
+                f"{option('env')} a simulator, and bind Env.spaces_only = False."
             )
 
     def require_env(self) -> None:
         if not self.env_name:
             raise SettingsError(
-                "No environment is set. Give --env=CartPole-v1, or a preset such as "
+                f"No environment is set. Give {option('env', 'CartPole-v1')}, or a preset such as "
                 f"{option('gin_files', 'cartpole_ppo.gin')}."
             )
         self.require_credentials()
@@ -164,7 +164,7 @@ class Config:
         """Refuses a value from config.gin whose password or token has not been given again."""
         for name, value in self.given_values().items():
             if _lacks_a_secret(value) and (hooks or not name.startswith("Hooks.")):
-                flag = _FLAGS.get(name, "--gin_bindings")
+                flag = option(_OPTIONS.get(name, "gin_bindings"))
                 raise SettingsError(
                     f"{name} holds a password or token, which config.gin does not keep: "
                     f"{without_secrets(value)!r:.300}. Give the value again with {flag}. Written "

@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
-# Each key holds the names that get that advice. {algorithm} is the section of the run's algorithm.
+from distributed.config.errors import option
+
+# Each key holds the names that get that advice. {algorithm} is the algorithm's section.
 _ADVICE = {
     "algo": "use --algorithm (Run.algorithm)",
     "env_id": "use --env (Env.id)",
@@ -96,8 +98,9 @@ _OUR_NAMES = {
 def advice_for_name(name: str, algorithm: str = "PPO") -> str:
     """Returns a sentence, with a leading space, or nothing. `algorithm` is a section's name."""
     name = name.replace("-", "_")
-    advice = (_OF_SAC.get(name) if algorithm == "SAC" else None) or _BY_NAME.get(name)
-    return _sentence(name, advice.format(algorithm=algorithm)) if advice else ""
+    advice = (_OF_SAC.get(name) if algorithm == "SAC" else None) or _BY_NAME.get(name, "")
+    advice = advice.format(algorithm=algorithm).replace("--", option(""))
+    return _sentence(name, advice) if advice else ""
 
 
 def advice_for_value(setting: str, value: Any) -> str:

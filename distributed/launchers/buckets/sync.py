@@ -51,7 +51,7 @@ def copying_results(
 def _checked_copy(directory: RunDirectory, location: str, *, resume: bool, force: bool) -> "Copy":
     if Path(location).expanduser().resolve().is_relative_to(directory.root.resolve()):
         raise SettingsError(f"{option('artifact_folder')} must be outside of {option('root_dir')}.")
-    place = f"--artifact_folder={location}"
+    place = option("artifact_folder", location)
     store = retried_at_start(lambda: open_store(location), place)
     held = retried_at_start(store.names, place)
     refuse_users_files(store, held, place)

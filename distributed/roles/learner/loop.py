@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from distributed.algorithms.builder import Builder
-from distributed.config.errors import Interrupted, RollcastError
+from distributed.config.errors import Interrupted, RollcastError, option
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
@@ -81,7 +81,7 @@ class LearnerLoop:
 
     def _train(self) -> None:
         learner = self._learner
-        advice = "If updates are only slow, raise --peer_timeout."
+        advice = f"If updates are only slow, raise {option('peer_timeout')}."
         with self._watchdog.guarding("an update", self._peer_timeout_s, advice):
             while not (learner.is_done or self._is_told_to_stop()):
                 if self._is_rehearsal_due():

@@ -26,7 +26,7 @@ class LocalDataset(Dataset):
 
     def next(self, published, timeout_s):
         rollout = self._collector.experience(published.vectors["policy"])
-        report = UnrollMessage("c", 0, "1", published.version, None, None, 128, [], {}, 0, {})
+        report = UnrollMessage("c", 0, "1", published.version, steps=128)
         return Delivery(rollout._replace(reward=rollout.reward * self.reward_scale), [report])
 
 
@@ -45,7 +45,7 @@ def test_it_trains_publishes_and_saves_until_a_nan_or_a_successor_stops_it(tmp_p
     while not learner.is_done:
         assert learner.step(0)
     assert [weights.version for weights in published] == [0, 1, 2, 3]
-    assert not np.array_equal(published[0].vector, published[3].vector)
+    assert not np.array_equal(published[0].vectors["policy"], published[3].vectors["policy"])
 
     directory.write_lease("running", {"generation": "2"})
     with pytest.raises(Superseded):
