@@ -205,7 +205,7 @@ def test_only_a_ticket_that_is_neither_waiting_nor_held_expires(connection, monk
         ledger.issue(weights())
     assert [unpack(reader.read(TIMEOUT_S)).header["ticket"] for _ in range(2)] == [0, 1]
     wait_for("the table's size", lambda: connection.sizes[TICKETS] == 1)
-    assert [ticket.number for ticket in wait_for("an expiry", ledger.expired)] == [0]
+    assert [ticket.number for ticket in wait_for("an expiry", ledger.remove_expired)] == [0]
     assert list(ledger.outstanding) == [1, 2]
 
 
