@@ -48,7 +48,10 @@ py_library(
         ["tests/**/*.py"],
         exclude = ["tests/**/test_*.py"],
     ),
-    data = ["docs/algorithms.md", "pyproject.toml"] + glob([
+    data = [
+        "docs/algorithms.md",
+        "pyproject.toml",
+    ] + glob([
         "examples/**",
         "tests/compatibility/releases/**",
         "tests/**/*.toml",
