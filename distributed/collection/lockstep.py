@@ -190,7 +190,8 @@ class Unroller:
             began[env] = t + 1
             self._exploration.end_episode(env)
             if ending is None:
-                self._valid[start[0] : t, env] = reward[start[0] : t, env] = False
+                self._valid[start[0] : t, env] = False
+                reward[start[0] : t, env] = 0
                 accountant.abandon(env)
                 continue
             end = t + 1, env

@@ -76,8 +76,9 @@ class Learner:
             weights, values = self.agent.update(delivery.experience, progress)
         largest = float(np.abs(weights[self._checked]).max())
         self._require_finite(values | {"the policy's weights": largest}, delivery)
-        with self._timers.phase("writing"), self.checkpointer.after_update():
+        with self._timers.phase("updating"):
             self.dataset.take_feedback(self.agent.last_feedback())
+        with self._timers.phase("writing"), self.checkpointer.after_update():
             self.metrics.record_delivery(delivery)
             self.metrics.record_update(values, self.agent.updates_per_call)
             self._publish_weights(weights)
