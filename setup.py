@@ -1,4 +1,7 @@
-"""Packages Rollcast. Older interpreters must be able to parse this file, to be turned away."""
+"""Packages Rollcast, or rollcast-collector if collector/setup.py runs it.
+
+Older interpreters must be able to parse this file, to be turned away.
+"""
 
 import os
 import platform
@@ -8,16 +11,41 @@ import sys
 from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 
-if sys.version_info[:2] != (3, 11) or (sys.platform, platform.machine()) != ("linux", "x86_64"):
+IS_COLLECTOR = __name__ == "collector"
+SOURCE = os.pardir if IS_COLLECTOR else os.curdir
+PLATFORM = (sys.version_info[:2], sys.platform, platform.machine())
+if not IS_COLLECTOR and PLATFORM != ((3, 11), "linux", "x86_64"):
     sys.exit(
         "Rollcast needs Python 3.11 on Linux x86-64, which is all that Reverb is built for. "
-        f"This is Python {platform.python_version()} on {platform.system()} {platform.machine()}."
+        f"This is Python {platform.python_version()} on {platform.system()} {platform.machine()}. "
+        "To only collect, or to play a policy, install ./collector instead."
     )
 
 # Not build/, which is the BUILD file on a disk that ignores case.
 BUILD_DIR = ".packaging"
 
+# All that a collector needs, with `play`, `status` and `compare`. The bounds are loose, so that
+# any environment's packages fit beside it.
+COLLECTOR = [
+    "absl-py>=2",
+    "cryptography>=42",
+    "gin-config~=0.5.0",
+    "grpcio>=1.74",
+    "gymnasium>=1.3",
+    "lz4>=4.3",
+    "matplotlib>=3.8",
+    "numpy>=1.26.4",
+    "onnxruntime>=1.32",
+    "pillow>=10",
+    "protobuf>=4.25",
+    "psutil>=5.9",
+    "pyyaml>=6",
+    "rich>=15",
+    "safetensors>=0.8",
+    "setproctitle>=1.3",
+]
 CORE = [
+    *COLLECTOR,
     # Reverb binds to one TensorFlow release, and that fixes the rest of this group.
     "dm-reverb==0.14.0",
     "tensorflow~=2.15.1",
@@ -25,21 +53,13 @@ CORE = [
     "tensorflow-probability~=0.23.0",
     "numpy~=1.26.4",
     "onnx~=1.17.0",
+    "onnxruntime~=1.32.0",
     "tf2onnx~=1.17.0",
     "gymnasium~=1.3.0",  # 1.4 needs a newer typing-extensions than TF-Agents allows.
-    "absl-py>=2",
     "fsspec>=2026.9",
-    "gin-config~=0.5.0",
     "h5py>=3.8",
-    "matplotlib>=3.8",
-    "onnxruntime~=1.32.0",
-    "pillow>=10",
     "prometheus-client>=0.20",
-    "psutil>=5.9",
-    "pyyaml>=6",
-    "rich>=15",
-    "safetensors>=0.8",
-    "setproctitle>=1.3",
+    "uvloop>=0.21",
 ]
 
 # Gymnasium's own extras bring pygame-ce, which collides with the pygame that TF-Agents pins.
@@ -73,6 +93,8 @@ EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement
 EXTRAS["gpu"] = ["tensorflow[and-cuda]~=2.15.1"]
 # botocore needs an older python-dateutil than requirements/all.txt has.
 EXTRAS["s3"] = ["s3fs>=2026.9"]
+COLLECTOR_EXTRAS = ("box2d", "mujoco", "atari", "mario", "retro", "multiagent", "popgym", "video")
+COLLECTOR_EXTRAS += ("gcp",)  # On Vertex AI, the run's secret comes from its bucket.
 
 
 class BuildWithPresets(build_py):
@@ -84,24 +106,36 @@ class BuildWithPresets(build_py):
         package = os.path.join(self.build_lib, "distributed")
         shutil.rmtree(package, ignore_errors=True)  # Or files deleted since the last build ship.
         super().run()
-        shutil.copytree("gin", os.path.join(package, "presets"))
+        shutil.copytree(os.path.join(SOURCE, "gin"), os.path.join(package, "presets"))
 
+
+OPTIONS = {"build": {"build_base": BUILD_DIR}, "egg_info": {"egg_base": BUILD_DIR}}
+if IS_COLLECTOR:
+    DISTRIBUTION = {
+        "name": "rollcast-collector",
+        "description": "Rollcast's collector and player, without TensorFlow",
+        "python_requires": ">=3.11",
+        "package_dir": {"distributed": os.path.join(SOURCE, "distributed")},
+        "install_requires": COLLECTOR,
+        "extras_require": {name: EXTRAS[name] for name in COLLECTOR_EXTRAS},
+        "options": OPTIONS,
+    }
+else:
+    DISTRIBUTION = {
+        "name": "rollcast",
+        "description": "Distributed actor/learner reinforcement learning on Reverb and TF-Agents",
+        "python_requires": "==3.11.*",
+        "include_package_data": True,
+        "install_requires": CORE,
+        "extras_require": EXTRAS,
+        "options": {**OPTIONS, "bdist_wheel": {"plat_name": "manylinux2014_x86_64"}},
+    }
 
 os.makedirs(BUILD_DIR, exist_ok=True)
 setup(
-    name="rollcast",
     version="0.2.0",
-    description="Distributed actor/learner reinforcement learning on Reverb and TF-Agents",
-    python_requires="==3.11.*",
-    packages=find_packages(include=["distributed", "distributed.*"]),
-    include_package_data=True,
-    install_requires=CORE,
-    extras_require=EXTRAS,
+    packages=find_packages(SOURCE, include=["distributed", "distributed.*"]),
     entry_points={"console_scripts": ["rollcast = distributed.binaries.command:main"]},
     cmdclass={"build_py": BuildWithPresets},
-    options={
-        "build": {"build_base": BUILD_DIR},
-        "egg_info": {"egg_base": BUILD_DIR},
-        "bdist_wheel": {"plat_name": "manylinux2014_x86_64"},
-    },
+    **DISTRIBUTION,
 )

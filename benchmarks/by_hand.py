@@ -14,7 +14,7 @@ import psutil
 from benchmarks.processes import RunError, rollcast, running
 from distributed.process.startup import tensorflow_variables
 from distributed.storage.directory import RunDirectory
-from distributed.transport.sockets import reserve_port
+from tests.support.ports import reserve_port
 
 Summary = Mapping[str, Any]
 

@@ -6,6 +6,7 @@ has one environment, since the Reverb observers take no batches.
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -23,7 +24,7 @@ def measure(window: Window, threads: int, folder: str) -> dict[str, float]:
     import reverb
     import tensorflow as tf
 
-    from distributed.transport.sockets import confine_to_loopback
+    from distributed.transport.sockets import Listener, poll_strategy, sockets_on, substitute
 
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(threads)
@@ -43,10 +44,17 @@ def measure(window: Window, threads: int, folder: str) -> dict[str, float]:
     # `PPOLearner` reads an update's steps twice: for its normalisers, and to train.
     names, fifo = ["training", "normalization"], reverb.selectors.Fifo
     limiter = reverb.rate_limiters.MinSize
+    os.environ["GRPC_POLL_STRATEGY"] = poll_strategy()
     server = reverb.Server(
         [reverb.Table(name, fifo(), fifo(), 10, limiter(1), max_times_sampled=1) for name in names]
     )
-    confine_to_loopback(server.port)
+    descriptors = list(sockets_on(server.port))
+    with Listener.private() as spare:  # Frees the port, which is then taken on loopback alone.
+        for descriptor in descriptors:
+            substitute(descriptor, spare.socket)
+    listener = Listener.on_port(server.port, to_all=False)
+    for descriptor in descriptors:
+        substitute(descriptor, listener.socket)
     observer = reverb_utils.ReverbTrajectorySequenceObserver(
         server.localhost_client(), names, n_steps, stride_length=n_steps
     )

@@ -1,9 +1,11 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t rollcast .
+#   docker build -f docker/Dockerfile -t rollcast-collector --target=collector .
 #   docker build -f docker/Dockerfile -t rollcast:gpu --target=gpu .
 #   docker build -f docker/Dockerfile -t rollcast:tpu --target=tpu \
 #     --build-arg TENSORFLOW=URL_OF_A_WHEEL --build-arg LIBTPU=URL_OF_LIBTPU_SO .
 # The base is any Debian or Ubuntu image whose python3 is 3.11. Reverb exists only for amd64.
+# For the collector alone, it may be up to 3.13.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM --platform=linux/amd64 ${BASE_IMAGE} AS builder
@@ -42,19 +44,28 @@ FROM builder AS code
 COPY . .
 RUN /opt/venv/bin/pip install --no-deps --prefix=/code .
 
+FROM builder AS collector-packages
+COPY collector collector
+COPY requirements/collector.txt docker/install-collector-packages ./
+RUN ./install-collector-packages "${EXTRAS}"
+
+FROM builder AS collector-code
+COPY . .
+RUN /opt/venv/bin/pip install --no-deps --prefix=/code ./collector
+
 FROM --platform=linux/amd64 ${BASE_IMAGE} AS runtime
-# Both are for --tls_dir. Installing stunnel starts no service in a container.
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends openssl stunnel4 \
-    && rm -rf /var/lib/apt/lists/* /var/cache/apt \
-    && useradd --uid 10001 --user-group --create-home rollcast \
-    && install -d -o rollcast -g rollcast /app /runs
+RUN useradd --uid 10001 --user-group --create-home rollcast \
+    && install -d -o rollcast -g rollcast /app /runs /tls
 # Modules in /app can be named in gin, wherever the container starts.
 ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1
 WORKDIR /app
 USER 10001:10001
 ENTRYPOINT ["rollcast"]
 CMD ["--help"]
+
+FROM runtime AS collector
+COPY --from=collector-packages /opt/venv /opt/venv
+COPY --from=collector-code /code /opt/venv
 
 FROM runtime AS gpu
 # Kubernetes Engine and Vertex AI mount the driver in that folder.

@@ -82,6 +82,12 @@ install_product() {
   "$UV" pip install --quiet --python "$1/bin/python" --no-deps --reinstall --editable "$ROOT"
 }
 
+install_collector() {
+  install_with_uv "$@"
+  "$UV" pip install --quiet --python "$1/bin/python" --no-deps --reinstall \
+    --editable "$ROOT/collector"
+}
+
 install_peers() {
   # pip finds a CPU build of torch where one is configured; otherwise it adds the CUDA libraries.
   "$1/bin/python" -m pip install --quiet "${@:3}" --constraint "$2" torch
@@ -110,5 +116,6 @@ need_everything() { once .venv 3.11 all install_product; }
 need_particles() { once .venv 3.11 particles install_with_uv; }
 need_linters() { once .venv-lint 3.11 lint install_with_uv; }
 need_other_python() { once .venv-other 3.13 other install_with_uv; }
+need_collector() { once .venv-collector 3.13 collector install_collector; }
 need_notebook() { once .venv-notebook 3.11 notebook install_with_uv; }
 need_peers() { once .venv-peers 3.11 peers install_peers; }

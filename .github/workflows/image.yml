@@ -17,7 +17,7 @@ jobs:
     timeout-minutes: 60
     strategy:
       matrix:
-        target: [cpu, gpu]
+        target: [cpu, gpu, collector]
     env:
       IMAGE: ${{ vars.IMAGE }}
       TARGET: ${{ matrix.target }}
@@ -28,6 +28,7 @@ jobs:
           docker build --file=docker/Dockerfile --target="$TARGET" --tag=built
           --build-arg=EXTRAS=box2d,gcp,mario,mlflow,video .
       - name: Run the smoke test inside
+        if: matrix.target != 'collector'
         run: docker run --rm --network=none built smoke_test
       - uses: google-github-actions/auth@v3
         with:

@@ -23,7 +23,7 @@ from distributed.roles.learner.checks.launch import CheckedRun, check_run, load_
 from distributed.roles.learner.claim import old_run_note
 from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.directory import RunDirectory
-from distributed.transport.tls import check_tls
+from distributed.transport.tls import Certificates
 
 _log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def train_here(
     config.require_credentials(hooks=True)
     options.check(config)
     if options.tls_dir is not None:
-        options = dataclasses.replace(options, tls_dir=str(check_tls(options.tls_dir).folder))
+        options = dataclasses.replace(options, tls_dir=str(Certificates(options.tls_dir).folder))
     with isolated_user_gin(config.user_gin):
         run_hooks = RunHooks(config, directory, hooks)
         if run_hooks.prunes_at_once():

@@ -1,15 +1,20 @@
 """Steps environments with the newest policy, and sends the experience to the replay server."""
 
+import dataclasses
+import os
+
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.role_setup import with_instances_apart
 from distributed.config.errors import SettingsError
-from distributed.config.gin.gin_state import apply_user_gin
-from distributed.config.gin.loading import load_config
 from distributed.config.settings.capabilities import RELAYS, check_features
+from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
 from distributed.process.shutdown import enforce_shutdown_deadline
-from distributed.process.startup import prepare_tensorflow
+from distributed.process.startup import collector_variables
+from distributed.roles.collector.light_config import load_light_config, load_whole_config
+from distributed.roles.collector.loop import run_collector
+from distributed.roles.collector.network import check_can_collect
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVERS = shared_flags.ServersFlags()
@@ -24,7 +29,10 @@ _TASK = flag_values.DEFINE_integer(
 
 def main() -> None:
     enforce_shutdown_deadline()
-    config = load_config(_CONFIG.sources())
+    os.environ.update(collector_variables())
+    sources = _CONFIG.sources()
+    config = load_light_config(sources)
+    check_can_collect(config)
     servers = _SERVERS.servers()
     config.require_env()
     if config.run.deterministic and _TASK.value not in range(config.collectors):
@@ -35,12 +43,12 @@ def main() -> None:
     relay = _RELAY.address() if _RELAY.is_given else None
     if relay:
         check_features(config, RELAYS)
-    apply_user_gin(config.user_gin)
     config = with_instances_apart(config)
-    prepare_tensorflow()
-    from distributed.roles.collector.loop import run_collector
 
-    run_collector(config, servers, relay, _TIMEOUTS.made(), _TASK.value)
+    def whole_config() -> Config:
+        return dataclasses.replace(load_whole_config(sources), env=config.env)
+
+    run_collector(config, whole_config, servers, relay, _TIMEOUTS.made(), _TASK.value)
 
 
 if __name__ == "__main__":

@@ -43,10 +43,10 @@ def main() -> None:
         print("\n--version gives the release. To begin: rollcast train --gin_files=cartpole_ppo")
         return
     try:
-        check_platform()
         if name not in COMMANDS:
             hint = did_you_mean(name, COMMANDS) or " `rollcast --help` lists them."
             raise SettingsError(f"There is no command {name}.{hint}")
+        check_platform(name)
     except SettingsError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

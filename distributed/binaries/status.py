@@ -16,7 +16,6 @@ from typing import Any
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.binaries.common.entry_point import run_binary
 from distributed.config.errors import SettingsError
-from distributed.process.startup import prepare_tensorflow
 from distributed.reporting.terminal.progress_text import printable
 from distributed.reporting.terminal.status import Status, status_table, stored_summary
 from distributed.storage.directory import RunDirectory
@@ -65,7 +64,6 @@ def _show_each(paths: Sequence[str]) -> None:
 
 def _from_servers() -> dict[str, Any]:
     servers = _SERVERS.servers()
-    prepare_tensorflow()
     from distributed.coordination.learner_heartbeat import summary_from
 
     return summary_from(servers, _TIMEOUT.value)

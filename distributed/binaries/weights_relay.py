@@ -8,7 +8,7 @@ from distributed.config.settings.capabilities import RELAYS, check_features
 from distributed.process.startup import prepare_tensorflow
 
 _CONFIG = shared_flags.ConfigFlags()
-_SERVING = ServingFlags("relay", default_port=8010)
+_SERVING = ServingFlags(default_port=8010)
 _VARIABLES = shared_flags.variable_address_flag(_SERVING.tls)
 
 

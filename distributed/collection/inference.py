@@ -1,11 +1,11 @@
 """Acts in a collector through ONNX Runtime, with weights that are swapped in as they arrive."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import onnx
 from onnxruntime import OrtValue
 
 from distributed.collection.exploration import Noise
@@ -22,7 +22,7 @@ from distributed.collection.onnx_graph import (
 )
 from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.experience.unroll import ChoiceSpec
-from distributed.transport.items import Vector
+from distributed.transport.items import Vector, pack, unpack
 
 POLICY = "policy"
 """The name under which the trained policy's weights are published."""
@@ -51,12 +51,19 @@ Act = Callable[[Observation, Array, Array, Array], ActorStep]
 
 
 class PolicySpec(Protocol):
-    """What collecting needs to know of a policy. An `Actor` is one."""
+    """What collecting needs to know of a policy. An `Actor` is one, and so is its graph."""
 
-    env_spec: EnvSpec
-    state_size: int
-    noise: Noise
-    choice_spec: ChoiceSpec
+    @property
+    def env_spec(self) -> EnvSpec: ...
+
+    @property
+    def state_size(self) -> int: ...
+
+    @property
+    def noise(self) -> Noise: ...
+
+    @property
+    def choice_spec(self) -> ChoiceSpec: ...
 
 
 class Runner(Protocol):
@@ -72,40 +79,68 @@ def initial_state(policy: PolicySpec, size: int) -> tuple[Array, Array]:
     return np.zeros((size, policy.state_size), np.float32), np.ones(size, bool)
 
 
-def with_constants(template: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
-    """Returns a copy of the graph in which these inputs are constants."""
-    model = onnx.ModelProto()
-    model.CopyFrom(template)
-    for each in [each for each in model.graph.input if each.name in values]:
-        model.graph.initializer.append(onnx.numpy_helper.from_array(values[each.name], each.name))
-        model.graph.input.remove(each)
-    return model
+@dataclasses.dataclass(frozen=True)
+class PolicyGraph:
+    """A policy as ONNX, which is all that a collector needs of it. It is a `PolicySpec`.
+
+    Attributes:
+        model: The graph of `Actor.step`, without the weights' values.
+        has_constant_weights: They are constants to be filled in, and not inputs.
+        weights: Those that a runner starts with. They are no part of the item.
+    """
+
+    model: bytes
+    has_constant_weights: bool
+    layout: WeightLayout
+    state_size: int
+    noise: Noise
+    choice_spec: ChoiceSpec
+    env_spec: EnvSpec
+    weights: Vector
+
+    def packed(self) -> bytes:
+        header = {
+            "has_constant_weights": self.has_constant_weights,
+            "variables": self.layout.variables,
+            "state_size": self.state_size,
+            "noise": self.noise,
+            "choice": dataclasses.astuple(self.choice_spec),
+        }
+        return pack(header, {"model": np.frombuffer(self.model, np.uint8)})
+
+    @classmethod
+    def unpacked(cls, content: bytes, spec: EnvSpec, weights: Vector) -> "PolicyGraph":
+        header, arrays = unpack(content)
+        return cls(
+            arrays["model"].tobytes(),
+            header["has_constant_weights"],
+            WeightLayout(tuple((tuple(shape), dtype) for shape, dtype in header["variables"])),
+            header["state_size"],
+            Noise(*header["noise"]),
+            ChoiceSpec(*header["choice"]),
+            spec,
+            weights,
+        )
+
+    def runner(self, threads: int = 1) -> Runner:
+        kind = _WeightsAsConstants if self.has_constant_weights else _WeightsAsInputs
+        return kind(self, threads)
 
 
-def onnx_runner(
-    model: onnx.ModelProto, policy: PolicySpec, layout: WeightLayout, weights: Vector, threads: int
-) -> Runner:
-    """Returns a runner of a policy's graph, which starts with these weights."""
-    if any(field.image_layout for field in policy.env_spec.observation):
-        runner = _WeightsAsConstants(model, layout, threads)
-        runner.load(weights)
-        return runner
-    return _WeightsAsInputs(
-        open_session(model.SerializeToString(), threads), policy, layout, weights
-    )
+def graph_checksum(item: bytes) -> str:
+    """Returns that by which the learner's lease names a packed `PolicyGraph`."""
+    return hashlib.sha256(item).hexdigest()
 
 
 class _WeightsAsInputs:
     """For small networks: every input and output is bound to a fixed array, so calls are cheap."""
 
-    def __init__(
-        self, session: Any, policy: PolicySpec, layout: WeightLayout, weights: Vector
-    ) -> None:
-        self._session = session
-        self._policy = policy
-        self._layout = layout
-        self._weights = weights.copy()
-        self._inputs = layout.inputs(self._weights)
+    def __init__(self, graph: PolicyGraph, threads: int) -> None:
+        self._session = open_session(graph.model, threads)
+        self._policy = graph
+        self._layout = graph.layout
+        self._weights = graph.weights.copy()
+        self._inputs = graph.layout.inputs(self._weights)
         # The others are views of `_weights`.
         self._decoded = [name for name, part in self._inputs.items() if part.dtype != np.float32]
         self._buffers: dict[str, Array] = {}
@@ -165,17 +200,17 @@ class _WeightsAsInputs:
         return view
 
 
-@dataclasses.dataclass
 class _WeightsAsConstants:
     """For CNNs: a new session lays the weights out once, which inputs would need on every call."""
 
-    _model: onnx.ModelProto
-    _layout: WeightLayout
-    _threads: int
+    def __init__(self, graph: PolicyGraph, threads: int) -> None:
+        self._graph = graph
+        self._threads = threads
+        self.load(graph.weights)
 
     def load(self, weights: Vector) -> None:
-        model = with_constants(self._model, self._layout.inputs(weights))
-        self._session = open_session(model.SerializeToString(), self._threads)
+        constants = self._graph.layout.inputs(weights)
+        self._session = open_session(self._graph.model, self._threads, constants)
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def for_batch(self, size: int) -> Act:

@@ -82,7 +82,10 @@ def joined_actions(action: Field, outputs: Any) -> Array:
     )
 
 
-def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
+def open_session(
+    model: bytes, threads: int = 1, constants: Mapping[str, Array] | None = None
+) -> onnxruntime.InferenceSession:
+    """Returns a session on the CPU. `constants` are the graph's external data, by name."""
     onnxruntime.disable_telemetry_events()  # All that is left if it was imported before Rollcast.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -90,4 +93,7 @@ def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession
     options.log_severity_level = 4  # Faults are raised too.
     # A spinning thread would take its core from another role.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if constants:
+        values = [*map(onnxruntime.OrtValue.ortvalue_from_numpy, constants.values())]
+        options.add_external_initializers(list(constants), values)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

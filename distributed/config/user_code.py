@@ -7,6 +7,7 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,22 +48,48 @@ def import_module(name: str) -> ModuleType:
             f"{name!r} is no module's name. For a file envs/maze.py under the current folder or "
             "PYTHONPATH, write envs.maze."
         )
-    given = filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep))
-    folders = [*given, str(start_folder())]
     before = os.getcwd()
-    sys.path += [folder for folder in folders if folder not in sys.path]
-    finder = _NamedModuleFinder(name.partition(".")[0], folders)
-    sys.meta_path.insert(0, finder)
     try:
-        return importlib.import_module(name)
+        with _looking_for(name):
+            return importlib.import_module(name)
     except ImportError as error:
         raise SettingsError(
             f"Cannot import {name}: {error}. Install it, or put its folder on PYTHONPATH."
         ) from error
     finally:
-        sys.meta_path.remove(finder)
         if not owns_process():
             os.chdir(before)
+
+
+def module_specs(name: str) -> list[importlib.machinery.ModuleSpec]:
+    """Finds what `import_module` would run, outer packages first, and imports none of it.
+
+    The list ends before the first part of the name that is not there.
+    """
+    top, *rest = name.split(".")
+    specs = []
+    with _looking_for(name), contextlib.suppress(ValueError):
+        spec = importlib.util.find_spec(top)
+        while spec:
+            specs.append(spec)
+            folders = spec.submodule_search_locations if rest else None
+            spec = (
+                importlib.machinery.PathFinder.find_spec(rest.pop(0), folders) if folders else None
+            )
+    return specs
+
+
+@contextlib.contextmanager
+def _looking_for(name: str) -> Iterator[None]:
+    given = filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep))
+    folders = [*given, str(start_folder())]
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    finder = _NamedModuleFinder(name.partition(".")[0], folders)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def import_object(path: str) -> Any:

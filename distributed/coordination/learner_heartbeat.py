@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.errors import RollcastError
 from distributed.coordination.lease import DirectoryLease, Lease, Superseded
 from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import BEAT_S, SILENT_S, Heartbeat, RunState
@@ -45,11 +45,11 @@ class LearnerHeartbeat:
         self._disk_lease = disk_lease
         self._variables = servers[0]
         self._writers = {each: each.writer() for server in servers for each in server.shards}
-        self._reader = self._variables.reader(RUN)
+        self._reader = self._variables.reader(RUN, RunState.unpacked)
         self._lock = threading.Lock()
         self._members_changed = threading.Event()
         self._has_beaten = threading.Event()
-        self._variables.subscribe(HEARTBEATS, self._receive)
+        self._variables.subscribe(HEARTBEATS, self._receive, Heartbeat.unpacked)
 
     def start(self, on_beat: Callable[[], None], disk_timeout_s: float) -> None:
         self._write_to_disk()
@@ -87,10 +87,9 @@ class LearnerHeartbeat:
         is_lost = server is not self._variables and server.silent_s > SILENT_S
         return is_lost and self.servers[1].answering
 
-    def _receive(self, content: bytes) -> None:
-        with contextlib.suppress(SettingsError):
-            if self.registry.record(Heartbeat.unpacked(content), time.monotonic()):
-                self._members_changed.set()
+    def _receive(self, heartbeat: Heartbeat) -> None:
+        if self.registry.record(heartbeat, time.monotonic()):
+            self._members_changed.set()
 
     def _beat_until_over(self, on_beat: Callable[[], None]) -> None:
         with contextlib.suppress(Superseded):  # The learner's loop raises it.
@@ -119,11 +118,8 @@ class LearnerHeartbeat:
             self._disk_lease.renew(self._full_summary)
 
     def _look_for_successor(self) -> None:
-        if self._variables.sizes.get(RUN) and (content := self._reader.read(_POLL_S)):
-            try:
-                self.lease.observe(RunState.unpacked(content).generation)
-            except SettingsError as error:
-                _log.warning("The run's state on the variable server is replaced: %s", error)
+        if self._variables.sizes.get(RUN) and (state := self._reader.read(_POLL_S)):
+            self.lease.observe(state.generation)
 
     def _beat(self) -> None:
         with self._lock:
@@ -138,7 +134,7 @@ class LearnerHeartbeat:
             writer = self._writers[server]
             if not writer.flush(_POLL_S):
                 return False
-            self._send(server)  # An outage may have dropped the first.
+            self._send(server)  # The server may have restarted since the first.
             return writer.flush(_POLL_S * 10)
 
     def _send(self, server: Connection) -> None:
@@ -177,9 +173,9 @@ def summary_from(servers: Servers, timeout_s: float) -> dict[str, Any]:
     variables.wait_until_answering()
     if replay.answering:  # Its absence is what the summary is there to show.
         replay.check()
-    content = variables.sizes[STATUS] and variables.reader(STATUS).read(timeout_s)
-    if not content:
+    item = variables.reader(STATUS, unpack).read(timeout_s) if variables.sizes[STATUS] else None
+    if not item:
         raise RollcastError(
             f"status: no learner has used the variable server at {servers.variables} yet."
         )
-    return unpack(content).header
+    return item.header

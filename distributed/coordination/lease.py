@@ -149,17 +149,16 @@ class LeaseWatcher:
     def __init__(
         self,
         role: str,
-        read: Callable[[float], bytes | None],
+        read: Callable[[float], RunState | None],
         timeouts: Timeouts,
         on_beat: Callable[[], None] = lambda: None,
     ) -> None:
-        """Starts watching. `read` returns the packed state, or None after its timeout."""
+        """Starts watching. `read` returns the state, or None after its timeout."""
         self._observer = LeaseObserver(time.monotonic())
         self.eager = threading.Event()
         self._role, self._read, self._on_beat = role, read, on_beat
         # An idle role would only be restarted, and a server would lose the replay by that.
         self._limit_s = math.inf if timeouts.idle_when_done else timeouts.peer_timeout
-        self._refusal: SettingsError | None = None
         start_thread("lease-watcher", self._watch)
 
     @property
@@ -170,9 +169,7 @@ class LeaseWatcher:
         return bool(self.state and self.state.is_live and self._observer.silent_s <= SILENT_S)
 
     def check(self) -> None:
-        """Raises if the learner speaks another protocol, or has been silent too long."""
-        if self._refusal:
-            raise self._refusal
+        """Raises if the learner has been silent too long."""
         if self._observer.silent_s > self._limit_s:
             raise DeadlineError(
                 f"{self._role}: no learner has been heard for {self._limit_s:g} s. Start it with "
@@ -188,12 +185,7 @@ class LeaseWatcher:
         while True:
             start = time.monotonic()
             was_silent = self._observer.silent_s > SILENT_S
-            try:
-                content = self._read(BEAT_S)
-                state = RunState.unpacked(content) if content else None
-            except SettingsError as refusal:
-                self._refusal = refusal
-                return
+            state = self._read(BEAT_S)
             had_learner = self.state is not None
             self._observer.observe(state, time.monotonic())
             if was_silent != (self._observer.silent_s > SILENT_S):

@@ -7,26 +7,33 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 import psutil
 
 from distributed.config.errors import RunOver, SettingsError
 from distributed.config.gin.gin_state import operative_bindings
-from distributed.config.gin.own_bindings import OwnBindings
 from distributed.config.settings.agreement import Terms, differences
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
 from distributed.coordination.messages import SILENT_S, Heartbeat, RunState
 from distributed.process.deadlines import Watchdog
 from distributed.transport.connection import Connection
-from distributed.transport.shards import Shards
+from distributed.transport.shards import Replay
 from distributed.transport.tables import HEARTBEATS, RUN
 
 _POLL_S = 0.02
 _IDLE_POLL_S = 0.2
 _log = logging.getLogger(__name__)
+
+
+Objections = Callable[[RunState], list[str]]
+"""Gives a role's reasons, besides its terms, not to work for a learner."""
+
+
+def _no_objections(state: RunState) -> list[str]:
+    return []
 
 
 class Membership:
@@ -39,7 +46,7 @@ class Membership:
     def __init__(
         self,
         role: str,
-        servers: Sequence[Connection | Shards],
+        servers: tuple[Connection] | tuple[Connection, Replay],
         timeouts: Timeouts,
         watchdog: Watchdog,
         index: int | None = None,
@@ -51,19 +58,21 @@ class Membership:
         self._on_wait = watchdog.feed
         self._role, self._servers, self._timeouts = role, servers, timeouts
         self._terms: Terms = {}
-        self._bindings: OwnBindings | None = None
+        self._objections: Objections = _no_objections
         self._joined: RunState | None = None
         self._checked: RunState | None = None
         self._mismatched: RunState | None = None
         self._writer = servers[0].writer()
         self._writing = threading.Lock()
-        self.watcher = LeaseWatcher(role, servers[0].reader(RUN).read, timeouts, self._beat)
+        self.watcher = LeaseWatcher(
+            role, servers[0].reader(RUN, RunState.unpacked).read, timeouts, self._beat
+        )
 
     @contextlib.contextmanager
-    def joined(self, terms: Terms, bindings: OwnBindings | None = None) -> Iterator[RunState]:
+    def joined(self, terms: Terms, objections: Objections = _no_objections) -> Iterator[RunState]:
         """Waits for a learner whose terms these match, and sends a last heartbeat at the end."""
         self._terms = terms
-        self._bindings = bindings
+        self._objections = objections
         try:
             yield self.current()
         finally:
@@ -80,9 +89,10 @@ class Membership:
     def check(self) -> None:
         self.current()
 
-    def check_bindings(self) -> None:
-        """Refuses a binding that differs from the learner's, and has been used since joining."""
-        if self._joined and (found := self._differing_bindings(self._joined)):
+    def check_again(self, more_terms: Terms | None = None) -> None:
+        """Refuses the learner for further terms, or for objections that have arisen since."""
+        self._terms = self._terms | (more_terms or {})
+        if self._joined and (found := self._differences(self._joined, more_terms or {})):
             self._refuse(self._joined, found)
 
     def caught_up_with(self, generation: str) -> RunState:
@@ -121,8 +131,7 @@ class Membership:
         """Joins a learner that fits. One that does not is waited out, unless it is alive."""
         if self._joined and self._joined.generation == state.generation:
             return True
-        found = differences(self._terms, state.terms, "the learner")
-        if found := found + self._differing_bindings(state):
+        if found := self._differences(state, self._terms):
             self._joined = None
             if not (self._mismatched and self._mismatched.generation == state.generation):
                 self._mismatched = state
@@ -135,10 +144,10 @@ class Membership:
         self._beat()
         return True
 
-    def _differing_bindings(self, state: RunState) -> list[str]:
-        if not (self._bindings and state.terms):  # A learner that trains nothing has no terms.
+    def _differences(self, state: RunState, terms: Terms) -> list[str]:
+        if not state.terms:  # A learner that trains nothing has none.
             return []
-        return self._bindings.differences(state.bindings, state.network_digest)
+        return differences(terms, state.terms, "the learner") + self._objections(state)
 
     def _refuse(self, state: RunState, found: Sequence[str]) -> NoReturn:
         """Tells the learner why this role leaves, and raises that."""

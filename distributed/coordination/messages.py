@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import Array
 from distributed.storage.directory import OUTCOMES
 from distributed.transport.items import pack, unpack
@@ -29,10 +28,7 @@ class _Record:
         known = {
             f.name: header[f.name] for f in dataclasses.fields(cast(Any, cls)) if f.name in header
         }
-        try:
-            return cls(**known)
-        except TypeError:
-            raise SettingsError("A server holds an item that Rollcast did not write.") from None
+        return cls(**known)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +44,9 @@ class RunState(_Record):
         cause: Why it failed.
         terms: What a joining role must agree on.
         bindings: The user's own, on which a collector must agree if it uses them.
-        network_digest: With `bindings`, it stands for what the policy computes when it acts.
+        network_digest: Stands for what the policy computes when it acts.
+        graph_checksum: Of the item that has the policy's ONNX graph, if there is one.
+        why_no_graph: Otherwise, why collectors must act through TensorFlow.
         item_tag: Marks the items, in the algorithm's own tables, that this learner can use.
         uses_tickets: Collectors need a ticket for each unroll.
         first_step: The run's steps when this generation began.
@@ -66,6 +64,8 @@ class RunState(_Record):
     terms: dict[str, str] = dataclasses.field(default_factory=dict)
     bindings: dict[str, str] = dataclasses.field(default_factory=dict)
     network_digest: str = ""
+    graph_checksum: str = ""
+    why_no_graph: str = ""
     item_tag: str = ""
     uses_tickets: bool = False
     first_step: int = 0

@@ -46,17 +46,13 @@ def split_tables(shards: Sequence[Connection], state: RunState) -> None:
 
 
 def _last_holder(server: Connection) -> RunState | None:
-    reader = server.reader(RUN)
-    content = server.sizes.get(RUN) and reader.read(LEASE_S)
-    if not content:
+    reader = server.reader(RUN, RunState.unpacked)
+    if not (server.sizes.get(RUN) and (first := reader.read(LEASE_S))):
         return None
-    first = RunState.unpacked(content)
     if _is_held(first):
         _log.info("Waiting out an earlier learner's lease on the %s server.", server.kind)
     try:
-        return wait_out_lease(
-            first, lambda: RunState.unpacked(reader.read(BEAT_S) or content), _is_held, LEASE_S
-        )
+        return wait_out_lease(first, lambda: reader.read(BEAT_S) or first, _is_held, LEASE_S)
     except LeaseRenewed:
         raise SettingsError(
             "Another learner, on {host} with process id {pid}, is using these servers. "

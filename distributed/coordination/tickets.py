@@ -5,15 +5,14 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from distributed.transport.connection import Connection
-from distributed.transport.items import Weights, pack
+from distributed.transport.items import Weights, pack, unpack
 from distributed.transport.tables import ticket_table
 
 EXPIRY_S = 4.0
 """A ticket that is neither in its table nor in a heartbeat for this long is void."""
-_MOST_UNDER_WAY = 32  # From 50 on, Reverb logs alarms about pending items.
-_CONFIRMATION_S = 0.25
 
 
 @dataclasses.dataclass
@@ -32,6 +31,19 @@ class Ticket:
     collector: int | None
     slot: int | None
     missing_s: float = 0.0
+
+
+class TakenTicket(NamedTuple):
+    """A ticket as a collector gets it. `weights` has vectors only if it names that collector."""
+
+    number: int | None
+    slot: int | None
+    weights: Weights
+
+    @classmethod
+    def unpacked(cls, content: bytes) -> "TakenTicket":
+        item = unpack(content)
+        return cls(item.header["ticket"], item.header["slot"], Weights.of(item))
 
 
 class TicketLedger:
@@ -99,7 +111,5 @@ def ledger_on(variables: Connection, held: Callable[[], Collection[int]]) -> Tic
         header |= {"ticket": ticket.number, "slot": ticket.slot}
         arrays = None if ticket.collector is None else weights.vectors
         writer.put(ticket_table(ticket.collector), pack(header, arrays))
-        if variables.answering:
-            writer.flush(_CONFIRMATION_S, but=_MOST_UNDER_WAY)
 
     return TicketLedger(send, lambda: variables.sizes if variables.answering else None, held)

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import lz4.block
 import numpy as np
 
 from distributed.envs.spec.fields import Array, Field, ImageLayout
 
 ALIGNMENT = 64
+_WORTH_COMPRESSING = 0.8
 
 
 def split_planes(images: Array, layout: ImageLayout) -> tuple[Array, Array]:
@@ -37,6 +39,38 @@ def join_planes(planes: Array, numbers: Array, layout: ImageLayout) -> Array:
     if layout == "hwc":
         return np.stack([planes[column] for column in numbers.T], axis=-1)
     return np.take(planes, numbers, axis=0)
+
+
+def compressed(planes: Sequence[Array]) -> bytes:
+    """Returns the distinct planes of some fields as LZ4, or as they are if that saves little."""
+    content = b"".join(each.data for each in planes)
+    packed: bytes = lz4.block.compress(content, store_size=False)
+    return packed if len(packed) < _WORTH_COMPRESSING * len(content) else content
+
+
+def decompressed(stored: Any, fields: Sequence[Field], numbers: Sequence[Array]) -> list[Array]:
+    """Undoes `compressed` and `split_planes`, given each field's numbers of planes.
+
+    Those tell the size, and so whether it was compressed. Raises `ValueError` if it is malformed.
+    """
+    layouts = [field.image_layout or "hw" for field in fields]
+    kinds = [
+        np.dtype((field.dtype, plane_shape(field.shape, layout)))
+        for field, layout in zip(fields, layouts, strict=True)
+    ]
+    counts = [min(int(each.max()) + 1, each.size) for each in numbers]
+    size = sum(kind.itemsize * count for kind, count in zip(kinds, counts, strict=True))
+    try:
+        content = stored if len(stored) == size else lz4.block.decompress(stored, size)
+    except lz4.block.LZ4BlockError as error:
+        raise ValueError(error) from None
+    images = []
+    offset = 0
+    for kind, count, own_numbers, layout in zip(kinds, counts, numbers, layouts, strict=True):
+        planes = np.frombuffer(content, kind, count, offset)
+        offset += planes.nbytes
+        images.append(join_planes(planes, own_numbers, layout))
+    return images
 
 
 def plane_shape(shape: tuple[int, ...], layout: ImageLayout) -> tuple[int, ...]:

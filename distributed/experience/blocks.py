@@ -1,6 +1,5 @@
 """The one format of a replay item: a block of rows, each a window of observations with columns."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +9,8 @@ from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import Array, EnvSpec, Field, ImageLayout, Observation
 from distributed.experience.arrays import (
     aligned_copy,
-    join_planes,
-    plane_shape,
+    compressed,
+    decompressed,
     planes_in,
     split_planes,
 )
@@ -27,7 +26,8 @@ class BlockFormat:
     """Packs rows into blocks, and unpacks them.
 
     A block is the `heading`, the states that are not zero by definition, the rows with each image
-    replaced by the numbers of its planes, and then the distinct planes.
+    replaced by the numbers of its planes, and then the distinct planes, which are compressed
+    where that pays.
 
     Args:
         spec: The spaces. A row has each of `spec.recorded` as `leaf_i`.
@@ -72,15 +72,15 @@ class BlockFormat:
         for key, field in self._images.items():
             distinct, numbers = split_planes(rows[key].reshape(-1, *field.shape), _layout(field))
             records[key] = numbers.reshape(records[key].shape)
-            planes.append(distinct.tobytes())
-        return b"".join([*parts, records.tobytes(), *planes])
+            planes.append(distinct)
+        return b"".join([*parts, records.tobytes(), compressed(planes) if planes else b""])
 
     def unpack(self, blocks: Sequence[bytes]) -> Array:
-        """Returns the rows of these blocks, one after another."""
+        """Returns the rows of these blocks in turn. Raises `ValueError` if one is malformed."""
         if self.heading:
             blocks = list(map(self._without_heading, blocks))
         if self.row == self._record:
-            return np.frombuffer(b"".join(blocks), self.row)
+            return np.frombuffer(b"".join(blocks), self.row).reshape(len(blocks) * self.length)
         rows = np.zeros((len(blocks), self.length), self.row)
         for block, own_rows in zip(blocks, rows, strict=True):
             self._unpack_into(block, own_rows)
@@ -111,12 +111,11 @@ class BlockFormat:
             rows[key] = records[key]
         if self._state_size:
             rows[STATE][_has_state(rows)] = states.reshape(count, self._state_size)
-        for key, field in self._images.items():
-            numbers = records[key].reshape(-1, planes_in(field))
-            shape = (numbers.max() + 1, *plane_shape(field.shape, _layout(field)))
-            planes = np.frombuffer(block, field.dtype, math.prod(shape), offset).reshape(shape)
-            offset += planes.nbytes
-            rows[key] = join_planes(planes, numbers, _layout(field)).reshape(rows[key].shape)
+        if self._images:
+            numbers = [records[key].reshape(-1, planes_in(f)) for key, f in self._images.items()]
+            images = decompressed(block[offset:], list(self._images.values()), numbers)
+            for key, values in zip(self._images, images, strict=True):
+                rows[key] = values.reshape(rows[key].shape)
 
 
 def _layout(image: Field) -> ImageLayout:

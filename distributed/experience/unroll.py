@@ -10,7 +10,7 @@ import numpy as np
 
 from distributed.config.errors import NonFiniteError
 from distributed.envs.spec.fields import Array, EnvSpec, Field, Observation
-from distributed.experience.arrays import join_planes, split_planes
+from distributed.experience.arrays import compressed, decompressed, split_planes
 from distributed.transport.items import Arrays
 
 PER_STEP = ("choice", "log_prob", "reward", "terminated", "truncated", "valid")
@@ -92,14 +92,15 @@ class Unroll:
         return np.asarray(self.terminated | self.truncated)
 
     def to_arrays(self, spec: EnvSpec) -> Arrays:
-        """Returns the form that travels, in which a stacked frame appears once."""
+        """Returns the form that travels, in which a stacked frame appears once, compressed."""
         arrays = self._per_step()
         if self.tasks:
             arrays[_TASKS] = np.frombuffer(json.dumps(self.tasks).encode(), np.uint8)
         for field in spec.recorded:
             values = self.observation[field.name]
             if layout := field.image_layout:
-                arrays[f"planes/{field.name}"], values = split_planes(values, layout)
+                planes, values = split_planes(values, layout)
+                arrays[f"planes/{field.name}"] = np.frombuffer(compressed([planes]), np.uint8)
             arrays[f"observation/{field.name}"] = values
         return arrays
 
@@ -149,8 +150,8 @@ class Unroll:
         observation = {}
         for field in spec.recorded:
             values = arrays[f"observation/{field.name}"]
-            if layout := field.image_layout:
-                values = join_planes(arrays[f"planes/{field.name}"], values, layout)
+            if field.image_layout:
+                (values,) = decompressed(arrays[f"planes/{field.name}"], [field], [values])
             observation[field.name] = values
         extras = {n.removeprefix(_EXTRA): a for n, a in arrays.items() if n.startswith(_EXTRA)}
         tasks = tuple(json.loads(arrays[_TASKS].tobytes())) if _TASKS in arrays else ()

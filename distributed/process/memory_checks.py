@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import Config
+from distributed.config.settings.registry import has_light_collectors
 from distributed.config.settings.sizes import MemoryNeed, Task
 from distributed.process.resources import usable_memory, usable_threads
 
@@ -19,6 +20,8 @@ Processes = Mapping[str, int]
 # Reverb items and ONNX graphs are protocol buffers.
 _LARGEST_MESSAGE = 2**31
 _TENSORFLOW_BYTES = 550e6  # Forked roles share it.
+_LIGHT_LIBRARY_BYTES = 65e6  # What a collector has in its place.
+_LIGHT_COLLECTOR_BYTES = 25e6
 _WORKER_BYTES = 30e6
 # Each role's own bytes, and its copies of the policy's weights.
 _OVERHEADS = {
@@ -28,7 +31,7 @@ _OVERHEADS = {
     "replay_server": (20e6, 0),
     "variable_server": (20e6, 6),
 }
-# Our message, and Reverb's tensor, chunk and request, at each end of a connection.
+# Our message, and its chunk and request, at each end of a connection.
 _COPIES_IN_A_SENDER, _COPIES_IN_THE_SERVER = 4, 2.5
 # A snapshot to be scored holds the whole pool of opponents.
 _COPIES_OF_THE_POOL = {"learner": 1 + _COPIES_IN_A_SENDER, "evaluator": 3, "variable_server": 2}
@@ -93,7 +96,8 @@ def estimate_memory(config: Config, task: Task, processes: Processes) -> float:
     senders = processes.get("replay_server", 0) * processes.get("collector", 0)
     workers = processes.get("collector", 0) * min(config.env.workers, config.envs_per_collector)
     workers += processes.get("evaluator", 0) * min(config.env.workers, config.scoring_workers)
-    return _TENSORFLOW_BYTES + own + senders * in_transit + workers * _WORKER_BYTES
+    shared = max(_library_bytes(config, role) for role in processes)
+    return shared + own + senders * in_transit + workers * _WORKER_BYTES
 
 
 def check_memory(config: Config, task: Task, processes: Processes) -> None:
@@ -118,7 +122,9 @@ def check_memory(config: Config, task: Task, processes: Processes) -> None:
         )
     address_space = _soft_limit(resource.RLIMIT_AS)
     for role in filter(processes.get, _OVERHEADS):
-        if (size := _TENSORFLOW_BYTES + _process_bytes(config, task, role)) > address_space:
+        if (
+            size := _library_bytes(config, role) + _process_bytes(config, task, role)
+        ) > address_space:
             advice = _advice(needs, {role: 1}, size - _ADVISED_SHARE / 2 * address_space)
             raise SettingsError(
                 f"The {role} needs about {_gigabytes(size)}, and `ulimit -v` allows "
@@ -159,8 +165,17 @@ def _needs(config: Config, task: Task) -> list[MemoryNeed]:
     return [unroll, *pool, *config.algorithm.memory_needs(config, task, usable_memory())]
 
 
+def _is_light(config: Config, role: str) -> bool:
+    return role == "collector" and has_light_collectors(config.run.algorithm)
+
+
+def _library_bytes(config: Config, role: str) -> float:
+    return _LIGHT_LIBRARY_BYTES if _is_light(config, role) else _TENSORFLOW_BYTES
+
+
 def _process_bytes(config: Config, task: Task, role: str) -> float:
     own, copies = _OVERHEADS[role]
+    own = _LIGHT_COLLECTOR_BYTES if _is_light(config, role) else own
     sized = sum(need.bytes for need in _needs(config, task) if need.role == role)
     return own + copies * task.weight_bytes(config.policy, "pi") + sized
 

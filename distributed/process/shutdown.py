@@ -103,8 +103,8 @@ def exit_with(error: RollcastError | None, *, at_once: bool = False) -> NoReturn
             print(message if error.exit_status > 128 else f"Error: {message}", file=sys.stderr)
     launcher().close()
     status = error.exit_status if error else 0
-    # Threads that are blocked inside Reverb would abort an orderly interpreter shutdown.
-    if not at_once and "reverb" not in sys.modules:
+    # Threads that are blocked inside gRPC could abort an orderly interpreter shutdown.
+    if not at_once and "distributed.transport.connection" not in sys.modules:
         sys.exit(status)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):

@@ -20,28 +20,38 @@ _STACK = {
     "Reverb": ("0.14", ("dm-reverb",)),
     "TF-Agents": ("0.19", ("tf-agents",)),
 }
+LIGHT_COMMANDS = ("collector", "status", "play", "compare", "settings", "certificates", "replica")
+"""Those that the distribution rollcast-collector has, as they need no TensorFlow."""
+FULL_INSTALL = "the distribution `rollcast` and the image `cpu` have it"
 _FIX = "Install Rollcast in a virtual environment of its own; scripts/rollcast makes one."
 # Beside typing-extensions 4.6 or later, wrapt's C proxies break the saving of a SavedModel.
 BEFORE_ANY_IMPORT = {"WRAPT_DISABLE_EXTENSIONS": "1"}
 """Needed even before a gin file is read, since the modules that it names may import TensorFlow."""
 
 
-def check_platform() -> None:
-    """Checks the interpreter, the machine and the packages that must fit each other.
+def check_platform(command: str = "train") -> None:
+    """Checks the interpreter, the machine and the packages that a command needs.
 
     Raises:
         SettingsError: Rollcast cannot run here. The message says what would fit.
     """
+    if dask := _installed_version("distributed"):
+        raise SettingsError(
+            f"Dask's 'distributed' {dask} is installed, and Rollcast has that import name too. "
+            + _FIX
+        )
+    if command in LIGHT_COMMANDS:
+        return
+    if _installed_version("rollcast-collector") and not _installed_version("rollcast"):
+        raise SettingsError(
+            f"`{command}` needs TensorFlow, and this is rollcast-collector ({FULL_INSTALL}). "
+            f"It has: {', '.join(LIGHT_COMMANDS)}."
+        )
     if sys.version_info[:2] != (3, 11) or (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise SettingsError(
             "Rollcast needs Python 3.11 on Linux x86-64, which is all that Reverb is built for. "
             f"This is Python {platform.python_version()} on {platform.system()} "
             f"{platform.machine()}."
-        )
-    if dask := _installed_version("distributed"):
-        raise SettingsError(
-            f"Dask's 'distributed' {dask} is installed, and Rollcast has that import name too. "
-            + _FIX
         )
     if not (numpy := _installed_version("numpy") or "1.").startswith("1."):
         raise SettingsError(
@@ -67,10 +77,10 @@ def _installed_version(distribution: str) -> str | None:
 
 
 def version_text() -> str:
-    try:
-        return f"rollcast {metadata.version('rollcast')}"
-    except metadata.PackageNotFoundError:
-        return "rollcast, from a checkout that is not installed"
+    for distribution in ("rollcast", "rollcast-collector"):
+        if version := _installed_version(distribution):
+            return f"{distribution} {version}"
+    return "rollcast, from a checkout that is not installed"
 
 
 def ignore_closed_pipes() -> None:
@@ -99,8 +109,6 @@ def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[s
         "TF_CPP_MIN_LOG_LEVEL": "3",
         # oneDNN more than doubles the speed of convolutions, and slows small matrices.
         "TF_ENABLE_ONEDNN_OPTS": str(int(convolutions)),
-        # After a reconnection, the default engine of Reverb's gRPC may stop polling a socket.
-        "GRPC_POLL_STRATEGY": "epoll1",
         "OPENBLAS_NUM_THREADS": "1",
         **BEFORE_ANY_IMPORT,
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
@@ -108,6 +116,17 @@ def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[s
     if use_gpu:  # Only this log names a CUDA library that is missing.
         wanted |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
     return {name: value for name, value in wanted.items() if name not in os.environ}
+
+
+def collector_variables() -> dict[str, str]:
+    """Returns those that keep an environment's own TensorFlow from taking every core and GPU."""
+    wanted = {
+        "TF_NUM_INTRAOP_THREADS": "1",
+        "TF_NUM_INTEROP_THREADS": "1",
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    }
+    unset = {name: value for name, value in wanted.items() if name not in os.environ}
+    return tensorflow_variables(convolutions=False) | unset
 
 
 def prepare_tensorflow(*, convolutions: bool = False, use_gpu: bool = False) -> None:

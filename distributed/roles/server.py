@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
+from distributed.coordination.messages import RunState
 from distributed.process.resources import limit_arenas, raise_open_files_limit, usable_memory
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.trackers.prometheus import serving_idle_metric
 from distributed.transport import tables
-from distributed.transport.addresses import Address, Serving
+from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.server import Server
+from distributed.transport.sockets import Serving
 from distributed.transport.tables import NOTICES, RUN, Table
 from distributed.transport.weights import relay_weights
 
@@ -28,7 +30,7 @@ def run_variable_server(
     served: Sequence[Table], serving: Serving, timeouts: Timeouts, metrics_port: int | None = None
 ) -> None:
     server = _start("variable_server", served, serving)
-    watcher = _Notices("variable", server, timeouts).watcher
+    watcher = _lease_watcher("variable", server, timeouts)
     with contextlib.ExitStack() as stack:
         if metrics_port:
             has_learner = watcher.hears_live_learner
@@ -42,8 +44,7 @@ def run_replay_server(own: Sequence[Table], serving: Serving, timeouts: Timeouts
     memory = usable_memory()
     shards = 1
     server = _start("replay_server", tables.replay_tables(own, shards, memory), serving)
-    notices = _Notices("replay", server, timeouts)
-    watcher = notices.watcher
+    watcher = _lease_watcher("replay", server, timeouts)
 
     def follow_shards() -> None:
         nonlocal shards
@@ -51,7 +52,6 @@ def run_replay_server(own: Sequence[Table], serving: Serving, timeouts: Timeouts
             shards = watcher.state.shards
             _log.info("replay_server: starting afresh, as one of %d shard(s).", shards)
             server.replace(tables.replay_tables(own, shards, memory))
-            notices.subscribe_again()
 
     _serve("replay_server", watcher, serving, timeouts, follow_shards)
 
@@ -64,7 +64,7 @@ def run_relay(upstream: Address, serving: Serving, timeouts: Timeouts) -> None:
     start_thread(
         "relay", relay_weights, variables, Connection(role, "relay", server.local, timeout_s)
     )
-    watcher = LeaseWatcher(role, variables.reader(RUN).read, timeouts)
+    watcher = LeaseWatcher(role, variables.reader(RUN, RunState.unpacked).read, timeouts)
 
     def check_upstream() -> None:
         if not (watcher.state and watcher.state.is_over):
@@ -76,38 +76,27 @@ def run_relay(upstream: Address, serving: Serving, timeouts: Timeouts) -> None:
 def _start(role: str, served: Sequence[Table], serving: Serving) -> Server:
     limit_arenas()
     raise_open_files_limit()
-    server = Server(
-        served, serving.port, listen_to_all=serving.to_all, tls_dir=serving.tls_dir, role=role
-    )
+    server = Server(served, serving.listener, serving.tls_dir)
     _SERVING.append(server)
-    _log.info("%s: serving on port %d%s.", role, server.port, " with TLS" * bool(serving.tls_dir))
+    port = serving.listener.address.port
+    place = f"port {port}" if port else "a private socket"
+    _log.info("%s: serving on %s%s.", role, place, " with TLS" * bool(serving.tls_dir))
+    if serving.to_all and not serving.tls_dir:
+        _log.warning(
+            "Port %d is open on every interface, with no authentication: whoever reaches it "
+            "can read and change this run's weights and data. --tls_dir prevents that.",
+            port,
+        )
     return server
 
 
-class _Notices:
-    """What the learner tells the server itself.
-
-    Reading RUN each second would do, but inside the server Reverb logs a line for each read.
-    """
-
-    def __init__(self, kind: tables.ServerKind, server: Server, timeouts: Timeouts) -> None:
-        role = f"{kind}_server"
-        self._newest = collections.deque[bytes](maxlen=1)
-        self._connect = lambda: Connection(role, kind, server.local, timeouts.server_timeout)
-        self._connection = self._subscribed()
-        self.watcher = LeaseWatcher(
-            role, lambda _: self._newest[0] if self._newest else None, timeouts
-        )
-
-    def subscribe_again(self) -> None:
-        """Follows a new table, as a subscription stays with the one that it first found."""
-        self._connection.close()
-        self._connection = self._subscribed()
-
-    def _subscribed(self) -> Connection:
-        connection = self._connect()
-        connection.subscribe(NOTICES, self._newest.append)
-        return connection
+def _lease_watcher(kind: tables.ServerKind, server: Server, timeouts: Timeouts) -> LeaseWatcher:
+    """Follows what the learner tells the server itself."""
+    role = f"{kind}_server"
+    newest = collections.deque[RunState](maxlen=1)
+    connection = Connection(role, kind, server.local, timeouts.server_timeout)
+    connection.subscribe(NOTICES, newest.append, RunState.unpacked)
+    return LeaseWatcher(role, lambda _: newest[0] if newest else None, timeouts)
 
 
 def _serve(

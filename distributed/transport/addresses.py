@@ -1,8 +1,6 @@
 """Server addresses as people type them."""
 
-import ipaddress
 import re
-import socket
 import urllib.parse
 from typing import NamedTuple
 
@@ -10,7 +8,10 @@ from distributed.config.errors import SettingsError
 
 
 class Address(NamedTuple):
-    """Where a server is, the flag that said so, and any certificates to reach it with."""
+    """Where a server is, the flag that said so, and any certificates to reach it with.
+
+    A Unix socket has its path in `host`, after "unix:", and the port 0.
+    """
 
     host: str
     port: int
@@ -18,20 +19,22 @@ class Address(NamedTuple):
     tls_dir: str | None = None
 
     def __str__(self) -> str:
+        if not self.port:
+            return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host.removeprefix("::ffff:")).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+    def target(self) -> str:
+        """The address as gRPC writes it."""
+        return f"dns:///{self}" if self.port else self.host
 
     @classmethod
     def parse(cls, text: str | None, flag: str) -> "Address":
         example = "HOST:PORT, such as localhost:8008 or [::1]:8008"
         if not text:
             raise SettingsError(f"{flag} is required. Give it as {example}.")
+        if re.fullmatch(r"unix:/[\w/]+", text):  # As `status` shows it for a run of `train`.
+            return cls(text, 0, flag)
         if re.search(r"[@/?#]", text):
             raise SettingsError(f"{flag} takes no scheme, user or path. Give it as {example}.")
         try:
@@ -53,25 +56,9 @@ class Address(NamedTuple):
             raise SettingsError(f"{flag} names {address} twice.")
         return addresses
 
-    def accepts_connections(self, timeout_s: float = 1.0) -> bool:
-        try:
-            socket.create_connection((self.host, self.port), timeout_s).close()
-        except (OSError, UnicodeError):
-            return False
-        return True
-
 
 class Servers(NamedTuple):
     """The addresses of each shard of the replay, and of the variable server."""
 
     replay: tuple[Address, ...]
     variables: Address
-
-
-class Serving(NamedTuple):
-    """Where a server listens, and for how long after the run's end."""
-
-    port: int
-    to_all: bool
-    tls_dir: str | None
-    linger_s: float

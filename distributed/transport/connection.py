@@ -3,31 +3,33 @@
 import contextlib
 import itertools
 import logging
-import os
+import queue
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import reverb
+from typing import Any, Generic, TypeVar
 
 from distributed.config.errors import DeadlineError, SettingsError
 from distributed.process.threads import check_threads, start_thread
-from distributed.transport import tables
+from distributed.transport import service, tables
 from distributed.transport.addresses import Address
-from distributed.transport.background import Reader, Writer
-from distributed.transport.sockets import drop_stalled_connections
-from distributed.transport.tls import ClientTunnel
+from distributed.transport.items import ForeignItem
+from distributed.transport.tls import Certificates
 
 PROBE_INTERVAL_S = 0.5
-_EAGER_INTERVAL_S = 0.05
-_PROBE_TIMEOUT_S = 2
+_RETRY_S = 0.05
+_PROBE_TIMEOUT_S = 2.0
 _QUIET_S = 5.0
-_ENDLESS = 2**62
+# A request that outlives its process swallows an item, until the server gives it up.
+_REQUEST_LIFE_S = 2.0
 _SUBSCRIBED_IN_FLIGHT = 64
 _BLANK = b"-"
 _SWEEP_S = 0.2
-_channel_numbers = itertools.count()
+_JOINED_BYTES = 1_000_000
+_Parsed = TypeVar("_Parsed")
+_Insert = tuple[str, bytes, float]
+"""A table, an item's content and its priority."""
 _log = logging.getLogger(__name__)
 
 
@@ -42,6 +44,8 @@ class Connection:
         answering: Whether it answered the last probe.
         silent_s: For how long it has not.
         instance: Differs from one start of the server to the next.
+        channel: Is replaced after an outage, which ends the calls on the old one.
+        tags: By table, what `tag_items` has said.
     """
 
     def __init__(
@@ -52,23 +56,24 @@ class Connection:
         timeout_s: float,
         probe_interval_s: float = PROBE_INTERVAL_S,
     ) -> None:
-        self.kind, self.address = kind, address
+        self.kind = kind
+        self.address = address
+        self.timeout_s = timeout_s
         self.sizes: dict[str, int] = {}
         self.answering = False
         self.silent_s = 0.0
         self.instance = ""
-        self._tags: dict[str, bytes] = {}
-        self._role, self._timeout_s, self._probe_interval_s = role, timeout_s, probe_interval_s
+        self.channel: service.Channel | None = None
+        self.tags: dict[str, bytes] = {}
+        self._role = role
+        self._probe_interval_s = probe_interval_s
         self._name = f"the {kind} server at {address}"
+        self._certificates = Certificates(address.tls_dir) if address.tls_dir else None
         self._infos: dict[str, Any] = {}
         self._required: Sequence[tables.Table] = ()
         self._checked_infos = self._infos
-        self._client: Any = None
-        self._replacements = 0
-        self._subscriptions: dict[str, Callable[[bytes], None]] = {}
-        self._reached = threading.Event()
+        self._warned_of: set[str] = set()
         self._closed = threading.Event()
-        self._tunnel = ClientTunnel(role, address.tls_dir, address) if address.tls_dir else None
         start_thread(f"{kind}-probe", self._watch)
 
     @property
@@ -95,11 +100,11 @@ class Connection:
         Every wait calls this, so it raises the faults of background threads too.
         """
         self.check_tables()
-        if self.silent_s > self._timeout_s:
+        if self.silent_s > self.timeout_s:
             raise DeadlineError(
-                f"{self._role}: {self._name} gave no answer in {self._timeout_s:g} s. Start it "
+                f"{self._role}: {self._name} gave no answer in {self.timeout_s:g} s. Start it "
                 f"(with --listen=all if it is on another host), or correct {self.address.flag}."
-                + ("" if self._tunnel else " If it has --tls_dir, so must every role.")
+                + ("" if self._certificates else " If it has --tls_dir, so must every role.")
             )
 
     def check_tables(self) -> None:
@@ -121,60 +126,81 @@ class Connection:
         """Refuses a server whose tables were made from other settings, now and at each `check`."""
         self._required = needed
         infos = self._infos
-        for table in (
-            tables.share_of(each, _number_in(infos, tables.SHARDS) or 1) for each in needed
-        ):
-            info = infos.get(table.name)
-            wanted = _terms(table)
-            if info is None or _terms_of_info(info, table) != wanted:
-                found = _terms_of_info(info, table) if info else "none"
+        shards = _number_in(infos, tables.SHARDS) or 1
+        for table in (tables.share_of(each, shards) for each in needed):
+            found = _terms(table, infos[table.name]) if table.name in infos else "none"
+            if found != (wanted := _terms(table)):
                 raise SettingsError(
                     f"{self._role}: this run needs the table {table.name!r} with {wanted}, and "
                     f"{self._name} has {found}. Give the server the run's gin files and flags."
                 )
 
-    def reader(self, table: str) -> Reader:
-        return Reader(
-            f"read-{table}",
-            lambda: next(self.samples(table, count=1), None),
-            lambda: self._replacements,
-        )
+    def reader(self, table: str, parse: Callable[[bytes], _Parsed]) -> "Reader[_Parsed]":
+        return Reader(self, table, parse)
 
-    def writer(self, *, resend: bool = False) -> Writer:
-        return Writer(lambda: self._client, self._tags, resend=resend)
+    def writer(self) -> "Writer":
+        return Writer(self)
 
     def tag_items(self, own: Sequence[tables.Table], tag: str) -> None:
-        """Appends `tag` to the items written to these tables, and reads no others.
+        """Appends `tag` to the items written to these tables, and samples no others.
 
         Emptying a table is not enough: the inserts that wait for its limiter still arrive.
         """
-        self._tags.update({table.name: bytes.fromhex(tag) for table in own})
+        self.tags.update({table.name: bytes.fromhex(tag) for table in own})
 
-    def subscribe(self, table: str, deliver: Callable[[bytes], None]) -> None:
+    def subscribe(
+        self, table: str, deliver: Callable[[Any], None], parse: Callable[[bytes], Any] = bytes
+    ) -> None:
         """Hands every item of a queue or mailbox to `deliver`, on a thread of its own."""
-        self._subscriptions[table] = deliver
-        start_thread(f"subscribe-{table}", self._deliver_all, table, self._replacements)
 
-    def samples(self, table: str, count: int = _ENDLESS, in_flight: int = 1) -> Iterator[bytes]:
-        """Yields items, across restarts of the server. Blocks freely: use a daemon thread."""
-        return (content for content, _ in self._raw_samples(table, count, in_flight))
+        def deliver_all() -> None:
+            for content in self.samples(table, in_flight=_SUBSCRIBED_IN_FLIGHT):
+                if content != _BLANK and (item := self.parsed(table, content, parse)):
+                    deliver(item)
+
+        start_thread(f"subscribe-{table}", deliver_all)
+
+    def parsed(
+        self, table: str, content: bytes, parse: Callable[[bytes], _Parsed]
+    ) -> _Parsed | None:
+        """Returns what `parse` makes of an item, or None, with a warning, if it is not ours."""
+        try:
+            return parse(content)
+        except (ForeignItem, KeyError, TypeError, ValueError) as error:
+            cause = str(error) if isinstance(error, ForeignItem) else "it has other fields"
+            self.refuse(table, cause)
+            return None
+
+    def refuse(self, table: str, cause: str) -> None:
+        """Warns, once for each table, of an item that is passed over."""
+        if table not in self._warned_of:
+            self._warned_of.add(table)
+            text = "%s: an item of the table %r on %s is not this run's, and is refused: %s."
+            _log.warning(text, self._role, table, self._name, cause)
+
+    def samples(self, table: str, in_flight: int = 1) -> Iterator[bytes]:
+        """Yields items until `close`, across restarts of the server. Use a daemon thread."""
+        return (sample.content for sample in self.samples_with_keys(table, in_flight))
 
     def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[tables.Sample]:
         """Yields samples with their keys and probabilities, for prioritised replay."""
-        for content, info in self._raw_samples(table, _ENDLESS, in_flight):
-            yield tables.Sample(
-                content, info[0].item(), info[1].item(), info[2].item(), info[3].item()
-            )
+        while channel := self.await_channel():
+            with contextlib.suppress(*service.CallError):
+                while True:
+                    for samples in channel.sample(table, in_flight):
+                        yield from self._untagged(channel, table, samples)
+            self._closed.wait(_RETRY_S)
 
     def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
-        """Ignores keys that are gone, and a server that is. Blocks freely: use a daemon thread."""
-        with contextlib.suppress(RuntimeError):
-            self._client.mutate_priorities(table, updates=priorities)
+        """Ignores keys that are gone, and a server that is gone or very slow."""
+        if channel := self.channel:
+            with contextlib.suppress(*service.CallError):
+                channel.mutate(table, priorities, (), _PROBE_TIMEOUT_S)
 
     def sweep(self, names: Sequence[str]) -> None:
-        """Feeds blanks to an earlier subscriber, whose requests outlive it if it froze or its
-        host vanished, and would swallow real items. Call it before `subscribe`."""
-        writer = self.writer(resend=True)
+        """Feeds blanks to an earlier subscriber, whose requests outlive it, and would swallow
+        real items. Call it before `subscribe`."""
+        writer = self.writer()
         for table in list(names) * _SUBSCRIBED_IN_FLIGHT:
             writer.put(table, _BLANK)
         while not writer.flush(_SWEEP_S):
@@ -183,56 +209,40 @@ class Connection:
 
     def empty(self, names: Sequence[str]) -> None:
         """Removes every item of these tables. Blocks for at most the server's timeout."""
-
-        def reset() -> bool:
-            self._reached.wait()
+        left = list(names)
+        while left:
+            self.wait_until_answering()
+            assert self.channel
             try:
-                for table in names:
-                    self._client.reset(table)
-            except RuntimeError:
-                time.sleep(PROBE_INTERVAL_S)
-                return False
-            return True
-
-        resetting = Reader("reset-tables", reset, lambda: self._replacements)
-        while not resetting.read(PROBE_INTERVAL_S):
-            self.check()
+                self.channel.reset(left[-1], self.timeout_s)
+                left.pop()
+            except service.CallError:
+                time.sleep(_RETRY_S)
         self.sizes = self.sizes | dict.fromkeys(names, 0)
 
+    def await_channel(self) -> service.Channel | None:
+        """Returns the channel once the server answers, or None after `close`."""
+        while not (self.answering or self._closed.wait(_RETRY_S)):
+            pass
+        return None if self.is_closed else self.channel
+
     def close(self) -> None:
-        """Stops watching. Each subscription ends at its next item."""
+        """Stops watching, and ends every subscription and write."""
         self._closed.set()
-        if self._tunnel:
-            self._tunnel.close()
+        if self.channel:
+            self.channel.close()
 
-    def _raw_samples(self, table: str, count: int, in_flight: int) -> Iterator[tuple[bytes, Any]]:
-        self._reached.wait()
-        while count and not self._closed.is_set():
-            client = self._client
-            try:
-                # Client.sample keeps one item in flight, which costs six times the CPU.
-                sampler = client._client.NewSampler(table, count, in_flight)
-                while count and client is self._client:
-                    sample = sampler.GetNextTrajectory()
-                    content = sample[-1].item()
-                    tag = self._tags.get(table, b"")
-                    if isinstance(content, bytes) and content.endswith(tag):
-                        count -= 1
-                        yield content.removesuffix(tag), sample
-                    else:
-                        client.mutate_priorities(table, deletes=[sample[0].item()])
-                        if count < _ENDLESS // 2:
-                            break  # This sampler would end one item short.
-            except (RuntimeError, ValueError) as error:
-                _log.debug("%s: reading %s from %s: %s", self._role, table, self._name, error)
-                self._closed.wait(PROBE_INTERVAL_S)
-
-    def _deliver_all(self, table: str, replacements: int) -> None:
-        for content in self.samples(table, in_flight=_SUBSCRIBED_IN_FLIGHT):
-            if content != _BLANK:
-                self._subscriptions[table](content)
-            if replacements != self._replacements or self._closed.is_set():
-                return
+    def _untagged(
+        self, channel: service.Channel, table: str, samples: list[tables.Sample]
+    ) -> list[tables.Sample]:
+        """Returns the samples that have the table's tag, and deletes the others."""
+        if not (tag := self.tags.get(table)):
+            return samples
+        if foreign := [each.key for each in samples if not each.content.endswith(tag)]:
+            self.refuse(table, "it was made for another run, or with other settings")
+            channel.mutate(table, {}, foreign, self.timeout_s)
+        ours = (each for each in samples if each.content.endswith(tag))
+        return [tables.Sample(each.content[: -len(tag)], *each[1:]) for each in ours]
 
     def _check_identity(self) -> None:
         if tables.identity_table(self.kind) not in self._infos:
@@ -242,24 +252,12 @@ class Connection:
                 f"not {tables.identity_table(self.kind)} (kind and protocol version). Correct "
                 f"{self.address.flag}, and give every role the same release of Rollcast."
             )
-        if self._has_our_process_id():
-            raise SettingsError(
-                f"{self._role}: {self._name} has the same process id in another container, which "
-                "would crash Reverb. Let the containers share process ids, or give "
-                f"{self.address.flag} an address that is not loopback."
-            )
-
-    def _has_our_process_id(self) -> bool:
-        """Whether it has, in which case Reverb would hand us raw pointers over loopback."""
-        twins = [name for name in self._infos if name.startswith(f"process/{os.getpid()}/")]
-        is_local = self.address.is_loopback and not self._tunnel
-        return is_local and twins not in ([], [tables.process_table()])
 
     def _watch(self) -> None:
         told = False
-        while not self._closed.is_set():
+        while not self.is_closed:
             start = time.monotonic()
-            self.answering = self._answers(self._client) or self._reconnect()
+            self.answering = self._answers(self.channel) or self._reconnect()
             if self.answering:
                 self.silent_s = 0.0
                 if told:
@@ -270,56 +268,150 @@ class Connection:
                 # Time that this process spent frozen is not the server's fault.
                 self.silent_s += min(time.monotonic() - start, 3 * _PROBE_TIMEOUT_S)
             if self.silent_s > _QUIET_S and not told:
-                limit = self._timeout_s
+                limit = self.timeout_s
                 _log.warning("%s: waiting up to %g s for %s.", self._role, limit, self._name)
                 told = True
+        self.close()  # A channel may have been made meanwhile.
 
     def _interval_s(self) -> float:
         if self.answering:
             return self._probe_interval_s
-        return PROBE_INTERVAL_S if self._client else _EAGER_INTERVAL_S
+        return PROBE_INTERVAL_S if self.channel else _RETRY_S
 
     def _reconnect(self) -> bool:
         """Takes a new channel if the server answers there, and still not on the old one.
 
-        After an outage, gRPC would leave the old one unconnected for up to 30 s more.
+        After an outage, gRPC would back off for minutes, and TCP retry for a quarter of an hour.
         """
-        if not (self._tunnel.is_open() if self._tunnel else self.address.accepts_connections()):
+        if not self._certificates:
+            fresh = service.Channel(self.address.target)
+        elif name := self._certificates.name_of(self.address):
+            fresh = service.Channel(self.address.target, self._certificates.for_grpc, name)
+        else:
             return False
-        target = self._tunnel.entrance if self._tunnel else self.address
-        drop_stalled_connections(target)
-        fresh = _client_of(target)
-        if not self._answers(fresh):
-            return False
-        if self._client is None:
-            self._client = fresh
-            self._reached.set()
-        elif not self._answers(self._client, timeout_s=1):
-            self._client = fresh
-            self._replacements += 1
-            for table in list(self._subscriptions):
-                start_thread(f"subscribe-{table}", self._deliver_all, table, self._replacements)
-        return True
+        answers = self._answers(fresh)
+        spare: service.Channel | None = fresh
+        if answers and not self._answers(self.channel, _PROBE_TIMEOUT_S / 2):
+            self.channel, spare = fresh, self.channel
+        if spare:
+            spare.close()
+        return answers
 
-    def _answers(self, client: reverb.Client | None, timeout_s: int = _PROBE_TIMEOUT_S) -> bool:
-        if client is None:
+    def _answers(
+        self, channel: service.Channel | None, timeout_s: float = _PROBE_TIMEOUT_S
+    ) -> bool:
+        if channel is None:
             return False
         try:
-            self._infos = client.server_info(timeout=timeout_s)
-        except (reverb.ReverbError, RuntimeError):
+            self._infos = channel.tables(timeout_s)
+        except service.CallError as error:
+            if service.is_other_service(error):
+                raise SettingsError(
+                    f"{self._role}: {self.address} is a gRPC server, but not Reverb. Correct "
+                    f"{self.address.flag}."
+                ) from None
             return False
-        self.sizes = {name: info.current_size for name, info in self._infos.items()}
+        self.sizes = {name: info.size for name, info in self._infos.items()}
         self.instance = next((name for name in self._infos if name.startswith(tables.INSTANCE)), "")
-        return not self._has_our_process_id()
+        return True
 
 
-def _client_of(address: Address) -> reverb.Client:
-    # gRPC would send even loopback traffic through an HTTP proxy.
-    direct = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")  # noqa: SIM112
-    if address.host not in direct.split(","):
-        os.environ["no_grpc_proxy"] = f"{address.host},{direct}".rstrip(",")  # noqa: SIM112
-    # Channels to one target share their connection, and with it its back-off.
-    return reverb.Client(f"dns:///{address}?channel={next(_channel_numbers)}")
+class Reader(Generic[_Parsed]):
+    """Reads one item of a table at a time. One thread uses it."""
+
+    def __init__(self, server: Connection, table: str, parse: Callable[[bytes], _Parsed]) -> None:
+        self._server = server
+        self._table = table
+        self._parse = parse
+        self._call: Any = None
+
+    def read(self, timeout_s: float) -> _Parsed | None:
+        """Returns an item, or None after `timeout_s`.
+
+        The call goes on after a timeout, and the next `read` gets its answer, so nothing is lost.
+        """
+        server = self._server
+        deadline = time.monotonic() + timeout_s
+        while True:
+            try:
+                if not self._call and (channel := server.channel):
+                    self._call = channel.sample_one(self._table, _REQUEST_LIFE_S, server.timeout_s)
+                samples = self._call.result(deadline - time.monotonic()) if self._call else []
+            except service.StillWaiting:
+                return None
+            except service.CallError:
+                samples = []
+            self._call = None
+            for sample in samples:
+                if item := server.parsed(self._table, sample.content, self._parse):
+                    return item
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return None
+            time.sleep(min(left_s, _RETRY_S))
+
+
+class Writer:
+    """Inserts items in the background, in order, and sends them again until they are confirmed."""
+
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+        self._keys = itertools.count(1 + secrets.randbits(63))
+        self._changed = threading.Condition()
+        self._unconfirmed: dict[int, _Insert] = {}
+        self._outbox: queue.Queue[int] | None = None
+
+    def put(self, table: str, content: bytes, priority: float = 1.0) -> None:
+        """Returns at once. After an outage, the item may arrive twice."""
+        with self._changed:
+            key = next(self._keys)
+            self._unconfirmed[key] = table, content, priority
+            if self._outbox:
+                self._outbox.put(key)
+            else:
+                self._outbox = queue.Queue()
+                start_thread("writer", self._send_all)
+
+    def flush(self, timeout_s: float, but: int = 0) -> bool:
+        """Waits until all `but` so many items have arrived. After False, call it again."""
+        with self._changed:
+            return self._changed.wait_for(lambda: len(self._unconfirmed) <= but, timeout_s)
+
+    def take_unconfirmed(self) -> list[_Insert]:
+        """Gives up on the items that are held, and returns them as they were put."""
+        with self._changed:
+            items = list(self._unconfirmed.values())
+            self._unconfirmed.clear()
+        return items
+
+    def _send_all(self) -> None:
+        while channel := self._server.await_channel():
+            with self._changed:
+                outbox = self._outbox = queue.Queue()
+                for key in self._unconfirmed:
+                    outbox.put(key)
+            with contextlib.suppress(*service.CallError):
+                for keys in channel.insert(self._requests(outbox)):
+                    with self._changed:
+                        for key in keys:
+                            self._unconfirmed.pop(key, None)
+                        self._changed.notify_all()
+            outbox.put(0)  # Ends the requests.
+            time.sleep(_RETRY_S)
+
+    def _requests(self, outbox: "queue.Queue[int]") -> Iterator[bytes]:
+        """Joins the items that are waiting, since a request costs far more than a small item."""
+        parts: list[bytes] = []
+        size = 0
+        while key := outbox.get():
+            if item := self._unconfirmed.get(key):
+                table, content, priority = item
+                content += self._server.tags.get(table, b"")
+                parts.append(service.encoded_insert(key, table, content, priority))
+                size += len(content)
+            if parts and (outbox.empty() or size > _JOINED_BYTES):
+                yield b"".join(parts)
+                parts.clear()
+                size = 0
 
 
 def _number_in(infos: dict[str, Any], prefix: str) -> int | None:
@@ -327,26 +419,16 @@ def _number_in(infos: dict[str, Any], prefix: str) -> int | None:
     return next((int(rest) for rest in rests if rest.isdecimal()), None)
 
 
-def _terms(table: tables.Table) -> str:
-    if limiter := table.limiter:
-        exponent = table.priority_exponent if table.kind == "prioritized" else 0
-        return _limiter_text(table.capacity, limiter.samples_per_insert, limiter.min_size, exponent)
-    return f"room for {table.capacity:,} items"
-
-
-def _terms_of_info(info: Any, table: tables.Table) -> str:
-    if table.limiter:
-        limiter = info.rate_limiter_info
-        exponent = info.sampler_options.prioritized.priority_exponent
-        return _limiter_text(
-            info.max_size, limiter.samples_per_insert, limiter.min_size_to_sample, exponent
-        )
-    return f"room for {info.max_size:,} items"
-
-
-def _limiter_text(capacity: int, samples_per_insert: float, min_size: int, exponent: float) -> str:
+def _terms(table: tables.Table, info: Any = None) -> str:
+    """Describes what must match of a table: as it is planned, or as a server's `info` has it."""
+    room = f"room for {(info or table).capacity:,} items"
+    if not table.limiter:
+        return room
+    limiter = info.limiter if info else table.limiter
+    planned = table.priority_exponent if table.kind == "prioritized" else 0
+    exponent = info.sampler.prioritized.exponent if info else planned
     priorities = f"a priority exponent of {exponent:g}, " if exponent else ""
     return (
-        f"room for {capacity:,} items, {priorities}{samples_per_insert:g} samples per insert "
-        f"and a warm-up of {min_size:,} items"
+        f"{room}, {priorities}{limiter.samples_per_insert:g} samples per insert "
+        f"and a warm-up of {limiter.min_size:,} items"
     )

@@ -18,6 +18,10 @@ _MAGIC = b"RC"
 _PREFIX = struct.Struct("<2sHI")
 
 
+class ForeignItem(SettingsError):
+    """An item is not one that this release writes. The message is a clause that says why."""
+
+
 class Item(NamedTuple):
     header: dict[str, Any]
     arrays: Arrays
@@ -33,7 +37,7 @@ def pack(header: Mapping[str, Any], arrays: Mapping[str, npt.NDArray[Any]] | Non
 
 
 def unpack(content: bytes) -> Item:
-    """Reads what `pack` wrote. Raises `SettingsError` for anything else."""
+    """Reads what `pack` wrote. Raises `ForeignItem` for anything else."""
     try:
         magic, version, length = _PREFIX.unpack_from(content)
         if (magic, version) == (_MAGIC, PROTOCOL_VERSION):
@@ -43,15 +47,15 @@ def unpack(content: bytes) -> Item:
             for name, dtype, shape in layout:
                 view = np.frombuffer(content, dtype, math.prod(shape), offset)
                 arrays[name] = view.reshape(shape).copy()
-                offset = offset + view.nbytes
+                offset += view.nbytes
             return Item(dict(header), arrays)
-    except (struct.error, ValueError, TypeError, OverflowError):
+    except (struct.error, ValueError, TypeError, OverflowError, RecursionError):
         magic = b""
     if magic != _MAGIC:
-        raise SettingsError("A server holds an item that Rollcast did not write.")
-    raise SettingsError(
-        f"The protocol version is {PROTOCOL_VERSION} here, and {version} in the run. "
-        "Give every role the same release of Rollcast."
+        raise ForeignItem("Rollcast did not write it")
+    raise ForeignItem(
+        f"its protocol version is {version}, and not {PROTOCOL_VERSION}. Give every role the same "
+        "release of Rollcast"
     )
 
 
@@ -64,4 +68,14 @@ class Weights(NamedTuple):
 
     @classmethod
     def of(cls, item: Item) -> "Weights":
-        return cls(item.header["generation"], item.header["version"], item.arrays)
+        return cls(str(item.header["generation"]), int(item.header["version"]), item.arrays)
+
+    @classmethod
+    def unpacked(cls, content: bytes) -> "Weights":
+        return cls.of(unpack(content))
+
+    def packed(self) -> bytes:
+        return pack({"generation": self.generation, "version": self.version}, self.vectors)
+
+    def version_only(self) -> "Weights":
+        return self._replace(vectors={})

@@ -1,98 +1,92 @@
-"""A Reverb server over tables that are given as plain values."""
+"""A Reverb server over tables that are given as plain values, and the TLS proxy in front of it."""
 
-import logging
+import asyncio
+import contextlib
 import os
+import socket
+import ssl
 import tempfile
 import uuid
 from collections.abc import Sequence
+from typing import Any
 
 import reverb
+import uvloop
 
-from distributed.config.errors import SettingsError
-from distributed.transport.addresses import Address
-from distributed.transport.sockets import confine_to_loopback, reserve_port
-from distributed.transport.tables import INSTANCE, Table, process_table
-from distributed.transport.tls import ServerTunnel
+from distributed.config.errors import RollcastError
+from distributed.process.threads import start_thread
+from distributed.transport.sockets import Listener, poll_strategy, sockets_on, substitute
+from distributed.transport.tables import INSTANCE, Table
+from distributed.transport.tls import Certificates
 
-_ALLOWS_OPEN_PORTS = "ROLLCAST_ALLOW_OPEN_PORTS"
-_log = logging.getLogger(__name__)
+_BUFFER_BYTES = 1_000_000
 
 
 class Server:
-    """Serves from the moment it is made until `stop`.
+    """Serves on `listener` from the moment it is made, until its process ends.
 
     Attributes:
-        port: Where clients connect.
-        local: Where Reverb itself listens. With TLS that is another port, on loopback.
+        local: The address of Reverb itself. With TLS that is a private socket behind the proxy.
     """
 
     def __init__(
-        self,
-        tables: Sequence[Table],
-        port: int,
-        *,
-        listen_to_all: bool,
-        tls_dir: str | None = None,
-        role: str = "server",
+        self, tables: Sequence[Table], listener: Listener, tls_dir: str | None = None
     ) -> None:
-        self._is_open = listen_to_all and not tls_dir
-        self._has_tls = bool(tls_dir)
-        self._start(tables, 0 if tls_dir else port)
-        self.port = self.local.port
-        self._tunnel = None
+        os.environ["GRPC_POLL_STRATEGY"] = poll_strategy()
+        self._held = contextlib.ExitStack()
+        self._listener = self._held.enter_context(Listener.private()) if tls_dir else listener
+        self.local = self._listener.address
+        self._start(tables)
         if tls_dir:
-            self._holder = reserve_port(port)
-            self.port = self._holder.getsockname()[1]
-            self._tunnel = ServerTunnel(
-                role, tls_dir, self.port, self.local.port, listen_to_all=listen_to_all
-            )
-        if self._is_open:
-            _log.warning(
-                "Port %d is open on every interface, with no authentication: whoever reaches it "
-                "can read and change this run's weights and data. --tls_dir prevents that.",
-                self.port,
-            )
+            path = self.local.host.removeprefix("unix:")
+            proxy = _proxy(listener.socket, Certificates(tls_dir).server, path)
+            start_thread("tls-proxy", uvloop.run, proxy)
 
     def replace(self, tables: Sequence[Table]) -> None:
         """Serves these tables instead, all empty. Clients see a restart."""
-        self._server.stop()
-        self._start(tables, self.local.port)
+        with Listener.private() as spare:  # Reverb shuts down the socket that it has at the end.
+            self._listen_on(spare)
+            self._server.stop()
+        self._start(tables)
 
-    def stop(self) -> None:
-        if self._tunnel:
-            self._tunnel.close()
-            self._holder.close()
-        self._server.stop()
-
-    def _start(self, tables: Sequence[Table], port: int) -> None:
-        identities = process_table(), INSTANCE + uuid.uuid4().hex
-        tables = [*tables, *(Table(name, "latest") for name in identities)]
+    def _start(self, tables: Sequence[Table]) -> None:
+        built = [_built(table) for table in (*tables, Table(INSTANCE + uuid.uuid4().hex, "latest"))]
         # Reverb restores from, and deletes from, this folder. It is gone before either matters.
-        with reserve_port(port) as holder, tempfile.TemporaryDirectory() as empty:
+        with socket.socket() as holder, tempfile.TemporaryDirectory() as empty:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(("", 0))
             port = holder.getsockname()[1]
             checkpointer = reverb.checkpointers.DefaultCheckpointer(empty)
-            try:
-                self._server = reverb.Server([*map(_built, tables)], port, checkpointer)
-            except (RuntimeError, ValueError) as error:
-                raise SettingsError(f"Cannot serve on port {port}: {error}") from error
-        self.local = Address("127.0.0.1", port, "--port")
-        if not self._is_open:
-            self._confine(port)
+            self._server = reverb.Server(built, port, checkpointer)
+        self._descriptors = [each for each, listens in sockets_on(port).items() if listens]
+        with Listener.private() as spare:  # Reverb's own port has been open for a moment.
+            self._listen_on(spare)
+            if sockets_on(port) or any(table.info.current_size for table in built):
+                raise RollcastError(f"A stranger connected to port {port} as the server started.")
+        self._listen_on(self._listener)
 
-    def _confine(self, port: int) -> None:
-        try:
-            confine_to_loopback(port)
-        except OSError as error:
-            if not self._has_tls and os.environ.get(_ALLOWS_OPEN_PORTS) == "1":
-                _log.warning("Port %d is open on every interface (%s).", port, error)
-                return
-            self._server.stop()
-            advice = f"If a firewall or a container closes it, set {_ALLOWS_OPEN_PORTS}=1."
-            raise SettingsError(
-                f"Port {port} cannot be kept to this host ({error}), so whoever reaches it could "
-                "read and change this run's weights and data. "
-                + ("That would bypass TLS." if self._has_tls else advice)
-            ) from error
+    def _listen_on(self, listener: Listener) -> None:
+        for descriptor in self._descriptors:
+            substitute(descriptor, listener.socket)
+
+
+async def _proxy(listener: socket.socket, context: ssl.SSLContext, path: str) -> None:
+    """Takes TLS, which Reverb cannot, and passes each connection on to the socket at `path`."""
+
+    async def connect(requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
+        answers, server = await asyncio.open_unix_connection(path, limit=_BUFFER_BYTES)
+        await asyncio.gather(_copy(requests, server), _copy(answers, client))
+
+    options: dict[str, Any] = {"backlog": socket.SOMAXCONN, "limit": _BUFFER_BYTES}
+    proxy = await asyncio.start_server(connect, sock=listener, ssl=context, **options)
+    await proxy.serve_forever()
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError, RuntimeError), contextlib.closing(writer):
+        while content := await reader.read(_BUFFER_BYTES):
+            writer.write(content)
+            await writer.drain()
 
 
 def _built(table: Table) -> reverb.Table:

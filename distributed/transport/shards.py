@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from distributed.config.errors import SettingsError
 from distributed.process.threads import start_thread
 from distributed.transport.addresses import Address
-from distributed.transport.background import Reader
 from distributed.transport.connection import PROBE_INTERVAL_S, Connection
 from distributed.transport.tables import UNROLLS, Sample, Table, share_of
 
@@ -105,7 +104,6 @@ class Shards:
         self._tables: dict[str, Table] = {}
         self._instances = [""] * len(shards)
         self._streams: dict[str, _MergedSamples] = {}
-        self._priorities: list[_PrioritySender] = []
 
     @property
     def ready(self) -> list[Connection]:
@@ -158,11 +156,8 @@ class Shards:
         for shard in self.shards:
             shard.require(tables)
 
-    def reader(self, table: str) -> Reader:
-        return Reader(f"read-{table}", lambda: next(self.samples(table)), lambda: None)
-
-    def writer(self, *, resend: bool = False) -> "ShardWriter":
-        return ShardWriter(self, resend=resend)
+    def writer(self) -> "ShardWriter":
+        return ShardWriter(self)
 
     def tag_items(self, tables: Sequence[Table], tag: str) -> None:
         for shard in self.shards:
@@ -179,10 +174,8 @@ class Shards:
         for shard in self.shards:
             shard.subscribe(table, deliver_in_turn)
 
-    def samples(self, table: str, count: int | None = None, in_flight: int = 1) -> Iterator[bytes]:
-        return (
-            s.content for s in itertools.islice(self.samples_with_keys(table, in_flight), count)
-        )
+    def samples(self, table: str, in_flight: int = 1) -> Iterator[bytes]:
+        return (sample.content for sample in self.samples_with_keys(table, in_flight))
 
     def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[Sample]:
         """Yields samples whose probabilities and table sizes are those over all shards."""
@@ -192,9 +185,8 @@ class Shards:
 
     def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
         """Sends them to every shard, which ignores the keys that it does not hold."""
-        self._priorities = self._priorities or [*map(_PrioritySender, self.shards)]
-        for sender in self._priorities:
-            sender.put(table, priorities)
+        for shard in self.ready:
+            shard.update_priorities(table, priorities)
 
     def close(self) -> None:
         for shard in self.shards:
@@ -223,9 +215,9 @@ class ShardWriter:
     Unrolls all go to one shard, which keeps them in the order that the learner checks.
     """
 
-    def __init__(self, replay: Shards, *, resend: bool) -> None:
+    def __init__(self, replay: Shards) -> None:
         self._replay = replay
-        self._writers = {shard: shard.writer(resend=resend) for shard in replay.shards}
+        self._writers = {shard: shard.writer() for shard in replay.shards}
         # Not the global generator, which the run's seed makes alike in every collector.
         first = random.SystemRandom().randrange(len(replay.shards))
         self._pinned = replay.shards[first]
@@ -243,11 +235,8 @@ class ShardWriter:
         for shard, writer in self._writers.items():
             for item in () if shard in ready else writer.take_unconfirmed():
                 self.put(*item)
-        return all(
-            writer.flush(max(0.0, deadline - time.monotonic()), but)
-            for shard, writer in self._writers.items()
-            if shard in ready or writer.has_unconfirmed
-        )
+        writers = self._writers.values()
+        return all(writer.flush(deadline - time.monotonic(), but) for writer in writers)
 
     def _shard_for(self, table: str) -> Connection:
         ready = self._replay.ready or self._replay.shards
@@ -283,26 +272,3 @@ class _MergedSamples(Iterator[Sample]):
         while True:
             index, sample = self._arrived.get()
             yield from resampler.exchange(index, sample) if is_random else [sample]
-
-
-class _PrioritySender:
-    """Has a thread of its own, so that a shard that hangs delays no other's priorities."""
-
-    def __init__(self, shard: Connection) -> None:
-        self._shard = shard
-        self._changed = threading.Condition()
-        self._unsent: dict[str, dict[int, float]] = {}
-        start_thread("shard-priorities", self._send_all)
-
-    def put(self, table: str, priorities: dict[int, float]) -> None:
-        with self._changed:
-            if self._shard.answering:
-                self._unsent.setdefault(table, {}).update(priorities)
-                self._changed.notify()
-
-    def _send_all(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._unsent)
-                table, priorities = self._unsent.popitem()
-            self._shard.update_priorities(table, priorities)

@@ -1,92 +1,144 @@
-"""Guards the sockets that gRPC opens for Reverb, which has no options for them.
+"""The sockets that servers listen on, and how Reverb is made to use one.
 
-Reverb shares a busy port, listens on every interface, and keeps a stalled connection.
+Reverb itself can only listen on every interface, for every user of the host.
 """
 
 import contextlib
-import ipaddress
+import ctypes
 import os
+import re
+import select
 import socket
+import struct
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from distributed.config.errors import SettingsError
 from distributed.transport.addresses import Address
 
-_RETRANSMITS = 2  # Its place in Linux's tcp_info.
+LISTENER_VARIABLE = "ROLLCAST_LISTENER"
+"""The descriptor and the address of a socket that the launcher has made for this server."""
+_KEEP_ALIVE_S = 60
+_EPOLL_ADD, _EPOLL_DELETE = 1, 2
 
 
-def own_sockets() -> Iterator[socket.socket]:
-    """Lends out each of this process's internet sockets, until the next is asked for."""
+class Listener(NamedTuple):
+    """A listening socket, and its address for processes of this host."""
+
+    socket: socket.socket
+    address: Address
+
+    @classmethod
+    def on_port(cls, port: int, *, to_all: bool) -> Self:
+        """Listens on a port, for all hosts or for this one. Port 0 takes a free one."""
+        try:
+            try:
+                bound = _bound_to_port(port, "", b"" if to_all else b"lo")
+            except PermissionError:  # Before Linux 5.7, only root may choose an interface.
+                bound = _bound_to_port(port, "" if to_all else "127.0.0.1", b"")
+            bound.listen(socket.SOMAXCONN)
+        except OSError as error:
+            raise SettingsError(
+                f"Cannot serve on port {port}: {error.strerror}. Stop what holds it, "
+                "or give another --port."
+            ) from None
+        return cls(bound, Address("127.0.0.1", bound.getsockname()[1], "--port"))
+
+    @classmethod
+    @contextlib.contextmanager
+    def private(cls) -> Iterator[Self]:
+        """Yields a Unix socket that no other user can reach, and that leaves no file behind.
+
+        Its only name is a descriptor of this process, which the kernel shows to no other user.
+        """
+        with socket.socket(socket.AF_UNIX) as bound, contextlib.ExitStack() as stack:
+            with tempfile.TemporaryDirectory() as folder:
+                inside = os.open(folder, os.O_PATH)
+                stack.callback(os.close, inside)
+                bound.bind(
+                    path := f"/proc/self/fd/{inside}/socket"
+                )  # The real one may be too long.
+                os.chmod(path, 0o600)
+                name = os.open(path, os.O_PATH)
+                stack.callback(os.close, name)
+            bound.listen(socket.SOMAXCONN)
+            yield cls(bound, Address(f"unix:{os.path.realpath('/proc/self')}/fd/{name}", 0, ""))
+
+    @classmethod
+    def inherited(cls) -> Self | None:
+        """Returns the launcher's socket, if this process was given one."""
+        descriptor, _, address = os.environ.pop(LISTENER_VARIABLE, "").partition(" ")
+        given = descriptor and socket.socket(fileno=int(descriptor))
+        return cls(given, Address.parse(address, "--port")) if given else None
+
+
+class Serving(NamedTuple):
+    """Where a server listens, whether for other hosts, and for how long after the run's end."""
+
+    listener: Listener
+    to_all: bool
+    tls_dir: str | None
+    linger_s: float
+
+
+def _bound_to_port(port: int, host: str, interface: bytes) -> socket.socket:
+    has_ipv6 = not host and socket.has_dualstack_ipv6()
+    bound = socket.socket(socket.AF_INET6 if has_ipv6 else socket.AF_INET)
+    if has_ipv6:
+        bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    if interface:
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface)
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    # Each connection inherits these.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEP_ALIVE_S)
+    bound.bind((host, port))
+    return bound
+
+
+def poll_strategy() -> str:
+    """Names an engine of gRPC's with which `substitute` works on this kernel."""
+    with select.epoll() as probe, socket.socket() as watched:
+        probe.register(watched)
+        return "epoll1" if _epoll_entries(watched.fileno()) else "poll"
+
+
+def sockets_on(port: int) -> dict[int, int]:
+    """Returns the descriptor of each socket of ours on a port, and whether it is listening."""
+    found = {}
     for descriptor in map(int, os.listdir("/proc/self/fd")):
-        try:
+        with contextlib.suppress(OSError):
             each = socket.socket(fileno=descriptor)
-        except OSError:
-            continue
-        try:
-            if each.family in (socket.AF_INET, socket.AF_INET6):
-                yield each
-        finally:
-            each.detach()
+            try:
+                if each.getsockname()[1:2] == (port,):
+                    found[descriptor] = each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+            finally:
+                each.detach()
+    return found
 
 
-def drop_stalled_connections(server: Address) -> None:
-    """Ends the connections to this server whose data goes unacknowledged, so gRPC makes new ones.
+def substitute(descriptor: int, listener: socket.socket) -> None:
+    """Puts a socket in the place of the one that gRPC listens on, in its epoll sets too."""
+    listener.setblocking(False)
+    entries = _epoll_entries(descriptor)
+    control = ctypes.CDLL(None, use_errno=True).epoll_ctl
+    for epoll in entries:
+        control(epoll, _EPOLL_DELETE, descriptor, None)
+    os.dup2(listener.fileno(), descriptor, inheritable=False)
+    for epoll, event in entries.items():
+        if control(epoll, _EPOLL_ADD, descriptor, event):
+            raise OSError(ctypes.get_errno(), "gRPC cannot be given the server's socket")
 
-    TCP would retry for a quarter of an hour, at intervals of up to two minutes.
-    """
-    try:
-        hosts = {found[4][0] for found in socket.getaddrinfo(server.host, server.port)}
-    except OSError:
-        return
-    for each in own_sockets():
+
+def _epoll_entries(descriptor: int) -> dict[int, bytes]:
+    """Returns the `epoll_event` of a descriptor in each epoll set that has it."""
+    entries = {}
+    pattern = rf"^tfd: +{descriptor} events: +(\w+) data: +(\w+)"
+    for path in Path("/proc/self/fdinfo").iterdir():
         with contextlib.suppress(OSError):
-            info = each.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _RETRANSMITS + 1)
-            host, port = each.getpeername()[:2]
-            # Shards on other hosts have the same port.
-            is_to_it = port == server.port and not hosts.isdisjoint(
-                {host, host.removeprefix("::ffff:")}
-            )
-            if is_to_it and info[_RETRANSMITS]:
-                each.shutdown(socket.SHUT_RDWR)
-
-
-def reserve_port(port: int = 0) -> socket.socket:
-    """Binds a port without listening: a server can still take it, and nothing else will."""
-    family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
-    holder = socket.socket(family)
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    if family == socket.AF_INET6:
-        holder.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-    try:
-        holder.bind(("", port))
-    except OSError as error:
-        holder.close()
-        raise SettingsError(
-            f"Cannot serve on port {port}: {error.strerror}. Stop what holds it, "
-            "or give another --port."
-        ) from None
-    return holder
-
-
-def confine_to_loopback(port: int) -> None:
-    """Shuts other hosts out of this process's server. Raises `OSError` if it cannot."""
-    confined = False
-    for each in _own_sockets(port):
-        if each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-            confined = True
-    if not confined:
-        raise OSError("its listening socket was not found")
-    # Another host may have connected in the moment before.
-    for each in _own_sockets(port):
-        with contextlib.suppress(OSError):
-            peer = ipaddress.ip_address(each.getpeername()[0].removeprefix("::ffff:"))
-            if not peer.is_loopback:
-                each.shutdown(socket.SHUT_RDWR)
-
-
-def _own_sockets(port: int) -> Iterator[socket.socket]:
-    for each in own_sockets():
-        with contextlib.suppress(OSError):  # gRPC has closed it since.
-            if each.getsockname()[1] == port:
-                yield each
+            if found := re.search(pattern, path.read_text(), re.MULTILINE):
+                entries[int(path.name)] = struct.pack("=IQ", int(found[1], 16), int(found[2], 16))
+    return entries

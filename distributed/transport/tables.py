@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from distributed.config.settings.config import Config
-from distributed.storage.leases import this_process
 from distributed.transport.items import PROTOCOL_VERSION
 
 ServerKind = Literal["replay", "variable", "relay"]
@@ -16,6 +15,7 @@ NOTICES = "notices"
 STATUS = "status"
 WEIGHTS = "weights"
 VERSION = "version"
+GRAPH = "graph"
 TICKETS = "tickets"
 HEARTBEATS = "heartbeats"
 SNAPSHOTS = "snapshots"
@@ -122,15 +122,10 @@ def variable_tables(config: Config) -> list[Table]:
     mailboxes = (HEARTBEATS, SCORES, *(ticket_table(index) for index in (None, *indices)))
     return [
         *_common_tables("variable"),
-        *(Table(name, "latest") for name in (STATUS, WEIGHTS, VERSION)),
+        *(Table(name, "latest") for name in (STATUS, GRAPH, WEIGHTS, VERSION)),
         *(Table(name, "mailbox", _QUEUE_CAPACITY) for name in mailboxes),
         Table(SNAPSHOTS, "mailbox"),
     ]
-
-
-def process_table() -> str:
-    """Names the empty table that tells a client which process it has reached."""
-    return "process/{pid}/{pids}".format_map(this_process())
 
 
 def _common_tables(kind: ServerKind) -> list[Table]:

@@ -1,12 +1,13 @@
-"""Carries weights from the learner to the other roles."""
+"""Carries the graph and the weights from the learner to the other roles."""
 
 import logging
+import math
 import threading
 import time
 
 from distributed.transport.connection import Connection
-from distributed.transport.items import Weights, pack, unpack
-from distributed.transport.tables import VERSION, WEIGHTS
+from distributed.transport.items import Weights
+from distributed.transport.tables import GRAPH, VERSION, WEIGHTS
 
 _MOST_ITEMS_UNDER_WAY = 4
 _REPEAT_S = 3.0
@@ -19,14 +20,20 @@ _log = logging.getLogger(__name__)
 
 
 class Publisher:
-    """Publishes without waiting. While the server lags, only the newest weights are kept."""
+    """Publishes without waiting. While the server lags, only the newest weights are kept.
 
-    def __init__(self, variables: Connection) -> None:
+    `graph` is the item that has the policy's network, if that converts to ONNX.
+    """
+
+    def __init__(self, variables: Connection, graph: bytes | None = None) -> None:
         self._variables = variables
         self._writer = variables.writer()
         self._lock = threading.Lock()
+        self._graph = graph
+        self._graph_sent_at = -math.inf
         self._newest: Weights | None = None
-        self._sent_at: float | None = None
+        self._sent_at = -math.inf
+        self.refill()
 
     def publish(self, weights: Weights) -> None:
         with self._lock:
@@ -34,22 +41,29 @@ class Publisher:
             self._send(weights)
 
     def refill(self) -> None:
-        """Sends the newest weights again if they were held back, or the server may lack them.
+        """Sends the graph and the newest weights again, if the server may lack them.
 
         It may have restarted, or been given older ones by a learner that woke from a freeze.
         """
         with self._lock:
-            recent = self._sent_at is not None and time.monotonic() - self._sent_at < _REPEAT_S
-            if self._newest and not (recent and self._variables.sizes.get(WEIGHTS)):
+            if self._graph and self._is_due(GRAPH, self._graph_sent_at) and self._has_room():
+                self._graph_sent_at = time.monotonic()
+                self._writer.put(GRAPH, self._graph)
+            if self._newest and self._is_due(WEIGHTS, self._sent_at):
                 self._send(self._newest)
 
+    def _is_due(self, table: str, sent_at: float) -> bool:
+        return time.monotonic() - sent_at > _REPEAT_S or not self._variables.sizes.get(table)
+
+    def _has_room(self) -> bool:
+        return self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY)
+
     def _send(self, weights: Weights) -> None:
-        self._sent_at = None
-        if self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY):
+        self._sent_at = -math.inf
+        if self._has_room():
             self._sent_at = time.monotonic()
-            header = {"generation": weights.generation, "version": weights.version}
-            self._writer.put(WEIGHTS, pack(header, weights.vectors))
-            self._writer.put(VERSION, pack(header))
+            self._writer.put(WEIGHTS, weights.packed())
+            self._writer.put(VERSION, weights.version_only().packed())
 
 
 class Subscriber:
@@ -61,8 +75,8 @@ class Subscriber:
 
     def __init__(self, server: Connection) -> None:
         self.is_fetching = False
-        self._versions = server.reader(VERSION)
-        self._weights = server.reader(WEIGHTS)
+        self._versions = server.reader(VERSION, Weights.unpacked)
+        self._weights = server.reader(WEIGHTS, Weights.unpacked)
         self._held: Weights | None = None
         self._skips_asking = False
         self._pause_s = _FIRST_PAUSE_S
@@ -70,25 +84,24 @@ class Subscriber:
     def newest(self, generation: str, least: int, timeout_s: float) -> Weights | None:
         """Returns weights of at least this version, or None if the server has none yet."""
 
-        def fits(its_generation: str, version: int) -> bool:
-            return its_generation == generation and version >= least
+        def fits(weights: Weights) -> bool:
+            return weights.generation == generation and weights.version >= least
 
-        held = self._held if self._held and fits(*self._held[:2]) else None
+        held = self._held if self._held and fits(self._held) else None
         if not (self._skips_asking or self.is_fetching):
-            answer = self._versions.read(timeout_s)
-            header = unpack(answer).header if answer else None
-            if not (header and fits(header["generation"], header["version"])):
+            offered = self._versions.read(timeout_s)
+            if not (offered and fits(offered)):
                 return held or self._pause()
-            if held and held.version == header["version"]:
+            if held and held.version == offered.version:
                 return held
-        answer = self._weights.read(timeout_s)
-        self.is_fetching = answer is None
-        fetched = Weights.of(unpack(answer)) if answer else None
-        if not (fetched and fits(*fetched[:2])):
+        fetched = self._weights.read(timeout_s)
+        self.is_fetching = fetched is None
+        if not (fetched and fits(fetched)):
             self._skips_asking = False
             return self._pause()
         has_changed = held is None or fetched.version != held.version
-        self._skips_asking = has_changed and len(answer) < _SMALL_BYTES
+        size = sum(vector.nbytes for vector in fetched.vectors.values())
+        self._skips_asking = has_changed and size < _SMALL_BYTES
         self._held = fetched
         self._pause_s = _FIRST_PAUSE_S
         return fetched
@@ -135,17 +148,17 @@ class RelaySubscriber:
 
 def relay_weights(variables: Connection, relay: Connection) -> None:
     """Copies each new version from the variable server to a relay, until that is closed."""
-    versions = variables.reader(VERSION)
-    weights = variables.reader(WEIGHTS)
+    versions = variables.reader(VERSION, Weights.unpacked)
+    weights = variables.reader(WEIGHTS, Weights.unpacked)
     writer = relay.writer()
     relay.wait_until_answering()
     held = None
     while not relay.is_closed:
-        answer = versions.read(_REPEAT_S)
-        if answer and answer != held and (content := weights.read(_REPEAT_S)):
-            held = pack(unpack(content).header)
-            for item in ((WEIGHTS, content), (VERSION, held)):
-                writer.put(*item)
+        offered = versions.read(_REPEAT_S)
+        if offered and offered != held and (fetched := weights.read(_REPEAT_S)):
+            held = fetched.version_only()
+            for table, item in ((WEIGHTS, fetched), (VERSION, held)):
+                writer.put(table, item.packed())
                 while not writer.flush(_REPEAT_S):
                     relay.check()
         time.sleep(_RELAY_POLL_S)

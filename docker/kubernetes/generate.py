@@ -11,6 +11,7 @@ import yaml
 from distributed.launchers.cluster.kubernetes.pods import to_yaml
 
 EXAMPLE = ["--env=CartPole-v1", "--total_timesteps=204800", "--run_id=example", "--image=rollcast"]
+EXAMPLE += ["--collector_image=rollcast-collector"]
 OVERLAYS = {
     "gpu": ["--use_gpu", "--image=rollcast:gpu"],
     "tpu": ["--tpu=local", "--accelerator_type=tpu-v5-lite-podslice", "--tpu_topology=2x2"],

@@ -23,7 +23,7 @@ JOIN, RESUME, INIT = "join", "resume", "init_from"
 def terms(config, spec=SPEC):
     described = spec.to_json()
     return {
-        JOIN: joining_terms(config, described, "kernel[4, 64]"),
+        JOIN: joining_terms(config, described),
         RESUME: resume_terms(config, described),
         INIT: network_terms(config, described),
     }

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from distributed.config.errors import SettingsError
 from distributed.reporting.trackers.prometheus import serving_idle_metric, serving_metrics
-from distributed.transport.sockets import reserve_port
+from tests.support.ports import reserve_port
 
 
 @pytest.fixture

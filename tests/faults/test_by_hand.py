@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from distributed.storage.directory import RunDirectory
-from distributed.transport.sockets import reserve_port
 from tests.support.cluster import TIMEOUT_S, flaws_in_records, wait_for
+from tests.support.ports import reserve_port
 
 SETTINGS = """
 include 'cartpole_ppo.gin'

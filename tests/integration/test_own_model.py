@@ -9,8 +9,8 @@ import pytest
 
 import distributed
 from distributed.config.errors import SettingsError
-from distributed.transport.sockets import reserve_port
 from tests.support.commands import ROLLCAST, ROOT, Desk, read_json
+from tests.support.ports import reserve_port
 
 GIN = ("--gin_files=ranking.gin", "--eval_freq=0", "--eval_episodes=20", "--save_freq=10240")
 TFLITE = """
@@ -25,7 +25,7 @@ def desk(tmp_path_factory):
     desk = Desk(tmp_path_factory.mktemp("own_model"))
     shutil.copytree(ROOT / "examples/own_model", desk.folder, dirs_exist_ok=True)
     with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(reserve_port(0)).getsockname()[1] for _ in range(2)]
+        ports = [stack.enter_context(reserve_port()).getsockname()[1] for _ in range(2)]
         addresses = [f"--replay_buffer_server_address=localhost:{ports[0]}"]
         addresses += [f"--variable_container_server_address=localhost:{ports[1]}"]
         for role in (

@@ -18,8 +18,8 @@ from distributed.launchers.local.children import child_environment
 from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.startup import tensorflow_variables
 from distributed.storage.directory import RunDirectory
-from distributed.transport.sockets import reserve_port
 from tests.support.namespaces import Host
+from tests.support.ports import reserve_port
 
 TIMEOUT_S = 400.0
 """Only a hang, or a machine with dozens of processes to a core, comes near this."""
@@ -93,7 +93,8 @@ class Process:
     ) -> None:
         self._fork_server, self._name, self.log_path = fork_server, log.stem, log
         fork_server.logs[self._name].write_to(log)
-        fork_server.start(self._name, binary, flags)
+        with fork_server.on_host():  # The light fork server starts with the first collector.
+            fork_server.start(self._name, binary, flags, is_light=binary == "collector")
 
     @property
     def status(self) -> int | None:

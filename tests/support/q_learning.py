@@ -89,7 +89,7 @@ def replay_with(serve, table, items):
     replay = Connection("test", "replay", Address("127.0.0.1", port, "--port"), TIMEOUT_S)
     with contextlib.closing(replay):
         replay.wait_until_answering()
-        writer = replay.writer(resend=True)
+        writer = replay.writer()
         for item in items:
             writer.put(*item)
         assert writer.flush(TIMEOUT_S)

@@ -1,4 +1,4 @@
-"""Reverb servers in another process, because inside its own a client bypasses gRPC."""
+"""Reverb servers in another process, which ends them all at once."""
 
 import contextlib
 import dataclasses
@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 from distributed.config.errors import SettingsError
+from distributed.transport.sockets import Listener
 from distributed.transport.tables import Limiter, Table
 
 
@@ -43,8 +44,9 @@ def _main():
         ]
         port, tls_dir = request["port"], request["tls_dir"]
         try:
-            servers.append(Server(tables, port, listen_to_all=False, tls_dir=tls_dir))
-            print(servers[-1].port, flush=True)
+            listener = Listener.on_port(port, to_all=False)
+            servers.append(Server(tables, listener, tls_dir))
+            print(listener.address.port, flush=True)
         except SettingsError as error:
             print(json.dumps(str(error)), flush=True)
 

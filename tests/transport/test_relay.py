@@ -12,10 +12,10 @@ from distributed.transport import weights as module
 from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.items import Weights
-from distributed.transport.sockets import reserve_port
 from distributed.transport.tables import VERSION, WEIGHTS, Table, identity_table, relay_tables
 from distributed.transport.weights import Publisher, RelaySubscriber, Subscriber
 from tests.support.cluster import TIMEOUT_S, wait_for
+from tests.support.ports import reserve_port
 from tests.support.table_servers import table_servers
 
 

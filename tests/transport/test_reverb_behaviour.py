@@ -18,10 +18,10 @@ from distributed.reporting.records.counters import Counters
 from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.items import Weights, unpack
-from distributed.transport.sockets import reserve_port
 from distributed.transport.tables import TICKETS, UNROLLS, VERSION, WEIGHTS, Table, identity_table
 from distributed.transport.weights import Publisher, Subscriber
 from tests.support.cluster import TIMEOUT_S, wait_for
+from tests.support.ports import reserve_port
 from tests.support.table_servers import table_servers
 
 OUTAGE_S = 12  # By then gRPC waits over 5 s between its attempts.
@@ -96,7 +96,7 @@ def test_an_item_whose_flush_timed_out_arrives_later_and_once(connection):
 
 def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there(serve):
     with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
-        writer = connection.writer(resend=True)
+        writer = connection.writer()
         writer.put("queue", b"early")
         assert not writer.flush(0.01)
         serve(TABLES, port)
@@ -107,7 +107,7 @@ def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there(serv
 def test_after_a_long_outage_everything_goes_on_with_the_empty_server_in_its_place(serve):
     arrived = queue.Queue()
     with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
-        reader, writer = connection.reader("mailbox"), connection.writer(resend=True)
+        reader, writer = connection.reader("mailbox"), connection.writer()
         connection.subscribe(UNROLLS, arrived.put)
         with table_servers() as serve_for_a_while:
             serve_for_a_while(TABLES, port)

@@ -49,7 +49,7 @@ def numbered(table, numbers):
 
 def test_one_writer_fills_every_shard_and_they_keep_the_newest_items_of_the_whole(serve):
     with sharded(serve, Table("t", "uniform", 12, FREE), count=3) as replay:
-        put(replay.writer(resend=True), *numbered("t", range(30)), *numbered(UNROLLS, range(5)))
+        put(replay.writer(), *numbered("t", range(30)), *numbered(UNROLLS, range(5)))
         sampled = set(map(int, replay.samples("t", 600, in_flight=16)))
         assert sampled == set(range(18, 30))
         wait_for("the sizes", lambda: (replay.sizes["t"], replay.sizes[UNROLLS]) == (12, 5))
@@ -60,7 +60,7 @@ def test_the_shards_allow_the_samples_that_one_table_would_and_none_before_its_w
     table, sampled = Table("t", "uniform", 100, Limiter(4, 5, 6, 8)), []
     with sharded(serve, table) as replay:
         start_thread("sample", lambda: sampled.extend(replay.samples_with_keys("t")))
-        writer = replay.writer(resend=True)
+        writer = replay.writer()
         for item in numbered("t", range(40)):
             put(writer, item)
         wait_for("every sample", lambda: len(sampled) >= 4 * (40 - 5) + 6)
@@ -70,7 +70,7 @@ def test_the_shards_allow_the_samples_that_one_table_would_and_none_before_its_w
 
 def test_priorities_count_against_those_of_all_shards(serve):
     with sharded(serve, Table("t", "prioritized", 4, FREE)) as replay:
-        put(replay.writer(resend=True), *numbered("t", range(4)))
+        put(replay.writer(), *numbered("t", range(4)))
         samples = replay.samples_with_keys("t", in_flight=16)
         keys = {}
         while len(keys) < 4:
@@ -90,7 +90,7 @@ def test_what_a_lost_shard_has_not_confirmed_goes_to_another_with_its_tag(serve)
         with connected(ports, table) as replay:
             replay.tag_items([table], "abcd")
             doomed.close()
-            put(replay.writer(resend=True), *numbered("t", range(6)))
+            put(replay.writer(), *numbered("t", range(6)))
             assert set(map(int, replay.samples("t", 300))) == set(range(6))
             replay.shards[1].silent_s = 2 * TIMEOUT_S
             replay.check()

@@ -73,7 +73,7 @@ def test_a_role_reads_and_writes_and_its_proxy_is_restarted_and_ended(port, ours
     with connected(port, ours) as connection:
         (proxy,) = proxies() - before
         proxy.kill()
-        writer = connection.writer(resend=True)
+        writer = connection.writer()
         writer.put("secret", b"weights")
         wait_for("the write", lambda: writer.flush(0.1))
         assert connection.reader("secret").read(TIMEOUT_S) == b"weights"

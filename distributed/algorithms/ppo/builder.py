@@ -9,9 +9,9 @@ import numpy as np
 
 from distributed.algorithms.builder import Builder
 from distributed.algorithms.ppo.agent import BASELINE, PPOAgent
+from distributed.algorithms.ppo.collecting import PPOCollectorBuilder
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.rollout import Rollout, RolloutAssembler
-from distributed.experience.messages import Packer, packer_with_returns
 from distributed.experience.rewards import DISCOUNTED_RETURN
 from distributed.experience.unroll import FIRST, STATE, Unroll
 from distributed.policy.actor import Actor
@@ -21,7 +21,7 @@ _SAVED = "task_means"
 _MOST_TASKS = 100_000
 
 
-class PPOBuilder(Builder):
+class PPOBuilder(PPOCollectorBuilder, Builder):
     """Makes PPO's parts. A subclass may name its own `agent_class`, or change the `rewards`."""
 
     settings_class = PPO
@@ -35,10 +35,6 @@ class PPOBuilder(Builder):
         if self.config.collection.whole_episodes:
             return EpisodeAssembler(self.config.algorithm, saved, extras)
         return RolloutAssembler(extras)
-
-    def make_packer(self) -> Packer:
-        gamma = self.config.algorithm.gamma
-        return packer_with_returns(self.spec, gamma, self.config.collection.whole_episodes)
 
 
 class EpisodeAssembler(RolloutAssembler):

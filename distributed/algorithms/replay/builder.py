@@ -1,61 +1,13 @@
-"""The builder of an off-policy algorithm: its table, its packer and its dataset."""
-
-import math
+"""The builder of an off-policy algorithm."""
 
 from distributed.algorithms.builder import Builder
 from distributed.algorithms.datasets import Dataset, Supply
+from distributed.algorithms.replay.collecting import ReplayCollectorBuilder
 from distributed.algorithms.replay.dataset import ReplayDataset
-from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
-from distributed.config.settings.config import Config
-from distributed.envs.spec.fields import Array
-from distributed.experience.blocks import BLOCKS
-from distributed.experience.messages import Packer, replay_packer
-from distributed.experience.replay_rows import ReplayRows, SequenceRows, TransitionRows
-from distributed.experience.unroll import Unroll
-from distributed.policy.actor import choice_spec
-from distributed.transport.tables import Limiter, Table
 
 
-class ReplayBuilder(Builder):
+class ReplayBuilder(ReplayCollectorBuilder, Builder):
     """Makes an off-policy algorithm, whose settings are `ReplaySettings`, from `Transitions`."""
-
-    @classmethod
-    def tables(cls, config: Config) -> list[Table]:
-        settings: ReplaySettings = config.algorithm
-        samples_per_insert = settings.updates_per_step * settings.batch_size
-        blocks_per_unroll = math.ceil(config.unroll_steps / settings.block_length)
-        per_call = settings.gradient_steps * settings.batch_size
-        shuffled = settings.pool_size and max(settings.pool_size, per_call)
-        limiter = Limiter(
-            samples_per_insert,
-            min_size=settings.warm_up_blocks,
-            # The shuffle buffer is filled once, and owed updates are rounded to the nearest call.
-            ahead=math.ceil((shuffled + per_call / 2) / settings.block_length) + 1,
-            behind=2 * blocks_per_unroll * max(1.0, samples_per_insert),
-        )
-        if exponent := settings.priority_exponent:
-            return [Table(BLOCKS, "prioritized", settings.buffer_blocks, limiter, exponent)]
-        return [Table(BLOCKS, "uniform", settings.buffer_blocks, limiter)]
-
-    def make_packer(self) -> Packer:
-        return replay_packer(self.make_replay_rows(), self.config.algorithm, self.estimate_errors)
-
-    def estimate_errors(self, unroll: Unroll) -> Array:
-        """Returns each step's error as [T, B], on the scale of the agent's feedback.
-
-        It runs in each collector, if the settings say `has_first_priorities`.
-        """
-        raise NotImplementedError
 
     def make_dataset(self, supply: Supply) -> Dataset:
         return ReplayDataset(self.config, self.make_replay_rows(), supply)
-
-    def make_replay_rows(self) -> ReplayRows:
-        """Makes what the replay holds: transitions, or sequences for SAC's and DQN's memory."""
-        settings = self.config.algorithm
-        choice = choice_spec(self.make_head(), self.spec.action)
-        if isinstance(settings, QLearningSettings) and self.config.policy.memory:
-            return SequenceRows(self.spec, choice, self.make_actor().state_size, settings)
-        return TransitionRows(
-            self.spec, choice, settings.block_length, settings.gamma, settings.n_step_returns
-        )

@@ -39,6 +39,7 @@ _BLOCKS_IN_FLIGHT = 128
 _UNROLLS_AHEAD = 32
 _MOST_UNROLLS_AHEAD = 4096
 _STARVED_S = 2.0
+_MALFORMED = (ValueError, TypeError, IndexError, OverflowError)
 _log = logging.getLogger(__name__)
 
 
@@ -171,10 +172,10 @@ class ReplayDataset(Dataset):
             )
         else:
             self._restored = RestoredBlocks(*held)
-        # Kept and not flushed: these inserts may have to wait for samples that wait for `next`.
-        self._writer = self._supply.replay.writer()
+        # Not flushed: these inserts may have to wait for samples that wait for `next`.
+        writer = self._supply.replay.writer()
         for block, priority in zip(blocks[kept:], priorities[kept:].tolist(), strict=True):
-            self._writer.put(BLOCKS, block, priority)
+            writer.put(BLOCKS, block, priority)
 
     def _save_blocks(self, arrays: Arrays) -> None:
         if self._saved_replay:
@@ -231,8 +232,24 @@ class ReplayDataset(Dataset):
 
     def _fetch(self, samples: Iterator[Any], rows: int) -> list[Array]:
         """Returns whole blocks' rows, and their origins, which only priorities need."""
+        count = max(0, math.ceil(rows / self._samples_per_block))
+        sampled = list(itertools.islice(samples, count))
+        try:
+            return self._unpacked(sampled)
+        except _MALFORMED:
+            sound = filter(self._is_sound, itertools.chain(sampled, samples))
+            return self._unpacked(list(itertools.islice(sound, count)))
+
+    def _is_sound(self, sampled: Any) -> bool:
+        try:
+            self._rows.samples([sampled.content if self._priorities else sampled])
+        except _MALFORMED:
+            self._supply.replay.shards[0].refuse(BLOCKS, "it is no block of this run's form")
+            return False
+        return True
+
+    def _unpacked(self, sampled: list[Any]) -> list[Array]:
         length = self._samples_per_block
-        sampled = list(itertools.islice(samples, max(0, math.ceil(rows / length))))
         if not self._priorities:
             if self._restored:
                 in_table = max(self._settings.warm_up_blocks, self._supply.replay.sizes[BLOCKS])

@@ -20,11 +20,11 @@ from distributed.algorithms.tf_agents.agent import (
 from distributed.algorithms.tf_agents.factory import MadeAgent, make_stock_agent
 from distributed.algorithms.tf_agents.settings import TFAgents
 from distributed.collection.exploration import Exploration
+from distributed.collection.inference import PolicySpec
 from distributed.config.settings.config import Config
 from distributed.experience.messages import Packer
 from distributed.experience.replay_rows import TrajectoryRows
 from distributed.experience.unroll import FIRST
-from distributed.policy.actor import Actor
 from distributed.transport.tables import Table
 
 
@@ -49,7 +49,7 @@ class TFAgentsBuilder(ReplayBuilder):
         kind = OnPolicyStockAgent if self.config.algorithm.on_policy else OffPolicyStockAgent
         return kind(actor, self.config)
 
-    def make_exploration(self, actor: Actor) -> Exploration:
+    def make_exploration(self, actor: PolicySpec) -> Exploration:
         return _SeedingExploration(actor.noise)
 
     def collecting_config(self) -> Config:

@@ -27,7 +27,7 @@ from distributed.process.memory_checks import estimate_memory, local_processes
 from distributed.process.resources import usable_cores, usable_memory
 from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.storage.sweep_directory import SweepDirectory
-from distributed.transport.tls import check_tls
+from distributed.transport.tls import Certificates
 
 _MEMORY_SHARE = 0.7
 _CORES_FOR_IMAGES = 4
@@ -103,7 +103,7 @@ def make_plan(
     prunes = bool(trials) and flags.prune is not False
     space = {name: space[name] for name in [*before.get("search", ()), *space] if name in space}
     if options.tls_dir is not None:
-        check_tls(options.tls_dir)
+        Certificates(options.tls_dir)
     if start.force:
         _check_inputs_stay(directory, [*sources.gin_files, start.init_from])
     # A file that is edited meanwhile must not change the later trials.

@@ -35,8 +35,8 @@ _GROUPS = {
     "Tracking": "mlflow_uri wandb_project artifact_folder metrics_port metrics_listen",
     "Servers and faults": "replay_buffer_server_address variable_container_server_address "
     "weights_address tls_dir server_timeout peer_timeout max_restarts when_done",
-    "On a cluster": "training_location image service_account accelerator_type accelerator_count "
-    "tpu_topology",
+    "On a cluster": "training_location image collector_image tls service_account accelerator_type "
+    "accelerator_count tpu_topology",
 }
 # A flag whose help begins with one of these and a colon is listed under it.
 _PLATFORMS = ("Kubernetes", "Vertex AI")
@@ -75,10 +75,14 @@ def parse_command_line(argv: list[str]) -> list[str]:
     return words
 
 
+def command_name() -> str:
+    """Names the binary that this process runs."""
+    return Path(sys.modules["__main__"].__file__ or "").stem
+
+
 def _help(names: list[str]) -> str:
-    binary = sys.modules["__main__"]
-    command = Path(binary.__file__ or "").stem
-    return help_text(command, binary.__doc__ or "", (flag_values.FLAGS[name] for name in names))
+    docstring = sys.modules["__main__"].__doc__ or ""
+    return help_text(command_name(), docstring, (flag_values.FLAGS[name] for name in names))
 
 
 def _algorithm_in(argv: list[str]) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from absl import app
 
-from distributed.binaries.common.command_line import parse_command_line
+from distributed.binaries.common.command_line import command_name, parse_command_line
 from distributed.config import errors
 from distributed.config.credentials import hide_credentials
 from distributed.config.user_code import take_over_process
@@ -50,7 +50,7 @@ def _fault_of(main: Callable[[], None]) -> errors.RollcastError | None:
         handler.addFilter(_filter_credentials)
     logging.getLogger("distributed").addHandler(_WarningsToLauncher(logging.WARNING))
     try:
-        check_platform()
+        check_platform(command_name())
         main()
         if sys.stdout:
             sys.stdout.flush()

@@ -8,21 +8,15 @@ from distributed.config.gin.loading import load_config
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
 from distributed.config.settings.registry import is_built_in
-from distributed.process.process_id import leave_low_process_id
 from distributed.process.startup import prepare_tensorflow
-from distributed.transport.addresses import Serving
-from distributed.transport.sockets import reserve_port
+from distributed.transport.sockets import Listener, Serving
 from distributed.transport.tables import ServerKind, variable_tables
-
-# A relay is a client of the variable server too.
-_LEAST_PROCESS_IDS = {"replay": 2_000, "variable": 2_000, "relay": 3_000}
 
 
 class ServingFlags:
-    def __init__(self, kind: ServerKind, default_port: int) -> None:
+    def __init__(self, default_port: int) -> None:
         self.tls = TlsFlag()
         self.timeouts = flag_values.SectionFlags(Timeouts).made
-        self._kind = kind
         self._port = flag_values.DEFINE_integer(
             "port", default_port, "The port to serve on.", 1, 65_535
         )
@@ -33,20 +27,18 @@ class ServingFlags:
         )
 
     def serving(self) -> Serving:
-        """Returns how to serve. Call it first, as it may go on in a child process."""
+        """Starts to listen, so that a busy port is refused at once."""
         tls_dir = self.tls.checked()
         to_all = self._listen.value == "all" if self._listen.value else bool(tls_dir)
-        reserve_port(self._port.value).close()
-        if to_all and not tls_dir:
-            leave_low_process_id(_LEAST_PROCESS_IDS[self._kind])
-        return Serving(self._port.value, to_all, tls_dir, self._linger.value)
+        listener = Listener.inherited() or Listener.on_port(self._port.value, to_all=to_all)
+        return Serving(listener, to_all, tls_dir, self._linger.value)
 
 
 class ServerBinary:
     def __init__(self, kind: ServerKind, default_port: int) -> None:
         self._kind = kind
         self._config = ConfigFlags()
-        self._serving = ServingFlags(kind, default_port)
+        self._serving = ServingFlags(default_port)
         if kind == "variable":
             doc = "Tell Prometheus on this port when there is no learner, for an autoscaler."
             self._metrics_port = flag_values.DEFINE_integer("metrics_port", None, doc, 1, 65_535)
@@ -74,10 +66,11 @@ def _as_the_learner_has_it(config: Config) -> Config:
     """Fits the config to the spaces for a user's `Builder.tables`. Ours do not depend on them."""
     if is_built_in(config.run.algorithm) or not config.env_name:
         return config
-    from distributed.algorithms.builder import Builder, builder_class
+    from distributed.algorithms.builder import builder_class
+    from distributed.algorithms.collecting import CollectorBuilder
     from distributed.algorithms.fitting import fit
     from distributed.binaries.common.role_setup import checked_env
 
-    if inspect.getattr_static(builder_class(config), "tables") is vars(Builder)["tables"]:
+    if inspect.getattr_static(builder_class(config), "tables") is vars(CollectorBuilder)["tables"]:
         return config
     return fit(config, checked_env(config).spec)[0]

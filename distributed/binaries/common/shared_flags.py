@@ -16,7 +16,7 @@ from distributed.config.settings.registry import built_in_settings
 from distributed.config.settings.section import Section
 from distributed.storage.directory import RunDirectory
 from distributed.transport.addresses import Address, Servers
-from distributed.transport.tls import check_tls
+from distributed.transport.tls import Certificates
 
 _SECTIONS = {each.__name__: each for each in SHARED_SECTIONS.values()}
 _ALGORITHMS = ("ppo", "sac", "dqn")
@@ -72,7 +72,7 @@ class TlsFlag:
 
     def checked(self) -> str | None:
         """Returns the folder as an absolute path, if this machine can use it."""
-        return self.value and str(check_tls(self.value).folder)
+        return self.value and str(Certificates(self.value).folder)
 
 
 class AddressFlag:

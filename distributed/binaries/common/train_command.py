@@ -49,8 +49,10 @@ class RemoteFlags:
     def run(self, train: TrainFlags, *, on_vertex: bool = True) -> remote_run.RemoteRun:
         start = train.start()
         options = train.options()
-        if on_vertex:
-            _refuse_on_vertex(options)
+        if on_vertex and options.tls_dir:
+            raise SettingsError(
+                "A Vertex AI job does not take --tls_dir, and makes certificates of its own."
+            )
         if start.force:
             raise SettingsError(
                 "--force would wipe the run whenever its learner is restarted. Give a new --run_id."
@@ -83,15 +85,6 @@ class KubernetesFlags:
     def options(self) -> KubernetesOptions:
         given = {name: flag.value for name, flag in self._requests.items() if flag.value}
         return self._flags.made(resources=given)
-
-
-def _refuse_on_vertex(options: LaunchOptions) -> None:
-    for name in ("replay_shards", "weights_relays", "tls_dir"):
-        if getattr(options, name) != getattr(LaunchOptions, name):
-            raise SettingsError(
-                f"A Vertex AI job does not take --{name}. Leave it out, or use "
-                "`rollcast deploy --target=kubernetes`."
-            )
 
 
 def _request_doc(flag: str, usual: str) -> str:

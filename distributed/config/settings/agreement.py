@@ -14,6 +14,8 @@ from distributed.config.values import gin_text
 
 Terms = dict[str, str]
 """Values as text, by the name under which a user knows them."""
+THE_WEIGHTS = "the weights"
+"""The term of a role that makes the network itself: the names and shapes of its variables."""
 _LONGEST_SHOWN = 300
 _SCORING_BY_ELO = "scoring by Elo (see SelfPlay)"
 # Simulators and environments that are never cut there score alike with it and without.
@@ -65,12 +67,12 @@ def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     return terms | network_terms(config, spec)
 
 
-def joining_terms(config: Config, spec: Mapping[str, Any], weights: str, shards: int = 1) -> Terms:
+def joining_terms(config: Config, spec: Mapping[str, Any], shards: int = 1) -> Terms:
     """Returns what must match for a collector's data to suit the learner."""
     terms = resume_terms(config, spec)
     terms |= _agreed(config, "roles", "items", also=config.algorithm.shaping)
     del terms[_SCORING_BY_ELO]  # The learner may have found a constant sum. No collector scores.
-    return terms | {"the weights": weights, "the number of replay shards": str(shards)}
+    return terms | {"the number of replay shards": str(shards)}
 
 
 def item_terms(config: Config) -> Terms:

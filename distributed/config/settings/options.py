@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Literal
 
-from distributed.config.errors import SettingsError, option
 from distributed.config.settings.capabilities import RELAYS, check_features
 from distributed.config.settings.config import Config
 from distributed.config.settings.section import Section, setting
@@ -60,8 +59,8 @@ class LaunchOptions(Deadlines, Devices):
     """How the roles are launched.
 
     Attributes:
-        open_ports: For collectors on other hosts: the replay server's port and the variable
-            server's, which listen to all. No collector is started here.
+        open_ports: For collectors on other hosts: the ports of the shards, the variable server
+            and the relays, which listen to all. No collector is started here.
     """
 
     max_restarts: int = setting(3, "Times in a row that a role is started again.", least=0)
@@ -74,15 +73,14 @@ class LaunchOptions(Deadlines, Devices):
     tls_dir: str | None = None
     open_ports: tuple[int, ...] | None = None
 
+    @property
+    def servers(self) -> int:
+        return self.replay_shards + 1 + self.weights_relays
+
     def check(self, config: Config) -> None:
         """Refuses what does not work together."""
         if self.weights_relays:
             check_features(config, RELAYS)
-        if self.open_ports and (self.replay_shards > 1 or self.weights_relays):
-            raise SettingsError(
-                "A pool of collectors reaches two ports only, so it takes neither "
-                f"{option('replay_shards')} nor {option('weights_relays')}."
-            )
 
 
 @dataclasses.dataclass(frozen=True)

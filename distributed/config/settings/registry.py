@@ -9,6 +9,17 @@ from distributed.config.user_code import import_object
 
 # Each one's folder is `algorithms/<name>`. Its settings are apart, as a builder imports TensorFlow.
 _BUILT_IN = {"ppo": "PPO", "sac": "SAC", "dqn": "DQN", "tf_agents": "TFAgents"}
+# What a collector needs of each algorithm for which it needs no TensorFlow.
+_COLLECTOR_BUILDERS = {
+    "ppo": "ppo.collecting:PPOCollectorBuilder",
+    "sac": "replay.collecting:ReplayCollectorBuilder",
+    "dqn": "dqn.collecting:DQNCollectorBuilder",
+}
+
+
+def has_light_collectors(algorithm: str) -> bool:
+    """Whether its collectors need no TensorFlow, as long as the network converts to ONNX."""
+    return algorithm in _COLLECTOR_BUILDERS
 
 
 def is_built_in(algorithm: str) -> bool:
@@ -38,6 +49,10 @@ def import_builder(algorithm: str) -> Any:
     if is_built_in(algorithm):
         return _imported(algorithm, "builder", f"{_BUILT_IN[algorithm]}Builder")
     return import_object(algorithm)
+
+
+def import_collector_builder(algorithm: str) -> Any:
+    return import_object(f"distributed.algorithms.{_COLLECTOR_BUILDERS[algorithm]}")
 
 
 def _imported(algorithm: str, module: str, name: str) -> Any:

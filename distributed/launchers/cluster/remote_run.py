@@ -18,7 +18,11 @@ from distributed.config.gin.shorthands import ALGORITHM_SECTION, Merge
 from distributed.config.gin.user_bindings import REQUIRED
 from distributed.config.settings.config import SHARED_SECTIONS, Config
 from distributed.config.settings.options import LaunchOptions
-from distributed.config.settings.registry import built_in_settings, settings_class_of
+from distributed.config.settings.registry import (
+    built_in_settings,
+    has_light_collectors,
+    settings_class_of,
+)
 from distributed.config.settings.section import setting
 from distributed.config.values import expressions_in, gin_text
 from distributed.launchers.buckets.stores import BucketPath
@@ -139,6 +143,10 @@ class RemoteRun(LaunchOptions):
     artifact_folder: str | None = None
     server_timeout: float = SERVER_TIMEOUT_S
     image: str = setting("", "The container image, as the cluster pulls it.")
+    collector_image: str | None = setting(
+        None, "The collectors' own image, which needs no TensorFlow; by default --image."
+    )
+    tls: bool = setting(True, "Mutual TLS between the machines, with the run's own certificates.")
     service_account: str | None = setting(None, "The identity that the run has there.")
     accelerator_type: str | None = setting(None, "The learner's GPU or TPU, by the cluster's name.")
     accelerator_count: int | None = setting(None, "How many the learner gets.", least=1)
@@ -149,8 +157,11 @@ class RemoteRun(LaunchOptions):
             raise SettingsError(
                 "--image is required. Build one from docker/Dockerfile and push it."
             )
-        if not _IMAGE.fullmatch(self.image):
-            raise SettingsError(f"--image must be like HOST/PATH/NAME:TAG, not {self.image!r}.")
+        for flag, image in (("image", self.image), ("collector_image", self.collector_image)):
+            if image is not None and not _IMAGE.fullmatch(image):
+                raise SettingsError(f"--{flag} must be like HOST/PATH/NAME:TAG, not {image!r}.")
+        if self.tls_dir and not self.tls:
+            raise SettingsError("Give --tls_dir or --notls, not both.")
         if not _RUN_ID.fullmatch(self.run_id):
             raise SettingsError(
                 f"--run_id names the run's objects, which {self.run_id!r} cannot. Use at most 40 "
@@ -168,6 +179,13 @@ class RemoteRun(LaunchOptions):
 
     def notes(self) -> list[str]:
         notes = list(self.remote_config.notes)
+        algorithm = self.remote_config.config.run.algorithm
+        if self.collector_image and not has_light_collectors(algorithm):
+            notes.append(
+                f"Collectors of {algorithm!r} need TensorFlow, which the image `collector` lacks."
+            )
+        if not self.tls:
+            notes.append("With --notls, whoever reaches the servers can read and change the run.")
         if self.has_tpu:
             notes.append(
                 "The image needs a TensorFlow 2.15 built for TPUs, and libtpu. "

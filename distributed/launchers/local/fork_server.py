@@ -1,11 +1,14 @@
-"""A process that imports TensorFlow once, and forks every local role from that.
+"""A process that imports the libraries once, and forks local roles from that.
 
-It saves each role seconds of start-up and most of its memory. When the launcher goes, even by
+One has TensorFlow. A light one, for collectors, has not.
+
+It saves each role its start-up and most of its memory. When the launcher goes, even by
 SIGKILL, the fork server ends the roles. It must start no thread, or forking would not be safe,
 and keep no file open, whose descriptor a role may need.
 """
 
 import contextlib
+import ctypes
 import fcntl
 import gc
 import importlib
@@ -25,23 +28,27 @@ import psutil
 from setproctitle import setproctitle
 
 from distributed.process.launcher_link import LINK_VARIABLE
-from distributed.process.process_id import end_with_parent
 from distributed.process.startup import prepare_tensorflow
 from distributed.reporting.records.counters import Every
 
 LARGEST_MESSAGE = 65_536
 GRACE_S = 9.5
 """Roles exit by themselves within 9 s of SIGTERM. One that cannot is killed."""
-_SHARED_IMPORTS = (
-    "distributed.roles.learner.start",
+_LIGHT_IMPORTS = (
     "distributed.roles.collector.loop",
+    "distributed.binaries.common.entry_point",
+    "distributed.binaries.common.role_setup",
+    "gymnasium",
+)
+_TENSORFLOW_IMPORTS = (
+    "distributed.roles.learner.start",
     "distributed.roles.evaluator.loop",
     "distributed.roles.server",
     "distributed.algorithms.ppo.builder",
-    "gymnasium",
     "tf2onnx.convert",
 )
 _MOST_FILES = 8
+_PR_SET_PDEATHSIG = 1
 _POLL_S = 0.02
 _SUSPENSION_POLL_S = 0.1
 
@@ -158,7 +165,7 @@ def _become(request: dict[str, Any], output: int, link: int, *files: int) -> NoR
     """Runs a binary, as `python -m` would."""
     status = 1
     try:
-        end_with_parent()
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # It ends with this process.
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         for stream in (1, 2):
@@ -178,10 +185,11 @@ def _become(request: dict[str, Any], output: int, link: int, *files: int) -> NoR
         os._exit(status)
 
 
-def _main(channel: socket.socket) -> None:
-    prepare_tensorflow()
+def _main(channel: socket.socket, *, is_light: bool) -> None:
+    if not is_light:
+        prepare_tensorflow()
     gc.disable()  # Collecting during these imports finds nothing, and takes a fifth of their time.
-    for module in _SHARED_IMPORTS:
+    for module in _LIGHT_IMPORTS if is_light else _TENSORFLOW_IMPORTS + _LIGHT_IMPORTS:
         importlib.import_module(module)
     gc.freeze()
     gc.enable()
@@ -193,4 +201,4 @@ def _main(channel: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    _main(socket.socket(fileno=int(sys.argv[1])))
+    _main(socket.socket(fileno=int(sys.argv[1])), is_light="light" in sys.argv)

@@ -1,4 +1,4 @@
-"""Runs every role on this host, as processes on free ports."""
+"""Runs every role on this host, as processes that meet at private sockets."""
 
 import contextlib
 import itertools
@@ -13,6 +13,7 @@ from typing import Self
 
 from distributed.config.errors import Interrupted
 from distributed.config.settings.options import LaunchOptions
+from distributed.config.settings.registry import has_light_collectors
 from distributed.launchers.local.children import (
     CHECKED_SPEC_VARIABLE,
     MemoryFile,
@@ -29,7 +30,7 @@ from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.terminal.progress import Progress
 from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.storage.directory import RunDirectory
-from distributed.transport.sockets import reserve_port
+from distributed.transport.sockets import Listener
 
 _LINGER_S = 5.0
 """For collectors on other hosts to hear that the run is over."""
@@ -111,11 +112,7 @@ def run_locally(
         display = stack.enter_context(_Display(progress))
         gin_file = stack.enter_context(MemoryFile(checked_run.config.to_gin(keep_credentials=True)))
         spec_file = stack.enter_context(MemoryFile(json.dumps(checked_run.spec.to_json())))
-        # Held to the end, so that a restarted server finds its port still free.
-        wanted = options.open_ports or [0] * (options.replay_shards + 1 + options.weights_relays)
-        holders = [stack.enter_context(reserve_port(port)) for port in wanted]
-        ports = [holder.getsockname()[1] for holder in holders]
-        roles = _roles(checked_run, options, gin_file.path, ports)
+        roles = _roles(checked_run, options, gin_file.path, _listeners(options, stack))
         environment = _role_environment(options, has_images=checked_run.spec.has_images)
         files = gin_file.descriptor, spec_file.descriptor
         variables = {CHECKED_SPEC_VARIABLE: spec_file.path}
@@ -161,13 +158,24 @@ class _Display:
                 self._progress.note(message["text"])
 
 
+def _listeners(options: LaunchOptions, stack: contextlib.ExitStack) -> list[Listener]:
+    """Opens each server's socket: a port for TLS or for other hosts, and else a private one."""
+    if not (options.tls_dir or options.open_ports):
+        return [stack.enter_context(Listener.private()) for _ in range(options.servers)]
+    listeners = []
+    for port in options.open_ports or [0] * options.servers:
+        listeners.append(Listener.on_port(port, to_all=bool(options.open_ports)))
+        stack.enter_context(listeners[-1].socket)
+    return listeners
+
+
 def _roles(
-    checked_run: CheckedRun, options: LaunchOptions, gin_file: str, ports: Sequence[int]
+    checked_run: CheckedRun, options: LaunchOptions, gin_file: str, listeners: Sequence[Listener]
 ) -> list[Role]:
-    """Lists the roles. `ports` are the shards', the variable server's and the relays'."""
+    """Lists the roles. `listeners` are the shards', the variable server's and the relays'."""
     config = checked_run.config
     shards = options.replay_shards
-    addresses = [f"127.0.0.1:{port}" for port in ports]
+    addresses = [str(listener.address) for listener in listeners]
     shared = [
         f"--gin_files={gin_file}",
         *deadline_flags(options),
@@ -183,22 +191,24 @@ def _roles(
     )
     first = [*learner, *as_flags(resume=start.resume, force=start.force)]
     roles = [Role(LEARNER, "learner", first, [*learner, "--resume"], must_claim=start.force)]
-    listen = "all" if options.open_ports else "loopback"
-    serving = [[*as_flags(port=port, listen=listen), *shared] for port in ports]
-    for index, flags in enumerate(serving[:shards]):
+    serving = [*as_flags(listen="all" if options.open_ports else "loopback"), *shared]
+    for index, listener in enumerate(listeners[:shards]):
         name = f"replay_server-{index}" if shards > 1 else "replay_server"
-        roles.append(Role(name, "replay_server", flags))
-    roles.append(Role("variable_server", "variable_server", serving[shards]))
-    for index, flags in enumerate(serving[shards + 1 :]):
+        roles.append(Role(name, "replay_server", serving, listener=listener))
+    roles.append(Role("variable_server", "variable_server", serving, listener=listeners[shards]))
+    for index, listener in enumerate(listeners[shards + 1 :]):
         name = f"weights_relay-{index}"
-        roles.append(Role(name, "weights_relay", [*flags, *variables], is_optional=True))
+        flags = [*serving, *variables]
+        roles.append(Role(name, "weights_relay", flags, listener=listener, is_optional=True))
+    is_light = has_light_collectors(config.run.algorithm)
     relays = itertools.cycle(addresses[shards + 1 :])
     for index in range(0 if options.open_ports else config.collectors):
         flags = (
             as_flags(task=index, weights_address=next(relays, None)) + shared + replay + variables
         )
         is_spare = not config.run.deterministic  # That takes a share from every collector.
-        roles.append(Role(f"collector-{index}", "collector", flags, may_be_dropped=is_spare))
+        name = f"collector-{index}"
+        roles.append(Role(name, "collector", flags, is_light=is_light, may_be_dropped=is_spare))
     if config.evaluation.freq:
         roles.append(Role(EVALUATOR, "evaluator", [*root, *shared, *variables], is_optional=True))
     return roles

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -20,6 +21,7 @@ from distributed.launchers.local import fork_server
 from distributed.process.deadlines import wait_for_exit
 from distributed.process.launcher_link import Link, Message
 from distributed.process.threads import Thread, separate_thread_faults, start_thread
+from distributed.transport.sockets import LISTENER_VARIABLE, Listener
 
 _MOST_HELD = 1_000_000
 _TAIL = 3_000
@@ -78,9 +80,12 @@ class Report(NamedTuple):
 
 
 class ForkServer:
-    """One import of TensorFlow. Several runs may share it, each as a numbered group of roles."""
+    """One import of the libraries. Several runs may share it, each as a numbered group of roles.
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    One that `is_light` has no TensorFlow.
+    """
+
+    def __init__(self, environment: Mapping[str, str], *, is_light: bool = False) -> None:
         self.environment = environment
         self.log = RoleLog()
         self.is_gone = False
@@ -88,10 +93,11 @@ class ForkServer:
         self._numbers = itertools.count()
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         output = self.log.new_pipe()
+        arguments = [str(theirs.fileno()), *["light"] * is_light]
         with theirs:
             # In a session of their own, the roles get Ctrl-C only through the launcher.
             self._process = subprocess.Popen(
-                [sys.executable, "-uP", "-m", fork_server.__name__, str(theirs.fileno())],
+                [sys.executable, "-uP", "-m", fork_server.__name__, *arguments],
                 cwd=start_folder(),
                 env=environment,
                 pass_fds=[theirs.fileno()],
@@ -148,22 +154,31 @@ class SharedForkServers:
 
     def __init__(self, variables: Mapping[str, str], check: Callable[[], None]) -> None:
         self.variables, self.check = variables, check
-        self._started: list[tuple[Mapping[str, str], ForkServer]] = []
+        self._started: list[tuple[object, ForkServer]] = []
         self._lock = threading.Lock()
 
-    def for_environment(self, environment: Mapping[str, str]) -> ForkServer:
+    def for_environment(self, environment: Mapping[str, str], *, is_light: bool) -> ForkServer:
+        wanted = environment, is_light
         with self._lock:
-            for its_environment, server in self._started:
-                if its_environment == environment and not server.is_gone:
+            for kind, server in self._started:
+                if kind == wanted and not server.is_gone:
                     return server
             with separate_thread_faults():  # Its threads outlive the run that comes first.
-                server = ForkServer({**environment, **self.variables})
-            self._started.append((environment, server))
+                server = ForkServer({**environment, **self.variables}, is_light=is_light)
+            self._started.append((wanted, server))
             return server
 
     def close(self) -> None:
         for _, server in self._started:
             server.close()
+
+
+class _Group(NamedTuple):
+    """Those roles of a run that one fork server has."""
+
+    server: ForkServer
+    number: int
+    has_ended: threading.Event
 
 
 class Processes(contextlib.AbstractContextManager["Processes"]):
@@ -194,30 +209,44 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         self._links: dict[str, tuple[Link, threading.Event]] = {}
         self._variables = dict(variables or {})
         self._files = files
-        self._is_shared = bool(shared)
-        self._all_ended = threading.Event()
+        self._environment = environment
+        self._shared = shared
+        self._groups: dict[bool, _Group] = {}
         if started and started.environment != environment:
             started.close()
             started = None
-        self._server = (
-            shared.for_environment(environment) if shared else started or ForkServer(environment)
-        )
-        self.logs[FORK_SERVER] = self._server.log
-        self._group = self._server.add_group(self._on_news)
+        self._add_group(is_light=False, server=started)
 
     def __exit__(self, *exception: Any) -> None:
-        if self._is_shared:
-            self._server.request({"group": self._group, "end": True})
-            self._all_ended.wait(_LEAVING_S)
-            self._server.remove_group(self._group)
-        else:
-            self._server.close()
+        for server, number, _ in self._groups.values():  # All at once, before waiting for any.
+            server.request({"group": number, "end": True})
+        for server, number, has_ended in self._groups.values():
+            if self._shared:
+                has_ended.wait(_LEAVING_S)
+                server.remove_group(number)
+            else:
+                server.close()
         for name, (link, drained) in self._links.items():
             drained.wait(1.0)
             link.close()
             self.logs[name].tail()
 
-    def start(self, name: str, binary: str, flags: Sequence[str]) -> None:
+    def start(
+        self,
+        name: str,
+        binary: str,
+        flags: Sequence[str],
+        listener: Listener | None = None,
+        *,
+        is_light: bool = False,
+    ) -> None:
+        """Starts a role. A server may be given its `listener`. A light one has no TensorFlow."""
+        group = self._groups.get(is_light) or self._add_group(is_light=is_light)
+        variables = dict(self._variables)
+        files = list(self._files)
+        if listener:
+            variables[LISTENER_VARIABLE] = f"{listener.socket.fileno()} {listener.address}"
+            files.append(listener.socket.fileno())
         ours, theirs = socket.socketpair()
         drained = threading.Event()
 
@@ -231,10 +260,10 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
             self._links[name][0].close()
         self._links[name] = Link(ours, deliver), drained
         output = self.logs[name].new_pipe()
-        request = {"group": self._group, "name": name, "binary": binary, "flags": list(flags)}
-        request |= {"variables": self._variables, "files": list(self._files)}
+        request = {"group": group.number, "name": name, "binary": binary, "flags": list(flags)}
+        request |= {"variables": variables, "files": files}
         with theirs:
-            self._server.request(request, [output, theirs.fileno(), *self._files])
+            group.server.request(request, [output, theirs.fileno(), *files])
         os.close(output)
 
     def order(self, name: str, kind: str, **content: Any) -> None:
@@ -245,7 +274,16 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
         for name in self._links:
             self.logs[name].write_to(folder / f"{name}.log")
 
-    def _on_news(self, news: Mapping[str, Any]) -> None:
+    def _add_group(self, *, is_light: bool, server: ForkServer | None = None) -> _Group:
+        if self._shared:
+            server = self._shared.for_environment(self._environment, is_light=is_light)
+        server = server or ForkServer(self._environment, is_light=is_light)
+        has_ended = threading.Event()
+        number = server.add_group(functools.partial(self._on_news, server.log, has_ended))
+        self._groups[is_light] = _Group(server, number, has_ended)
+        return self._groups[is_light]
+
+    def _on_news(self, log: RoleLog, has_ended: threading.Event, news: Mapping[str, Any]) -> None:
         if "pid" in news:
             self.pids[news["name"]] = news["pid"]
         elif "status" in news:
@@ -253,6 +291,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
             self._links[news["name"]][1].wait(1.0)
             self.reports.put(Report(news["name"], {"kind": "exit", "status": news["status"]}))
         else:
-            self._all_ended.set()
+            has_ended.set()
             if not news:
+                self.logs[FORK_SERVER] = log
                 self.reports.put(Report(FORK_SERVER, {"kind": "exit", "status": None}))

@@ -9,6 +9,7 @@ from typing import Any
 from distributed.config.errors import RollcastError, SettingsError, how_it_ended
 from distributed.launchers.local.role_processes import FORK_SERVER, Processes
 from distributed.process.launcher_link import Message
+from distributed.transport.sockets import Listener
 
 LEARNER = "learner"
 EVALUATOR = "evaluator"
@@ -26,6 +27,8 @@ class Role:
     Attributes:
         again: Replaces `flags` at a restart.
         must_claim: But only once the run directory has been claimed.
+        listener: A server's socket, which outlasts its restarts.
+        is_light: It needs no TensorFlow.
         may_be_dropped: The run goes on without it, while another of its kind is left.
         is_optional: The run goes on without any of its kind.
         failures: How many there have been in a row.
@@ -38,6 +41,8 @@ class Role:
     flags: Sequence[str]
     again: Sequence[str] | None = None
     must_claim: bool = False
+    listener: Listener | None = None
+    is_light: bool = False
     may_be_dropped: bool = False
     is_optional: bool = False
     starts_at: float | None = 0.0
@@ -107,7 +112,9 @@ class Supervisor:
                 role.is_to_blame = True
                 goes_on = role.failures and (self.is_claimed or not role.must_claim)
                 flags = role.again if goes_on and role.again else role.flags
-                self._processes.start(role.name, role.binary, flags)
+                self._processes.start(
+                    role.name, role.binary, flags, role.listener, is_light=role.is_light
+                )
                 for kind, content in self._orders.copy().items() if role.name == LEARNER else ():
                     self.order(kind, **content)
 

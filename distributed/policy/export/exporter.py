@@ -24,7 +24,7 @@ from distributed.collection.exported import (
     BatchPolicy,
     ExportedPolicy,
 )
-from distributed.collection.inference import initial_state, with_constants
+from distributed.collection.inference import PolicyGraph, initial_state
 from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
@@ -32,7 +32,12 @@ from distributed.config.values import json_form
 from distributed.envs.spec.fields import Array, Field, Observation
 from distributed.policy.actor import Actor
 from distributed.policy.export import saved_model
-from distributed.policy.export.graphs import convert, through_tensorflow
+from distributed.policy.export.graphs import (
+    NotConvertible,
+    convert,
+    policy_graph,
+    through_tensorflow,
+)
 from distributed.policy.export.tflite import TFLitePolicy, to_tflite
 from distributed.policy.export.verify import StatefulPolicy, check_agreement
 from distributed.policy.library_quirks import LiteralFolder, quietly
@@ -47,13 +52,25 @@ _EXACT_DEVICE = "/CPU:0"
 
 
 class Exporter:
-    """Converts and traces an actor of its own once, and then exports any weights."""
+    """Converts and traces an actor of its own once, and then exports any weights.
+
+    Attributes:
+        graph: What collectors act with, if the actor converts to ONNX.
+        why_no_graph: Otherwise, the reason.
+    """
 
     def __init__(self, actor: Actor, config: Config) -> None:
         self.actor = actor.for_export()
         self._loaded: Vector | None = None
         self._checked: tuple[Vector | None, dict[str, bytes]] = None, {}
-        model = convert(self.actor)
+        self.graph: PolicyGraph | None = None
+        self.why_no_graph = ""
+        model = None
+        try:
+            model = convert(self.actor)
+            self.graph = policy_graph(actor, model if self.actor is actor else convert(actor))
+        except NotConvertible as reason:
+            self.why_no_graph = str(reason)
         outputs = [*onnx_graph.action_outputs(actor.env_spec.action), onnx_graph.STATE_OUTPUT]
         self._template = _with_only(model, outputs) if model else None
         bindings = config.bindings()
@@ -178,13 +195,23 @@ class Exporter:
             constants[onnx_graph.NOISE_INPUT] = np.zeros((1, self.actor.noise.size), np.float32)
         if self.actor.state_size:  # Its caller gives zeros at an episode's start instead.
             constants[onnx_graph.FIRST_INPUT] = np.zeros(1, bool)
-        model = with_constants(self._template, constants)
+        model = _with_constants(self._template, constants)
         graph = model.graph
         for each in (*graph.input, *graph.output):
             each.type.tensor_type.shape.dim[0].dim_param = "batch"
         onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps({**self._about, **facts})})
         serialized: bytes = model.SerializeToString()
         return serialized
+
+
+def _with_constants(template: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
+    """Returns a copy of the graph in which these inputs are constants."""
+    model = onnx.ModelProto()
+    model.CopyFrom(template)
+    for each in [each for each in model.graph.input if each.name in values]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values[each.name], each.name))
+        model.graph.input.remove(each)
+    return model
 
 
 def _with_only(model: onnx.ModelProto, wanted: list[str]) -> onnx.ModelProto:

@@ -12,7 +12,7 @@ import tf2onnx
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from distributed.collection import onnx_graph
-from distributed.collection.inference import Act, Runner, onnx_runner
+from distributed.collection.inference import Act, PolicyGraph, Runner
 from distributed.config.errors import SettingsError
 from distributed.policy.actor import Actor, observation_specs
 from distributed.policy.library_quirks import quietly
@@ -23,10 +23,14 @@ _LOCAL_ATTRIBUTES = ("seed", "seed2", "shared_name")
 _log = logging.getLogger(__name__)
 
 
-def convert(actor: Actor) -> onnx.ModelProto | None:
-    """Returns the graph of `actor.step`, or None, with a warning, if it does not convert."""
+class NotConvertible(Exception):
+    """An actor has no ONNX graph. The message is a clause that says why."""
+
+
+def convert(actor: Actor) -> onnx.ModelProto:
+    """Returns the graph of `actor.step`, or raises `NotConvertible`."""
     if actor.draws_own_noise:
-        return None
+        raise NotConvertible("it draws random numbers of its own, as a stock agent does")
     for field in actor.env_spec.inputs if actor.state_size else ():
         if field.name in (onnx_graph.STATE_INPUT, onnx_graph.FIRST_INPUT, onnx_graph.STATE_OUTPUT):
             raise SettingsError(
@@ -42,7 +46,7 @@ def convert(actor: Actor) -> onnx.ModelProto | None:
             "and only its SavedModel is exported: %s",
             error,
         )
-        return None
+        raise NotConvertible(f"its network does not convert to ONNX ({error!s:.300})") from None
 
 
 def _runnable(actor: Actor, opset: int) -> onnx.ModelProto:
@@ -106,15 +110,52 @@ def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
     return model
 
 
+def policy_graph(actor: Actor, model: onnx.ModelProto) -> PolicyGraph:
+    """Returns what a collector needs, given what `convert` has made of the actor."""
+    weights = actor.flat_weights().numpy()
+    has_images = any(field.image_layout for field in actor.env_spec.observation)
+    if has_images:
+        model = _with_external_constants(model, actor.weight_layout.inputs(weights))
+    return PolicyGraph(
+        model.SerializeToString(),
+        has_images,
+        actor.weight_layout,
+        actor.state_size,
+        actor.noise,
+        actor.choice_spec,
+        actor.env_spec,
+        weights,
+    )
+
+
+def _with_external_constants(template: onnx.ModelProto, like: dict[str, Any]) -> onnx.ModelProto:
+    """Returns a copy in which these inputs are constants, whose values a session is given."""
+    model = onnx.ModelProto()
+    model.CopyFrom(template)
+    for each in [each for each in model.graph.input if each.name in like]:
+        model.graph.input.remove(each)
+    for name, array in like.items():
+        model.graph.initializer.add(
+            name=name,
+            dims=array.shape,
+            data_type=onnx.helper.np_dtype_to_tensor_dtype(array.dtype),
+            data_location=onnx.TensorProto.EXTERNAL,
+            external_data=[{"key": "location", "value": name}],
+        )
+    return model
+
+
 def make_runner(actor: Actor, threads: int = 1) -> Runner:
     """Returns a runner through ONNX Runtime, or through a `tf.function` if there is no graph."""
-    model = convert(actor)
-    if model is None:
-        return _TensorFlowRunner(actor)
-    return onnx_runner(model, actor, actor.weight_layout, actor.flat_weights().numpy(), threads)
+    try:
+        return policy_graph(actor, convert(actor)).runner(threads)
+    except NotConvertible:
+        return TensorFlowRunner(actor)
 
 
-class _TensorFlowRunner:
+class TensorFlowRunner:
+    """A `Runner` for an actor that has no graph."""
+
     def __init__(self, actor: Actor) -> None:
         self.load = actor.load_flat_weights
         self._act = through_tensorflow(actor)

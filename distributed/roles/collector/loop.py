@@ -6,45 +6,43 @@ weights, and names a slot: the unroll's place in the run. A generation is one st
 
 import collections
 import itertools
+import time
+from collections.abc import Callable
 from typing import Any
 
-from distributed.algorithms.builder import Builder, builder_class, packer_of
-from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
+from distributed.algorithms.collecting import packer_of
 from distributed.algorithms.fitting import fit, space_sizes
-from distributed.collection.inference import POLICY
+from distributed.collection.inference import POLICY, PolicyGraph, graph_checksum
 from distributed.config.errors import EnvError, NonFiniteError
-from distributed.config.gin.gin_state import recent_calls, recording_apart
-from distributed.config.gin.own_bindings import OwnBindings, binding_terms
-from distributed.config.settings.agreement import joining_terms
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
+from distributed.coordination.tickets import TakenTicket
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.wrappers import OutOfSpaceError
 from distributed.envs.opening import GuardedEnvs
 from distributed.experience.episodes import CollectedUnroll
 from distributed.experience.messages import UnrollMessage
-from distributed.policy.export.graphs import graph_digest, make_runner
 from distributed.process.deadlines import Watchdog
 from distributed.process.memory_checks import check_memory
-from distributed.process.resources import limit_arenas, usable_cores
+from distributed.process.resources import limit_arenas
 from distributed.reporting.records.counters import Timers
 from distributed.roles.collector import seeding
+from distributed.roles.collector.network import NetworkSource
 from distributed.transport.addresses import Address, Servers
 from distributed.transport.connection import Connection
 from distributed.transport.items import Weights, pack, unpack
 from distributed.transport.shards import connect_replay
-from distributed.transport.tables import UNROLLS, ticket_table
+from distributed.transport.tables import GRAPH, UNROLLS, ticket_table
 from distributed.transport.weights import RelaySubscriber, Subscriber
 
 _POLL_S = 0.2
-_MOST_THREADS = 4
 # Collectors can be hundreds, and need no fresh table sizes.
 _PROBE_INTERVAL_S = 2.0
 
 
-class Connections:
+class _Connections:
     """A collector's connections.
 
     Attributes:
@@ -63,63 +61,59 @@ class Connections:
 
 
 def run_collector(
-    config: Config, servers: Servers, relay: Address | None, timeouts: Timeouts, index: int | None
+    config: Config,
+    whole_config: Callable[[], Config],
+    servers: Servers,
+    relay: Address | None,
+    timeouts: Timeouts,
+    index: int | None,
 ) -> None:
-    """Collects until the run is over, which it signals by raising `RunOver`."""
+    """Collects until the run is over, which it signals by raising `RunOver`.
+
+    `config` may lack the modules that need TensorFlow, which `whole_config` loads.
+    """
     limit_arenas()
-    connections = Connections(servers, relay, timeouts)
+    connections = _Connections(servers, relay, timeouts)
     watchdog = Watchdog("collector")
     membership = Membership(
-        "collector", [connections.variables, connections.replay], timeouts, watchdog, index
+        "collector", (connections.variables, connections.replay), timeouts, watchdog, index
     )
-    # Before the environments, in case they run TensorFlow themselves.
-    use_threads(1)
-    hide_accelerators()
     envs = GuardedEnvs(config.env, config.user_gin, watchdog)
     count = config.envs_per_collector
     seeding.seed_global_generators(seeding.first_env_seed(config.run, count, index or 0))
     with envs.opened(count, first_index=(index or 0) * count) as batches:
         config, spec = fit(config, batches[0].spec)
         check_memory(config, space_sizes(spec), {"collector": 1})
-        builder = builder_class(config)(config, spec)
-        _Collector(builder, envs, batches, membership, connections, index).run()
+        source = NetworkSource(config, spec, lambda: fit(whole_config(), batches[0].spec)[0])
+        _Collector(source, envs, batches, membership, connections, index).run()
 
 
 class _Collector:
     def __init__(
         self,
-        builder: Builder,
+        source: NetworkSource,
         envs: GuardedEnvs,
         batches: list[EnvBatch],
         membership: Membership,
-        connections: Connections,
+        connections: _Connections,
         index: int | None,
     ) -> None:
-        config = self._config = builder.config
-        variables = connections.variables
-        replay = connections.replay
-        self._envs, self._membership, self._index = envs, membership, index
-        share = usable_cores() // config.collectors if builder.spec.has_images else 1
-        threads = max(1, min(share, _MOST_THREADS))
-        use_threads(threads)
-        # To join, the settings and the gin bindings that the network reads must be the learner's.
-        with recording_apart() as read_by_network:
-            actor = builder.make_actor()
-            self._inference = make_runner(actor, threads)
-            digest = graph_digest(actor) if recent_calls() else ""
-        self._bindings = OwnBindings(binding_terms(config.user_gin), read_by_network, digest)
-        self._terms = joining_terms(
-            config, builder.spec.to_json(), actor.described_weights(), len(replay.shards)
-        )
-        self._builder, self._replay = builder, replay
+        config = self._config = source.config
+        self._source = source
+        self._envs = envs
+        self._batches = batches
+        self._membership = membership
+        self._index = index
+        self._variables = connections.variables
+        self._replay = connections.replay
+        self._subscriber = connections.weights
+        self._graphs = self._variables.reader(GRAPH, bytes)
+        table = ticket_table(index if config.run.deterministic else None)
+        self._tickets = self._variables.reader(table, TakenTicket.unpacked)
+        self._writer = self._replay.writer()
+        self._network_digest: str | None = None
         self._item_tag: str | None = None
         self._timers = Timers()
-        self._unroller = builder.make_unroller(
-            batches, self._inference.for_batch, actor, self._timers
-        )
-        self._tickets = variables.reader(ticket_table(index if config.run.deterministic else None))
-        self._subscriber = connections.weights
-        self._writer = replay.writer(resend=True)
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
         window = config.algorithm.most_unrolls_ahead(config) or 0
@@ -128,9 +122,10 @@ class _Collector:
         )
 
     def run(self) -> None:
-        with self._membership.joined(self._terms, self._bindings) as run:
+        terms = self._source.terms(len(self._replay.shards))
+        with self._membership.joined(terms, self._source.objections) as run:
             try:
-                self._reset(run)
+                self._follow_network(run)
                 while True:
                     self._collect_one()
             except (NonFiniteError, OutOfSpaceError) as error:
@@ -139,6 +134,34 @@ class _Collector:
             except EnvError as error:
                 self._membership.heartbeat.error = str(error)
                 raise
+
+    def _follow_network(self, run: RunState) -> None:
+        """Takes on this learner's network and starts new episodes, unless it leaves first."""
+        graph = None
+        while run.graph_checksum and not (graph := self._fetch_graph(run)):
+            if self._membership.current().generation != run.generation:
+                return
+        if not (graph or run.why_no_graph):  # This learner trains nothing.
+            time.sleep(_POLL_S)
+            return
+        self._builder, policy, self._inference, terms = self._source.network(run, graph)
+        self._membership.check_again(terms)
+        self._unroller = self._builder.make_unroller(
+            self._batches, self._inference.for_batch, policy, self._timers
+        )
+        self._network_digest = run.network_digest
+        self._loaded = self._item_tag = None
+        self._reset(run)
+
+    def _fetch_graph(self, run: RunState) -> PolicyGraph | None:
+        weights = self._subscriber.newest(run.generation, 0, _POLL_S)
+        if not (weights and (content := self._graphs.read(_POLL_S))):
+            return None
+        if graph_checksum(content) != run.graph_checksum:  # The learner will send its own again.
+            self._variables.refuse(GRAPH, "it is not the graph that the learner names")
+            time.sleep(_POLL_S)
+            return None
+        return PolicyGraph.unpacked(content, self._source.spec, weights.vectors[POLICY])
 
     def _reset(self, run: RunState) -> None:
         config = self._config
@@ -150,7 +173,7 @@ class _Collector:
     def _collect_one(self) -> None:
         with self._timers.phase("waiting"):
             ticket, weights = self._await_ticket_and_weights()
-        if earlier := dict(self._slots_sent).get((weights.generation, ticket.get("slot"))):
+        if earlier := dict(self._slots_sent).get((weights.generation, ticket.slot)):
             self._repeat(earlier, ticket)
         else:
             if weights is not self._loaded:
@@ -166,7 +189,7 @@ class _Collector:
                     raise
                 self._drop(error, ticket, weights)
             else:
-                self._membership.check_bindings()
+                self._membership.check_again()
                 self._write(collected, ticket, weights)
         self._membership.heartbeat.holding = None
 
@@ -174,29 +197,39 @@ class _Collector:
         self._envs.feed_watchdog()
         self._membership.count_steps(steps)
 
-    def _await_ticket_and_weights(self) -> tuple[dict[str, Any], Weights]:
-        """Returns a ticket, if the run uses them, and the weights to act with."""
+    def _await_ticket_and_weights(self) -> tuple[TakenTicket, Weights]:
+        """Returns a ticket, and the weights to act with."""
         while True:
             run = self._membership.current()
-            ticket = {}
-            if run.uses_tickets:
-                if not (content := self._tickets.read(_POLL_S)):
-                    continue
-                item = unpack(content)
-                ticket = item.header
-                run = self._membership.caught_up_with(ticket["generation"])
-                if ticket["generation"] != run.generation:
-                    continue
-                self._membership.heartbeat.holding = ticket["ticket"]
-                if item.arrays:  # The ticket brings its own weights.
-                    self._follow_item_tag(run.item_tag)
-                    return ticket, Weights.of(item)
-            weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
-            while not weights and self._membership.current().generation == run.generation:
-                weights = self._subscriber.newest(run.generation, ticket.get("version", 0), _POLL_S)
-            if weights:
-                self._follow_item_tag(run.item_tag)
+            if run.network_digest != self._network_digest:
+                self._follow_network(run)
+            elif (ticket := self._take_ticket(run)) and (weights := self._weights_for(ticket)):
+                self._follow_item_tag(self._membership.current().item_tag)
                 return ticket, weights
+
+    def _take_ticket(self, run: RunState) -> TakenTicket | None:
+        """Returns one of the present learner's, or a blank one if the run uses none."""
+        if not run.uses_tickets:
+            return TakenTicket(None, None, Weights(run.generation, 0, {}))
+        if not (ticket := self._tickets.read(_POLL_S)):
+            return None
+        run = self._membership.caught_up_with(ticket.weights.generation)
+        if ticket.weights.generation != run.generation:
+            return None
+        self._membership.heartbeat.holding = ticket.number
+        if run.network_digest != self._network_digest:
+            self._follow_network(run)
+        return ticket if run.network_digest == self._network_digest else None
+
+    def _weights_for(self, ticket: TakenTicket) -> Weights | None:
+        """Returns the ticket's own or newer ones, or None once its learner has gone."""
+        generation, version, vectors = ticket.weights
+        if vectors:
+            return ticket.weights
+        while not (weights := self._subscriber.newest(generation, version, _POLL_S)):
+            if self._membership.current().generation != generation:
+                break
+        return weights
 
     def _follow_item_tag(self, tag: str) -> None:
         """Marks items with the learner's tag. A new tag means a new replay, and a new packer."""
@@ -205,7 +238,7 @@ class _Collector:
             self._pack = packer_of(self._builder)
             self._replay.tag_items(self._builder.tables(self._config), tag)
 
-    def _write(self, collected: CollectedUnroll, ticket: dict[str, Any], weights: Weights) -> None:
+    def _write(self, collected: CollectedUnroll, ticket: TakenTicket, weights: Weights) -> None:
         with self._timers.phase("writing"):
             shipment = self._pack(collected.unroll)
             for item in shipment.items:
@@ -229,7 +262,7 @@ class _Collector:
         if message.slot is not None:
             self._slots_sent.append(((message.generation, message.slot), content))
 
-    def _drop(self, error: NonFiniteError, ticket: dict[str, Any], weights: Weights) -> None:
+    def _drop(self, error: NonFiniteError, ticket: TakenTicket, weights: Weights) -> None:
         """Reports an unroll that is not finite, and starts new episodes."""
         cause = f"{self._membership.identity}: {error}"
         message = self._message(ticket, weights, non_finite=cause)
@@ -238,26 +271,26 @@ class _Collector:
         with self._envs.stepping():
             self._unroller.restart()
 
-    def _message(self, ticket: dict[str, Any], weights: Weights, **content: Any) -> UnrollMessage:
+    def _message(self, ticket: TakenTicket, weights: Weights, **content: Any) -> UnrollMessage:
         """Returns the next message, with the time that has been spent since the last."""
         return UnrollMessage(
             self._membership.identity,
             next(self._sequence),
             weights.generation,
             weights.version,
-            ticket.get("ticket"),
-            ticket.get("slot"),
+            ticket.number,
+            ticket.slot,
             timers=self._timers.take(),
             **content,
         )
 
-    def _repeat(self, content: bytes, ticket: dict[str, Any]) -> None:
+    def _repeat(self, content: bytes, ticket: TakenTicket) -> None:
         """Answers a slot's second ticket with the same unroll, as a new one would change the run.
 
         The first ticket expires if this process stalls for a few seconds.
         """
         header, arrays = unpack(content)
-        header |= {"sequence": next(self._sequence), "ticket": ticket["ticket"]}
+        header |= {"sequence": next(self._sequence), "ticket": ticket.number}
         header |= {"episodes": [], "timers": {}, "worker_restarts": 0, "skipped_episodes": 0}
         self._flush()
         self._writer.put(UNROLLS, pack(header, arrays))

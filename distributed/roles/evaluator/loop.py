@@ -7,7 +7,7 @@ import time
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
 from distributed.algorithms.fitting import fit
-from distributed.config.settings.agreement import network_terms
+from distributed.config.settings.agreement import THE_WEIGHTS, network_terms
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.membership import Membership
@@ -36,7 +36,7 @@ def run_evaluator(
     """Scores until the run is over, which it signals by raising `RunOver`."""
     variables = Connection("evaluator", "variable", address, timeouts.server_timeout)
     watchdog = Watchdog("evaluator")
-    membership = Membership("evaluator", [variables], timeouts, watchdog)
+    membership = Membership("evaluator", (variables,), timeouts, watchdog)
     os.nice(_NICENESS)  # From here on, so that its start does not delay the first update.
     use_threads(1)
     hide_accelerators()
@@ -51,7 +51,7 @@ def run_evaluator(
         if not is_appointed():
             raise _NotAppointed
 
-    snapshots = variables.reader(SNAPSHOTS)
+    snapshots = variables.reader(SNAPSHOTS, Snapshot.unpacked)
     writer = variables.writer()
 
     def next_snapshot() -> Snapshot:
@@ -61,16 +61,16 @@ def run_evaluator(
                 time.sleep(_POLL_S)
                 continue
             membership.watcher.eager.clear()
-            if content := snapshots.read(_POLL_S):
-                snapshot = Snapshot.unpacked(content)
-                if membership.caught_up_with(snapshot.generation).generation == snapshot.generation:
-                    membership.heartbeat.holding = snapshot.number
-                    return snapshot
+            snapshot = snapshots.read(_POLL_S)
+            run = snapshot and membership.caught_up_with(snapshot.generation)
+            if snapshot and run and run.generation == snapshot.generation:
+                membership.heartbeat.holding = snapshot.number
+                return snapshot
 
     first_index = config.collectors * config.envs_per_collector
     exporter = Exporter(builder.make_actor(), builder.config)
     with Scorer(config, exporter, directory, watchdog, check, first_index) as scorer:
-        weights = {"the weights": scorer.exporter.actor.described_weights()}
+        weights = {THE_WEIGHTS: scorer.exporter.actor.described_weights()}
         with membership.joined(network_terms(config, spec.to_json()) | weights):
             while True:
                 membership.heartbeat.holding = None

@@ -35,11 +35,11 @@ class EvalScheduler:
         self._metrics = learner.metrics
         self._due = Every(self._settings.freq, self._metrics.counters.env_steps)
         self._writer = variables.writer()
-        self._arrived: queue.Queue[bytes] = queue.Queue()
+        self._arrived: queue.Queue[Score] = queue.Queue()
         self._generation = ""
         self._offered = self._scored = self._since_best = 0
         self._last: Score | None = None
-        variables.subscribe(SCORES, self._arrived.put)
+        variables.subscribe(SCORES, self._arrived.put, Score.unpacked)
 
     @property
     def acting(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class EvalScheduler:
 
     def take_scores(self) -> None:
         while not self._arrived.empty():
-            self.accept(Score.unpacked(self._arrived.get()))
+            self.accept(self._arrived.get())
 
     def accept(self, score: Score) -> None:
         if score.generation != self._generation or score.number <= self._scored:

@@ -1,10 +1,8 @@
 """Exports and scores the final policy, and rehearses both early so that they cannot fail late."""
 
-import functools
 import logging
 from collections.abc import Callable
 
-from distributed.algorithms.builder import Builder
 from distributed.collection.inference import POLICY
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.policy.export.exporter import Exporter
@@ -22,10 +20,10 @@ class FinalExport:
     """Exports the final policy. `poll` runs in every wait, and ends the work by raising."""
 
     def __init__(
-        self, builder: Builder, learner: Learner, watchdog: Watchdog, poll: Callable[[], None]
+        self, exporter: Exporter, learner: Learner, watchdog: Watchdog, poll: Callable[[], None]
     ) -> None:
         self.is_rehearsed = False
-        self._builder = builder
+        self._exporter = exporter
         self._learner = learner
         self._disk_lease = learner.disk_lease
         self._watchdog, self._poll = watchdog, poll
@@ -64,12 +62,8 @@ class FinalExport:
                 scorer.exporter.export(folder, snapshot.weights, steps | score.acting, seen)
         learner.metrics.scores["eval_return"] = score.value
 
-    @functools.cached_property
-    def _exporter(self) -> Exporter:
-        return Exporter(self._builder.make_actor(), self._builder.config)
-
     def _scorer(self) -> Scorer:
-        config = self._builder.config
+        config = self._learner.config
         directory = self._disk_lease.directory
         # After the collectors' workers, the evaluator's and its video's.
         first_index = config.collectors * config.envs_per_collector + config.scoring_workers + 1

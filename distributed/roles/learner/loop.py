@@ -4,11 +4,11 @@ import logging
 import time
 from collections.abc import Callable
 
-from distributed.algorithms.builder import Builder
 from distributed.config.errors import Interrupted, RollcastError, option
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
+from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import DeferredSignals, when_late
@@ -33,9 +33,9 @@ _log = logging.getLogger(__name__)
 
 class LearnerLoop:
     def __init__(
-        self, builder: Builder, learner: Learner, heartbeat: LearnerHeartbeat, timeouts: Timeouts
+        self, exporter: Exporter, learner: Learner, heartbeat: LearnerHeartbeat, timeouts: Timeouts
     ) -> None:
-        config = builder.config
+        config = learner.config
         now = time.monotonic()
         self._learner = learner
         self._disk_lease = learner.disk_lease
@@ -48,7 +48,7 @@ class LearnerLoop:
         self._bottleneck = BottleneckEstimator(config, learner.dataset.most_collectors)
         self._stall = StallCheck(self._registry, config.unroll_steps, timeouts, now)
         self._watchdog = Watchdog("learner")
-        self._final_export = FinalExport(builder, learner, self._watchdog, self._poll)
+        self._final_export = FinalExport(exporter, learner, self._watchdog, self._poll)
         self._shutdown = LearnerShutdown(learner, heartbeat, self._summarise)
         self._watchdog.on_timeout = self._shutdown.on_timeout
         when_late.append(self._shutdown.on_signal_during_update)

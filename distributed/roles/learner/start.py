@@ -15,9 +15,10 @@ from distributed.algorithms.datasets import Supply
 from distributed.algorithms.devices.strategy import make_strategy, replica_count, use_threads
 from distributed.algorithms.fitting import space_sizes
 from distributed.algorithms.schedules import annealing_at
+from distributed.collection.inference import graph_checksum
 from distributed.config.errors import SettingsError
 from distributed.config.gin.own_bindings import binding_terms
-from distributed.config.settings.agreement import item_tag, joining_terms
+from distributed.config.settings.agreement import THE_WEIGHTS, item_tag, joining_terms
 from distributed.config.settings.options import Devices, Timeouts
 from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
@@ -26,6 +27,7 @@ from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import RunState
 from distributed.coordination.takeover import last_holders, split_tables
 from distributed.coordination.tickets import ledger_on
+from distributed.policy.export.exporter import Exporter
 from distributed.policy.export.graphs import graph_digest
 from distributed.policy.library_quirks import LiteralFolder
 from distributed.process.launcher_link import launcher
@@ -108,6 +110,9 @@ def _train(
         heartbeat.announce("finished")
         return
 
+    actor = builder.make_actor()  # Outside the strategy, and apart from the one that is trained.
+    exporter = Exporter(actor, builder.config)
+    graph = exporter.graph.packed() if exporter.graph else None
     claimed = claim_directory(checked_run, description)
     disk_lease = (
         DirectoryLease(lease, directory) if claimed is directory else DraftLease(lease, directory)
@@ -131,17 +136,18 @@ def _train(
     prefetch = agent.replicas.prefetched
     supply = Supply(inbox, replay, counters, records.replay, saved.get("dataset", {}), prefetch)
     dataset = builder.make_dataset(supply)
+    terms = joining_terms(config, checked_run.spec.to_json(), len(replay.shards))
     lease.state = dataclasses.replace(
         lease.state,
-        terms=joining_terms(
-            config, checked_run.spec.to_json(), agent.actor.described_weights(), len(replay.shards)
-        ),
+        terms=terms | {THE_WEIGHTS: agent.actor.described_weights()},
         bindings=binding_terms(config.user_gin),
-        network_digest=graph_digest(agent.actor) if config.user_gin else "",
+        network_digest=graph_digest(actor),
+        graph_checksum=graph_checksum(graph) if graph else "",
+        why_no_graph=exporter.why_no_graph,
         uses_tickets=dataset.paces_collectors,
         first_step=metrics.counters.env_steps,
     )
-    publisher = Publisher(variables)
+    publisher = Publisher(variables, graph)
     learner = Learner(
         config,
         agent,
@@ -152,7 +158,7 @@ def _train(
         checked_run.checkpoint,
         budgets,
     )
-    loop = LearnerLoop(builder, learner, heartbeat, timeouts)
+    loop = LearnerLoop(exporter, learner, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
 
 

@@ -17,6 +17,28 @@ data:
     Collection.unroll_length = 128
 ---
 apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: example-tls
+  labels:
+    app.kubernetes.io/name: rollcast
+    app.kubernetes.io/instance: example
+    app.kubernetes.io/component: tls
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: example-tls
+  labels:
+    app.kubernetes.io/name: rollcast
+    app.kubernetes.io/instance: example
+    app.kubernetes.io/component: tls
+  annotations:
+    kubernetes.io/service-account.name: example-tls
+type: kubernetes.io/service-account-token
+---
+apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name: example-runs
@@ -87,14 +109,14 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: replay-server
-      rollcast/settings: 5b31e2144293679f
+      rollcast/settings: cf65386e6a78c541
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: replay-server
-        rollcast/settings: 5b31e2144293679f
+        rollcast/settings: cf65386e6a78c541
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -118,6 +140,7 @@ spec:
         - --gin_files=/etc/rollcast/run.gin
         - --server_timeout=600
         - --peer_timeout=600
+        - --tls_dir=/etc/rollcast-tls
         - --port=8008
         - --listen=all
         - --when_done=idle
@@ -136,6 +159,9 @@ spec:
           mountPath: /tmp
         - name: gin
           mountPath: /etc/rollcast
+          readOnly: true
+        - name: tls
+          mountPath: /etc/rollcast-tls
           readOnly: true
         resources:
           requests:
@@ -167,6 +193,13 @@ spec:
       - name: gin
         configMap:
           name: example-gin
+      - name: tls
+        secret:
+          secretName: example-tls
+          defaultMode: 288
+          items:
+          - key: token
+            path: secret
 ---
 apiVersion: v1
 kind: Service
@@ -202,14 +235,14 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: variable-server
-      rollcast/settings: 5b31e2144293679f
+      rollcast/settings: cf65386e6a78c541
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: variable-server
-        rollcast/settings: 5b31e2144293679f
+        rollcast/settings: cf65386e6a78c541
       annotations:
         prometheus.io/scrape: 'true'
         prometheus.io/port: '9090'
@@ -236,6 +269,7 @@ spec:
         - --gin_files=/etc/rollcast/run.gin
         - --server_timeout=600
         - --peer_timeout=600
+        - --tls_dir=/etc/rollcast-tls
         - --port=8009
         - --listen=all
         - --when_done=idle
@@ -255,6 +289,9 @@ spec:
           mountPath: /tmp
         - name: gin
           mountPath: /etc/rollcast
+          readOnly: true
+        - name: tls
+          mountPath: /etc/rollcast-tls
           readOnly: true
         resources:
           requests:
@@ -288,6 +325,13 @@ spec:
       - name: gin
         configMap:
           name: example-gin
+      - name: tls
+        secret:
+          secretName: example-tls
+          defaultMode: 288
+          items:
+          - key: token
+            path: secret
 ---
 apiVersion: batch/v1
 kind: Job
@@ -323,7 +367,7 @@ spec:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: learner
-        rollcast/settings: 5b31e2144293679f
+        rollcast/settings: cf65386e6a78c541
       annotations:
         prometheus.io/scrape: 'true'
         prometheus.io/port: '9090'
@@ -352,6 +396,7 @@ spec:
         - --gin_files=/etc/rollcast/run.gin
         - --server_timeout=600
         - --peer_timeout=600
+        - --tls_dir=/etc/rollcast-tls
         - --root_dir=/runs/example
         - --when_done=idle
         - --variable_container_server_address=example-variable-server:8009
@@ -373,6 +418,9 @@ spec:
         - name: gin
           mountPath: /etc/rollcast
           readOnly: true
+        - name: tls
+          mountPath: /etc/rollcast-tls
+          readOnly: true
         resources:
           requests:
             cpu: 500m
@@ -388,6 +436,7 @@ spec:
         - --gin_files=/etc/rollcast/run.gin
         - --server_timeout=600
         - --peer_timeout=600
+        - --tls_dir=/etc/rollcast-tls
         - --root_dir=/runs/example
         - --run_id=example
         - --resume
@@ -417,6 +466,9 @@ spec:
           mountPath: /runs
         - name: gin
           mountPath: /etc/rollcast
+          readOnly: true
+        - name: tls
+          mountPath: /etc/rollcast-tls
           readOnly: true
         resources:
           requests:
@@ -456,6 +508,13 @@ spec:
       - name: gin
         configMap:
           name: example-gin
+      - name: tls
+        secret:
+          secretName: example-tls
+          defaultMode: 288
+          items:
+          - key: token
+            path: secret
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -472,14 +531,14 @@ spec:
       app.kubernetes.io/name: rollcast
       app.kubernetes.io/instance: example
       app.kubernetes.io/component: collector
-      rollcast/settings: 5b31e2144293679f
+      rollcast/settings: cf65386e6a78c541
   template:
     metadata:
       labels:
         app.kubernetes.io/name: rollcast
         app.kubernetes.io/instance: example
         app.kubernetes.io/component: collector
-        rollcast/settings: 5b31e2144293679f
+        rollcast/settings: cf65386e6a78c541
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -505,7 +564,7 @@ spec:
         effect: NoSchedule
       containers:
       - name: collector
-        image: rollcast
+        image: rollcast-collector
         command:
         - rollcast
         args:
@@ -513,6 +572,7 @@ spec:
         - --gin_files=/etc/rollcast/run.gin
         - --server_timeout=600
         - --peer_timeout=600
+        - --tls_dir=/etc/rollcast-tls
         - --replay_buffer_server_address=example-replay-server:8008
         - --variable_container_server_address=example-variable-server:8009
         - --when_done=idle
@@ -536,13 +596,23 @@ spec:
         - name: gin
           mountPath: /etc/rollcast
           readOnly: true
+        - name: tls
+          mountPath: /etc/rollcast-tls
+          readOnly: true
         resources:
           requests:
             cpu: '1'
-            memory: 1536Mi
+            memory: 768Mi
       volumes:
       - name: tmp
         emptyDir: {}
       - name: gin
         configMap:
           name: example-gin
+      - name: tls
+        secret:
+          secretName: example-tls
+          defaultMode: 288
+          items:
+          - key: token
+            path: secret

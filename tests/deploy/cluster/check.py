@@ -44,8 +44,9 @@ def start_and_watch(run):
         url = "http://127.0.0.1:9090/metrics"
         wait_for(lambda: read_metrics(url).get("rollcast_env_steps_total"), "forwarded metrics")
         wait_for(lambda: re.search(r"learner: +\d+% .* steps/s", log()), "a progress line")
-    cores = kubectl("exec", "deployment/maze-collector", "--", "printenv", "ROLLCAST_CORES")
-    assert cores == "1\n"
+    in_a_collector = "exec", "deployment/maze-collector", "--"
+    assert kubectl(*in_a_collector, "printenv", "ROLLCAST_CORES") == "1\n"
+    assert "rollcast-collector" in kubectl(*in_a_collector, "rollcast", "--version")
     say("The status, the progress lines and the metrics can be read straight after `apply`.")
 
 
@@ -137,17 +138,19 @@ def fetch_results(run, budget):
 
 def tear_down(run):
     run.step(6)
-    left = get("all,configmap,secret,networkpolicy,pvc", f"--selector={RUN}")["items"]
+    left = get("all,configmap,secret,serviceaccount,networkpolicy,pvc", f"--selector={RUN}")[
+        "items"
+    ]
     assert not left, left
     say("Nothing is left.")
 
 
-def require_certificates():
-    status = "kubectl exec job/maze-learner -c learner -- rollcast status"
+def require_certificates(*shards):
+    status = "kubectl exec deployment/maze-collector -- rollcast status"
     status += " --variable_container_server_address=maze-variable-server:8009"
-    status += " --replay_buffer_server_address=maze-replay-server-0:8008,maze-replay-server-1:8008"
+    status += f" --replay_buffer_server_address={','.join(f'{name}:8008' for name in shards)}"
     shown = shell([f"{status} --tls_dir=/etc/rollcast-tls --server_timeout=60"])
-    assert "maze-replay-server-1" in shown, shown
+    assert shards[-1] in shown, shown
     assert "no answer" in (refusal := shell([status], succeeds=False)), refusal
     say("`status` reaches the servers with the certificates, and not without them.")
 
@@ -195,6 +198,7 @@ def check_refused():
 def check_ppo():
     run = GuidedRun(*SMALL, *PPO)
     start_and_watch(run)
+    require_certificates("maze-replay-server")
     scale(run)
     apply_again(run)
     delete_the_learner(run)
@@ -208,7 +212,7 @@ def check_dqn():
     shell(["rollcast certificates --tls_dir=tls"])
     run = GuidedRun(*SMALL, *DQN, "--tls_dir=tls", "--replay_shards=2", "--weights_relays=1")
     start_and_watch(run)
-    require_certificates()
+    require_certificates("maze-replay-server-0", "maze-replay-server-1")
     scale(run)
     apply_again(run)
     lose_all_collectors(run)

@@ -10,6 +10,7 @@ from typing import Any
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
+from distributed.config.settings.registry import has_light_collectors
 from distributed.launchers.cluster.kubernetes import pods, replay_memory
 from distributed.launchers.cluster.kubernetes.options import (
     REQUESTS,
@@ -20,10 +21,11 @@ from distributed.launchers.cluster.kubernetes.options import (
 from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
 from distributed.launchers.local.children import as_flags, deadline_flags
 from distributed.reporting.trackers.prometheus import USEFUL_COLLECTORS
-from distributed.transport.tls import AUTHORITY, Certificates
+from distributed.transport.tls import SECRET, Certificates
 
 _PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}
 _METRICS_PORT = 9090
+_MEMORY_WITH_TENSORFLOW = "1536Mi"
 _USUAL_STORAGE_GIB = 10
 _SPARE_STORAGE_GIB = 5
 _REFUSED_STATUS, _SIGTERM_STATUS = 2, 143
@@ -68,8 +70,8 @@ class KubernetesRun:
         objects = [
             self._object("v1", "ConfigMap", "gin", immutable=True, data={pods.GIN_FILE: self._gin})
         ]
-        if self._run.tls_dir:
-            objects.append(self._tls_secret())
+        if self._run.tls:
+            objects += [self._tls_secret()] if self._run.tls_dir else self._secret_from_cluster()
         objects += [self._volume_claim(), self._network_policy()]
         for shard in self._shards:
             objects += self._replay_server(shard)
@@ -92,7 +94,7 @@ class KubernetesRun:
 
     @functools.cached_property
     def _tls_files(self) -> dict[str, bytes]:
-        return Certificates(self._run.tls_dir).files if self._run.tls_dir else {}
+        return Certificates(self._run.tls_dir).stored if self._run.tls_dir else {}
 
     @functools.cached_property
     def _replay_memory(self) -> replay_memory.ReplayMemory:
@@ -109,14 +111,32 @@ class KubernetesRun:
         """
         run = self._run
         flags = [*deadline_flags(run), *self._learner_flags()]
-        secrets = self._options.secret, self._tls_files.get(AUTHORITY)
-        settings = self._gin, run.image, flags, secrets, bool(run.weights_relays)
+        secrets = self._options.secret, run.tls, self._tls_files
+        settings = (
+            self._gin,
+            run.image,
+            run.collector_image,
+            flags,
+            secrets,
+            bool(run.weights_relays),
+        )
         return {"rollcast/settings": hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}
 
     def _tls_secret(self) -> pods.Manifest:
         data = {name: base64.b64encode(file).decode() for name, file in self._tls_files.items()}
-        kind = "kubernetes.io/tls"
+        kind = "Opaque" if SECRET in data else "kubernetes.io/tls"
         return self._object("v1", "Secret", "tls", immutable=True, type=kind, data=data)
+
+    def _secret_from_cluster(self) -> list[pods.Manifest]:
+        """Has the cluster make the run's secret, as the token of an account that may do nothing.
+
+        So the manifests hold no key, and applying them again leaves the secret as it is.
+        """
+        account = self._object("v1", "ServiceAccount", "tls", automountServiceAccountToken=False)
+        secret = self._object("v1", "Secret", "tls", type="kubernetes.io/service-account-token")
+        owner = {"kubernetes.io/service-account.name": account["metadata"]["name"]}
+        secret["metadata"]["annotations"] = owner
+        return [account, secret]
 
     def _volume_claim(self) -> pods.Manifest:
         saved = self._replay_memory.saved_bytes
@@ -247,8 +267,10 @@ class KubernetesRun:
         relay = self._address("weights_relay") if self._run.weights_relays else None
         flags = [self._replay_flag(), self._variables_flag()]
         flags += as_flags(weights_address=relay, when_done="idle")
-        cores = {"cpu": str(max(1, self._config.env.workers))}
-        container = self._pods.role("collector", flags, requests=cores)
+        requests = {"cpu": str(max(1, self._config.env.workers))}
+        if not has_light_collectors(self._config.run.algorithm):
+            requests["memory"] = _MEMORY_WITH_TENSORFLOW
+        container = self._pods.role("collector", flags, requests=requests)
         spot = [{"key": k, "operator": "Exists", "effect": "NoSchedule"} for k in _SPOT_TAINTS]
         labels = self._pods.labels("collector")
         spec = without_empty(

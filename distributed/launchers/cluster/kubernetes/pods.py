@@ -12,6 +12,7 @@ from distributed.launchers.cluster.kubernetes.options import KubernetesOptions
 from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
 from distributed.launchers.local.children import as_flags, deadline_flags
 from distributed.process.resources import CORES_VARIABLE
+from distributed.transport.tls import SECRET
 
 GIN_FILE = "run.gin"
 RUNS_FOLDER = "/runs"
@@ -53,13 +54,15 @@ class PodFactory:
         """Returns a role's container. `requests` replace its usual ones, but not the user's."""
         shared = [f"--gin_files={_GIN_FOLDER}/{GIN_FILE}", *deadline_flags(self._run)]
         folders = {"gin": _GIN_FOLDER}
-        if self._run.tls_dir:
+        if self._run.tls:
             shared += as_flags(tls_dir=_TLS_FOLDER)
             folders["tls"] = _TLS_FOLDER
         container = self.container(role, [role, *shared, *flags], has_runs=has_runs)
         container["volumeMounts"] += [
             {"name": name, "mountPath": path, "readOnly": True} for name, path in folders.items()
         ]
+        if role == "collector":
+            container["image"] = self._run.collector_image or self._run.image
         if role in ("learner", "collector"):  # A request is no quota, so they cannot see it.
             request = {"resourceFieldRef": {"resource": "requests.cpu"}}
             container["env"].append({"name": CORES_VARIABLE, "valueFrom": request})
@@ -95,8 +98,7 @@ class PodFactory:
             "shm": {"emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}},
             "runs": {"persistentVolumeClaim": {"claimName": self.name("runs")}},
             "gin": {"configMap": {"name": self.name("gin")}},
-            # The files belong to root and to fsGroup, whose only member is our user.
-            "tls": {"secret": {"secretName": self.name("tls"), "defaultMode": 0o440}},
+            "tls": {"secret": self._tls_volume()},
         }
         mounted = [mount["name"] for mount in container["volumeMounts"]]
         return without_empty(
@@ -116,6 +118,13 @@ class PodFactory:
             containers=[container],
             volumes=[{"name": name, **volumes[name]} for name in mounted],
         )
+
+    def _tls_volume(self) -> Manifest:
+        # The files belong to root and to fsGroup, whose only member is our user.
+        volume: Manifest = {"secretName": self.name("tls"), "defaultMode": 0o440}
+        if not self._run.tls_dir:  # The pod then starts only once the cluster has made the token.
+            volume["items"] = [{"key": "token", "path": SECRET}]
+        return volume
 
 
 def literal(text: str) -> str:

@@ -18,24 +18,23 @@ class Place(NamedTuple):
     """One replica's place.
 
     Attributes:
-        replay: The primary replica's address, where the replay server listens.
-        variables: Where the variable server does.
+        servers: Where the shards, the variable server and the relays listen, on the primary
+            replica.
         collector: A collector's index; None on the primary replica.
     """
 
-    replay: Address
-    variables: Address
+    servers: list[Address]
     collector: int | None
 
 
-def read_cluster_spec(text: str | None) -> Place:
+def read_cluster_spec(text: str | None, servers: int = 2) -> Place:
     try:
-        return _place(text)
+        return _place(text, servers)
     except ValueError as error:
         raise SettingsError(f"CLUSTER_SPEC {error} Vertex AI sets it like {_EXAMPLE}.") from None
 
 
-def _place(text: str | None) -> Place:
+def _place(text: str | None, servers: int) -> Place:
     if not text:
         raise ValueError("is not set.")
     try:
@@ -53,14 +52,16 @@ def _place(text: str | None) -> Place:
             address = Address.parse(primary, "workerpool0")
         case _:
             raise ValueError("must have exactly one address in workerpool0.")
-    variables = address._replace(port=_second_port(address.port, spec.get("open_ports", [])))
-    return Place(address, variables, None if pool in _PRIMARY_POOLS else index)
+    ports = _ports(address.port, spec.get("open_ports", []), servers)
+    addresses = [address._replace(port=port) for port in ports]
+    return Place(addresses, None if pool in _PRIMARY_POOLS else index)
 
 
-def _second_port(first: int, open_ports: object) -> int:
-    if not isinstance(open_ports, list):
-        raise ValueError("has open_ports that are no list.")
-    port = next((each for each in open_ports if each != first), first + 1)
-    if type(port) is not int or not 1 <= port <= 65_535:
-        raise ValueError(f"gives the variable server {port!r}, which is no port.")
-    return port
+def _ports(first: int, open_ports: object, count: int) -> list[int]:
+    """Returns the replica's own port, then those that are named as open, and then the next ones."""
+    if not (isinstance(open_ports, list) and all(type(port) is int for port in open_ports)):
+        raise ValueError("has open_ports that are no list of numbers.")
+    ports = list(dict.fromkeys([first, *open_ports, *range(first, first + count)]))[:count]
+    if wrong := [port for port in ports if not 1 <= port <= 65_535]:
+        raise ValueError(f"gives a server {wrong[0]}, which is no port.")
+    return ports

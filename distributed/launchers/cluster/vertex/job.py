@@ -58,6 +58,8 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
             "see a job can read its variables. Keep the secret in a private bucket, and write "
             "${file:/gcs/BUCKET/NAME} instead."
         )
+    if run.collector_image and not options.collector_machine_type:
+        raise SettingsError("--collector_image is for a pool. Give --collector_machine_type too.")
     machine, devices = primary_machine(run, options.machine_type)
     root = results_folder(run, options)
     origin = bucket_path(run.init_from, "--init_from")
@@ -68,7 +70,11 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
     )
     flags = [*run.learner_flags(root.url), *deadline_flags(run), *devices]
     flags += as_flags(
-        max_restarts=run.max_restarts, collector_pool=bool(options.collector_machine_type)
+        max_restarts=run.max_restarts,
+        collector_pool=bool(options.collector_machine_type),
+        replay_shards=run.replay_shards if run.replay_shards > 1 else None,
+        weights_relays=run.weights_relays or None,
+        notls=not run.tls,
     )
     # Google does not say whether it expands $(NAME) in arguments, as it does in variables. So none
     # is sent: gin has a dollar sign only inside a string, where it can be spelt otherwise.
@@ -90,7 +96,7 @@ def custom_job(run: RemoteRun, options: VertexOptions) -> dict[str, Any]:
             {
                 "machineSpec": {"machineType": options.collector_machine_type},
                 "replicaCount": run.remote_config.config.collectors,
-                "containerSpec": container,
+                "containerSpec": container | {"imageUri": run.collector_image or run.image},
             }
         )
     # A collector whose machine is restarted simply joins again.

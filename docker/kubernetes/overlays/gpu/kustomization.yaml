@@ -10,10 +10,10 @@ patches:
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: c348a8826add8c6d
+      value: 5b061ae4c231a933
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: c348a8826add8c6d
+      value: 5b061ae4c231a933
     - op: replace
       path: /spec/template/spec/containers/0/image
       value: rollcast:gpu
@@ -23,10 +23,10 @@ patches:
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: c348a8826add8c6d
+      value: 5b061ae4c231a933
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: c348a8826add8c6d
+      value: 5b061ae4c231a933
     - op: replace
       path: /spec/template/spec/containers/0/image
       value: rollcast:gpu
@@ -36,7 +36,7 @@ patches:
   patch: |
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: c348a8826add8c6d
+      value: 5b061ae4c231a933
     - op: replace
       path: /spec/template/spec/initContainers/0/image
       value: rollcast:gpu
@@ -74,10 +74,7 @@ patches:
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: c348a8826add8c6d
+      value: 5b061ae4c231a933
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: c348a8826add8c6d
-    - op: replace
-      path: /spec/template/spec/containers/0/image
-      value: rollcast:gpu
+      value: 5b061ae4c231a933

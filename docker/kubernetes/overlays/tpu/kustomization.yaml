@@ -10,27 +10,27 @@ patches:
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: 49339246a6d05d81
+      value: 7b19003c7a874bed
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 49339246a6d05d81
+      value: 7b19003c7a874bed
 - target:
     kind: Deployment
     name: example-variable-server
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: 49339246a6d05d81
+      value: 7b19003c7a874bed
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 49339246a6d05d81
+      value: 7b19003c7a874bed
 - target:
     kind: Job
     name: example-learner
   patch: |
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 49339246a6d05d81
+      value: 7b19003c7a874bed
     - op: add
       path: /spec/template/spec/nodeSelector/cloud.google.com~1gke-tpu-accelerator
       value: tpu-v5-lite-podslice
@@ -56,7 +56,7 @@ patches:
   patch: |
     - op: replace
       path: /spec/selector/matchLabels/rollcast~1settings
-      value: 49339246a6d05d81
+      value: 7b19003c7a874bed
     - op: replace
       path: /spec/template/metadata/labels/rollcast~1settings
-      value: 49339246a6d05d81
+      value: 7b19003c7a874bed

@@ -1,0 +1,106 @@
+"""Where a collector's policy comes from: the learner's graph, or else TensorFlow."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from distributed.algorithms.collecting import CollectorBuilder
+from distributed.collection.inference import PolicyGraph, PolicySpec, Runner
+from distributed.config.errors import SettingsError
+from distributed.config.gin.gin_state import recording_apart
+from distributed.config.gin.own_bindings import OwnBindings, binding_terms
+from distributed.config.settings.agreement import THE_WEIGHTS, Terms, joining_terms
+from distributed.config.settings.config import Config
+from distributed.config.settings.registry import has_light_collectors, import_collector_builder
+from distributed.coordination.messages import RunState
+from distributed.envs.spec.fields import EnvSpec
+from distributed.process.resources import usable_cores
+from distributed.process.startup import FULL_INSTALL, prepare_tensorflow
+from distributed.roles.collector.light_config import NOT_LOADED
+
+_MOST_THREADS = 4
+
+
+class Network(NamedTuple):
+    """A policy that is ready to act.
+
+    Attributes:
+        builder: Makes the rest of the collector's parts.
+        terms: What the learner must agree on, besides the settings.
+    """
+
+    builder: CollectorBuilder
+    policy: PolicySpec
+    runner: Runner
+    terms: Terms
+
+
+class NetworkSource:
+    """Makes the network of each learner that a collector joins, and says which it cannot join.
+
+    Args:
+        config: Fitted to the spaces, and perhaps without the modules that need TensorFlow.
+        spec: The spaces.
+        whole_config: Loads the config with those modules, and fits it.
+    """
+
+    def __init__(self, config: Config, spec: EnvSpec, whole_config: Callable[[], Config]) -> None:
+        self.config = config
+        self.spec = spec
+        self._whole_config = whole_config
+        self._bindings = OwnBindings(binding_terms(config.user_gin), (), "")
+        share = usable_cores() // config.collectors if spec.has_images else 1
+        self._threads = max(1, min(share, _MOST_THREADS))
+
+    def terms(self, shards: int, config: Config | None = None) -> Terms:
+        terms = joining_terms(config or self.config, self.spec.to_json(), shards)
+        return {name: value for name, value in terms.items() if NOT_LOADED not in value}
+
+    def objections(self, run: RunState) -> list[str]:
+        found = self._bindings.differences(run.bindings, run.network_digest)
+        if run.why_no_graph and not _has_tensorflow():
+            found.append(
+                f"the learner's policy acts only through TensorFlow, since {run.why_no_graph}, "
+                f"and this collector has none ({FULL_INSTALL})"
+            )
+        return found
+
+    def network(self, run: RunState, graph: PolicyGraph | None) -> Network:
+        if not (graph and has_light_collectors(self.config.run.algorithm)):
+            return self._through_tensorflow(run, graph)
+        builder = import_collector_builder(self.config.run.algorithm)(self.config, self.spec)
+        builder.graph = graph
+        return Network(builder, graph, graph.runner(self._threads), {})
+
+    def _through_tensorflow(self, run: RunState, graph: PolicyGraph | None) -> Network:
+        """Makes the network here, for want of a graph or for a builder of the user's own."""
+        prepare_tensorflow()
+        from distributed.algorithms.builder import builder_class
+        from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
+        from distributed.policy.export.graphs import TensorFlowRunner, graph_digest
+
+        use_threads(self._threads)
+        hide_accelerators()
+        config = self._whole_config()
+        builder: Any = builder_class(config)(config, self.spec)
+        builder.graph = graph
+        # The gin bindings that the network reads must be the learner's.
+        with recording_apart() as read_by_network:
+            actor = builder.make_actor()
+            digest = graph_digest(actor) if config.user_gin else ""
+        self._bindings = OwnBindings(binding_terms(config.user_gin), read_by_network, digest)
+        runner = graph.runner(self._threads) if graph else TensorFlowRunner(actor)
+        terms = self.terms(run.shards, config) | {THE_WEIGHTS: actor.described_weights()}
+        return Network(builder, actor, runner, terms)
+
+
+def check_can_collect(config: Config) -> None:
+    if not (has_light_collectors(config.run.algorithm) or _has_tensorflow()):
+        raise SettingsError(
+            f"collector: Run.algorithm = {config.run.algorithm!r} acts through TensorFlow, and "
+            f"this collector has none ({FULL_INSTALL})."
+        )
+
+
+def _has_tensorflow() -> bool:
+    return importlib.util.find_spec("tf_agents") is not None
