@@ -37,6 +37,7 @@ COLLECTOR = [
     "numpy>=1.26.4",
     "onnxruntime>=1.32",
     "pillow>=10",
+    "prometheus-client>=0.20",
     "protobuf>=4.25",
     "psutil>=5.9",
     "pyyaml>=6",
@@ -58,7 +59,6 @@ CORE = [
     "gymnasium~=1.3.0",  # 1.4 needs a newer typing-extensions than TF-Agents allows.
     "fsspec>=2026.9",
     "h5py>=3.8",
-    "prometheus-client>=0.20",
     "uvloop>=0.21",
 ]
 
@@ -93,8 +93,11 @@ EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement
 EXTRAS["gpu"] = ["tensorflow[and-cuda]~=2.15.1"]
 # botocore needs an older python-dateutil than requirements/all.txt has.
 EXTRAS["s3"] = ["s3fs>=2026.9"]
-COLLECTOR_EXTRAS = ("box2d", "mujoco", "atari", "mario", "retro", "multiagent", "popgym", "video")
-COLLECTOR_EXTRAS += ("gcp",)  # On Vertex AI, the run's secret comes from its bucket.
+# On Vertex AI, a collector takes the run's secret from its bucket.
+SHARED_EXTRAS = ("mujoco", "atari", "mario", "retro", "multiagent", "popgym", "gcp")
+COLLECTOR_EXTRAS = {name: EXTRAS[name] for name in SHARED_EXTRAS}
+# The full distribution gets a pygame from TF-Agents.
+COLLECTOR_EXTRAS.update({name: [*EXTRAS[name], "pygame-ce>=2.5"] for name in ("box2d", "video")})
 
 
 class BuildWithPresets(build_py):
@@ -117,7 +120,7 @@ if IS_COLLECTOR:
         "python_requires": ">=3.11",
         "package_dir": {"distributed": os.path.join(SOURCE, "distributed")},
         "install_requires": COLLECTOR,
-        "extras_require": {name: EXTRAS[name] for name in COLLECTOR_EXTRAS},
+        "extras_require": COLLECTOR_EXTRAS,
         "options": OPTIONS,
     }
 else:

@@ -2,7 +2,6 @@
 
 import contextlib
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,14 +11,13 @@ from typing import Any
 import psutil
 
 from benchmarks.processes import RunError, rollcast, running
-from distributed.process.startup import tensorflow_variables
 from distributed.storage.directory import RunDirectory
 from tests.support.ports import reserve_port
 
 Summary = Mapping[str, Any]
 
 _TIMEOUT_S = 180.0
-_CLIENTS_PER_PROCESS = 64
+_STARTED_AT_ONCE = 8
 
 
 class Run:
@@ -31,6 +29,7 @@ class Run:
         self._folder, self._stack = folder, stack
         self._logs: dict[subprocess.Popen[bytes], Path] = {}
         self._addresses: list[str] = []
+        self.collectors: list[psutil.Process] = []
         self._replay_port, self.variables_port = self._new_port(), self._new_port()
 
     def start_role(self, name: str, *flags: str) -> psutil.Process:
@@ -40,26 +39,24 @@ class Run:
         flags = {
             "replay_server": [f"--port={self._replay_port}"],
             "variable_server": [f"--port={self.variables_port}"],
-            "learner": [
-                f"--root_dir={self.directory.root}",
-                f"--replay_buffer_server_address={self._addresses[0]}",
-                f"--variable_container_server_address={self._addresses[1]}",
-                f"--server_timeout={_TIMEOUT_S}",
-            ],
+            "learner": [f"--root_dir={self.directory.root}", *self._client_flags()],
         }
         return {name: self.start_role(name, *own) for name, own in flags.items()}
 
     def start_relay(self) -> psutil.Process:
-        """The light clients that start later share the relays."""
+        """The collectors that start later share the relays."""
         upstream = f"--variable_container_server_address={self._addresses[1]}"
         return self.start_role("weights_relay", f"--port={self._new_port()}", upstream)
 
-    def start_light_clients(self, count: int, unroll_s: float) -> None:
-        for first in range(0, count, _CLIENTS_PER_PROCESS):
-            share = min(_CLIENTS_PER_PROCESS, count - first)
-            words = map(str, (share, unroll_s, self.gin_file, *self._addresses))
-            command = [sys.executable, "-m", "benchmarks.light_clients", *words]
-            self._start(command, tensorflow_variables(convolutions=False))
+    def start_collectors(self, count: int) -> None:
+        """Starts more collectors, a few at a time, so that those at work are not starved."""
+        relays = [[f"--weights_address={each}"] for each in self._addresses[2:]] or [[]]
+        for _ in range(count):
+            task = len(self.collectors)
+            if task % _STARTED_AT_ONCE == 0:
+                self.until(lambda now: now["gauges"]["collectors"] == len(self.collectors))
+            flags = [f"--task={task}", *self._client_flags(), *relays[task % len(relays)]]
+            self.collectors.append(self.start_role("collector", *flags))
 
     def until(self, holds: Callable[[Summary], bool]) -> Summary:
         deadline = time.monotonic() + _TIMEOUT_S
@@ -80,16 +77,21 @@ class Run:
         """The run's clock stands at the end of an update, so the window holds whole updates."""
         return self.until(lambda now: now["elapsed_s"] - first["elapsed_s"] >= seconds)
 
+    def _client_flags(self) -> list[str]:
+        return [
+            f"--replay_buffer_server_address={self._addresses[0]}",
+            f"--variable_container_server_address={self._addresses[1]}",
+            f"--server_timeout={_TIMEOUT_S}",
+        ]
+
     def _new_port(self) -> int:
         port: int = self._stack.enter_context(reserve_port()).getsockname()[1]
         self._addresses.append(f"127.0.0.1:{port}")
         return port
 
-    def _start(
-        self, command: Sequence[str], variables: Mapping[str, str] | None = None
-    ) -> psutil.Process:
+    def _start(self, command: Sequence[str]) -> psutil.Process:
         log = self._folder / f"{len(self._logs)}.log"
-        process = self._stack.enter_context(running(command, log, variables))
+        process = self._stack.enter_context(running(command, log))
         self._logs[process] = log
         return psutil.Process(process.pid)
 

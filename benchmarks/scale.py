@@ -19,8 +19,8 @@ from benchmarks.report import Report
 
 _EVEN_STEP_S = (0.01,)
 _UNEVEN_STEP_S = (0.005, 0.01, 0.02, 0.04)
-_LIGHT_UNROLL_S = 2.0
-_LIGHT_UNROLL_STEPS = 8 * 32
+_UNROLL_S = 2.0
+_UNROLL_STEPS = 8 * 32
 _PROJECTED = 2_000
 _LEAST_SHARE, _MOST_STALE = 0.85, 0.05
 _ROLES = ("replay_server", "variable_server", "learner")
@@ -36,7 +36,8 @@ Collection.envs_per_collector = 1
 Collection.unroll_length = 16
 PPO.n_steps = 256
 """
-_LOADING = """
+_LOADING = f"""
+Env.kwargs = {{'step_s': [{_UNROLL_S / _UNROLL_STEPS}]}}
 Collection.envs_per_collector = 8
 Collection.unroll_length = 32
 PPO.batch_size = 4096
@@ -60,8 +61,8 @@ def measure_scaling(collectors: int, step_s: Sequence[float], seconds: float) ->
 def measure_load(
     counts: Sequence[int], seconds: float, epochs: int, *, apart: bool
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Adds light clients to one run, in which each update takes an unroll from each of them."""
-    n_steps = _LIGHT_UNROLL_STEPS * max(counts)
+    """Adds collectors to one run, in which each update takes an unroll from each of them."""
+    n_steps = _UNROLL_STEPS * max(counts)
     with new_run(f"{_SHARED}{_LOADING}PPO.n_steps = {n_steps}\nPPO.n_epochs = {epochs}") as run:
         cores = sorted(os.sched_getaffinity(0))
         half = len(cores) // 2
@@ -70,7 +71,7 @@ def measure_load(
         os.sched_setaffinity(0, cores[half:] if apart else cores)
         run.until(lambda _: True)
         for before, count in itertools.pairwise([0, *counts]):
-            run.start_light_clients(count - before, _LIGHT_UNROLL_S)
+            run.start_collectors(count - before)
             run.warmed_up(count, updates=1)
             yield count, _watch_load(run, roles, seconds)
 
@@ -83,11 +84,12 @@ def _watch_load(run: Run, roles: Mapping[str, psutil.Process], seconds: float) -
     last = run.after(first, seconds)
     received, shares = grown(first, last, "received"), time_shares(first["timers"], last["timers"])
     return {
-        "unrolls_per_s": trained_per_s(first, last) / _LIGHT_UNROLL_STEPS,
+        "unrolls_per_s": trained_per_s(first, last) / _UNROLL_STEPS,
         "stale": grown(first, last, "stale") / max(1, received),
         **{f"{phase}_share": share for phase, share in shares["collector"].items()},
         "updating_share": shares["learner"]["updating"],
         "alive": last["gauges"]["collectors"],
+        "collector_mb": max(each.memory_info().rss for each in run.collectors) / 1e6,
         "machine_busy_percent": psutil.cpu_percent(),
         **{f"{name}_cores": process.cpu_percent() / 100 for name, process in roles.items()},
         **{f"{name}_mb": process.memory_info().rss / 1e6 for name, process in roles.items()},
@@ -118,7 +120,7 @@ def _print_load(report: Report, results: Mapping[int, Mapping[str, Any]]) -> Non
     rows = [
         [
             f"{count} ({each['alive']} alive)",
-            f"{each['unrolls_per_s']:,.0f} of {count / _LIGHT_UNROLL_S:,.0f}",
+            f"{each['unrolls_per_s']:,.0f} of {count / _UNROLL_S:,.0f}",
             f"{each['stale']:.1%}",
             *costs(each),
         ]
@@ -128,21 +130,23 @@ def _print_load(report: Report, results: Mapping[int, Mapping[str, Any]]) -> Non
         (few, low), (many, high) = list(results.items())[-2:]
         reach = (_PROJECTED - many) / (many - few)
         line = {name: high[name] + max(0, high[name] - low[name]) * reach for name in high}
-        rate = f"{line['unrolls_per_s']:,.0f} of {_PROJECTED / _LIGHT_UNROLL_S:,.0f}"
+        rate = f"{line['unrolls_per_s']:,.0f} of {_PROJECTED / _UNROLL_S:,.0f}"
         rows.append([f"{_PROJECTED}, projected", rate, "", *costs(line)])
-    columns = ["Clients", "Unrolls/s", "Stale", "Replay server", "Variable server", "Learner"]
+    columns = ["Collectors", "Unrolls/s", "Stale", "Replay server", "Variable server", "Learner"]
     report.print_table(columns, rows)
-    phases = "stepping", "ticket", "weights", "writing", "updating"
+    phases = "stepping", "waiting", "writing", "updating"
     rows = [
         [
             str(count),
             *(f"{each[f'{p}_share']:.0%}" for p in phases),
             f"{each['machine_busy_percent']:.0f}%",
+            f"{each['collector_mb']:.0f} MB",
         ]
         for count, each in results.items()
     ]
-    waits = ["Wait for a ticket", "For weights", "For a write"]
-    report.print_table(["Clients", "Stepping", *waits, "Learner updating", "Machine busy"], rows)
+    waits = ["Waiting", "Writing"]
+    columns = ["Collectors", "Stepping", *waits, "Learner updating", "Machine busy", "A collector"]
+    report.print_table(columns, rows)
 
 
 def main() -> None:
@@ -152,10 +156,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--even", type=counts, default="1,2,4,8,16", help="Collectors alike.")
     parser.add_argument("--uneven", type=counts, default="4,16", help="Collectors 8 times apart.")
-    parser.add_argument("--clients", type=counts, default="64,256", help="Light clients.")
+    parser.add_argument("--load", type=counts, default="100,256", help="Collectors as a load.")
     parser.add_argument("--seconds", type=float, default=5, help="The window; 4 times it for load.")
     parser.add_argument("--epochs", type=int, default=4, help="The learner's work under load.")
-    parser.add_argument("--apart", action="store_true", help="Keep the clients to half the cores.")
+    parser.add_argument("--apart", action="store_true", help="Keep them to half the cores.")
     options = parser.parse_args()
     exit_on_sigterm()
     report, scaling, load = Report("scale"), {}, {}
@@ -167,12 +171,12 @@ def main() -> None:
                 report.add(f"{count} {speeds}", scaling[count, speeds])
         if scaling:
             _print_scaling(report, scaling)
-        if options.clients:
+        if options.load:
             for count, result in measure_load(
-                options.clients, 4 * options.seconds, options.epochs, apart=options.apart
+                options.load, 4 * options.seconds, options.epochs, apart=options.apart
             ):
                 load[count] = result
-                report.add(f"{count} clients", result)
+                report.add(f"{count} under load", result)
             _print_load(report, load)
     except RunError as error:
         sys.exit(str(error))

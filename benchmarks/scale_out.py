@@ -15,13 +15,13 @@ from benchmarks.report import Report
 from benchmarks.workload import WORKLOADS
 from distributed.transport.tls import make_certificates
 
-_CLIENTS_AND_RELAYS = ((64, 0), (256, 0), (64, 2), (256, 1), (256, 2), (256, 4))
+_COLLECTORS_AND_RELAYS = ((32, 0), (100, 0), (100, 1), (100, 4))
 # Few steps, and slowly, so that two cores can train a Nature CNN and carry its weights.
 _UNROLL_S = 12.0
 _VERSIONS = 3
-_NATURE_CNN = """
-Env.id = 'tests.support.sized_env:Sized'
-Env.kwargs = {'shape': (84, 84, 4)}
+_NATURE_CNN = f"""
+Env.id = 'benchmarks.sleeping_env:Sleeping'
+Env.kwargs = {{'step_s': [{_UNROLL_S}], 'image': (84, 84, 4)}}
 Env.max_episode_steps = 200
 Run.total_timesteps = 1_000_000_000
 Evaluation.freq = 0
@@ -38,14 +38,14 @@ _COSTS = {
 }
 
 
-def measure_traffic(clients: int, relays: int) -> dict[str, float]:
-    """Each update takes an unroll from every client, so each client needs about every version."""
-    with new_run(f"{_NATURE_CNN}PPO.n_steps = {clients}") as run:
+def measure_traffic(collectors: int, relays: int) -> dict[str, float]:
+    """Each update takes an unroll from every collector, so each collector needs about every version."""
+    with new_run(f"{_NATURE_CNN}PPO.n_steps = {collectors}") as run:
         roles = [run.start_servers_and_learner()["variable_server"]]
         roles += [run.start_relay() for _ in range(relays)]
         run.until(lambda _: True)
-        run.start_light_clients(clients, _UNROLL_S)
-        first = run.warmed_up(clients, updates=2)
+        run.start_collectors(collectors)
+        first = run.warmed_up(collectors, updates=2)
         before = _bytes_sent_from(run.variables_port)
         for role in roles:
             role.cpu_percent()
@@ -69,13 +69,14 @@ def _bytes_sent_from(port: int) -> int:
 
 def _report_traffic(report: Report) -> None:
     rows = []
-    for clients, relays in _CLIENTS_AND_RELAYS:
-        print(f"{clients} clients, {relays} relay(s)...", file=sys.stderr)
+    for collectors, relays in _COLLECTORS_AND_RELAYS:
+        print(f"{collectors} collectors, {relays} relay(s)...", file=sys.stderr)
         report.add(
-            f"{clients} clients, {relays} relays", result := measure_traffic(clients, relays)
+            f"{collectors} collectors, {relays} relays",
+            result := measure_traffic(collectors, relays),
         )
-        rows.append([str(clients), str(relays), *(f"{value:,.2f}" for value in result.values())])
-    columns = ["Clients", "Relays", "MB a version", "MB/s", "Its cores", "All relays' cores"]
+        rows.append([str(collectors), str(relays), *(f"{value:,.2f}" for value in result.values())])
+    columns = ["Collectors", "Relays", "MB a version", "MB/s", "Its cores", "All relays' cores"]
     report.print_table(columns, rows)
 
 

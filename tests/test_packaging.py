@@ -71,6 +71,21 @@ def test_the_wheel_holds_every_module_and_preset_and_nothing_else(wheel):
     assert {path.split("/")[0] for path in wheel if ".dist-info/" not in path} == {"distributed"}
 
 
+def test_the_collectors_wheel_has_the_same_files_and_needs_no_tensorflow(wheel, tmp_path):
+    shutil.copy(ROOT / "setup.py", tmp_path)
+    for name in ("distributed", "gin", "collector"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    built = build("wheel", tmp_path / "collector")
+    assert re.fullmatch(r"rollcast_collector-[\d.]+-py3-none-any.whl", built.name)
+    with zipfile.ZipFile(built) as archive:
+        light = {name: archive.read(name) for name in archive.namelist()}
+    sources = [{n: x for n, x in each.items() if "dist-info" not in n} for each in (light, wheel)]
+    assert sources[0].items() <= sources[1].items()
+    assert all(name in light for name in sources[1] if name.endswith((".py", ".gin")))
+    assert names(light, "") <= pins("collector").keys()
+    assert not [name for name in pins("collector") if re.match("tensorflow|tf|dm-reverb", name)]
+
+
 def test_the_command_is_an_entry_point(wheel):
     assert "rollcast = distributed.binaries.command:main" in dist_info(wheel, "entry_points.txt")
 

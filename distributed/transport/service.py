@@ -22,7 +22,7 @@ from distributed.transport.tables import Sample
 # Each field is "name:type:number", with Reverb's number; `*` repeats it. Where Reverb has a list
 # and an item of ours has one element, the field is single, which is the same on the wire.
 _SCHEMA = {
-    "Tensor": "dtype:int32:1 shape:Shape:2 content:bytes:8",
+    "Tensor": "dtype:int32:1 shape:Shape:2 sized:bytes:4 content:bytes:8",
     "Shape": "dimension:Dimension:2",
     "Dimension": "size:int64:1",
     "Tensors": "tensor:Tensor:1",
@@ -49,6 +49,7 @@ _SCHEMA = {
     "InfoResponse": "tables:*TableInfo:2",
 }
 _STRING_DTYPE = 7
+_VARINT_GOES_ON = bytes(range(128, 256))
 _OPTIONS = {
     "grpc.max_send_message_length": -1,
     "grpc.max_receive_message_length": -1,
@@ -110,7 +111,9 @@ def _samples_in(response: bytes) -> list[Sample]:
     for entry in _messages.SampleResponse.FromString(response).entries:
         info = entry.info
         item = info.item
-        content = entry.chunk.tensors.tensor.content
+        tensor = entry.chunk.tensors.tensor
+        # Reverb's own client writes a string after its length, which is a varint.
+        content = tensor.content or tensor.sized.lstrip(_VARINT_GOES_ON)[1:]
         samples.append(Sample(content, item.key, info.probability, info.table_size, item.priority))
     return samples
 

@@ -57,6 +57,22 @@ def test_blocks_arrive_whole_and_cost_little_more_than_their_frames(layout):
     assert sum(map(len, blocks)) < 1.5 * frame_bytes
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_drawn_frames_are_compressed_in_unrolls_and_blocks_and_arrive_whole(layout):
+    spec, unroll, frame_bytes = stacked(layout, endings=0.02)
+    images = unroll.observation["eyes/left"]
+    images[images > 4] = 200  # A few sprites on a plain background.
+    message = pack({}, unroll.to_arrays(spec))
+    arrived = Unroll.from_arrays(unpack(message).arrays, spec)
+    np.testing.assert_array_equal(arrived.observation["eyes/left"], images)
+    form = TransitionRows(spec, ChoiceSpec.of(spec.action), 32, 0.9, 3)
+    blocks, _ = form.blocks(unroll)
+    np.testing.assert_array_equal(form.samples(blocks), form.rows(unroll))
+    assert max(len(message), sum(map(len, blocks))) < frame_bytes / 4
+    with pytest.raises(ValueError):
+        form.samples([blocks[0][:-9]])
+
+
 def test_the_packer_sends_each_transition_once_in_full_blocks():
     builder = make_builder("sac", env="Constant", action="box")
     builder.spec = NUMBERED

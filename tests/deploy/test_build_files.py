@@ -28,9 +28,26 @@ def test_a_compose_service_gives_only_flags_that_its_command_has(rollcast, name)
     rollcast(command, *flags, "--only_check_args")
 
 
-def test_compose_builds_its_one_image_once():
-    assert len({service["image"] for service in SERVICES.values()}) == 1
-    assert sum("build" in service for service in SERVICES.values()) == 1
+def test_compose_builds_each_image_once():
+    built = [service["image"] for service in SERVICES.values() if "build" in service]
+    assert sorted(built) == sorted({service["image"] for service in SERVICES.values()})
+    assert "collector" in SERVICES["collector"]["build"]["target"]
+
+
+def test_every_compose_role_waits_for_the_runs_certificates_and_uses_them():
+    roles = SERVICES.copy()
+    (folder,) = [flag for flag in roles.pop("certificates")["command"] if "--tls_dir" in flag]
+    for role in roles.values():
+        assert folder in role["command"] and "tls:/tls:ro" in role["volumes"]
+        assert role["depends_on"]["certificates"]["condition"] == "service_completed_successfully"
+
+
+def test_starting_compose_again_keeps_the_certificates(rollcast, tmp_path):
+    keys = []
+    for _ in range(2):
+        rollcast(*SERVICES["certificates"]["command"], "--tls_dir=tls")
+        keys.append((tmp_path / "tls/tls.key").read_bytes())
+    assert keys[0] == keys[1]
 
 
 def test_every_image_is_for_amd64():

@@ -1,8 +1,12 @@
 """The commands of the manifests and of the Vertex job, word for word, each on its own machine."""
 
 import collections
+import contextlib
 import json
 import re
+import secrets
+import socket
+import ssl
 import urllib.request
 
 import pytest
@@ -35,6 +39,7 @@ class Kubelet:
         self._cluster = cluster
         self._objects = {(each["kind"], each["metadata"]["name"]): each for each in manifests}
         self.claim = cluster.volume()
+        self._token = secrets.token_urlsafe()
 
     def start(self, kind, name, machine=None, part="containers"):
         pod = self._objects[kind, name]["spec"]["template"]["spec"]
@@ -61,6 +66,8 @@ class Kubelet:
             files = self._objects["ConfigMap", volume["configMap"]["name"]]["data"]
             for name, text in files.items():
                 (folder / name).write_text(text)
+        for item in volume.get("secret", {}).get("items", ()):
+            (folder / item["path"]).write_text(self._token)
         return folder
 
 
@@ -77,6 +84,14 @@ def scrape(cluster, machine, url):
     with cluster.machines[machine].entered():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         return opener.open(url, timeout=60).read().decode()
+
+
+def assert_demands_a_certificate(host, port):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    client = context.wrap_socket(socket.create_connection((host, port), 60))
+    with client, contextlib.suppress(ssl.SSLError, ConnectionError):
+        assert client.recv(1) == b""  # Reverb would begin with its settings.
 
 
 def assert_learnt(run):
@@ -123,6 +138,7 @@ def test_the_manifests_train_through_an_eviction_and_then_rest(rollcast, tmp_pat
 
 def test_the_vertex_job_trains_with_a_pool_and_goes_on_from_the_bucket(rollcast, tmp_path):
     flags = ("--project=p", "--bucket=results", "--collector_machine_type=e2-standard-4")
+    flags += ("--replay_shards=2", "--weights_relays=1")
     deployed = rollcast("deploy", "--target=vertex", *CARTPOLE, *flags, "--save_freq=16384")
     specs = json.loads(deployed.stdout)["jobSpec"]["workerPoolSpecs"]
     pools = {f"workerpool{n}": pool for n, pool in enumerate(specs)}
@@ -130,7 +146,7 @@ def test_the_vertex_job_trains_with_a_pool_and_goes_on_from_the_bucket(rollcast,
     hosts = {name: [f"{n}-{index}:2222" for n, index in tasks if n == name] for name in pools}
     with Cluster(tmp_path, [f"{name}-{index}" for name, index in tasks]) as cluster:
         with cluster.machines["workerpool0-0"].entered():
-            storage = cluster.enter_context(storage_emulator())
+            storage = cluster.enter_context(storage_emulator(cluster.addresses["workerpool0-0"]))
 
         def start_on_a_new_disk(name, index):
             container = pools[name]["containerSpec"]
@@ -145,6 +161,9 @@ def test_the_vertex_job_trains_with_a_pool_and_goes_on_from_the_bucket(rollcast,
 
         primary, *collectors = (start_on_a_new_disk(*task) for task in tasks)
         while_running(primary, saves, "a checkpoint in the bucket")
+        with cluster.machines["workerpool1-0"].entered():
+            for port in range(2222, 2226):
+                assert_demands_a_certificate(cluster.addresses["workerpool0-0"], port)
         primary.terminate()
         primary.expect(143)
         stopped = json.loads(storage.objects["r/summary.json"])
@@ -158,6 +177,7 @@ def test_the_vertex_job_trains_with_a_pool_and_goes_on_from_the_bucket(rollcast,
         (tmp_path / name).write_bytes(content)
     assert_learnt(tmp_path / "r")
     assert not list(tmp_path.glob("r/logs/collector*"))
+    assert len(storage.objects["r/tls.secret"]) == 32
     writes = collections.Counter(name for change, name in storage.log if change == "write")
     del writes["r/job.json"]  # That is renewed by the clock.
     assert max(writes.values()) <= len(set(saves())) + 2  # Once a save, and as each job ends.

@@ -209,7 +209,7 @@ def test_every_role_gets_the_certificates_from_a_secret(tmp_path):
     make_certificates(tmp_path, days=1)
     objects = manifests(tls_dir=str(tmp_path), weights_relays=1)
     files = {name: base64.b64decode(text) for name, text in objects["Secret/r-tls"]["data"].items()}
-    assert files == Certificates(tmp_path).files
+    assert files == Certificates(tmp_path).stored
     assert len(containers(objects)) == 6
     for container in containers(objects).values():
         (mount,) = [each for each in container["volumeMounts"] if each["name"] == "tls"]
@@ -218,17 +218,30 @@ def test_every_role_gets_the_certificates_from_a_secret(tmp_path):
     assert all(volume in pod["spec"]["volumes"] for pod in pods(objects).values())
 
 
-@pytest.mark.parametrize(
-    ("command", "flag"),
-    [
-        (("deploy", "--target=vertex"), "--replay_shards=2"),
-        (("deploy", "--target=vertex"), "--weights_relays=1"),
-        (("train", "--training_location=gcp"), "--tls_dir=tls"),
-    ],
-)
-def test_vertex_refuses_what_only_kubernetes_has(rollcast, command, flag):
-    done = rollcast(*command, *DEPLOY[2:], "--project=p", "--bucket=results", flag, status=2)
-    assert f"does not take {flag.partition('=')[0]}" in done.stderr
+def test_by_default_the_cluster_makes_the_secret_and_every_printing_is_the_same(rollcast):
+    printed = rollcast(*DEPLOY).stdout
+    assert rollcast(*DEPLOY).stdout == printed
+    objects = by_name(yaml.safe_load_all(printed))
+    secret = objects["Secret/r-tls"]
+    assert secret["type"] == "kubernetes.io/service-account-token" and "data" not in secret
+    # The cluster would delete a token whose account is not there yet.
+    assert list(objects).index("ServiceAccount/r-tls") < list(objects).index("Secret/r-tls")
+    assert all("--tls_dir=/etc/rollcast-tls" in c["args"] for c in containers(objects).values())
+
+    declined = rollcast(*DEPLOY, "--notls")
+    assert "tls" not in declined.stdout
+    assert "whoever reaches the servers" in declined.stderr
+    assert "not both" in rollcast(*DEPLOY, "--notls", "--tls_dir=tls", status=2).stderr
+
+
+def test_only_the_collectors_get_the_collector_image():
+    roles = containers(manifests(collector_image="a/light:1", weights_relays=1))
+    assert [name for name, each in roles.items() if each["image"] != "a/b:1"] == ["collector"]
+
+
+def test_vertex_refuses_certificates_from_this_machine(rollcast):
+    flags = "--training_location=gcp", "--project=p", "--bucket=results", "--tls_dir=tls"
+    assert "does not take --tls_dir" in rollcast("train", *DEPLOY[2:], *flags, status=2).stderr
 
 
 WIDE_ENV = """

@@ -166,11 +166,7 @@ def test_a_job_that_could_not_run_or_would_lose_its_results_is_refused(flags):
 
 def test_a_replica_finds_its_role_and_the_servers():
     collector = read_cluster_spec(cluster_spec())
-    assert (collector.collector, str(collector.replay), str(collector.variables)) == (
-        1,
-        "a:2222",
-        "a:2223",
-    )
+    assert (collector.collector, *map(str, collector.servers)) == (1, "a:2222", "a:2223")
     assert read_cluster_spec(cluster_spec("workerpool0", 0)).collector is None
 
 
@@ -178,9 +174,26 @@ def with_open_ports(ports):
     return json.dumps(json.loads(cluster_spec()) | {"open_ports": ports})
 
 
-@pytest.mark.parametrize(("ports", "port"), [([3333], 3333), ([2222, 4000], 4000), ([], 2223)])
-def test_the_variable_server_takes_a_port_that_the_job_has_opened(ports, port):
-    assert str(read_cluster_spec(with_open_ports(ports)).variables) == f"a:{port}"
+@pytest.mark.parametrize(
+    ("opened", "taken"),
+    [([3333, 3334, 3335], [3333, 3334]), ([2222, 4000], [4000, 2223]), ([], [2223, 2224])],
+)
+def test_further_servers_take_the_ports_that_the_job_has_opened(opened, taken):
+    servers = read_cluster_spec(with_open_ports(opened), servers=3).servers
+    assert [each.port for each in servers] == [2222, *taken]
+
+
+def test_a_pool_has_its_own_image_and_tls_unless_that_is_declined(rollcast):
+    def containers(*flags):
+        pool = "--collector_machine_type=e2-standard-4"
+        job = json.loads(rollcast("deploy", "--target=vertex", *FLAGS, pool, *flags).stdout)
+        return [pool["containerSpec"] for pool in job["jobSpec"]["workerPoolSpecs"]]
+
+    primary, collector = containers("--collector_image=light:1")
+    assert (collector["imageUri"], collector["args"]) == ("light:1", primary["args"])
+    assert primary["imageUri"] != "light:1"
+    assert "--notls" not in primary["args"]
+    assert all("--notls" in each["args"] for each in containers("--notls"))
 
 
 @pytest.mark.parametrize(("kind", "is_warned"), [("TPU_V3", True), ("NVIDIA_TESLA_T4", False)])

@@ -117,6 +117,7 @@ def test_only_the_bindings_that_change_a_collectors_work_must_agree(new_cluster)
         "import tests.support.encoders",
         "Env.wrappers = ['tests.support.configurables:with_late_tip']",
         "Policy.encoder = 'tests.support.encoders:Tunable'",
+        "Run.algorithm = 'distributed.extend:PPOBuilder'",  # Its collectors make the network.
     )
     only_its_own = ["--gin_bindings=scorer.weight = 5", "--gin_bindings=Tunable.penalty = 0.1"]
     cluster.start_all(collectors=1, learner_flags=only_its_own)

@@ -1,13 +1,18 @@
-"""Nothing leaves the machine unasked, and no secret is left on its disk."""
+"""Nothing leaves the machine unasked or reaches another user, and no secret is left on disk."""
 
+import contextlib
+import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from distributed.transport.tls import make_certificates
 from tests.support import namespaces
-from tests.support.commands import ROOT, Desk
+from tests.support.cluster import SLEEPY_PPO
+from tests.support.commands import ROLLCAST, ROOT, Desk, wait_until
 
 WHOLE_RUN = """
 import distributed, subprocess, sys
@@ -50,6 +55,61 @@ def test_a_whole_run_looks_up_no_name_and_leaves_no_device_id(tmp_path):
     assert desk.missing_files() == []
     assert not list(home.rglob("Microsoft"))
     assert list(temporary.iterdir()) == []
+
+
+# Tries every address, and prints what it could read. It then tries to empty that table.
+SECOND_USER = """
+import os, sys
+from distributed.transport.service import CallError, Channel
+os.setuid(int(sys.argv[1]))
+for target in sys.argv[2:]:
+    try:
+        channel = Channel(target)
+        print("read", len(channel.sample_one("run", 5, 5).result()))
+        channel.reset("run", 5)
+    except CallError:
+        print("refused")
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can be another user.")
+@pytest.mark.parametrize("flags", [[], ["--tls_dir=tls"]])
+def test_another_user_of_the_host_reads_and_changes_nothing_of_a_run(tmp_path, flags):
+    desk = Desk(tmp_path)
+    make_certificates(tmp_path / "tls", 1)
+    flags = [*flags, "--weights_relays=1", *(f"--gin_bindings={each}" for each in SLEEPY_PPO)]
+    with desk.started(*ROLLCAST, "train", "--root_dir=run", *flags) as train:
+        wait_until(lambda: desk.summary().get("updates"), "an update")
+        processes = desk.processes()
+        # Every port, every name that a socket was bound to, and every descriptor of a socket file.
+        sockets = [each for process in processes for each in process.net_connections("all")]
+        ports = {f"127.0.0.1:{each.laddr.port}" for each in sockets if each.status == "LISTEN"}
+        paths = {each.laddr for each in sockets if each.family == socket.AF_UNIX and each.laddr}
+        files = [path for each in processes for path in Path(f"/proc/{each.pid}/fd").iterdir()]
+        private = {path for path in files if _link(path).endswith("/socket (deleted)")}
+        assert (len(ports), len(private)) == (3 if "tls" in flags[0] else 0, 3)
+        assert not [path for path in paths if path.startswith("@")]  # Those have no owner.
+
+        def tried_by(user, targets):
+            command = [sys.executable, "-c", SECOND_USER, str(user), *targets]
+            return subprocess.check_output(command, text=True, timeout=120).splitlines()
+
+        targets = [*ports, *(f"unix:{path}" for path in (*private, *paths))]
+        assert tried_by(65534, targets) == ["refused"] * len(targets)
+        assert tried_by(0, targets).count("read 1") == 2  # The relay has no such table.
+
+        (collector, *_) = [
+            each for each in processes if "binaries.collector" in str(each.cmdline())
+        ]
+        assert "tensorflow" not in Path(f"/proc/{collector.pid}/maps").read_text()
+        train.terminate()
+        desk.finish(train, 143)
+
+
+def _link(path):
+    with contextlib.suppress(FileNotFoundError):
+        return os.readlink(path)
+    return ""
 
 
 def test_importing_rollcast_turns_onnx_runtimes_telemetry_off():

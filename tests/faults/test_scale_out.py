@@ -1,12 +1,8 @@
 """Runs with shards, a relay and TLS."""
 
-import contextlib
 import re
-import shutil
 import socket
-from pathlib import Path
 
-import psutil
 import pytest
 
 from distributed.transport.tls import make_certificates
@@ -16,8 +12,6 @@ from tests.support.cluster import SCALED_OUT, SLEEPY_SAC, flaws_in_records, wait
 
 @pytest.fixture
 def tls(tmp_path):
-    if not shutil.which("stunnel"):
-        pytest.skip("TLS needs stunnel.")
     make_certificates(tmp_path / "tls", 1)
     return f"--tls_dir={tmp_path / 'tls'}"
 
@@ -34,7 +28,6 @@ def test_a_run_over_tls_goes_on_without_a_shard_and_its_relay(new_cluster, tls):
 
     cluster.start_all(collectors=1)
     fills_to(1.0)
-    server = psutil.Process(cluster["variable_server"].pid)
     plain = int(
         re.findall(r"Started replay server on port (\d+)", cluster["variable_server"].log)[0]
     )
@@ -45,7 +38,6 @@ def test_a_run_over_tls_goes_on_without_a_shard_and_its_relay(new_cluster, tls):
             with pytest.raises(ConnectionRefusedError):
                 socket.create_connection(("10.78.0.1", plain), 30)
 
-    proxies = server.children() + psutil.Process(cluster["weights_relay"].pid).children()
     cluster["replay_server-0"].kill()
     cluster["weights_relay"].kill()
     cluster["collector-0"].wait_to_log("now come from the variable server")
@@ -58,24 +50,6 @@ def test_a_run_over_tls_goes_on_without_a_shard_and_its_relay(new_cluster, tls):
     fills_to(1.0)
     assert set(cluster.finish().values()) == {0}
     assert flaws_in_records(cluster.directory) == []
-    assert len(proxies) == 3
-    wait_for("the proxies to end", lambda: not any(map(is_alive, proxies)))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def polled_sets(process):
-    """Returns the descriptors in each of its epoll instances."""
-    found = []
-    for path in Path(f"/proc/{process.pid}/fdinfo").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            found.append(set(map(int, re.findall(r"^tfd: +(\d+)", path.read_text(), re.M))))
-    return list(filter(None, found))
 
 
 def test_ppo_ends_well_without_a_shard_and_refuses_a_collector_that_names_too_few(new_cluster):
@@ -85,10 +59,6 @@ def test_ppo_ends_well_without_a_shard_and_refuses_a_collector_that_names_too_fe
     assert cluster.start("collector-odd", one).wait() == 2
     assert "replay shards is 1 here, and 2 in" in cluster.roles.pop("collector-odd").log
     cluster.train_on()
-    # With an epoll instance for each call, a shard's answers could lie unread until a probe.
-    collector = psutil.Process(cluster["collector-0"].pid)
-    (polled,) = polled_sets(collector)
-    assert len(polled & {each.fd for each in collector.net_connections()}) == 3
     cluster.roles.pop("replay_server-0").kill()
     cluster.train_on(updates=6)
     assert set(cluster.finish().values()) == {0}

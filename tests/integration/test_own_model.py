@@ -41,7 +41,7 @@ def desk(tmp_path_factory):
 
 @pytest.fixture
 def batch(desk):
-    shop = runpy.run_path(str(desk.folder / "ranking.py"))["Shop"]()
+    shop = runpy.run_path(str(desk.folder / "shop.py"))["Shop"]()
     seen = [shop.reset(seed=seed)[0] for seed in range(200)]
     return {name: np.stack([each[name] for each in seen]) for name in seen[0]}
 

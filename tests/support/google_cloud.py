@@ -50,13 +50,13 @@ class RecordingGcloud:
 
 
 @contextlib.contextmanager
-def storage_emulator():
+def storage_emulator(host="127.0.0.1"):
     """Yields a server of one bucket, with its `url`, `objects`, `log` of changes and `is_full`.
 
     The statuses in its list `errors` answer the next requests.
     """
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Storage) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with http.server.ThreadingHTTPServer((host, 0), _Storage) as server:
+        server.url = f"http://{host}:{server.server_port}"
         server.objects, server.log, server.is_full, server.uploads = {}, [], False, {}
         server.errors = []
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

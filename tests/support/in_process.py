@@ -5,7 +5,8 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.builder import builder_class, packer_of
+from distributed.algorithms.builder import builder_class
+from distributed.algorithms.collecting import packer_of
 from distributed.algorithms.fitting import fit
 from distributed.collection.inference import POLICY
 from distributed.collection.opponents import OPPONENT

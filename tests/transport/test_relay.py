@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import reverb
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.options import LaunchOptions
@@ -58,7 +59,7 @@ def fetched(subscriber, version):
 
 
 def fetches(connection):
-    info = connection._client.server_info(int(TIMEOUT_S))[WEIGHTS]
+    info = reverb.Client(str(connection.address)).server_info(int(TIMEOUT_S))[WEIGHTS]
     return info.rate_limiter_info.sample_stats.completed
 
 
@@ -108,8 +109,6 @@ def test_relays_are_refused_where_they_would_go_unused(load):
         SettingsError, match=r"a weights relay and Run\.deterministic, which do not"
     ):
         LaunchOptions(weights_relays=1).check(load(deterministic=True))
-    with pytest.raises(SettingsError, match="two ports only"):
-        LaunchOptions(weights_relays=1, open_ports=(1, 2)).check(load())
 
 
 def test_an_empty_relay_is_passed_over_while_a_fetch_from_it_waits(

@@ -1,12 +1,15 @@
-"""What Rollcast relies on in Reverb, and what it does about the rest."""
+"""Our client against real Reverb servers, and beside Reverb's own client."""
 
 import contextlib
 import queue
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
+import reverb
 
 from distributed.config.errors import DeadlineError, SettingsError
 from distributed.config.gin.loading import Sources, load_config
@@ -14,10 +17,11 @@ from distributed.coordination import tickets
 from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.tickets import TicketLedger
 from distributed.experience.messages import UnrollMessage
+from distributed.process.threads import separate_thread_faults
 from distributed.reporting.records.counters import Counters
 from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
-from distributed.transport.items import Weights, unpack
+from distributed.transport.items import Weights, pack, unpack
 from distributed.transport.tables import TICKETS, UNROLLS, VERSION, WEIGHTS, Table, identity_table
 from distributed.transport.weights import Publisher, Subscriber
 from tests.support.cluster import TIMEOUT_S, wait_for
@@ -71,13 +75,13 @@ def weights(generation="1", version=0):
 
 def test_latest_keeps_one_item_for_every_reader_with_its_trailing_zeros(connection):
     put(connection, "latest", b"old", b"new\0\0")
-    reader = connection.reader("latest")
+    reader = connection.reader("latest", bytes)
     assert [reader.read(TIMEOUT_S) for _ in range(2)] == [b"new\0\0"] * 2
 
 
 def test_a_mailbox_drops_its_oldest_and_hands_out_the_rest_once_in_order(connection):
     put(connection, "mailbox", b"1", b"2", b"3")
-    reader = connection.reader("mailbox")
+    reader = connection.reader("mailbox", bytes)
     assert [reader.read(TIMEOUT_S), reader.read(TIMEOUT_S)] == [b"2", b"3"]
     assert reader.read(0.1) is None
     put(connection, "mailbox", b"4")
@@ -85,29 +89,29 @@ def test_a_mailbox_drops_its_oldest_and_hands_out_the_rest_once_in_order(connect
 
 
 def test_an_item_whose_flush_timed_out_arrives_later_and_once(connection):
-    writer, reader = connection.writer(), connection.reader("queue")
+    writer, reader = connection.writer(), connection.reader("queue", bytes)
     for content in (b"1", b"2", b"3"):
         writer.put("queue", content)
-    assert not writer.flush(0)  # To Reverb, a timeout of 0 is none.
+    assert not writer.flush(0.1)
     assert [reader.read(TIMEOUT_S) for _ in range(3)] == [b"1", b"2", b"3"]
     assert writer.flush(TIMEOUT_S)
     assert reader.read(0.1) is None
 
 
-def test_a_writer_that_resends_keeps_what_is_put_before_the_server_is_there(serve):
+def test_a_writer_keeps_what_is_put_before_the_server_is_there(serve):
     with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
         writer = connection.writer()
         writer.put("queue", b"early")
         assert not writer.flush(0.01)
         serve(TABLES, port)
         wait_for("the item to be sent", lambda: writer.flush(0.1))
-        assert connection.reader("queue").read(TIMEOUT_S) == b"early"
+        assert connection.reader("queue", bytes).read(TIMEOUT_S) == b"early"
 
 
 def test_after_a_long_outage_everything_goes_on_with_the_empty_server_in_its_place(serve):
     arrived = queue.Queue()
     with reserve_port() as holder, connect(port := holder.getsockname()[1]) as connection:
-        reader, writer = connection.reader("mailbox"), connection.writer()
+        reader, writer = connection.reader("mailbox", bytes), connection.writer()
         connection.subscribe(UNROLLS, arrived.put)
         with table_servers() as serve_for_a_while:
             serve_for_a_while(TABLES, port)
@@ -200,7 +204,10 @@ def test_the_inbox_opens_unrolls_before_they_are_asked_for_and_passes_on_a_fault
 
 def test_only_a_ticket_that_is_neither_waiting_nor_held_expires(connection, monkeypatch):
     monkeypatch.setattr(tickets, "EXPIRY_S", 0.2)
-    ledger, reader = tickets.ledger_on(connection, held=lambda: {1}), connection.reader(TICKETS)
+    ledger, reader = (
+        tickets.ledger_on(connection, held=lambda: {1}),
+        connection.reader(TICKETS, bytes),
+    )
     for _ in range(3):
         ledger.issue(weights())
     assert [unpack(reader.read(TIMEOUT_S)).header["ticket"] for _ in range(2)] == [0, 1]
@@ -220,8 +227,45 @@ def test_weights_that_an_earlier_learner_overwrote_are_published_again(connectio
     assert fetched.vectors["policy"].tolist() == [7]
 
 
-def test_many_tickets_at_once_raise_no_alarm_about_pending_items(connection, capfd):
-    ledger = tickets.ledger_on(connection, lambda: ())
-    for _ in range(500):
-        ledger.issue(weights())
-    assert "pending items" not in capfd.readouterr().err
+@pytest.mark.parametrize("size", [1, 6_000, 9_000_000])
+def test_reverbs_own_client_reads_what_we_write_and_the_other_way_round(port, connection, size):
+    theirs = reverb.Client(f"127.0.0.1:{port}")
+    content = np.random.default_rng(size).bytes(size - 1) + b"\0"
+    writer = connection.writer()
+    writer.put("latest", content, priority=2.5)
+    assert writer.flush(TIMEOUT_S)
+    (sample,) = theirs.sample("latest", emit_timesteps=False)
+    assert (sample.data[0].item(), sample.info.priority) == (content, 2.5)
+
+    with theirs.trajectory_writer(1) as their_writer:
+        their_writer.append([np.array(content[::-1], dtype=object)])
+        their_writer.create_item("latest", 3.5, [their_writer.history[0][-1]])
+    ours = next(connection.samples_with_keys("latest"))
+    assert (ours.content, ours.priority, ours.table_size) == (content[::-1], 3.5, 1)
+
+    connection.update_priorities("latest", {ours.key: 7.0})
+    assert next(theirs.sample("latest", emit_timesteps=False)).info.priority == 7.0
+    connection.empty(["latest"])
+    assert theirs.server_info(int(TIMEOUT_S))["latest"].current_size == 0
+
+
+def test_a_tensor_of_another_kind_is_refused_without_being_decoded(port, connection, caplog):
+    reverb.Client(f"127.0.0.1:{port}").insert([np.arange(5.0), np.ones(3, int)], {TICKETS: 1.0})
+    put(connection, TICKETS, pack({"other": "fields"}), weights().packed())
+    fetched = connection.reader(TICKETS, Weights.unpacked).read(TIMEOUT_S)
+    assert fetched.vectors["policy"].tolist() == [0]
+    (warning,) = caplog.messages
+    assert "'tickets'" in warning and "is refused: Rollcast did not write it" in warning
+
+
+def test_a_grpc_server_that_is_not_reverb_is_refused():
+    other = grpc.server(ThreadPoolExecutor(1))
+    port = other.add_insecure_port("127.0.0.1:0")
+    other.start()
+    with (
+        separate_thread_faults(),
+        connect(port) as connection,
+        pytest.raises(SettingsError, match=r"is a gRPC server, but not Reverb\. Correct --at"),
+    ):
+        connection.wait_until_answering()
+    other.stop(0)

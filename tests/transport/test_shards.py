@@ -50,7 +50,7 @@ def numbered(table, numbers):
 def test_one_writer_fills_every_shard_and_they_keep_the_newest_items_of_the_whole(serve):
     with sharded(serve, Table("t", "uniform", 12, FREE), count=3) as replay:
         put(replay.writer(), *numbered("t", range(30)), *numbered(UNROLLS, range(5)))
-        sampled = set(map(int, replay.samples("t", 600, in_flight=16)))
+        sampled = set(map(int, itertools.islice(replay.samples("t", in_flight=16), 600)))
         assert sampled == set(range(18, 30))
         wait_for("the sizes", lambda: (replay.sizes["t"], replay.sizes[UNROLLS]) == (12, 5))
         assert sorted(shard.sizes[UNROLLS] for shard in replay.shards) == [0, 0, 5]
@@ -91,7 +91,7 @@ def test_what_a_lost_shard_has_not_confirmed_goes_to_another_with_its_tag(serve)
             replay.tag_items([table], "abcd")
             doomed.close()
             put(replay.writer(), *numbered("t", range(6)))
-            assert set(map(int, replay.samples("t", 300))) == set(range(6))
+            assert set(map(int, itertools.islice(replay.samples("t"), 300))) == set(range(6))
             replay.shards[1].silent_s = 2 * TIMEOUT_S
             replay.check()
             with pytest.raises(DeadlineError):

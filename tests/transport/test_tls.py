@@ -1,28 +1,26 @@
 """Only a role with the run's own certificate reads or writes anything."""
 
 import contextlib
+import os
 import shutil
 import socket
 import ssl
 import subprocess
 
-import psutil
 import pytest
 import reverb
 
-from distributed.config.errors import DeadlineError, RollcastError, SettingsError
-from distributed.process.threads import check_threads, separate_thread_faults
+from distributed.config.errors import DeadlineError, SettingsError
+from distributed.process.threads import separate_thread_faults
 from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
 from distributed.transport.tables import Table, identity_table
-from distributed.transport.tls import Certificates, check_tls, make_certificates
-from tests.support.cluster import TIMEOUT_S, wait_for
+from distributed.transport.tls import SECRET, Certificates, make_certificates
+from tests.support.cluster import TIMEOUT_S
 from tests.support.table_servers import table_servers
 
 TABLES = [Table(identity_table("variable"), "latest"), Table("secret", "latest")]
 HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-
-pytestmark = pytest.mark.skipif(not shutil.which("stunnel"), reason="TLS needs stunnel.")
 
 
 @pytest.fixture(scope="module")
@@ -59,25 +57,46 @@ def connected(port, tls_dir, timeout_s=TIMEOUT_S):
         yield connection
 
 
-def proxies():
-    found = set()
-    for child in psutil.Process().children():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if child.name().startswith("stunnel"):
-                found.add(child)
-    return found
+def assert_reads_what_it_writes(connection):
+    writer, content = connection.writer(), os.urandom(9_000_000)
+    writer.put("secret", content)
+    assert writer.flush(TIMEOUT_S)
+    assert connection.reader("secret", bytes).read(TIMEOUT_S) == content
 
 
-def test_a_role_reads_and_writes_and_its_proxy_is_restarted_and_ended(port, ours):
-    before = proxies()
+def test_a_role_reads_and_writes(port, ours):
     with connected(port, ours) as connection:
-        (proxy,) = proxies() - before
-        proxy.kill()
-        writer = connection.writer()
-        writer.put("secret", b"weights")
-        wait_for("the write", lambda: writer.flush(0.1))
-        assert connection.reader("secret").read(TIMEOUT_S) == b"weights"
-    wait_for("the proxy's end", lambda: not proxies() - before)
+        assert_reads_what_it_writes(connection)
+
+
+def test_roles_with_one_secret_trust_each_other_and_no_others(serve, tmp_path):
+    for name, secret in (("a", b"1" * 32), ("b", b"1" * 32), ("c", b"2" * 32), ("d", b"1" * 31)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / SECRET).write_bytes(secret)
+    port = serve(TABLES, tls_dir=tmp_path / "a")
+    with connected(port, tmp_path / "b") as connection:
+        assert_reads_what_it_writes(connection)
+    with pytest.raises(SettingsError, match="same --tls_dir"), connected(port, tmp_path / "c"):
+        pass
+    with pytest.raises(SettingsError, match="secret: it needs 32 random bytes"):
+        Certificates(tmp_path / "d")
+
+
+@pytest.mark.parametrize("names", [[], ["-addext", "subjectAltName=DNS:*.run.invalid"]])
+def test_certificates_from_openssl_serve_whatever_their_names(serve, tmp_path, names):
+    def issue(folder, file, key, name, *more):
+        new = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
+        command = ["openssl", "req", "-x509", "-config", os.devnull, *new, "-out", file, *more]
+        subprocess.run([*command, "-subj", f"/CN={name}"], cwd=folder, check=True)
+
+    issue(tmp_path, "ca.crt", "ca.key", "Rollcast run", "-addext", "basicConstraints=CA:TRUE")
+    for role in ("server", "client"):
+        (tmp_path / role).mkdir()
+        shutil.copy(tmp_path / "ca.crt", tmp_path / role)
+        signer = "-CA", "ca.crt", "-CAkey", "../ca.key"
+        issue(tmp_path / role, "tls.crt", "tls.key", f"Rollcast {role}", *signer, *names)
+    with connected(serve(TABLES, tls_dir=tmp_path / "server"), tmp_path / "client") as connection:
+        assert_reads_what_it_writes(connection)
 
 
 def test_a_client_without_tls_gets_no_answer(port):
@@ -144,26 +163,9 @@ def test_missing_damaged_and_expired_files_are_refused(ours, tmp_path):
 
 
 def test_certificates_are_private_and_never_overwritten(ours):
-    before = Certificates(ours).files
+    before = Certificates(ours).stored
     with pytest.raises(SettingsError, match="already has"):
         make_certificates(ours, 1)
-    assert Certificates(ours).files == before
+    assert Certificates(ours).stored == before
     assert sorted(path.name for path in ours.iterdir()) == ["ca.crt", "tls.crt", "tls.key"]
     assert (ours / "tls.key").stat().st_mode & 0o077 == 0
-
-
-def test_a_missing_proxy_is_named_with_its_package(ours, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(SettingsError, match="apt-get install stunnel4"):
-        check_tls(ours)
-
-
-def test_a_proxy_that_keeps_dying_is_reported_with_its_role_and_its_end(port, ours):
-    seen = proxies()
-    with connected(port, ours):
-        for _ in range(4):
-            (proxy,) = wait_for("a new proxy", lambda: proxies() - seen)
-            seen.add(proxy)
-            proxy.kill()
-        with pytest.raises(RollcastError, match=r"test: stunnel.* 4 times .* by 'Killed'"):
-            wait_for("the error", check_threads)

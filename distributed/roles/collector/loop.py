@@ -6,6 +6,7 @@ weights, and names a slot: the unroll's place in the run. A generation is one st
 
 import collections
 import itertools
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,7 @@ from distributed.transport.weights import RelaySubscriber, Subscriber
 _POLL_S = 0.2
 # Collectors can be hundreds, and need no fresh table sizes.
 _PROBE_INTERVAL_S = 2.0
+_log = logging.getLogger(__name__)
 
 
 class _Connections:
@@ -150,6 +152,8 @@ class _Collector:
             self._batches, self._inference.for_batch, policy, self._timers
         )
         self._network_digest = run.network_digest
+        way = "ONNX Runtime" if graph else "TensorFlow"
+        _log.info("The collector acts with the learner's network, through %s.", way)
         self._loaded = self._item_tag = None
         self._reset(run)
 
