@@ -26,6 +26,7 @@ class Run:
     def __init__(self, folder: Path, stack: contextlib.ExitStack, gin: str) -> None:
         self.gin_file, self.directory = folder / "run.gin", RunDirectory(folder / "run")
         self.gin_file.write_text(gin)
+        self.shared_flags = [f"--gin_files={self.gin_file}"]
         self._folder, self._stack = folder, stack
         self._logs: dict[subprocess.Popen[bytes], Path] = {}
         self._addresses: list[str] = []
@@ -33,13 +34,13 @@ class Run:
         self._replay_port, self.variables_port = self._new_port(), self._new_port()
 
     def start_role(self, name: str, *flags: str) -> psutil.Process:
-        return self._start(rollcast(name, f"--gin_files={self.gin_file}", *flags))
+        return self._start(rollcast(name, *self.shared_flags, *flags))
 
     def start_servers_and_learner(self) -> dict[str, psutil.Process]:
         flags = {
             "replay_server": [f"--port={self._replay_port}"],
             "variable_server": [f"--port={self.variables_port}"],
-            "learner": [f"--root_dir={self.directory.root}", *self._client_flags()],
+            "learner": [f"--root_dir={self.directory.root}", *self.client_flags()],
         }
         return {name: self.start_role(name, *own) for name, own in flags.items()}
 
@@ -55,7 +56,7 @@ class Run:
             task = len(self.collectors)
             if task % _STARTED_AT_ONCE == 0:
                 self.until(lambda now: now["gauges"]["collectors"] == len(self.collectors))
-            flags = [f"--task={task}", *self._client_flags(), *relays[task % len(relays)]]
+            flags = [f"--task={task}", *self.client_flags(), *relays[task % len(relays)]]
             self.collectors.append(self.start_role("collector", *flags))
 
     def until(self, holds: Callable[[Summary], bool]) -> Summary:
@@ -77,7 +78,7 @@ class Run:
         """The run's clock stands at the end of an update, so the window holds whole updates."""
         return self.until(lambda now: now["elapsed_s"] - first["elapsed_s"] >= seconds)
 
-    def _client_flags(self) -> list[str]:
+    def client_flags(self) -> list[str]:
         return [
             f"--replay_buffer_server_address={self._addresses[0]}",
             f"--variable_container_server_address={self._addresses[1]}",

@@ -18,6 +18,7 @@ _BARE_IMPORT = "import tensorflow, reverb, tf_agents, os; os._exit(0)"
 _START_UP_TARGET, _ENDING_TARGET = 1.5, 0.5
 _FED_TARGET = 0.85
 _TIMEOUT_S = 300
+_CANNED = "Run.algorithm = 'benchmarks.canned:CannedPPO'"
 _NO_VIDEO = "--gin_bindings=Evaluation.video = False"
 
 
@@ -48,9 +49,9 @@ def start_and_end_s(*flags: str) -> tuple[float, float]:
 
 def fed_learner_steps_per_s(seconds: float) -> float:
     """Feeds a learner one canned unroll over and over, through real servers."""
-    with new_run(gin_file("cartpole").read_text()) as run:
+    with new_run(f"{gin_file('cartpole').read_text()}\n{_CANNED}") as run:
         run.start_servers_and_learner()
-        run.start_light_clients(2, unroll_s=0)
+        run.start_collectors(2)
         first = run.warmed_up(collectors=2, updates=10)
         return trained_per_s(first, run.after(first, seconds))
 

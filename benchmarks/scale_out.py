@@ -39,7 +39,7 @@ _COSTS = {
 
 
 def measure_traffic(collectors: int, relays: int) -> dict[str, float]:
-    """Each update takes an unroll from every collector, so each collector needs about every version."""
+    """Each update takes an unroll from every collector, so each needs about every version."""
     with new_run(f"{_NATURE_CNN}PPO.n_steps = {collectors}") as run:
         roles = [run.start_servers_and_learner()["variable_server"]]
         roles += [run.start_relay() for _ in range(relays)]

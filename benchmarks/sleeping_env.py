@@ -1,8 +1,10 @@
 """Environments whose steps take time but no CPU, so that many of them fit on few cores."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
@@ -15,18 +17,21 @@ class Sleeping(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-1.0, 1.0, (4,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, step_s: Sequence[float] = (0.0,)) -> None:
+    def __init__(self, step_s: Sequence[float] = (0.0,), image: Sequence[int] = ()) -> None:
+        if image:
+            self.observation_space = gymnasium.spaces.Box(0, 255, image, np.uint8)
+        self._blank = np.zeros(image or 4, self.observation_space.dtype)
         self._choices, self._step_s = step_s, step_s[0]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, ...]:
         super().reset(seed=seed)
         if seed is not None:
             self._step_s = self._choices[seed % len(self._choices)]
-        return np.zeros(4, np.float32), {}
+        return self._blank, {}
 
     def step(self, action: int) -> tuple[Any, ...]:
         time.sleep(self._step_s)
-        return np.zeros(4, np.float32), float(action), False, False, {}
+        return self._blank, float(action), False, False, {}
 
 
 class Uneven(Sleeping):
@@ -60,3 +65,17 @@ class Uneven(Sleeping):
             seconds += self.np_random.lognormal(math.log(0.3), 1)
         time.sleep(seconds)
         return np.zeros(4, np.float32), float(action), not self._left, False, {}
+
+
+class MarksFirstStep(gymnasium.Wrapper):
+    """Writes the time of its process's first step to a file in `folder`, named by process id."""
+
+    def __init__(self, env: gymnasium.Env, folder: str) -> None:
+        super().__init__(env)
+        self._mark: Path | None = Path(folder, str(os.getpid()))
+
+    def step(self, action: Any) -> Any:
+        if self._mark and not self._mark.exists():
+            self._mark.write_text(str(time.time()))
+        self._mark = None
+        return super().step(action)

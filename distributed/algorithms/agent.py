@@ -122,13 +122,12 @@ class Agent(tf_agent.TFAgent):
         """Trains on what the dataset delivered."""
         env_steps, annealing = self._position or (progress * self._run.total_timesteps, progress)
         position = tf.constant(np.array([progress, env_steps, annealing], np.float32))
-        leaves = *map(as_tensor, tf.nest.flatten(experience)), position
-        run = (
-            functools.partial(self._first_update, experience)
-            if self._graph is None
-            else self._graph
-        )
-        weights, values, feedback = run(*leaves)
+        leaves = [*map(as_tensor, tf.nest.flatten(experience)), position]
+        if self._graph is None:
+            weights, values, feedback = self._first_update(experience, *leaves)
+        else:
+            # A plain call would check every argument again, which takes a tenth of a small update.
+            weights, values, feedback = self._graph._call_flat(leaves, self._graph.captured_inputs)
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
         metrics |= {f"model/{name}": value for name, value in self._layer_metrics().items()}
         # In a closure, or TensorFlow would wrap and track it.

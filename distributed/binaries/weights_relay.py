@@ -5,7 +5,6 @@ from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.server_binary import ServingFlags
 from distributed.config.gin.loading import load_config
 from distributed.config.settings.capabilities import RELAYS, check_features
-from distributed.process.startup import prepare_tensorflow
 
 _CONFIG = shared_flags.ConfigFlags()
 _SERVING = ServingFlags(default_port=8010)
@@ -13,10 +12,9 @@ _VARIABLES = shared_flags.variable_address_flag(_SERVING.tls)
 
 
 def main() -> None:
-    serving = _SERVING.serving()
     upstream = _VARIABLES.address()
     check_features(load_config(_CONFIG.sources()), RELAYS)
-    prepare_tensorflow()
+    serving = _SERVING.serving()
     from distributed.roles.server import run_relay
 
     run_relay(upstream, serving, _SERVING.timeouts())

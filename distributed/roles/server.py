@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
@@ -15,15 +16,26 @@ from distributed.reporting.trackers.prometheus import serving_idle_metric
 from distributed.transport import tables
 from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
+from distributed.transport.items import Weights
 from distributed.transport.server import Server
-from distributed.transport.sockets import Serving
-from distributed.transport.tables import NOTICES, RUN, Table
-from distributed.transport.weights import relay_weights
+from distributed.transport.sockets import Listener
+from distributed.transport.tables import NOTICES, RUN, VERSION, WEIGHTS, Table
 
 _POLL_S = 0.2
+_RELAY_POLL_S = 0.025
+_RELAY_WAIT_S = 3.0
 # A server ends with its process. Reverb's own shutdown would wait for clients that are blocked.
 _SERVING: list[Server] = []
 _log = logging.getLogger(__name__)
+
+
+class Serving(NamedTuple):
+    """Where a server listens, whether for other hosts, and for how long after the run's end."""
+
+    listener: Listener
+    to_all: bool
+    tls_dir: str | None
+    linger_s: float
 
 
 def run_variable_server(
@@ -71,6 +83,24 @@ def run_relay(upstream: Address, serving: Serving, timeouts: Timeouts) -> None:
             variables.check()
 
     _serve(role, watcher, serving, timeouts, check_upstream)
+
+
+def relay_weights(variables: Connection, relay: Connection) -> None:
+    """Copies each new version from the variable server to a relay, until that is closed."""
+    versions = variables.reader(VERSION, Weights.unpacked)
+    weights = variables.reader(WEIGHTS, Weights.unpacked)
+    writer = relay.writer()
+    relay.wait_until_answering()
+    held = None
+    while not relay.is_closed:
+        offered = versions.read(_RELAY_WAIT_S)
+        if offered and offered != held and (fetched := weights.read(_RELAY_WAIT_S)):
+            held = fetched.version_only()
+            for table, item in ((WEIGHTS, fetched), (VERSION, held)):
+                writer.put(table, item.packed())
+                while not writer.flush(_RELAY_WAIT_S):
+                    relay.check()
+        time.sleep(_RELAY_POLL_S)
 
 
 def _start(role: str, served: Sequence[Table], serving: Serving) -> Server:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import operator
 import queue
 import secrets
 import threading
@@ -180,16 +181,12 @@ class Connection:
 
     def samples(self, table: str, in_flight: int = 1) -> Iterator[bytes]:
         """Yields items until `close`, across restarts of the server. Use a daemon thread."""
-        return (sample.content for sample in self.samples_with_keys(table, in_flight))
+        return itertools.chain.from_iterable(each[0] for each in self._sampled(table, in_flight))
 
     def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[tables.Sample]:
         """Yields samples with their keys and probabilities, for prioritised replay."""
-        while channel := self.await_channel():
-            with contextlib.suppress(*service.CallError):
-                while True:
-                    for samples in channel.sample(table, in_flight):
-                        yield from self._untagged(channel, table, samples)
-            self._closed.wait(_RETRY_S)
+        groups = (map(tables.Sample, *columns) for columns in self._sampled(table, in_flight))
+        return itertools.chain.from_iterable(groups)
 
     def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
         """Ignores keys that are gone, and a server that is gone or very slow."""
@@ -232,17 +229,24 @@ class Connection:
         if self.channel:
             self.channel.close()
 
-    def _untagged(
-        self, channel: service.Channel, table: str, samples: list[tables.Sample]
-    ) -> list[tables.Sample]:
+    def _sampled(self, table: str, in_flight: int) -> Iterator[service.Columns]:
+        while channel := self.await_channel():
+            with contextlib.suppress(*service.CallError):
+                while True:
+                    for columns in channel.sample(table, in_flight):
+                        yield self._untagged(channel, table, columns)
+            self._closed.wait(_RETRY_S)
+
+    def _untagged(self, channel: service.Channel, table: str, columns: Any) -> service.Columns:
         """Returns the samples that have the table's tag, and deletes the others."""
-        if not (tag := self.tags.get(table)):
-            return samples
-        if foreign := [each.key for each in samples if not each.content.endswith(tag)]:
+        tag = self.tags.get(table, b"")
+        are_ours = [content.endswith(tag) for content in columns[0]]
+        if not all(are_ours):
             self.refuse(table, "it was made for another run, or with other settings")
+            foreign = list(itertools.compress(columns[1], map(operator.not_, are_ours)))
             channel.mutate(table, {}, foreign, self.timeout_s)
-        ours = (each for each in samples if each.content.endswith(tag))
-        return [tables.Sample(each.content[: -len(tag)], *each[1:]) for each in ours]
+            columns = [list(itertools.compress(each, are_ours)) for each in columns]
+        return [[content.removesuffix(tag) for content in columns[0]], *columns[1:]]
 
     def _check_identity(self) -> None:
         if tables.identity_table(self.kind) not in self._infos:
@@ -305,7 +309,7 @@ class Connection:
         try:
             self._infos = channel.tables(timeout_s)
         except service.CallError as error:
-            if service.is_other_service(error):
+            if hasattr(error, "code") and error.code() == service.OTHER_SERVICE:
                 raise SettingsError(
                     f"{self._role}: {self.address} is a gRPC server, but not Reverb. Correct "
                     f"{self.address.flag}."
@@ -336,14 +340,14 @@ class Reader(Generic[_Parsed]):
             try:
                 if not self._call and (channel := server.channel):
                     self._call = channel.sample_one(self._table, _REQUEST_LIFE_S, server.timeout_s)
-                samples = self._call.result(deadline - time.monotonic()) if self._call else []
+                contents = self._call.result(deadline - time.monotonic())[0] if self._call else []
             except service.StillWaiting:
                 return None
             except service.CallError:
-                samples = []
+                contents = []
             self._call = None
-            for sample in samples:
-                if item := server.parsed(self._table, sample.content, self._parse):
+            for content in contents:
+                if item := server.parsed(self._table, content, self._parse):
                     return item
             if (left_s := deadline - time.monotonic()) <= 0:
                 return None

@@ -51,12 +51,8 @@ def unpack(content: bytes) -> Item:
             return Item(dict(header), arrays)
     except (struct.error, ValueError, TypeError, OverflowError, RecursionError):
         magic = b""
-    if magic != _MAGIC:
-        raise ForeignItem("Rollcast did not write it")
-    raise ForeignItem(
-        f"its protocol version is {version}, and not {PROTOCOL_VERSION}. Give every role the same "
-        "release of Rollcast"
-    )
+    cause = f"its protocol version is {version}" if magic == _MAGIC else "Rollcast did not write it"
+    raise ForeignItem(cause)
 
 
 class Weights(NamedTuple):

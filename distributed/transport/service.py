@@ -17,12 +17,11 @@ os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from distributed.transport.tables import Sample
-
-# Each field is "name:type:number", with Reverb's number; `*` repeats it. Where Reverb has a list
-# and an item of ours has one element, the field is single, which is the same on the wire.
+# Each field is "name:type:number", with Reverb's number; `*` repeats it. Where Reverb has a list of
+# messages, the field may be single here. Protobuf then merges them, so that the samples of a
+# response arrive as one list for each of their fields, with no Python run for each sample.
 _SCHEMA = {
-    "Tensor": "dtype:int32:1 shape:Shape:2 sized:bytes:4 content:bytes:8",
+    "Tensor": "dtype:int32:1 shape:Shape:2 sized:*bytes:4 contents:*bytes:8",
     "Shape": "dimension:Dimension:2",
     "Dimension": "size:int64:1",
     "Tensors": "tensor:Tensor:1",
@@ -32,21 +31,23 @@ _SCHEMA = {
     "Column": "slice:Slice:1 squeeze:bool:2",
     "Trajectory": "column:Column:1",
     "Item": "key:uint64:1 table:string:2 priority:double:5 trajectory:Trajectory:8",
-    "InsertRequest": "chunks:*Chunk:1 items:*Item:2",
+    "InsertRequest": "chunk:Chunk:1 item:Item:2",
     "InsertResponse": "keys:*uint64:1",
     "Timeout": "milliseconds:int64:1",
     "SampleRequest": "table:string:1 count:int64:2 timeout:Timeout:3",
-    "SampleInfo": "item:Item:1 probability:double:2 table_size:int64:3",
-    "Entry": "info:SampleInfo:1 chunk:Chunk:2",
-    "SampleResponse": "entries:*Entry:1",
+    "Items": "keys:*uint64:1 priorities:*double:5",
+    "Infos": "items:Items:1 probabilities:*double:2 table_sizes:*int64:3",
+    "Entries": "infos:Infos:1 chunks:Chunk:2",
+    "SampleResponse": "entries:Entries:1",
+    "SampleResponseByEntry": "entries:*bytes:1",
     "Priority": "key:uint64:1 priority:double:2",
     "MutateRequest": "table:string:1 updates:*Priority:2 deletes:*uint64:3",
-    "ResetRequest": "table:string:1",
     "Prioritized": "exponent:double:1",
     "Sampler": "prioritized:Prioritized:3",
     "Limiter": "samples_per_insert:double:1 min_size:int64:4",
     "TableInfo": "sampler:Sampler:1 capacity:int64:3 limiter:Limiter:5 size:int64:7 name:string:8",
     "InfoResponse": "tables:*TableInfo:2",
+    "ResetRequest": "table:string:1",
 }
 _STRING_DTYPE = 7
 _VARINT_GOES_ON = bytes(range(128, 256))
@@ -59,13 +60,12 @@ _OPTIONS = {
     "grpc.use_local_subchannel_pool": 1,
     "SingleThreadedUnaryStream": 1,
 }
+Columns = list[list[Any]]
+"""Some samples, as a list for each field of `tables.Sample`."""
 CallError = grpc.RpcError, grpc.FutureCancelledError, ValueError
 """What a call raises when it fails, or when its channel is closed."""
 StillWaiting = grpc.FutureTimeoutError
-
-
-def is_other_service(error: Exception) -> bool:
-    return isinstance(error, grpc.RpcError) and error.code() == grpc.StatusCode.UNIMPLEMENTED
+OTHER_SERVICE = grpc.StatusCode.UNIMPLEMENTED
 
 
 def _message_classes() -> Any:
@@ -86,44 +86,48 @@ def _message_classes() -> Any:
 
 
 _messages = _message_classes()
-_ONE_STRING = _messages.Chunk(
-    tensors={"tensor": {"dtype": _STRING_DTYPE, "shape": {"dimension": {"size": 1}}}},
-    tensor_count=1,
-)
-_WHOLE_CHUNK = _messages.Item(trajectory={"column": {"slice": {"length": 1}, "squeeze": True}})
+_ONE_STRING = {"tensor": {"dtype": _STRING_DTYPE, "shape": {"dimension": {"size": 1}}}}
+_BLANK_INSERT = _messages.InsertRequest(
+    chunk={"tensors": _ONE_STRING, "tensor_count": 1},
+    item={"trajectory": {"column": {"slice": {"length": 1}, "squeeze": True}}},
+).SerializeToString()
 
 
 def encoded_insert(key: int, table: str, content: bytes, priority: float) -> bytes:
     """Returns the request that inserts one item. Several may simply be joined into one."""
-    request = _messages.InsertRequest(chunks=[_ONE_STRING], items=[_WHOLE_CHUNK])
-    chunk = request.chunks[0]
-    chunk.key = chunk.steps.episode = key
-    chunk.tensors.tensor.content = content
-    item = request.items[0]
-    item.key = item.trajectory.column.slice.chunk_key = key
+    request = _messages.InsertRequest.FromString(_BLANK_INSERT)
+    chunk, item = request.chunk, request.item
+    chunk.key = chunk.steps.episode = item.key = item.trajectory.column.slice.chunk_key = key
+    chunk.tensors.tensor.contents.append(content)
     item.table = table
     item.priority = priority
     return bytes(request.SerializeToString())
 
 
-def _samples_in(response: bytes) -> list[Sample]:
-    samples = []
-    for entry in _messages.SampleResponse.FromString(response).entries:
-        info = entry.info
-        item = info.item
-        tensor = entry.chunk.tensors.tensor
-        # Reverb's own client writes a string after its length, which is a varint.
-        content = tensor.content or tensor.sized.lstrip(_VARINT_GOES_ON)[1:]
-        samples.append(Sample(content, item.key, info.probability, info.table_size, item.priority))
-    return samples
+def _columns_in(response: bytes) -> Columns:
+    columns = _columns_of(_messages.SampleResponse.FromString(response).entries)
+    if len(set(map(len, columns))) == 1:
+        return columns
+    # A zero is left out on the wire, and another writer's item may have no string, or several.
+    entries = _messages.SampleResponseByEntry.FromString(response).entries
+    apart = [_columns_of(_messages.Entries.FromString(entry)) for entry in entries]
+    blanks = enumerate((b"", 0, 0.0, 0, 0.0))
+    return [[each[field][0] if each[field] else blank for each in apart] for field, blank in blanks]
+
+
+def _columns_of(entries: Any) -> Columns:
+    tensor, infos = entries.chunks.tensors.tensor, entries.infos
+    # Reverb's own client writes a string after its length, which is a varint.
+    contents = tensor.contents[:] or [each.lstrip(_VARINT_GOES_ON)[1:] for each in tensor.sized]
+    numbers = infos.items.keys, infos.probabilities, infos.table_sizes, infos.items.priorities
+    return [contents, *(each[:] for each in numbers)]
 
 
 def _sample_request(table: str, count: int, wait_s: float = 0.0) -> bytes:
     """Asks for samples, for which the server waits `wait_s`; with 0, for good."""
-    timeout = {"milliseconds": int(wait_s * 1000)}
-    return bytes(
-        _messages.SampleRequest(table=table, count=count, timeout=timeout).SerializeToString()
-    )
+    request = _messages.SampleRequest(table=table, count=count)
+    request.timeout.milliseconds = int(wait_s * 1000)
+    return bytes(request.SerializeToString())
 
 
 class Channel:
@@ -148,8 +152,8 @@ class Channel:
         self._reset = channel.unary_unary(path("Reset"))
         self._mutate = channel.unary_unary(path("MutatePriorities"))
         # The server answers one request in full before it sees that the stream has no other.
-        self._sample_one = channel.unary_unary(path("SampleStream"), None, _samples_in)
-        self._sample = channel.unary_stream(path("SampleStream"), None, _samples_in)
+        self._sample_one = channel.unary_unary(path("SampleStream"), None, _columns_in)
+        self._sample = channel.unary_stream(path("SampleStream"), None, _columns_in)
         confirmation = _messages.InsertResponse.FromString
         self._insert = channel.stream_stream(path("InsertStream"), None, confirmation)
 
@@ -170,10 +174,10 @@ class Channel:
         self._mutate(request.SerializeToString(), timeout_s)
 
     def sample_one(self, table: str, wait_s: float, timeout_s: float) -> grpc.Future:
-        """Starts a call for a list of one sample, which fails if there is none within `wait_s`."""
+        """Starts a call for the `Columns` of one sample. It fails if none comes in `wait_s`."""
         return self._sample_one.future(_sample_request(table, 1, wait_s), wait_s + timeout_s)
 
-    def sample(self, table: str, count: int) -> Iterator[list[Sample]]:
+    def sample(self, table: str, count: int) -> Iterator[Columns]:
         """Yields `count` samples in the groups in which they come, however long that takes.
 
         A deadline here would lose the items of a queue that were on their way when it passed.

@@ -76,7 +76,7 @@ class Resampler:
         live = [
             shard
             for shard in self._shards.values()
-            if shard is newest or shard.repeats < self._count * len(shard.recent)
+            if shard is newest or shard.repeats < self._count * max(len(shard.recent), _LEAST_KEPT)
         ]
         total = sum(shard.weight for shard in live)
         for shard in live:
@@ -103,7 +103,7 @@ class Shards:
         self.shards = shards
         self._tables: dict[str, Table] = {}
         self._instances = [""] * len(shards)
-        self._streams: dict[str, _MergedSamples] = {}
+        self._streams: dict[str, Iterator[Sample]] = {}
 
     @property
     def ready(self) -> list[Connection]:
@@ -180,7 +180,7 @@ class Shards:
     def samples_with_keys(self, table: str, in_flight: int = 1) -> Iterator[Sample]:
         """Yields samples whose probabilities and table sizes are those over all shards."""
         if table not in self._streams:
-            self._streams[table] = _MergedSamples(self.shards, self._tables[table], in_flight)
+            self._streams[table] = _merged_samples(self.shards, self._tables[table], in_flight)
         return self._streams[table]
 
     def update_priorities(self, table: str, priorities: dict[int, float]) -> None:
@@ -247,28 +247,18 @@ class ShardWriter:
         return self._pinned
 
 
-class _MergedSamples(Iterator[Sample]):
+def _merged_samples(shards: Sequence[Connection], table: Table, in_flight: int) -> Iterator[Sample]:
     """Takes samples from whichever shard has them: a wait for one could block the others."""
+    arrived: queue.Queue[tuple[int, Sample]] = queue.Queue(_MERGED_SAMPLES)
 
-    def __init__(self, shards: Sequence[Connection], table: Table, in_flight: int) -> None:
-        self._arrived: queue.Queue[tuple[int, Sample]] = queue.Queue(_MERGED_SAMPLES)
-        self._merged = self._merge(table, len(shards))
-        self._lock = threading.Lock()
-        for index, shard in enumerate(shards):
-            samples = shard.samples_with_keys(table.name, max(1, in_flight // len(shards)))
-            start_thread(f"sample-{table.name}-{index}", self._forward, index, samples)
+    def forward(index: int) -> None:
+        for sample in shards[index].samples_with_keys(table.name, max(1, in_flight // len(shards))):
+            arrived.put((index, sample))
 
-    def __next__(self) -> Sample:
-        with self._lock:
-            return next(self._merged)
-
-    def _forward(self, index: int, samples: Iterator[Sample]) -> None:
-        for sample in samples:
-            self._arrived.put((index, sample))
-
-    def _merge(self, table: Table, shards: int) -> Iterator[Sample]:
-        resampler = Resampler(table, shards)
-        is_random = table.kind in ("uniform", "prioritized")
-        while True:
-            index, sample = self._arrived.get()
-            yield from resampler.exchange(index, sample) if is_random else [sample]
+    for index in range(len(shards)):
+        start_thread(f"sample-{table.name}-{index}", forward, index)
+    resampler = Resampler(table, len(shards))
+    is_random = table.kind in ("uniform", "prioritized")
+    while True:
+        index, sample = arrived.get()
+        yield from resampler.exchange(index, sample) if is_random else [sample]

@@ -74,15 +74,6 @@ class Listener(NamedTuple):
         return cls(given, Address.parse(address, "--port")) if given else None
 
 
-class Serving(NamedTuple):
-    """Where a server listens, whether for other hosts, and for how long after the run's end."""
-
-    listener: Listener
-    to_all: bool
-    tls_dir: str | None
-    linger_s: float
-
-
 def _bound_to_port(port: int, host: str, interface: bytes) -> socket.socket:
     has_ipv6 = not host and socket.has_dualstack_ipv6()
     bound = socket.socket(socket.AF_INET6 if has_ipv6 else socket.AF_INET)

@@ -13,7 +13,6 @@ _MOST_ITEMS_UNDER_WAY = 4
 _REPEAT_S = 3.0
 _SMALL_BYTES = 100_000
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.1
-_RELAY_POLL_S = 0.025
 # Less, and a relay that is only loaded would send its collectors to the variable server at once.
 _RELAY_PATIENCE_S = 10.0
 _log = logging.getLogger(__name__)
@@ -144,21 +143,3 @@ class RelaySubscriber:
             self._is_direct = is_direct
             source = "the variable server" if is_direct else f"the relay at {self._relay.address}"
             _log.warning("The weights now come from %s.", source)
-
-
-def relay_weights(variables: Connection, relay: Connection) -> None:
-    """Copies each new version from the variable server to a relay, until that is closed."""
-    versions = variables.reader(VERSION, Weights.unpacked)
-    weights = variables.reader(WEIGHTS, Weights.unpacked)
-    writer = relay.writer()
-    relay.wait_until_answering()
-    held = None
-    while not relay.is_closed:
-        offered = versions.read(_REPEAT_S)
-        if offered and offered != held and (fetched := weights.read(_REPEAT_S)):
-            held = fetched.version_only()
-            for table, item in ((WEIGHTS, fetched), (VERSION, held)):
-                writer.put(table, item.packed())
-                while not writer.flush(_REPEAT_S):
-                    relay.check()
-        time.sleep(_RELAY_POLL_S)

@@ -94,8 +94,8 @@ def test_replay_saved_in_format_version_1_opens_whole(tmp_path):
 
 
 def test_replay_of_a_later_format_is_refused_and_not_taken_for_damaged(tmp_path):
-    with pytest.raises(SettingsError, match="format version 2"):
-        stored_segment(tmp_path, b"block", 2).load()
+    with pytest.raises(SettingsError, match="format version 3"):
+        stored_segment(tmp_path, b"block", 3).load()
 
 
 def test_saved_replay_outlives_a_change_of_the_wire_protocol(tmp_path, monkeypatch):

@@ -7,14 +7,16 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from distributed.algorithms.devices import strategy
+from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.options import Devices
 from distributed.roles import export_job
-from distributed.roles.collector import loop as collector
+from distributed.roles.collector import network
 from distributed.roles.evaluator import loop as evaluator
 from distributed.roles.learner import start
 from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.checks.launch import CheckedRun
 from tests.support.in_process import make_builder
+from tests.support.unrolls import NUMBERED
 
 DEVICES = ("CPU:0", "GPU:0", "GPU:1", "GPU:2", "TPU:0")
 
@@ -38,10 +40,9 @@ def unstarted(monkeypatch):
 
 
 def start_collector(monkeypatch):
-    for name in ("limit_arenas", "Connections", "Watchdog", "Membership"):
-        monkeypatch.setattr(collector, name, mock.Mock())
-    monkeypatch.setattr(collector, "GuardedEnvs", mock.Mock(side_effect=Built))
-    collector.run_collector(*[mock.Mock()] * 5)
+    config = load_config(Sources())
+    source = network.NetworkSource(config, NUMBERED, mock.Mock(side_effect=Built))
+    source.network(mock.Mock(), graph=None)
 
 
 def start_evaluator(monkeypatch):

@@ -149,7 +149,7 @@ def test_ctrl_z_pauses_every_role_and_worker_for_longer_than_their_deadlines(sta
     train = start_train(*flags, "--gin_bindings=Env.step_timeout_s = 6")
     train.train_on()
     train.process.send_signal(signal.SIGTSTP)
-    _fork_server, *others = train.descendants()
+    others = [each for each in train.descendants() if each.ppid() != train.process.pid]
     wait_for("all to stop", lambda: {each.status() for each in others} == {psutil.STATUS_STOPPED})
     paused = train.directory.read_summary()
     time.sleep(8)

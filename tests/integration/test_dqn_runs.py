@@ -41,7 +41,7 @@ def test_a_ladder_of_collectors_on_shards_keeps_the_ratio_and_saves_its_prioriti
     assert list((desk.run / "checkpoints/replay").glob("*.priorities"))
     assert "alarmingly" not in (desk.run / "logs/collector-0.log").read_text()
     assert "one of 2 shard(s)" in (desk.run / "logs/replay_server-1.log").read_text()
-    assert "serving on port" in (desk.run / "logs/weights_relay-0.log").read_text()
+    assert "serving on a private socket" in (desk.run / "logs/weights_relay-0.log").read_text()
 
 
 def test_it_resumes_with_its_replay_its_schedules_and_its_finished_checkpoint(desk):

@@ -45,7 +45,7 @@ def test_a_killed_sweep_goes_on_repeats_no_finished_run_and_records_a_failure(de
         wait_until(lambda: process.poll() is not None or second.exists(), "the second trial")
         assert process.poll() is None, process.stdout.read()
         children = psutil.Process(process.pid).children()
-        assert sum("fork_server" in " ".join(child.cmdline()) for child in children) == 1
+        assert sum("fork_server" in " ".join(child.cmdline()) for child in children) == 2
         process.kill()
     first = desk.run / "trial-000/seed-0"
     written_at = os.stat(first / "logs/learner.log").st_mtime_ns

@@ -88,7 +88,7 @@ def test_a_limit_on_one_process_counts_too(load, limits):
     config = load(n_steps=40_000, collectors=1)
     check(config, MANY_ACTIONS)
     limits[resource.RLIMIT_AS] = 4 * 10**9
-    assert "The collector needs about 4.7 GB, and `ulimit -v`" in refusal(config, MANY_ACTIONS)
+    assert "The collector needs about 4.2 GB, and `ulimit -v`" in refusal(config, MANY_ACTIONS)
 
 
 def test_a_replay_is_checked_against_its_servers_memory_and_shared_among_shards(load):

@@ -9,6 +9,7 @@ import reverb
 from distributed.config.errors import SettingsError
 from distributed.config.settings.options import LaunchOptions
 from distributed.process.threads import start_thread
+from distributed.roles.server import relay_weights
 from distributed.transport import weights as module
 from distributed.transport.addresses import Address
 from distributed.transport.connection import Connection
@@ -77,7 +78,7 @@ def test_the_variable_server_sends_each_version_once_for_all_clients_of_a_relay(
 ):
     monkeypatch.setattr(module, "_RELAY_PATIENCE_S", TIMEOUT_S)
     relay = connect("relay", serve(relay_tables()))
-    start_thread("relay", module.relay_weights, variables, relay)
+    start_thread("relay", relay_weights, variables, relay)
     subscribers = [RelaySubscriber(relay, variables) for _ in range(5)]
     for version in (1, 2, 3):
         publish(variables, version)

@@ -99,8 +99,9 @@ def gathered(structure: Any, rows: tf.Tensor) -> Any:
 
 def as_tensor(value: Any) -> tf.Tensor:
     """Shares a large aligned array, which must then not change while the tensor is in use."""
-    is_large = isinstance(value, np.ndarray) and value.nbytes >= _WORTH_SHARING
-    is_plain = is_large and value.flags.carray and value.dtype != bool
+    if not isinstance(value, np.ndarray):
+        return tf.convert_to_tensor(value)
+    is_plain = value.nbytes >= _WORTH_SHARING and value.flags.carray and value.dtype != bool
     if is_plain and not value.ctypes.data % ALIGNMENT:
         return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
-    return tf.convert_to_tensor(value)
+    return tf.constant(value)

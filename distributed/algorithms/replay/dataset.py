@@ -1,5 +1,6 @@
 """Samples replay as fast as its limiter allows, and shuffles it into minibatches."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -43,6 +44,10 @@ _MALFORMED = (ValueError, TypeError, IndexError, OverflowError)
 _log = logging.getLogger(__name__)
 
 
+class _Closed(Exception):
+    """The connection to the replay has been closed, which ends the sampling."""
+
+
 class ReplayDataset(Dataset):
     """Delivers minibatches of `rows`. The limiter paces the collectors, within the run's budget."""
 
@@ -66,7 +71,7 @@ class ReplayDataset(Dataset):
             self._priorities = PriorityUpdater(settings, self._send_priorities)
         self._draws = 0
         self._refill()
-        start_thread("replay-sampler", self._prepare_all)
+        start_thread("replay-sampler", self._prepare_until_closed)
 
     def next(self, published: Weights, timeout_s: float) -> Delivery:
         supply = self._supply
@@ -197,6 +202,10 @@ class ReplayDataset(Dataset):
         by_key.pop(NO_KEY, None)
         self._supply.replay.update_priorities(BLOCKS, by_key)
 
+    def _prepare_until_closed(self) -> None:
+        with contextlib.suppress(_Closed):
+            self._prepare_all()
+
     def _prepare_all(self) -> None:
         """Builds each call's minibatches ahead, on a thread of its own."""
         settings = self._settings
@@ -204,7 +213,7 @@ class ReplayDataset(Dataset):
         count = settings.gradient_steps * settings.batch_size // steps_per_sample
         replay = self._supply.replay
         read = replay.samples_with_keys if self._priorities else replay.samples
-        blocks = read(BLOCKS, in_flight=_BLOCKS_IN_FLIGHT)
+        blocks = read(BLOCKS, in_flight=max(_BLOCKS_IN_FLIGHT, count // self._samples_per_block))
         shuffled = None
         if settings.pool_size:
             affordable = _LARGEST_SHUFFLE_BYTES // self._rows.sample.itemsize
@@ -234,6 +243,8 @@ class ReplayDataset(Dataset):
         """Returns whole blocks' rows, and their origins, which only priorities need."""
         count = max(0, math.ceil(rows / self._samples_per_block))
         sampled = list(itertools.islice(samples, count))
+        if len(sampled) < count:
+            raise _Closed
         try:
             return self._unpacked(sampled)
         except _MALFORMED:

@@ -1,6 +1,7 @@
 """Prioritised replay: importance weights, new priorities, and a saved replay sampled by them."""
 
 import queue
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ ORIGIN = np.dtype([("draw", "i8"), ("key", "u8"), ("digest", "u8"), ("probabilit
 """Where a transition came from: the number of the sample, its block's key in the table and digest
 in the saved replay, and its probability over that of uniform sampling."""
 _DECAY_OF_LARGEST = 0.99
+_PAUSE_S = 0.01  # A request for each of a small network's updates would cost a tenth of a core.
 
 
 def importance_weights(relative_probability: Array, exponent: float) -> Array:
@@ -62,6 +64,7 @@ class PriorityUpdater:
             waiting = [(origins.take(rest), errors.take(rest))]
             if len(whole):
                 self._send(origins.take(whole[:, 0]), self._priorities(errors.take(whole)))
+            time.sleep(_PAUSE_S)
 
     def _priorities(self, errors: Array) -> Array:
         priorities = block_priorities(errors, self._settings.priority_max_share)

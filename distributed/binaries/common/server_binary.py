@@ -1,6 +1,7 @@
 """The flags of every role that serves, and the body of both server binaries."""
 
 import inspect
+from typing import TYPE_CHECKING
 
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.shared_flags import ConfigFlags, TlsFlag
@@ -9,8 +10,11 @@ from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
 from distributed.config.settings.registry import is_built_in
 from distributed.process.startup import prepare_tensorflow
-from distributed.transport.sockets import Listener, Serving
+from distributed.transport.sockets import Listener
 from distributed.transport.tables import ServerKind, variable_tables
+
+if TYPE_CHECKING:
+    from distributed.roles.server import Serving
 
 
 class ServingFlags:
@@ -26,11 +30,14 @@ class ServingFlags:
             "linger", 15, "Seconds to go on serving after the run's end.", 0
         )
 
-    def serving(self) -> Serving:
-        """Starts to listen, so that a busy port is refused at once."""
+    def serving(self) -> "Serving":
+        """Starts to listen, so that a busy port is refused at once, and then imports Reverb."""
         tls_dir = self.tls.checked()
         to_all = self._listen.value == "all" if self._listen.value else bool(tls_dir)
         listener = Listener.inherited() or Listener.on_port(self._port.value, to_all=to_all)
+        prepare_tensorflow()
+        from distributed.roles.server import Serving
+
         return Serving(listener, to_all, tls_dir, self._linger.value)
 
 
@@ -44,12 +51,11 @@ class ServerBinary:
             self._metrics_port = flag_values.DEFINE_integer("metrics_port", None, doc, 1, 65_535)
 
     def main(self) -> None:
-        serving = self._serving.serving()
         timeouts = self._serving.timeouts()
         config = load_config(self._config.sources())
         if self._kind == "replay":
             config = _as_the_learner_has_it(config)
-        prepare_tensorflow()
+        serving = self._serving.serving()
         from distributed.roles.server import run_replay_server, run_variable_server
 
         if self._kind == "replay":

@@ -39,6 +39,7 @@ def test_blocks_with_large_errors_are_sampled_more_and_weighted_less(tmp_path):
                 block = np.zeros(8, form.format.row)
                 block["reward"] = reward
                 writer.put(BLOCKS, form.format.pack(block))
+            assert writer.flush(TIMEOUT_S)
             inbox = SimpleNamespace(take=lambda _: [], request=lambda *_: None)
             supply = Supply(inbox, replay, Counters(), tmp_path, {}, lambda x: x)
             dataset = builder.make_dataset(supply)
