@@ -267,7 +267,8 @@ class Connection:
                 if told:
                     _log.warning("%s: %s answers.", self._role, self._name)
                 told = False
-            self._closed.wait(self._interval_s())
+            retry_s = PROBE_INTERVAL_S if self.channel else _RETRY_S
+            self._closed.wait(self._probe_interval_s if self.answering else retry_s)
             if not self.answering:
                 # Time that this process spent frozen is not the server's fault.
                 self.silent_s += min(time.monotonic() - start, 3 * _PROBE_TIMEOUT_S)
@@ -276,11 +277,6 @@ class Connection:
                 _log.warning("%s: waiting up to %g s for %s.", self._role, limit, self._name)
                 told = True
         self.close()  # A channel may have been made meanwhile.
-
-    def _interval_s(self) -> float:
-        if self.answering:
-            return self._probe_interval_s
-        return PROBE_INTERVAL_S if self.channel else _RETRY_S
 
     def _reconnect(self) -> bool:
         """Takes a new channel if the server answers there, and still not on the old one.

@@ -235,8 +235,7 @@ class ShardWriter:
         for shard, writer in self._writers.items():
             for item in () if shard in ready else writer.take_unconfirmed():
                 self.put(*item)
-        writers = self._writers.values()
-        return all(writer.flush(deadline - time.monotonic(), but) for writer in writers)
+        return all(each.flush(deadline - time.monotonic(), but) for each in self._writers.values())
 
     def _shard_for(self, table: str) -> Connection:
         ready = self._replay.ready or self._replay.shards
