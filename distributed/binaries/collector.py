@@ -31,6 +31,8 @@ def main() -> None:
     enforce_shutdown_deadline()
     os.environ.update(collector_variables())
     sources = _CONFIG.sources()
+    # The config may be loaded several times, and a pipe can be read only once.
+    sources = dataclasses.replace(sources, already_read=sources.file_statements())
     config = load_light_config(sources)
     check_can_collect(config)
     servers = _SERVERS.servers()

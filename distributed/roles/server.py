@@ -95,7 +95,7 @@ def relay_weights(variables: Connection, relay: Connection) -> None:
     while not relay.is_closed:
         offered = versions.read(_RELAY_WAIT_S)
         if offered and offered != held and (fetched := weights.read(_RELAY_WAIT_S)):
-            held = fetched.version_only()
+            held = fetched._replace(vectors={})
             for table, item in ((WEIGHTS, fetched), (VERSION, held)):
                 writer.put(table, item.packed())
                 while not writer.flush(_RELAY_WAIT_S):

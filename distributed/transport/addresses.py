@@ -23,11 +23,6 @@ class Address(NamedTuple):
             return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
-    def target(self) -> str:
-        """The address as gRPC writes it."""
-        return f"dns:///{self}" if self.port else self.host
-
     @classmethod
     def parse(cls, text: str | None, flag: str) -> "Address":
         example = "HOST:PORT, such as localhost:8008 or [::1]:8008"

@@ -195,8 +195,7 @@ class Connection:
                 channel.mutate(table, priorities, (), _PROBE_TIMEOUT_S)
 
     def sweep(self, names: Sequence[str]) -> None:
-        """Feeds blanks to an earlier subscriber, whose requests outlive it, and would swallow
-        real items. Call it before `subscribe`."""
+        """Feeds blanks to an earlier subscriber's requests, which would swallow real items."""
         writer = self.writer()
         for table in list(names) * _SUBSCRIBED_IN_FLIGHT:
             writer.put(table, _BLANK)
@@ -283,10 +282,11 @@ class Connection:
 
         After an outage, gRPC would back off for minutes, and TCP retry for a quarter of an hour.
         """
+        target = f"dns:///{self.address}" if self.address.port else str(self.address)
         if not self._certificates:
-            fresh = service.Channel(self.address.target)
+            fresh = service.Channel(target)
         elif name := self._certificates.name_of(self.address):
-            fresh = service.Channel(self.address.target, self._certificates.for_grpc, name)
+            fresh = service.Channel(target, self._certificates.for_grpc, name)
         else:
             return False
         answers = self._answers(fresh)
@@ -305,7 +305,7 @@ class Connection:
         try:
             self._infos = channel.tables(timeout_s)
         except service.CallError as error:
-            if hasattr(error, "code") and error.code() == service.OTHER_SERVICE:
+            if service.status_of(error) == "UNIMPLEMENTED":
                 raise SettingsError(
                     f"{self._role}: {self.address} is a gRPC server, but not Reverb. Correct "
                     f"{self.address.flag}."
@@ -389,12 +389,15 @@ class Writer:
                 outbox = self._outbox = queue.Queue()
                 for key in self._unconfirmed:
                     outbox.put(key)
-            with contextlib.suppress(*service.CallError):
+            try:
                 for keys in channel.insert(self._requests(outbox)):
                     with self._changed:
                         for key in keys:
                             self._unconfirmed.pop(key, None)
                         self._changed.notify_all()
+            except service.CallError as error:
+                if service.status_of(error) == "NOT_FOUND":
+                    raise SettingsError(f"{self._server.address} lacks a table: {error}") from None
             outbox.put(0)  # Ends the requests.
             time.sleep(_RETRY_S)
 

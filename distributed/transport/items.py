@@ -72,6 +72,3 @@ class Weights(NamedTuple):
 
     def packed(self) -> bytes:
         return pack({"generation": self.generation, "version": self.version}, self.vectors)
-
-    def version_only(self) -> "Weights":
-        return self._replace(vectors={})

@@ -65,7 +65,10 @@ Columns = list[list[Any]]
 CallError = grpc.RpcError, grpc.FutureCancelledError, ValueError
 """What a call raises when it fails, or when its channel is closed."""
 StillWaiting = grpc.FutureTimeoutError
-OTHER_SERVICE = grpc.StatusCode.UNIMPLEMENTED
+
+
+def status_of(error: Exception) -> str:
+    return error.code().name if isinstance(error, grpc.RpcError) else ""
 
 
 def _message_classes() -> Any:

@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from distributed.config.errors import SettingsError
 from distributed.process.threads import start_thread
@@ -236,6 +237,9 @@ class ShardWriter:
             for item in () if shard in ready else writer.take_unconfirmed():
                 self.put(*item)
         return all(each.flush(deadline - time.monotonic(), but) for each in self._writers.values())
+
+    def take_unconfirmed(self) -> list[Any]:
+        return [item for writer in self._writers.values() for item in writer.take_unconfirmed()]
 
     def _shard_for(self, table: str) -> Connection:
         ready = self._replay.ready or self._replay.shards

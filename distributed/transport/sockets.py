@@ -57,9 +57,8 @@ class Listener(NamedTuple):
             with tempfile.TemporaryDirectory() as folder:
                 inside = os.open(folder, os.O_PATH)
                 stack.callback(os.close, inside)
-                bound.bind(
-                    path := f"/proc/self/fd/{inside}/socket"
-                )  # The real one may be too long.
+                path = f"/proc/self/fd/{inside}/socket"  # The folder's own may be too long.
+                bound.bind(path)
                 os.chmod(path, 0o600)
                 name = os.open(path, os.O_PATH)
                 stack.callback(os.close, name)

@@ -45,7 +45,8 @@ class Publisher:
         It may have restarted, or been given older ones by a learner that woke from a freeze.
         """
         with self._lock:
-            if self._graph and self._is_due(GRAPH, self._graph_sent_at) and self._has_room():
+            has_room = self._writer.flush(0, but=_MOST_ITEMS_UNDER_WAY)
+            if self._graph and has_room and self._is_due(GRAPH, self._graph_sent_at):
                 self._graph_sent_at = time.monotonic()
                 self._writer.put(GRAPH, self._graph)
             if self._newest and self._is_due(WEIGHTS, self._sent_at):
@@ -54,15 +55,12 @@ class Publisher:
     def _is_due(self, table: str, sent_at: float) -> bool:
         return time.monotonic() - sent_at > _REPEAT_S or not self._variables.sizes.get(table)
 
-    def _has_room(self) -> bool:
-        return self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY)
-
     def _send(self, weights: Weights) -> None:
         self._sent_at = -math.inf
-        if self._has_room():
+        if self._writer.flush(0.001, but=_MOST_ITEMS_UNDER_WAY):
             self._sent_at = time.monotonic()
             self._writer.put(WEIGHTS, weights.packed())
-            self._writer.put(VERSION, weights.version_only().packed())
+            self._writer.put(VERSION, weights._replace(vectors={}).packed())
 
 
 class Subscriber:

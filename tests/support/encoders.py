@@ -90,14 +90,15 @@ class OverTime(tf.keras.layers.Layer):
 
 @gin.configurable
 class Tunable(tf.keras.layers.Layer):
-    """`gain` changes how it acts, and `penalty` only how it learns."""
+    """`penalty` changes only how it learns, and the others how it acts."""
 
-    def __init__(self, spec, gain=1.0, penalty=0.0):
+    def __init__(self, spec, gain=1.0, penalty=0.0, width=4, offset=0.0):
         super().__init__()
         self.gain, self.penalty = gain, penalty
-        self.dense = tf.keras.layers.Dense(4)
+        self.dense = tf.keras.layers.Dense(width)
+        self.table = tf.fill([200], offset)  # Too large for TensorFlow to copy into a graph.
 
     def call(self, prepared):
-        features = self.gain * self.dense(prepared["observation"])
+        features = self.gain * self.dense(prepared["observation"]) + tf.reduce_mean(self.table)
         self.add_loss(self.penalty * tf.reduce_mean(tf.square(features)))
         return features

@@ -258,6 +258,13 @@ def test_a_tensor_of_another_kind_is_refused_without_being_decoded(port, connect
     assert "'tickets'" in warning and "is refused: Rollcast did not write it" in warning
 
 
+def test_an_item_for_a_table_that_the_server_lacks_is_an_error_and_no_endless_wait(port):
+    with separate_thread_faults(), connect(port) as connection:
+        connection.writer().put("absent", b"item")
+        with pytest.raises(SettingsError, match=r"(?s)lacks a table.*absent"):
+            wait_for("the error", connection.check)
+
+
 def test_a_grpc_server_that_is_not_reverb_is_refused():
     other = grpc.server(ThreadPoolExecutor(1))
     port = other.add_insecure_port("127.0.0.1:0")

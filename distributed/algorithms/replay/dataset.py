@@ -70,6 +70,7 @@ class ReplayDataset(Dataset):
         if settings.priority_exponent:
             self._priorities = PriorityUpdater(settings, self._send_priorities)
         self._draws = 0
+        self._writer = supply.replay.writer()
         self._refill()
         start_thread("replay-sampler", self._prepare_until_closed)
 
@@ -177,10 +178,10 @@ class ReplayDataset(Dataset):
             )
         else:
             self._restored = RestoredBlocks(*held)
+        self._writer.take_unconfirmed()  # Of an earlier refill, for a server that has gone.
         # Not flushed: these inserts may have to wait for samples that wait for `next`.
-        writer = self._supply.replay.writer()
         for block, priority in zip(blocks[kept:], priorities[kept:].tolist(), strict=True):
-            writer.put(BLOCKS, block, priority)
+            self._writer.put(BLOCKS, block, priority)
 
     def _save_blocks(self, arrays: Arrays) -> None:
         if self._saved_replay:

@@ -185,7 +185,10 @@ def graph_digest(actor: Actor) -> str:
         digests[node.name] = _digest([_described(node), inputs])
     outputs = [digests[tensor.op.name] for tensor in traced.outputs]
     in_functions = [_described(n) for each in graph.library.function for n in each.node_def]
-    return _digest([outputs, sorted(in_functions)])
+    # To the graph, variables and large constants are inputs without a shape or a value.
+    constants = [each for each in traced.captured_inputs if each.dtype.is_numpy_compatible]
+    values = [hashlib.sha256(tf.io.serialize_tensor(x).numpy()).hexdigest() for x in constants]
+    return _digest([outputs, sorted(in_functions), actor.weight_layout, values])
 
 
 def _described(node: Any) -> str:

@@ -7,6 +7,7 @@ environment turns out to need one of those modules, the whole config is loaded i
 import ast
 import contextlib
 import importlib.util
+import logging
 import sys
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
@@ -38,6 +39,7 @@ _TENSORFLOW = (
 )
 _NEEDED = ("Run", "Env", "Collection", "SelfPlay")
 _UNUSED = ("Evaluation", "Tracking", "Hooks", "Pretrain")
+_log = logging.getLogger(__name__)
 
 
 def load_light_config(sources: Sources) -> Config:
@@ -68,13 +70,18 @@ def _without_tensorflow(sources: Sources) -> Config | None:
     # The environment's own modules may have configurables, which a left-out one had imported.
     selection.added = [Import(module, "Env") for module in _modules_of_env(config)]
     config = load_config(sources, selection.select)
-    return None if "tensorflow" in sys.modules else config
+    if "tensorflow" in sys.modules:
+        return None
+    left_out = ", ".join([*selection.left_out, *selection.dropped])
+    _log.info("These are left to the learner, which has TensorFlow: %s.", left_out)
+    return config
 
 
 def _modules_of_env(config: Config) -> Iterator[str]:
     env = config.env
     paths = [each.path for each in (*env.wrappers, config.collection.rewrite_rewards) if each]
-    if env.id and not env.python:
+    # Looking at a gin reference could make an environment. Its module has been imported anyway.
+    if env.id and not (env.python or env.id.startswith(("@", "%"))):
         apply_user_gin(config.user_gin)
         creator = getattr(registry.find(env.id), "entry_point", "")
         paths += [env.id, creator if isinstance(creator, str) else ""]
@@ -90,16 +97,18 @@ class _Selection:
     def __init__(self) -> None:
         self.added: list[Import] = []
         self.left_out: list[str] = []
+        self.dropped: list[str] = []
         self.has_absent = False
 
     def select(self, statements: list[Statement]) -> list[Statement]:
         imports = [each for each in statements if isinstance(each, Import)]
         modules = [each.module for each in imports if each.module != DYNAMIC_REGISTRATION]
         absent = [name for name in modules if len(module_specs(name)) <= name.count(".")]
-        self.has_absent = bool(absent)
+        self.has_absent = not all(map(_needs_tensorflow, absent))
         self.left_out = [name for name in modules if name in absent or _needs_tensorflow(name)]
         kept = [each for each in imports if each.module not in self.left_out] + self.added
         user = UserGin(kept)
+        self.dropped = []
         bindings = (self._adapted(each, user) for each in statements if isinstance(each, Binding))
         return [*kept, *filter(None, bindings)]
 
@@ -112,7 +121,10 @@ class _Selection:
             or (binding.selector == ALGORITHM_SECTION and section in algorithms)
         ]
         if not sections:
-            return binding if not self.left_out or user.accept(binding) else None
+            if not self.left_out or user.accept(binding):
+                return binding
+            self.dropped.append(f"{binding.selector}.{binding.field}")
+            return None
         if binding.selector in _NEEDED or not expressions_in(binding.value):
             return binding
         if binding.selector in _UNUSED:

@@ -93,3 +93,4 @@ def test_the_digest_follows_how_a_network_acts_and_not_how_it_learns():
         return graph_digest(builder.make_actor())
 
     assert digest() == digest(penalty=5.0) != digest(gain=2.0)
+    assert len({digest(), digest(width=5), digest(offset=1.0)}) == 3

@@ -25,7 +25,7 @@ from distributed.transport.tls import SECRET, Certificates
 
 _PORTS = {"replay_server": 8008, "variable_server": 8009, "weights_relay": 8010}
 _METRICS_PORT = 9090
-_MEMORY_WITH_TENSORFLOW = "1536Mi"
+_MEMORY_WITHOUT_TENSORFLOW = "768Mi"
 _USUAL_STORAGE_GIB = 10
 _SPARE_STORAGE_GIB = 5
 _REFUSED_STATUS, _SIGTERM_STATUS = 2, 143
@@ -62,6 +62,8 @@ class KubernetesRun:
                 "too little: give --replay_server_memory. The buffer's size depends on the "
                 f"environment, which could not be opened here. {why_unknown}"
             )
+        if has_light_collectors(self._config.run.algorithm) and not self._run.collector_image:
+            notes.append("With --collector_image, collectors get a small image without TensorFlow.")
         if self._run.tls_dir:
             notes.append("The manifests hold the private key of --tls_dir. Keep them secret.")
         return notes
@@ -128,7 +130,7 @@ class KubernetesRun:
         return self._object("v1", "Secret", "tls", immutable=True, type=kind, data=data)
 
     def _secret_from_cluster(self) -> list[pods.Manifest]:
-        """Has the cluster make the run's secret, as the token of an account that may do nothing.
+        """Has the cluster make the run's secret, as the token of an account with no role.
 
         So the manifests hold no key, and applying them again leaves the secret as it is.
         """
@@ -268,8 +270,8 @@ class KubernetesRun:
         flags = [self._replay_flag(), self._variables_flag()]
         flags += as_flags(weights_address=relay, when_done="idle")
         requests = {"cpu": str(max(1, self._config.env.workers))}
-        if not has_light_collectors(self._config.run.algorithm):
-            requests["memory"] = _MEMORY_WITH_TENSORFLOW
+        if self._run.collector_image and has_light_collectors(self._config.run.algorithm):
+            requests["memory"] = _MEMORY_WITHOUT_TENSORFLOW
         container = self._pods.role("collector", flags, requests=requests)
         spot = [{"key": k, "operator": "Exists", "effect": "NoSchedule"} for k in _SPOT_TAINTS]
         labels = self._pods.labels("collector")

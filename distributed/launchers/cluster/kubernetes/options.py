@@ -12,7 +12,7 @@ from distributed.launchers.cluster.remote_run import without_empty
 REQUESTS = {
     "learner": {"cpu": "2", "memory": "4Gi"},
     "evaluator": {"cpu": "500m", "memory": "1536Mi"},
-    "collector": {"cpu": "1", "memory": "768Mi"},
+    "collector": {"cpu": "1", "memory": "1536Mi"},
     "replay_server": {"cpu": "500m", "memory": "2Gi"},
     "variable_server": {"cpu": "500m", "memory": "1Gi"},
     "weights_relay": {"cpu": "500m", "memory": "1Gi"},
