@@ -1,6 +1,6 @@
 """Times a workload's update and its environment, each alone. It runs in a process of its own.
 
-Usage: python -m benchmarks.bare WORKLOAD ANSWER_FILE
+Usage: python -m benchmarks.bare GIN_FILE SECONDS ANSWER_FILE
 """
 
 import json
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from benchmarks.workload import gin_file
 from distributed.algorithms.fitting import fit
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.opening import open_batches
@@ -22,14 +21,12 @@ from distributed.reporting.records.counters import Timers
 if TYPE_CHECKING:
     from distributed.experience.messages import Shipment
 
-_SECONDS = 3.0
 
-
-def _timed(work: Callable[[], int]) -> dict[str, float]:
+def _timed(work: Callable[[], int], seconds: float) -> dict[str, float]:
     """`work` returns the steps that it did. Its first call, which may compile, is left out."""
     work()
     start, cpu_start, steps = time.perf_counter(), time.process_time(), 0
-    while (spent := time.perf_counter() - start) < _SECONDS:
+    while (spent := time.perf_counter() - start) < seconds:
         steps += work()
     return {"steps_per_s": steps / spent, "cpu_s": (time.process_time() - cpu_start) / steps}
 
@@ -52,8 +49,8 @@ def _experience(builder: Any, shipment: "Shipment") -> tuple[Any, int]:
     )
 
 
-def main(workload: str, answer: str) -> None:
-    config = load_config(Sources([str(gin_file(workload))]))
+def main(gin_file: str, seconds: str, answer: str) -> None:
+    config = load_config(Sources([gin_file]))
     (envs,) = open_batches(config.env, config.envs_per_collector)
     config, spec = fit(config, envs.spec)
     prepare_tensorflow(convolutions=spec.has_images)
@@ -77,9 +74,12 @@ def main(workload: str, answer: str) -> None:
 
     timers.take()
     start, stepped = time.perf_counter(), 0
-    while not stepped or time.perf_counter() - start < _SECONDS:
+    while not stepped or time.perf_counter() - start < float(seconds):
         stepped += int(unroller.unroll(lambda _: None).unroll.valid.sum())
-    result = {"update": _timed(update), "env_cpu_s": timers.take()["stepping"] / stepped}
+    result = {
+        "update": _timed(update, float(seconds)),
+        "env_cpu_s": timers.take()["stepping"] / stepped,
+    }
     Path(answer).write_text(json.dumps(result))
 
 

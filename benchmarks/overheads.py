@@ -65,15 +65,15 @@ def main() -> None:
 
     def measure_all() -> dict[str, float]:
         bare, (first, end) = bare_import_s(), start_and_end_s()
-        lockstep = measure_rollcast("cartpole", window, "--deterministic")
+        lockstep = measure_rollcast(gin_file("cartpole"), window, "--deterministic")
         return {
             "bare import, s": bare,
             "command to first update, s": first,
             "last update to exit, s": end,
             "the same without a video, s": start_and_end_s(_NO_VIDEO)[1],
-            "steps/s": measure_rollcast("cartpole", window)["steps_per_s"],
+            "steps/s": measure_rollcast(gin_file("cartpole"), window)["steps_per_s"],
             "steps/s with --deterministic": lockstep["steps_per_s"],
-            "steps/s of the bare update": measure_limit("cartpole")["update"],
+            "steps/s of the bare update": measure_limit(gin_file("cartpole"))["update"],
             "steps/s of the learner alone": fed_learner_steps_per_s(window.seconds),
         }
 

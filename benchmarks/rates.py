@@ -11,10 +11,9 @@ from typing import Any
 
 from benchmarks.processes import ROOT, RunError, rollcast, run_to_end, running
 from benchmarks.window import Mark, Window, steps_per_s
-from benchmarks.workload import Peer, gin_file, read_bindings
+from benchmarks.workload import Peer, read_bindings
 from distributed.process.resources import usable_cores
 
-_PEER_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 _SLACK_S = 600  # For start-up and warm-up, on top of the window.
 _POLL_S = 0.25
 
@@ -31,7 +30,11 @@ def peer_command(
         # With one thread, handing each call to another only adds a wait.
         variables["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
         variables["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
-    return [str(_PEER_PYTHON), "-m", "benchmarks.peer", json.dumps(request)], variables
+    venv, module = (
+        (".venv-rejax", "rejax_peer") if peer.library == "rejax" else (".venv-peers", "peer")
+    )
+    python = ROOT / venv / "bin" / "python"
+    return [str(python), "-m", f"benchmarks.{module}", json.dumps(request)], variables
 
 
 def measure_peer(workload: str, peer: Peer, window: Window) -> dict[str, Any]:
@@ -44,14 +47,21 @@ def measure_peer(workload: str, peer: Peer, window: Window) -> dict[str, Any]:
         return json.loads(answer.read_text())
 
 
-def measure_limit(workload: str) -> dict[str, float]:
+def measure_limit(gin_file: Path, seconds: float = 3.0) -> dict[str, float]:
     """Returns the steps per second of the bare `update`, of the `env` on one core, and of `both`.
 
     `both` is the limit: the rate if nothing else took time, and the cores were shared perfectly.
     """
     with tempfile.TemporaryDirectory(prefix="rollcast-bare-") as folder:
         log, answer = Path(folder, "log"), Path(folder, "result.json")
-        command = [sys.executable, "-m", "benchmarks.bare", workload, str(answer)]
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.bare",
+            str(gin_file),
+            str(seconds),
+            str(answer),
+        ]
         run_to_end("The bare update", command, log, _SLACK_S)
         bare = json.loads(answer.read_text())
     update, env_s = bare["update"], bare["env_cpu_s"]
@@ -59,14 +69,14 @@ def measure_limit(workload: str) -> dict[str, float]:
     return {"update": update["steps_per_s"], "env": 1 / env_s, "both": both}
 
 
-def measure_rollcast(workload: str, window: Window, *flags: str) -> dict[str, Any]:
-    """Returns Rollcast's `steps_per_s`, and the `time_shares` of each role's phases."""
+def measure_rollcast(gin_file: Path, window: Window, *flags: str) -> dict[str, Any]:
+    """Returns Rollcast's `steps_per_s` and `first_update_s`, and each role's `time_shares`."""
     with tempfile.TemporaryDirectory(prefix="rollcast-speed-") as folder:
         log, run = Path(folder, "log"), Path(folder, "run")
-        command = rollcast(
-            "train", f"--root_dir={run}", f"--gin_files={gin_file(workload)}", *flags
-        )
-        deadline = time.monotonic() + window.seconds + _SLACK_S
+        command = rollcast("train", f"--root_dir={run}", f"--gin_files={gin_file}", *flags)
+        start = time.monotonic()
+        deadline = start + window.seconds + _SLACK_S
+        first_update_s = 0.0
         marks: list[Mark] = []
         summaries: dict[Mark, dict[str, Any]] = {}
         with running(command, log) as process:
@@ -82,9 +92,11 @@ def measure_rollcast(workload: str, window: Window, *flags: str) -> dict[str, An
                 if trained > (marks[-1].steps if marks else 0):
                     marks.append(Mark(summary["elapsed_s"], trained))
                     summaries[marks[-1]] = summary
+                    first_update_s = first_update_s or time.monotonic() - start
     first, last = (summaries[mark] for mark in ends)
     return {
         "steps_per_s": steps_per_s(*ends),
+        "first_update_s": first_update_s,
         "window_s": last["elapsed_s"] - first["elapsed_s"],
         "updates": last["updates"] - first["updates"],
         "time_shares": time_shares(first["timers"], last["timers"]),

@@ -12,7 +12,7 @@ from benchmarks.by_hand import new_run
 from benchmarks.processes import RunError, exit_on_sigterm
 from benchmarks.rates import measure_rollcast
 from benchmarks.report import Report
-from benchmarks.workload import WORKLOADS
+from benchmarks.workload import WORKLOADS, gin_file
 from distributed.transport.tls import make_certificates
 
 _COLLECTORS_AND_RELAYS = ((32, 0), (100, 0), (100, 1), (100, 4))
@@ -93,7 +93,7 @@ def _report_costs(report: Report, tls_dir: Path, repeats: int) -> None:
         rates: dict[str, list[float]] = {name: [] for name in ("plain", *variants)}
         for name in [*rates] * repeats:
             print(f"{workload}, {name}...", file=sys.stderr)
-            result = measure_rollcast(workload, WORKLOADS[workload].window, *flags[name])
+            result = measure_rollcast(gin_file(workload), WORKLOADS[workload].window, *flags[name])
             rates[name].append(result["steps_per_s"])
         report.add(workload, rates)
         for name, runs in rates.items():

@@ -11,7 +11,7 @@ from benchmarks.processes import RunError, exit_on_sigterm
 from benchmarks.rates import measure_limit, measure_peer, measure_rollcast
 from benchmarks.report import Report
 from benchmarks.window import Window
-from benchmarks.workload import WORKLOADS, Peer, Workload
+from benchmarks.workload import WORKLOADS, Peer, Workload, gin_file
 
 
 @functools.cache
@@ -26,33 +26,31 @@ def compare(workload: Workload, repeats: int) -> dict[str, Any]:
     """Finds each peer's fastest settings, then measures all sides in turn, so drift hits all."""
     trials: dict[Peer, float] = {}
     runs: dict[Peer, list[dict[str, Any]]] = {}
-    for library in workload.libraries:
+    for library in (*workload.libraries, *workload.anchors):
         candidates = workload.candidates(library)
         for peer in candidates:
             trial = _peer_run(workload.peer_settings, peer, workload.trial, "trial")
             trials[peer] = trial["steps_per_s"]
         runs[max(candidates, key=trials.__getitem__)] = []
 
-    ours, limits, baseline = [], [], []
+    ours = []
+    limits = []
     for repeat in range(repeats):
         label = f"run {repeat + 1}"
-        ours.append(measure_rollcast(workload.name, workload.window))
+        ours.append(measure_rollcast(gin_file(workload.name), workload.window))
         print(f"  {label}: Rollcast: {ours[-1]['steps_per_s']:,.0f} steps/s", flush=True)
-        limits.append(measure_limit(workload.name))
-        if workload.baseline:
-            baseline.append(measure_rollcast(workload.baseline, workload.window))
+        limits.append(measure_limit(gin_file(workload.name)))
         for peer, results in runs.items():
             results.append(_peer_run(workload.peer_settings, peer, workload.window, label))
 
     rollcast = _summarise(ours)
     peers = {str(peer): _summarise(results) for peer, results in runs.items()}
-    if baseline:
-        peers[f"Rollcast on {workload.baseline}"] = _summarise(baseline)
+    rivals = [peers[str(peer)] for peer in runs if peer.library in workload.libraries]
     return {
         "rollcast": rollcast,
         "peers": peers,
         "limit": {part: statistics.median(each[part] for each in limits) for part in limits[0]},
-        "ratio": rollcast["median"] / max(peer["median"] for peer in peers.values()),
+        "ratio": rollcast["median"] / max(peer["median"] for peer in rivals),
         "target_ratio": workload.target_ratio,
         "window": dataclasses.asdict(workload.window),
         "trials": {str(peer): rate for peer, rate in trials.items()},

@@ -12,6 +12,7 @@ from benchmarks.processes import RunError, exit_on_sigterm, run_to_end
 from benchmarks.rates import measure_rollcast
 from benchmarks.report import Report
 from benchmarks.window import Window
+from benchmarks.workload import gin_file
 from distributed.process.resources import usable_cores
 
 _TARGET_RATIO = 3
@@ -36,8 +37,8 @@ def _measure_all(report: Report, seconds: float) -> None:
 
     # Rollcast's warm-up also uses up what was collected while its learner was starting.
     window = Window(10 * _UPDATE_STEPS, seconds, _UPDATE_STEPS)
-    add(_OURS, measure_rollcast("cartpole", window))
-    add(_THROUGH_US, measure_rollcast("cartpole_stock", window))
+    add(_OURS, measure_rollcast(gin_file("cartpole"), window))
+    add(_THROUGH_US, measure_rollcast(gin_file("cartpole_stock"), window))
     window = dataclasses.replace(window, warmup_steps=2 * _UPDATE_STEPS)
     for threads in sorted({1, usable_cores()}):
         name = f"PPOClipAgent under Actor and PPOLearner, threads={threads}"

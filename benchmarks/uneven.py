@@ -9,6 +9,7 @@ from benchmarks.rates import measure_rollcast
 from benchmarks.report import Report
 from benchmarks.sleeping_env import Uneven
 from benchmarks.window import Window
+from benchmarks.workload import gin_file
 
 # The kind of `Uneven`, the workers in the one collector, and the share of the ideal to reach.
 _CASES = {
@@ -28,7 +29,7 @@ def share_of_ideal(kind: str, workers: int, seconds: float, bindings: list[str])
     flags += [f"--gin_bindings={each}" for each in (f"Env.workers = {workers}", *bindings)]
     # The warm-up outlasts the rehearsal, and the start at which all environments are in step.
     window = Window(round(_WARM_UP_S * ideal), seconds, 0)
-    rate: float = measure_rollcast("uneven", window, *flags)["steps_per_s"]
+    rate: float = measure_rollcast(gin_file("uneven"), window, *flags)["steps_per_s"]
     return rate / ideal
 
 

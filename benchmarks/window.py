@@ -19,10 +19,12 @@ class Window:
     warmup_steps: int
     seconds: float
     least_steps: int
+    warmup_s: float = 0.0  # After the first mark.
 
     def find(self, marks: Sequence[Mark]) -> tuple[Mark, Mark] | None:
         """Returns the marks at its two ends, or None while the run has not gone far enough."""
-        first = next((mark for mark in marks if mark.steps >= self.warmup_steps), None)
+        late = (mark for mark in marks if mark.seconds >= marks[0].seconds + self.warmup_s)
+        first = next((mark for mark in late if mark.steps >= self.warmup_steps), None)
         if first is None:
             return None
         last = marks[-1]

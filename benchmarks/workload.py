@@ -11,7 +11,12 @@ from gin import config_parser
 from benchmarks.window import Window
 
 _FOLDER = Path(__file__).parent / "workloads"
-LIBRARIES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "sb3_contrib": "sb3-contrib"}
+LIBRARIES = {
+    "sb3": "Stable-Baselines3",
+    "sbx": "SBX",
+    "sb3_contrib": "sb3-contrib",
+    "rejax": "Rejax",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,19 +42,20 @@ class Workload:
     vectors: tuple[str, ...]
     window: Window
     trial: Window  # A short one, for finding each peer's fastest settings.
-    baseline: str | None = None  # Another workload, whose rate in Rollcast stands in for a peer's.
+    anchors: tuple[str, ...] = ()  # Libraries that are shown, and are no part of the ratio.
 
     def candidates(self, library: str) -> list[Peer]:
         """Returns the ways to run `library` that could be its fastest."""
         cores = len(os.sched_getaffinity(0))
         # JAX's threads are one or all.
-        threads = sorted({1, cores} if library == "sbx" else {1, min(2, cores), cores})
-        return [Peer(library, *choice) for choice in itertools.product(self.vectors, threads)]
+        threads = sorted({1, cores} if library in ("sbx", "rejax") else {1, min(2, cores), cores})
+        vectors = ("compiled",) if library == "rejax" else self.vectors
+        return [Peer(library, *choice) for choice in itertools.product(vectors, threads)]
 
 
 _CARTPOLE = Workload(
     name="cartpole",
-    target_ratio=5.5,
+    target_ratio=5,
     peer_settings="cartpole",
     libraries=("sb3", "sbx"),
     vectors=("dummy", "subproc"),
@@ -58,14 +64,14 @@ _CARTPOLE = Workload(
 )
 _SAC = Workload(
     name="sac",
-    target_ratio=2.3,
+    target_ratio=3,
     peer_settings="sac",
     libraries=("sb3", "sbx"),
     vectors=("dummy",),
     window=Window(warmup_steps=2000, seconds=10, least_steps=96),
     trial=Window(warmup_steps=1200, seconds=3, least_steps=32),
 )
-_DQN = dataclasses.replace(_SAC, name="dqn", target_ratio=1.5, peer_settings="dqn")
+_DQN = dataclasses.replace(_SAC, name="dqn", target_ratio=2, peer_settings="dqn")
 _MARIO = Workload(
     name="mario_nes_py",
     target_ratio=2.2,
@@ -83,13 +89,14 @@ WORKLOADS = {
         dataclasses.replace(
             _CARTPOLE,
             name="cartpole_native",
-            target_ratio=7,
+            target_ratio=8,
+            anchors=("rejax",),
             vectors=("dummy", "subproc", "native"),
         ),
         dataclasses.replace(
             _CARTPOLE,
             name="cartpole_recurrent",
-            target_ratio=8,
+            target_ratio=15,
             peer_settings="cartpole_recurrent",
             libraries=("sb3_contrib",),
             window=Window(warmup_steps=5 * 2048, seconds=10, least_steps=3 * 2048),
@@ -97,11 +104,9 @@ WORKLOADS = {
         ),
         _SAC,
         _DQN,
-        dataclasses.replace(
-            _DQN, name="dqn_prioritized", target_ratio=0.75, libraries=(), baseline="dqn"
-        ),
+        dataclasses.replace(_DQN, name="dqn_prioritized"),
         _MARIO,
-        dataclasses.replace(_MARIO, name="mario_retro", target_ratio=5.5),
+        dataclasses.replace(_MARIO, name="mario_retro", target_ratio=3.6),
     )
 }
 

@@ -1,6 +1,7 @@
 """The base of every agent: a TF-Agents agent whose whole update is one graph call."""
 
 import abc
+import contextlib
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,11 @@ import tensorflow as tf
 from tf_agents.agents import tf_agent
 
 from distributed.algorithms.devices.replicas import Replicas, as_tensor
-from distributed.algorithms.devices.strategy import vectorized_sums
+from distributed.algorithms.devices.strategy import (
+    has_serial_updates,
+    serial_executor,
+    vectorized_sums,
+)
 from distributed.algorithms.optimizer import Optimizer
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.schedules import annealing_at
@@ -92,6 +97,7 @@ class Agent(tf_agent.TFAgent):
         self._strategy = tf.distribute.get_strategy()
         self._run = run
         self._graph: Any = None
+        self._is_serial = has_serial_updates() and self.replicas.count == 1
         self._feedback: Callable[[], Any] = tuple
         self._position: tuple[float, float] | None = None
 
@@ -127,7 +133,10 @@ class Agent(tf_agent.TFAgent):
             weights, values, feedback = self._first_update(experience, *leaves)
         else:
             # A plain call would check every argument again, which takes a tenth of a small update.
-            weights, values, feedback = self._graph._call_flat(leaves, self._graph.captured_inputs)
+            with self._executor():
+                weights, values, feedback = self._graph._call_flat(
+                    leaves, self._graph.captured_inputs
+                )
         metrics = dict(zip(self._names, values.numpy().tolist(), strict=True))
         metrics |= {f"model/{name}": value for name, value in self._layer_metrics().items()}
         # In a closure, or TensorFlow would wrap and track it.
@@ -192,6 +201,9 @@ class Agent(tf_agent.TFAgent):
             return False
         return self.replicas.count == 1 and not has_accelerator()
 
+    def _executor(self) -> contextlib.AbstractContextManager[None]:
+        return serial_executor() if self._is_serial else contextlib.nullcontext()
+
     def _checkpoint(self, everything: bool) -> tf.train.Checkpoint:
         parts = {"networks": self.networks}
         if everything:
@@ -210,22 +222,28 @@ class Agent(tf_agent.TFAgent):
                 preparation.initialize(observation)
 
     def _first_update(self, experience: Any, *leaves: tf.Tensor) -> Any:
-        """Traces the update and runs it. A user's that XLA cannot compile is run without."""
-        self._graph = self._traced(experience)
+        """Traces the update and runs it, in a slower way if the user's code needs that."""
+        with self._executor():
+            self._graph = self._traced(experience)
         # Listed once, since that walks every layer.
         self._layer_metrics = functools.partial(take_metrics, self.actor.metrics)
-        may_not_compile = self._compiles_update and not is_built_in(self._run.algorithm)
-        before = [(x, x.numpy()) for x in self._graph.variables] if may_not_compile else []
+        before = [(variable, variable.read_value()) for variable in self._graph.variables]
         try:
-            with vectorized_sums():
+            with vectorized_sums(), self._executor():
                 return self._graph(*leaves)
+        except tf.errors.FailedPreconditionError as error:
+            if not self._is_serial:
+                raise
+            # As for a `tf.function` with a loop or a branch, which was traced elsewhere.
+            _log.info("The update needs TensorFlow's scheduler: %.300s", error)
+            self._is_serial = False
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-            if not may_not_compile:
+            if is_built_in(self._run.algorithm) or not self._compiles_update:
                 raise
             _log.warning("The update runs without XLA, which cannot compile it: %.300s", error)
+            self.suits_xla = False
         for variable, value in before:
             variable.assign(value)
-        self.suits_xla = False
         return self._first_update(experience, *leaves)
 
     def _traced(self, experience: Any) -> Any:

@@ -11,6 +11,7 @@ from distributed.algorithms.schedules import KerasSchedule, Schedule
 from distributed.config.errors import SettingsError
 from distributed.config.settings.algorithm import OptimizerSettings
 from distributed.config.values import Reference
+from distributed.policy.networks.kernels import is_compiling_for_cpu, updated_state
 
 # The legacy optimisers have one fused kernel per variable; the new ones have a dozen.
 _legacy = tf.keras.optimizers.legacy
@@ -29,6 +30,25 @@ class Hyperparameter:
 
     def set(self, value: float | tf.Tensor) -> None:
         self._variable.assign(tf.cast(value, tf.float32))
+
+
+class _KerasAdam(tf.keras.optimizers.legacy.Adam):
+    """Takes the same steps as its base, several times as fast where XLA compiles them for a CPU."""
+
+    def _resource_apply_dense(self, grad: tf.Tensor, var: tf.Variable, apply_state: Any) -> Any:
+        if not is_compiling_for_cpu():
+            return super()._resource_apply_dense(grad, var, apply_state)
+        given = apply_state[var.device, var.dtype.base_dtype]
+
+        def step(weights: Any, mean: Any, square: Any, gradient: Any) -> list[tf.Tensor]:
+            mean += (gradient - mean) * given["one_minus_beta_1_t"]
+            square += (tf.square(gradient) - square) * given["one_minus_beta_2_t"]
+            weights -= given["lr"] * mean / (tf.sqrt(square) + given["epsilon"])
+            return [weights, mean, square]
+
+        state = var, self.get_slot(var, "m"), self.get_slot(var, "v")
+        pairs = zip(state, updated_state(step, *state, grad), strict=True)
+        return tf.group([variable.assign(value, read_value=False) for variable, value in pairs])
 
 
 class Optimizer(tf.Module):
@@ -84,7 +104,8 @@ class Optimizer(tf.Module):
 
     def described(self, progress: float) -> str:
         rate = float(self.rate_at(tf.constant(progress, tf.float32)))
-        return f"{type(self.state).__name__} starts at a learning rate of {rate:.4g}."
+        name = type(self.state).__name__.removeprefix("_Keras")
+        return f"{name} starts at a learning rate of {rate:.4g}."
 
     def follow_schedule(self, progress: tf.Tensor) -> tf.Tensor:
         """Sets the rate for an update, and returns it. Call it outside `strategy.run`."""
@@ -121,7 +142,7 @@ class Adam(Optimizer):
         max_norm: float | None = None,
         epsilon: float = 1e-8,
     ) -> None:
-        super().__init__(_legacy.Adam(epsilon=epsilon), variables, learning_rate, max_norm)
+        super().__init__(_KerasAdam(epsilon=epsilon), variables, learning_rate, max_norm)
 
 
 def make_optimizer(
@@ -172,7 +193,7 @@ def _keras_optimizer(settings: OptimizerSettings, epsilon: float) -> Any:
     if choice == "rmsprop":
         return _legacy.RMSprop(rho=0.99, epsilon=epsilon)
     if not isinstance(choice, Reference):
-        return _legacy.SGD() if choice == "sgd" else _legacy.Adam(epsilon=epsilon)
+        return _legacy.SGD() if choice == "sgd" else _KerasAdam(epsilon=epsilon)
     wanted = f"{type(settings).__name__}.optimizer ({choice.path}) must give a Keras optimiser"
     try:
         made = choice.load()

@@ -17,6 +17,8 @@ from distributed.config.settings.options import LaunchOptions, Start
 from distributed.launchers.local.child_checks import preflight, with_importable_ids
 from distributed.launchers.local.launch import run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
+from distributed.launchers.local.shape import with_chosen_shape
+from distributed.process.resources import usable_cores, usable_memory
 from distributed.reporting.plots.style import run_title
 from distributed.reporting.terminal.progress import Progress
 from distributed.roles.learner.checks.launch import CheckedRun, check_run, load_run_config
@@ -72,13 +74,17 @@ def _train(
     quiet: bool,
     shared: SharedForkServers | None,
 ) -> None:
-    collectors = 0 if options.open_ports else config.collectors
     with contextlib.ExitStack() as stack:
         started = None
         if not shared:  # It imports TensorFlow while the environment is checked.
             started = stack.enter_context(contextlib.closing(start_fork_server(options)))
         config = with_importable_ids(config)
-        checked_run = check_run(config, preflight(config), directory, start, collectors)
+        report = preflight(config)
+        # Collectors on other hosts have the gin files' shape, and a sweep has shared out the cores.
+        if not (options.open_ports or shared):
+            config = with_chosen_shape(config, report, usable_cores(), usable_memory())
+        collectors = 0 if options.open_ports else config.collectors
+        checked_run = check_run(config, report, directory, start, collectors)
         env = config.env
         title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
         progress = None if quiet else Progress(config.run.total_timesteps, title)

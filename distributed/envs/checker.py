@@ -17,6 +17,7 @@ from distributed.config.errors import DeadlineError, EnvError, SettingsError
 from distributed.config.settings.shared import Env
 from distributed.config.user_code import own_traceback
 from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.batches.vector import VectorBatch, has_vector_form
 from distributed.envs.batches.wrappers import with_bounds_checked
 from distributed.envs.opening import open_batches, uses_workers
 from distributed.envs.spec.actions import legal_actions
@@ -35,6 +36,17 @@ _FEWEST_GAMES = 5
 _MOST_VARIANCE_SHARE = 0.05
 
 
+class StepCost(NamedTuple):
+    """What one environment's step takes, by the clock and in CPU time.
+
+    `is_vector` says that it was measured in the environment's own vector form.
+    """
+
+    seconds: float
+    cpu_seconds: float
+    is_vector: bool = False
+
+
 class EnvReport(NamedTuple):
     """What a check has found.
 
@@ -44,6 +56,7 @@ class EnvReport(NamedTuple):
         ranges: Each field's least and greatest value.
         shares_state: Two instances in one process disturb each other.
         has_constant_sum: Its agents gain only at each other's cost, if that was asked.
+        step_cost: The median of a few steps. None if workers or the user's function batch them.
     """
 
     spec: EnvSpec
@@ -51,13 +64,15 @@ class EnvReport(NamedTuple):
     ranges: Ranges = MappingProxyType({})
     shares_state: bool = False
     has_constant_sum: bool = False
+    step_cost: StepCost | None = None
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"spec": self.spec.to_json(), "ranges": dict(self.ranges)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvReport":
-        return cls(**{**data, "spec": EnvSpec.from_json(data["spec"])})
+        cost = data["step_cost"] and StepCost(*data["step_cost"])
+        return cls(**{**data, "spec": EnvSpec.from_json(data["spec"]), "step_cost": cost})
 
 
 def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
@@ -74,8 +89,8 @@ def examine_env(
 ) -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
-    A function that returns vector environments is also tried with the number that it will be
-    asked for in a collector of `count` environments. `on_observation` sees what is acted on.
+    A vector form, or a function that returns vector environments, is also tried with the number
+    that a collector of `count` environments will ask for. `on_observation` sees what is acted on.
     With `plays_games`, several agents play whole games to show whether their sum is constant.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
@@ -114,10 +129,17 @@ class _Trial:
 
     def run(self) -> EnvReport:
         batch = self._try(1)
-        if batch.from_vector_function and self._vector_size > 1:
+        is_batched_elsewhere = batch.from_vector_function or uses_workers(self._settings)
+        if self._vector_size > 1 and batch.from_vector_function:
             batch = self._try(self._vector_size)
+        elif self._vector_size > 1 and not is_batched_elsewhere and has_vector_form(self._settings):
+            self._try(self._vector_size)
         return EnvReport(
-            batch.spec, batch.warnings, self._ranges, has_constant_sum=self._has_constant_sum
+            batch.spec,
+            batch.warnings,
+            self._ranges,
+            has_constant_sum=self._has_constant_sum,
+            step_cost=None if is_batched_elsewhere else self._step_cost,
         )
 
     def _try(self, size: int) -> EnvBatch:
@@ -125,7 +147,9 @@ class _Trial:
         try:
             batch, *others = open_batches(self._settings, size, user_gin=self._user_gin)
             try:
-                self._play(with_bounds_checked(batch, self._settings))
+                times = self._play(with_bounds_checked(batch, self._settings))
+                seconds, cpu_seconds = (np.median(times, axis=0) / size).tolist()
+                self._step_cost = StepCost(seconds, cpu_seconds, isinstance(batch, VectorBatch))
                 if self._plays_games and len(batch.spec.agents) > 1:
                     begin_step = functools.partial(self._begin, "step()", "step_timeout_s")
                     self._has_constant_sum = has_constant_sum(batch, begin_step)
@@ -149,8 +173,10 @@ class _Trial:
     def _begin(self, stage: str, setting: str) -> None:
         self._stage = stage, setting, Countdown(getattr(self._settings, setting))
 
-    def _play(self, batch: EnvBatch) -> None:
+    def _play(self, batch: EnvBatch) -> list[tuple[float, float]]:
+        """Takes a few steps. Returns the seconds of each, by the clock and in CPU time."""
         spec = batch.spec
+        times = []
         random = np.random.default_rng(0)
         self._begin("reset()", "step_timeout_s")
         if batch.from_vector_function:  # Only a second seed shows that EnvPool is given none.
@@ -162,8 +188,12 @@ class _Trial:
         for _ in range(_STEPS):
             self._begin("step()", "step_timeout_s")
             self._on_observation(spec, observation)
-            batch.send(legal_actions(spec, every_row, random))
+            actions = legal_actions(spec, every_row, random)
+            start = time.perf_counter()
+            cpu_start = time.process_time()
+            batch.send(actions)
             step = batch.receive()
+            times.append((time.perf_counter() - start, time.process_time() - cpu_start))
             every_row = step.observation
             observation = _acting(spec, every_row)
             if (wrong := step.reward[~np.isfinite(step.reward)]).size:
@@ -174,6 +204,7 @@ class _Trial:
                 self._ranges[name] = min(least, float(values.min())), max(most, float(values.max()))
             for ending in step.endings:
                 _check_finite(spec, ending.last_observation, "step()")
+        return times
 
 
 def _run_with_deadlines(trial: _Trial) -> EnvReport:

@@ -49,12 +49,7 @@ def open_batches(
         return open_workers(
             settings, count, render=render, user_gin=user_gin, first_index=first_index
         )
-    may_be_vector = (
-        settings.native_vector
-        and count > 1
-        and not (settings.wrappers or render or settings.spaces_only)
-    )
-    vector = open_vector(settings, count) if may_be_vector else None
+    vector = open_vector(settings, count) if count > 1 and not render else None
     try:
         return [vector or open_local(settings, count, render)]
     except OnePerProcessError as error:

@@ -13,6 +13,7 @@ from distributed.config.errors import SettingsError, option
 from distributed.config.settings.config import Config
 from distributed.config.values import Reference
 from distributed.envs.spec.fields import EnvSpec
+from distributed.policy.networks.kernels import has_accelerator
 from distributed.process.resources import usable_cores
 
 # From this compute capability on, kernels that an older CUDA made do not load.
@@ -20,6 +21,9 @@ _BLACKWELL, _CUDA_FOR_BLACKWELL = 10, (12, 8)
 # Compiling takes a second or two, and saves about half a millisecond in each gradient step.
 _FEWEST_GRADIENT_STEPS = 5_000
 _MOST_INPUTS = 1_024
+# The serial executor blocks a thread for each branch that it is inside, and would wait for good if
+# there were no other. The rest stay idle.
+_SERIAL_POOL = 17
 _FLAGS = "XLA_FLAGS"
 _DISABLING = "--xla_disable_hlo_passes"
 _log = logging.getLogger(__name__)
@@ -30,6 +34,26 @@ def use_threads(threads: int, branches: int = 1) -> None:
     with _unless_started():
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(min(branches, usable_cores()))
+
+
+def use_serial_updates(threads: int) -> None:
+    """Sets the threads in one operation, and has updates on a CPU run their operations in turn."""
+    with _unless_started():
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(_SERIAL_POOL)
+
+
+def has_serial_updates() -> bool:
+    is_chosen = tf.config.threading.get_inter_op_parallelism_threads() == _SERIAL_POOL
+    return is_chosen and not has_accelerator()
+
+
+def serial_executor() -> contextlib.AbstractContextManager[None]:
+    """Saves the scheduling of each operation, in graphs that are traced and called inside.
+
+    It needs one replica, and `has_serial_updates`.
+    """
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
 
 
 def hide_accelerators() -> None:

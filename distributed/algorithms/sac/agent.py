@@ -19,6 +19,7 @@ from distributed.config.settings.config import Config
 from distributed.envs.spec.fields import ACTION_MASK
 from distributed.policy.actor import Actor
 from distributed.policy.critics import TwinActionCritics, TwinCritics
+from distributed.policy.networks.kernels import updated_state
 from distributed.policy.networks.preprocessing import Tensors
 
 # A target that the legal actions cannot reach would raise the temperature without end.
@@ -203,6 +204,9 @@ class SACAgent(QLearningAgent):
         return tf.constant(self.settings.temperature)
 
     def _update_targets(self) -> None:
+        def moved(target: tf.Tensor, source: tf.Tensor) -> list[tf.Tensor]:
+            return [target + self.settings.tau * (source - target)]
+
         pairs = zip(self.targets.trainable_variables, self.critics.trainable_variables, strict=True)
         for target, source in pairs:
-            target.assign_add(self.settings.tau * (source - target))
+            target.assign(*updated_state(moved, target, source))

@@ -78,7 +78,10 @@ def load_config(
     for warning in sb3_macro_warnings(statements, type(config.algorithm).__name__):
         config = config.noting(WARNING + warning)
     collectors = _count(sources.collectors, option("collectors"), _MOST_COLLECTORS)
-    if n_envs := _count(sources.n_envs, option("n_envs"), _MOST_ENVS):
+    n_envs = _count(sources.n_envs, option("n_envs"), _MOST_ENVS)
+    shape = collectors, n_envs, config.collection.collectors, config.collection.envs_per_collector
+    config = dataclasses.replace(config, has_open_shape=not any(shape))
+    if n_envs:
         config = _spread(config, n_envs, collectors, sources.shorthands.get("envs_per_collector"))
     elif collectors and config.run.deterministic:
         config = config.changed("collection", collectors=collectors)

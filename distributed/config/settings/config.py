@@ -51,6 +51,7 @@ class Config:
         algorithm: The section of `run.algorithm`, such as `PPO`.
         user_gin: The imports and bindings that belong to the user's own configurables.
         notes: What was rounded or derived, for the user to read at start-up.
+        has_open_shape: Nothing says how many collectors and environments there are.
     """
 
     run: Run
@@ -65,6 +66,7 @@ class Config:
     algorithm: Any
     user_gin: str = ""
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    has_open_shape: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def collectors(self) -> int:

@@ -22,21 +22,27 @@ from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec, Observatio
 from distributed.envs.spec.spaces import spec_of
 
 
+def has_vector_form(settings: Env) -> bool:
+    """Whether the environment has registered a vector form, which the settings allow."""
+    is_allowed = settings.native_vector and not (settings.wrappers or settings.spaces_only)
+    # Looking at a gin reference could make an environment.
+    if not is_allowed or required_id(settings).startswith(("@", "%")):
+        return False
+    entry_point = getattr(registry.find(required_id(settings)), "vector_entry_point", None)
+    # ALE's is another task: it stacks and shrinks frames and clips rewards.
+    return entry_point is not None and not str(entry_point).startswith("ale_py.")
+
+
 def open_vector(settings: Env, size: int) -> "VectorBatch | None":
     """Returns the native vector form, or None if there is none that matches the single form."""
-    if required_id(settings).startswith(("@", "%")):  # Looking at it could make an environment.
-        return None
     try:
-        entry = registry.find(required_id(settings))
-        entry_point = getattr(entry, "vector_entry_point", None)
-        # ALE's is another task: it stacks and shrinks frames and clips rewards.
-        if entry_point is None or str(entry_point).startswith("ale_py."):
+        if not has_vector_form(settings):
             return None
         single = LocalBatch(settings, 1)
         single.close()
         if single.spec.masked or single.spec.replaced_normalizers:
             return None
-        vector = _make_vector(entry, settings, size)
+        vector = _make_vector(settings, size)
         if normalized_signals(vector) and "normalizers" not in settings.tolerate:
             vector.close()
             return None
@@ -48,12 +54,13 @@ def open_vector(settings: Env, size: int) -> "VectorBatch | None":
         return None
 
 
-def _make_vector(entry: Any, settings: Env, size: int) -> Any:
+def _make_vector(settings: Env, size: int) -> Any:
     import gymnasium
 
     kwargs = evaluated(with_secrets(settings.kwargs))
     if settings.max_episode_steps is not None:
         kwargs["max_episode_steps"] = settings.max_episode_steps
+    entry: Any = registry.find(required_id(settings))
     return gymnasium.make_vec(entry, size, "vector_entry_point", **kwargs)
 
 

@@ -3,10 +3,11 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 _NOT_GATHERED = (tf.int8, tf.uint8, tf.int16, tf.uint16, tf.uint32, tf.uint64)
 _WORD = tf.int64
@@ -48,6 +49,18 @@ def shuffled(values: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return tf.gather(values, tf.argsort(keys))
 
 
+def updated_state(update: Callable[..., list[tf.Tensor]], *state: tf.Tensor) -> list[tf.Tensor]:
+    """Returns `update(*state)`, which is elementwise, in a form that XLA vectorises on a CPU.
+
+    XLA overwrites a loop's state in place, and its compiler then falls back to scalar code for fear
+    of an overlap. Working on reversed rows makes it write elsewhere.
+    """
+    if state[0].shape.rank < 2 or not is_compiling_for_cpu():
+        return update(*map(tf.convert_to_tensor, state))
+    results = update(*(tf.reverse(each, [0]) for each in state))
+    return [tf.reverse(each, [0]) for each in results]
+
+
 def _length(values: tf.Tensor) -> int | tf.Tensor:
     return tf.shape(values)[0] if values.shape[0] is None else values.shape[0]
 
@@ -68,6 +81,12 @@ def image_type() -> tf.DType:
 def is_tracing_for_cpu() -> bool:
     """Whether `tracing_with` is in effect, in a process that has no accelerator."""
     return len(_image_types) > 1 and not has_accelerator()
+
+
+def is_compiling_for_cpu() -> bool:
+    """Whether XLA will compile what is being traced, for a CPU."""
+    graph = tf.compat.v1.get_default_graph()
+    return is_tracing_for_cpu() and bool(GraphOrParentsInXlaContext(graph))
 
 
 @contextlib.contextmanager

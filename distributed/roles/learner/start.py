@@ -12,7 +12,12 @@ import tensorflow as tf
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
-from distributed.algorithms.devices.strategy import make_strategy, replica_count, use_threads
+from distributed.algorithms.devices.strategy import (
+    make_strategy,
+    replica_count,
+    use_serial_updates,
+    use_threads,
+)
 from distributed.algorithms.fitting import space_sizes
 from distributed.algorithms.schedules import annealing_at
 from distributed.collection.inference import graph_checksum
@@ -50,6 +55,7 @@ from distributed.transport.weights import Publisher
 
 # Below this many multiplications in a layer, a second thread costs more than it saves.
 _WORTH_SHARING = 16_000_000
+_ON_CPU = Devices()
 _log = logging.getLogger(__name__)
 
 
@@ -94,7 +100,7 @@ def _train(
     directory = checked_run.directory
     variables, replay = servers
     builder = builder_class(config)(config, checked_run.spec)
-    use_learner_threads(builder, replica_count(devices.use_gpu))
+    use_learner_threads(builder, devices)
     agent = _make_agent(builder, checked_run, make_strategy(devices.tpu, devices.use_gpu))
 
     description = describe_run(checked_run)
@@ -205,12 +211,18 @@ def _clear_replay(
         shard.empty([tables.UNROLLS, *own])
 
 
-def use_learner_threads(builder: Builder, replicas: int = 1) -> None:
+def use_learner_threads(builder: Builder, devices: Devices = _ON_CPU) -> None:
+    """Gives TensorFlow the threads that suit the size of the update, and where it runs."""
     config = builder.config
     widest = max((w for head in ("pi", "vf", "qf") for w in config.policy.layers(head)), default=0)
     work = config.algorithm.minibatch_size * widest**2
     threads = usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
-    use_threads(config.run.learner_threads or threads, builder.parallel_branches * replicas)
+    threads = config.run.learner_threads or threads
+    branches = builder.parallel_branches * replica_count(devices.use_gpu)
+    if devices.use_gpu or devices.tpu or min(branches, usable_cores()) > 1:
+        use_threads(threads, branches)
+    else:
+        use_serial_updates(threads)
 
 
 def _make_agent(

@@ -14,6 +14,7 @@ from distributed.algorithms.devices.strategy import make_strategy
 from distributed.config import formats
 from distributed.config.errors import Interrupted
 from distributed.config.settings.config import WARNING
+from distributed.config.settings.options import Devices
 from distributed.coordination.messages import Snapshot
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor
@@ -47,7 +48,7 @@ def pretrain(
     for warning in warnings:
         say(WARNING + warning)
     builder = builder_class(config)(config, checked_run.spec)
-    use_learner_threads(builder)
+    use_learner_threads(builder, Devices(use_gpu=use_gpu))
     make_strategy(None, use_gpu)  # Outside its scope, the first GPU does the work.
     tf.keras.utils.set_random_seed(config.run.seed)
     if config.run.deterministic:
