@@ -59,6 +59,12 @@ class Run:
             flags = [f"--task={task}", *self.client_flags(), *relays[task % len(relays)]]
             self.collectors.append(self.start_role("collector", *flags))
 
+    def kill_collectors(self) -> None:
+        """Ends them all at once, since hundreds would take minutes to leave one after another."""
+        for collector in self.collectors:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                collector.kill()
+
     def until(self, holds: Callable[[Summary], bool]) -> Summary:
         deadline = time.monotonic() + _TIMEOUT_S
         while not ((summary := self.directory.read_summary()).get("gauges") and holds(summary)):
@@ -100,7 +106,11 @@ class Run:
 @contextlib.contextmanager
 def new_run(gin: str) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        yield Run(Path(folder), stack, gin)
+        run = Run(Path(folder), stack, gin)
+        try:
+            yield run
+        finally:
+            run.kill_collectors()
 
 
 def grown(first: Summary, last: Summary, fate: str) -> int:

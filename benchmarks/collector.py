@@ -3,6 +3,7 @@
 import argparse
 import secrets
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +22,7 @@ _COMMANDS = {
 }
 _CASES = (("cartpole_ppo", False), ("cartpole_ppo", True), ("cartpole_memory_ppo", False))
 _WORKING_S = 2.0
+_COMPILING_S = 120
 
 
 def join_once(run: Run, command: Path, marks: Path) -> tuple[float, float]:
@@ -60,6 +62,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="Starts to take the median of.")
     repeats = parser.parse_args().repeats
     exit_on_sigterm()
+    for command in _COMMANDS.values():  # As pip would have, were the installs not editable.
+        words = [f"{command.parent}/python", "-m", "compileall", "-q", f"{ROOT}/distributed"]
+        subprocess.run(words, check=True, timeout=_COMPILING_S)
     report = Report("collector")
     rows = []
     try:

@@ -156,7 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--even", type=counts, default="1,2,4,8,16", help="Collectors alike.")
     parser.add_argument("--uneven", type=counts, default="4,16", help="Collectors 8 times apart.")
-    parser.add_argument("--load", type=counts, default="100,256", help="Collectors as a load.")
+    parser.add_argument("--load", type=counts, default="100,150", help="Collectors as a load.")
     parser.add_argument("--seconds", type=float, default=5, help="The window; 4 times it for load.")
     parser.add_argument("--epochs", type=int, default=4, help="The learner's work under load.")
     parser.add_argument("--apart", action="store_true", help="Keep them to half the cores.")

@@ -71,10 +71,10 @@ class ExportedPolicy:
             raise damaged(source, error) from error
         formats.EXPORT.version_of(self.about, source)
         self.spec = fields.EnvSpec.from_json(self.about["spaces"])
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        self._noise = (
-            Noise(*self.about["noise"]) if onnx_graph.NOISE_INPUT in self._inputs else None
-        )
+        inputs = [each.name for each in self._session.get_inputs()]
+        names = onnx_graph.graph_inputs({f.name: f.name for f in self.spec.inputs})
+        self._field_by_input = {name: names[name] for name in inputs if name in names}
+        self._noise = Noise(*self.about["noise"]) if onnx_graph.NOISE_INPUT in inputs else None
         self._state_size: int = self.about.get("state_size", 0)
         self._outputs = onnx_graph.action_outputs(self.spec.action) + [
             onnx_graph.STATE_OUTPUT
@@ -144,18 +144,18 @@ class ExportedPolicy:
 
         A Dict or Tuple action is a flat vector here.
         """
-        batch = onnx_graph.graph_inputs(batch)
+        inputs = {name: batch[field] for name, field in self._field_by_input.items()}
         size = len(next(iter(batch.values())))
         if self._noise:
-            batch[onnx_graph.NOISE_INPUT] = self._noise.draw(self._random, size)
+            inputs[onnx_graph.NOISE_INPUT] = self._noise.draw(self._random, size)
         if self._state_size:
-            batch[onnx_graph.STATE_INPUT] = (
+            inputs[onnx_graph.STATE_INPUT] = (
                 self._state[0] if self._state else np.zeros((size, self._state_size), "f")
             )
-        outputs: list[fields.Array] = self._session.run(
-            self._outputs, {n: batch[n] for n in self._inputs}
-        )
+        outputs: list[fields.Array] = self._session.run(self._outputs, inputs)
         self._state = outputs[-1:] if self._state_size else []
+        if not self.spec.action.parts:
+            return outputs[0]
         return onnx_graph.joined_actions(
             self.spec.action, dict(zip(self._outputs, outputs, strict=True))
         )

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 from distributed.envs.spec.actions import flat_actions
-from distributed.envs.spec.fields import Array, Field, Observation
+from distributed.envs.spec.fields import Array, Field
 from distributed.transport.items import Vector
 
 NOISE_INPUT = "_noise"
@@ -61,7 +61,7 @@ def input_name(field: str) -> str:
     return f"observation/{field}" if is_taken else field
 
 
-def graph_inputs(observation: Observation) -> Observation:
+def graph_inputs(observation: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the fields by input name. One that may clash with an action's part has two."""
     renamed = {
         f"observation/{n}": x for n, x in observation.items() if n.startswith(f"{ACTION_OUTPUT}/")

@@ -10,8 +10,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
-import psutil
-
 from distributed.config.errors import RunOver, SettingsError
 from distributed.config.gin.gin_state import operative_bindings
 from distributed.config.settings.agreement import Terms, differences
@@ -19,6 +17,7 @@ from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
 from distributed.coordination.messages import SILENT_S, Heartbeat, RunState
 from distributed.process.deadlines import Watchdog
+from distributed.process.resources import resident_bytes
 from distributed.transport.connection import Connection
 from distributed.transport.shards import Replay
 from distributed.transport.tables import HEARTBEATS, RUN
@@ -164,7 +163,7 @@ class Membership:
         heartbeat = dataclasses.replace(
             self.heartbeat,
             generation=joined.generation,
-            memory_mb=psutil.Process().memory_info().rss / 1e6,
+            memory_mb=resident_bytes() / 1e6,
             leaving=leaving,
             operative=operative_bindings(),
         )

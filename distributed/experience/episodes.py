@@ -2,7 +2,6 @@
 
 import collections
 import math
-import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
@@ -109,7 +108,7 @@ def episode_values(episodes: Iterable[Episode]) -> dict[str, list[float]]:
 
 
 def episode_means(episodes: Iterable[Episode]) -> dict[str, float]:
-    return {name: statistics.fmean(each) for name, each in episode_values(episodes).items()}
+    return {name: math.fsum(each) / len(each) for name, each in episode_values(episodes).items()}
 
 
 class Record(NamedTuple):

@@ -1,5 +1,6 @@
 """The cores, memory and threads that this process may use, and how it limits its heap."""
 
+import contextlib
 import ctypes
 import gc
 import math
@@ -38,6 +39,11 @@ def usable_memory(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int
     for group in _groups("memory", cgroup, membership):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     return min(limits)
+
+
+def resident_bytes() -> int:
+    """Returns this process's resident memory. psutil would add a megabyte to every collector."""
+    return _numbers(Path("/proc/self/statm"))[1] * resource.getpagesize()
 
 
 def usable_threads(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
@@ -88,6 +94,16 @@ def limit_arenas() -> None:
     """Limits malloc's heaps, or each of gRPC's threads would keep the largest item's memory."""
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(_M_ARENA_MAX, 2)
+
+
+def wait_for_a_turn() -> None:
+    """Keeps this thread, and those that it starts, from taking a core each time that they wake.
+
+    Their share of the CPU stays the same. A server's threads wake thousands of times a second, and
+    would otherwise keep interrupting the learner's update.
+    """
+    with contextlib.suppress(OSError):  # A sandbox may not allow it.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def raise_open_files_limit() -> None:

@@ -10,7 +10,12 @@ from typing import NamedTuple
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
 from distributed.coordination.messages import RunState
-from distributed.process.resources import limit_arenas, raise_open_files_limit, usable_memory
+from distributed.process.resources import (
+    limit_arenas,
+    raise_open_files_limit,
+    usable_memory,
+    wait_for_a_turn,
+)
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.trackers.prometheus import serving_idle_metric
 from distributed.transport import tables
@@ -106,6 +111,7 @@ def relay_weights(variables: Connection, relay: Connection) -> None:
 def _start(role: str, served: Sequence[Table], serving: Serving) -> Server:
     limit_arenas()
     raise_open_files_limit()
+    wait_for_a_turn()
     server = Server(served, serving.listener, serving.tls_dir)
     _SERVING.append(server)
     port = serving.listener.address.port

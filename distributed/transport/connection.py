@@ -27,6 +27,7 @@ _REQUEST_LIFE_S = 2.0
 _SUBSCRIBED_IN_FLIGHT = 64
 _BLANK = b"-"
 _SWEEP_S = 0.2
+_SMALL_BYTES = 100_000
 _JOINED_BYTES = 1_000_000
 _Parsed = TypeVar("_Parsed")
 _Insert = tuple[str, bytes, float]
@@ -324,6 +325,7 @@ class Reader(Generic[_Parsed]):
         self._table = table
         self._parse = parse
         self._call: Any = None
+        self._is_quick = False
 
     def read(self, timeout_s: float) -> _Parsed | None:
         """Returns an item, or None after `timeout_s`.
@@ -334,20 +336,30 @@ class Reader(Generic[_Parsed]):
         deadline = time.monotonic() + timeout_s
         while True:
             try:
-                if not self._call and (channel := server.channel):
-                    self._call = channel.sample_one(self._table, _REQUEST_LIFE_S, server.timeout_s)
-                contents = self._call.result(deadline - time.monotonic())[0] if self._call else []
+                contents = self._fetch(deadline)
             except service.StillWaiting:
                 return None
             except service.CallError:
                 contents = []
             self._call = None
+            self._is_quick = 0 < sum(map(len, contents)) < _SMALL_BYTES
             for content in contents:
                 if item := server.parsed(self._table, content, self._parse):
                     return item
             if (left_s := deadline - time.monotonic()) <= 0:
                 return None
             time.sleep(min(left_s, _RETRY_S))
+
+    def _fetch(self, deadline: float) -> Sequence[bytes]:
+        """Asks directly for as long as small items come soon, and otherwise in the background."""
+        server = self._server
+        if not self._call and (channel := server.channel):
+            if self._is_quick:
+                self._is_quick = False
+                with contextlib.suppress(*service.CallError):
+                    return channel.sample_now(self._table, _RETRY_S, _PROBE_TIMEOUT_S)[0]
+            self._call = channel.sample_one(self._table, _REQUEST_LIFE_S, server.timeout_s)
+        return self._call.result(deadline - time.monotonic())[0] if self._call else []
 
 
 class Writer:

@@ -34,6 +34,7 @@ from distributed.experience.unroll import MalformedUnroll
 from distributed.process.threads import start_thread
 from distributed.reporting.records.counters import Counters
 from distributed.transport.items import Arrays, Weights
+from distributed.transport.tables import Sample
 
 _LARGEST_SHUFFLE_BYTES = 256_000_000
 _BLOCKS_IN_FLIGHT = 128
@@ -70,6 +71,7 @@ class ReplayDataset(Dataset):
         if settings.priority_exponent:
             self._priorities = PriorityUpdater(settings, self._send_priorities)
         self._draws = 0
+        self._digests: dict[int, int] = {}
         self._writer = supply.replay.writer()
         self._refill()
         start_thread("replay-sampler", self._prepare_until_closed)
@@ -276,8 +278,16 @@ class ReplayDataset(Dataset):
         origins["key"] = np.array([each.key for each in sampled], np.uint64)
         origins["probability"] = [each.probability * each.table_size for each in sampled]
         if self._saved_priorities:
-            origins["digest"] = saved_replay.digests_of(blocks)
+            origins["digest"] = list(map(self._digest_of, sampled))
         return [self._rows.samples(blocks), origins.repeat(length)]
+
+    def _digest_of(self, sample: Sample) -> int:
+        """Remembers digests by key, since a block is sampled many times and hashing is slow."""
+        if sample.key == NO_KEY or sample.key not in self._digests:
+            if len(self._digests) > 2 * self._settings.buffer_blocks:
+                self._digests.clear()
+            self._digests[sample.key] = saved_replay.digests_of([sample.content])[0]
+        return self._digests[sample.key]
 
 
 class UpdatePacing:

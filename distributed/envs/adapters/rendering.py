@@ -95,7 +95,13 @@ def picture_of(env: Any) -> Array | None:
         return None
     if picture.ndim != 3 or picture.shape[2] not in (3, 4):
         return None
-    return np.ascontiguousarray(picture[..., :3], np.uint8)
+    if picture.flags.c_contiguous and picture.shape[2] == 3:
+        return picture.astype(np.uint8, copy=False)
+    # pygame's are transposed, and NumPy copies those twice as fast a channel at a time.
+    rgb = np.empty((*picture.shape[:2], 3), np.uint8)
+    for channel in range(3):
+        rgb[..., channel] = picture[..., channel]
+    return rgb
 
 
 @functools.cache

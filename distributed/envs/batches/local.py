@@ -127,7 +127,9 @@ class LocalBatch:
                 except (TypeError, ValueError):
                     raise _malformed_step(result) from None
                 rewards[row] = (
-                    reward if type(reward) is float else observations.number_of("reward", reward)
+                    reward
+                    if isinstance(reward, float)
+                    else observations.number_of("reward", reward)
                 )
                 if ended:
                     endings.append(self._end(row, seen, terminated, truncated, info))

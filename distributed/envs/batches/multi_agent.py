@@ -1,7 +1,7 @@
 """Steps PettingZoo environments in this process, with one row for each agent of each."""
 
 import dataclasses
-import statistics
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -178,7 +178,7 @@ class MultiAgentBatch:
             observations.metrics_of(settings.info_metrics, info) for info in progress.infos.values()
         ]
         metrics = {
-            name: statistics.fmean(values)
+            name: math.fsum(values) / len(values)
             for name in settings.info_metrics
             if (values := [each[name] for each in by_agent if name in each])
         }

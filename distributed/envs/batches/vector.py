@@ -110,7 +110,9 @@ class VectorBatch:
         return call_env(self._name, "reset", self._start, seed=first)
 
     def send(self, actions: Array) -> None:
-        self._actions = as_env_action(self.spec.action, np.array(actions, self.spec.action.dtype))
+        self._actions = as_env_action(
+            self.spec.action, np.array(actions, self.spec.action.numpy_type)
+        )
 
     def receive(self) -> Step:
         return call_env(self._name, "step", self._step)

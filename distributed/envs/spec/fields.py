@@ -68,6 +68,10 @@ class Field:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @functools.cached_property
+    def numpy_type(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
+
     @property
     def bounds(self) -> tuple[Array, Array]:
         """The lower and upper bound of every element, flat."""
@@ -126,6 +130,8 @@ class Field:
 
     def allows_a_choice(self, masks: Array) -> bool:
         """Whether a flat action mask, or each of a batch, leaves every element a legal choice."""
+        if len(self._first_flags) == 1:
+            return bool(masks.any() if masks.ndim == 1 else masks.any(-1).all())
         return bool(np.logical_or.reduceat(masks, self._first_flags, axis=-1).all())
 
     @functools.cached_property

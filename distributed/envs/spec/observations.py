@@ -132,7 +132,10 @@ def _flatten(mask: Any) -> Array:
 
 
 def _pick(name: str, observation: Any, alone: bool) -> Any:
-    if alone and name == PLAIN_OBSERVATION and not _has_key(observation, name):
+    if type(observation) is dict and name in observation and "/" not in name:  # The usual Dict.
+        return observation[name]
+    is_plain = alone and name == PLAIN_OBSERVATION
+    if is_plain and (type(observation) is np.ndarray or not _has_key(observation, name)):
         return observation
     for value in _values_at(name.split("/"), observation):
         return value
@@ -167,6 +170,9 @@ def _child(parent: Any, key: str) -> Any:
 
 
 def _cast(field: Field, value: Any) -> Array:
+    dtype = field.numpy_type
+    if type(value) is np.ndarray and value.dtype is dtype and value.shape == field.shape:
+        return value.copy()
     try:
         given = np.asarray(value)
     except (TypeError, ValueError):
@@ -175,7 +181,6 @@ def _cast(field: Field, value: Any) -> Array:
         raise _mismatch(field, f"is {value!r:.80}, but its space holds numbers")
     if given.shape != field.shape:
         raise _mismatch(field, f"has the shape {given.shape}, but its space has {field.shape}")
-    dtype = np.dtype(field.dtype)
     if dtype.kind == "f" or given.dtype == dtype:
         return given.astype(dtype, order="C")
     with np.errstate(invalid="ignore"):

@@ -1,7 +1,8 @@
 """Turns observations, as the environment gives them, into float32 that a network can take."""
 
-import math
-from collections.abc import Mapping
+import functools
+import operator
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -87,9 +88,10 @@ class Preprocessing(tf.keras.layers.Layer):
 
     def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         """Adds a batch, or only these rows of it, to the statistics."""
-        for field in (f for f in self.spec.observation if f.name in self._normalised):
-            moments = self.moments[self._normalised[field.name]]
-            _update_in_chunks(moments, field, observation[field.name], rows)
+        fields = [f for f in self.spec.observation if f.name in self._normalised]
+        if fields:
+            moments = {field: self.moments[self._normalised[field.name]] for field in fields}
+            _update_in_chunks(moments, observation, rows)
         for name, quantiles in zip(self._by_quantiles, self.quantiles, strict=True):
             values = observation[name]
             quantiles.update(values, tf.range(tf.shape(values)[0]) if rows is None else rows)
@@ -144,25 +146,31 @@ def is_embedded(field: Field, policy: Policy) -> bool:
 
 
 def _update_in_chunks(
-    moments: RunningMoments, field: Field, values: tf.Tensor, rows: tf.Tensor | None
+    moments: Mapping[Field, RunningMoments], observation: Tensors, rows: tf.Tensor | None
 ) -> None:
-    """Adds rows to float64 statistics in chunks, as all at once would take seven times more."""
-    size = max(1, _NUMBERS_PER_CHUNK // math.prod(values.shape[1:]))
+    """Adds rows to float64 statistics in chunks, as all at once would take seven times more.
 
-    def add(chunk: tf.Tensor) -> None:
-        if field.is_grid:
-            chunk = tf.reshape(_channels_last(field, chunk), [-1, *_channels(field)])
-        moments.update(chunk)
+    The fields share one loop, since tracing a loop is slow.
+    """
+    size = max(1, _NUMBERS_PER_CHUNK // max(field.size for field in moments))
+    some_values = observation[next(iter(moments)).name]
+
+    def add(chunk_of: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        for field, statistics in moments.items():
+            chunk = chunk_of(observation[field.name])
+            if field.is_grid:
+                chunk = tf.reshape(_channels_last(field, chunk), [-1, *_channels(field)])
+            statistics.update(chunk)
 
     # XLA pads a slice that varies in a loop to its full size, and the padding would be counted.
-    if rows is None and values.shape[0] is not None:
-        for first in range(0, values.shape[0], size):
-            add(values[first : first + size])
+    if rows is None and some_values.shape[0] is not None:
+        for first in range(0, some_values.shape[0], size):
+            add(operator.itemgetter(slice(first, first + size)))
         return
-    rows = tf.range(tf.shape(values)[0]) if rows is None else rows
+    rows = tf.range(tf.shape(some_values)[0]) if rows is None else rows
 
     def add_chunk(start: tf.Tensor) -> list[tf.Tensor]:
-        add(gather_rows(values, rows[start : start + size]))
+        add(functools.partial(gather_rows, rows=rows[start : start + size]))
         return [start + size]
 
     tf.while_loop(lambda start: start < tf.size(rows), add_chunk, [0], parallel_iterations=1)

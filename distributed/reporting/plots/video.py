@@ -1,5 +1,7 @@
 """Shows an environment's pictures in a window, or streams them into an mp4 file."""
 
+import contextlib
+import fcntl
 import logging
 import os
 import select
@@ -24,6 +26,7 @@ from distributed.storage.atomic_files import PARTIAL_SUFFIX
 
 DEFAULT_FPS = 30.0
 _TIMEOUT_S = 30.0
+_PIPE_BYTES = 2**20
 _SMALLEST_SIDE = 480
 _NO_DISPLAY = (
     "There is no display to open a window on{cause}. Record a file with --video instead, or "
@@ -105,6 +108,8 @@ class VideoWriter:
         options = f"-y -loglevel error -filter_threads 1 {source} {target}".split()
         reading, writing = os.pipe()
         os.set_blocking(writing, False)
+        with contextlib.suppress(OSError):  # With room for a frame, both sides work at once.
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._pipe = os.fdopen(writing, "wb", buffering=0)
         try:
             return subprocess.Popen(

@@ -24,7 +24,6 @@ class Learner:
 
     Attributes:
         weights: The newest version.
-        has_updated: Whether there has been an update since this process started.
     """
 
     def __init__(
@@ -42,7 +41,6 @@ class Learner:
         self.pool = OpponentPool(config, metrics.counters, resumed)
         self.checkpointer = Checkpointer(config.run, disk_lease, agent, dataset, metrics, self.pool)
         self.disk_lease = disk_lease
-        self.has_updated = False
         self._budgets = budgets or Budgets.of(config.run.total_timesteps)
         self._generation = disk_lease.lease.state.generation
         self._publish = publish
@@ -83,7 +81,6 @@ class Learner:
             self.metrics.record_update(values, self.agent.updates_per_call)
             self._publish_weights(weights)
             self.checkpointer.save_if_due()
-        self.has_updated = True
         return True
 
     def _publish_weights(self, vector: Vector) -> None:

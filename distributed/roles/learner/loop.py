@@ -27,7 +27,8 @@ _POLL_S = 0.1
 _SUMMARY_S = 0.25
 _FLUSH_S = 2.0
 _NOTE_S = 30.0
-_IDLE_BEFORE_REHEARSAL_S = 20.0
+_LONGEST_BEFORE_REHEARSAL_S = 20.0
+_ABOUT_TO_END_S = 5.0
 _log = logging.getLogger(__name__)
 
 
@@ -114,11 +115,17 @@ class LearnerLoop:
         return self._evaluation.says_stop or "stop" in orders or "prune" in orders
 
     def _is_rehearsal_due(self) -> bool:
-        """Whether to try the export now: after the first update, unless that is slow to come."""
+        """Whether to try the export now: once the pace is known, unless that is slow to come.
+
+        A run that is about to end would gain nothing.
+        """
         if self._final_export.is_rehearsed:
             return False
-        is_idle = time.monotonic() - self._started_at > _IDLE_BEFORE_REHEARSAL_S
-        return self._learner.has_updated or is_idle
+        if time.monotonic() - self._started_at > _LONGEST_BEFORE_REHEARSAL_S:
+            return True
+        steps_left = self._learner.config.run.total_timesteps - self._counters.env_steps
+        rate = self._learner.metrics.steps_per_s()
+        return rate > 0 and steps_left > rate * _ABOUT_TO_END_S
 
     def _poll(self) -> None:
         """Does what must go on during every wait, and raises what ends the run."""

@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from distributed.algorithms.datasets import Delivery
 from distributed.config import formats
 from distributed.config.settings.config import Config
 from distributed.coordination.messages import Score
 from distributed.experience.episodes import episode_means
 from distributed.process.launcher_link import launcher
+from distributed.process.resources import resident_bytes
 from distributed.reporting.records.counters import Counters, Every, Timers
 from distributed.reporting.records.monitor import Episode, Monitor
 from distributed.reporting.records.task_report import TaskReport
@@ -146,7 +145,7 @@ class RunMetrics:
         row = {name: statistics.fmean(values) for name, values in self._unlogged.items()}
         self._unlogged.clear()
         row |= {f"train/{name}": mean for name, mean in episode_means(self._recent).items()}
-        if rate := self._steps_per_s():
+        if rate := self.steps_per_s():
             row["speed/steps_per_s"] = rate
         self._logged = row
         seconds = self._seconds().items()
@@ -165,7 +164,7 @@ class RunMetrics:
             "policy_version": counts["version"],
             "episodes": counts["episodes"],
             "elapsed_s": counts["elapsed_s"],
-            "steps_per_s": self._steps_per_s(),
+            "steps_per_s": self.steps_per_s(),
             "train_return": statistics.fmean(returns) if returns else None,
             **self.scores,
             "steps": {
@@ -176,7 +175,7 @@ class RunMetrics:
                 "worker_restarts": counts["worker_restarts"],
                 "skipped_episodes": counts["skipped_episodes"],
                 "non_finite_unrolls": counts["non_finite_unrolls"],
-                "learner_memory_mb": round(psutil.Process().memory_info().rss / 1e6),
+                "learner_memory_mb": round(resident_bytes() / 1e6),
                 **gauges,
                 **self._logged,
             },
@@ -214,7 +213,7 @@ class RunMetrics:
     def _seconds(self) -> dict[str, dict[str, float]]:
         return {role: dict(timers.seconds) for role, timers in self.timers.items()}
 
-    def _steps_per_s(self) -> float:
+    def steps_per_s(self) -> float:
         """Returns the recent rate, from the first update on so that start-up is left out."""
         if len(self._pace) < 2:
             return 0.0
