@@ -74,7 +74,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def time_pretrain(shop: Workshop) -> list[Timing]:
-    steps = shop.sized(100_000, 20_000)
+    steps = shop.sized(50_000, 10_000)
     observations = np.random.default_rng(0).uniform(-1, 1, (steps, 6)).astype(np.float32)
     data = shop.folder / "demonstrations.npz"
     np.savez(data, observation=observations, action=observations[:, :3].argmax(1))

@@ -16,7 +16,7 @@ from benchmarks.workload import WORKLOADS, gin_file
 
 _BARE_IMPORT = "import tensorflow, reverb, tf_agents, os; os._exit(0)"
 _START_UP_TARGET, _ENDING_TARGET = 1.5, 0.5
-_FED_TARGET = 0.85
+_FED_TARGET = 0.9
 _TIMEOUT_S = 300
 _CANNED = "Run.algorithm = 'benchmarks.canned:CannedPPO'"
 _NO_VIDEO = "--gin_bindings=Evaluation.video = False"

@@ -29,6 +29,11 @@ class Builder(CollectorBuilder, abc.ABC):
     settings_class: ClassVar[type[AlgorithmSettings]]
     parallel_branches: ClassVar[int] = 1
 
+    @property
+    def has_serial_update(self) -> bool:
+        """Whether the serial executor suits the update. It leaves out oneDNN's convolutions."""
+        return not self.spec.has_images
+
     def make_head(self) -> Head:
         """Makes the actor's last layer."""
         return make_head(self.config.policy, self.spec.action)

@@ -8,8 +8,8 @@ from distributed.process.startup import prepare_tensorflow
 
 with mock.patch.dict(os.environ):
     prepare_tensorflow(convolutions=True)
-    from distributed.algorithms.devices.strategy import hide_accelerators, use_serial_updates
+    from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
 
     with contextlib.suppress(RuntimeError):  # Another test module has started TensorFlow.
-        use_serial_updates(1)
+        use_threads(1)
         hide_accelerators()

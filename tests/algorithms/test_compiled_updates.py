@@ -1,6 +1,8 @@
 """Which updates XLA compiles, and that compiling changes only their speed."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import tensorflow as tf
 
 from distributed.algorithms.devices.strategy import vectorized_sums
 from distributed.policy.networks.kernels import tracing_with
+from tests.support.commands import ROOT
 from tests.support.in_process import (
     Collector,
     fixed_noise,
@@ -50,6 +53,7 @@ def test_only_long_runs_of_small_built_in_networks_suit_xla(algorithm, bindings,
             "PPO:\n target_kl = 0.002\n clip_range_vf = 0.2\n ent_coef = 0.1\n optimizer = 'adamw'",
             {"mask": "info"},
         ),
+        ("ppo", "PPO.learning_rate = 0.003", {}),
         ("sac", "SAC:\n gradient_steps = 4\n priority_exponent = 0.6", {"action": "box"}),
         ("sac", "SAC:\n gradient_steps = 4\n critic_warm_up = 200", {"mask": "info"}),
     ],
@@ -67,6 +71,17 @@ def test_a_compiled_update_equals_the_plain_one(algorithm, bindings, env):
         np.testing.assert_allclose(*(agent.last_feedback() for agent in agents), atol=1e-3)
     assert np.abs(compiled.weights - start).max() > 1e-2
     assert list(map(is_compiled, agents)) == [True, False]
+
+
+def test_a_serial_update_equals_the_usual_one_and_gives_way_where_it_cannot_run():
+    command = [sys.executable, "-m", "tests.support.serial_updates"]
+    subprocess.run(command, cwd=ROOT, check=True, timeout=300)
+
+
+def test_images_keep_the_executor_that_has_the_fast_convolutions():
+    assert make_builder("ppo").has_serial_update
+    task = {"env": "benchmarks.feature_tasks:Cycling", "image": [40, 40, 1]}
+    assert not make_builder("ppo", **task).has_serial_update
 
 
 @pytest.mark.parametrize("given", [None, "--xla_dump_to=x", "--xla_disable_hlo_passes=fusion"])

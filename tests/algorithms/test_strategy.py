@@ -67,7 +67,13 @@ def test_other_roles_leave_gpus_and_tpus_to_the_learner(unstarted, monkeypatch, 
 
 @pytest.mark.parametrize(
     ("algorithm", "use_gpu", "cores", "threads"),
-    [("ppo", False, 8, 1), ("ppo", True, 8, 3), ("sac", True, 8, 6), ("sac", True, 4, 4)],
+    [
+        ("ppo", False, 8, strategy._SERIAL_POOL),
+        ("sac", False, 8, 2),
+        ("ppo", True, 8, 3),
+        ("sac", True, 8, 6),
+        ("sac", True, 4, 4),
+    ],
 )
 def test_each_gpu_has_threads_to_launch_its_kernels(
     unstarted, monkeypatch, algorithm, use_gpu, cores, threads

@@ -1,6 +1,7 @@
 """Runs that end before their budget, well or badly."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -140,3 +141,16 @@ def test_a_run_takes_about_the_memory_that_its_check_reckons():
         "PPO.n_steps = 512; PPO.batch_size = 64; PPO.n_epochs = 1; Run.total_timesteps = 1536"
     )
     assert 1 / 1.5 < measure({"shape": [30_000]}, bindings)["ratio"] < 1.5
+
+
+def test_a_run_that_is_told_no_shape_gets_one_and_keeps_it(desk):
+    flags = ["--env=CartPole-v1", "--n_steps=256", "--eval_freq=0", "--eval_episodes=1", NO_VIDEO]
+    output = desk.train(*flags, "--total_timesteps=512")
+    stored = (desk.run / "config.gin").read_text()
+    collectors, envs = map(int, re.findall(r"Collection\.\w*collectors? = (\d+)", stored))
+    assert collectors * envs == 16
+    assert f"{collectors} collector(s) with {envs} environment(s)" in output
+    assert len(list(desk.run.glob("logs/collector-*"))) == collectors
+    output = desk.train("--resume", "--total_timesteps=768")
+    assert f"{collectors} collector(s) with {envs} environment(s)" in output
+    assert "are chosen" not in output

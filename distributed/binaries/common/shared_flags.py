@@ -42,7 +42,8 @@ class ConfigFlags:
         if listed is not None:
             flag_values.leave_out_of_help(SHORTHANDS.keys() - listed.keys())
         docs = {
-            "collectors": f"How many collectors. {default_by_algorithm('default_collectors')}",
+            "collectors": "How many collectors. `train` fits the default to the cores. "
+            + default_by_algorithm("default_collectors"),
             "n_envs": "Environments in all collectors; by default --collectors times "
             "--envs_per_collector.",
         }

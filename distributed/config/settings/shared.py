@@ -108,11 +108,14 @@ class Collection(Section):
     """The shape of an unroll, and how many collectors make them."""
 
     collectors: int | None = setting(
-        None, "Collectors that `train` starts. None: 2 for PPO, 1 for SAC.", least=1, most=10_000
+        None,
+        "Collectors that `train` starts. None: 2 for PPO, 1 for SAC, or what suits the cores.",
+        least=1,
+        most=10_000,
     )
     envs_per_collector: int | None = setting(
         None,
-        "Environments in one collector. None: 8 for PPO, 1 for SAC.",
+        "Environments in one collector. None: 8 for PPO, 1 for SAC, or what suits the cores.",
         least=1,
         most=65_536,
         agreed="roles",

@@ -223,8 +223,7 @@ class LocalBatch:
         return ending
 
     def _store(self, row: int, observation: Any) -> None:
-        for name, leaf in observations.leaves_of(self.spec.observation, observation).items():
-            self._observation[name][row] = leaf
+        observations.store_leaves(self.spec.observation, observation, self._observation, row)
         if self._missions.keys:
             self._missions.check(observation)
         if not self.spec.masked and observations.has_undeclared_mask(observation, self._settings):

@@ -37,6 +37,18 @@ def leaves_of(fields: Sequence[Field], observation: Any) -> Observation:
     return {field.name: _cast(field, _pick(field.name, observation, alone)) for field in fields}
 
 
+def store_leaves(fields: Sequence[Field], observation: Any, batch: Observation, row: int) -> None:
+    """Writes `leaves_of` into one row of a batch. Leaves that fit already are copied only once."""
+    is_dict = type(observation) is dict
+    for field in fields:
+        name = field.name
+        value: Any = observation.get(name) if is_dict and "/" not in name else None
+        is_array = type(value) is np.ndarray
+        if not (is_array and value.dtype is field.numpy_type and value.shape == field.shape):
+            value = _cast(field, _pick(name, observation, len(fields) == 1))
+        batch[name][row] = value
+
+
 def mask_in(observation: Any) -> Any:
     """Returns the action mask that an observation holds, if it does."""
     if isinstance(observation, Mapping):

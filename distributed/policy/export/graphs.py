@@ -1,6 +1,7 @@
 """Traces an actor's `step`: into ONNX with its weights as inputs, a runner, and a digest."""
 
 import contextlib
+import functools
 import hashlib
 import logging
 from typing import Any
@@ -12,8 +13,9 @@ import tf2onnx
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from distributed.collection import onnx_graph
-from distributed.collection.inference import Act, PolicyGraph, Runner
+from distributed.collection.inference import Act, ActorStep, PolicyGraph, Runner
 from distributed.config.errors import SettingsError
+from distributed.envs.spec.fields import Array, Observation
 from distributed.policy.actor import Actor, observation_specs
 from distributed.policy.library_quirks import quietly
 
@@ -165,18 +167,33 @@ class TensorFlowRunner:
 
 
 def through_tensorflow(actor: Actor) -> Act:
-    graph = tf.function(actor.step, autograph=False, reduce_retracing=True)
-    return lambda *inputs: tf.nest.map_structure(np.asarray, graph(*inputs))
+    """Returns `actor.step` on arrays. It is traced at its first call."""
+    trace = functools.cache(lambda: _traced_step(actor))
+    fields = sorted(actor.env_spec.inputs, key=lambda field: field.name)  # As a dict is flattened.
+
+    def act(observation: Observation, *rest: Array) -> ActorStep:
+        graph = trace()
+        arrays = [np.asarray(observation[field.name], field.numpy_type) for field in fields]
+        # A plain call would check every argument again, which takes longer than a small network.
+        step = graph._call_flat([*map(tf.constant, (*arrays, *rest))], graph.captured_inputs)
+        extras = {name: values.numpy() for name, values in step.extras.items()}
+        return ActorStep._make([*(values.numpy() for values in step[:-1]), extras])
+
+    return act
 
 
-def graph_digest(actor: Actor) -> str:
-    """Returns a digest of what `actor.step` computes, without weights. All processes agree."""
-    traced = tf.function(actor.step, autograph=False).get_concrete_function(
+def _traced_step(actor: Actor) -> Any:
+    return tf.function(actor.step, autograph=False).get_concrete_function(
         observation_specs(actor.env_spec, None),
         tf.TensorSpec([None, actor.state_size]),
         tf.TensorSpec([None], tf.bool),
         tf.TensorSpec([None, actor.noise.size]),
     )
+
+
+def graph_digest(actor: Actor) -> str:
+    """Returns a digest of what `actor.step` computes, without weights. All processes agree."""
+    traced = _traced_step(actor)
     graph = traced.graph.as_graph_def()
     digests: dict[str, str] = {}
     for node in graph.node:

@@ -219,10 +219,11 @@ def use_learner_threads(builder: Builder, devices: Devices = _ON_CPU) -> None:
     threads = usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
     threads = config.run.learner_threads or threads
     branches = builder.parallel_branches * replica_count(devices.use_gpu)
-    if devices.use_gpu or devices.tpu or min(branches, usable_cores()) > 1:
-        use_threads(threads, branches)
-    else:
+    is_parallel = devices.use_gpu or devices.tpu or min(branches, usable_cores()) > 1
+    if builder.has_serial_update and not is_parallel:
         use_serial_updates(threads)
+    else:
+        use_threads(threads, branches)
 
 
 def _make_agent(
