@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime
 
 import distributed
+from benchmarks import floors
 from benchmarks.processes import rollcast, run_to_end
 
 SIZES = ("small", "large")
@@ -120,7 +121,7 @@ def time_exports(shop: Workshop) -> list[Timing]:
 
 
 def time_sweep(shop: Workshop) -> list[Timing]:
-    """The floor is one `train` for each of the sweep's runs."""
+    """In place of a floor it has the other way to do its work: one `train` after another."""
     seeds = range(shop.sized(2, 6))
     settings = f"--gin_files={shop.gin_file}"
     flags = f"--root_dir={shop.folder}/sweep", settings, f"--seeds={','.join(map(str, seeds))}"
@@ -148,9 +149,11 @@ def time_compare(shop: Workshop) -> list[Timing]:
         with (run / "config.gin").open("a") as file:
             file.write(f"Run.seed = {index % 5}\nPPO.vf_coef = {1 + index // 5}\n")
     command = shop.command_s("compare", *map(str, runs))
+    distributed.compare(runs[0])  # For its imports, which the floor does not count either.
     function = _seconds(lambda: distributed.compare(*runs))
     floor = shop.floor_s("read_metrics", *runs)
-    return [Timing("`compare`", command, floor), Timing("`compare()`", function, floor)]
+    reading = _seconds(lambda: floors.read_metrics(*map(str, runs)))
+    return [Timing("`compare`", command, floor), Timing("`compare()`", function, reading)]
 
 
 COMMANDS = {

@@ -94,7 +94,8 @@ def measure_training(training: Training, seconds: float) -> Timing:
         plain.write_text(f"{_SHARED}{training.task}\n")
         featured = Path(folder, "featured.gin")
         featured.write_text(f"{plain.read_text()}{training.bindings}\n")
-        window = Window(warmup_steps=1, seconds=seconds, least_steps=1, warmup_s=seconds / 2)
+        # The export is rehearsed after the first update.
+        window = Window(warmup_steps=1, seconds=seconds, least_steps=1, warmup_marks=1)
         ours = measure_rollcast(featured, window, *training.flags)
         limit = measure_limit(plain, seconds / 3)
     return Timing("A step", 1 / ours["steps_per_s"], 1 / limit["both"], ours["first_update_s"])

@@ -19,11 +19,11 @@ class Window:
     warmup_steps: int
     seconds: float
     least_steps: int
-    warmup_s: float = 0.0  # After the first mark.
+    warmup_marks: int = 0
 
     def find(self, marks: Sequence[Mark]) -> tuple[Mark, Mark] | None:
         """Returns the marks at its two ends, or None while the run has not gone far enough."""
-        late = (mark for mark in marks if mark.seconds >= marks[0].seconds + self.warmup_s)
+        late = marks[self.warmup_marks :]
         first = next((mark for mark in late if mark.steps >= self.warmup_steps), None)
         if first is None:
             return None

@@ -14,7 +14,7 @@ from tf_agents.agents import tf_agent
 
 from distributed.algorithms.devices.replicas import Replicas, as_tensor
 from distributed.algorithms.devices.strategy import (
-    has_serial_updates,
+    has_serial_executor,
     serial_executor,
     vectorized_sums,
 )
@@ -97,7 +97,7 @@ class Agent(tf_agent.TFAgent):
         self._strategy = tf.distribute.get_strategy()
         self._run = run
         self._graph: Any = None
-        self._is_serial = has_serial_updates() and self.replicas.count == 1
+        self._is_serial = has_serial_executor() and self.replicas.count == 1
         self._feedback: Callable[[], Any] = tuple
         self._position: tuple[float, float] | None = None
 

@@ -12,6 +12,7 @@ from distributed.collection.inference import Runner
 from distributed.config.settings.algorithm import AlgorithmSettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import import_builder
+from distributed.config.values import Reference
 from distributed.experience.unroll import ChoiceSpec
 from distributed.policy.actor import Actor, choice_spec
 from distributed.policy.export.graphs import make_runner
@@ -30,9 +31,16 @@ class Builder(CollectorBuilder, abc.ABC):
     parallel_branches: ClassVar[int] = 1
 
     @property
-    def has_serial_update(self) -> bool:
-        """Whether the serial executor suits the update. It leaves out oneDNN's convolutions."""
-        return not self.spec.has_images
+    def suits_serial_executor(self) -> bool:
+        """Whether the update's operations may run in turn on a CPU, which makes small ones faster.
+
+        That executor leaves out oneDNN's convolutions, and refuses a user's schedule that branches.
+        Where it gives way to the usual one, the order of sums may vary.
+        """
+        settings = self.config.algorithm
+        values = (getattr(settings, name) for name in settings.field_names())
+        has_own_code = any(isinstance(value, Reference) for value in values)
+        return not (self.spec.has_images or has_own_code or self.config.run.deterministic)
 
     def make_head(self) -> Head:
         """Makes the actor's last layer."""

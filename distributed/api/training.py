@@ -14,6 +14,7 @@ from distributed.config.gin.gin_state import isolated_user_gin
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.options import LaunchOptions, Start
+from distributed.envs.checker import EnvReport
 from distributed.launchers.local.child_checks import preflight, with_importable_ids
 from distributed.launchers.local.launch import run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
@@ -80,11 +81,12 @@ def _train(
             started = stack.enter_context(contextlib.closing(start_fork_server(options)))
         config = with_importable_ids(config)
         report = preflight(config)
+        collectors = 0 if options.open_ports else config.collectors
+        checked_run = None
         # Collectors on other hosts have the gin files' shape, and a sweep has shared out the cores.
         if not (options.open_ports or shared):
-            config = with_chosen_shape(config, report, usable_cores(), usable_memory())
-        collectors = 0 if options.open_ports else config.collectors
-        checked_run = check_run(config, report, directory, start, collectors)
+            checked_run = _with_chosen_shape(config, report, directory, start)
+        checked_run = checked_run or check_run(config, report, directory, start, collectors)
         env = config.env
         title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
         progress = None if quiet else Progress(config.run.total_timesteps, title)
@@ -109,6 +111,17 @@ def _train(
         hooks.settle()
         if progress:
             progress.update(directory.read_summary())
+
+
+def _with_chosen_shape(
+    config: Config, report: EnvReport, directory: RunDirectory, start: Start
+) -> CheckedRun | None:
+    """Returns the run with the collectors that suit this machine, if those are others and fit."""
+    chosen = with_chosen_shape(config, report, usable_cores(), usable_memory())
+    if chosen is not config:
+        with contextlib.suppress(SettingsError):  # The check of the usual shape says what is wrong.
+            return check_run(chosen, report, directory, start, chosen.collectors)
+    return None
 
 
 def _notes(checked_run: CheckedRun) -> list[str]:

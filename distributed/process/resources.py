@@ -96,7 +96,7 @@ def limit_arenas() -> None:
         set_option(_M_ARENA_MAX, 2)
 
 
-def wait_for_a_turn() -> None:
+def use_batch_scheduling() -> None:
     """Keeps this thread, and those that it starts, from taking a core each time that they wake.
 
     Their share of the CPU stays the same. A server's threads wake thousands of times a second, and

@@ -14,7 +14,7 @@ from distributed.process.resources import (
     limit_arenas,
     raise_open_files_limit,
     usable_memory,
-    wait_for_a_turn,
+    use_batch_scheduling,
 )
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.trackers.prometheus import serving_idle_metric
@@ -111,7 +111,7 @@ def relay_weights(variables: Connection, relay: Connection) -> None:
 def _start(role: str, served: Sequence[Table], serving: Serving) -> Server:
     limit_arenas()
     raise_open_files_limit()
-    wait_for_a_turn()
+    use_batch_scheduling()
     server = Server(served, serving.listener, serving.tls_dir)
     _SERVING.append(server)
     port = serving.listener.address.port

@@ -331,6 +331,8 @@ class Reader(Generic[_Parsed]):
         """Returns an item, or None after `timeout_s`.
 
         The call goes on after a timeout, and the next `read` gets its answer, so nothing is lost.
+        Only while small items come at once does it ask directly. If the server then stalls, it
+        waits 2 s, and a ticket that is lost expires.
         """
         server = self._server
         deadline = time.monotonic() + timeout_s
@@ -342,7 +344,8 @@ class Reader(Generic[_Parsed]):
             except service.CallError:
                 contents = []
             self._call = None
-            self._is_quick = 0 < sum(map(len, contents)) < _SMALL_BYTES
+            is_small = 0 < sum(map(len, contents)) < _SMALL_BYTES
+            self._is_quick = is_small and self._table != tables.SNAPSHOTS
             for content in contents:
                 if item := server.parsed(self._table, content, self._parse):
                     return item
@@ -351,7 +354,6 @@ class Reader(Generic[_Parsed]):
             time.sleep(min(left_s, _RETRY_S))
 
     def _fetch(self, deadline: float) -> Sequence[bytes]:
-        """Asks directly for as long as small items come soon, and otherwise in the background."""
         server = self._server
         if not self._call and (channel := server.channel):
             if self._is_quick:

@@ -79,9 +79,9 @@ def test_a_serial_update_equals_the_usual_one_and_gives_way_where_it_cannot_run(
 
 
 def test_images_keep_the_executor_that_has_the_fast_convolutions():
-    assert make_builder("ppo").has_serial_update
+    assert make_builder("ppo").suits_serial_executor
     task = {"env": "benchmarks.feature_tasks:Cycling", "image": [40, 40, 1]}
-    assert not make_builder("ppo", **task).has_serial_update
+    assert not make_builder("ppo", **task).suits_serial_executor
 
 
 @pytest.mark.parametrize("given", [None, "--xla_dump_to=x", "--xla_disable_hlo_passes=fusion"])

@@ -65,7 +65,7 @@ os.setuid(int(sys.argv[1]))
 for target in sys.argv[2:]:
     try:
         channel = Channel(target)
-        print("read", len(channel.sample_one("run", 5, 5).result()))
+        print("read", len(channel.sample_one("run", 5, 5).result()[0]))
         channel.reset("run", 5)
     except CallError:
         print("refused")

@@ -146,6 +146,7 @@ def test_a_run_takes_about_the_memory_that_its_check_reckons():
 def test_a_run_that_is_told_no_shape_gets_one_and_keeps_it(desk):
     flags = ["--env=CartPole-v1", "--n_steps=256", "--eval_freq=0", "--eval_episodes=1", NO_VIDEO]
     output = desk.train(*flags, "--total_timesteps=512")
+    assert "rehearsed" not in (desk.run / "logs" / "learner.log").read_text()  # It was too short.
     stored = (desk.run / "config.gin").read_text()
     collectors, envs = map(int, re.findall(r"Collection\.\w*collectors? = (\d+)", stored))
     assert collectors * envs == 16

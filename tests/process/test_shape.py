@@ -2,10 +2,14 @@
 
 import pytest
 
+from distributed.api import training
 from distributed.config.gin.loading import Sources, load_config
+from distributed.config.settings.options import Start
 from distributed.config.settings.shared import Env
 from distributed.envs.checker import EnvReport, StepCost, examine_env
 from distributed.launchers.local.shape import with_chosen_shape
+from distributed.process import memory_checks
+from distributed.storage.directory import RunDirectory
 
 GIB = 2**30
 CHEAP, HEAVY = StepCost(5e-6, 5e-6), StepCost(3e-3, 3e-3)
@@ -30,7 +34,8 @@ def chosen(cost, cores, *bindings, memory=64 * GIB, shares_state=False, **flags)
         (HEAVY, 2, (2, 8)),
         (HEAVY, 12, (8, 2)),
         (HEAVY, 64, (16, 1)),
-        (HEAVY._replace(is_vector=True), 4, (4, 4)),
+        (HEAVY._replace(is_vector=True), 64, (2, 8)),
+        (StepCost(3e-3, 12e-3), 16, (4, 4)),
         (WAITING, 2, (16, 1)),
         (None, 64, (2, 8)),
     ],
@@ -60,6 +65,7 @@ def test_sac_gets_the_collectors_that_feed_its_learner(cost, cores, ratio, colle
         (["Collection.collectors = 2"], {}),
         (["Collection.envs_per_collector = 8"], {}),
         (["Run.deterministic = True"], {}),
+        (["Collection.whole_episodes = True"], {}),
         ([], {"collectors": 2}),
         ([], {"n_envs": 16}),
         ([], {"shares_state": True}),
@@ -72,6 +78,16 @@ def test_what_the_user_or_the_machine_rules_out_is_not_chosen(bindings, given):
 
 def test_an_update_stays_a_whole_number_of_unrolls():
     assert chosen(VECTOR, 2, "PPO.n_steps = 24", "Collection.unroll_length = 1") == (2, 8)
+
+
+def test_a_shape_that_the_machine_refuses_is_not_chosen(tmp_path, monkeypatch):
+    config = load_config(Sources([], [], {"env": "CartPole-v1"}))
+    report = examine_env(config.env)._replace(step_cost=WAITING)
+    monkeypatch.setattr(training, "usable_memory", lambda: 64 * GIB)
+    given = config, report, RunDirectory(tmp_path), Start()
+    assert training._with_chosen_shape(*given).config.collectors == 16
+    monkeypatch.setattr(memory_checks, "usable_threads", lambda: 512)
+    assert training._with_chosen_shape(*given) is None
 
 
 def test_a_stored_run_keeps_its_shape(tmp_path):

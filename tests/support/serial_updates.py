@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from distributed.algorithms.devices.strategy import has_serial_updates
+from distributed.algorithms.devices.strategy import has_serial_executor
 from distributed.roles.learner.start import use_learner_threads
 from tests.support.in_process import Collector, make_agent, make_builder, weights_of
 from tests.support.models import Plain
@@ -41,7 +41,7 @@ def is_serial_and_equal(algorithm, *bindings):
 
 if __name__ == "__main__":
     use_learner_threads(make_builder("ppo"))
-    assert has_serial_updates()
+    assert has_serial_executor()
     assert is_serial_and_equal("dqn")
     assert is_serial_and_equal("ppo", "Policy.memory = 'gru'")
     # Its branch waits for another thread.

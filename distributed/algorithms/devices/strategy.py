@@ -23,9 +23,10 @@ _FEWEST_GRADIENT_STEPS = 5_000
 _MOST_INPUTS = 1_024
 # The serial executor blocks a thread for each branch that it is inside, and would wait for good if
 # there were no other. The rest stay idle.
-_SERIAL_POOL = 17
+_SERIAL_POOL = 16
 _FLAGS = "XLA_FLAGS"
 _DISABLING = "--xla_disable_hlo_passes"
+_has_serial_pool = False
 _log = logging.getLogger(__name__)
 
 
@@ -36,22 +37,23 @@ def use_threads(threads: int, branches: int = 1) -> None:
         tf.config.threading.set_inter_op_parallelism_threads(min(branches, usable_cores()))
 
 
-def use_serial_updates(threads: int) -> None:
+def use_serial_executor(threads: int) -> None:
     """Sets the threads in one operation, and has updates on a CPU run their operations in turn."""
+    global _has_serial_pool
     with _unless_started():
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(_SERIAL_POOL)
+        _has_serial_pool = True
 
 
-def has_serial_updates() -> bool:
-    is_chosen = tf.config.threading.get_inter_op_parallelism_threads() == _SERIAL_POOL
-    return is_chosen and not has_accelerator()
+def has_serial_executor() -> bool:
+    return _has_serial_pool and not has_accelerator()
 
 
 def serial_executor() -> contextlib.AbstractContextManager[None]:
     """Saves the scheduling of each operation, in graphs that are traced and called inside.
 
-    It needs one replica, and `has_serial_updates`.
+    It needs one replica, and `has_serial_executor`.
     """
     return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
 

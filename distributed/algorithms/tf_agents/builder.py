@@ -32,7 +32,7 @@ class TFAgentsBuilder(ReplayBuilder):
     """Makes a stock agent's parts. With `TFAgents.on_policy` they are `Builder`'s: no replay."""
 
     settings_class = TFAgents
-    has_serial_update = False  # A stock agent is traced before that could be tried.
+    suits_serial_executor = False  # A stock agent is traced before that could be tried.
     _made: MadeAgent | None = None
 
     @classmethod

@@ -28,6 +28,9 @@ def with_chosen_shape(config: Config, report: EnvReport, cores: int, memory: int
     affordable = max(1, memory // _BYTES_PER_COLLECTOR)
     envs = config.envs_per_collector
     if config.algorithm.most_unrolls_ahead(config):
+        # There, more unrolls would make a larger update. A stock agent may ask for whole episodes.
+        if config.collection.whole_episodes or config.algorithm.makes_stock_agents:
+            return config
         in_all = config.collectors * envs
         collectors = _on_policy_collectors(config, cost, cores, affordable)
         envs = in_all // collectors
@@ -49,11 +52,16 @@ def with_chosen_shape(config: Config, report: EnvReport, cores: int, memory: int
 def _on_policy_collectors(config: Config, cost: StepCost, cores: int, affordable: int) -> int:
     """Halves the collectors' batches for as long as there are cores, and that is worth a call."""
     in_all = config.collectors * config.envs_per_collector
-    collectors = 1 if cost.is_vector or cores == 1 else config.collectors
-    busy_share = min(1.0, cost.cpu_seconds / cost.seconds)
+
+    def is_worth_a_call(collectors: int) -> bool:
+        return _MOST_CALL_SHARE * cost.seconds * in_all / collectors >= _CALL_S
+
+    if cost.is_vector:  # A call may cost the same for any number, so it is never split further.
+        return config.collectors if is_worth_a_call(config.collectors) and cores > 1 else 1
+    collectors = config.collectors if cores > 1 else 1
+    cores_each = cost.cpu_seconds / cost.seconds
     while in_all % (more := 2 * collectors) == 0:
-        is_worth_a_call = _MOST_CALL_SHARE * cost.seconds * in_all / more >= _CALL_S
-        if not (is_worth_a_call and more * busy_share <= cores and more <= affordable):
+        if not (is_worth_a_call(more) and round(more * cores_each) <= cores and more <= affordable):
             break
         collectors = more
     return collectors

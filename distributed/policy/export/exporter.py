@@ -26,7 +26,7 @@ from distributed.collection.exported import (
 )
 from distributed.collection.inference import PolicyGraph, initial_state
 from distributed.config import formats
-from distributed.config.errors import SettingsError
+from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.settings.config import Config
 from distributed.config.values import json_form
 from distributed.envs.spec.fields import Array, Field, Observation
@@ -131,7 +131,14 @@ class Exporter:
             quietly(),
             tf.device(_EXACT_DEVICE),
         ):
-            self._saver.save(draft.path)
+            saver = self._saver
+            try:
+                saver.save(draft.path)
+            except tf.errors.OpError as error:
+                raise RollcastError(
+                    f"Cannot write the export in {folder}: {error.message}. Free some space there, "
+                    "or set TMPDIR."
+                ) from error
             for path in filter(Path.is_file, Path(folder).rglob("*")):
                 files[f"{SAVED_MODEL}/{path.relative_to(folder)}"] = path.read_bytes()
             forms: dict[str, StatefulPolicy] = {

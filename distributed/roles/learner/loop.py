@@ -29,6 +29,7 @@ _FLUSH_S = 2.0
 _NOTE_S = 30.0
 _LONGEST_BEFORE_REHEARSAL_S = 20.0
 _ABOUT_TO_END_S = 5.0
+_UPDATES_OF_A_LONG_RUN = 1_000
 _log = logging.getLogger(__name__)
 
 
@@ -115,17 +116,20 @@ class LearnerLoop:
         return self._evaluation.says_stop or "stop" in orders or "prune" in orders
 
     def _is_rehearsal_due(self) -> bool:
-        """Whether to try the export now: once the pace is known, unless that is slow to come.
+        """Whether to try the export now: after the first update, unless that is slow to come.
 
-        A run that is about to end would gain nothing.
+        A run that is about to end would gain nothing, so a short one first finds out its pace.
         """
         if self._final_export.is_rehearsed:
             return False
-        if time.monotonic() - self._started_at > _LONGEST_BEFORE_REHEARSAL_S:
-            return True
         steps_left = self._learner.config.run.total_timesteps - self._counters.env_steps
-        rate = self._learner.metrics.steps_per_s()
-        return rate > 0 and steps_left > rate * _ABOUT_TO_END_S
+        if rate := self._learner.metrics.steps_per_s():
+            return steps_left > rate * _ABOUT_TO_END_S
+        steps_so_far = self._counters.env_steps - self._first_step
+        is_long = (
+            self._counters.updates > 0 and 0 < steps_so_far * _UPDATES_OF_A_LONG_RUN < steps_left
+        )
+        return is_long or time.monotonic() - self._started_at > _LONGEST_BEFORE_REHEARSAL_S
 
     def _poll(self) -> None:
         """Does what must go on during every wait, and raises what ends the run."""

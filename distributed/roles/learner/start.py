@@ -15,7 +15,7 @@ from distributed.algorithms.datasets import Supply
 from distributed.algorithms.devices.strategy import (
     make_strategy,
     replica_count,
-    use_serial_updates,
+    use_serial_executor,
     use_threads,
 )
 from distributed.algorithms.fitting import space_sizes
@@ -211,17 +211,21 @@ def _clear_replay(
         shard.empty([tables.UNROLLS, *own])
 
 
-def use_learner_threads(builder: Builder, devices: Devices = _ON_CPU) -> None:
-    """Gives TensorFlow the threads that suit the size of the update, and where it runs."""
+def threads_per_operation(builder: Builder) -> int:
     config = builder.config
     widest = max((w for head in ("pi", "vf", "qf") for w in config.policy.layers(head)), default=0)
     work = config.algorithm.minibatch_size * widest**2
     threads = usable_cores() if builder.spec.has_images or work >= _WORTH_SHARING else 1
-    threads = config.run.learner_threads or threads
+    return config.run.learner_threads or threads
+
+
+def use_learner_threads(builder: Builder, devices: Devices = _ON_CPU) -> None:
+    """Gives TensorFlow the threads that suit the size of the update, and where it runs."""
+    threads = threads_per_operation(builder)
     branches = builder.parallel_branches * replica_count(devices.use_gpu)
     is_parallel = devices.use_gpu or devices.tpu or min(branches, usable_cores()) > 1
-    if builder.has_serial_update and not is_parallel:
-        use_serial_updates(threads)
+    if builder.suits_serial_executor and not is_parallel:
+        use_serial_executor(threads)
     else:
         use_threads(threads, branches)
 

@@ -10,11 +10,10 @@ import tensorflow as tf
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.cloning.trainer import Cloner, freeze_statistics, require_cloneable
-from distributed.algorithms.devices.strategy import make_strategy
+from distributed.algorithms.devices.strategy import make_strategy, use_threads
 from distributed.config import formats
 from distributed.config.errors import Interrupted
 from distributed.config.settings.config import WARNING
-from distributed.config.settings.options import Devices
 from distributed.coordination.messages import Snapshot
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor
@@ -24,7 +23,7 @@ from distributed.reporting.records.counters import Counters
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.roles.learner.claim import claim_directory, describe_run
-from distributed.roles.learner.start import restore_weights, use_learner_threads
+from distributed.roles.learner.start import restore_weights, threads_per_operation
 from distributed.storage.atomic_files import write_atomically, write_json
 from distributed.storage.atomic_folders import remove_path
 from distributed.storage.checkpoints import save_checkpoint
@@ -48,7 +47,7 @@ def pretrain(
     for warning in warnings:
         say(WARNING + warning)
     builder = builder_class(config)(config, checked_run.spec)
-    use_learner_threads(builder, Devices(use_gpu=use_gpu))
+    use_threads(threads_per_operation(builder))
     make_strategy(None, use_gpu)  # Outside its scope, the first GPU does the work.
     tf.keras.utils.set_random_seed(config.run.seed)
     if config.run.deterministic:
