@@ -27,7 +27,6 @@ _REQUEST_LIFE_S = 2.0
 _SUBSCRIBED_IN_FLIGHT = 64
 _BLANK = b"-"
 _SWEEP_S = 0.2
-_SMALL_BYTES = 100_000
 _JOINED_BYTES = 1_000_000
 _Parsed = TypeVar("_Parsed")
 _Insert = tuple[str, bytes, float]
@@ -325,43 +324,30 @@ class Reader(Generic[_Parsed]):
         self._table = table
         self._parse = parse
         self._call: Any = None
-        self._is_quick = False
 
     def read(self, timeout_s: float) -> _Parsed | None:
         """Returns an item, or None after `timeout_s`.
 
         The call goes on after a timeout, and the next `read` gets its answer, so nothing is lost.
-        Only while small items come at once does it ask directly. If the server then stalls, it
-        waits 2 s, and a ticket that is lost expires.
         """
         server = self._server
         deadline = time.monotonic() + timeout_s
         while True:
             try:
-                contents = self._fetch(deadline)
+                if not self._call and (channel := server.channel):
+                    self._call = channel.sample_one(self._table, _REQUEST_LIFE_S, server.timeout_s)
+                contents = self._call.result(deadline - time.monotonic())[0] if self._call else []
             except service.StillWaiting:
                 return None
             except service.CallError:
                 contents = []
             self._call = None
-            is_small = 0 < sum(map(len, contents)) < _SMALL_BYTES
-            self._is_quick = is_small and self._table != tables.SNAPSHOTS
             for content in contents:
                 if item := server.parsed(self._table, content, self._parse):
                     return item
             if (left_s := deadline - time.monotonic()) <= 0:
                 return None
             time.sleep(min(left_s, _RETRY_S))
-
-    def _fetch(self, deadline: float) -> Sequence[bytes]:
-        server = self._server
-        if not self._call and (channel := server.channel):
-            if self._is_quick:
-                self._is_quick = False
-                with contextlib.suppress(*service.CallError):
-                    return channel.sample_now(self._table, _RETRY_S, _PROBE_TIMEOUT_S)[0]
-            self._call = channel.sample_one(self._table, _REQUEST_LIFE_S, server.timeout_s)
-        return self._call.result(deadline - time.monotonic())[0] if self._call else []
 
 
 class Writer:

@@ -7,7 +7,7 @@ inserts an item (CVE-2024-8375). Here an item is only ever bytes: one chunk with
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 # gRPC reads these as it is imported. An environment's child processes never use our channels.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -179,10 +179,6 @@ class Channel:
     def sample_one(self, table: str, wait_s: float, timeout_s: float) -> grpc.Future:
         """Starts a call for the `Columns` of one sample. It fails if none comes in `wait_s`."""
         return self._sample_one.future(_sample_request(table, 1, wait_s), wait_s + timeout_s)
-
-    def sample_now(self, table: str, wait_s: float, timeout_s: float) -> Columns:
-        """Is `sample_one` on the caller's thread, which takes half the time."""
-        return cast(Columns, self._sample_one(_sample_request(table, 1, wait_s), timeout_s))
 
     def sample(self, table: str, count: int) -> Iterator[Columns]:
         """Yields `count` samples in the groups in which they come, however long that takes.
