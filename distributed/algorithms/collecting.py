@@ -1,18 +1,16 @@
 """The half of a builder that collectors use. It needs no TensorFlow."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps, Closing, WholeEpisodes
 from distributed.collection.exploration import CorrelatedExploration, Exploration
 from distributed.collection.inference import Act, PolicyGraph, PolicySpec, Runner
 from distributed.collection.lockstep import Unroller
-from distributed.collection.opponents import SelfPlayOpponents
 from distributed.config.settings.config import Config
 from distributed.envs.batches.batch import EnvBatch
-from distributed.envs.batches.multiplexer import FirstReady, InOrder
 from distributed.envs.batches.wrappers import for_policy
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.envs.spec.interpretation import interpreted
@@ -21,6 +19,9 @@ from distributed.experience.replay_rows import Transitions
 from distributed.experience.unroll import ChoiceSpec
 from distributed.reporting.records.counters import Timers
 from distributed.transport.tables import Table
+
+if TYPE_CHECKING:
+    from distributed.collection.buffered import BufferedUnroller
 
 
 class CollectorBuilder:
@@ -70,7 +71,7 @@ class CollectorBuilder:
         act_for: Callable[[int], Act],
         actor: PolicySpec,
         timers: Timers,
-    ) -> Unroller | BufferedUnroller:
+    ) -> "Unroller | BufferedUnroller":
         """Makes what steps a collector's environments.
 
         Args:
@@ -86,6 +87,11 @@ class CollectorBuilder:
         is_async = config.steps_asynchronously and len(batches) > 1
         if not (is_async or config.collection.whole_episodes or self.spec.agents):
             return Unroller(batches, act_for, actor, config.unroll_length, timers, exploration)
+        # Only here, so that a collector that steps in lockstep stays small.
+        from distributed.collection.buffered import BufferedUnroller
+        from distributed.collection.opponents import SelfPlayOpponents
+        from distributed.envs.batches.multiplexer import FirstReady, InOrder
+
         multiplexer = FirstReady(batches) if is_async else InOrder(batches)
         closing: Closing = AfterSteps(config.unroll_length, envs)
         if config.collection.whole_episodes:

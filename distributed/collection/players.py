@@ -8,12 +8,12 @@ import numpy as np
 
 from distributed.collection.exported import BatchPolicy, ExportedPolicy, load_exported, load_from
 from distributed.config.errors import Interrupted, SettingsError, option
+from distributed.config.settings.shared import RANDOM
 from distributed.config.user_code import absolute_path, import_object, own_traceback
 from distributed.envs.spec.actions import checked_action, random_action
 from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
 from distributed.storage.directory import RunDirectory
 
-RANDOM = "random"
 Guard = Callable[[], AbstractContextManager[None]]
 
 

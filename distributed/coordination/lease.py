@@ -3,9 +3,9 @@
 import dataclasses
 import logging
 import math
+import secrets
 import threading
 import time
-import uuid
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -27,7 +27,7 @@ class Superseded(SettingsError):
 def next_generation(earlier: Iterable[str]) -> str:
     """Returns a fencing token: a name that is unique, and sorts after all these."""
     number = 1 + max((int(name.partition("-")[0] or 0) for name in earlier), default=0)
-    return f"{number:06d}-{uuid.uuid4().hex[:8]}"
+    return f"{number:06d}-{secrets.token_hex(4)}"
 
 
 class Lease:

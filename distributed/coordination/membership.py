@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import logging
+import secrets
 import socket
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
@@ -52,7 +52,7 @@ class Membership:
     ) -> None:
         """Starts watching the lease on the variable server, which is the first of `servers`."""
         place = socket.gethostname() if index is None else index
-        self.identity = f"{role}-{place}-{uuid.uuid4().hex[:8]}"
+        self.identity = f"{role}-{place}-{secrets.token_hex(4)}"
         self.heartbeat = Heartbeat(self.identity, role, "", index)
         self._on_wait = watchdog.feed
         self._role, self._servers, self._timeouts = role, servers, timeouts

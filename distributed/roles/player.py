@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from distributed.collection.exported import LONGEST_EPISODE, ExportedPolicy
-from distributed.collection.players import RANDOM, Match, load_opponent
+from distributed.collection.players import Match, load_opponent
 from distributed.config import formats
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.capabilities import RECORDING, check_features
 from distributed.config.settings.config import Config
+from distributed.config.settings.shared import RANDOM
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation

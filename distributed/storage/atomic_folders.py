@@ -5,8 +5,8 @@ import errno
 import glob
 import os
 import re
+import secrets
 import shutil
-import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def replace_files(folder: Path, files: Mapping[str, bytes], ours: str, manifest:
     Where two folders can be exchanged, that is one step. Elsewhere, as on NFS or a bucket mount,
     the files are copied in with `manifest` last, and `whole_folder` finds a whole copy meanwhile.
     """
-    draft = folder.with_name(f"{folder.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    draft = folder.with_name(f"{folder.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     if (unfinished := whole_folder(folder)) != folder:
         _copy_in(unfinished, folder, ours, manifest)
     for leftover in _drafts(folder):

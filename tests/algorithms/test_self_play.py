@@ -7,9 +7,10 @@ import json
 import numpy as np
 import pytest
 
-from distributed.collection.players import RANDOM, Match, load_opponent
+from distributed.collection.players import Match, load_opponent
 from distributed.config import formats
 from distributed.config.errors import SettingsError
+from distributed.config.settings.shared import RANDOM
 from distributed.coordination.messages import Snapshot
 from distributed.envs.batches.batch import Game
 from distributed.envs.opening import open_batches

@@ -7,7 +7,7 @@ workers import it under other interpreters.
 import contextlib
 import functools
 import re
-import uuid
+import secrets
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -48,7 +48,7 @@ def isolated_user_gin(text: str) -> Iterator[None]:
     if not text:
         yield
         return
-    scope = RUN_SCOPE + uuid.uuid4().hex
+    scope = RUN_SCOPE + secrets.token_hex(16)
     try:
         apply_user_gin(text, scope)
         with gin.config_scope([scope]):

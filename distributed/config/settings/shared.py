@@ -21,6 +21,8 @@ Hazard = Literal[
     "out_of_space",
     "undeclared_mask",
 ]
+RANDOM = "random"
+"""The opponent that plays any legal move."""
 WIDEST_ACTION_RANGE = 1e15
 _LONGEST_ONE_HOT = 1_024
 

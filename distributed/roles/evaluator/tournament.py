@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from distributed.collection.exported import BatchPolicy
-from distributed.collection.players import RANDOM, Match, RandomPlayer
+from distributed.collection.players import Match, RandomPlayer
 from distributed.config.settings.config import Config
+from distributed.config.settings.shared import RANDOM
 from distributed.coordination.messages import Snapshot
 from distributed.envs.spec.fields import Array
 from distributed.experience.episodes import OUTCOMES, Record, episode_means

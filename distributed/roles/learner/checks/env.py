@@ -4,11 +4,11 @@ import functools
 from concurrent.futures import wait
 
 from distributed.algorithms.fitting import fit
-from distributed.collection.players import RANDOM, FunctionPlayer, load_opponent
 from distributed.config.errors import SettingsError, option
 from distributed.config.settings.agreement import differences, space_terms
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import WARNING, Config
+from distributed.config.settings.shared import RANDOM
 from distributed.envs.checker import EnvReport, OnObservation, examine_env
 from distributed.envs.spec.fields import EnvSpec, Observation
 from distributed.envs.spec.interpretation import space_notes
@@ -66,6 +66,9 @@ def _opponent_trial(config: Config) -> OnObservation:
     """Returns what loads the user's opponent, and has it make moves on real observations."""
     if (name := config.self_play.opponent) is None:
         return lambda *_: None
+    # Only here, so that a collector without an opponent stays small.
+    from distributed.collection.players import FunctionPlayer, load_opponent
+
     load = functools.cache(lambda spec: load_opponent(name, spec, greedy=config.evaluation.greedy))
 
     def try_moves(spec: EnvSpec, observation: Observation) -> None:
