@@ -21,7 +21,7 @@ _COMMANDS = {
     "rollcast": Path(sys.executable).with_name("rollcast"),
 }
 _CASES = (("cartpole_ppo", False), ("cartpole_ppo", True), ("cartpole_memory_ppo", False))
-_WORKING_S = 2.0
+_WORKING_S = 10.0  # By then its memory has settled.
 _COMPILING_S = 120
 
 
@@ -63,8 +63,8 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     exit_on_sigterm()
     for command in _COMMANDS.values():  # As pip would have, were the installs not editable.
-        words = [f"{command.parent}/python", "-m", "compileall", "-q", f"{ROOT}/distributed"]
-        subprocess.run(words, check=True, timeout=_COMPILING_S)
+        words = [f"{command.parent}/python", "-m", "compileall", "-q", "distributed", "benchmarks"]
+        subprocess.run(words, check=True, timeout=_COMPILING_S, cwd=ROOT)
     report = Report("collector")
     rows = []
     try:
@@ -72,7 +72,7 @@ def main() -> None:
             case = preset + ", with TLS" * tls
             report.add(case, results := measure(preset, repeats, tls=tls))
             for name, (seconds, megabytes) in results.items():
-                rows.append([case, name, f"{seconds:.2f} s", f"{megabytes:.0f} MB"])
+                rows.append([case, name, f"{seconds:.2f} s", f"{megabytes:.1f} MB"])
     except RunError as error:
         sys.exit(str(error))
     report.print_table(["Run", "Distribution", "To the first step", "Peak memory"], rows)

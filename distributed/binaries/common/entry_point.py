@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
+import importlib
 import logging
 import os
 import sys
 import traceback
+import types
 from collections.abc import Callable
-
-from absl import app
 
 from distributed.binaries.common.command_line import command_name, parse_command_line
 from distributed.config import errors
@@ -26,10 +26,21 @@ def run_binary(main: Callable[..., None], *, takes_arguments: bool = False) -> N
     os.environ.update(BEFORE_ANY_IMPORT)
     if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # `bazel run` starts elsewhere.
         os.chdir(folder)
-    app.run(
+    _absl_app().run(
         lambda argv: exit_with(_fault_of(functools.partial(main, *argv[1:]))),
         flags_parser=functools.partial(_parse_flags, takes_arguments=takes_arguments),
     )
+
+
+def _absl_app() -> types.ModuleType:
+    """Imports `absl.app`, and leaves its debugger, of 1.4 MB, until a flag asks for that."""
+    later = types.ModuleType("pdb")
+    vars(later)["__getattr__"] = lambda name: getattr(importlib.import_module("pdb"), name)
+    debugger = sys.modules.setdefault("pdb", later)
+    app = importlib.import_module("absl.app")
+    if debugger is later:
+        del sys.modules["pdb"]
+    return app
 
 
 def _parse_flags(argv: list[str], *, takes_arguments: bool) -> list[str]:
