@@ -43,7 +43,7 @@ class Workshop:
         self.gin_file = folder / "run.gin"
         self.gin_file.write_text(
             f"Env.id = '{_ENV}'\nPolicy.net_arch = [{self.width}, {self.width}]\n"
-            "Run.total_timesteps = 4096\nPPO.n_epochs = 1\n"
+            "Run.total_timesteps = 16384\nPPO.n_epochs = 1\n"
             "Evaluation.freq = 0\nEvaluation.episodes = 1\nEvaluation.video = False\n"
         )
 
@@ -89,7 +89,7 @@ def time_pretrain(shop: Workshop) -> list[Timing]:
 
 def time_play(shop: Workshop) -> list[Timing]:
     episodes = shop.sized(3, 100)
-    flags = f"--root_dir={shop.run}", "--which=final", "--greedy", f"--episodes={episodes}"
+    flags = f"--root_dir={shop.run}", "--which=final", "--nosample", f"--episodes={episodes}"
     command = shop.command_s("play", *flags)
     call = functools.partial(distributed.evaluate, which="final", greedy=True, episodes=episodes)
     function = _seconds(lambda: call(shop.run))

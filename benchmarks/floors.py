@@ -45,7 +45,9 @@ def resave(model: str, output: str) -> None:
     """Loads a SavedModel, and saves it again."""
     os.environ["WRAPT_DISABLE_EXTENSIONS"] = "1"
     import tensorflow as tf
+    import tensorflow_probability as tfp
 
+    assert tfp.distributions  # Using it registers the type that a greedy policy returns.
     tf.saved_model.save(tf.saved_model.load(model), output)
 
 
