@@ -13,11 +13,8 @@ import tensorflow as tf
 from tf_agents.agents import tf_agent
 
 from distributed.algorithms.devices.replicas import Replicas, as_tensor
-from distributed.algorithms.devices.strategy import (
-    has_serial_executor,
-    serial_executor,
-    vectorized_sums,
-)
+from distributed.algorithms.devices.strategy import has_serial_executor, serial_executor
+from distributed.algorithms.devices.xla import vectorized_sums
 from distributed.algorithms.optimizer import Optimizer
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.schedules import annealing_at

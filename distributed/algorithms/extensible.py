@@ -89,10 +89,12 @@ def repeated(
     step: Callable[[tf.Tensor], Metrics],
     count: int | tf.Tensor,
     says_stop: Callable[[Metrics], tf.Tensor] | None = None,
+    room: tf.Tensor | None = None,
 ) -> tuple[Metrics, tf.Tensor]:
     """Builds a loop that calls `step(index)` so many times, or until its result `says_stop`.
 
     Returns the results, which are all of one shape, stacked by name, and the number of calls.
+    `room` is the length of the stacks, which XLA must know where it does not know `count`.
     """
     names: list[str] = []
 
@@ -105,6 +107,6 @@ def repeated(
     def goes_on(done: tf.Tensor, _: tf.TensorArray, stops: tf.Tensor) -> tf.Tensor:
         return (done < count) & ~stops if says_stop else done < count
 
-    start = 0, tf.TensorArray(tf.float32, count), False
+    start = 0, tf.TensorArray(tf.float32, count if room is None else room), False
     done, results, _ = tf.while_loop(goes_on, body, start, parallel_iterations=1)
     return dict(zip(names, tf.unstack(results.stack(), len(names), -1), strict=True)), done

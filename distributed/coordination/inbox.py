@@ -77,7 +77,7 @@ class ServerInbox:
         self._tickets.remove_expired()
         wanted = min(unrolls, len(self._tickets.held()) + ahead)
         for _ in range(min(wanted - len(self._tickets.outstanding), _MOST_ISSUED_AT_ONCE)):
-            self._tickets.issue(published)
+            self._tickets.issue(published._replace(vectors={}))
 
     def update_queue(self, config: Config, unpack: Callable[[Arrays], Unroll]) -> FreshQueue:
         self._unpack = unpack

@@ -21,7 +21,7 @@ class Ticket:
 
     Attributes:
         number: Unique within the generation.
-        weights: What was published when it was issued.
+        weights: What was published when it was issued. Any vectors travel with it.
         collector: The index of the one that must take it, and then act with exactly these weights.
         slot: Its unroll's place among all of a deterministic run.
     """
@@ -34,7 +34,7 @@ class Ticket:
 
 
 class TakenTicket(NamedTuple):
-    """A ticket as a collector gets it. `weights` has vectors only if it names that collector."""
+    """A ticket as a collector gets it. `weights` may have no vectors."""
 
     number: int | None
     slot: int | None
@@ -109,7 +109,6 @@ def ledger_on(variables: Connection, held: Callable[[], Collection[int]]) -> Tic
         weights = ticket.weights
         header = {"generation": weights.generation, "version": weights.version}
         header |= {"ticket": ticket.number, "slot": ticket.slot}
-        arrays = None if ticket.collector is None else weights.vectors
-        writer.put(ticket_table(ticket.collector), pack(header, arrays))
+        writer.put(ticket_table(ticket.collector), pack(header, weights.vectors))
 
     return TicketLedger(send, lambda: variables.sizes if variables.answering else None, held)

@@ -18,6 +18,8 @@ from distributed.transport.items import Weights
 _TOLERATED_STALE_SHARE = 0.02
 _WINDOW_UPDATES = 25
 _SHORTEST_WINDOW = 100
+# Up to this for an update, sending the weights with each ticket costs less than a request for them.
+_MOST_BYTES_IN_TICKETS = 200_000
 
 
 class FreshQueue:
@@ -86,6 +88,9 @@ class FreshQueue:
         self.waiting = kept
 
     def _issue_tickets(self, published: Weights) -> None:
+        size = sum(vector.nbytes for vector in published.vectors.values())
+        if size * self._per_update > _MOST_BYTES_IN_TICKETS:
+            published = published._replace(vectors={})
         for _ in range(self._most_ahead - len(self._tickets.outstanding) - len(self.waiting)):
             self._tickets.issue(published)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from distributed.algorithms.devices.strategy import vectorized_sums
+from distributed.algorithms.devices.xla import vectorized_sums
 from distributed.policy.networks.kernels import tracing_with
 from tests.support.commands import ROOT
 from tests.support.in_process import (

@@ -1,7 +1,8 @@
 """Hands a batch to TensorFlow, and spreads the work on it over the replicas of a strategy."""
 
 import contextlib
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from distributed.experience.arrays import ALIGNMENT
 from distributed.policy.networks.kernels import gather_rows, split_rows
 
 _WORTH_SHARING = 1_000_000
+_SHORT = 64
 
 
 class Replicas:
@@ -44,7 +46,8 @@ class Replicas:
         replicas' order. What it returns is a batch for `summed`, and has crossed no device.
         """
         if self.count == 1:
-            return lambda places: gathered(table, tf.gather(rows, places))
+            gather = _gatherer(table)
+            return lambda places: gather(tf.gather(rows, places))
         parts = []
         for index, own_rows in enumerate(split_rows(rows, self.count)):
             part = gathered(table, own_rows)
@@ -95,6 +98,25 @@ class Replicas:
 
 def gathered(structure: Any, rows: tf.Tensor) -> Any:
     return tf.nest.map_structure(lambda values: gather_rows(values, rows), structure)
+
+
+def _gatherer(table: Mapping[str, tf.Tensor]) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+    """Returns `gathered` for a table, whose short vectors it first puts side by side."""
+    widths = {
+        name: values.shape[1]
+        for name, values in table.items()
+        if values.dtype == tf.float32 and values.shape.rank == 2 and values.shape[1] <= _SHORT
+    }
+    if len(widths) < 2:
+        return functools.partial(gathered, table)
+    joined = tf.concat([table[name] for name in widths], 1)
+    others = {name: values for name, values in table.items() if name not in widths}
+
+    def gather(rows: tf.Tensor) -> dict[str, tf.Tensor]:
+        parts = tf.split(tf.gather(joined, rows), list(widths.values()), 1)
+        return gathered(others, rows) | dict(zip(widths, parts, strict=True))
+
+    return gather
 
 
 def as_tensor(value: Any) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.devices.replicas import gathered
-from distributed.algorithms.devices.strategy import is_worth_compiling
+from distributed.algorithms.devices.xla import is_worth_compiling
 from distributed.algorithms.extensible import ExtensibleAgent, Metrics, repeated
 from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
 from distributed.algorithms.ppo.actor_critic import ActorCritic, flatten_time, memory_of
@@ -72,8 +72,7 @@ class PPOAgent(ExtensibleAgent):
         self._has_critic = settings.baseline == "critic"
         self.has_varying_length = config.collection.whole_episodes
         steps = config.run.total_timesteps * (settings.n_epochs or 1) / settings.batch_size
-        is_small = is_worth_compiling(config, actor.env_spec, steps, _WIDEST_LAYER_UNDER_XLA)
-        self.suits_xla = is_small and not self.has_varying_length
+        self.suits_xla = is_worth_compiling(config, actor, steps, _WIDEST_LAYER_UNDER_XLA)
         self.actor_critic = ActorCritic(actor, config, self._privileged, self.replicas)
         sequences = settings.batch_size // self.actor_critic.length
         self.replicas.check_divides("PPO.batch_size / PPO.sequence_length", sequences)
@@ -164,11 +163,14 @@ class PPOAgent(ExtensibleAgent):
     ) -> Metrics:
         """Calls `train` on every minibatch, and returns the means of its metrics."""
         order = self._minibatches(valid.shape[0] or tf.size(valid))
+        count = tf.shape(order)[0]
         if self._compiles_update:  # XLA needs a fixed length, so give each step a row of its own.
+            if self.has_varying_length:  # It compiles again for each length.
+                steps, valid, order = tf.nest.map_structure(_padded, (steps, valid, order))
             table = gathered(table, steps.observation)
-            steps = steps._replace(observation=tf.range(valid.shape[0]))
+            steps = steps._replace(observation=tf.range(tf.size(valid)))
         loop = self.compiled(functools.partial(self._train_minibatches, train))
-        metrics: Metrics = loop(table, steps, valid, order)
+        metrics: Metrics = loop(table, steps, valid, order, count)
         return metrics
 
     def _train_minibatches(
@@ -178,8 +180,9 @@ class PPOAgent(ExtensibleAgent):
         steps: PPOMinibatch,
         valid: tf.Tensor,
         order: tf.Tensor,
+        count: tf.Tensor,
     ) -> Metrics:
-        """Builds the loop over the rows of `order`, which ends early at the KL limit."""
+        """Builds the loop over `count` rows of `order`, which ends early at the KL limit."""
         settings = self.settings
         observations_of = self.replicas.shard_rows(table, steps.observation)
 
@@ -197,7 +200,7 @@ class PPOAgent(ExtensibleAgent):
         def exceeds_kl_limit(metrics: Metrics) -> tf.Tensor:
             return metrics["ppo/approx_kl"] > _KL_MARGIN * (settings.target_kl or math.inf)
 
-        results, done = repeated(step, order.shape[0] or tf.shape(order)[0], exceeds_kl_limit)
+        results, done = repeated(step, count, exceeds_kl_limit, room=tf.shape(order)[0])
         done = tf.cast(done, tf.float32)
         means = {name: tf.reduce_sum(values) / done for name, values in results.items()}
         return means | {"ppo/minibatches": done}
@@ -267,6 +270,15 @@ class PPOAgent(ExtensibleAgent):
             "ppo/clip_fraction": _mean(tf.cast(tf.not_equal(ratio, clipped), tf.float32), weights),
         }
         return LossInfo(loss, metrics | {name: _mean(x, weights) for name, x in extras.items()})
+
+
+def _padded(values: tf.Tensor) -> tf.Tensor:
+    """Adds rows of zeros, up to a power of two."""
+    rows = tf.shape(values)[0]
+    powers = 2 ** tf.range(31)
+    missing = powers[tf.reduce_sum(tf.cast(powers < rows, tf.int32))] - rows
+    padded = tf.pad(values, [[0, missing], *[[0, 0]] * (values.shape.rank - 1)])
+    return tf.ensure_shape(padded, [None, *values.shape[1:]])
 
 
 def _shares(valid: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from distributed.algorithms.devices.replicas import gathered
-from distributed.algorithms.devices.strategy import is_worth_compiling
+from distributed.algorithms.devices.xla import is_worth_compiling
 from distributed.algorithms.extensible import ExtensibleAgent
 from distributed.algorithms.optimizer import Hyperparameter
 from distributed.algorithms.replay.minibatch import ReplayBatch, SequenceBatch, TransitionBatch
@@ -38,7 +38,7 @@ class QLearningAgent(ExtensibleAgent):
             name = f"{self._section}.batch_size / {self._section}.block_length"
             self.replicas.check_divides(name, settings.batch_size // settings.block_length)
         steps = config.run.total_timesteps * settings.updates_per_step
-        self.suits_xla = is_worth_compiling(config, actor.env_spec, steps, self.widest_under_xla)
+        self.suits_xla = is_worth_compiling(config, actor, steps, self.widest_under_xla)
         self._imitation = Hyperparameter(0) if settings.imitation_steps else None
         self._reward_scale = RewardScale() if settings.normalize_rewards else None
         if self._reward_scale:

@@ -160,6 +160,7 @@ class LocalBatch:
         self._usual = arrays
         self._has_flags = False
         self._observation, rewards, self._terminated, self._truncated = arrays[:4]
+        self._store_leaves = observations.leaf_storer(self.spec.observation, self._observation)
         first = self.spec.observation[0]
         plain = self._observation[first.name]
         is_plain = [field.name for field in self.spec.observation] == [PLAIN_OBSERVATION]
@@ -223,7 +224,7 @@ class LocalBatch:
         return ending
 
     def _store(self, row: int, observation: Any) -> None:
-        observations.store_leaves(self.spec.observation, observation, self._observation, row)
+        self._store_leaves(observation, row)
         if self._missions.keys:
             self._missions.check(observation)
         if not self.spec.masked and observations.has_undeclared_mask(observation, self._settings):

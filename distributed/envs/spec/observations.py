@@ -1,6 +1,6 @@
 """Picks, checks and casts what a step gives: observations, masks, rewards and metrics."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -37,16 +37,22 @@ def leaves_of(fields: Sequence[Field], observation: Any) -> Observation:
     return {field.name: _cast(field, _pick(field.name, observation, alone)) for field in fields}
 
 
-def store_leaves(fields: Sequence[Field], observation: Any, batch: Observation, row: int) -> None:
-    """Writes `leaves_of` into one row of a batch. Leaves that fit already are copied only once."""
-    is_dict = type(observation) is dict
-    for field in fields:
-        name = field.name
-        value: Any = observation.get(name) if is_dict and "/" not in name else None
-        is_array = type(value) is np.ndarray
-        if not (is_array and value.dtype is field.numpy_type and value.shape == field.shape):
-            value = _cast(field, _pick(name, observation, len(fields) == 1))
-        batch[name][row] = value
+def leaf_storer(fields: Sequence[Field], batch: Observation) -> Callable[[Any, int], None]:
+    """Returns what writes `leaves_of` into a row of `batch`, and copies a leaf that fits once."""
+    slots = [
+        (None if "/" in f.name else f.name, f.numpy_type, f.shape, batch[f.name], f) for f in fields
+    ]
+    ndarray = np.ndarray
+
+    def store(observation: Any, row: int) -> None:
+        leaves = observation if type(observation) is dict else {}
+        for key, dtype, shape, column, field in slots:
+            value: Any = leaves.get(key)
+            if not (type(value) is ndarray and value.dtype is dtype and value.shape == shape):
+                value = _cast(field, _pick(field.name, observation, len(fields) == 1))
+            column[row] = value
+
+    return store
 
 
 def mask_in(observation: Any) -> Any:

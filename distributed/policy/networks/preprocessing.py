@@ -14,6 +14,7 @@ from distributed.policy.networks.statistics import (
     RunningImageStatistics,
     RunningMoments,
     RunningQuantiles,
+    standardised,
 )
 
 Tensors = Mapping[str, tf.Tensor]
@@ -73,7 +74,11 @@ class Preprocessing(tf.keras.layers.Layer):
         ]
 
     def call(self, observation: Tensors) -> dict[str, tf.Tensor]:
-        return {f.name: self._prepared(f, observation[f.name]) for f in self.spec.observation}
+        vectors = self._standardised_vectors(observation)
+        return {
+            f.name: vectors[f.name] if f.name in vectors else self._prepared(f, observation[f.name])
+            for f in self.spec.observation
+        }
 
     def initialize(self, observation: Tensors) -> None:
         """Sets the images' statistics from this batch, unless they have seen one.
@@ -114,6 +119,20 @@ class Preprocessing(tf.keras.layers.Layer):
                 statistics.update(_channels_last(field, sample))
 
         tf.cond((tf.size(rows) > 0) & is_due, add_sample, lambda: None)
+
+    def _standardised_vectors(self, observation: Tensors) -> dict[str, tf.Tensor]:
+        """Standardises several vectors side by side, as an operation costs more than a field."""
+        fields = [f for f in self.spec.observation if f.name in self._normalised]
+        sizes = {field.name: field.size for field in fields if len(field.shape) == 1}
+        if len(sizes) < 2:
+            return {}
+        moments = [self.moments[self._normalised[name]] for name in sizes]
+        joined = standardised(
+            tf.concat([tf.cast(observation[name], tf.float32) for name in sizes], -1),
+            tf.concat([each.shift for each in moments], 0),
+            tf.concat([each.scale for each in moments], 0),
+        )
+        return dict(zip(sizes, tf.split(joined, list(sizes.values()), -1), strict=True))
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
         if field.name in self._policy.raw_fields or is_embedded(field, self._policy):

@@ -16,6 +16,10 @@ _CONTRAST = 2.0
 _LEAST_CONTRAST = 1e-6
 
 
+def standardised(values: tf.Tensor, shift: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    return tf.clip_by_value((values - shift) * scale, -_LIMIT, _LIMIT)
+
+
 class RunningMoments(tf.keras.layers.Layer):
     """Standardises by the statistics of all that `update` has seen.
 
@@ -33,7 +37,7 @@ class RunningMoments(tf.keras.layers.Layer):
         self.scale = _statistic("scale", 1, tf.float32, shape)
 
     def standardised(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value((values - self.shift) * self.scale, -_LIMIT, _LIMIT)
+        return standardised(values, self.shift, self.scale)
 
     def update(self, values: tf.Tensor) -> None:
         """Takes in a batch, which may be empty. Call it outside `strategy.run`."""

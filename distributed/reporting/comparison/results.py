@@ -51,7 +51,7 @@ class RunRecord(NamedTuple):
             formats.SUMMARY.version_of(summary, directory.summary)
         rows = [
             (row["env_steps"], row.get("time_s", 0.0), row["train/return"])
-            for row in read_rows(directory.root / FILE_NAME)
+            for row in read_rows(directory.root / FILE_NAME, only=["train/return"])
             if math.isfinite(row.get("train/return", math.nan))
         ]
         return cls(

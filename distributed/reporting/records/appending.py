@@ -92,10 +92,10 @@ def cut_tail(file: BinaryIO, columns: Sequence[str], keep_until: int | None) -> 
 
 
 def parse_row(line: bytes, columns: Sequence[str]) -> dict[str, float]:
-    """Returns the row's numbers by name, without its blanks. A damaged row gives none."""
+    """Returns the row's numbers by name, without blanks or unnamed ones; none if damaged."""
     try:
         cells = zip(columns, line.rstrip(b"\r\n").split(b","), strict=True)
-        row = {name: float(cell) for name, cell in cells if cell}
+        row = {name: float(cell) for name, cell in cells if name and cell}
     except ValueError:
         return {}
     return row if line.endswith(b"\n") and "env_steps" in row else {}

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from distributed.config.errors import SettingsError
@@ -78,11 +78,13 @@ class MetricsTable:
         return appending.header_line(columns) + earlier + _lines(rows, columns)
 
 
-def read_rows(path: Path) -> Iterator[dict[str, float]]:
-    """Yields each whole row without its blanks. A file that is not there has none."""
+def read_rows(path: Path, only: Collection[str] = ()) -> Iterator[dict[str, float]]:
+    """Yields each whole row without its blanks, or `only` some columns. The file may be absent."""
     if path.exists():
         with path.open("rb") as file:
             columns = appending.read_header(file)
+            if only:
+                columns = [name if name in (*_LEADING, *only) else "" for name in columns]
             yield from filter(None, (appending.parse_row(line, columns) for line in file))
 
 

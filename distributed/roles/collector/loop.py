@@ -228,7 +228,9 @@ class _Collector:
     def _weights_for(self, ticket: TakenTicket) -> Weights | None:
         """Returns the ticket's own or newer ones, or None once its learner has gone."""
         generation, version, vectors = ticket.weights
-        if vectors:
+        # Otherwise the ticket may have waited in its table, and there may be newer weights.
+        keeps_pace = self._loaded and version == self._loaded.version + 1
+        if vectors and (keeps_pace or ticket.slot is not None):
             return ticket.weights
         while not (weights := self._subscriber.newest(generation, version, _POLL_S)):
             if self._membership.current().generation != generation:
