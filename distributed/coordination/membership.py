@@ -17,13 +17,16 @@ from distributed.config.settings.options import Timeouts
 from distributed.coordination.lease import LeaseWatcher
 from distributed.coordination.messages import SILENT_S, Heartbeat, RunState
 from distributed.process.deadlines import Watchdog
+from distributed.process.launcher_link import launcher
 from distributed.process.resources import resident_bytes
+from distributed.process.shutdown import Signalled
 from distributed.transport.connection import Connection
 from distributed.transport.shards import Replay
 from distributed.transport.tables import HEARTBEATS, RUN
 
 _POLL_S = 0.02
 _IDLE_POLL_S = 0.2
+_LEAVING_S = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -72,10 +75,16 @@ class Membership:
         """Waits for a learner whose terms these match, and sends a last heartbeat at the end."""
         self._terms = terms
         self._objections = objections
+        wait_s = _LEAVING_S
         try:
             yield self.current()
+        except (RunOver, Signalled):
+            if launcher().is_present:  # It ends the servers too, so there may be no answer.
+                wait_s = _POLL_S
+            raise
         finally:
             self._beat(leaving=True)
+            self._writer.flush(wait_s)
 
     def current(self) -> RunState:
         """Returns the state of the live run. Call it often: it raises what ends this role."""
@@ -152,6 +161,7 @@ class Membership:
         """Tells the learner why this role leaves, and raises that."""
         cause = self.heartbeat.refusal = "; ".join(found)
         self._beat(leaving=True, to=state)
+        self._writer.flush(_LEAVING_S)
         raise SettingsError(
             f"{self._role}: refused, because {cause}. Give it the learner's gin files and "
             "flags; the run directory's config.gin has them all."
@@ -172,4 +182,3 @@ class Membership:
                 self._writer.put(HEARTBEATS, heartbeat.packed())
             if leaving:
                 self._joined = None
-                self._writer.flush(1.0)

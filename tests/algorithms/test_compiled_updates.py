@@ -22,6 +22,7 @@ from tests.support.in_process import (
 
 ACTIONS = {"ppo": "discrete", "sac": "box", "dqn": "discrete"}
 SHORT = "Run.total_timesteps = 4096"
+DENSE_MODEL = "Policy.model = ('benchmarks.feature_tasks:keras_model', {{'width': {}}})"
 
 
 def is_compiled(agent):
@@ -46,6 +47,18 @@ def test_only_long_runs_of_small_built_in_networks_suit_xla(algorithm, bindings,
 
 
 @pytest.mark.parametrize(
+    ("bindings", "suits"),
+    [
+        (DENSE_MODEL.format(32), True),
+        (DENSE_MODEL.format(256), False),
+        ("Policy.model = 'tests.support.models:AttentionMask'", False),
+    ],
+)
+def test_an_own_model_suits_xla_only_if_it_is_small_and_dense(bindings, suits):
+    assert make_agent(make_builder("ppo", bindings)).suits_xla == suits
+
+
+@pytest.mark.parametrize(
     ("algorithm", "bindings", "env"),
     [
         (
@@ -54,6 +67,8 @@ def test_only_long_runs_of_small_built_in_networks_suit_xla(algorithm, bindings,
             {"mask": "info"},
         ),
         ("ppo", "PPO.learning_rate = 0.003", {}),
+        ("ppo", f"PPO.learning_rate = 0.003\n{DENSE_MODEL.format(32)}", {}),
+        ("ppo", "PPO.learning_rate = 0.003\nCollection.whole_episodes = True", {"length": 11}),
         ("sac", "SAC:\n gradient_steps = 4\n priority_exponent = 0.6", {"action": "box"}),
         ("sac", "SAC:\n gradient_steps = 4\n critic_warm_up = 200", {"mask": "info"}),
     ],
@@ -71,6 +86,24 @@ def test_a_compiled_update_equals_the_plain_one(algorithm, bindings, env):
         np.testing.assert_allclose(*(agent.last_feedback() for agent in agents), atol=1e-3)
     assert np.abs(compiled.weights - start).max() > 1e-2
     assert list(map(is_compiled, agents)) == [True, False]
+
+
+def test_a_dict_of_vectors_trains_as_the_same_numbers_in_one_box_do():
+    task = {"env": "benchmarks.feature_tasks:Cycling", "size": 6}
+    box, fields = (make_builder("ppo", **task, keys=keys) for keys in (0, 3))
+    agents = make_agent(box), make_agent(fields)
+    start = [variable.numpy() for variable in agents[0].trained]
+    for variable, value in zip(agents[1].trained, start, strict=True):
+        variable.assign(value)
+    rollout = Collector(fields).experience(weights_of(agents[1]))
+    columns = [rollout.observation[f"field_{index}"] for index in range(3)]
+    joined = rollout._replace(observation={box.spec.observation[0].name: np.hstack(columns)})
+    for progress in (0.0, 0.5):
+        agents[0].update(joined, progress)
+        agents[1].update(rollout, progress)
+    for ours, theirs in zip(*(agent.trained for agent in agents), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert np.abs(agents[0].trained[0] - start[0]).max() > 1e-4
 
 
 def test_a_serial_update_equals_the_usual_one_and_gives_way_where_it_cannot_run():

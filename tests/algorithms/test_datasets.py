@@ -176,3 +176,18 @@ def test_a_wait_for_unrolls_ends_although_a_signal_has_held_it_past_its_deadline
     finally:
         timer.join()
         signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize(("numbers", "carried"), [(20_000, 20_000), (30_000, 0)])
+def test_tickets_carry_the_weights_only_while_an_updates_share_is_small(numbers, carried):
+    pipeline = Pipeline(max_lag=4, deterministic=False)
+    published = Weights("1", 0, {"policy": np.zeros(numbers, np.float32)})
+    pipeline.dataset.next(published, 0)
+    tickets = pipeline.tables[ticket_table(None)]
+    assert [len(each.weights.vectors.get("policy", ())) for each in tickets] == [carried] * 4
+
+
+def test_an_off_policy_ticket_carries_no_weights_since_it_is_issued_long_before_its_use():
+    pipeline = Pipeline(max_lag=4, deterministic=False)
+    pipeline.inbox.request(Weights("1", 0, {"policy": np.zeros(1, np.float32)}), 2, 2)
+    assert [each.weights.vectors for each in pipeline.tables[ticket_table(None)]] == [{}, {}]
