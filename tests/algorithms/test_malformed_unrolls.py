@@ -59,7 +59,7 @@ def test_it_is_dropped_and_the_next_is_trained_on(healthy, caplog, damage, flaw)
     senders = []
     for each in (message, damaged, dataclasses.replace(message, sequence=1)):
         server.deliver(each.packed())
-        senders += [trained.collector for trained in dataset.next(Weights("1", 0, None), 0).trained]
+        senders += [trained.collector for trained in dataset.next(Weights("1", 0, {}), 0).trained]
     assert senders == ["collector-well"] * 2
     assert counters.received - counters.stale == 2 * 128
     (warning,) = caplog.messages
