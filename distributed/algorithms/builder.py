@@ -12,7 +12,6 @@ from distributed.collection.inference import Runner
 from distributed.config.settings.algorithm import AlgorithmSettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import import_builder
-from distributed.config.values import Reference
 from distributed.experience.unroll import ChoiceSpec
 from distributed.policy.actor import Actor, choice_spec
 from distributed.policy.export.graphs import make_runner
@@ -37,10 +36,8 @@ class Builder(CollectorBuilder, abc.ABC):
         That executor leaves out oneDNN's convolutions, and refuses a user's schedule that branches.
         Where it gives way to the usual one, the order of sums may vary.
         """
-        settings = self.config.algorithm
-        values = (getattr(settings, name) for name in settings.field_names())
-        has_own_code = any(isinstance(value, Reference) for value in values)
-        return not (self.spec.has_images or has_own_code or self.config.run.deterministic)
+        own_code = self.config.algorithm.fields_with_own_code()
+        return not (self.spec.has_images or own_code or self.config.run.deterministic)
 
     def make_head(self) -> Head:
         """Makes the actor's last layer."""

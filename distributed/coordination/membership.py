@@ -160,8 +160,7 @@ class Membership:
     def _refuse(self, state: RunState, found: Sequence[str]) -> NoReturn:
         """Tells the learner why this role leaves, and raises that."""
         cause = self.heartbeat.refusal = "; ".join(found)
-        self._beat(leaving=True, to=state)
-        self._writer.flush(_LEAVING_S)
+        self._beat(leaving=True, to=state)  # `joined` waits for it to arrive.
         raise SettingsError(
             f"{self._role}: refused, because {cause}. Give it the learner's gin files and "
             "flags; the run directory's config.gin has them all."

@@ -8,7 +8,6 @@ from typing import Any
 import tensorflow as tf
 
 from distributed.config.settings.config import Config
-from distributed.config.values import Reference
 from distributed.policy.actor import Actor
 
 # Compiling takes a second or two, and saves about half a millisecond in each gradient step.
@@ -36,11 +35,8 @@ def is_worth_compiling(config: Config, actor: Actor, gradient_steps: float, wide
     policy, spec = config.policy, actor.env_spec
     if not config.run.xla and gradient_steps < _FEWEST_GRADIENT_STEPS:
         return False
-    has_other_code = any(
-        isinstance(getattr(section, name), Reference)
-        for section in (policy, config.algorithm)
-        for name in {*section.field_names()} - {"model", "encoder"}
-    )
+    own_code = policy.fields_with_own_code() | config.algorithm.fields_with_own_code()
+    has_other_code = bool(own_code - {"model", "encoder"})
     if has_other_code or policy.memory or spec.has_images or policy.quantile_fields:
         return False
     widths = [width for head in ("pi", "vf", "qf") for width in policy.layers(head)]

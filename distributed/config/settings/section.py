@@ -68,6 +68,10 @@ class Section:
     def field_names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]
 
+    def fields_with_own_code(self) -> set[str]:
+        """Returns the fields whose value names a function or a class of the user's."""
+        return {name for name in self.field_names() if isinstance(getattr(self, name), Reference)}
+
     @classmethod
     def agreed_fields(cls, *reasons: Agreement) -> list[str]:
         """Returns the fields that this class, or a base, declares `agreed` for such a reason."""

@@ -85,7 +85,7 @@ def _grid_layout(field: Field) -> ImageLayout | None:
     if len(shape) == 2:
         # A small matrix of floats is more often a list of vectors than a board.
         is_large_square = shape[0] == shape[1] >= _SMALLEST_IMAGE_SIDE
-        is_board = np.dtype(field.dtype).kind != "f" and _is_grid(shape)
+        is_board = field.numpy_type.kind != "f" and _is_grid(shape)
         return "hw" if is_board or is_large_square else None
     if len(shape) != 3:
         return None

@@ -114,7 +114,7 @@ def _action_leaf(space: Any, name: str, label: str) -> Field:
             f"{label} is {_describe(space)}, which Rollcast cannot train on. Make it a {_LEAVES}, "
             "or a Dict or Tuple of those, if need be with an ActionWrapper in Env.wrappers."
         )
-    if field.kind != "box" or np.dtype(field.dtype).kind == "f":
+    if field.kind != "box" or field.numpy_type.kind == "f":
         return field
     # Whole numbers within bounds are choices; a Gaussian would be rounded behind its back.
     if max(field.high) - min(field.low) >= _MOST_CHOICES_OF_INTEGER_BOX:

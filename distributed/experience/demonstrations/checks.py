@@ -177,7 +177,7 @@ class StepChecker:
                 f"The demonstrations' {key!r} goes beyond the bounds of its space. Check that "
                 "they were recorded with this environment's wrappers."
             )
-        is_whole = np.dtype(field.dtype).kind != "f" and key != ACTION_MASK
+        is_whole = field.numpy_type.kind != "f" and key != ACTION_MASK
         with np.errstate(invalid="ignore", over="ignore"):
             cast = given.astype(field.dtype)
         if cast.dtype != given.dtype:

@@ -126,7 +126,7 @@ class Recorder(contextlib.AbstractContextManager["Recorder"]):
         self._observed = observation_keys(spec)
         self._observed |= {field.name: field for field in spec.inputs if field.name == ACTION_MASK}
         fields = self._observed | action_keys(spec.action)
-        self._forms = {key: (field.shape, np.dtype(field.dtype)) for key, field in fields.items()}
+        self._forms = {key: (field.shape, field.numpy_type) for key, field in fields.items()}
         self._forms |= {REWARD: ((), np.dtype(np.float64)), EPISODE_START: ((), np.dtype(bool))}
         path.parent.mkdir(parents=True, exist_ok=True)
         self._files = {key: tempfile.TemporaryFile(dir=path.parent) for key in self._forms}  # noqa: SIM115

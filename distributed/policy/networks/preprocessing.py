@@ -93,9 +93,7 @@ class Preprocessing(tf.keras.layers.Layer):
 
     def update(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         """Adds a batch, or only these rows of it, to the statistics."""
-        fields = [f for f in self.spec.observation if f.name in self._normalised]
-        if fields:
-            moments = {field: self.moments[self._normalised[field.name]] for field in fields}
+        if moments := self._moments_by_field():
             _update_in_chunks(moments, observation, rows)
         for name, quantiles in zip(self._by_quantiles, self.quantiles, strict=True):
             values = observation[name]
@@ -122,17 +120,20 @@ class Preprocessing(tf.keras.layers.Layer):
 
     def _standardised_vectors(self, observation: Tensors) -> dict[str, tf.Tensor]:
         """Standardises several vectors side by side, as an operation costs more than a field."""
-        fields = [f for f in self.spec.observation if f.name in self._normalised]
-        sizes = {field.name: field.size for field in fields if len(field.shape) == 1}
-        if len(sizes) < 2:
+        vectors = {f: x for f, x in self._moments_by_field().items() if len(f.shape) == 1}
+        if len(vectors) < 2:
             return {}
-        moments = [self.moments[self._normalised[name]] for name in sizes]
         joined = standardised(
-            tf.concat([tf.cast(observation[name], tf.float32) for name in sizes], -1),
-            tf.concat([each.shift for each in moments], 0),
-            tf.concat([each.scale for each in moments], 0),
+            tf.concat([tf.cast(observation[field.name], tf.float32) for field in vectors], -1),
+            tf.concat([moments.shift for moments in vectors.values()], 0),
+            tf.concat([moments.scale for moments in vectors.values()], 0),
         )
-        return dict(zip(sizes, tf.split(joined, list(sizes.values()), -1), strict=True))
+        parts = tf.split(joined, [field.size for field in vectors], -1)
+        return {field.name: part for field, part in zip(vectors, parts, strict=True)}
+
+    def _moments_by_field(self) -> dict[Field, RunningMoments]:
+        fields = (f for f in self.spec.observation if f.name in self._normalised)
+        return {field: self.moments[self._normalised[field.name]] for field in fields}
 
     def _prepared(self, field: Field, values: tf.Tensor) -> tf.Tensor:
         if field.name in self._policy.raw_fields or is_embedded(field, self._policy):

@@ -228,7 +228,7 @@ class _Collector:
     def _weights_for(self, ticket: TakenTicket) -> Weights | None:
         """Returns the ticket's own or newer ones, or None once its learner has gone."""
         generation, version, vectors = ticket.weights
-        # Otherwise the ticket may have waited in its table, and there may be newer weights.
+        # A ticket of any other version may have waited in its table, while newer weights came.
         keeps_pace = self._loaded and version == self._loaded.version + 1
         if vectors and (keeps_pace or ticket.slot is not None):
             return ticket.weights
