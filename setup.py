@@ -18,7 +18,7 @@ if not IS_COLLECTOR and PLATFORM != ((3, 11), "linux", "x86_64"):
     sys.exit(
         "Rollcast needs Python 3.11 on Linux x86-64, which is all that Reverb is built for. "
         f"This is Python {platform.python_version()} on {platform.system()} {platform.machine()}. "
-        "To only collect, or to play a policy, install ./collector instead."
+        "To only collect, or for a learner on a current TensorFlow, install ./collector instead."
     )
 
 # Not build/, which is the BUILD file on a disk that ignores case.
@@ -45,6 +45,7 @@ COLLECTOR = [
     "safetensors>=0.8",
     "setproctitle>=1.3",
 ]
+FILES = ["fsspec>=2026.9", "h5py>=3.8"]
 CORE = [
     *COLLECTOR,
     # Reverb binds to one TensorFlow release, and that fixes the rest of this group.
@@ -57,9 +58,22 @@ CORE = [
     "onnxruntime~=1.32.0",
     "tf2onnx~=1.17.0",
     "gymnasium~=1.3.0",  # 1.4 needs a newer typing-extensions than TF-Agents allows.
-    "fsspec>=2026.9",
-    "h5py>=3.8",
+    *FILES,
     "uvloop>=0.21",
+]
+# A learner on a current TensorFlow, which has no Reverb. TF-Agents asks for older releases of these
+# than it needs, so it is installed with --no-deps: see requirements/learner.txt.
+LEARNER = [
+    *FILES,
+    "tensorflow~=2.22.1",
+    "tf-keras~=2.22.0",
+    "tensorflow-probability~=0.25.0",
+    "gym==0.23.0",
+    "numpy<2.3",  # TensorFlow Probability uses what later releases have removed.
+    "onnx>=1.17",
+    "tf2onnx~=1.17.0",
+    "setuptools>=70.1",  # TensorFlow Probability imports distutils.
+    "tensorboard>=2.20",  # Stock agents write summaries.
 ]
 
 # Gymnasium's own extras bring pygame-ce, which collides with the pygame that TF-Agents pins.
@@ -93,11 +107,11 @@ EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement
 EXTRAS["gpu"] = ["tensorflow[and-cuda]~=2.15.1"]
 # botocore needs an older python-dateutil than requirements/all.txt has.
 EXTRAS["s3"] = ["s3fs>=2026.9"]
-# On Vertex AI, a collector takes the run's secret from its bucket.
-SHARED_EXTRAS = ("mujoco", "atari", "mario", "retro", "multiagent", "popgym", "gcp")
-COLLECTOR_EXTRAS = {name: EXTRAS[name] for name in SHARED_EXTRAS}
+COLLECTOR_EXTRAS = {name: EXTRAS[name] for name in EXTRAS.keys() - {"all", "gpu", "test"}}
 # The full distribution gets a pygame from TF-Agents.
 COLLECTOR_EXTRAS.update({name: [*EXTRAS[name], "pygame-ce>=2.5"] for name in ("box2d", "video")})
+COLLECTOR_EXTRAS["all"] = sorted(set(EXTRAS["all"]) - set(EXTRAS["test"]) | {"pygame-ce>=2.5"})
+COLLECTOR_EXTRAS["learner"] = LEARNER
 
 
 class BuildWithPresets(build_py):

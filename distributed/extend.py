@@ -3,6 +3,10 @@
 Importing it imports TensorFlow.
 """
 
+from distributed.process.startup import prepare_imports as _prepare_imports
+
+_prepare_imports()
+
 from distributed.algorithms.agent import Agent, WithFeedback
 from distributed.algorithms.builder import Builder
 from distributed.algorithms.datasets import Dataset, Delivery, Supply

@@ -2,8 +2,7 @@
 #   docker build -f docker/Dockerfile -t rollcast .
 #   docker build -f docker/Dockerfile -t rollcast-collector --target=collector .
 #   docker build -f docker/Dockerfile -t rollcast:gpu --target=gpu .
-#   docker build -f docker/Dockerfile -t rollcast:tpu --target=tpu \
-#     --build-arg TENSORFLOW=URL_OF_A_WHEEL --build-arg LIBTPU=URL_OF_LIBTPU_SO .
+#   docker build -f docker/Dockerfile -t rollcast:tpu --target=tpu .
 # The base is any Debian or Ubuntu image whose python3 is 3.11. Reverb exists only for amd64.
 # For the collector alone, it may be up to 3.13.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
@@ -25,19 +24,33 @@ WORKDIR /source
 COPY setup.py pyproject.toml requirements/all.txt docker/install-packages ./
 
 FROM builder AS packages
-# By default the pinned release, as built without GPU kernels. A TPU needs Google's own build.
-ARG TENSORFLOW=""
-ARG LIBTPU=""
-RUN ./install-packages "${EXTRAS}" \
-      ${TENSORFLOW:-$(sed -n 's/^tensorflow==/tensorflow-cpu==/p' all.txt)} \
-    && if [ -n "${LIBTPU}" ]; then \
-      python3 -c 'import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])' \
-        "${LIBTPU}" /libtpu.so; \
-    fi
+RUN ./install-packages "${EXTRAS}"
+
+# Reverb needs TensorFlow 2.15, so beside a current one the servers have packages of their own.
+# They find the code, and whatever an image adds to /opt/venv, behind those.
+FROM builder AS server-packages
+RUN ./install-packages "" \
+    && echo /opt/venv/lib/python3.11/site-packages > /opt/venv/lib/python3.11/site-packages/rest.pth
+
+FROM builder AS learner-packages
+COPY collector collector
+COPY requirements/learner.txt docker/install-learner-packages ./
+RUN ./install-learner-packages "${EXTRAS}"
 
 # CUDA comes as Python packages, so the host needs only its driver.
-FROM builder AS gpu-packages
-RUN ./install-packages "${EXTRAS},gpu"
+FROM learner-packages AS gpu-packages
+COPY requirements/cuda.txt ./
+RUN /opt/venv/bin/pip install --no-deps -r cuda.txt \
+    && rm -rf /opt/venv/lib/python3.11/site-packages/tensorflow/include
+
+FROM learner-packages AS tpu-packages
+# With "no", libtpu is left out, and TPU_LIBRARY_PATH must name one that the host mounts.
+ARG LIBTPU=yes
+COPY requirements/tpu.txt ./
+RUN { [ "${LIBTPU}" != no ] || sed -i /^libtpu/d tpu.txt; } \
+    && /opt/venv/bin/pip uninstall --yes tensorflow \
+    && /opt/venv/bin/pip install --no-deps -r tpu.txt \
+    && rm -rf /opt/venv/lib/python3.11/site-packages/tensorflow/include
 
 # The code is the last layer, so a change to it builds and pushes only a few megabytes.
 FROM builder AS code
@@ -67,16 +80,19 @@ FROM runtime AS collector
 COPY --from=collector-packages /opt/venv /opt/venv
 COPY --from=collector-code /code /opt/venv
 
-FROM runtime AS gpu
+FROM runtime AS accelerated
+ENV ROLLCAST_SERVER_PYTHON=/opt/servers/bin/python
+COPY --from=server-packages /opt/venv /opt/servers
+
+FROM accelerated AS gpu
 # Kubernetes Engine and Vertex AI mount the driver in that folder.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 COPY --from=gpu-packages /opt/venv /opt/venv
-COPY --from=code /code /opt/venv
+COPY --from=collector-code /code /opt/venv
 
-FROM runtime AS tpu
-COPY --from=packages /libtpu.so /lib/libtpu.so
-COPY --from=packages /opt/venv /opt/venv
-COPY --from=code /code /opt/venv
+FROM accelerated AS tpu
+COPY --from=tpu-packages /opt/venv /opt/venv
+COPY --from=collector-code /code /opt/venv
 
 FROM runtime AS cpu
 COPY --from=packages /opt/venv /opt/venv

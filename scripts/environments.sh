@@ -117,6 +117,7 @@ need_particles() { once .venv 3.11 particles install_with_uv; }
 need_linters() { once .venv-lint 3.11 lint install_with_uv; }
 need_other_python() { once .venv-other 3.13 other install_with_uv; }
 need_collector() { once .venv-collector 3.13 collector install_collector; }
+need_learner() { once .venv-learner 3.13 learner install_collector; }
 need_notebook() { once .venv-notebook 3.11 notebook install_with_uv; }
 need_rejax() { once .venv-rejax 3.11 rejax install_with_uv; }
 need_peers() { once .venv-peers 3.11 peers install_peers; }

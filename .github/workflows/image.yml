@@ -17,7 +17,7 @@ jobs:
     timeout-minutes: 60
     strategy:
       matrix:
-        target: [cpu, gpu, collector]
+        target: [cpu, gpu, tpu, collector]
     env:
       IMAGE: ${{ vars.IMAGE }}
       TARGET: ${{ matrix.target }}

@@ -17,7 +17,7 @@ from distributed.config.settings.config import Config
 from distributed.config.settings.options import Start
 from distributed.launchers.buckets.sync import exporting
 from distributed.launchers.local.children import refuse_within_a_child
-from distributed.process.startup import check_platform
+from distributed.process.installation import check_platform
 from distributed.process.threads import separate_thread_faults
 from distributed.roles.player import load_play_config
 from distributed.storage.checkpoints import PolicyChoice

@@ -16,7 +16,7 @@ from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.options import LaunchOptions, Start
 from distributed.envs.checker import EnvReport
 from distributed.launchers.local.child_checks import preflight, with_importable_ids
-from distributed.launchers.local.launch import run_locally, start_fork_server
+from distributed.launchers.local.launch import OnClaimed, run_locally, start_fork_server
 from distributed.launchers.local.role_processes import SharedForkServers
 from distributed.launchers.local.shape import with_chosen_shape
 from distributed.process.resources import usable_cores, usable_memory
@@ -52,6 +52,7 @@ def train_here(
     *,
     quiet: bool = False,
     shared: SharedForkServers | None = None,
+    on_claimed: OnClaimed | None = None,
 ) -> Result:
     config = load_run_config(directory, sources, start)
     config.require_credentials(hooks=True)
@@ -62,7 +63,7 @@ def train_here(
         run_hooks = RunHooks(config, directory, hooks)
         if run_hooks.prunes_at_once():
             return run_hooks.prune_untrained(start)
-        _train(directory, config, start, options, run_hooks, quiet, shared)
+        _train(directory, config, start, options, run_hooks, quiet, shared, on_claimed)
         return run_hooks.result()
 
 
@@ -74,6 +75,7 @@ def _train(
     hooks: RunHooks,
     quiet: bool,
     shared: SharedForkServers | None,
+    on_claimed: OnClaimed | None,
 ) -> None:
     with contextlib.ExitStack() as stack:
         started = None
@@ -100,7 +102,9 @@ def _train(
         if not checked_run.is_spent:
             old_run = directory.uid() if start.force else None
             try:
-                run_locally(checked_run, options, hooks.on_event, progress, shared, started)
+                run_locally(
+                    checked_run, options, hooks.on_event, progress, shared, started, on_claimed
+                )
             except (Interrupted, RollcastError) as error:
                 is_old = old_run is not None and old_run == directory.uid()
                 if progress and is_old and directory.draft().description.exists():

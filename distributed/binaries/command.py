@@ -4,7 +4,8 @@ import runpy
 import sys
 
 from distributed.config.errors import SettingsError, did_you_mean
-from distributed.process.startup import check_platform, ignore_closed_pipes, version_text
+from distributed.process.installation import check_platform, version_text
+from distributed.process.startup import ignore_closed_pipes
 
 COMMANDS = {
     "train": "Start and watch every role of one run.",
@@ -14,7 +15,7 @@ COMMANDS = {
     "play": "Run a trained policy.",
     "export": "Write a policy as ONNX, a SavedModel or TFLite.",
     "status": "Show how runs stand, live or ended.",
-    "deploy": "Print what runs a config on Kubernetes or Vertex AI.",
+    "deploy": "Print what runs a config on Kubernetes, Slurm or Vertex AI.",
     "settings": "List every gin binding.",
     "smoke_test": "Check the installation with a short real run.",
     "learner": "Train the policy.",
@@ -24,7 +25,7 @@ COMMANDS = {
     "variable_server": "Serve weights and the run's state.",
     "weights_relay": "Serve a copy of the weights to many collectors.",
     "certificates": "Make a run's certificates for mutual TLS.",
-    "replica": "Be one machine of a Vertex AI job.",
+    "replica": "Be one process of a Slurm or Vertex AI job.",
 }
 
 

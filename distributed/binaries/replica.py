@@ -1,13 +1,14 @@
-"""One replica of a Vertex AI job, which takes its role and addresses from CLUSTER_SPEC."""
+"""One process of a job on Vertex AI or on Slurm: its primary replica, or one of its collectors."""
 
 import contextlib
 import dataclasses
 import os
-import sys
+import tempfile
+from collections.abc import Sequence
 
 from distributed.api.callbacks import is_in_hook
 from distributed.api.hooks import UserHooks
-from distributed.api.training import train_here
+from distributed.api.training import run_directory, train_here
 from distributed.binaries.common import flag_values
 from distributed.binaries.common.entry_point import run_binary
 from distributed.binaries.common.train_command import TrainFlags, train_on_this_host
@@ -15,30 +16,76 @@ from distributed.config.errors import SettingsError
 from distributed.config.settings.options import LaunchOptions
 from distributed.launchers.buckets.bucket_run import bucket_path, run_from_bucket
 from distributed.launchers.buckets.stores import BucketPath
+from distributed.launchers.cluster.pool import Primary, keep_collecting
 from distributed.launchers.cluster.remote_run import resolve_remote_config
-from distributed.launchers.cluster.vertex.cluster_spec import Place, read_cluster_spec
+from distributed.launchers.cluster.slurm.node import Meeting, requeued_at_time_limit
+from distributed.launchers.cluster.vertex.cluster_spec import read_cluster_spec
 from distributed.launchers.cluster.vertex.secret import tls_dir_from_bucket
-from distributed.launchers.local.children import as_flags, deadline_flags
+from distributed.launchers.local.children import as_flags
+from distributed.process.installation import check_platform
 from distributed.process.shutdown import enforce_shutdown_deadline
-from distributed.process.startup import check_platform
 
 _TRAIN = TrainFlags()
+_SLURM = flag_values.DEFINE_enum(
+    "slurm",
+    None,
+    ["primary", "collector", "added_collector"],
+    "This process's part in a Slurm job.",
+)
 _COLLECTOR_POOL = flag_values.DEFINE_bool(
-    "collector_pool", False, "The collectors are the replicas of the second worker pool."
+    "collector_pool", False, "Vertex AI: the collectors are the replicas of the second worker pool."
 )
 _TLS = flag_values.DEFINE_bool(
-    "tls", True, "With a pool: mutual TLS, by a secret that is kept in the run's bucket."
+    "tls", True, "With collectors elsewhere: mutual TLS, by a secret that is kept with the run."
+)
+_PRIMARY_TIMEOUT = flag_values.DEFINE_float(
+    "primary_timeout", 3600, "Seconds that a collector waits for the primary replica.", 1
 )
 
 
 def main() -> None:
-    text = os.environ.get("CLUSTER_SPEC")
     options = _TRAIN.options()
+    if _SLURM.value == "primary":
+        _train_on_slurm(options)
+    elif _SLURM.value:
+        _collect_on_slurm(options, is_added=_SLURM.value == "added_collector")
+    else:
+        _run_on_vertex(options)
+
+
+def _train_on_slurm(options: LaunchOptions) -> None:
+    check_platform()
+    directory = run_directory(_TRAIN.root.value, _TRAIN.start())
+    meeting = Meeting(directory)
+    users_tls_dir = options.tls_dir and os.path.abspath(options.tls_dir)
+
+    def invite(ports: Sequence[int]) -> None:
+        meeting.open(ports, options.replay_shards, users_tls_dir, tls=_TLS.value)
+
+    with (
+        requeued_at_time_limit(directory),
+        contextlib.closing(meeting),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        tls_dir = users_tls_dir or (meeting.write_secret(folder) if _TLS.value else None)
+        serving = dataclasses.replace(options, open_ports=(0,) * options.servers, tls_dir=tls_dir)
+        train_on_this_host(_TRAIN, serving, invite)
+
+
+def _collect_on_slurm(options: LaunchOptions, *, is_added: bool) -> None:
+    meeting = Meeting(run_directory(_TRAIN.root.value, _TRAIN.start()))
+    place = int(os.environ.get("SLURM_PROCID", 0))
+    find = meeting.primary_until_over if is_added else meeting.primary
+    keep_collecting(find, options, _PRIMARY_TIMEOUT.value, place, task=None if is_added else place)
+
+
+def _run_on_vertex(options: LaunchOptions) -> None:
+    text = os.environ.get("CLUSTER_SPEC")
     root = bucket_path(_TRAIN.root.value, "--root_dir")
     if not _COLLECTOR_POOL.value:
         if text and read_cluster_spec(text).collector is not None:
             raise SettingsError("CLUSTER_SPEC makes this a collector. Give --collector_pool.")
-        _train(options, root, secret_in=None)
+        _train_on_vertex(options, root, secret_in=None)
         return
     place = read_cluster_spec(text, options.servers)
     needs_secret = _TLS.value and not options.tls_dir
@@ -47,15 +94,22 @@ def main() -> None:
     secret_in = root if needs_secret else None
     if place.collector is None:
         ports = tuple(address.port for address in place.servers)
-        _train(dataclasses.replace(options, open_ports=ports), root, secret_in)
-    elif secret_in:
-        with tls_dir_from_bucket(secret_in, options.server_timeout) as tls_dir:
-            _become_collector(place, dataclasses.replace(options, tls_dir=tls_dir))
-    else:
-        _become_collector(place, options)
+        _train_on_vertex(dataclasses.replace(options, open_ports=ports), root, secret_in)
+        return
+    gin = "\n".join(resolve_remote_config(_TRAIN.sources()).statements)
+    patience_s = _PRIMARY_TIMEOUT.value
+    with contextlib.ExitStack() as stack:
+        tls_dir = options.tls_dir
+        if secret_in:
+            tls_dir = stack.enter_context(tls_dir_from_bucket(secret_in, patience_s))
+        flags = as_flags(gin_bindings=gin, tls_dir=tls_dir)
+        primary = Primary(place.servers, options.replay_shards, flags)
+        keep_collecting(lambda: primary, options, patience_s, place.collector, task=place.collector)
 
 
-def _train(options: LaunchOptions, root: BucketPath | None, secret_in: BucketPath | None) -> None:
+def _train_on_vertex(
+    options: LaunchOptions, root: BucketPath | None, secret_in: BucketPath | None
+) -> None:
     check_platform()  # A collector's image may lack what this replica needs.
     if not root:
         train_on_this_host(_TRAIN, options)
@@ -69,22 +123,6 @@ def _train(options: LaunchOptions, root: BucketPath | None, secret_in: BucketPat
             options = dataclasses.replace(options, tls_dir=tls_dir)
         result = train_here(directory, _TRAIN.sources(), start, options, UserHooks())
     print(f"The run in {root.url} is {result.state}, with a fitness of {result.fitness:g}.")
-
-
-def _become_collector(place: Place, options: LaunchOptions) -> None:
-    shards = place.servers[: options.replay_shards]
-    variables, *relays = place.servers[options.replay_shards :]
-    index = place.collector or 0
-    arguments = as_flags(
-        gin_bindings="\n".join(resolve_remote_config(_TRAIN.sources()).statements),
-        task=index,
-        replay_buffer_server_address=",".join(map(str, shards)),
-        variable_container_server_address=variables,
-        weights_address=relays[index % len(relays)] if relays else None,
-        tls_dir=options.tls_dir,
-    )
-    arguments += deadline_flags(options)
-    os.execv(sys.executable, [sys.executable, "-m", "distributed.binaries.collector", *arguments])
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ OPPONENT_POOL = Format(1)
 RATINGS = Format(1)
 SWEEP = Format(2)  # Version 2 may have a journal of later changes beside it.
 COMPARISON = Format(1)
+SLURM_NOTICE = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
     2: {

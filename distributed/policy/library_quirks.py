@@ -1,6 +1,7 @@
-"""Keeps TensorFlow's side effects from users: its advice, its temporary files and its globbing."""
+"""Keeps TensorFlow's side effects from users: its advice, files, globbing and probing of GPUs."""
 
 import contextlib
+import functools
 import itertools
 import linecache
 import logging
@@ -12,7 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
+from tensorflow.core.protobuf import device_properties_pb2
 from tensorflow.python.autograph.pyct import loader as autograph_loader
+from tensorflow.python.grappler import cluster as grappler_cluster
+from tensorflow.python.grappler import tf_optimizer
 
 
 @contextlib.contextmanager
@@ -72,6 +76,17 @@ def keep_autograph_in_memory() -> None:
         return module, path
 
     autograph_loader.load_source = load_source
+
+
+def keep_grappler_off_gpus() -> None:
+    """Has conversions optimise a graph for a described CPU.
+
+    Left alone, Grappler opens every GPU to measure it, also those that TensorFlow was told to hide.
+    """
+    cpu = device_properties_pb2.NamedDevice(name="/job:localhost/replica:0/task:0/device:CPU:0")
+    cpu.properties.type = "CPU"
+    described = functools.partial(grappler_cluster.Cluster, devices=[cpu])
+    tf_optimizer.gcluster = types.SimpleNamespace(Cluster=described)
 
 
 def _is_critical(record: logging.LogRecord) -> bool:

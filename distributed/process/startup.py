@@ -1,86 +1,24 @@
-"""What a process settles as it starts: its platform, its output and TensorFlow's variables."""
-
-from __future__ import annotations  # An older Python must get as far as the message.
+"""What a process settles as it starts: its output, and which devices TensorFlow may find."""
 
 import contextlib
 import errno
 import importlib
+import importlib.util
 import io
+import logging
 import os
-import platform
 import sys
-from importlib import metadata
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 from distributed.config.errors import SettingsError
+from distributed.process.installation import SERVER_PYTHON, has_reverb, has_tpu_build, server_python
 
-# Each part's release series, and the distributions that can provide it.
-_STACK = {
-    "TensorFlow": ("2.15", ("tensorflow", "tensorflow-cpu")),
-    "Reverb": ("0.14", ("dm-reverb",)),
-    "TF-Agents": ("0.19", ("tf-agents",)),
-}
-LIGHT_COMMANDS = ("collector", "status", "play", "compare", "settings", "certificates", "replica")
-"""Those that the distribution rollcast-collector has, as they need no TensorFlow."""
-FULL_INSTALL = "the distribution `rollcast` and the image `cpu` have it"
-_FIX = "Install Rollcast in a virtual environment of its own; scripts/rollcast makes one."
-# Beside typing-extensions 4.6 or later, wrapt's C proxies break the saving of a SavedModel.
-BEFORE_ANY_IMPORT = {"WRAPT_DISABLE_EXTENSIONS": "1"}
-"""Needed even before a gin file is read, since the modules that it names may import TensorFlow."""
-
-
-def check_platform(command: str = "train") -> None:
-    """Checks the interpreter, the machine and the packages that a command needs.
-
-    Raises:
-        SettingsError: Rollcast cannot run here. The message says what would fit.
-    """
-    if dask := _installed_version("distributed"):
-        raise SettingsError(
-            f"Dask's 'distributed' {dask} is installed, and Rollcast has that import name too. "
-            + _FIX
-        )
-    if command in LIGHT_COMMANDS:
-        return
-    if _installed_version("rollcast-collector") and not _installed_version("rollcast"):
-        raise SettingsError(
-            f"`{command}` needs TensorFlow, and this is rollcast-collector ({FULL_INSTALL}). "
-            f"It has: {', '.join(LIGHT_COMMANDS)}."
-        )
-    if sys.version_info[:2] != (3, 11) or (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise SettingsError(
-            "Rollcast needs Python 3.11 on Linux x86-64, which is all that Reverb is built for. "
-            f"This is Python {platform.python_version()} on {platform.system()} "
-            f"{platform.machine()}."
-        )
-    if not (numpy := _installed_version("numpy") or "1.").startswith("1."):
-        raise SettingsError(
-            f"Rollcast needs NumPy 1.26, but {numpy} is installed. pip upgrades it for another "
-            'package unless it is named too. Run: pip install "numpy<2" THAT_PACKAGE'
-        )
-    for part, (series, distributions) in _STACK.items():
-        versions = [version for name in distributions if (version := _installed_version(name))]
-        if not versions:
-            raise SettingsError(f"Rollcast needs {part} {series}, which is not installed. {_FIX}")
-        for version in versions:
-            if version.split(".")[:2] != series.split("."):
-                raise SettingsError(
-                    f"Rollcast needs {part} {series}, but {version} is installed. {_FIX}"
-                )
-
-
-def _installed_version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
-
-
-def version_text() -> str:
-    for distribution in ("rollcast", "rollcast-collector"):
-        if version := _installed_version(distribution):
-            return f"{distribution} {version}"
-    return "rollcast, from a checkout that is not installed"
+LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
+_LOADS_LIBTPU = "TPU_LOAD_LIBRARY"
+_TPU_LIBRARY = "TPU_LIBRARY_PATH"
+_TPU_PLUGIN = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
+_log = logging.getLogger(__name__)
 
 
 def ignore_closed_pipes() -> None:
@@ -103,6 +41,37 @@ class _Output(io.FileIO):
             return len(content)
 
 
+def import_variables() -> dict[str, str]:
+    """Returns those that are needed before a gin file is read, whose modules may use TensorFlow."""
+    variables = {
+        # Beside typing-extensions 4.6 or later, wrapt's C proxies break the saving of a SavedModel.
+        "WRAPT_DISABLE_EXTENSIONS": "1",
+        "TF_FORCE_GPU_ALLOW_GROWTH": os.getenv("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
+    }
+    if _has_current_tensorflow():  # TF-Agents needs Keras 2.
+        variables[LEGACY_KERAS] = "1"
+    if has_tpu_build():  # Whichever process loads libtpu first locks the learner out of the TPU.
+        variables |= {_LOADS_LIBTPU: "0", _TPU_PLUGIN: ""}
+    return variables
+
+
+def prepare_imports() -> None:
+    """Readies this process for modules that import TensorFlow, without importing it."""
+    os.environ.update(import_variables())
+    _adapt_tensorflow()
+
+
+def _adapt_tensorflow() -> None:
+    if _has_current_tensorflow():
+        from distributed.process.current_tensorflow import adapt_on_import
+
+        adapt_on_import()
+
+
+def _has_current_tensorflow() -> bool:
+    return importlib.util.find_spec("tf_keras") is not None and not has_reverb()
+
+
 def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[str, str]:
     """Returns the environment variables that the user has not set already."""
     wanted = {
@@ -110,7 +79,7 @@ def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[s
         # oneDNN more than doubles the speed of convolutions, and slows small matrices.
         "TF_ENABLE_ONEDNN_OPTS": str(int(convolutions)),
         "OPENBLAS_NUM_THREADS": "1",
-        **BEFORE_ANY_IMPORT,
+        **import_variables(),
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     }
     if use_gpu:  # Only this log names a CUDA library that is missing.
@@ -119,11 +88,10 @@ def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[s
 
 
 def collector_variables() -> dict[str, str]:
-    """Returns those that keep an environment's own TensorFlow from taking every core and GPU."""
+    """Returns those that keep an environment's own TensorFlow from taking every core."""
     wanted = {
         "TF_NUM_INTRAOP_THREADS": "1",
         "TF_NUM_INTEROP_THREADS": "1",
-        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
     unset = {name: value for name, value in wanted.items() if name not in os.environ}
     return tensorflow_variables(convolutions=False) | unset
@@ -131,6 +99,52 @@ def collector_variables() -> dict[str, str]:
 
 def prepare_tensorflow(*, convolutions: bool = False, use_gpu: bool = False) -> None:
     os.environ.update(tensorflow_variables(convolutions=convolutions, use_gpu=use_gpu))
+    _adapt_tensorflow()
     # TF-Agents imports the old Gym, which prints advice that does not apply here.
     with contextlib.redirect_stderr(io.StringIO()):
         importlib.import_module("gym")
+
+
+def hide_accelerators() -> None:
+    """Keeps TensorFlow on the CPU from its import on. Other libraries still find the GPUs."""
+    import wrapt  # Only now, since it reads one of `import_variables`.
+
+    wrapt.register_post_import_hook(_hide_accelerators, "tensorflow")
+
+
+def _hide_accelerators(tensorflow: Any) -> None:
+    try:
+        tensorflow.config.set_visible_devices([], "GPU")
+    except RuntimeError as error:  # In a collector, the environment has come first.
+        _log.info("TensorFlow has started already, and keeps its GPUs: %s", error)
+
+
+def claim_tpu() -> None:
+    """Has the import of TensorFlow load libtpu, in this process and in none that it starts."""
+    package = importlib.util.find_spec("libtpu")
+    packaged = package and os.path.join(os.path.dirname(str(package.origin)), "libtpu.so")
+    library = os.getenv(_TPU_LIBRARY) or packaged
+    if not (library and has_tpu_build()):
+        raise SettingsError(
+            "A TPU needs tensorflow-tpu and libtpu. Use the image `tpu`, or install "
+            "requirements/tpu.txt."
+        )
+    os.environ.update({_LOADS_LIBTPU: "1", _TPU_LIBRARY: library})
+    # From the v5e on, a TPU has only the PJRT runtime, which TensorFlow takes as a plugin.
+    os.environ.update({_TPU_PLUGIN: library, "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true"})
+    import wrapt
+
+    wrapt.register_post_import_hook(lambda _: os.environ.update(import_variables()), "tensorflow")
+
+
+def hand_over_to_server_python(binary: str) -> NoReturn:
+    """Replaces this process with the same server under the Python that has Reverb."""
+    python = server_python()
+    ours = SERVER_PYTHON, LEGACY_KERAS
+    start_again(python, binary, {k: v for k, v in os.environ.items() if k not in ours})
+
+
+def start_again(python: str, binary: str, environment: Mapping[str, str]) -> NoReturn:
+    """Replaces this process with a new one of the binary, which has the same flags."""
+    command = [python, "-uP", "-m", f"distributed.binaries.{binary}", *sys.argv[1:]]
+    os.execve(python, command, environment)

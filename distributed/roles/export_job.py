@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.devices.strategy import hide_accelerators
 from distributed.algorithms.fitting import fit
 from distributed.collection import exported
 from distributed.config import formats
@@ -42,7 +41,6 @@ def export_policy(
     output: Path,
 ) -> list[str]:
     """Writes only after the check, and returns the names. With no `form`, those that a run does."""
-    hide_accelerators()
     described = directory.described()
     config, spec = fit(config, EnvSpec.from_json(described["spaces"]))
     if found := differences_from_saved(network_terms(config, spec.to_json()), described, "the run"):

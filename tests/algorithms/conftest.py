@@ -4,12 +4,12 @@ import contextlib
 import os
 from unittest import mock
 
-from distributed.process.startup import prepare_tensorflow
+from distributed.process.startup import hide_accelerators, prepare_tensorflow
 
 with mock.patch.dict(os.environ):
     prepare_tensorflow(convolutions=True)
-    from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
+    hide_accelerators()
+    from distributed.algorithms.devices.strategy import use_threads
 
     with contextlib.suppress(RuntimeError):  # Another test module has started TensorFlow.
         use_threads(1)
-        hide_accelerators()

@@ -7,11 +7,12 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.devices import strategy
+from distributed.algorithms.in_process import Collector
 from distributed.config.errors import SettingsError
 from distributed.policy.networks import kernels as gpu_operations
 from distributed.process.startup import tensorflow_variables
 from tests.support.gpu_kernels import without_gpu_kernel
-from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.in_process import make_agent, make_builder, weights_of
 
 RECALL = {"env": "tests.support.episodic_envs:Recall", "composite": True, "mask": True}
 TYPES = ["bool", "float16", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]

@@ -6,11 +6,12 @@ import pytest
 import tensorflow as tf
 
 from distributed import extend
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.ppo.builder import PPOBuilder
 from distributed.collection.exported import load_exported
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
-from tests.support.in_process import Collector, make_builder, observations
+from tests.support.in_process import make_builder, observations
 
 
 class CountingActor(extend.Actor):

@@ -9,16 +9,10 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.devices.xla import vectorized_sums
+from distributed.algorithms.in_process import Collector
 from distributed.policy.networks.kernels import tracing_with
 from tests.support.commands import ROOT
-from tests.support.in_process import (
-    Collector,
-    fixed_noise,
-    make_agent,
-    make_builder,
-    observations,
-    weights_of,
-)
+from tests.support.in_process import fixed_noise, make_agent, make_builder, observations, weights_of
 
 ACTIONS = {"ppo": "discrete", "sac": "box", "dqn": "discrete"}
 SHORT = "Run.total_timesteps = 4096"

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from distributed.algorithms.in_process import Collector
 from distributed.collection.exported import load_exported
 from distributed.config.errors import SettingsError
 from distributed.envs.batches.local import LocalBatch
@@ -16,14 +17,7 @@ from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import ROOT
 from tests.support.episodic_envs import LateReward, Recall
-from tests.support.in_process import (
-    Collector,
-    make_agent,
-    make_builder,
-    observations,
-    trained,
-    weights_of,
-)
+from tests.support.in_process import make_agent, make_builder, observations, trained, weights_of
 
 ENVS = "tests.support.episodic_envs"
 GRU = "Policy:\n memory = 'gru'\n memory_size = 24\nPPO.sequence_length = 8"

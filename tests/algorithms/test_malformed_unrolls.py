@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.datasets import Supply
+from distributed.algorithms.in_process import Collector
 from distributed.coordination.inbox import ServerInbox
 from distributed.coordination.tickets import TicketLedger
 from distributed.experience.messages import UnrollMessage
 from distributed.reporting.records.counters import Counters
 from distributed.transport.items import Weights
-from tests.support.in_process import Collector, make_builder
+from tests.support.in_process import make_builder
 
 
 @pytest.fixture(scope="module")

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from distributed.algorithms.in_process import Collector
 from distributed.collection.exported import load_exported
 from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import GLOBAL_STATE
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
 from tests.support.in_process import (
-    Collector,
     make_agent,
     make_builder,
     observations,

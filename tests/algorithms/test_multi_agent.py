@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distributed.algorithms.fitting import fit
+from distributed.algorithms.in_process import Collector
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.shared import Env
@@ -17,14 +18,7 @@ from distributed.envs.spec.fields import GLOBAL_STATE
 from distributed.policy.export.exporter import Exporter
 from distributed.roles.learner.checks.env import check_envs
 from tests.support import games
-from tests.support.in_process import (
-    Collector,
-    make_agent,
-    make_builder,
-    played,
-    trained,
-    weights_of,
-)
+from tests.support.in_process import make_agent, make_builder, played, trained, weights_of
 from tests.support.unrolls import RandomOrder, scripted_unroller
 
 GAMES = "tests.support.games"

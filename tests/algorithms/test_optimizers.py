@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.schedules import Schedule
 from distributed.config.errors import SettingsError
 from distributed.config.gin.gin_state import isolated_user_gin
-from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.in_process import make_agent, make_builder, weights_of
 
 MODELS = "tests.support.models"
 EXTERNAL = "import gin.tf.external_configurables\n"

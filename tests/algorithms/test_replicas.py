@@ -8,12 +8,14 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.devices.strategy import make_strategy
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.ppo import agent as ppo
 from distributed.algorithms.sac import agent as sac
 from distributed.config.errors import SettingsError
+from distributed.config.settings.options import Devices
 from distributed.experience.replay_rows import Transitions
 from distributed.policy.networks.kernels import image_type, tracing_with
-from tests.support.in_process import Collector, make_agent, make_builder, observations, weights_of
+from tests.support.in_process import make_agent, make_builder, observations, weights_of
 
 
 @pytest.fixture(scope="module")
@@ -97,12 +99,12 @@ def test_a_missing_gpu_is_an_error_rather_than_a_slow_run():
     if tf.config.list_physical_devices("GPU"):
         pytest.skip("This machine has a GPU.")
     with pytest.raises(SettingsError, match="finds no GPU"):
-        make_strategy(None, use_gpu=True)
+        make_strategy(Devices(use_gpu=True))
 
 
 def test_a_gpu_and_a_tpu_are_not_both_used():
     with pytest.raises(SettingsError, match="not both"):
-        make_strategy("any", use_gpu=True)
+        Devices("local", use_gpu=True)
 
 
 def test_an_export_is_checked_on_the_cpu_and_not_where_the_network_is_rounded(results):

@@ -7,12 +7,13 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.replay.saved_replay import SavedReplay
 from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.replay_rows import TransitionRows
 from distributed.experience.unroll import ChoiceSpec
-from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.in_process import make_agent, make_builder, weights_of
 
 CASES = {
     "ppo": ["Policy.share_features_extractor = False"],

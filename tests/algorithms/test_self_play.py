@@ -7,6 +7,7 @@ import json
 import numpy as np
 import pytest
 
+from distributed.algorithms.in_process import Collector
 from distributed.collection.players import Match, load_opponent
 from distributed.config import formats
 from distributed.config.errors import SettingsError
@@ -24,7 +25,7 @@ from distributed.roles.learner.checks.env import check_envs, fit_to_report
 from distributed.roles.learner.opponent_pool import OpponentPool, ratings_until
 from distributed.storage.checkpoints import Checkpoint
 from tests.support import games
-from tests.support.in_process import Collector, make_agent, make_builder, played, weights_of
+from tests.support.in_process import make_agent, make_builder, played, weights_of
 
 GAMES = "tests.support.games"
 ENABLED = "SelfPlay.enabled = True"

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fitting import fit
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.rollout import Rollout
 from distributed.collection.exported import is_intact, load_exported
 from distributed.collection.inference import initial_state
@@ -18,7 +19,7 @@ from distributed.experience.unroll import Unroll
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
 from distributed.storage.operative_config import agent_binding_warnings
-from tests.support.in_process import Collector, make_agent, observations, weights_of
+from tests.support.in_process import make_agent, observations, weights_of
 from tests.support.known_answers import Cue
 
 FIRST, MID, LAST = 0, 1, 2

@@ -1,4 +1,4 @@
-"""The devices and threads that each role gives TensorFlow, on a machine that has accelerators."""
+"""The devices and threads that roles give TensorFlow, on a machine that has accelerators."""
 
 from unittest import mock
 
@@ -9,16 +9,14 @@ from tensorflow.python.eager import context
 from distributed.algorithms.devices import strategy
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.options import Devices
-from distributed.roles import export_job
 from distributed.roles.collector import network
-from distributed.roles.evaluator import loop as evaluator
 from distributed.roles.learner import start
 from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.checks.launch import CheckedRun
 from tests.support.in_process import make_builder
 from tests.support.unrolls import NUMBERED
 
-DEVICES = ("CPU:0", "GPU:0", "GPU:1", "GPU:2", "TPU:0")
+DEVICES = ("CPU:0", "GPU:0", "GPU:1", "GPU:2")
 
 
 class Built(Exception):
@@ -35,33 +33,17 @@ def unstarted(monkeypatch):
         fresh._physical_devices, fresh._visible_device_list = found, found.copy()
         fresh._pluggable_devices, fresh._memory_growth_map = [], dict.fromkeys(found[1:4])
         monkeypatch.setattr(context, "context", lambda: fresh)
+        monkeypatch.setattr(strategy, "_has_serial_pool", False)  # It describes that context.
 
     return swap
 
 
-def start_collector(monkeypatch):
+def test_a_collector_that_acts_through_tensorflow_leaves_the_gpus_to_the_learner(unstarted):
+    unstarted()
     config = load_config(Sources())
     source = network.NetworkSource(config, NUMBERED, mock.Mock(side_effect=Built))
-    source.network(mock.Mock(), graph=None)
-
-
-def start_evaluator(monkeypatch):
-    for name in ("Connection", "Watchdog", "Membership"):
-        monkeypatch.setattr(evaluator, name, mock.Mock())
-    monkeypatch.setattr(evaluator, "fit", mock.Mock(side_effect=Built))
-    evaluator.run_evaluator(*[mock.Mock()] * 5)
-
-
-def start_export(monkeypatch):
-    export_job.export_policy(None, mock.Mock(**{"described.side_effect": Built}), None, None, None)
-
-
-@pytest.mark.parametrize("start_role", [start_collector, start_evaluator, start_export])
-def test_other_roles_leave_gpus_and_tpus_to_the_learner(unstarted, monkeypatch, start_role):
-    unstarted()
-    assert len(tf.config.get_visible_devices()) == len(DEVICES)
     with pytest.raises(Built):
-        start_role(monkeypatch)
+        source.network(mock.Mock(), graph=None)
     assert [each.device_type for each in tf.config.get_visible_devices()] == ["CPU"]
 
 

@@ -5,15 +5,9 @@ import pytest
 import tensorflow as tf
 
 from distributed import extend
+from distributed.algorithms.in_process import Collector
 from distributed.config.errors import EnvError, NonFiniteError, SettingsError
-from tests.support.in_process import (
-    Collector,
-    make_agent,
-    make_builder,
-    observations,
-    trained,
-    weights_of,
-)
+from tests.support.in_process import make_agent, make_builder, observations, trained, weights_of
 
 ALGORITHMS = ["ppo", "sac", "dqn"]
 

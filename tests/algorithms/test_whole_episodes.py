@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from distributed.algorithms.in_process import Collector
 from distributed.policy.export.exporter import Exporter
-from tests.support.in_process import Collector, make_builder, played, trained, weights_of
+from tests.support.in_process import make_builder, played, trained, weights_of
 
 WHOLE = "Collection.whole_episodes = True"
 ROLES = {"env": "tests.support.games:Roles"}

@@ -11,8 +11,8 @@ from distributed.config.gin.loading import Sources, load_config
 from distributed.launchers.cluster.kubernetes.manifests import KubernetesRun
 from distributed.launchers.cluster.kubernetes.options import KubernetesOptions
 from distributed.launchers.cluster.kubernetes.pods import to_yaml
-from distributed.launchers.cluster.kubernetes.replay_memory import estimate_replay_memory
 from distributed.launchers.cluster.remote_run import RemoteRun, resolve_remote_config
+from distributed.launchers.cluster.replay_memory import estimate_replay_memory
 from distributed.transport.tls import Certificates, make_certificates
 from tests.support.commands import ROOT
 

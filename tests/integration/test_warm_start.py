@@ -7,6 +7,7 @@ import pytest
 import distributed
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.cloning.warm_start import after_cloning
+from distributed.algorithms.in_process import Collector
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.options import Start
@@ -16,7 +17,7 @@ from distributed.roles.learner.start import restore_weights
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import NO_VIDEO, Desk, read_json, read_table
 from tests.support.demonstrations import taught, write_minari
-from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.in_process import make_agent, make_builder, weights_of
 from tests.support.known_answers import Cue
 
 PRESET = "cartpole_ppo.gin"

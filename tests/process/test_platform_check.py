@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from distributed.config.errors import SettingsError
-from distributed.process.startup import check_platform
+from distributed.process.installation import check_platform
 
 FITTING = {"tensorflow": "2.15.1", "dm_reverb": "0.14.0", "tf_agents": "0.19.0"}
 
@@ -22,7 +22,7 @@ def check_with(packages, folder, monkeypatch):
 
 def test_this_installation_fits_and_tensorflow_is_not_imported():
     program = (
-        "import sys; from distributed.process.startup import check_platform;"
+        "import sys; from distributed.process.installation import check_platform;"
         "check_platform(); print('tensorflow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

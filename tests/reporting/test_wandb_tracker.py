@@ -33,7 +33,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def learn(root, server):
-    def learn(rows, tracking=None, key="0" * 40, **options):
+    def learn(rows, tracking=None, key="wandb_v1_" + "0" * 77, **options):
         ours = ("WANDB_", "XDG_", "NETRC")
         environ = {
             name: value
@@ -129,7 +129,7 @@ def test_a_server_that_is_down_holds_nothing_up_and_gets_the_rows_later(learn, s
 
 
 def test_without_a_key_the_run_goes_on_and_says_how_to_get_one(root, learn, server):
-    assert learn(FIRST, key=None).stderr.count("Run `wandb login`") == 1
+    assert learn(FIRST, key=None).stderr.count("Set WANDB_API_KEY") == 1
     assert len((root / "metrics.csv").read_text().splitlines()) == 3
     assert server.paths == []
 

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.devices.strategy import use_threads
-from tests.support.in_process import make_agent, make_builder, unweighted, weights_of
+from distributed.algorithms.in_process import unweighted
+from tests.support.in_process import make_agent, make_builder, weights_of
 from tests.support.mirrored import two_logical_cpus
 from tests.support.q_learning import unrolls_of
 

@@ -1,4 +1,4 @@
-"""A collector and a learner in one process: the real parts, with no servers between them."""
+"""Small agents that train in the test's own process."""
 
 from unittest import mock
 
@@ -6,22 +6,16 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.collecting import packer_of
 from distributed.algorithms.fitting import fit
-from distributed.collection.inference import POLICY
-from distributed.collection.opponents import OPPONENT
+from distributed.algorithms.in_process import Collector
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.batches.factory import open_local
 from distributed.envs.batches.local import LocalBatch
 from distributed.envs.batches.wrappers import for_policy
 from distributed.envs.opening import GuardedEnvs
-from distributed.experience.replay_rows import SequenceRows
-from distributed.experience.unroll import Unroll
-from distributed.policy.export.graphs import make_runner
 from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
 from distributed.roles.evaluator.episodes import EpisodeRunner
-from distributed.transport.items import Weights, pack, unpack
 
 _COMMON = """
 Collection.collectors = 1
@@ -70,52 +64,6 @@ def random_weights(actor, seed):
     """Returns weights under which a policy is far from uniform."""
     weights = actor.flat_weights().numpy()
     return weights + np.random.default_rng(seed).normal(0, 0.1, len(weights)).astype(np.float32)
-
-
-class Collector:
-    """Gives what the algorithm's dataset would: a rollout, or minibatches from uniform replay."""
-
-    def __init__(self, builder, batches=None):
-        config = self._config = builder.config
-        self._builder, self._spec = builder, builder.spec
-        actor = builder.make_actor()
-        self._inference, self._pack = make_runner(actor), packer_of(builder)
-        self._random, self._blocks, self._rows = np.random.default_rng(0), [], None
-        self.assembler, count = builder.make_assembler({}), config.envs_per_collector
-        batches = batches or [open_local(config.env, count)]
-        self._unroller = builder.make_unroller(batches, self._inference.for_batch, actor, Timers())
-        self._unroller.reset(range(count), self._random)
-
-    def collected(self, weights, opponent=None):
-        self._inference.load(weights)
-        self._unroller.follow(Weights("", 0, {POLICY: weights, OPPONENT: opponent}))
-        return self._unroller.unroll(lambda _: None)
-
-    def experience(self, weights, opponent=None):
-        shipment = self._pack(self.collected(weights, opponent).unroll)
-        if not shipment.items:
-            arrays = unpack(pack({}, shipment.arrays)).arrays
-            return self.assembler.rollout([Unroll.from_arrays(arrays, self._spec)])
-        self._blocks += [item[1] for item in shipment.items]
-        return self._replayed()
-
-    def _replayed(self):
-        self._rows = self._rows or self._builder.make_replay_rows()
-        return sampled(self._rows, self._blocks, self._config.algorithm, self._random)
-
-
-def sampled(rows, blocks, settings, random):
-    """Returns one call's minibatches, drawn uniformly from these blocks."""
-    steps_each = settings.block_length if isinstance(rows, SequenceRows) else 1
-    shape = settings.gradient_steps, settings.batch_size // steps_each
-    return unweighted(rows, random.choice(rows.samples(blocks), shape))
-
-
-def unweighted(rows, samples):
-    """Returns the minibatches of samples with the axes [gradient step, batch]."""
-    steps_each = rows.format.length - rows.burn_in if isinstance(rows, SequenceRows) else 1
-    weights = np.ones((len(samples), samples.shape[1] * steps_each), np.float32)
-    return rows.minibatches(samples, weights)
 
 
 def trained(builder, calls, until=lambda agent: False, batches=None):

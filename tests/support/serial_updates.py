@@ -4,8 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.devices.strategy import has_serial_executor
+from distributed.algorithms.in_process import Collector
 from distributed.roles.learner.start import use_learner_threads
-from tests.support.in_process import Collector, make_agent, make_builder, weights_of
+from tests.support.in_process import make_agent, make_builder, weights_of
 from tests.support.models import Plain
 
 

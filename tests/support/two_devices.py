@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.devices.strategy import use_threads
+from distributed.algorithms.in_process import Collector
 from distributed.collection.inference import initial_state
 from distributed.config.errors import SettingsError
 from distributed.policy.export.exporter import Exporter
 from distributed.policy.networks import kernels as gpu_operations
 from tests.support.gpu_kernels import without_gpu_kernel
 from tests.support.in_process import (
-    Collector,
     fixed_noise,
     make_agent,
     make_builder,

@@ -70,7 +70,11 @@ class Replicas:
 
     def trace(self, function: Callable[[], None]) -> None:
         """Traces without running. A distributed variable has a gradient only within a replica."""
-        tf.function(lambda: self._strategy.run(function), autograph=False).get_concrete_function()
+
+        def on_replicas() -> None:  # A TPU makes a name scope of its name, which "<lambda>" is not.
+            self._strategy.run(function)
+
+        tf.function(on_replicas, autograph=False).get_concrete_function()
 
     def _joined(self, join: Callable[..., Any], function: Callable[..., Any], batch: Any) -> Any:
         if self.count == 1:

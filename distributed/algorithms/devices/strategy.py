@@ -9,11 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 from distributed.config.errors import SettingsError, option
+from distributed.config.settings.options import Devices
 from distributed.policy.networks.kernels import has_accelerator
 from distributed.process.resources import usable_cores
 
 # From this compute capability on, kernels that an older CUDA made do not load.
 _BLACKWELL, _CUDA_FOR_BLACKWELL = 10, (12, 8)
+_NEWEST_KERNELS = "compute_90"
 # The serial executor blocks a thread for each branch that it is inside, and would wait for good if
 # there were no other. The rest stay idle.
 _SERIAL_POOL = 16
@@ -49,12 +51,6 @@ def serial_executor() -> contextlib.AbstractContextManager[None]:
     return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
 
 
-def hide_accelerators() -> None:
-    with _unless_started():
-        for kind in ("GPU", "TPU"):
-            tf.config.set_visible_devices([], kind)
-
-
 @contextlib.contextmanager
 def _unless_started() -> Iterator[None]:
     """Leaves TensorFlow as it is once an operation has run, as one of an environment may have."""
@@ -69,27 +65,22 @@ def replica_count(use_gpu: bool) -> int:
     return max(1, len(tf.config.list_physical_devices("GPU"))) if use_gpu else 1
 
 
-def make_strategy(tpu: str | None, use_gpu: bool) -> tf.distribute.Strategy:
+def make_strategy(devices: Devices) -> tf.distribute.Strategy:
     """Returns the strategy that the flags ask for, and never falls back to the CPU."""
-    if tpu and use_gpu:
-        raise SettingsError(f"Give {option('tpu')} or {option('use_gpu', True)}, not both.")
-    if tpu:
-        return _tpu_strategy(tpu)
-    if not use_gpu:
-        hide_accelerators()
+    if devices.tpu:
+        return _tpu_strategy()
+    if not devices.use_gpu:
         return tf.distribute.get_strategy()
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         raise SettingsError(
             f"{option('use_gpu', True)} was given, but TensorFlow finds no GPU. Check the driver "
-            "and install Rollcast's 'gpu' extra, or leave it out. This names the missing "
+            "and install requirements/cuda.txt, or leave it out. This names the missing "
             "libraries:\n  TF_CPP_VMODULE=dso_loader=1 python -c 'import tensorflow as tf; "
             "tf.config.list_physical_devices()'"
         )
     for gpu in gpus:
         _check_gpu(tf.config.experimental.get_device_details(gpu))
-        with _unless_started():
-            tf.config.experimental.set_memory_growth(gpu, True)
     return tf.distribute.MirroredStrategy()
 
 
@@ -98,14 +89,16 @@ def _check_gpu(details: Mapping[str, Any]) -> None:
     major, minor = details.get("compute_capability", (0, 0))
     card = f"{details.get('device_name', 'A GPU')} has compute capability {major}.{minor}"
     _log.info("%s.", card)
-    built = [int(re.sub(r"\D", "", each)) for each in build.get("cuda_compute_capabilities", ())]
-    if not built or major <= max(built) // 10:
+    # Later builds do not say which kernels they have, or their CUDA.
+    kernels = build.get("cuda_compute_capabilities", [_NEWEST_KERNELS])
+    if major <= max(int(re.sub(r"\D", "", each)) for each in kernels) // 10:
         return
-    cuda = tuple(map(int, build["cuda_version"].split(".")))
+    cuda = tuple(map(int, build.get("cuda_version", "12.8").split(".")))
     if major >= _BLACKWELL and cuda < _CUDA_FOR_BLACKWELL:
         raise SettingsError(
             f"{card}, which needs a TensorFlow built with CUDA 12.8 or later. This one has "
-            f"{build['cuda_version']}. Choose another GPU with CUDA_VISIBLE_DEVICES."
+            f"{build['cuda_version']}. Use the image `gpu` or requirements/learner.txt, or choose "
+            "another GPU with CUDA_VISIBLE_DEVICES."
         )
     _log.warning(
         "%s, for which this TensorFlow has no compiled kernels. The driver compiles them now, "
@@ -114,11 +107,11 @@ def _check_gpu(details: Mapping[str, Any]) -> None:
     )
 
 
-def _tpu_strategy(name: str) -> tf.distribute.Strategy:
+def _tpu_strategy() -> tf.distribute.Strategy:
     try:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver("local")
         tf.config.experimental_connect_to_cluster(resolver)
         tf.tpu.experimental.initialize_tpu_system(resolver)
     except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
-        raise SettingsError(f"Cannot use the TPU {name!r}: {error}") from error
+        raise SettingsError(f"Cannot use this machine's TPU: {error}") from error
     return tf.distribute.TPUStrategy(resolver)

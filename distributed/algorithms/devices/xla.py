@@ -17,7 +17,7 @@ _DENSE_OPERATIONS = {
     *("Placeholder", "Const", "Identity", "NoOp", "ReadVariableOp", "Cast"),
     *("Shape", "Pack", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "ConcatV2", "Split"),
     *("MatMul", "BiasAdd", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Exp"),
-    *("Tanh", "Relu", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Softplus", "Erf"),
+    *("Tanh", "Relu", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Softplus", "Erf", "Erfc"),
 }
 _FLAGS = "XLA_FLAGS"
 _DISABLING = "--xla_disable_hlo_passes"

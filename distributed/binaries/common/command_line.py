@@ -19,7 +19,7 @@ from distributed.binaries.common import flag_values
 from distributed.config.errors import SettingsError
 from distributed.config.gin.parser import presets
 from distributed.config.gin.shorthands import suggestion_for
-from distributed.process.startup import version_text
+from distributed.process.installation import version_text
 
 _HELP = ("help", "helpshort", "helpfull", "h", "?")
 _Flag: TypeAlias = flags.Flag[Any]
@@ -39,7 +39,7 @@ _GROUPS = {
     "accelerator_count tpu_topology",
 }
 # A flag whose help begins with one of these and a colon is listed under it.
-_PLATFORMS = ("Kubernetes", "Vertex AI")
+_PLATFORMS = ("Kubernetes and Slurm", "Kubernetes", "Slurm", "Vertex AI")
 _GROUP_OF = {name: group for group, names in _GROUPS.items() for name in names.split()}
 _PLACE = {name: place for place, name in enumerate(_GROUP_OF)}
 _FEW_FLAGS = 8

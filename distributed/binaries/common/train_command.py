@@ -7,10 +7,12 @@ from distributed.api.hooks import UserHooks
 from distributed.api.training import run_directory, train_here
 from distributed.binaries.common import flag_values, shared_flags
 from distributed.config.errors import SettingsError
+from distributed.config.gin.loading import Sources
 from distributed.config.settings.options import LaunchOptions, ResultExporters, Start
 from distributed.launchers.buckets.sync import exporting
 from distributed.launchers.cluster import remote_run
-from distributed.launchers.cluster.kubernetes.options import REQUESTS, KubernetesOptions
+from distributed.launchers.cluster.resources import REQUESTS
+from distributed.launchers.local.launch import OnClaimed
 from distributed.process.shutdown import enforce_shutdown_deadline
 
 
@@ -33,12 +35,16 @@ class TrainFlags:
         return self._options.made(tls_dir=self._tls.value)
 
 
-def train_on_this_host(train: TrainFlags, options: LaunchOptions) -> None:
+def train_on_this_host(
+    train: TrainFlags, options: LaunchOptions, on_claimed: OnClaimed | None = None
+) -> None:
     enforce_shutdown_deadline(is_stuck=is_in_hook)
     start = train.start()
     directory = run_directory(train.root.value, start)
     with exporting(train.exporters(), directory, start):
-        result = train_here(directory, train.sources(), start, options, UserHooks())
+        result = train_here(
+            directory, train.sources(), start, options, UserHooks(), on_claimed=on_claimed
+        )
     print(f"The run in {result.root_dir} is {result.state}, with a fitness of {result.fitness:g}.")
 
 
@@ -46,7 +52,10 @@ class RemoteFlags:
     def __init__(self) -> None:
         self._flags = flag_values.SectionFlags(remote_run.RemoteRun, base=LaunchOptions)
 
-    def run(self, train: TrainFlags, *, on_vertex: bool = True) -> remote_run.RemoteRun:
+    def run(
+        self, train: TrainFlags, *, on_vertex: bool = True, sources: Sources | None = None
+    ) -> remote_run.RemoteRun:
+        """Returns the run that the flags describe. `sources` replace those of its settings."""
         start = train.start()
         options = train.options()
         if on_vertex and options.tls_dir:
@@ -61,7 +70,7 @@ class RemoteFlags:
             raise SettingsError("--resume needs the run's --run_id.")
         if flag_values.FLAGS["server_timeout"].using_default_value:
             options = dataclasses.replace(options, server_timeout=remote_run.SERVER_TIMEOUT_S)
-        remote_config = remote_run.resolve_remote_config(train.sources())
+        remote_config = remote_run.resolve_remote_config(sources or train.sources())
         options.check(remote_config.config)
         return remote_run.RemoteRun(
             remote_config=remote_config,
@@ -73,20 +82,20 @@ class RemoteFlags:
         )
 
 
-class KubernetesFlags:
+class RequestFlags:
+    """Those such as --learner_cpu."""
+
     def __init__(self) -> None:
-        self._flags = flag_values.SectionFlags(KubernetesOptions)
         usual = {f"{role}_{kind}": x for role in REQUESTS for kind, x in REQUESTS[role].items()}
         self._requests = {
             name: flag_values.DEFINE_string(name, None, _request_doc(name, request))
             for name, request in usual.items()
         }
 
-    def options(self) -> KubernetesOptions:
-        given = {name: flag.value for name, flag in self._requests.items() if flag.value}
-        return self._flags.made(resources=given)
+    def given(self) -> dict[str, str]:
+        return {name: flag.value for name, flag in self._requests.items() if flag.value}
 
 
 def _request_doc(flag: str, usual: str) -> str:
     more = {"collector_cpu": " a worker", "replay_server_memory": " or what the buffer needs"}
-    return f"Kubernetes: the request, and see --limits; by default {usual}{more.get(flag, '')}."
+    return f"Kubernetes and Slurm: by default {usual}{more.get(flag, '')}."

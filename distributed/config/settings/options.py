@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Literal
 
+from distributed.config.errors import SettingsError, option
 from distributed.config.settings.capabilities import RELAYS, check_features
 from distributed.config.settings.config import Config
 from distributed.config.settings.section import Section, setting
@@ -26,8 +27,18 @@ class Start(Section):
 class Devices(Section):
     """What the learner trains on."""
 
-    tpu: str | None = setting(None, "Train on this TPU.")
+    tpu: str | None = setting(None, "With `local`, train on this machine's TPU.")
     use_gpu: bool = setting(False, "Train on every GPU.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tpu and self.use_gpu:
+            raise SettingsError(f"Give {option('tpu')} or {option('use_gpu', True)}, not both.")
+        if self.tpu and self.tpu != "local":
+            raise SettingsError(
+                f"{option('tpu', self.tpu)} names a remote TPU, whose worker would get the "
+                f"checkpoints. Start the learner on the TPU's host, with {option('tpu', 'local')}."
+            )
 
 
 @dataclasses.dataclass(frozen=True)

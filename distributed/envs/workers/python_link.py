@@ -19,6 +19,7 @@ from distributed.envs.workers.link import Channel, Deadline, Link, WorkerReporte
 from distributed.envs.workers.messages import Kind, SharedStep, encode_settings
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess, find_program
 from distributed.envs.workers.python_worker import SHOW_STACK_SIGNAL
+from distributed.process.startup import LEGACY_KERAS
 
 _BOOTSTRAP = str(pathlib.Path(__file__).with_name("bootstrap.py"))
 _LONGEST_ANSWER = 2**28
@@ -122,7 +123,8 @@ class PythonLink(Link):
 def _foreign_environment() -> dict[str, str]:
     """Returns our variables, less those that would show our packages to another interpreter."""
     environment = dict(os.environ)
-    environment.pop("PYTHONHOME", None)
+    for name in ("PYTHONHOME", LEGACY_KERAS):
+        environment.pop(name, None)
     ours = {os.path.realpath(folder) for folder in site.getsitepackages()}
     folders = environment.pop("PYTHONPATH", "").split(os.pathsep)
     if kept := [folder for folder in folders if folder and os.path.realpath(folder) not in ours]:

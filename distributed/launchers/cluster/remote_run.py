@@ -17,7 +17,7 @@ from distributed.config.gin.parser import Binding, Import, Statement
 from distributed.config.gin.shorthands import ALGORITHM_SECTION, Merge
 from distributed.config.gin.user_bindings import REQUIRED
 from distributed.config.settings.config import SHARED_SECTIONS, Config
-from distributed.config.settings.options import LaunchOptions
+from distributed.config.settings.options import Devices, LaunchOptions
 from distributed.config.settings.registry import (
     built_in_settings,
     has_light_collectors,
@@ -153,11 +153,11 @@ class RemoteRun(LaunchOptions):
     tpu_topology: str | None = setting(None, "The shape of the learner's TPU, such as 2x2.")
 
     def __post_init__(self) -> None:
-        if not self.image:
-            raise SettingsError(
-                "--image is required. Build one from docker/Dockerfile and push it."
-            )
-        for flag, image in (("image", self.image), ("collector_image", self.collector_image)):
+        Devices(self.tpu, self.use_gpu)  # Which checks them.
+        for flag, image in (
+            ("image", self.image or None),
+            ("collector_image", self.collector_image),
+        ):
             if image is not None and not _IMAGE.fullmatch(image):
                 raise SettingsError(f"--{flag} must be like HOST/PATH/NAME:TAG, not {image!r}.")
         if self.tls_dir and not self.tls:
@@ -167,8 +167,6 @@ class RemoteRun(LaunchOptions):
                 f"--run_id names the run's objects, which {self.run_id!r} cannot. Use at most 40 "
                 "lower-case letters, digits and '-', with a letter first and no '-' last."
             )
-        if self.tpu and self.use_gpu:
-            raise SettingsError("Give --tpu or --use_gpu, not both.")
         if "://" in (self.artifact_folder or ""):
             BucketPath.parse(str(self.artifact_folder), "--artifact_folder")
 
@@ -176,6 +174,21 @@ class RemoteRun(LaunchOptions):
     def has_tpu(self) -> bool:
         names_one = (self.accelerator_type or "").upper().startswith("TPU")
         return bool(self.tpu or self.tpu_topology or names_one)
+
+    def require_image(self) -> None:
+        if not self.image:
+            raise SettingsError(
+                "--image is required. Build one from docker/Dockerfile and push it."
+            )
+
+    def check_replicas(self, count: int) -> None:
+        """Refuses a number of accelerators that the learner would, once they are paid for."""
+        size = self.remote_config.config.algorithm.minibatch_size
+        if size > 1 and size % count:
+            raise SettingsError(
+                f"A minibatch of {size} cannot be split over {count} accelerators. Change "
+                "--batch_size or --accelerator_count."
+            )
 
     def notes(self) -> list[str]:
         notes = list(self.remote_config.notes)
@@ -187,10 +200,7 @@ class RemoteRun(LaunchOptions):
         if not self.tls:
             notes.append("With --notls, whoever reaches the servers can read and change the run.")
         if self.has_tpu:
-            notes.append(
-                "The image needs a TensorFlow 2.15 built for TPUs, and libtpu. "
-                "Build docker/Dockerfile with --target=tpu, giving it TENSORFLOW and LIBTPU."
-            )
+            notes.append("The learner needs the image that --target=tpu builds.")
         return notes
 
     def learner_flags(self, root_dir: str) -> list[str]:

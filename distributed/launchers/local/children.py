@@ -20,6 +20,7 @@ from distributed.envs.adapters.rendering import install_gl_selection
 from distributed.launchers.local.importable_names import GUARD
 from distributed.process.deadlines import wait_for_exit
 from distributed.process.shutdown import exit_with
+from distributed.process.startup import prepare_imports
 
 CHECKED_SPEC_VARIABLE = "ROLLCAST_CHECKED_SPEC"
 _CHILD_VARIABLE = "ROLLCAST_CHILD"
@@ -119,16 +120,18 @@ def run_module(
         return status, log.read()
 
 
-def call_in_child(function: Callable[..., Any], *arguments: Any, timeout_s: float) -> Any:
+def call_in_child(function: Callable[..., Any] | str, *arguments: Any, timeout_s: float) -> Any:
     """Calls a function of ours in a new process, where users' code may print, crash or hang.
 
-    The arguments and the result are plain JSON values.
+    The arguments and the result are plain JSON values. One that the caller must not import is
+    given as "module:name".
 
     Raises:
         SettingsError: It raised a `RollcastError`.
         ChildFailure: It gave no answer.
     """
-    call = json.dumps([f"{function.__module__}:{function.__name__}", arguments])
+    name = function if isinstance(function, str) else f"{function.__module__}:{function.__name__}"
+    call = json.dumps([name, arguments])
     with MemoryFile(call) as question, MemoryFile() as answer:
         files = question, answer
         status, output = run_module(__name__, [each.path for each in files], files, timeout_s)
@@ -153,6 +156,7 @@ def config_in_child(gin: str) -> Config:
 
 def _answer(question: Path, answer: Path) -> None:
     path, arguments = json.loads(question.read_text())
+    prepare_imports()
     user_code.take_over_process()
     install_gl_selection()
     try:

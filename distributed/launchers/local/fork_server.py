@@ -27,6 +27,7 @@ from typing import Any, NoReturn
 import psutil
 from setproctitle import setproctitle
 
+from distributed.process.installation import has_reverb
 from distributed.process.launcher_link import LINK_VARIABLE
 from distributed.process.startup import prepare_tensorflow
 from distributed.reporting.records.counters import Every
@@ -43,7 +44,6 @@ _LIGHT_IMPORTS = (
 _TENSORFLOW_IMPORTS = (
     "distributed.roles.learner.start",
     "distributed.roles.evaluator.loop",
-    "distributed.roles.server",
     "distributed.algorithms.ppo.builder",
     "tf2onnx.convert",
 )
@@ -189,7 +189,8 @@ def _main(channel: socket.socket, *, is_light: bool) -> None:
     if not is_light:
         prepare_tensorflow()
     gc.disable()  # Collecting during these imports finds nothing, and takes a fifth of their time.
-    for module in _LIGHT_IMPORTS if is_light else _TENSORFLOW_IMPORTS + _LIGHT_IMPORTS:
+    servers = ("distributed.roles.server",) if has_reverb() else ()
+    for module in _LIGHT_IMPORTS if is_light else _TENSORFLOW_IMPORTS + servers + _LIGHT_IMPORTS:
         importlib.import_module(module)
     gc.freeze()
     gc.enable()

@@ -25,7 +25,7 @@ from distributed.launchers.local.role_processes import ForkServer, Processes, Sh
 from distributed.launchers.local.supervisor import EVALUATOR, LEARNER, Role, Supervisor
 from distributed.process.launcher_link import Message
 from distributed.process.shutdown import DeferredSignals
-from distributed.process.startup import tensorflow_variables
+from distributed.process.startup import import_variables, tensorflow_variables
 from distributed.process.threads import check_threads, start_thread
 from distributed.reporting.terminal.progress import Progress
 from distributed.roles.learner.checks.launch import CheckedRun
@@ -42,6 +42,8 @@ EVENT_KINDS = ("update", "evaluation", "checkpoint")
 
 OnEvent = Callable[[Message, Callable[[str], None]], None]
 """Is given the learner's message, and a function that sends it an order."""
+OnClaimed = Callable[[list[int]], None]
+"""Is given the ports of the servers, once a learner has taken the run directory."""
 
 
 def start_fork_server(options: LaunchOptions) -> ForkServer:
@@ -51,7 +53,7 @@ def start_fork_server(options: LaunchOptions) -> ForkServer:
 
 def _role_environment(options: LaunchOptions, *, has_images: bool) -> dict[str, str]:
     variables = tensorflow_variables(convolutions=has_images, use_gpu=options.use_gpu)
-    return child_environment() | variables
+    return child_environment() | import_variables() | variables
 
 
 def run_locally(
@@ -61,6 +63,7 @@ def run_locally(
     progress: Progress | None,
     shared: SharedForkServers | None = None,
     started: ForkServer | None = None,
+    on_claimed: OnClaimed | None = None,
 ) -> None:
     """Returns once the run is finished or pruned. No process outlives this call.
 
@@ -76,6 +79,8 @@ def run_locally(
         kind = message["kind"]
         if kind == "claimed":
             processes.write_logs_to(directory.logs)
+            if on_claimed:
+                on_claimed([listener.address.port for listener in listeners])
         elif kind == "drafted":
             processes.write_logs_to(directory.draft().logs)
         elif kind in EVENT_KINDS:
@@ -112,7 +117,8 @@ def run_locally(
         display = stack.enter_context(_Display(progress))
         gin_file = stack.enter_context(MemoryFile(checked_run.config.to_gin(keep_credentials=True)))
         spec_file = stack.enter_context(MemoryFile(json.dumps(checked_run.spec.to_json())))
-        roles = _roles(checked_run, options, gin_file.path, _listeners(options, stack))
+        listeners = _listeners(options, stack)
+        roles = _roles(checked_run, options, gin_file.path, listeners)
         environment = _role_environment(options, has_images=checked_run.spec.has_images)
         files = gin_file.descriptor, spec_file.descriptor
         variables = {CHECKED_SPEC_VARIABLE: spec_file.path}

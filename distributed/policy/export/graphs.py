@@ -11,6 +11,7 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tf2onnx.handler import tf_op
 
 from distributed.collection import onnx_graph
 from distributed.collection.inference import Act, ActorStep, PolicyGraph, Runner
@@ -27,6 +28,19 @@ _log = logging.getLogger(__name__)
 
 class NotConvertible(Exception):
     """An actor has no ONNX graph. The message is a clause that says why."""
+
+
+@tf_op("Erfc")
+class _Erfc:
+    """Converts what a current TensorFlow computes GELU with, as 1 - erf."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        dtype = tf2onnx.utils.map_onnx_to_numpy_type(graph.get_dtype(node.output[0]))
+        one = graph.make_const(tf2onnx.utils.make_name("one"), np.ones((), dtype))
+        erf = graph.make_node("Erf", node.input)
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def convert(actor: Actor) -> onnx.ModelProto:

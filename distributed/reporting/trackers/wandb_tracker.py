@@ -95,7 +95,7 @@ class WandbRun:
         self._wandb = wandb = import_wandb()
         mode = "offline" if tracking.wandb_offline else os.environ.get("WANDB_MODE") or "online"
         if mode == "online" and not _has_credentials(wandb):  # It would ask on the terminal.
-            raise RollcastError("there is no API key. Run `wandb login`, or set WANDB_API_KEY.")
+            raise RollcastError("there is no API key. Set WANDB_API_KEY.")
         self._stop_core()  # One that an earlier try has left would refuse this id.
         try:
             self._run = run = wandb.init(

@@ -14,8 +14,9 @@ from distributed.config.settings.config import Config
 from distributed.config.settings.registry import has_light_collectors, import_collector_builder
 from distributed.coordination.messages import RunState
 from distributed.envs.spec.fields import EnvSpec
+from distributed.process.installation import FULL_INSTALL
 from distributed.process.resources import usable_cores
-from distributed.process.startup import FULL_INSTALL, prepare_tensorflow
+from distributed.process.startup import hide_accelerators, prepare_tensorflow
 from distributed.roles.collector.light_config import NOT_LOADED
 
 _MOST_THREADS = 4
@@ -75,12 +76,12 @@ class NetworkSource:
     def _through_tensorflow(self, run: RunState, graph: PolicyGraph | None) -> Network:
         """Makes the network here, for want of a graph or for a builder of the user's own."""
         prepare_tensorflow()
+        hide_accelerators()
         from distributed.algorithms.builder import builder_class
-        from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
+        from distributed.algorithms.devices.strategy import use_threads
         from distributed.policy.export.graphs import TensorFlowRunner, graph_digest
 
         use_threads(self._threads)
-        hide_accelerators()
         config = self._whole_config()
         builder: Any = builder_class(config)(config, self.spec)
         builder.graph = graph

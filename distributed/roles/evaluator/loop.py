@@ -5,7 +5,7 @@ import os
 import time
 
 from distributed.algorithms.builder import builder_class
-from distributed.algorithms.devices.strategy import hide_accelerators, use_threads
+from distributed.algorithms.devices.strategy import use_threads
 from distributed.algorithms.fitting import fit
 from distributed.config.settings.agreement import THE_WEIGHTS, network_terms
 from distributed.config.settings.config import Config
@@ -39,7 +39,6 @@ def run_evaluator(
     membership = Membership("evaluator", (variables,), timeouts, watchdog)
     os.nice(_NICENESS)  # From here on, so that its start does not delay the first update.
     use_threads(1)
-    hide_accelerators()
     config, spec = fit(config, spec)
     builder = builder_class(config)(config, spec)
 

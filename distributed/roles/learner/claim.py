@@ -25,8 +25,10 @@ from distributed.storage.directory import RunDirectory
 
 _PACKAGES = (
     "rollcast",
+    "rollcast-collector",
     "tensorflow",
     "tensorflow-cpu",
+    "tensorflow-tpu",
     "tf-agents",
     "dm-reverb",
     "gymnasium",

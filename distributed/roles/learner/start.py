@@ -101,7 +101,7 @@ def _train(
     variables, replay = servers
     builder = builder_class(config)(config, checked_run.spec)
     use_learner_threads(builder, devices)
-    agent = _make_agent(builder, checked_run, make_strategy(devices.tpu, devices.use_gpu))
+    agent = _make_agent(builder, checked_run, make_strategy(devices))
 
     description = describe_run(checked_run)
     lease = Lease(_take_over_servers(builder, servers, directory, description["uid"]))

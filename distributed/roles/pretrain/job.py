@@ -14,6 +14,7 @@ from distributed.algorithms.devices.strategy import make_strategy, use_threads
 from distributed.config import formats
 from distributed.config.errors import Interrupted
 from distributed.config.settings.config import WARNING
+from distributed.config.settings.options import Devices
 from distributed.coordination.messages import Snapshot
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor
@@ -48,7 +49,7 @@ def pretrain(
         say(WARNING + warning)
     builder = builder_class(config)(config, checked_run.spec)
     use_threads(threads_per_operation(builder))
-    make_strategy(None, use_gpu)  # Outside its scope, the first GPU does the work.
+    make_strategy(Devices(use_gpu=use_gpu))  # Outside its scope, the first GPU does the work.
     tf.keras.utils.set_random_seed(config.run.seed)
     if config.run.deterministic:
         tf.config.experimental.enable_op_determinism()

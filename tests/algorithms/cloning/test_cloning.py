@@ -5,6 +5,7 @@ import tensorflow as tf
 from distributed.algorithms.cloning import minibatches, trainer
 from distributed.algorithms.cloning.trainer import Cloner, freeze_statistics, require_cloneable
 from distributed.algorithms.cloning.warm_start import after_cloning
+from distributed.algorithms.in_process import Collector
 from distributed.collection.inference import initial_state
 from distributed.config.errors import NonFiniteError, SettingsError
 from distributed.envs.batches.local import LocalBatch
@@ -12,7 +13,7 @@ from distributed.envs.batches.wrappers import for_policy
 from distributed.envs.make.factory import make_env
 from distributed.experience.demonstrations.store import open_demonstrations
 from tests.support.demonstrations import taught
-from tests.support.in_process import Collector, make_agent, make_builder, observations
+from tests.support.in_process import make_agent, make_builder, observations
 
 QUICK = "Pretrain:\n n_epochs = 12\n batch_size = 32\n learning_rate = 0.03"
 OWN = "tests.support.demonstrations"

@@ -12,6 +12,7 @@ from tf_agents.trajectories import time_step, trajectory
 from tf_agents.utils import common
 
 from distributed.algorithms.dqn.targets import rescaled, unscaled
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.replay.priorities import importance_weights
 from distributed.collection.exported import load_exported
 from distributed.config.errors import SettingsError
@@ -19,14 +20,7 @@ from distributed.envs.spec.fields import ACTION_MASK
 from distributed.experience.replay_rows import Transitions
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
-from tests.support.in_process import (
-    Collector,
-    make_agent,
-    make_builder,
-    observations,
-    trained,
-    weights_of,
-)
+from tests.support.in_process import make_agent, make_builder, observations, trained, weights_of
 from tests.support.known_answers import Cue
 from tests.support.q_learning import unrolls_of
 

@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from distributed.algorithms.devices.replicas import gathered
 from distributed.algorithms.dqn.targets import BEST_VALUE, CHOSEN_VALUE, rescaled
+from distributed.algorithms.in_process import unweighted
 from distributed.collection.exported import load_exported
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.directory import RunDirectory
-from tests.support.in_process import make_agent, make_builder, observations, unweighted, weights_of
+from tests.support.in_process import make_agent, make_builder, observations, weights_of
 from tests.support.q_learning import Recall, unrolls_of
 
 RECALL = "tests.support.q_learning:Recall"

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from distributed.algorithms.in_process import Collector
 from distributed.policy.export.exporter import Exporter
 from distributed.policy.export.graphs import graph_digest
 from distributed.policy.networks.layer_losses import LayerLosses
 from tests.support.encoders import Penalised
-from tests.support.in_process import Collector, make_agent, make_builder, observations, weights_of
+from tests.support.in_process import make_agent, make_builder, observations, weights_of
 
 ENCODERS = "tests.support.encoders"
 PENALISED = f"Policy.encoder = '{ENCODERS}:Penalised'"

@@ -10,16 +10,10 @@ from tf_agents.networks.value_network import ValueNetwork
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step
 
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.ppo.agent import PPOMinibatch
 from distributed.experience.rewards import DISCOUNTED_RETURN
-from tests.support.in_process import (
-    Collector,
-    make_agent,
-    make_builder,
-    observations,
-    trained,
-    weights_of,
-)
+from tests.support.in_process import make_agent, make_builder, observations, trained, weights_of
 
 ONE_STEP = ("PPO.n_epochs = 1", "PPO.batch_size = 128")
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from distributed.algorithms.in_process import unweighted
 from distributed.experience.blocks import BLOCKS
 from distributed.experience.messages import block_priorities, blocks_as_arrays
 from distributed.transport.tables import Table
 from tests.support.cluster import wait_for
-from tests.support.in_process import make_agent, make_builder, unweighted, weights_of
+from tests.support.in_process import make_agent, make_builder, weights_of
 from tests.support.q_learning import dataset_on, replay_with, unrolls_of
 from tests.support.table_servers import table_servers
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.datasets import Supply
+from distributed.algorithms.in_process import Collector, unweighted
 from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import ACTION_MASK, EnvSpec, Field
 from distributed.experience.blocks import BLOCKS
@@ -19,7 +20,7 @@ from distributed.transport.connection import Connection
 from distributed.transport.items import Weights
 from distributed.transport.tables import Table, replay_tables
 from tests.support.cluster import TIMEOUT_S, wait_for
-from tests.support.in_process import Collector, make_agent, make_builder, unweighted, weights_of
+from tests.support.in_process import make_agent, make_builder, weights_of
 from tests.support.table_servers import table_servers
 from tests.support.unrolls import NUMBERED, unroll_of
 

@@ -10,10 +10,11 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step
 
 from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.in_process import Collector
 from distributed.algorithms.sac.agent import NoisyMinibatch
 from distributed.config.errors import SettingsError
 from distributed.experience.replay_rows import Transitions
-from tests.support.in_process import Collector, make_agent, make_builder, trained, weights_of
+from tests.support.in_process import make_agent, make_builder, trained, weights_of
 
 SEEN, DONE = tf.TensorSpec([3]), BoundedTensorSpec([2], tf.float32, -1, 1)
 

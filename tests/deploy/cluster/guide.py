@@ -1,4 +1,4 @@
-"""Reads the commands of docs/kubernetes.md. As a program, it prints those of one step."""
+"""Reads the commands of a guide in docs/. As a program, it prints those of one step."""
 
 import re
 import sys
@@ -8,9 +8,9 @@ _CHECKOUT = Path(__file__).parents[3]
 _STEP = re.compile(r"^\*\*(\d)\. .*?^```bash\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def commands(step):
+def commands(step, guide="kubernetes"):
     """Returns the step's lines, with its two placeholders filled in."""
-    text = dict(_STEP.findall((_CHECKOUT / "docs" / "kubernetes.md").read_text()))[str(step)]
+    text = dict(_STEP.findall((_CHECKOUT / "docs" / f"{guide}.md").read_text()))[str(step)]
     return text.replace("CHECKOUT", str(_CHECKOUT)).replace("REGISTRY", "localhost").splitlines()
 
 

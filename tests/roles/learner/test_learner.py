@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.algorithms.in_process import Collector
 from distributed.config.errors import NonFiniteError
 from distributed.coordination.lease import DirectoryLease, Lease, Superseded
 from distributed.coordination.messages import RunState
@@ -15,7 +16,7 @@ from distributed.roles.learner.metrics import RunMetrics
 from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.directory import RunDirectory
 from tests.support.commands import read_table
-from tests.support.in_process import Collector, make_agent, make_builder
+from tests.support.in_process import make_agent, make_builder
 
 
 class LocalDataset(Dataset):

@@ -4,21 +4,23 @@ import base64
 import functools
 import hashlib
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import has_light_collectors
-from distributed.launchers.cluster.kubernetes import pods, replay_memory
+from distributed.launchers.cluster import replay_memory
+from distributed.launchers.cluster.kubernetes import pods
 from distributed.launchers.cluster.kubernetes.options import (
-    REQUESTS,
     KubernetesOptions,
     check_form,
-    size_in_bytes,
 )
 from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
+from distributed.launchers.cluster.resources import (
+    REQUESTS,
+    size_in_bytes,
+)
 from distributed.launchers.local.children import as_flags, deadline_flags
 from distributed.reporting.trackers.prometheus import USEFUL_COLLECTORS
 from distributed.transport.tls import SECRET, Certificates
@@ -167,16 +169,8 @@ class KubernetesRun:
         return self._object("networking.k8s.io/v1", "NetworkPolicy", "private", spec=spec)
 
     def _replay_server(self, shard: int | None) -> list[pods.Manifest]:
-        memory = self._replay_memory
-        usual = REQUESTS["replay_server"]["memory"]
-        needed = f"{memory.request_mib}Mi"
         given = self._options.resources.get("replay_server_memory")
-        if given and size_in_bytes(given) < memory.buffer_bytes:
-            raise SettingsError(
-                f"--replay_server_memory={given} cannot hold one server's share of the buffer. "
-                f"Give {needed}, more --replay_shards, or a smaller buffer_size."
-            )
-        requests = {"memory": max(usual, needed, key=size_in_bytes)}
+        requests = {"memory": self._replay_memory.request(given)}
         container = self._serving("replay_server", [], requests=requests)
         return self._served("replay_server", container, shard=shard)
 
@@ -327,6 +321,7 @@ def _learner_exited_with(status: int) -> pods.Manifest:
 
 
 def _check(run: RemoteRun, metrics_port: int | None) -> None:
+    run.require_image()
     if metrics_port == _PORTS["variable_server"]:
         raise SettingsError(
             f"The variable server uses --metrics_port={metrics_port}. Give another."
@@ -336,16 +331,6 @@ def _check(run: RemoteRun, metrics_port: int | None) -> None:
         raise SettingsError("--root_dir is where the pods mount the volume: give an absolute path.")
     if run.artifact_folder and not run.artifact_folder.startswith("gs://"):
         raise SettingsError("A pod's folders end with it. Give --artifact_folder a gs:// URL.")
-    wants_accelerator = run.accelerator_type or run.accelerator_count or run.tpu_topology
-    if wants_accelerator and not (run.use_gpu or run.tpu):
-        raise SettingsError("An accelerator would go unused. Give --use_gpu or --tpu=local too.")
-    if run.tpu == "local" and not (run.accelerator_type and run.tpu_topology):
-        raise SettingsError(
-            "--tpu=local needs the node's --accelerator_type and --tpu_topology, such as "
-            "tpu-v5-lite-podslice and 2x2."
-        )
-    if run.tpu_topology and not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)+", run.tpu_topology):
-        raise SettingsError(f"--tpu_topology must be like 2x2, not {run.tpu_topology!r}.")
 
 
 def check_autoscaler(options: KubernetesOptions, config: Config) -> None:

@@ -8,24 +8,11 @@ from typing import Literal
 from distributed.config.errors import SettingsError
 from distributed.config.settings.section import Section, setting
 from distributed.launchers.cluster.remote_run import without_empty
+from distributed.launchers.cluster.resources import REQUESTS, check_amount, check_requests
 
-REQUESTS = {
-    "learner": {"cpu": "2", "memory": "4Gi"},
-    "evaluator": {"cpu": "500m", "memory": "1536Mi"},
-    "collector": {"cpu": "1", "memory": "1536Mi"},
-    "replay_server": {"cpu": "500m", "memory": "2Gi"},
-    "variable_server": {"cpu": "500m", "memory": "1Gi"},
-    "weights_relay": {"cpu": "500m", "memory": "1Gi"},
-}
 LIMITS = {"all": ("cpu", "memory"), "cpu": ("cpu",), "memory": ("memory",), "none": ()}
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-_ABOVE_ZERO = r"(?=[0.]*[1-9])"
-# A plain number of bytes is valid too, but is nearly always a forgotten unit.
-_BYTES = (rf"{_ABOVE_ZERO}\d+(\.\d+)?[MGT]i?", "a size such as 512Mi or 4Gi")
 _FORMS = {
-    "cpu": (rf"{_ABOVE_ZERO}(\d+(\.\d{{1,3}})?|\d+m)", "cores, such as 2, 0.5 or 500m"),
-    "memory": _BYTES,
-    "size": _BYTES,
     "namespace": (_LABEL, "lower-case letters, digits and '-'"),
     "name": (rf"{_LABEL}(\.{_LABEL})*", "lower-case letters, digits, '-' and '.'"),
 }
@@ -62,12 +49,11 @@ class KubernetesOptions(Section):
     resources: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for flag, value in self.resources.items():
-            check_form(flag, value, flag.rpartition("_")[2])
+        check_requests(self.resources)
         check_form("namespace", self.namespace, "namespace")
         check_form("monitoring_namespace", self.monitoring_namespace, "namespace")
         check_form("storage_class", self.storage_class, "name")
-        check_form("storage_size", self.storage_size, "size")
+        check_amount("storage_size", self.storage_size, "memory")
         check_form("secret", self.secret, "name")
         if self.min_collectors and not self.max_collectors:
             raise SettingsError(
@@ -85,13 +71,6 @@ class KubernetesOptions(Section):
         chosen = {kind: self.resources[f] for kind, f in flags.items() if f in self.resources}
         limits = {kind: value for kind, value in chosen.items() if kind in LIMITS[self.limits]}
         return without_empty(requests={**REQUESTS[role], **usual, **chosen}, limits=limits)
-
-
-def size_in_bytes(size: str) -> float:
-    """Reads a size, such as 4Gi, that has passed `check_form`."""
-    base = 1024 if size.endswith("i") else 1000
-    size = size.removesuffix("i")
-    return float(size[:-1]) * float(base ** (2 + "MGT".index(size[-1])))
 
 
 def check_form(flag: str, value: str | None, form: str) -> None:

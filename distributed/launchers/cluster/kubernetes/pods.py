@@ -10,6 +10,7 @@ import yaml
 from distributed.config.errors import SettingsError
 from distributed.launchers.cluster.kubernetes.options import KubernetesOptions
 from distributed.launchers.cluster.remote_run import RemoteRun, without_empty
+from distributed.launchers.cluster.resources import tpu_chips
 from distributed.launchers.local.children import as_flags, deadline_flags
 from distributed.process.resources import CORES_VARIABLE
 from distributed.transport.tls import SECRET
@@ -21,6 +22,8 @@ _TLS_FOLDER = "/etc/rollcast-tls"
 _USER = 10001
 _GRACE_S = 30  # Every role exits within 10 s of SIGTERM.
 _ARCHITECTURE = {"kubernetes.io/arch": "amd64"}  # Reverb has no other wheels.
+_GKE_LABEL = r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?"
+_TPUS_WITH_THREE_AXES = ("tpu-v4", "tpu-v5p", "tpu7")
 Manifest = dict[str, Any]
 
 
@@ -134,19 +137,42 @@ def literal(text: str) -> str:
 
 def accelerators(run: RemoteRun) -> tuple[dict[str, int], Manifest]:
     """Returns the learner's devices, and what places its pod on a node that has them."""
+    kind = run.accelerator_type
+    if kind and not re.fullmatch(_GKE_LABEL, kind):
+        raise SettingsError(f"--accelerator_type must be like nvidia-l4, not {kind!r}.")
     if run.use_gpu:
+        if run.has_tpu:
+            raise SettingsError("Give a TPU's flags or --use_gpu, not both.")
         resource, count = "nvidia.com/gpu", run.accelerator_count or 1
-        labels = {"accelerator": run.accelerator_type}
-    elif run.tpu == "local":
-        chips = math.prod(map(int, str(run.tpu_topology).split("x")))
-        resource, count = "google.com/tpu", run.accelerator_count or chips
-        labels = {"tpu-accelerator": run.accelerator_type, "tpu-topology": run.tpu_topology}
+        labels = {"accelerator": kind}
+    elif run.tpu:
+        resource, count = "google.com/tpu", _tpu_chips(run)
+        labels = {"tpu-accelerator": kind, "tpu-topology": run.tpu_topology}
+    elif kind or run.accelerator_count or run.tpu_topology:
+        raise SettingsError("An accelerator would go unused. Give --use_gpu or --tpu=local too.")
     else:
         return {}, {}
+    run.check_replicas(count)
     return {resource: count}, {
         "nodeSelector": {f"cloud.google.com/gke-{k}": v for k, v in labels.items() if v},
         "tolerations": [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}],
     }
+
+
+def _tpu_chips(run: RemoteRun) -> int:
+    kind, topology = run.accelerator_type, run.tpu_topology
+    if not (kind and kind.startswith("tpu") and topology):
+        raise SettingsError(
+            "--tpu=local needs the node's --accelerator_type and --tpu_topology, such as "
+            "tpu-v5-lite-podslice and 2x2."
+        )
+    chips = tpu_chips(topology)
+    axes = 3 if kind.startswith(_TPUS_WITH_THREE_AXES) else 2
+    if len(topology.split("x")) != axes:
+        raise SettingsError(f"The --tpu_topology of a {kind} has {axes} axes, unlike {topology}.")
+    if run.accelerator_count not in (None, chips):
+        raise SettingsError(f"A pod takes all {chips} chips. Leave out --accelerator_count.")
+    return chips
 
 
 def probed(name: str, port: int, action: Manifest) -> Manifest:

@@ -34,7 +34,7 @@ def tls_dir_from_bucket(root: BucketPath, wait_s: float | None = None) -> Iterat
         else:
             raise DeadlineError(
                 f"The primary replica has not written {root.url}/{_NAME} in {wait_s:g} s. See "
-                "its log, or raise --server_timeout."
+                "its log, or raise --primary_timeout."
             )
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, tls.SECRET).write_bytes(secret)

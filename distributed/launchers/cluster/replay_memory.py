@@ -15,6 +15,7 @@ from distributed.config.credentials import hide_credentials
 from distributed.config.errors import SettingsError
 from distributed.envs.checker import check_env
 from distributed.launchers.cluster.remote_run import RemoteConfig
+from distributed.launchers.cluster.resources import REQUESTS, size_in_bytes
 from distributed.launchers.local.children import ChildFailure, call_in_child, config_in_child
 
 _TIMEOUT_S = 60.0
@@ -29,9 +30,15 @@ class ReplayMemory(NamedTuple):
     why_unknown: str = ""
     saved_bytes: float = 0.0
 
-    @property
-    def request_mib(self) -> int:
-        return math.ceil((_SERVER_BYTES + _HEADROOM * self.buffer_bytes) / 2**20)
+    def request(self, given: str | None) -> str:
+        """Returns the size to ask for, or refuses a `--replay_server_memory` that is too small."""
+        needed = f"{math.ceil((_SERVER_BYTES + _HEADROOM * self.buffer_bytes) / 2**20)}Mi"
+        if given and size_in_bytes(given) < self.buffer_bytes:
+            raise SettingsError(
+                f"--replay_server_memory={given} cannot hold one server's share of the buffer. "
+                f"Give {needed}, more --replay_shards, or a smaller buffer_size."
+            )
+        return given or max(REQUESTS["replay_server"]["memory"], needed, key=size_in_bytes)
 
 
 def estimate_replay_memory(

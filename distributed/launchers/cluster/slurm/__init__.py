@@ -1,0 +1,1 @@
+"""Runs on Slurm: the script for `sbatch`, and what its processes do on their nodes."""

@@ -1,0 +1,1 @@
+"""What `smoke_test` runs on an accelerator, and on the CPU to compare."""
