@@ -83,6 +83,10 @@ def test_the_collectors_wheel_has_the_same_files_and_needs_no_tensorflow(wheel, 
     assert sources[0].items() <= sources[1].items()
     assert all(name in light for name in sources[1] if name.endswith((".py", ".gin")))
     assert names(light, "") <= pins("collector").keys()
+    learner = pins("learner")
+    assert all(
+        learner[canonicalize_name(x.name)] in x.specifier for x in requirements(light, "learner")
+    )
     assert not [name for name in pins("collector") if re.match("tensorflow|tf|dm-reverb", name)]
 
 

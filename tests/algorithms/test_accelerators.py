@@ -105,3 +105,10 @@ def test_a_gpu_that_must_compile_its_kernels_gets_a_warning(caplog, capability, 
 def test_a_gpu_that_the_build_cannot_run_on_is_refused():
     with pytest.raises(SettingsError, match=r"The card .* 12\.0.* CUDA 12\.8"):
         strategy._check_gpu(gpu((12, 0)))
+
+
+@pytest.mark.parametrize(("capability", "warnings"), [((9, 0), 0), ((10, 0), 1)])
+def test_a_current_build_takes_every_gpu(monkeypatch, caplog, capability, warnings):
+    monkeypatch.setattr(tf.sysconfig, "get_build_info", lambda: {"is_cuda_build": True})
+    strategy._check_gpu(gpu(capability))
+    assert sum("--peer_timeout" in each for each in caplog.messages) == warnings

@@ -294,7 +294,7 @@ def test_the_help_gives_the_defaults_of_a_cluster(rollcast):
     usage = " ".join(rollcast("deploy", "--help").stdout.split())
     assert re.search(r"--server_timeout [^:]*Default: 600\.", usage)
     assert "/runs/<run_id>" in usage
-    assert "results/<run_id>" not in usage
+    assert "On Slurm it is a shared folder; by default results/<run_id>" in usage
 
 
 def test_kubernetes_expands_nothing_in_a_users_path():
@@ -412,3 +412,31 @@ def test_a_placeholder_is_filled_from_the_secret_of_every_role():
     assert "${env:SIM_KEY}" in objects["ConfigMap/r-gin"]["data"]["run.gin"]
     for pod in pods(objects).values():
         assert pod["spec"]["containers"][0]["envFrom"] == [{"secretRef": {"name": "sim"}}]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"tpu_topology": "4x4"}, "no slice of one machine"),
+        ({"tpu_topology": "2x2x1"}, "has 2 axes"),
+        ({"accelerator_count": 2}, "all 4 chips"),
+        ({"accelerator_type": "nvidia-l4"}, "needs the node's"),
+        ({"tpu": "my-tpu"}, "remote TPU"),
+        ({"tpu": None, "use_gpu": True}, "not both"),
+    ],
+)
+def test_a_tpu_that_one_pod_cannot_have_is_refused(flags, message):
+    usual = {"tpu": "local", "accelerator_type": "tpu-v5-lite-podslice", "tpu_topology": "2x2"}
+    with pytest.raises(SettingsError, match=message):
+        manifests(**usual | flags)
+
+
+def test_gpus_that_cannot_share_a_minibatch_are_refused():
+    with pytest.raises(SettingsError, match="over 3 accelerators"):
+        manifests(use_gpu=True, accelerator_count=3)
+
+
+def test_the_guide_gives_the_tolerance_that_the_autoscaler_is_left_with():
+    spec = manifests({"max_collectors": 30})["HorizontalPodAutoscaler/r-collector"]["spec"]
+    assert not any("tolerance" in rules for rules in spec["behavior"].values())
+    assert "within 10% of the present number" in (ROOT / "docs/kubernetes.md").read_text()

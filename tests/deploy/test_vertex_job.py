@@ -11,6 +11,7 @@ from tests.support.commands import ROOT
 from tests.support.google_cloud import JOB
 
 FLAGS = ("--env=absent:World-v0", "--image=a/b:1", "--run_id=r", "--project=p", "--bucket=results")
+A2 = {"machine_type": "a2-highgpu-1g"}
 TRAIN = ("train", "--training_location=gcp", *FLAGS)
 
 
@@ -99,11 +100,17 @@ def test_a_missing_gcloud_is_named(rollcast, tmp_path):
 
 
 def test_collectors_get_a_pool_of_their_own_without_accelerators():
-    first, second = pools({"collector_machine_type": "e2-standard-4"}, accelerator_type="TPU_V3")
+    first, second = pools({"collector_machine_type": "e2-standard-4"}, accelerator_type="NVIDIA_L4")
     assert (first["replicaCount"], second["replicaCount"]) == (1, 3)
-    assert first["machineSpec"]["acceleratorCount"] == 8
-    assert "--tpu=local" in first["containerSpec"]["args"]
+    assert first["machineSpec"]["acceleratorCount"] == 1
     assert second["machineSpec"] == {"machineType": "e2-standard-4"}
+
+
+@pytest.mark.parametrize("topology", [None, "2x2"])
+def test_a_machine_with_tpus_puts_them_to_work(topology):
+    (pool,) = pools({"machine_type": "ct5lp-hightpu-4t"}, tpu_topology=topology)
+    assert pool["machineSpec"] == {"machineType": "ct5lp-hightpu-4t", "tpuTopology": "2x2"}
+    assert "--tpu=local" in pool["containerSpec"]["args"]
 
 
 def test_folders_of_the_mount_become_urls():
@@ -128,6 +135,7 @@ def test_folders_of_the_mount_become_urls():
         ("NVIDIA_A100_80GB", None, None, ("a2-ultragpu-1g", 1)),
         ("NVIDIA_H100_80GB", 8, None, ("a3-highgpu-8g", 8)),
         ("NVIDIA_H200_141GB", None, "a3-ultragpu-8g", ("a3-ultragpu-8g", 8)),
+        ("NVIDIA_B200", 8, None, ("a4-highgpu-8g", 8)),
         ("TPU_V3", None, None, ("cloud-tpu", 8)),
     ],
 )
@@ -149,6 +157,16 @@ def test_the_machine_fits_the_accelerator(kind, count, machine, wanted):
         {"accelerator_type": "TPU_V5_LITEPOD"},
         {"tpu_topology": "2x2"},
         {"tpu": "local"},
+        {"tpu": "my-tpu"},
+        {"accelerator_type": "NVIDIA_TESLA_T4", "accelerator_count": 8},
+        {"accelerator_type": "NVIDIA_TESLA_P100"},
+        {"accelerator_type": "NVIDIA_TESLA_A100", "accelerator_count": 2, "options": A2},
+        {"accelerator_type": "TPU_V3", "options": {"collector_machine_type": "e2-standard-4"}},
+        {"tpu_topology": "4x4", "options": {"machine_type": "ct5lp-hightpu-4t"}},
+        {"tpu_topology": "2x4", "options": {"machine_type": "ct5lp-hightpu-4t"}},
+        {"options": A2},
+        {"options": {"machine_type": "t2a-standard-8"}},
+        {"options": {"collector_machine_type": "g2-standard-8"}},
         {"artifact_folder": "gs://results/r/copy"},
         {"root_dir": "/tmp/run"},
         {"artifact_folder": "copy"},
@@ -199,7 +217,7 @@ def test_a_pool_has_its_own_image_and_tls_unless_that_is_declined(rollcast):
 @pytest.mark.parametrize(("kind", "is_warned"), [("TPU_V3", True), ("NVIDIA_TESLA_T4", False)])
 def test_a_tpu_job_is_told_what_its_image_needs(rollcast, kind, is_warned):
     told = rollcast("deploy", "--target=vertex", *FLAGS, f"--accelerator_type={kind}").stderr
-    assert ("libtpu" in told) == is_warned
+    assert ("--target=tpu" in told) == is_warned
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from distributed.config.errors import SettingsError
 from distributed.process.installation import check_platform
 
 FITTING = {"tensorflow": "2.15.1", "dm_reverb": "0.14.0", "tf_agents": "0.19.0"}
+CURRENT = {"tensorflow": "2.22.1", "tf_keras": "2.22.0", "tf_agents": "0.19.0", "numpy": "2.2.6"}
 
 
 def check_with(packages, folder, monkeypatch):
@@ -16,6 +17,7 @@ def check_with(packages, folder, monkeypatch):
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
     with monkeypatch.context() as patch:
+        patch.delenv("ROLLCAST_SERVER_PYTHON", raising=False)
         patch.setattr(sys, "path", [str(folder)])
         return check_platform()
 
@@ -40,6 +42,8 @@ def test_the_cpu_build_of_tensorflow_fits(tmp_path, monkeypatch):
         (FITTING | {"tensorflow_cpu": "2.1.5"}, "TensorFlow 2.15, but 2.1.5"),
         (FITTING | {"dm_reverb": "0.13.0"}, "Reverb 0.14, but 0.13.0"),
         (FITTING | {"tf_agents": "0.18.0"}, "TF-Agents 0.19, but 0.18.0"),
+        (CURRENT | {"tf_keras": "2.20.1"}, "tf-keras 2.22, but 2.20.1 .*learner.txt"),
+        (CURRENT, "Set ROLLCAST_SERVER_PYTHON"),
         ({"tensorflow": "2.15.1"}, "Reverb 0.14, which is not installed"),
         (FITTING | {"numpy": "2.4.6"}, r'NumPy 1.26, but 2.4.6 .* "numpy<2"'),
         (FITTING | {"distributed": "2025.1.0"}, "Dask's 'distributed' 2025.1.0"),

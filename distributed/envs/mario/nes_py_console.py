@@ -12,6 +12,9 @@ from distributed.envs.spec.fields import Array
 with contextlib.redirect_stderr(io.StringIO()):  # Gym prints a notice when it is imported.
     import nes_py
 
+# nes-py works out sizes from these bytes, which under NumPy 2 would overflow.
+nes_py._rom.ROM.header = property(lambda rom: rom.raw_data[:16].astype(int))
+
 # Each colour of the game as nes-py shows it and as stable-retro does. With one palette for both,
 # a policy can change back ends.
 _RETRO_COLOURS = {

@@ -5,6 +5,7 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.section import Section, setting
@@ -20,7 +21,8 @@ _WARNING_S = 60
 _FEWEST_MINUTES = 3
 _NAME = r"\w[\w.-]*"
 _SBATCH_OPTION = r"--[a-z][a-z-]*(=[^\x00-\x1f\x7f\"'\\#]+)?"
-_OURS = ("--signal", "--no-requeue", "--array", "--ntasks", "--cpus-per-task", "--wrap")
+_SETTLED = r"--(signal|no-requeue|array|wrap|ntasks|cpus-per-task|mem|mem-per-cpu|mem-per-gpu)"
+_MEBIBYTE = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,19 @@ class SlurmOptions(Section):
                 f"--max_hours={self.max_hours:g} leaves no time to train before the run must be "
                 f"saved. Give at least {_FEWEST_MINUTES / 60:g}."
             )
+
+
+class _Task(NamedTuple):
+    """What one task is given."""
+
+    cores: int
+    bytes: float
+
+    @property
+    def options(self) -> list[str]:
+        # By core, since the parts of a heterogeneous job must all count memory in one way.
+        mebibytes = math.ceil(self.bytes / self.cores / _MEBIBYTE)
+        return [f"--cpus-per-task={self.cores}", f"--mem-per-cpu={mebibytes}M"]
 
 
 class SlurmRun:
@@ -89,25 +104,23 @@ class SlurmRun:
             notls=not run.tls,
         )
         flags += [f"--gin_bindings={statement}" for statement in run.remote_config.statements]
-        cores, mebibytes = self._primary_needs()
+        task = self._primary_task()
         gpus = ["gpu", run.accelerator_type, run.accelerator_count or 1]
         primary = as_flags(
             signal=f"B:{TIME_SIGNAL.name.removeprefix('SIG')}@{_WARNING_S}",
             partition=self._options.partition,
             nodes=1,
             ntasks=1,
-            **{"cpus-per-task": cores},
-            mem=f"{mebibytes}M",
             gres=":".join(map(str, filter(None, gpus))) if run.use_gpu else None,
         )
         return [
-            *self._directives(run.run_id, primary, "sbatch_options"),
+            *self._directives(run.run_id, primary + task.options, "sbatch_options"),
             "#SBATCH hetjob",
             *self._collector_directives(run.run_id, self._config.collectors),
             "",
             f"trap '' {TIME_SIGNAL.name.removeprefix('SIG')}  # Until the replica takes it over.",
             self._srun("collector", "--het-group=1") + " &",
-            f"export {CORES_VARIABLE}={cores}",
+            f"export {CORES_VARIABLE}={task.cores}",
             _command(["exec", "rollcast", "replica", "--slurm=primary"], flags),
         ]
 
@@ -116,9 +129,9 @@ class SlurmRun:
         return [*directives, "", self._srun("added_collector")]
 
     def _srun(self, role: str, *options: str) -> str:
-        cores = self._collector_needs()[0]
-        # Some releases of Slurm do not pass --cpus-per-task on from sbatch.
-        start = [f"{CORES_VARIABLE}={cores}", "srun", *options, f"--cpus-per-task={cores}"]
+        task = self._collector_task()
+        # Some releases of Slurm do not pass these on from sbatch.
+        start = [f"{CORES_VARIABLE}={task.cores}", "srun", *options, *task.options]
         flags = [*as_flags(root_dir=self._root_dir), *self._shared_flags()]
         return _command([*start, "--export=ALL", "rollcast", "replica", f"--slurm={role}"], flags)
 
@@ -126,14 +139,14 @@ class SlurmRun:
         return [*deadline_flags(self._run), *as_flags(max_restarts=self._run.max_restarts)]
 
     def _collector_directives(self, name: str, count: int) -> list[str]:
-        cores, mebibytes = self._collector_needs()
         usual_partition = None if self._run.use_gpu else self._options.partition
         own = as_flags(
             partition=self._options.collector_partition or usual_partition,
             ntasks=count,
-            **{"cpus-per-task": cores, "mem-per-cpu": f"{math.ceil(mebibytes / cores)}M"},
         )
-        return self._directives(name, own, "collector_sbatch_options")
+        return self._directives(
+            name, own + self._collector_task().options, "collector_sbatch_options"
+        )
 
     def _directives(self, name: str, own: Sequence[str], users_flag: str) -> list[str]:
         hours = self._options.max_hours
@@ -147,8 +160,8 @@ class SlurmRun:
         users = _sbatch_options(users_flag, getattr(self._options, users_flag))
         return [f"#SBATCH {option}" for option in (*usual, *own, *users)]
 
-    def _primary_needs(self) -> tuple[int, int]:
-        """Returns the cores and MiB of the learner, the evaluator and the servers together."""
+    def _primary_task(self) -> _Task:
+        """Sums the requests of the learner, the evaluator and the servers."""
         run = self._run
         counts = {
             "learner": 1,
@@ -164,26 +177,26 @@ class SlurmRun:
                 "Give --replay_server_memory. The buffer's size depends on the environment, which "
                 f"could not be opened here. {replay.why_unknown}"
             )
-        return self._needs(counts, {"replay_server_memory": replay.request(given)})
+        return self._task(counts, {"replay_server_memory": replay.request(given)})
 
-    def _collector_needs(self) -> tuple[int, int]:
+    def _collector_task(self) -> _Task:
         processes = max(1, self._config.env.workers)
         # Slurm kills what outgrows its request, so each worker gets a whole collector's.
         each = resources.size_in_bytes(resources.REQUESTS["collector"]["memory"])
         usual = {
             "collector_cpu": str(processes),
-            "collector_memory": f"{processes * each / 2**20}Mi",
+            "collector_memory": f"{processes * each / _MEBIBYTE}Mi",
         }
-        return self._needs({"collector": 1}, usual)
+        return self._task({"collector": 1}, usual)
 
-    def _needs(self, counts: Mapping[str, int], usual: Mapping[str, str]) -> tuple[int, int]:
+    def _task(self, counts: Mapping[str, int], usual: Mapping[str, str]) -> _Task:
         chosen = {**usual, **self._options.resources}
         cores = size = 0.0
         for role, count in counts.items():
             request = resources.REQUESTS[role]
             cores += count * resources.cores_in(chosen.get(f"{role}_cpu", request["cpu"]))
             size += count * resources.size_in_bytes(chosen.get(f"{role}_memory", request["memory"]))
-        return math.ceil(cores), math.ceil(size / 2**20)
+        return _Task(math.ceil(cores), size)
 
 
 def _check(run: RemoteRun) -> None:
@@ -216,7 +229,7 @@ def _sbatch_options(flag: str, text: str) -> list[str]:
     for option in options:
         if not re.fullmatch(_SBATCH_OPTION, option):
             raise SettingsError(f"--{flag} takes options such as --qos=long, not {option!r}.")
-        if option.partition("=")[0] in _OURS:
+        if re.fullmatch(_SETTLED, option.partition("=")[0]):
             raise SettingsError(f"--{flag} cannot have {option}, since the run settles that.")
     return [re.sub(r"=(.* .*)", r'="\1"', option, count=1) for option in options]
 
