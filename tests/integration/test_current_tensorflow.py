@@ -35,7 +35,8 @@ from distributed import extend
 import sys, numpy as np, tensorflow as tf
 from tf_agents.trajectories import time_step
 step = time_step.restart(tf.constant(np.load("seen.npy")), 64)
-np.save("actions.npy", tf.saved_model.load(sys.argv[1]).action(step, ()).action)
+model = tf.saved_model.load(sys.argv[1])
+np.save("actions.npy", model.action(step, ()).action)
 """
 
 
