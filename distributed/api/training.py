@@ -114,7 +114,10 @@ def _train(
                 raise
         hooks.settle()
         if progress:
-            progress.update(directory.read_summary())
+            summary = directory.read_summary()
+            progress.update(summary)
+            for finding in summary.get("findings", ()):
+                progress.note(finding)
 
 
 def _with_chosen_shape(

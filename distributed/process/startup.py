@@ -16,7 +16,9 @@ from distributed.process.installation import SERVER_PYTHON, has_reverb, has_tpu_
 
 LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 _LOADS_LIBTPU = "TPU_LOAD_LIBRARY"
+# TensorFlow opens this, or else any libtpu.so that it finds, even where it is not to start it.
 _TPU_LIBRARY = "TPU_LIBRARY_PATH"
+_LEARNERS_LIBRARY = "ROLLCAST_LIBTPU"
 _TPU_PLUGIN = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 _log = logging.getLogger(__name__)
 
@@ -51,7 +53,9 @@ def import_variables() -> dict[str, str]:
     if _has_current_tensorflow():  # TF-Agents needs Keras 2.
         variables[LEGACY_KERAS] = "1"
     if has_tpu_build():  # Whichever process loads libtpu first locks the learner out of the TPU.
-        variables |= {_LOADS_LIBTPU: "0", _TPU_PLUGIN: ""}
+        variables |= {_LOADS_LIBTPU: "0", _TPU_PLUGIN: "", _TPU_LIBRARY: os.devnull}
+        if (given := os.getenv(_TPU_LIBRARY, os.devnull)) != os.devnull:
+            variables[_LEARNERS_LIBRARY] = given
     return variables
 
 
@@ -123,7 +127,7 @@ def claim_tpu() -> None:
     """Has the import of TensorFlow load libtpu, in this process and in none that it starts."""
     package = importlib.util.find_spec("libtpu")
     packaged = package and os.path.join(os.path.dirname(str(package.origin)), "libtpu.so")
-    library = os.getenv(_TPU_LIBRARY) or packaged
+    library = os.getenv(_LEARNERS_LIBRARY) or packaged
     if not (library and has_tpu_build()):
         raise SettingsError(
             "A TPU needs tensorflow-tpu and libtpu. Use the image `tpu`, or install "

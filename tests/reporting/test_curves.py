@@ -111,3 +111,10 @@ def test_each_info_metric_with_values_has_a_panel(panels):
 )
 def test_the_title_names_the_algorithm_and_the_task(settings, title):
     assert plot_style.run_title(*settings) == title
+
+
+def test_diagnostics_have_panels_and_entropy_is_not_drawn_as_a_loss(panels):
+    names = "ppo/approx_kl", "ppo/explained_variance", "loss/entropy", "loss/policy"
+    titles = [title for title, _ in panels(dict.fromkeys((*names, "speed/steps_per_s"), (1, 2)))]
+    assert titles[:3] == ["KL of an update", "Explained variance", "Entropy"]
+    assert titles[3:] == ["Policy loss", "Steps per second"]

@@ -1,6 +1,7 @@
-"""Draws curves.png: return, the environment's metrics, losses and throughput of a run."""
+"""Draws curves.png: a run's return, its environment's metrics, diagnostics and losses."""
 
 import collections
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,18 @@ if TYPE_CHECKING:
 
 _Series = list[tuple[float, float]]
 
+_NEGATIVE_ENTROPY = "loss/entropy"
+_DIAGNOSTICS = {
+    "ppo/approx_kl": "KL of an update",
+    "ppo/explained_variance": "Explained variance",
+    _NEGATIVE_ENTROPY: "Entropy",
+    "sac/entropy": "Entropy",
+    "sac/temperature": "Temperature",
+    "dqn/q": "Value of the actions taken",
+    "dqn/td_error": "TD error",
+    "dqn/epsilon": "Epsilon",
+}
+_SPEED = "speed/steps_per_s"
 _MOST_LOSSES = 4
 _PER_ROW = 3
 _MOST_ROWS = 4
@@ -36,13 +49,14 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
 
     info_metrics = [metric_name(key) for key in info_metrics]
     series = _read_series(root_dir / FILE_NAME, ["return", *info_metrics])
-    losses = [name for name in series if name.startswith("loss/")][:_MOST_LOSSES] or ["loss/"]
+    diagnostics = [name for name in _DIAGNOSTICS if name in series]
+    losses = [name for name in series if name.startswith("loss/") and name not in diagnostics]
     last_step = max((points[-1][0] for points in series.values()), default=0)
     metrics = [name for name in info_metrics if series[f"train/{name}"] or series[f"eval/{name}"]]
     rows = [metrics[at : at + _PER_ROW] for at in range(0, len(metrics), _PER_ROW)][:_MOST_ROWS]
 
     # A fixed layout, in inches from the top, because an automatic one draws the figure twice.
-    height = 7 + _ROW_INCHES * len(rows)
+    height = 7 + _ROW_INCHES * (len(rows) + bool(diagnostics))
     figure = Figure(figsize=(12, height), dpi=100)
     figure.text(
         0.07, 1 - 0.39 / height, title, size=16, weight="bold", color=style.INK, parse_math=False
@@ -53,8 +67,12 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
         edges = {"top": 1 - top / height, "bottom": 1 - (top + inches) / height}
         return figure.add_gridspec(1, columns, left=0.07, right=0.95, wspace=0.36, **edges)
 
-    top = grid(3, 0.9, 3.0)
-    returns = figure.add_subplot(top[:2])
+    tops = itertools.count(4.7, _ROW_INCHES)
+
+    def next_row(columns: int) -> list["Axes"]:
+        return list(map(figure.add_subplot, grid(columns, next(tops), 1.7)))
+
+    returns = figure.add_subplot(grid(1, 0.9, 3.0)[0])
     lines = _plot_both(returns, series, "return", "Return", last_step)
     if lines:
         returns.legend(
@@ -66,33 +84,43 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
             borderaxespad=0,
         )
 
-    speed = figure.add_subplot(top[2])
-    _plot(speed, series["speed/steps_per_s"], style.GREEN)
-    speed.set_ylim(0, 1.1 * max((rate for _, rate in series["speed/steps_per_s"]), default=0) or 1)
-    style.style_axes(speed, "Steps per second", last_step)
+    for row in rows:
+        for axes, name in zip(next_row(len(row)), row, strict=True):
+            _plot_both(axes, series, name, name, last_step)
 
-    for index, row in enumerate(rows):
-        cells = grid(len(rows[0]), 4.7 + _ROW_INCHES * index, 1.7)
-        for column, name in enumerate(row):
-            _plot_both(figure.add_subplot(cells[column]), series, name, name, last_step)
+    if diagnostics:
+        for axes, name in zip(next_row(len(diagnostics)), diagnostics, strict=True):
+            _plot_diagnostic(axes, name, series[name])
+            style.style_axes(axes, _DIAGNOSTICS[name], last_step)
 
-    bottom = grid(len(losses), 4.7 + _ROW_INCHES * len(rows), 1.7)
-    for index, name in enumerate(losses):
-        axes = figure.add_subplot(bottom[index])
+    *of_losses, speed = next_row(min(len(losses), _MOST_LOSSES) + 1)
+    for axes, name in zip(of_losses, losses, strict=False):
         _plot(axes, series[name], style.PURPLE)
-        style.style_axes(axes, f"{name.removeprefix('loss/')} loss".strip().capitalize(), last_step)
+        style.style_axes(axes, f"{name.removeprefix('loss/')} loss".capitalize(), last_step)
+    _plot(speed, series[_SPEED], style.GREEN)
+    speed.set_ylim(0, 1.1 * max((rate for _, rate in series[_SPEED]), default=0) or 1)
+    style.style_axes(speed, "Steps per second", last_step)
 
     style.write_png(figure, root_dir / "curves.png")
 
 
 def _read_series(path: Path, of_episodes: Sequence[str]) -> collections.defaultdict[str, _Series]:
     wanted = {f"{source}/{name}" for source in ("train", "eval") for name in of_episodes}
+    wanted |= {*_DIAGNOSTICS, _SPEED}
     series = collections.defaultdict(list)
     for row in read_rows(path):
         for name, value in row.items():
-            if (name in wanted or name.startswith(("loss/", "speed/"))) and math.isfinite(value):
+            if (name in wanted or name.startswith("loss/")) and math.isfinite(value):
                 series[name].append((row["env_steps"], value))
     return series
+
+
+def _plot_diagnostic(axes: "Axes", name: str, series: _Series) -> None:
+    if name == _NEGATIVE_ENTROPY:
+        series = [(step, -value) for step, value in series]
+    elif name.endswith("explained_variance"):  # It has no floor, and all below 0 means the same.
+        series = [(step, max(value, -1)) for step, value in series]
+    _plot(axes, series, style.INK)
 
 
 def _plot_both(

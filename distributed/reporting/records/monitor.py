@@ -1,6 +1,7 @@
 """One CSV row per episode, in the Monitor format of Stable-Baselines3."""
 
 import functools
+import itertools
 import json
 import re
 import time
@@ -10,7 +11,13 @@ from typing import NamedTuple
 
 from distributed.config import formats
 from distributed.config.errors import SettingsError
-from distributed.reporting.records.appending import append, cut_tail, header_line, read_header
+from distributed.reporting.records.appending import (
+    append,
+    cut_tail,
+    header_line,
+    parse_row,
+    read_header,
+)
 from distributed.storage.atomic_files import write_atomically
 
 INFO_PREFIX = "info_"
@@ -129,6 +136,18 @@ class Monitor:
         name = json.dumps(env_id)
         comment = json.dumps(about).replace(name, name.replace(",", r"\u002c"))
         write_atomically(self._path, f"#{comment}\n".encode() + header + rows)
+
+
+def sample_episodes(path: Path, most: int) -> list[dict[str, float]]:
+    """Returns up to `most` evenly spaced rows of a monitor file, and parses no others."""
+    with path.open("rb") as file:
+        file.readline()
+        columns = read_header(file)
+        start = file.tell()
+        stride = sum(1 for _ in file) // most + 1
+        file.seek(start)
+        rows = (parse_row(line, columns) for line in itertools.islice(file, 0, None, stride))
+        return list(filter(None, rows))
 
 
 def _column(metric: str) -> str:

@@ -76,6 +76,7 @@ class Status:
     last_eval_return: float | None
     best_eval_return: float | None
     cause: str | None
+    findings: list[str]
     format_version: int = formats.STATUS_REPORT.version
 
     @classmethod
@@ -105,6 +106,7 @@ class Status:
             last_eval_return=summary.get("last_eval_return"),
             best_eval_return=summary.get("best_eval_return"),
             cause=(summary.get("cause") or None) if state == "failed" else None,
+            findings=summary.get("findings", []),
         )
 
     @property
@@ -113,8 +115,8 @@ class Status:
 
     def to_text(self) -> str:
         roles = table_lines(_HEADINGS, [role.cells() for role in self.roles]) if self.roles else []
-        findings = self._findings() if self.steps or self.roles else []
-        return "\n\n".join("\n".join(part) for part in (self._heading(), roles, findings) if part)
+        flow = self._flow() if self.steps or self.roles else []
+        return "\n\n".join("\n".join(part) for part in (self._heading(), roles, flow) if part)
 
     def _heading(self) -> list[str]:
         phrases = [f"The run {'has' if self.state == 'failed' else 'is'} {printable(self.state)}"]
@@ -129,6 +131,7 @@ class Status:
             lines.append(self._scores("The final policy's score", self.eval_return))
         elif self.last_eval_return is not None:
             lines.append(self._scores("Its last score", self.last_eval_return))
+        lines += map(printable, self.findings)
         if self.state == "failed":
             lines.append(printable(f"The cause: {self.cause or 'not recorded; see its logs.'}"))
         if self.state == "interrupted":
@@ -144,7 +147,7 @@ class Status:
         more = "" if best is None else f", and the best is {score_text(best)}"
         return f"{subject} is {score_text(score)}{more}."
 
-    def _findings(self) -> list[str]:
+    def _flow(self) -> list[str]:
         stale, duplicate, received = (
             self.steps.get(name, 0) for name in ("stale", "duplicate", "received")
         )

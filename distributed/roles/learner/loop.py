@@ -27,6 +27,8 @@ _POLL_S = 0.1
 _SUMMARY_S = 0.25
 _FLUSH_S = 2.0
 _NOTE_S = 30.0
+_FIRST_DRAWING_S = 60.0
+_DRAWING_SHARE = 0.005  # Of the learner's time.
 _LONGEST_BEFORE_REHEARSAL_S = 20.0
 _ABOUT_TO_END_S = 5.0
 _UPDATES_OF_A_LONG_RUN = 1_000
@@ -56,6 +58,7 @@ class LearnerLoop:
         when_late.append(self._shutdown.on_signal_during_update)
         self._summary_due = Every(_SUMMARY_S, now)
         self._flush_due = Every(_FLUSH_S, now)
+        self._next_drawing_at = now + _FIRST_DRAWING_S
         self._note_due = Every(_NOTE_S, now)
         self._progress = ProgressState(config.run.total_timesteps, "learner")
         self._first_step = self._counters.env_steps
@@ -144,6 +147,9 @@ class LearnerLoop:
         if self._flush_due.due(now):
             self._disk_lease.confirm()
             self._learner.metrics.flush()
+            if now >= self._next_drawing_at:
+                self._shutdown.draw()
+                self._next_drawing_at = now + (time.monotonic() - now) / _DRAWING_SHARE
 
     def _check_collectors(self) -> None:
         if self._registry.fault:

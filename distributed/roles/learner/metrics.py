@@ -35,6 +35,7 @@ class RunMetrics:
         timers: Seconds by role and phase, over the whole run.
         scores: The evaluation returns of summary.json.
         ratings: The Elo of each opponent that a score has had.
+        findings: What the records of a run that has ended show of its learning.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class RunMetrics:
         self.ratings: dict[str, float] = dict(saved.get("ratings", {}))
         if saved:  # A checkpoint's members may have been rated after it was written.
             self.ratings |= ratings_until(directory.ratings, counters.env_steps)
+        self.findings: list[str] = []
         self._ratings_file = directory.ratings
         self._last_rated: Score | None = None
         self._config = config
@@ -167,6 +169,7 @@ class RunMetrics:
             "steps_per_s": self.steps_per_s(),
             "train_return": statistics.fmean(returns) if returns else None,
             **self.scores,
+            "findings": self.findings,
             "steps": {
                 n: counts[n] for n in ("received", "trained", "stale", "duplicate", "unused")
             },

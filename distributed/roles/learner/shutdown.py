@@ -11,8 +11,10 @@ from distributed.config.gin.gin_state import operative_bindings
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
 from distributed.process.shutdown import exit_with
+from distributed.reporting.diagnosis import diagnose
 from distributed.reporting.plots.curves import draw_curves
 from distributed.reporting.plots.style import run_title
+from distributed.reporting.records.metrics_table import FILE_NAME
 from distributed.roles.learner.claim import is_draft, old_run_note
 from distributed.roles.learner.learner import Learner
 from distributed.storage.directory import Outcome, RunDirectory
@@ -35,8 +37,19 @@ class LearnerShutdown:
     def _directory(self) -> RunDirectory:
         return self._disk_lease.directory
 
+    def draw(self) -> None:
+        """Writes curves.png, from the records that have been flushed."""
+        config = self._learner.config
+        env = config.env
+        try:
+            title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
+            draw_curves(self._directory.root, title, env.info_metrics)
+        except Exception as error:  # A picture is no reason to fail a run.
+            _log.warning("curves.png is not drawn: %r", error)
+
     def finish(self, outcome: Outcome) -> None:
         self._close_records(outcome)
+        self._diagnose()
         self._directory.mark(outcome)
         self._announce(outcome)
 
@@ -92,13 +105,22 @@ class LearnerShutdown:
         metrics.flush()
         operative = self._heartbeat.registry.operative | operative_bindings()
         record_operative_config(directory, config, operative)
-        try:
-            env = config.env
-            title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
-            draw_curves(directory.root, title, env.info_metrics)
-        except Exception as error:  # A picture is no reason to fail a trained run.
-            _log.warning("curves.png is not drawn: %r", error)
+        self.draw()
         metrics.close(state, artifacts)
+
+    def _diagnose(self) -> None:
+        learner = self._learner
+        if learner.config.self_play.enabled:  # Its returns stand still while both sides improve.
+            return
+        action = learner.agent.actor.env_spec.action
+        learner.metrics.findings = diagnose(
+            self._directory.monitor,
+            self._directory.root / FILE_NAME,
+            learner.metrics.counters.env_steps,
+            0 if action.has_choices else action.size,
+        )
+        for finding in learner.metrics.findings:
+            _log.info("%s", finding)
 
     def _announce(self, state: str, cause: str = "") -> None:
         self._summarise()
