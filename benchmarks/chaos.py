@@ -43,7 +43,7 @@ class Workload(NamedTuple):
 _WORKLOADS = {
     "cartpole_ppo": Workload(0.002, 10_000, ("Run.save_freq = 4_096",)),
     "pendulum_sac": Workload(0.05, 400, ("Run.save_freq = 256",)),
-    "cartpole_dqn": Workload(0.02, 500, ("Run.save_freq = 512",)),
+    "cartpole_dqn": Workload(0.02, 500, ("Run.save_freq = 512", "DQN.priority_exponent = 0.6")),
 }
 
 

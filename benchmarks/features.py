@@ -22,7 +22,13 @@ Run.total_timesteps = 1_000_000_000
 Evaluation.freq = 0
 """
 _IMAGES = "Env.kwargs = {'image': [64, 64, 3]}\n"
-_DQN = "Run.algorithm = 'dqn'\nDQN.buffer_size = 20_000\nDQN.learning_starts = 500\n"
+_DQN = """
+Run.algorithm = 'dqn'
+DQN.buffer_size = 20_000
+DQN.learning_starts = 500
+DQN.updates_per_step = 0.25
+DQN.priority_exponent = 0.6
+"""
 _STOCK = """
 Run.algorithm = 'tf_agents'
 TFAgents.agent = 'benchmarks.stock_ppo:make_agent'

@@ -1,7 +1,8 @@
-"""Trains presets and scores their final policies against the return that each must reach."""
+"""Trains presets, and tasks with no settings, and scores each final policy against its goal."""
 
 import argparse
 import dataclasses
+import fnmatch
 import json
 import statistics
 import sys
@@ -25,6 +26,7 @@ class Goal:
 
     With `least_on_nes_py`, every policy must also reach that score on Mario's other emulator.
     With `stage`, Mario's preset trains and is scored on that stage alone.
+    With `flags`, those replace the preset.
     """
 
     steps: int
@@ -37,6 +39,7 @@ class Goal:
     least: float | None = None
     least_on_nes_py: float | None = None
     stage: str | None = None
+    flags: tuple[str, ...] = ()
 
     def is_met(self, runs: Collection[dict[str, Any]]) -> bool:
         for name, least in (("score", self.least), ("on_nes_py", self.least_on_nes_py)):
@@ -74,6 +77,33 @@ GOALS = {
 }
 
 
+# The algorithm, the environment, the steps, the target and the number of seeds.
+_WITHOUT_SETTINGS = [
+    ("ppo", "Pendulum-v1", 100_000, -160, 3),
+    ("ppo", "MountainCar-v0", 1_000_000, -105, 3),
+    ("ppo", "LunarLanderContinuous-v3", 1_000_000, 275, 3),
+    ("ppo", "Hopper-v5", 1_000_000, 3_200, 3),
+    ("ppo", "Walker2d-v5", 1_000_000, 4_500, 3),
+    ("ppo", "HalfCheetah-v5", 1_000_000, 5_900, 3),
+    ("ppo", "Swimmer-v5", 1_000_000, 285, 3),
+    ("ppo", "Ant-v5", 1_000_000, 2_700, 3),
+    ("sac", "MountainCarContinuous-v0", 30_000, 90, 3),
+    ("sac", "LunarLanderContinuous-v3", 100_000, 265, 3),
+    ("sac", "Hopper-v5", 100_000, 2_400, 3),
+    ("sac", "Walker2d-v5", 200_000, 3_900, 1),
+    ("sac", "HalfCheetah-v5", 300_000, 9_600, 1),
+    ("dqn", "MountainCar-v0", 120_000, -110, 3),
+    ("dqn", "Acrobot-v1", 100_000, -77, 3),
+    ("dqn", "LunarLander-v3", 100_000, 220, 3),
+]
+GOALS |= {
+    f"defaults_{algorithm}_{env}": Goal(
+        steps, target, tuple(range(seeds)), flags=(f"--algorithm={algorithm}", f"--env={env}")
+    )
+    for algorithm, env, steps, target, seeds in _WITHOUT_SETTINGS
+}
+
+
 def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> dict[str, Any]:
     """Returns the final policy's `score`, the mean return while learning, and the wall time."""
     goal = GOALS[preset]
@@ -86,7 +116,7 @@ def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> d
     train = rollcast(
         "train",
         f"--root_dir={run}",
-        f"--gin_files={preset}.gin",
+        *(goal.flags or [f"--gin_files={preset}.gin"]),
         f"--total_timesteps={goal.steps}",
         f"--seed={seed}",
         *on_stage,
@@ -157,12 +187,13 @@ def seed_list(text: str) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark learning", description=__doc__)
-    parser.add_argument("presets", nargs="*", help=f"default: {' '.join(GOALS)}")
+    parser.add_argument("presets", nargs="*", help=f"names or patterns; default: {' '.join(GOALS)}")
     parser.add_argument("--seeds", type=seed_list, help="such as 0,1,2; default: the preset's")
     parser.add_argument("--gin_bindings", action="append", default=[], help="changes the presets")
     options = parser.parse_args()
-    presets = [name.removesuffix(".gin") for name in options.presets] or list(GOALS)
-    if unknown := [name for name in presets if name not in GOALS]:
+    patterns = [name.removesuffix(".gin") for name in options.presets] or ["*"]
+    presets = list(dict.fromkeys(n for each in patterns for n in fnmatch.filter(GOALS, each)))
+    if unknown := [each for each in patterns if not fnmatch.filter(GOALS, each)]:
         parser.error(f"there is no preset {unknown[0]}; choose from {', '.join(GOALS)}")
 
     exit_on_sigterm()

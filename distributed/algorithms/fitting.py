@@ -21,8 +21,12 @@ INHERITED_DEFAULTS = (
     "normalize_images",
     "embed_large_discrete",
     "max_action_range",
+    "normalize_layers",
+    "assume_unit_scale",
+    "normalize_observations",
+    "normalize_rewards",
 )
-"""The `Policy` settings whose defaults have changed. Where they are not given, they are taken from
+"""The network's settings whose defaults have changed. Where they are not given, they are taken from
 the run that is fine-tuned, which may be older."""
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from distributed.envs.spec.fields import Array
 
+_LONGEST_REPEAT = 100
 _FEWEST_RUNGS = 8
 _MOST_STEPS_ON_A_RUNG = 10_000
 # Gumbel noise so far out that `ActionValues.sample` explores for every epsilon, or only for 1.
@@ -110,25 +111,38 @@ class EpsilonLadder(Exploration):
 
 
 class ExtendedExploration(Exploration):
-    """Keeps each draw of `inner` for a geometric number of steps, so a random action is repeated.
+    """Keeps each draw of `inner` for several steps, so a random action is repeated.
 
-    The share of random actions is still epsilon.
+    The share of random actions is still epsilon. With `mean_steps`, their number is geometric.
+    Without, it has the heavy tail of Dabney et al. (2021), which favours no time scale.
     """
 
-    def __init__(self, inner: Exploration, mean_steps: float) -> None:
+    def __init__(self, inner: Exploration, mean_steps: float | None) -> None:
         super().__init__(inner._noise)
         self._inner = inner
-        self._renewal = 1 / mean_steps
+        self._mean_steps = mean_steps
 
     def reset(self, random: np.random.Generator, envs: int) -> None:
         super().reset(random, envs)
         self._inner.reset(random, envs)
         self._kept = self._inner.draw(np.arange(envs))
+        self._steps_left = self._durations(envs)
 
     def draw(self, envs: Array) -> Array:
-        is_renewed = self._random.random((len(envs), 1)) < self._renewal
-        self._kept[envs] = drawn = np.where(is_renewed, self._inner.draw(envs), self._kept[envs])
+        offered = self._inner.draw(envs)
+        is_renewed = self._steps_left[envs] == 0
+        if len(renewed := envs[is_renewed]):
+            self._kept[renewed] = offered[is_renewed]
+            self._steps_left[renewed] = self._durations(len(renewed))
+        self._steps_left[envs] -= 1
+        drawn: Array = self._kept[envs]
         return drawn
+
+    def _durations(self, count: int) -> Array:
+        if self._mean_steps:
+            return self._random.geometric(1 / self._mean_steps, count)
+        durations: Array = np.minimum(self._random.zipf(2, count), _LONGEST_REPEAT)
+        return durations
 
     def end_episode(self, env: int) -> None:
         self._inner.end_episode(env)

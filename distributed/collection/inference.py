@@ -85,12 +85,12 @@ class PolicyGraph:
 
     Attributes:
         model: The graph of `Actor.step`, without the weights' values.
-        has_constant_weights: They are constants to be filled in, and not inputs.
+        constants: The weights that are constants to be filled in. With none, they are inputs.
         weights: Those that a runner starts with. They are no part of the item.
     """
 
     model: bytes
-    has_constant_weights: bool
+    constants: tuple[str, ...]
     layout: WeightLayout
     state_size: int
     noise: Noise
@@ -100,7 +100,7 @@ class PolicyGraph:
 
     def packed(self) -> bytes:
         header = {
-            "has_constant_weights": self.has_constant_weights,
+            "constants": self.constants,
             "variables": self.layout.variables,
             "state_size": self.state_size,
             "noise": self.noise,
@@ -113,7 +113,7 @@ class PolicyGraph:
         header, arrays = unpack(content)
         return cls(
             arrays["model"].tobytes(),
-            header["has_constant_weights"],
+            tuple(header["constants"]),
             WeightLayout(tuple((tuple(shape), dtype) for shape, dtype in header["variables"])),
             header["state_size"],
             Noise(*header["noise"]),
@@ -123,7 +123,7 @@ class PolicyGraph:
         )
 
     def runner(self, threads: int = 1) -> Runner:
-        kind = _WeightsAsConstants if self.has_constant_weights else _WeightsAsInputs
+        kind = _WeightsAsConstants if self.constants else _WeightsAsInputs
         return kind(self, threads)
 
 
@@ -209,7 +209,8 @@ class _WeightsAsConstants:
         self.load(graph.weights)
 
     def load(self, weights: Vector) -> None:
-        constants = self._graph.layout.inputs(weights)
+        every = self._graph.layout.inputs(weights)
+        constants = {name: every[name] for name in self._graph.constants}
         self._session = open_session(self._graph.model, self._threads, constants)
         self._inputs = [each.name for each in self._session.get_inputs()]
 

@@ -140,6 +140,9 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "DQN.rescale_targets": True,
         "Run.consecutive_seeds": True,
         "SelfPlay.detect_constant_sum": False,
+        "Policy.normalize_layers": False,
+        "Policy.assume_unit_scale": True,
+        "DQN.advantage_learning": 0.0,
     },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
@@ -150,6 +153,7 @@ ADDED_TERMS = {
     "Policy.raw_fields": "[]",
     "Policy.quantile_fields": "[]",
     "Policy.memory": "None",
+    "Policy.normalize_layers": "False",
     "Policy.critic_fields": "[]",
     "Env.global_state": "None",
     "SelfPlay.enabled": "False",

@@ -68,3 +68,26 @@ def test_a_faint_mark_is_found(algorithm, kwargs):
     builder = make_builder(algorithm, settings, env="tests.support.hazardous_envs:Spot", **kwargs)
     agent = trained(builder, 4)
     assert greedy_reward(agent, builder.config) == pytest.approx(kwargs.get("prize", 1))
+
+
+@pytest.mark.parametrize(
+    "units",
+    [{}, {"reward": 1000, "scale": 1e-6}, {"reward": 0.001, "scale": 1000, "shift": 1e5}],
+    ids=["its_own", "large_rewards_and_tiny_observations", "tiny_rewards_and_far_observations"],
+)
+def test_dqn_balances_the_pole_in_any_units(units):
+    flags = {"env": "tests.support.ordinary_envs:in_other_units", "env_kwargs": units}
+    shape = "Collection.unroll_length = 64"
+    config = load_config(
+        Sources([], [shape], flags | {"algorithm": "dqn", "total_timesteps": 6400})
+    )
+    builder = builder_class(config)(*fit(config, LocalBatch(config.env, 1).spec))
+    agent = trained(builder, 100)
+    envs, act = LocalBatch(config.env, 16), through_tensorflow(agent.actor)
+    others = *initial_state(agent.actor, 16), np.zeros((16, agent.actor.noise.size), np.float32)
+    observation, falls = envs.reset(range(16)), 0
+    for _ in range(100):
+        envs.send(act(observation, *others).action)
+        step = envs.receive()
+        observation, falls = step.observation, falls + step.terminated.sum()
+    assert falls <= 8  # Random play falls about 65 times.

@@ -28,10 +28,10 @@ def test_train_opens_with_examples_and_presets_and_gives_the_true_defaults(load)
     assert "  rollcast train --gin_files=" in opening
     assert all(name.removesuffix(".gin") in opening for name in presets())
     assert {"Environment:", "Learning:", "Vertex AI:"} <= set(shown.stdout.splitlines())
-    flags, ppo, dqn = entries(shown.stdout), load(), load(algorithm="dqn")
+    flags, ppo = entries(shown.stdout), load()
     assert flags["total_timesteps"].endswith(f"Default: {Run.total_timesteps:_}.")
     assert flags["gamma"].endswith(f"Default: {ppo.algorithm.gamma}.")
-    assert flags["learning_rate"].endswith(f"for DQN {dqn.algorithm.learning_rate}.")
+    assert f"SAC {ppo.algorithm.learning_rate}; for DQN 0.001" in flags["learning_rate"]
     assert f"for PPO {ppo.collectors};" in flags["collectors"]
 
 

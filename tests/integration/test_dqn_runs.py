@@ -15,6 +15,7 @@ SMALL = (
     NO_VIDEO,
     f"--gin_bindings=DQN.learning_starts = {WARM_UP}",
     "--gin_bindings=DQN.pool_size = 1024",
+    "--gin_bindings=DQN.priority_exponent = 0.6",
 )
 
 
@@ -25,7 +26,7 @@ def assert_resumes_from_its_replay(desk, slack):
     assert stopped - slack <= int(re.search(r"Restored (\d+) transitions", log)[1]) <= stopped
     assert "damaged" not in log
     summary = desk.summary()
-    assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 4, rel=0.1)
+    assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 2, rel=0.1)
 
 
 def test_a_ladder_of_collectors_on_shards_keeps_the_ratio_and_saves_its_priorities(desk):
@@ -35,7 +36,7 @@ def test_a_ladder_of_collectors_on_shards_keeps_the_ratio_and_saves_its_prioriti
     flags += ["--replay_shards=2", "--weights_relays=1"]
     desk.train(*SMALL, *flags, "--total_timesteps=4096")
     summary = desk.summary()
-    assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 4, rel=0.05)
+    assert summary["updates"] == pytest.approx((summary["env_steps"] - WARM_UP) / 2, rel=0.05)
     # An unroll's report may come after its blocks were trained on, and be all of the last row.
     assert set().union(*read_table(desk.run / "metrics.csv")) >= {"loss/q", "dqn/q", "dqn/td_error"}
     assert list((desk.run / "checkpoints/replay").glob("*.priorities"))
@@ -55,7 +56,7 @@ def test_it_resumes_with_its_replay_its_schedules_and_its_finished_checkpoint(de
     assert (finished / "checkpoint.json").exists()
     rows = read_table(desk.run / "metrics.csv")
     added = [row for row in rows if row["env_steps"] > stopped and "dqn/epsilon" in row]
-    assert max(row["dqn/epsilon"] for row in added) == pytest.approx(0.05)
+    assert max(row["dqn/epsilon"] for row in added) == pytest.approx(0.01)
     assert 0.0003 < max(row["dqn/learning_rate"] for row in added) <= 0.0005
 
 

@@ -29,7 +29,7 @@ _SMALL = {
     "ppo": "PPO:\n n_steps = 128\n batch_size = 64\n n_epochs = 4\n learning_rate = 0.005",
     "sac": "SAC:\n batch_size = 32\n block_length = 8\n learning_rate = 0.005",
     "dqn": "DQN:\n batch_size = 32\n block_length = 8\n learning_rate = 0.005\n"
-    " target_update_interval = 100",
+    " target_update_interval = 100\n priority_exponent = 0.6",
 }
 
 

@@ -132,3 +132,13 @@ def scoped_quiz(pace=None, extra=0, never_read=None):
 @gin.configurable
 def weighted(weight=1):
     return lambda result: weight * result.eval_return
+
+
+def in_other_units(env="CartPole-v1", reward=1.0, scale=1.0, shift=0.0):
+    """Returns a task with its rewards multiplied, and its observations scaled and shifted."""
+    plain = gymnasium.make(env)
+    space = gymnasium.spaces.Box(-np.inf, np.inf, plain.observation_space.shape)
+    moved = gymnasium.wrappers.TransformObservation(
+        plain, lambda seen: np.float32(seen * scale + shift), space
+    )
+    return gymnasium.wrappers.TransformReward(moved, lambda value: value * reward)

@@ -17,6 +17,7 @@ _DENSE_OPERATIONS = {
     *("Placeholder", "Const", "Identity", "NoOp", "ReadVariableOp", "Cast"),
     *("Shape", "Pack", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "ConcatV2", "Split"),
     *("MatMul", "BiasAdd", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Exp"),
+    *("Square", "Mean", "Rsqrt"),
     *("Tanh", "Relu", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Softplus", "Erf", "Erfc"),
 }
 _FLAGS = "XLA_FLAGS"

@@ -49,7 +49,10 @@ class DQNAgent(QLearningAgent):
         epsilon = self._epsilon(progress)
         self.actor.head.epsilon.assign([epsilon])
         errors = per_step["dqn/td_error"]
-        return_size = self._reward_scale.return_size if self._reward_scale else 1.0
+        return_size = 1.0
+        if self._reward_scale:
+            return_size = self._reward_scale.return_size
+            self.actor.head.return_size.assign([return_size])
         per_step["dqn/td_error"] = tf.abs(errors)
         per_step["dqn/q"] = self._unscaled(per_step["dqn/q"]) * return_size
         metrics = {name: tf.reduce_mean(values) for name, values in per_step.items()}
@@ -70,6 +73,8 @@ class DQNAgent(QLearningAgent):
         output, after = batch.before_and_after(self.actor)
         best = (after.distribution if self.settings.double_q else by_target).greedy()
         returns = batch.returns(self._unscaled(by_target.of(best)))
+        if self.settings.advantage_learning:
+            returns -= self._penalties(output.distribution, batch.steps.choice)
         losses, values, errors = self._td_losses(
             output.distribution.of(batch.steps.choice), returns
         )
@@ -81,6 +86,16 @@ class DQNAgent(QLearningAgent):
             extra_losses.append(self._imitation.get() * shortfall)
         loss = self._mean(sum(extra_losses, losses))
         return loss, {"loss/q": losses, "dqn/q": values, "dqn/td_error": errors, **extras}
+
+    def _penalties(self, values: ActionValues, choice: tf.Tensor) -> tf.Tensor:
+        """Returns what advantage learning (Bellemare et al., 2016) takes off each target.
+
+        The best action stays the same, and its lead outgrows the network's errors.
+        """
+        shortfall = self._unscaled(values.of(values.greedy())) - self._unscaled(values.of(choice))
+        if self.settings.n_quantiles > 1:
+            shortfall = tf.reduce_mean(shortfall, 1, keepdims=True)
+        return self.settings.advantage_learning * shortfall
 
     def _td_losses(self, values: tf.Tensor, returns: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Returns each step's loss, mean value and error. Both may have an axis of quantiles."""

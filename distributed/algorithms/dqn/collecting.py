@@ -15,7 +15,7 @@ class DQNCollectorBuilder(ReplayCollectorBuilder):
         exploration = Exploration(actor.noise)
         if settings.exploration == "ladder":
             exploration = EpsilonLadder(actor.noise, settings.ladder_eps, settings.ladder_exponent)
-        if settings.exploration_duration > 1:
+        if settings.exploration_duration != 1:
             exploration = ExtendedExploration(exploration, settings.exploration_duration)
         return exploration
 

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from distributed.algorithms.dqn.settings import DQN
-from distributed.algorithms.dqn.targets import BEST_VALUE, CHOSEN_VALUE
+from distributed.algorithms.dqn.targets import BEST_VALUE, CHOSEN_VALUE, RETURN_SIZE
 from distributed.collection.exploration import Noise
 from distributed.config.settings.shared import Policy
 from distributed.envs.spec.fields import EnvSpec, Field
@@ -70,6 +70,10 @@ class QHead(StandardHead):
         quantiles = settings.n_quantiles
         self._row_shape = (count, quantiles) if quantiles > 1 else (count,)
         self.epsilon = tf.Variable([1.0], trainable=False, name="epsilon")
+        # Collectors need it to estimate errors as the learner would.
+        self.return_size = None
+        if settings.normalize_rewards:
+            self.return_size = tf.Variable([1.0], trainable=False, name="return_size")
         self.logits = self._output_layer(policy, "q", self._row_shape, gain=1.0)
         is_dueling = settings.dueling and not policy.model
         self.state_value = dense(policy, quantiles, "value") if is_dueling else None
@@ -90,7 +94,7 @@ class QActor(Actor):
     """A Q-network. With priorities, it records the values that they are first estimated from."""
 
     def __init__(self, spec: EnvSpec, policy: Policy, head: QHead, settings: DQN) -> None:
-        super().__init__(spec, policy, head, settings.normalize_observations)
+        super().__init__(spec, policy, head, bool(settings.normalize_observations))
         self._settings = settings
 
     def extras(self, distribution: Any, choice: tf.Tensor, state: tf.Tensor) -> dict[str, Any]:
@@ -98,6 +102,8 @@ class QActor(Actor):
         if self._settings.priority_exponent:
             means = distribution._replace(values=distribution.means)
             extras |= {CHOSEN_VALUE: means.of(choice), BEST_VALUE: means.of(means.greedy())}
+            if self.head.return_size is not None:
+                extras[RETURN_SIZE] = tf.zeros_like(extras[BEST_VALUE]) + self.head.return_size
         return extras
 
     def end_warm_up(self) -> None:

@@ -5,13 +5,30 @@ from typing import Literal
 
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
 from distributed.config.errors import SettingsError, option
+from distributed.config.settings.algorithm import SCHEDULE_DOC
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.section import setting, share
+from distributed.config.settings.shared import Schedule
 from distributed.config.settings.sizes import MemoryNeed, Task
+from distributed.config.values import Reference
 
 _ONLY_FOR = {
     "schedule": ("exploration_initial_eps", "exploration_fraction"),
     "ladder": ("ladder_eps", "ladder_exponent"),
+}
+_SMALLEST_BUFFER, _LARGEST_BUFFER = 10_000, 100_000
+# Normalised layers keep values from running away, so they allow larger and more frequent changes.
+_FOR_DENSE_NETWORKS = {
+    "learning_rate": 1e-3,
+    "learning_rate_schedule": "linear",
+    "target_update_interval": 100,
+    "advantage_learning": 0.5,
+}
+_FOR_OTHER_NETWORKS = {
+    "learning_rate": 5e-4,
+    "learning_rate_schedule": "constant",
+    "target_update_interval": 1_000,
+    "advantage_learning": 0.0,
 }
 # The differences between every pair of quantiles, their losses and their gradients.
 _COPIES_OF_A_QUANTILE_PAIR = 6
@@ -19,18 +36,33 @@ _COPIES_OF_A_QUANTILE_PAIR = 6
 
 @dataclasses.dataclass(frozen=True)
 class DQN(QLearningSettings):
-    """Double, duelling, n-step Q-learning from prioritised replay."""
+    """Double, duelling, n-step Q-learning from uniform or prioritised replay."""
 
     has_first_priorities = True
 
-    learning_rate: float = setting(5e-4, "The step size at the start.", above=0, most=10)
+    learning_rate: float | None = setting(  # type: ignore[assignment]
+        None, "The first step size. None: 0.001, or 0.0005 for images or memory.", above=0, most=10
+    )
+    learning_rate_schedule: Schedule | Reference | None = setting(  # type: ignore[assignment]
+        None, f"{SCHEDULE_DOC} None: 'linear'; for images or memory 'constant'."
+    )
+    normalize_observations: bool | None = setting(  # type: ignore[assignment]
+        None, "Standardise Box observations but images. None: True.", agreed="weights"
+    )
+    normalize_rewards: bool | None = setting(  # type: ignore[assignment]
+        None, "Divide rewards by the size of the return. None: True.", agreed="weights"
+    )
     batch_size: int | None = setting(  # type: ignore[assignment]
         None, "Transitions in a gradient step. None: 128; with memory 256.", least=1, most=10**6
     )
-    buffer_size: int = setting(100_000, "Transitions that the replay holds.", least=1)
+    buffer_size: int | None = setting(  # type: ignore[assignment]
+        None,
+        "Transitions that the replay holds. None: a quarter of the run, from 10,000 to 100,000.",
+        least=1,
+    )
     learning_starts: int = setting(1_000, "Steps of random play before the first update.", least=0)
     updates_per_step: float = setting(
-        0.25, "Gradient steps per environment step.", above=0, most=1000
+        0.5, "Gradient steps per environment step.", above=0, most=1000
     )
     gradient_steps: int | None = setting(  # type: ignore[assignment]
         None, "Gradient steps in one graph call. None: 32; with memory 8.", least=1, most=10_000
@@ -43,7 +75,9 @@ class DQN(QLearningSettings):
         4_096, "Transitions in the learner's shuffle buffer.", least=0, most=10**7
     )
     priority_exponent: float = share(
-        0.6, "Sample blocks by their error to this power; 0 is uniform.", agreed="roles"
+        0.0,
+        "Sample blocks by their error to this power; 0 is uniform.",
+        agreed="roles",
     )
     priority_max_share: float = share(
         0.9, "A block's error is this share of its largest, and the rest its mean.", agreed="roles"
@@ -65,8 +99,18 @@ class DQN(QLearningSettings):
     max_grad_norm: float | None = setting(
         None, "Clips the gradient's norm, if set, which discounts rare large rewards.", above=0
     )
-    target_update_interval: int = setting(
-        1_000, "Environment steps between updates of the target network.", least=1
+    advantage_learning: float | None = setting(
+        None,
+        "The share of an action's shortfall from the best that is taken off its target. None: "
+        "0.5; for images or memory 0.",
+        least=0,
+        most=0.99,
+    )
+    target_update_interval: int | None = setting(
+        None,
+        "Environment steps between updates of the target network. None: 100; for images or memory "
+        "1,000.",
+        least=1,
     )
     tau: float = setting(1.0, "How far such an update moves it; 1 copies.", above=0, most=1)
     rescale_values: bool | None = setting(
@@ -82,13 +126,17 @@ class DQN(QLearningSettings):
     )
     exploration_initial_eps: float = share(1.0, "The schedule's first epsilon.")
     exploration_final_eps: float = share(
-        0.05, "Its last, and with a ladder that of sampled evaluation."
+        0.01, "Its last, and with a ladder that of sampled evaluation."
     )
     exploration_fraction: float = setting(
         0.1, "The share of the run over which it falls.", above=0, most=1
     )
-    exploration_duration: float = setting(
-        1.0, "The mean number of steps for which a random action is repeated.", least=1, most=1000
+    exploration_duration: float | None = setting(
+        None,
+        "The mean number of steps for which a random action is repeated. None: mostly one or two, "
+        "and now and then up to 100.",
+        least=1,
+        most=1000,
     )
     ladder_eps: float = setting(
         0.4, "The ladder's largest epsilon.", above=0, most=1, agreed="roles"
@@ -117,7 +165,12 @@ class DQN(QLearningSettings):
             gradient_steps=8 if has_memory else 32,
             rescale_values=has_memory and self.n_quantiles == 1,
         )
-        if self.target_update_interval > config.run.total_timesteps:
+        # The steps of much older policies hold a short run back.
+        recent = max(config.run.total_timesteps // 4, 2 * self.learning_starts, _SMALLEST_BUFFER)
+        config = config.with_derived(
+            "the run's length", "algorithm", buffer_size=min(recent, _LARGEST_BUFFER)
+        )
+        if (self.target_update_interval or 0) > config.run.total_timesteps:
             config = config.noting(
                 f"{WARNING}DQN.target_update_interval = {self.target_update_interval:,} is more "
                 f"than the run's {config.run.total_timesteps:,} steps, so the target network "
@@ -133,12 +186,22 @@ class DQN(QLearningSettings):
                 f"DQN needs a Discrete action space, and this one is {task.action_kind!r}. Use "
                 f"{advice}, or a wrapper that numbers the actions."
             )
-        is_one_image = task.has_images and task.fields == 1
+        is_dense = not (task.has_images or config.policy.memory)
+        config = config.with_defaults(
+            "algorithm", normalize_observations=True, normalize_rewards=True
+        )
+        for_network = _FOR_DENSE_NETWORKS if is_dense else _FOR_OTHER_NETWORKS
+        config = config.with_derived("the kind of network", "algorithm", **for_network)
+        if task.has_images:
+            net_arch = () if task.fields == 1 else (256, 256)
+        else:
+            net_arch = (128, 128) if is_dense else (64, 64)
         return config.with_defaults(
             "policy",
-            net_arch=() if is_one_image else (256, 256) if task.has_images else (64, 64),
+            net_arch=net_arch,
             activation_fn="relu",
             ortho_init=False,
+            normalize_layers=is_dense,
         )
 
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:

@@ -11,6 +11,7 @@ from distributed.experience.unroll import Unroll
 
 CHOSEN_VALUE = "chosen_value"
 BEST_VALUE = "best_value"
+RETURN_SIZE = "return_size"
 _LINEAR_SHARE = 1e-3
 
 
@@ -34,13 +35,14 @@ def unscaled(value: Any) -> Any:
 def td_errors(unroll: Unroll, settings: DQN) -> Array:
     """Estimates each step's error from the values that the collector computed to act."""
     reward, discount, last = n_step_returns(unroll, settings.gamma, settings.n_step_returns)
+    reward = reward / unroll.extras.get(RETURN_SIZE, 1)
     best = unroll.extras[BEST_VALUE]
     # Nothing was computed for the observation after a cut, so the one before stands in.
     following = best.copy()
     np.copyto(following[:-1], best[1:], where=unroll.valid[1:] & ~unroll.truncated[:-1])
     bootstrap = np.take_along_axis(following, last, axis=0)
-    if settings.rescale_values:
-        targets = rescaled(reward + discount * unscaled(bootstrap))
-    else:
-        targets = reward + discount * bootstrap
-    return np.asarray(targets - unroll.extras[CHOSEN_VALUE])
+    chosen = unroll.extras[CHOSEN_VALUE]
+    in_rewards = unscaled if settings.rescale_values else np.asarray
+    penalty = (settings.advantage_learning or 0) * (in_rewards(best) - in_rewards(chosen))
+    targets = reward + discount * in_rewards(bootstrap) - penalty
+    return np.asarray((rescaled(targets) if settings.rescale_values else targets) - chosen)

@@ -113,6 +113,14 @@ class Config:
             section, **{name: v for name, v in values.items() if getattr(current, name) is None}
         )
 
+    def with_derived(self, source: str, section: str, **values: Any) -> "Config":
+        """As `with_defaults`, and has the start-up notes say what `source` has settled."""
+        current = getattr(self, section)
+        derived = [f"{n} = {gin_text(x)}" for n, x in values.items() if getattr(current, n) is None]
+        config = self.with_defaults(section, **values)
+        note = f"From {source}, {type(current).__name__} takes {', '.join(derived)}."
+        return config.noting(note) if derived else config
+
     def noting(self, note: str) -> "Config":
         return dataclasses.replace(self, notes=(*self.notes, note))
 
@@ -125,6 +133,8 @@ class Config:
             features_dim=512 if is_large else 256,
             detect_grids=self.policy.detects_grids,
             pad_images=True,
+            normalize_layers=False,
+            assume_unit_scale=False,
             normalize_images=self.policy.normalizes_images,
             embed_large_discrete=self.policy.embeds_large_discrete,
             max_action_range=WIDEST_ACTION_RANGE,

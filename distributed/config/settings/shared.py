@@ -154,6 +154,17 @@ class Policy(Section):
     activation_fn: Activation | Reference | None = setting(
         None, "Activation of the hidden layers. None: by algorithm and spaces.", agreed="weights"
     )
+    normalize_layers: bool | None = setting(
+        None,
+        "Scale each hidden layer to a root mean square of 1, before its activation. None: for "
+        "DQN without images or memory.",
+        agreed="weights",
+    )
+    assume_unit_scale: bool | None = setting(
+        None,
+        "Start the statistics of observations from a variance of 1, and keep it above 1e-8, so "
+        "that their units matter. None: False.",
+    )
     cnn: Literal["nature", "light"] = setting(
         "nature", "The encoder of image observations.", agreed="weights"
     )

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -129,12 +130,16 @@ def _converted(actor: Actor, opset: int) -> onnx.ModelProto:
 def policy_graph(actor: Actor, model: onnx.ModelProto) -> PolicyGraph:
     """Returns what a collector needs, given what `convert` has made of the actor."""
     weights = actor.flat_weights().numpy()
-    has_images = any(field.image_layout for field in actor.env_spec.observation)
-    if has_images:
-        model = _with_external_constants(model, actor.weight_layout.inputs(weights))
+    constants = {}
+    if any(field.image_layout for field in actor.env_spec.observation):
+        # ONNX Runtime drops a constant that nothing reads, and then refuses a value for it.
+        read = {name for node in _all_nodes(model.graph) for name in node.input}
+        every = actor.weight_layout.inputs(weights)
+        constants = {name: array for name, array in every.items() if name in read}
+        model = _with_external_constants(model, every)
     return PolicyGraph(
         model.SerializeToString(),
-        has_images,
+        tuple(constants),
         actor.weight_layout,
         actor.state_size,
         actor.noise,
@@ -142,6 +147,14 @@ def policy_graph(actor: Actor, model: onnx.ModelProto) -> PolicyGraph:
         actor.env_spec,
         weights,
     )
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Yields those inside loops and branches too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g)
 
 
 def _with_external_constants(template: onnx.ModelProto, like: dict[str, Any]) -> onnx.ModelProto:

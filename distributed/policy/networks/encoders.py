@@ -17,6 +17,7 @@ from distributed.envs.spec.fields import PLAIN_OBSERVATION, EnvSpec, Field
 from distributed.policy.networks.kernels import image_type, is_tracing_for_cpu
 from distributed.policy.networks.preprocessing import Tensors, is_embedded
 
+_LEAST_MEAN_SQUARE = 1e-6
 _HIDDEN_GAIN = math.sqrt(2)
 # Filters, kernel size and stride of each convolution.
 _CONVOLUTIONS = {"nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "light": ((16, 8, 4), (32, 4, 2))}
@@ -36,6 +37,8 @@ class Hidden(tf.keras.layers.Layer):
     def __init__(self, policy: Policy, head: str) -> None:
         super().__init__(name=head)
         activation = _activation(policy.activation_fn)
+        if policy.normalize_layers:
+            activation = _after_rms_norm(activation)
         self.stages = [
             dense(policy, width, f"hidden_{index}", _HIDDEN_GAIN, activation)
             for index, width in enumerate(policy.layers(head))
@@ -225,6 +228,14 @@ def _activation(choice: str | Reference | None) -> Any:
         function = choice.load()
         return function() if inspect.isclass(function) else function
     return _leaky_relu if choice == "leaky_relu" else getattr(tf.nn, str(choice))
+
+
+def _after_rms_norm(activation: Any) -> Any:
+    def normalized(values: tf.Tensor) -> tf.Tensor:
+        mean_square = tf.reduce_mean(tf.square(values), -1, keepdims=True)
+        return activation(values * tf.math.rsqrt(mean_square + _LEAST_MEAN_SQUARE))
+
+    return normalized
 
 
 def _leaky_relu(values: tf.Tensor) -> tf.Tensor:

@@ -46,7 +46,11 @@ class Preprocessing(tf.keras.layers.Layer):
         boxes = [f for f in boxes if f.name not in (*policy.raw_fields, *policy.quantile_fields)]
         self._normalised = {f.name: i for i, f in enumerate(boxes)} if normalize else {}
         self.moments = [
-            RunningMoments(_channels(field) if field.is_grid else field.shape, f"moments_{i}")
+            RunningMoments(
+                _channels(field) if field.is_grid else field.shape,
+                f"moments_{i}",
+                any_scale=not policy.assume_unit_scale,
+            )
             for i, field in enumerate(boxes if normalize else ())
         ]
         self._by_quantiles = [f.name for f in spec.observation if f.name in policy.quantile_fields]

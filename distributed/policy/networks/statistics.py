@@ -5,7 +5,10 @@ import math
 import numpy as np
 import tensorflow as tf
 
-_LEAST_VARIANCE = 1e-8
+# The weight of the first guess, a variance of 1, and the least variance.
+_FOR_UNIT_SCALE = 1e-4, 1e-8
+_FOR_ANY_SCALE = 1e-30, 1e-20
+_FLOAT32_ROUNDING = 1e-7
 _LIMIT = 10.0
 _INTERVALS = 32
 _MOST_SORTED_NUMBERS, _FEWEST_ROWS, _MOST_ROWS = 2**20, 64, 1024
@@ -27,10 +30,12 @@ class RunningMoments(tf.keras.layers.Layer):
     and `scale` that follow from them travel to the collectors.
     """
 
-    def __init__(self, shape: tuple[int, ...], name: str) -> None:
+    def __init__(self, shape: tuple[int, ...], name: str, *, any_scale: bool = False) -> None:
+        """With `any_scale`, the result does not depend on the units of the values."""
         super().__init__(name=name)
-
-        self.count = _statistic("count", 1e-4, tf.float64, ())
+        prior, self._least_variance = _FOR_ANY_SCALE if any_scale else _FOR_UNIT_SCALE
+        self._rounding = _FLOAT32_ROUNDING * any_scale
+        self.count = _statistic("count", prior, tf.float64, ())
         self.mean = _statistic("mean", 0, tf.float64, shape)
         self.variance = _statistic("variance", 1, tf.float64, shape)
         self.shift = _statistic("shift", 0, tf.float32, shape)
@@ -53,7 +58,8 @@ class RunningMoments(tf.keras.layers.Layer):
         self.mean.assign(mean)
         self.variance.assign(variance)
         self.shift.assign(tf.cast(mean, tf.float32))
-        self.scale.assign(tf.cast(tf.math.rsqrt(variance + _LEAST_VARIANCE), tf.float32))
+        floor = self._least_variance + tf.square(self._rounding * mean)
+        self.scale.assign(tf.cast(tf.math.rsqrt(variance + floor), tf.float32))
 
 
 class RunningQuantiles(tf.keras.layers.Layer):

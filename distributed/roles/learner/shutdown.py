@@ -1,5 +1,6 @@
 """What the learner saves, marks and announces when it finishes, fails or gets a signal."""
 
+import contextlib
 import logging
 import traceback
 from collections.abc import Callable
@@ -113,12 +114,13 @@ class LearnerShutdown:
         if learner.config.self_play.enabled:  # Its returns stand still while both sides improve.
             return
         action = learner.agent.actor.env_spec.action
-        learner.metrics.findings = diagnose(
-            self._directory.monitor,
-            self._directory.root / FILE_NAME,
-            learner.metrics.counters.env_steps,
-            0 if action.has_choices else action.size,
-        )
+        with contextlib.suppress(OSError):  # Advice is no reason to fail a run either.
+            learner.metrics.findings = diagnose(
+                self._directory.monitor,
+                self._directory.root / FILE_NAME,
+                learner.metrics.counters.env_steps,
+                0 if action.has_choices else action.size,
+            )
         for finding in learner.metrics.findings:
             _log.info("%s", finding)
 

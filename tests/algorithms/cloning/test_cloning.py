@@ -195,7 +195,7 @@ def test_a_q_network_is_cloned_and_kept_by_imitation_until_its_values_are_learnt
         builder = type(cloned)(config, cloned.spec)
         agent, collector = make_agent(builder), Collector(builder)
         agent.actor.load_flat_weights(weights)
-        for _ in range(4):
+        for _ in range(8):
             experience = collector.experience(weights)
             agent.update(experience._replace(reward=-experience.reward), 0)
         return greedy_rewards(builder, agent.actor, 3).mean()

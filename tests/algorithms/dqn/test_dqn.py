@@ -19,12 +19,16 @@ from distributed.config.errors import SettingsError
 from distributed.envs.spec.fields import ACTION_MASK
 from distributed.experience.replay_rows import Transitions
 from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.graphs import convert, policy_graph
 from distributed.storage.directory import RunDirectory
 from tests.support.in_process import make_agent, make_builder, observations, trained, weights_of
 from tests.support.known_answers import Cue
 from tests.support.q_learning import unrolls_of
 
 MODEL = "Policy.model = 'tests.support.q_learning:QModel'"
+# With these, the network's outputs are the values themselves.
+PLAIN = "DQN:\n advantage_learning = 0\n normalize_rewards = False\nPolicy.normalize_layers = False"
+NORMALIZED = "DQN.normalize_rewards = True\nPolicy.normalize_layers = True"
 
 
 class Lent(network.Network):
@@ -46,7 +50,8 @@ class Lent(network.Network):
     ],
 )
 def test_the_loss_and_its_gradients_are_those_of_the_stock_agent(settings, stock_class, stock_loss):
-    agent, random = make_agent(make_builder("dqn", settings, mask="info")), np.random.default_rng(0)
+    agent = make_agent(make_builder("dqn", PLAIN, settings, mask="info"))
+    random = np.random.default_rng(0)
     seen_spec = {"observation": tf.TensorSpec([3]), ACTION_MASK: tf.TensorSpec([4], tf.bool)}
     stock = stock_class(
         time_step.time_step_spec(seen_spec),
@@ -88,14 +93,16 @@ def test_the_loss_and_its_gradients_are_those_of_the_stock_agent(settings, stock
 )
 def test_the_true_value_is_learnt(ending, length, settings, value):
     builder = make_builder(
-        "dqn", "DQN.gamma = 0.8", settings, env="Constant", ending=ending, length=length
+        "dqn", PLAIN, "DQN.gamma = 0.8", settings, env="Constant", ending=ending, length=length
     )
     values, _ = trained(builder, 30).actor({"observation": tf.ones([1, 1])})
     np.testing.assert_allclose(values.means, value, rtol=0.02)
 
 
 def test_quantiles_spread_over_the_rewards():
-    agent = make_agent(make_builder("dqn", "DQN.n_quantiles = 2", "DQN.learning_rate = 0.03"))
+    agent = make_agent(
+        make_builder("dqn", PLAIN, "DQN.n_quantiles = 2", "DQN.learning_rate = 0.03")
+    )
     seen, zeros = {"observation": np.ones((32, 32, 3), "f")}, np.zeros((32, 32), "f")
     reward = np.random.default_rng(0).uniform(0, 40, zeros.shape).astype("f")
     batch = Transitions(seen, np.zeros((32, 32, 1), np.int32), reward, zeros, seen, zeros + 1)
@@ -107,12 +114,12 @@ def test_quantiles_spread_over_the_rewards():
 
 @pytest.mark.parametrize(
     "settings",
-    ["", "DQN.rescale_values = True", "DQN.n_quantiles = 2", "DQN.normalize_rewards = True"],
+    ["", "DQN.rescale_values = True", "DQN.n_quantiles = 2", NORMALIZED],
 )
 def test_a_rare_loss_counts_in_full(settings):
     """Each call has one reward of -2,000 among 1,023 of 1."""
     rate = "DQN:\n learning_rate = 0.005\n learning_rate_schedule = 'linear'"
-    agent = make_agent(make_builder("dqn", rate, settings))
+    agent = make_agent(make_builder("dqn", PLAIN, rate, settings))
     seen, zeros = {"observation": np.ones((32, 32, 3), "f")}, np.zeros((32, 32), "f")
     reward = zeros + 1
     reward[16, 0] = -2000
@@ -120,6 +127,49 @@ def test_a_rare_loss_counts_in_full(settings):
     for call in range(40):
         metrics = agent.update(batch, call / 40).metrics
     assert metrics["dqn/q"] == pytest.approx(reward.mean(), abs=0.3)
+
+
+@pytest.mark.parametrize("settings", ["", "DQN.rescale_values = True", "DQN.n_quantiles = 2"])
+def test_advantage_learning_keeps_the_best_value_and_doubles_its_lead(settings):
+    builder = make_builder("dqn", "DQN.normalize_rewards = False", settings)
+    agent = make_agent(builder)
+    seen, zeros = {"observation": np.ones((32, 32, 3), "f")}, np.zeros((32, 32), "f")
+    choice = np.random.default_rng(0).integers(4, size=(32, 32, 1), dtype=np.int32)
+    batch = Transitions(seen, choice, choice[..., 0].astype("f"), zeros, seen, zeros + 1)
+    for call in range(30):
+        agent.update(batch, call / 30)
+    values = agent.actor({"observation": tf.ones([1, 3])})[0].means.numpy()
+    in_rewards = unscaled(values) if builder.config.algorithm.rescale_values else values
+    np.testing.assert_allclose(in_rewards, [[-3, -1, 1, 3]], atol=0.1)
+
+
+def test_by_default_a_random_action_is_mostly_brief_and_sometimes_long():
+    builder = make_builder("dqn")
+    exploration = builder.make_exploration(builder.make_actor())
+    exploration.reset(np.random.default_rng(0), 2)
+    noise = exploration.draw_steps(20_000, 2)[:, 0, 0]
+    lengths = np.diff(np.flatnonzero(np.diff(noise)))
+    assert np.mean(lengths == 1) == pytest.approx(6 / np.pi**2, abs=0.03)
+    assert lengths.max() == 100
+
+
+def test_what_is_derived_is_said_and_what_is_given_is_obeyed(load):
+    short = load(algorithm="dqn", total_timesteps=100_000)
+    assert "buffer_size = 25000" in " ".join(short.notes)
+    assert load(algorithm="dqn", total_timesteps=10**7).algorithm.buffer_size == 100_000
+    dense, images = (make_builder("dqn", observation=kind).config for kind in ("box", "image_chw"))
+    assert "advantage_learning = 0.5" in " ".join(dense.notes)
+    assert "target_update_interval" not in " ".join(dense.notes)  # The small sizes give it.
+    assert dense.policy.normalize_layers and not images.policy.normalize_layers
+    assert "DQN.advantage_learning = 0.0\n" in images.to_gin()
+
+
+def test_images_are_acted_on_beside_a_weight_that_acting_does_not_read():
+    builder = make_builder("dqn", "DQN.priority_exponent = 0", observation="image_chw")
+    actor = builder.make_actor()
+    graph = policy_graph(actor, convert(actor))
+    assert 0 < len(graph.constants) < len(actor.acting_variables)
+    assert len(next(unrolls_of(builder, graph.weights)).choice)
 
 
 def test_importance_weights_undo_the_priorities_by_default():
@@ -185,7 +235,7 @@ def test_epsilon_follows_its_schedule_and_explores_uniformly_among_legal_actions
 
 @pytest.mark.parametrize("envs", [1, 8])
 def test_every_collector_covers_the_whole_ladder(envs):
-    settings = "DQN:\n exploration = 'ladder'\n ladder_eps = 0.8"
+    settings = "DQN:\n exploration = 'ladder'\n ladder_eps = 0.8\n exploration_duration = 1"
     shape = f"Collection.envs_per_collector = {envs}"
     builder = make_builder("dqn", settings, shape, env="Constant", length=8)
     actor = builder.make_actor()

@@ -99,6 +99,7 @@ def test_a_collectors_priorities_are_the_errors_that_the_learner_finds():
     shape = "Collection.envs_per_collector = 1\nCollection.unroll_length = 20"
     builder = make_builder("dqn", shape, "DQN.rescale_values = True", mask="info")
     agent, form, pack = make_agent(builder), builder.make_replay_rows(), builder.make_packer()
+    agent.actor.head.return_size.assign([7.0])
     agent.target.load_flat_weights(weights_of(agent))
     unrolls = itertools.islice(unrolls_of(builder, weights_of(agent)), 4)
     _, blocks, priorities = zip(
@@ -107,14 +108,16 @@ def test_a_collectors_priorities_are_the_errors_that_the_learner_finds():
     batch = tf.nest.map_structure(
         lambda x: tf.constant(x[0]), unweighted(form, form.samples(blocks)[None])
     )
-    errors = agent.q_loss(batch)[1]["dqn/td_error"].numpy().reshape(10, 8)
+    errors = agent.q_loss(batch._replace(reward=batch.reward / 7))[1]["dqn/td_error"]
+    errors = errors.numpy().reshape(10, 8)
     np.testing.assert_allclose(priorities, block_priorities(errors, 0.9), atol=1e-5)
 
 
 def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
     settings = (
         "DQN:\n batch_size = 8\n block_length = 2\n gradient_steps = 16\n pool_size = 0\n"
-        " gamma = 0.9\n n_step_returns = 1\n target_update_interval = 1\n learning_rate = 0.003"
+        " gamma = 0.9\n n_step_returns = 1\n target_update_interval = 1\n learning_rate = 0.003\n"
+        " advantage_learning = 0\n normalize_rewards = False\n exploration_duration = 1"
     )
     calls, places = {0: 0, 0.6: 0}, np.arange(10, dtype=np.int32)
     for exponent in (0, 0.6) * 2:  # The server's sampling has no seed.

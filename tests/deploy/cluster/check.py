@@ -33,6 +33,7 @@ SMALL = (
 )
 PPO = ("--n_steps=256",)
 DQN = ("--algorithm=dqn", "--gin_bindings=DQN.updates_per_step=0.125")
+DQN += ("--gin_bindings=DQN.priority_exponent=0.6",)
 AUTOSCALER = (f"--min_collectors={FEWEST}", f"--max_collectors={MOST}", "--autoscale_window=20")
 
 

@@ -196,15 +196,13 @@ def _with_network_of(source: RunDirectory, config: Config) -> Config:
     """Returns the config with the source's network, whatever the defaults have become."""
     if not source.config.exists():
         return config
-    values = {
-        each.field: each.value
-        for each in read_file(str(source.config), is_stored=True)
-        if isinstance(each, Binding)
-        and each.selector == "Policy"
-        and each.field in INHERITED_DEFAULTS
-        and not expressions_in(each.value)
-    }
-    return config.with_defaults("policy", **values)
+    sections = {"Policy": "policy", type(config.algorithm).__name__: "algorithm"}
+    for each in read_file(str(source.config), is_stored=True):
+        if not isinstance(each, Binding) or each.selector not in sections:
+            continue
+        if each.field in INHERITED_DEFAULTS and not expressions_in(each.value):
+            config = config.with_defaults(sections[each.selector], **{each.field: each.value})
+    return config
 
 
 def _can_resume(directory: RunDirectory) -> bool:
