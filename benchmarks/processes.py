@@ -20,8 +20,8 @@ class RunError(Exception):
         super().__init__(f"{what}. Its log ends:\n{tail}")
 
 
-def rollcast(command: str, *flags: str) -> list[str]:
-    return [sys.executable, "-m", f"distributed.binaries.{command}", *flags]
+def rollcast(command: str, *flags: str, python: str = sys.executable) -> list[str]:
+    return [python, "-m", f"distributed.binaries.{command}", *flags]
 
 
 @contextlib.contextmanager

@@ -69,11 +69,15 @@ def measure_limit(gin_file: Path, seconds: float = 3.0) -> dict[str, float]:
     return {"update": update["steps_per_s"], "env": 1 / env_s, "both": both}
 
 
-def measure_rollcast(gin_file: Path, window: Window, *flags: str) -> dict[str, Any]:
+def measure_rollcast(
+    gin_file: Path, window: Window, *flags: str, python: str = sys.executable
+) -> dict[str, Any]:
     """Returns Rollcast's `steps_per_s` and `first_update_s`, and each role's `time_shares`."""
     with tempfile.TemporaryDirectory(prefix="rollcast-speed-") as folder:
         log, run = Path(folder, "log"), Path(folder, "run")
-        command = rollcast("train", f"--root_dir={run}", f"--gin_files={gin_file}", *flags)
+        command = rollcast(
+            "train", f"--root_dir={run}", f"--gin_files={gin_file}", *flags, python=python
+        )
         start = time.monotonic()
         deadline = start + window.seconds + _SLACK_S
         first_update_s = 0.0
