@@ -1,5 +1,6 @@
 """Fits a config to an environment's spaces. It needs no TensorFlow."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from distributed.config.errors import SettingsError
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import Config
-from distributed.config.settings.sizes import Task
+from distributed.config.settings.sizes import Horizon, Task
 from distributed.envs.spec.fields import OBSERVATIONS, EnvSpec
 from distributed.envs.spec.interpretation import interpreted
 from distributed.experience.arrays import plane_shape
@@ -25,18 +26,25 @@ INHERITED_DEFAULTS = (
     "assume_unit_scale",
     "normalize_observations",
     "normalize_rewards",
+    "critic_activation_fn",
+    "center_values",
+    "n_atoms",
+    "horizon",
 )
 """The network's settings whose defaults have changed. Where they are not given, they are taken from
 the run that is fine-tuned, which may be older."""
 
 
-def fit(config: Config, spec: EnvSpec) -> tuple[Config, EnvSpec]:
-    """Returns the config with its defaults filled, and the spaces as its settings read them."""
+def fit(config: Config, spec: EnvSpec, horizon: Horizon | None = None) -> tuple[Config, EnvSpec]:
+    """Returns the config with its defaults filled, and the spaces as its settings read them.
+
+    `horizon` is what the environment's check has measured.
+    """
     spec = interpreted(spec, config.policy)
     check_features(config, spec=spec)
     for signal in spec.replaced_normalizers:
         config = _normalizing(config, signal)
-    return config.fitted(space_sizes(spec)), spec
+    return config.fitted(dataclasses.replace(space_sizes(spec), horizon=horizon)), spec
 
 
 def _normalizing(config: Config, signal: str) -> Config:
@@ -83,4 +91,5 @@ def space_sizes(spec: EnvSpec) -> Task:
         grid_bytes=sum(size(f.shape, f.dtype) for f, _ in images if f.is_grid),
         planes=sum(f.size // math.prod(plane_shape(f.shape, way)) for f, way in images),
         choices={f.name: f.choices for f in spec.observation if f.is_categorical},
+        has_agents=bool(spec.agents),
     )

@@ -64,6 +64,7 @@ class Optimizer(tf.Module):
         super().__init__(name="optimizer")
         self.state = optimizer
         self._max_norm = max_norm
+        self._first_rate = learning_rate
         self._learning_rate = Hyperparameter(learning_rate)
         self._variables = lambda: variables
         self._schedule: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
@@ -107,8 +108,18 @@ class Optimizer(tf.Module):
         name = type(self.state).__name__.removeprefix("_Keras")
         return f"{name} starts at a learning rate of {rate:.4g}."
 
-    def follow_schedule(self, progress: tf.Tensor) -> tf.Tensor:
-        """Sets the rate for an update, and returns it. Call it outside `strategy.run`."""
+    def share_at(self, progress: tf.Tensor) -> tf.Tensor:
+        """Returns the schedule's rate as a share of the rate that the optimiser was given."""
+        return self.rate_at(progress) / self._first_rate if self._schedule else tf.constant(1.0)
+
+    def follow_schedule(self, progress: tf.Tensor, factor: tf.Tensor | None = None) -> tf.Tensor:
+        """Sets the rate for an update, times `factor`, and returns it.
+
+        Call it outside `strategy.run`.
+        """
+        if factor is not None:
+            self.learning_rate = rate = self._first_rate * self.share_at(progress) * factor
+            return rate
         rate = self.rate_at(progress)
         # A new-style optimiser's rate is a variable, which a resume has overwritten.
         if self._schedule or not self._is_legacy:

@@ -43,6 +43,7 @@ class RunState(_Record):
         state: "running", "finishing", "interrupted", or the run's outcome.
         cause: Why it failed.
         terms: What a joining role must agree on.
+        horizon: The learner's, from which a collector derives the same settings.
         bindings: The user's own, on which a collector must agree if it uses them.
         network_digest: Stands for what the policy computes when it acts.
         graph_checksum: Of the item that has the policy's ONNX graph, if there is one.
@@ -62,6 +63,7 @@ class RunState(_Record):
     state: str = "running"
     cause: str = ""
     terms: dict[str, str] = dataclasses.field(default_factory=dict)
+    horizon: str | None = None
     bindings: dict[str, str] = dataclasses.field(default_factory=dict)
     network_digest: str = ""
     graph_checksum: str = ""

@@ -1,5 +1,6 @@
 """Tries an environment once before a run is launched."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -15,10 +16,12 @@ import numpy as np
 
 from distributed.config.errors import DeadlineError, EnvError, SettingsError
 from distributed.config.settings.shared import Env
+from distributed.config.settings.sizes import Horizon
 from distributed.config.user_code import own_traceback
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.vector import VectorBatch, has_vector_form
 from distributed.envs.batches.wrappers import with_bounds_checked
+from distributed.envs.horizon import RANDOM_STEPS, measure_horizon
 from distributed.envs.opening import open_batches, uses_workers
 from distributed.envs.spec.actions import legal_actions
 from distributed.envs.spec.fields import ACTING, EnvSpec, Observation
@@ -57,6 +60,7 @@ class EnvReport(NamedTuple):
         shares_state: Two instances in one process disturb each other.
         has_constant_sum: Its agents gain only at each other's cost, if that was asked.
         step_cost: The median of a few steps. None if workers or the user's function batch them.
+        horizon: What random play shows, if that was asked and could be told.
     """
 
     spec: EnvSpec
@@ -65,6 +69,7 @@ class EnvReport(NamedTuple):
     shares_state: bool = False
     has_constant_sum: bool = False
     step_cost: StepCost | None = None
+    horizon: Horizon | None = None
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"spec": self.spec.to_json(), "ranges": dict(self.ranges)}
@@ -86,12 +91,14 @@ def examine_env(
     count: int = 2,
     on_observation: OnObservation = lambda *_: None,
     plays_games: bool = False,
+    horizon_s: float = 0,
 ) -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
     A vector form, or a function that returns vector environments, is also tried with the number
     that a collector of `count` environments will ask for. `on_observation` sees what is acted on.
     With `plays_games`, several agents play whole games to show whether their sum is constant.
+    Measuring the horizon of one agent without images may take `horizon_s` seconds.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
     is left behind on a daemon thread.
@@ -101,7 +108,7 @@ def examine_env(
     """
     once = dataclasses.replace(settings, workers=min(settings.workers, 1), max_restarts=0)
     vector_size = math.ceil(count / max(settings.workers, 1))
-    trial = _Trial(once, user_gin, vector_size, on_observation, plays_games)
+    trial = _Trial(once, user_gin, vector_size, on_observation, plays_games, horizon_s)
     try:
         return trial.run() if uses_workers(settings) else _run_with_deadlines(trial)
     except (EnvError, DeadlineError) as error:
@@ -118,12 +125,15 @@ class _Trial:
         vector_size: int,
         on_observation: OnObservation,
         plays_games: bool,
+        horizon_s: float,
     ) -> None:
         self.name = f"The environment {settings.executable or settings.id}"
         self._settings, self._user_gin = settings, user_gin
         self._vector_size, self._on_observation = vector_size, on_observation
         self._plays_games = plays_games
         self._has_constant_sum = False
+        self._horizon_s = horizon_s
+        self._horizon: Horizon | None = None
         self._ranges: dict[str, tuple[float, float]] = {}
         self._begin("Making it", "start_timeout_s")
 
@@ -140,6 +150,7 @@ class _Trial:
             self._ranges,
             has_constant_sum=self._has_constant_sum,
             step_cost=None if is_batched_elsewhere else self._step_cost,
+            horizon=self._horizon,
         )
 
     def _try(self, size: int) -> EnvBatch:
@@ -150,9 +161,7 @@ class _Trial:
                 times = self._play(with_bounds_checked(batch, self._settings))
                 seconds, cpu_seconds = (np.median(times, axis=0) / size).tolist()
                 self._step_cost = StepCost(seconds, cpu_seconds, isinstance(batch, VectorBatch))
-                if self._plays_games and len(batch.spec.agents) > 1:
-                    begin_step = functools.partial(self._begin, "step()", "step_timeout_s")
-                    self._has_constant_sum = has_constant_sum(batch, begin_step)
+                self._play_on(batch)
             finally:
                 self._begin("close()", "step_timeout_s")
                 for each in (batch, *others):
@@ -161,6 +170,18 @@ class _Trial:
             raise EnvError(f"It tried to end the process:\n{own_traceback(error)}") from error
         self.raise_if_late()  # A batch only logs what interrupts its closing.
         return batch
+
+    def _play_on(self, batch: EnvBatch) -> None:
+        """Measures what takes more than a few steps, if that was asked for."""
+        spec = batch.spec
+        begin_step = functools.partial(self._begin, "step()", "step_timeout_s")
+        if self._plays_games and len(spec.agents) > 1:
+            self._has_constant_sum = has_constant_sum(batch, begin_step)
+        is_quick = self._step_cost.seconds * RANDOM_STEPS < self._horizon_s
+        if is_quick and not (self._horizon or spec.agents or spec.has_images):
+            # The run may be set to survive an environment that fails now and then.
+            with contextlib.suppress(EnvError, DeadlineError):
+                self._horizon = measure_horizon(batch, begin_step, self._horizon_s)
 
     def raise_if_late(self) -> None:
         stage, setting, countdown = self._stage

@@ -21,16 +21,18 @@ class ValueNetwork(network.Network):
         policy: The settings of the layers.
         head: The key of `Policy.net_arch` that gives their widths: 'vf' or 'qf'.
         width: Of a feature vector.
+        outputs: With several, it gives that many numbers for each instead.
     """
 
-    def __init__(self, policy: Policy, head: str, width: int) -> None:
+    def __init__(self, policy: Policy, head: str, width: int, outputs: int = 1) -> None:
         super().__init__(tf.TensorSpec([width]), name=head)
         self.hidden = Hidden(policy, head)
-        self.value = dense(policy, 1, "value")
+        self.value = dense(policy, outputs, "value")
         self(tf.zeros([1, width]))
 
     def call(self, features: tf.Tensor, network_state: Any = ()) -> tuple[tf.Tensor, Any]:
-        return tf.squeeze(self.value(self.hidden(features)), 1), network_state
+        values = self.value(self.hidden(features))
+        return tf.squeeze(values, 1) if self.value.units == 1 else values, network_state
 
 
 class PrivilegedEncoder(tf.keras.layers.Layer):
@@ -64,6 +66,7 @@ class _TwinEstimates(tf.keras.layers.Layer):
         policy: The settings of the layers.
         privileged: Prepares the fields that only critics see, if they are to read them.
         remembers: Give them a recurrent core of their own.
+        outputs: The numbers that a twin gives for one continuous choice.
     """
 
     def __init__(
@@ -72,8 +75,10 @@ class _TwinEstimates(tf.keras.layers.Layer):
         policy: Policy,
         privileged: Preprocessing | None = None,
         remembers: bool = False,
+        outputs: int = 1,
     ) -> None:
         super().__init__(name="critics")
+        self._outputs_each = outputs
         self._prepare = actor.preparation.call  # A method, so that Keras does not track the layer.
         self.encoder = actor.body.make_encoder()
         self.privileged = PrivilegedEncoder(policy, privileged) if privileged else None
@@ -102,7 +107,7 @@ class TwinCritics(_TwinEstimates):
 
     def _add_twins(self, actor: Actor, policy: Policy, features: tf.Tensor) -> None:
         width = features.shape[1] + actor.choice_spec.size
-        self.twins = [ValueNetwork(policy, "qf", width) for _ in range(2)]
+        self.twins = [ValueNetwork(policy, "qf", width, self._outputs_each) for _ in range(2)]
 
     def values_of(self, features: tf.Tensor, choice: tf.Tensor) -> list[tf.Tensor]:
         inputs = tf.concat([features, choice], axis=1)

@@ -216,7 +216,9 @@ class GaussianHead(BoxHead):
     def __init__(self, policy: Policy, action: Field) -> None:
         super().__init__(action)
         self.mean = self._output_layer(policy, "mean", (action.size,))
-        self.log_std = tf.Variable(tf.fill([action.size], policy.log_std_init), name="log_std")
+        self.log_std = tf.Variable(
+            tf.fill([action.size], policy.log_std_init or 0.0), name="log_std"
+        )
 
     def call(self, features: tf.Tensor, legal: tf.Tensor | None = None) -> Gaussian:
         return Gaussian(self.mean(features), tf.convert_to_tensor(self.log_std))

@@ -8,6 +8,7 @@ from distributed.config.settings.config import Config
 _WARM_UP_UPDATES = 10
 _LEAST_WARM_UP = 5_000
 _LARGEST_SHARE = 0.25
+_UNSCALED_TEMPERATURE = 1.0
 _FIRST_TEMPERATURE = 0.1
 _IMITATION_STEPS = 20_000
 
@@ -26,11 +27,11 @@ def after_cloning(config: Config) -> Config:
 def _with_low_temperature(config: Config) -> Config:
     """Lowers SAC's first temperature, which would fill the replay with nearly random actions."""
     settings = config.algorithm
-    if not settings.learn_temperature or settings.temperature != SAC.temperature:
+    if not settings.learn_temperature or settings.temperature != _UNSCALED_TEMPERATURE:
         return config
     return config.changed("algorithm", temperature=_FIRST_TEMPERATURE).noting(
         f"The run starts from a clone, so the temperature starts at {_FIRST_TEMPERATURE}. "
-        f"Any SAC.temperature but {SAC.temperature:g} changes that."
+        f"Any SAC.temperature but {_UNSCALED_TEMPERATURE:g} changes that."
     )
 
 

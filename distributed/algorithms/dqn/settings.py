@@ -5,7 +5,7 @@ from typing import Literal
 
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
 from distributed.config.errors import SettingsError, option
-from distributed.config.settings.algorithm import SCHEDULE_DOC
+from distributed.config.settings.algorithm import OPEN_SCHEDULE_DOC
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.section import setting, share
 from distributed.config.settings.shared import Schedule
@@ -18,18 +18,8 @@ _ONLY_FOR = {
 }
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 10_000, 100_000
 # Normalised layers keep values from running away, so they allow larger and more frequent changes.
-_FOR_DENSE_NETWORKS = {
-    "learning_rate": 1e-3,
-    "learning_rate_schedule": "linear",
-    "target_update_interval": 100,
-    "advantage_learning": 0.5,
-}
-_FOR_OTHER_NETWORKS = {
-    "learning_rate": 5e-4,
-    "learning_rate_schedule": "constant",
-    "target_update_interval": 1_000,
-    "advantage_learning": 0.0,
-}
+_FOR_DENSE_NETWORKS = {"target_update_interval": 100, "advantage_learning": 0.5}
+_FOR_OTHER_NETWORKS = {"target_update_interval": 1_000, "advantage_learning": 0.0}
 # The differences between every pair of quantiles, their losses and their gradients.
 _COPIES_OF_A_QUANTILE_PAIR = 6
 
@@ -44,7 +34,7 @@ class DQN(QLearningSettings):
         None, "The first step size. None: 0.001, or 0.0005 for images or memory.", above=0, most=10
     )
     learning_rate_schedule: Schedule | Reference | None = setting(  # type: ignore[assignment]
-        None, f"{SCHEDULE_DOC} None: 'linear'; for images or memory 'constant'."
+        None, OPEN_SCHEDULE_DOC
     )
     normalize_observations: bool | None = setting(  # type: ignore[assignment]
         None, "Standardise Box observations but images. None: True.", agreed="weights"
@@ -190,6 +180,7 @@ class DQN(QLearningSettings):
         config = config.with_defaults(
             "algorithm", normalize_observations=True, normalize_rewards=True
         )
+        config = self.with_rate(config, 1e-3 if is_dense else None, 5e-4)
         for_network = _FOR_DENSE_NETWORKS if is_dense else _FOR_OTHER_NETWORKS
         config = config.with_derived("the kind of network", "algorithm", **for_network)
         if task.has_images:

@@ -33,6 +33,7 @@ class ActorCritic:
     Attributes:
         networks: The critic's parts, by checkpoint key.
         variables: What they add to the actor's.
+        offset: With `PPO.center_values`, a part of every value that no gradient trains.
     """
 
     def __init__(
@@ -47,6 +48,9 @@ class ActorCritic:
         self._critic: Any = None
         self._encoder: Any = None
         self._privileged: Any = None
+        self.offset: tf.Variable | None = None
+        if config.algorithm.center_values:
+            self.offset = self.networks["value_offset"] = tf.Variable(0.0, trainable=False)
         if not actor.body.has_value or actor.core or privileged:
             self._add_critic(config.policy, privileged)
 
@@ -69,10 +73,13 @@ class ActorCritic:
     def evaluate(self, observation: Tensors, memory: Any = (), length: int | None = None) -> Output:
         """Returns the actor's output with the whole value. `length` is by default a sequence's."""
         output = self._actor.forward(observation, memory, (length or self.length) if memory else 1)
-        if not self._critic:
-            return output
-        value, _ = self._critic(self._critic_input(observation, output))
-        return output._replace(value=value + output.value if self._actor.body.has_value else value)
+        parts = [output.value] if self._actor.body.has_value else []
+        if self._critic:
+            value, _ = self._critic(self._critic_input(observation, output))
+            parts.append(value)
+        if self.offset is not None:
+            parts.append(self.offset)
+        return output._replace(value=sum(parts[1:], parts[0]))
 
     def _critic_input(self, observation: Tensors, output: Output) -> tf.Tensor:
         parts = []

@@ -13,7 +13,6 @@ from distributed.algorithms.devices.xla import is_worth_compiling
 from distributed.algorithms.extensible import ExtensibleAgent, Metrics, repeated
 from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
 from distributed.algorithms.ppo.actor_critic import ActorCritic, flatten_time, memory_of
-from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.rollout import Rollout, estimate_advantages
 from distributed.algorithms.schedules import Schedule
 from distributed.config.settings.config import Config
@@ -31,6 +30,10 @@ _KL_MARGIN = 1.5
 _ADAM_EPSILON = 1e-5
 _WIDEST_LAYER_UNDER_XLA = 128
 _MOST_STEPS_AT_ONCE = 8_192
+# The KL grows with the rate's square, and a fourth root makes up half of a miss in one update.
+_KL_EXPONENT = 0.25
+_RATE_STEP_RANGE = (0.7, 1.2)
+_RATE_FACTOR_RANGE = (0.03, 3.0)
 
 
 class PPOMinibatch(NamedTuple):
@@ -60,7 +63,7 @@ class PPOMinibatch(NamedTuple):
 class PPOAgent(ExtensibleAgent):
     """Trains the actor and its critic on a `Rollout`, with all epochs in one graph call."""
 
-    settings: PPO
+    settings: Any  # A `PPO` whose defaults are filled.
 
     def __init__(self, actor: Actor, config: Config) -> None:
         super().__init__(actor, config)
@@ -76,19 +79,38 @@ class PPOAgent(ExtensibleAgent):
         self.actor_critic = ActorCritic(actor, config, self._privileged, self.replicas)
         sequences = settings.batch_size // self.actor_critic.length
         self.replicas.check_divides("PPO.batch_size / PPO.sequence_length", sequences)
-        self.returns = RunningMoments((), "returns")
+        self.returns = RunningMoments((), "returns", any_scale=not config.policy.assume_unit_scale)
         self.networks.update(self.actor_critic.networks, returns=self.returns)
         self.trained = [*self.policy_variables, *self.actor_critic.variables]
-        max_norm = settings.max_grad_norm
-        self.optimizer = make_optimizer(settings, self.trained, None, max_norm, _ADAM_EPSILON)
-        self.training_state.update(optimizer=self.optimizer)
+        self._make_optimizers()
         if settings.critic_warm_up:
             own = self._critic_variables = self.actor_critic.variables_of_value_alone(self.trained)
             # Its own optimiser, so that the policy's first steps get Adam's bias correction.
-            self._critic_optimizer = Adam(own, settings.learning_rate, max_norm, _ADAM_EPSILON)
+            rate = settings.critic_learning_rate or settings.learning_rate
+            self._warm_up_optimizer = Adam(own, rate, settings.max_grad_norm, _ADAM_EPSILON)
+        if settings.desired_kl:
+            self._rate_factor = tf.Variable(1.0, trainable=False)
+            self.training_state.update(rate_factor=self._rate_factor)
+
+    def _make_optimizers(self) -> None:
+        """Makes one for all that is trained, or a second for the critic's own variables."""
+        settings = self.settings
+        make = functools.partial(
+            make_optimizer, settings, max_norm=settings.max_grad_norm, epsilon=_ADAM_EPSILON
+        )
+        own = self.actor_critic.variables
+        self._critic_optimizer: Optimizer | None = None
+        if settings.critic_learning_rate and own:
+            self._critic_optimizer = make(own, settings.critic_learning_rate)
+            self.training_state.update(critic_optimizer=self._critic_optimizer)
+        self.optimizer = make(self.policy_variables if self._critic_optimizer else self.trained)
+        self.training_state.update(optimizer=self.optimizer)
 
     def start_up_notes(self, progress: float) -> list[str]:
-        return [self.optimizer.described(progress)]
+        notes = [self.optimizer.described(progress)]
+        if self.settings.desired_kl:
+            notes.append(f"The rate then follows PPO.desired_kl = {self.settings.desired_kl:g}.")
+        return notes
 
     def _update(self, experience: Rollout, progress: tf.Tensor) -> Metrics:
         settings = self.settings
@@ -98,6 +120,8 @@ class PPOAgent(ExtensibleAgent):
             rollout = rollout._replace(reward=self._scaled_rewards(rollout))
         steps = self._compute_advantages(rollout)
         valid = flatten_time(tf.cast(rollout.valid, tf.float32))
+        if self.actor_critic.offset is not None:
+            steps = self._centered(steps, valid)
         seen = tf.boolean_mask(rollout.before, rollout.valid)
         epochs = functools.partial(self._run_epochs, rollout.observation, steps, valid)
         if settings.critic_warm_up:
@@ -109,6 +133,8 @@ class PPOAgent(ExtensibleAgent):
         else:
             metrics = epochs(self.train)
         self._update_statistics(rollout.observation, seen)
+        if settings.desired_kl:
+            self._follow_kl(metrics["ppo/approx_kl"], progress, has_trained=tf.size(seen) > 0)
         spread = _variance(steps.target, _shares(valid))
         explained = spread - _variance(steps.advantage, _shares(valid))
         explained_share = tf.math.divide_no_nan(explained, spread)
@@ -116,7 +142,10 @@ class PPOAgent(ExtensibleAgent):
 
     def _follow_schedules(self, progress: tf.Tensor) -> Metrics:
         """Sets the learning rate, the clip range and the entropy bonus, and returns them to log."""
-        rate = self.optimizer.follow_schedule(progress)
+        factor = self._rate_factor if self.settings.desired_kl else None
+        rate = self.optimizer.follow_schedule(progress, factor)
+        if self._critic_optimizer:
+            self._critic_optimizer.follow_schedule(progress)
         gradient_steps = tf.convert_to_tensor(self.optimizer.state.iterations)
         clip_range = self._clip_schedule(progress, gradient_steps)
         ent_coef = self._entropy_schedule(progress, gradient_steps)
@@ -124,6 +153,24 @@ class PPOAgent(ExtensibleAgent):
         self._ent_coef.set(ent_coef)
         logged = {"ppo/learning_rate": rate, "ppo/clip_range": clip_range}
         return logged if self._entropy_schedule.is_constant else logged | {"ppo/ent_coef": ent_coef}
+
+    def _follow_kl(self, kl: tf.Tensor, progress: tf.Tensor, has_trained: tf.Tensor) -> None:
+        """Moves the factor on the policy's rate towards one that gives the desired KL."""
+        desired = self.settings.desired_kl * self.optimizer.share_at(progress)
+        step = (desired / tf.maximum(kl, 1e-12)) ** _KL_EXPONENT
+        step = tf.where(has_trained, tf.clip_by_value(step, *_RATE_STEP_RANGE), 1.0)
+        self._rate_factor.assign(tf.clip_by_value(self._rate_factor * step, *_RATE_FACTOR_RANGE))
+
+    def _centered(self, steps: PPOMinibatch, valid: tf.Tensor) -> PPOMinibatch:
+        """Moves the values' offset by their mean error.
+
+        With a discount near 1, all values drift together for long. A critic that follows that
+        drift loses the small differences between states, which are all that advantages need.
+        """
+        assert self.actor_critic.offset is not None
+        error = _mean(steps.advantage, _shares(valid))
+        self.actor_critic.offset.assign_add(error)
+        return steps._replace(value=steps.value + error)
 
     def _scaled_rewards(self, rollout: Rollout) -> tf.Tensor:
         """Returns the rewards over the running spread of the discounted return."""
@@ -222,14 +269,20 @@ class PPOAgent(ExtensibleAgent):
         return tf.reshape(tf.reshape(order, [-1, 1, size // replicas]) + firsts, [-1, size])
 
     def _train(self, experience: PPOMinibatch, weights: tf.Tensor) -> LossInfo:
-        return self._gradient_step(self.optimizer, self.trained, experience, weights)
+        gradients, loss, metrics = self.gradients(self._loss, self.trained, experience, weights)
+        if self._critic_optimizer:
+            count = len(self.policy_variables)
+            self._critic_optimizer.apply(gradients[count:])
+            gradients = gradients[:count]
+        return self._applied(self.optimizer, gradients, loss, metrics)
 
     def _train_critic(self, experience: PPOMinibatch, weights: tf.Tensor) -> LossInfo:
-        optimizer = self._critic_optimizer
-        return self._gradient_step(optimizer, self._critic_variables, experience, weights)
+        results = self.gradients(self._loss, self._critic_variables, experience, weights)
+        return self._applied(self._warm_up_optimizer, *results)
 
-    def _gradient_step(self, optimizer: Optimizer, variables: Any, *batch: Any) -> LossInfo:
-        gradients, loss, metrics = self.gradients(self._loss, variables, *batch)
+    def _applied(
+        self, optimizer: Optimizer, gradients: Any, loss: tf.Tensor, metrics: Metrics
+    ) -> LossInfo:
         norm = optimizer.apply(gradients)
         return LossInfo(loss, metrics | {"ppo/gradient_norm": norm / self.replicas.count})
 

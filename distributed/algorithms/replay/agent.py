@@ -17,7 +17,7 @@ from distributed.policy.networks.statistics import RunningMoments
 # As in TD3+BC (Fujimoto and Gu, 2021), the weight is relative to the rest of the loss.
 _FIRST_IMITATION_WEIGHT = 20.0
 _LAST_IMITATION_WEIGHT = 0.02
-_LONGEST_HORIZON = 1e4
+LONGEST_HORIZON = 1e4
 _EPSILON = 1e-16
 
 
@@ -40,9 +40,12 @@ class QLearningAgent(ExtensibleAgent):
         steps = config.run.total_timesteps * settings.updates_per_step
         self.suits_xla = is_worth_compiling(config, actor, steps, self.widest_under_xla)
         self._imitation = Hyperparameter(0) if settings.imitation_steps else None
-        self._reward_scale = RewardScale() if settings.normalize_rewards else None
+        self._reward_scale = self._make_reward_scale() if settings.normalize_rewards else None
         if self._reward_scale:
             self.networks.update(reward_scale=self._reward_scale)
+
+    def _make_reward_scale(self) -> Any:
+        return RewardScale()
 
     def _begin_update(self, experience: Any) -> Any:
         """Sets the weight of imitation, and returns the experience with its rewards scaled."""
@@ -87,7 +90,7 @@ class RewardScale(tf.keras.layers.Layer):
     @property
     def return_size(self) -> tf.Tensor:
         reward_square, discount_square = tf.unstack(self.squares.mean)
-        horizon = 1 / tf.maximum(1 - discount_square, 1 / _LONGEST_HORIZON)
+        horizon = 1 / tf.maximum(1 - discount_square, 1 / LONGEST_HORIZON)
         return tf.cast(tf.sqrt(reward_square * horizon + _EPSILON), tf.float32)
 
     def update_and_scale(self, experience: Any) -> Any:

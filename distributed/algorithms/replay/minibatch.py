@@ -38,6 +38,10 @@ class TransitionBatch:
         reward, discount = (_like(x, bootstrap) for x in (self.steps.reward, self.steps.discount))
         return reward + discount * bootstrap
 
+    def at_bootstrap(self, values: tf.Tensor) -> tf.Tensor:
+        """Returns, of values for what followed each step, those that its return ends with."""
+        return values
+
 
 class SequenceBatch:
     """One minibatch of sequences, as R2D2 trains on them. It has `TransitionBatch`'s methods.
@@ -107,6 +111,12 @@ class SequenceBatch:
             later = _shifted(returns, returns[:, :1])
             returns = reward + discount * tf.where(goes_on, later, bootstrap)
         return _flat(returns)
+
+    def at_bootstrap(self, values: tf.Tensor) -> tf.Tensor:
+        own = last = tf.reshape(values, [*self._goes_on.shape, *values.shape[1:]])
+        for _ in range(self._settings.n_step_returns - 1):
+            last = tf.where(_like(self._goes_on, own), _shifted(last, last[:, :1]), own)
+        return _flat(last)
 
 
 ReplayBatch = TransitionBatch | SequenceBatch

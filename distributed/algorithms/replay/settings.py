@@ -97,9 +97,10 @@ class ReplaySettings(AlgorithmSettings):
                 f"update. Make it at least {least:,}, or lower {name}.learning_starts "
                 f"({self.learning_starts:,}) or {name}.gradient_steps ({self.gradient_steps:,})."
             )
-        length = max(_UNROLL_LENGTH, 4 * self.n_step_returns)
+        summed = self.n_step_returns or 1  # A default that is filled later fits the unroll.
+        length = max(_UNROLL_LENGTH, 4 * summed)
         config = config.with_defaults("collection", unroll_length=length)
-        if config.unroll_length < self.n_step_returns:
+        if config.unroll_length < summed:
             raise SettingsError(
                 f"{name}.n_step_returns = {self.n_step_returns} needs a Collection.unroll_length "
                 f"of at least as much, not {config.unroll_length}."
@@ -194,7 +195,7 @@ class QLearningSettings(OptimizerSettings, ReplaySettings):
                 f"{length}, so {name}.batch_size must be a multiple of that, such as "
                 f"{max(1, round(batch_size / length)) * length}, not {batch_size}."
             )
-        if self.n_step_returns > length:
+        if (self.n_step_returns or 1) > length:
             raise SettingsError(
                 f"With Policy.memory returns are summed within a sequence, so {name}.block_length "
                 f"must be at least {name}.n_step_returns = {self.n_step_returns}, not {length}."

@@ -14,7 +14,8 @@ from distributed.algorithms.devices.replicas import gathered
 from distributed.algorithms.extensible import Metrics, repeated
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replay.agent import QLearningAgent
-from distributed.algorithms.sac.settings import SAC
+from distributed.algorithms.replay.minibatch import ReplayBatch
+from distributed.algorithms.sac.categorical import CategoricalCritics, ReturnBound
 from distributed.config.settings.config import Config
 from distributed.envs.spec.fields import ACTION_MASK
 from distributed.policy.actor import Actor
@@ -38,14 +39,17 @@ class NoisyMinibatch(NamedTuple):
 class SACAgent(QLearningAgent):
     """Trains the actor, twin critics with their targets, and the temperature."""
 
-    settings: SAC
+    settings: Any  # A `SAC` whose defaults are filled.
     widest_under_xla = 128  # XLA runs one branch at a time, and wider ones gain from two cores.
 
     def __init__(self, actor: Actor, config: Config) -> None:
         super().__init__(actor, config)
         settings = self.settings
         self._is_discrete = actor.env_spec.action.has_choices
-        kind = TwinActionCritics if self._is_discrete else TwinCritics
+        self._is_categorical = settings.n_atoms > 1
+        kind: Any = TwinActionCritics if self._is_discrete else TwinCritics
+        if self._is_categorical:
+            kind = functools.partial(CategoricalCritics, atoms=settings.n_atoms)
         self.critics = kind(actor, config.policy, self._privileged, bool(actor.state_layout))
         self.targets = kind(actor, config.policy, self._privileged, bool(actor.state_layout))
         for target, source in zip(self.targets.variables, self.critics.variables, strict=True):
@@ -70,6 +74,9 @@ class SACAgent(QLearningAgent):
     def start_up_notes(self, progress: float) -> list[str]:
         return [f"For the {name}, {x.described(progress)}" for name, x in self.optimizers.items()]
 
+    def _make_reward_scale(self) -> Any:
+        return ReturnBound() if self.settings.n_atoms > 1 else super()._make_reward_scale()
+
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
         settings = self.settings
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
@@ -91,19 +98,29 @@ class SACAgent(QLearningAgent):
         else:
             metrics = train_everything()
         self.actor.end_warm_up()
+        if isinstance(self._reward_scale, ReturnBound):
+            returns = self.replicas.stacked(self._plain_returns, gathered(minibatches, 0))
+            self._reward_scale.widen_for(returns)
         metrics |= {"sac/temperature": self._temperature(), "sac/learning_rate": rates["actor"]}
         errors = self._errors(minibatches) if settings.priority_exponent else ()
         return WithFeedback(metrics, errors)
 
     def _take_steps(self, train: Callable[..., Metrics], minibatches: NoisyMinibatch) -> Metrics:
-        """Calls `train` on each minibatch, and returns the means of its metrics."""
+        """Calls `train` once in `SAC.policy_delay` minibatches, and returns its mean metrics.
 
-        def step(index: tf.Tensor) -> Metrics:
-            metrics: Metrics = self.replicas.summed(train, gathered(minibatches, index))
-            self._update_targets()
-            return metrics
+        The other minibatches train only the critics.
+        """
+        delay = self.settings.policy_delay
 
-        results, _ = repeated(step, self.settings.gradient_steps)
+        def steps(group: tf.Tensor) -> Metrics:
+            for index in range(delay):
+                minibatch = gathered(minibatches, group * delay + index)
+                step = train if index == delay - 1 else self._step_critics
+                result: Metrics = self.replicas.summed(step, minibatch)
+                self._update_targets()
+            return result
+
+        results, _ = repeated(steps, self.settings.gradient_steps // delay)
         return {name: tf.reduce_mean(values) for name, values in results.items()}
 
     def _train(self, experience: NoisyMinibatch, weights: tf.Tensor | None = None) -> LossInfo:
@@ -122,10 +139,15 @@ class SACAgent(QLearningAgent):
             self.optimizers["temperature"].apply([surplus])
         return LossInfo(critic_loss + actor_loss + metrics["loss/temperature"], metrics)
 
-    def _train_critics(self, minibatch: NoisyMinibatch) -> Metrics:
+    def _step_critics(self, minibatch: NoisyMinibatch) -> tf.Tensor:
+        """Takes a gradient step for the critics alone, and returns their loss."""
         variables = self.critics.trainable_variables
-        gradients, critic_loss, _ = self.gradients(self.critic_loss, variables, minibatch)
+        gradients, loss, _ = self.gradients(self.critic_loss, variables, minibatch)
         self.optimizers["critic"].apply(gradients)
+        return loss
+
+    def _train_critics(self, minibatch: NoisyMinibatch) -> Metrics:
+        critic_loss = self._step_critics(minibatch)
         actor_loss, metrics = self.actor_loss(minibatch)
         surplus = metrics.pop(_ENTROPY_SURPLUS)
         return metrics | self._losses(critic_loss, actor_loss, surplus)
@@ -136,7 +158,9 @@ class SACAgent(QLearningAgent):
 
     def critic_loss(self, minibatch: NoisyMinibatch) -> tuple[tf.Tensor, Metrics]:
         """Returns this replica's part of the critics' loss, and no metrics."""
-        errors = self._squared_errors(minibatch)
+        errors = (self._cross_entropies if self._is_categorical else self._squared_errors)(
+            minibatch
+        )
         if self.settings.priority_exponent:
             errors *= self._batch(minibatch.experience).steps.weight
         return 0.5 * self._mean(errors), {}
@@ -162,13 +186,34 @@ class SACAgent(QLearningAgent):
     def _squared_errors(self, minibatch: NoisyMinibatch) -> tf.Tensor:
         """Returns each step's squared TD errors, summed over the twins."""
         batch = self._batch(minibatch.experience)
-        distribution = batch.after(self.actor).distribution
-        features = batch.after(self.targets).features
-        value, log_prob = self.targets.under(distribution, features, minibatch.next_noise)
+        value, log_prob = self._next_value(batch, minibatch.next_noise)
         target = tf.stop_gradient(batch.returns(value - self._temperature() * log_prob))
         features = batch.before(self.critics).features
         first, second = self.critics.values_of(features, batch.steps.choice)
         return tf.square(first - target) + tf.square(second - target)
+
+    def _cross_entropies(self, minibatch: NoisyMinibatch) -> tf.Tensor:
+        """Returns each step's cross-entropy with its target distribution, summed over the twins."""
+        batch = self._batch(minibatch.experience)
+        choice, log_prob = batch.after(self.actor).distribution.sample(minibatch.next_noise)
+        features = batch.after(self.targets).features
+        probabilities = batch.at_bootstrap(self.targets.lower_probabilities(features, choice))
+        returns = batch.returns(self.targets.atoms - self._temperature() * log_prob[:, None])
+        target = tf.stop_gradient(self.targets.projected(returns, probabilities))
+        features = batch.before(self.critics).features
+        first, second = map(tf.nn.log_softmax, self.critics.logits_of(features, batch.steps.choice))
+        return -tf.reduce_sum(target * (first + second), 1)
+
+    def _next_value(self, batch: ReplayBatch, noise: tf.Tensor) -> Any:
+        """Returns the targets' value of the policy's next choice, and its log-probability."""
+        distribution = batch.after(self.actor).distribution
+        return self.targets.under(distribution, batch.after(self.targets).features, noise)
+
+    def _plain_returns(self, minibatch: NoisyMinibatch) -> tf.Tensor:
+        """Returns each step's target without its entropy bonus, which no scale would shrink."""
+        batch = self._batch(minibatch.experience)
+        value, _ = self._next_value(batch, minibatch.next_noise)
+        return batch.returns(value)
 
     def _errors(self, minibatches: NoisyMinibatch) -> tf.Tensor:
         """Returns each step's TD error after the update, which becomes its priority."""

@@ -8,10 +8,11 @@ from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
 from distributed.config.settings.section import Section, setting, share
 from distributed.config.settings.shared import Schedule
-from distributed.config.settings.sizes import MemoryNeed, Task
+from distributed.config.settings.sizes import Horizon, MemoryNeed, Task
 from distributed.config.values import Reference
 
 SCHEDULE_DOC = "A name, a function of the share of the run done, or a Keras schedule."
+OPEN_SCHEDULE_DOC = f"{SCHEDULE_DOC} None: 'linear' if the rate is a default for dense networks."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,6 +227,24 @@ class OptimizerSettings(Section):
             raise SettingsError(f"{name}.weight_decay needs {name}.optimizer = 'adamw'.")
         self.check_schedule("learning_rate")
 
+    def with_rate(self, config: Config, annealed: float | None, constant: float) -> Config:
+        """Fills a learning rate and a schedule that are None.
+
+        The rate falls linearly from `annealed`, if there is one and `leaves_rate_open`.
+        """
+        if annealed and self.leaves_rate_open:
+            rate = {"learning_rate": annealed, "learning_rate_schedule": "linear"}
+            return config.with_derived("the kind of network", "algorithm", **rate)
+        return config.with_defaults(
+            "algorithm", learning_rate=constant, learning_rate_schedule="constant"
+        )
+
+    @property
+    def leaves_rate_open(self) -> bool:
+        """Whether the user has given no rate, and no optimiser or function that implies one."""
+        has_own_schedule = isinstance(self.learning_rate_schedule, Reference)
+        return self.learning_rate is None and self.optimizer == "adam" and not has_own_schedule
+
     def check_schedule(self, of: str) -> None:
         """Refuses a warm-up or a floor that would have no effect."""
         name = type(self).__name__
@@ -240,3 +259,22 @@ class OptimizerSettings(Section):
             raise SettingsError(
                 f"{name}.{of}_floor needs {name}.{of}_schedule = 'linear' or 'cosine'."
             )
+
+
+@dataclasses.dataclass(frozen=True)
+class HorizonSettings(Section):
+    """A further base for an algorithm whose defaults follow the task's horizon."""
+
+    horizon: Horizon | None = setting(
+        None,
+        "How far ahead an action's consequences lie, which other defaults follow. None: measured "
+        "by random play, but not for images, memory or several agents.",
+    )
+
+    def with_horizon(self, config: Config, task: Task) -> Config:
+        """Fills `horizon`, unless the task is of a kind that has defaults of its own."""
+        if not task.is_for_dense_networks(config.policy):
+            return config
+        if task.horizon:
+            return config.with_derived("random play", "algorithm", horizon=task.horizon)
+        return config.with_defaults("algorithm", horizon="medium")

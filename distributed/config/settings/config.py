@@ -127,6 +127,7 @@ class Config:
     def fitted(self, task: Task) -> "Config":
         """Returns a copy in which the defaults that depend on the spaces are filled."""
         config: Config = self.algorithm.fitted(self, task)
+        config = config.with_defaults("collection", noise_correlation=0.0)
         is_large = self.policy.cnn == "nature" and not task.has_only_grids
         return config.with_defaults(
             "policy",
@@ -134,6 +135,7 @@ class Config:
             detect_grids=self.policy.detects_grids,
             pad_images=True,
             normalize_layers=False,
+            log_std_init=0.0,
             assume_unit_scale=False,
             normalize_images=self.policy.normalizes_images,
             embed_large_discrete=self.policy.embeds_large_discrete,

@@ -139,8 +139,12 @@ class Collection(Section):
     rewrite_rewards: Reference | None = setting(
         None, "With whole_episodes: returns new rewards for a complete episode.", agreed="roles"
     )
-    noise_correlation: float = setting(
-        0.0, "How closely a step's exploration noise follows the last's.", least=0, most=0.999
+    noise_correlation: float | None = setting(
+        None,
+        "How closely a step's exploration noise follows the last's. None: 0, or 0.9 for SAC with "
+        "a long horizon.",
+        least=0,
+        most=0.999,
     )
 
 
@@ -154,10 +158,15 @@ class Policy(Section):
     activation_fn: Activation | Reference | None = setting(
         None, "Activation of the hidden layers. None: by algorithm and spaces.", agreed="weights"
     )
-    normalize_layers: bool | None = setting(
+    critic_activation_fn: Activation | None = setting(
         None,
-        "Scale each hidden layer to a root mean square of 1, before its activation. None: for "
-        "DQN without images or memory.",
+        "The same for PPO's critic. None: activation_fn if that is given, and else by the spaces.",
+        agreed="weights",
+    )
+    normalize_layers: bool | Literal["critic"] | None = setting(
+        None,
+        "Scale each hidden layer to a root mean square of 1, before its activation; 'critic' does "
+        "so only in PPO's critic. None: by algorithm and spaces.",
         agreed="weights",
     )
     assume_unit_scale: bool | None = setting(
@@ -238,8 +247,11 @@ class Policy(Section):
         True, "PPO's actor and critic share one encoder.", agreed="weights"
     )
     ortho_init: bool | None = setting(None, "Orthogonal initial weights. None: only for PPO.")
-    log_std_init: float = setting(
-        0.0, "PPO's initial log standard deviation of Box actions.", least=-20, most=2
+    log_std_init: float | None = setting(
+        None,
+        "PPO's first log standard deviation of Box actions. None: by PPO.horizon, or 0.",
+        least=-20,
+        most=2,
     )
 
     def __post_init__(self) -> None:

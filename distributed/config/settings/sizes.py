@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from distributed.config.settings.shared import Policy
 
@@ -13,6 +13,10 @@ _SCALARS_OF_A_STEP = 16
 _COPIES_OF_AN_INPUT = 3
 _COPIES_OF_AN_IMAGE = 6
 _COPIES_OF_A_LOGIT = 8
+
+
+Horizon = Literal["short", "medium", "long"]
+"""How far ahead the consequences of an action lie."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Task:
         action_kind: The `kind` of the action's `Field`.
         planes: The channels or stacked frames of its images together.
         choices: For each Discrete or MultiDiscrete field, the values that each element can take.
+        has_agents: Several agents act in it.
+        horizon: What random play has shown, if that was measured.
     """
 
     has_images: bool
@@ -45,6 +51,8 @@ class Task:
     grid_bytes: int = 0
     planes: int = 0
     choices: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    has_agents: bool = False
+    horizon: Horizon | None = None
 
     @property
     def step_bytes(self) -> int:
@@ -54,6 +62,10 @@ class Task:
     def sent_step_bytes(self) -> int:
         """A stacked frame is sent only once."""
         return self.step_bytes - self.image_bytes + self.newest_frame_bytes
+
+    def is_for_dense_networks(self, policy: Policy) -> bool:
+        """Whether one agent learns it without images or memory, as most defaults assume."""
+        return not (self.has_images or self.has_agents or policy.memory)
 
     def minibatch_row_bytes(self, policy: Policy) -> int:
         """Returns the size of the activations and gradients of one observation."""

@@ -36,8 +36,10 @@ class Hidden(tf.keras.layers.Layer):
 
     def __init__(self, policy: Policy, head: str) -> None:
         super().__init__(name=head)
-        activation = _activation(policy.activation_fn)
-        if policy.normalize_layers:
+        is_critic = head == "vf"
+        for_critic = policy.critic_activation_fn if is_critic else None
+        activation = _activation(for_critic or policy.activation_fn)
+        if is_critic if policy.normalize_layers == "critic" else policy.normalize_layers:
             activation = _after_rms_norm(activation)
         self.stages = [
             dense(policy, width, f"hidden_{index}", _HIDDEN_GAIN, activation)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from distributed.algorithms.collecting import packer_of
-from distributed.algorithms.fitting import fit, space_sizes
+from distributed.algorithms.fitting import space_sizes
 from distributed.collection.inference import POLICY, PolicyGraph, graph_checksum
 from distributed.config.errors import EnvError, NonFiniteError
 from distributed.config.settings.config import Config
@@ -84,9 +84,8 @@ def run_collector(
     count = config.envs_per_collector
     seeding.seed_global_generators(seeding.first_env_seed(config.run, count, index or 0))
     with envs.opened(count, first_index=(index or 0) * count) as batches:
-        config, spec = fit(config, batches[0].spec)
-        check_memory(config, space_sizes(spec), {"collector": 1})
-        source = NetworkSource(config, spec, lambda: fit(whole_config(), batches[0].spec)[0])
+        source = NetworkSource(config, batches[0].spec, whole_config)
+        check_memory(source.config, space_sizes(source.spec), {"collector": 1})
         _Collector(source, envs, batches, membership, connections, index).run()
 
 
@@ -124,7 +123,7 @@ class _Collector:
         )
 
     def run(self) -> None:
-        terms = self._source.terms(len(self._replay.shards))
+        terms = self._source.first_terms(len(self._replay.shards))
         with self._membership.joined(terms, self._source.objections) as run:
             try:
                 self._follow_network(run)

@@ -2,16 +2,19 @@
 
 import importlib.util
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from distributed.algorithms.collecting import CollectorBuilder
+from distributed.algorithms.fitting import fit
 from distributed.collection.inference import PolicyGraph, PolicySpec, Runner
 from distributed.config.errors import SettingsError
 from distributed.config.gin.gin_state import recording_apart
 from distributed.config.gin.own_bindings import OwnBindings, binding_terms
 from distributed.config.settings.agreement import THE_WEIGHTS, Terms, joining_terms
+from distributed.config.settings.algorithm import HorizonSettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import has_light_collectors, import_collector_builder
+from distributed.config.settings.sizes import Horizon
 from distributed.coordination.messages import RunState
 from distributed.envs.spec.fields import EnvSpec
 from distributed.process.installation import FULL_INSTALL
@@ -27,7 +30,7 @@ class Network(NamedTuple):
 
     Attributes:
         builder: Makes the rest of the collector's parts.
-        terms: What the learner must agree on, besides the settings.
+        terms: What the learner must agree on, now that its horizon and network are known.
     """
 
     builder: CollectorBuilder
@@ -40,22 +43,29 @@ class NetworkSource:
     """Makes the network of each learner that a collector joins, and says which it cannot join.
 
     Args:
-        config: Fitted to the spaces, and perhaps without the modules that need TensorFlow.
-        spec: The spaces.
-        whole_config: Loads the config with those modules, and fits it.
+        config: Perhaps without the modules that need TensorFlow.
+        spec: The environment's spaces.
+        whole_config: Loads the config with those modules.
+
+    Attributes:
+        config: Fitted to the spaces, but not yet to a learner's horizon.
+        spec: The spaces, as the settings read them.
     """
 
     def __init__(self, config: Config, spec: EnvSpec, whole_config: Callable[[], Config]) -> None:
-        self.config = config
-        self.spec = spec
+        self._given_config = config
+        self._given_spec = spec
+        self.config, self.spec = fit(config, spec)
         self._whole_config = whole_config
         self._bindings = OwnBindings(binding_terms(config.user_gin), (), "")
-        share = usable_cores() // config.collectors if spec.has_images else 1
+        share = usable_cores() // config.collectors if self.spec.has_images else 1
         self._threads = max(1, min(share, _MOST_THREADS))
 
-    def terms(self, shards: int, config: Config | None = None) -> Terms:
-        terms = joining_terms(config or self.config, self.spec.to_json(), shards)
-        return {name: value for name, value in terms.items() if NOT_LOADED not in value}
+    def first_terms(self, shards: int) -> Terms:
+        """Returns what a learner must agree on, whichever its horizon is."""
+        configs = [self._fitted(self._given_config, horizon) for horizon in get_args(Horizon)]
+        first, *others = (self._terms(config, shards) for config in configs)
+        return {name: x for name, x in first.items() if all(each[name] == x for each in others)}
 
     def objections(self, run: RunState) -> list[str]:
         found = self._bindings.differences(run.bindings, run.network_digest)
@@ -69,9 +79,20 @@ class NetworkSource:
     def network(self, run: RunState, graph: PolicyGraph | None) -> Network:
         if not (graph and has_light_collectors(self.config.run.algorithm)):
             return self._through_tensorflow(run, graph)
-        builder = import_collector_builder(self.config.run.algorithm)(self.config, self.spec)
+        config = self._fitted(self._given_config, run.horizon)
+        builder = import_collector_builder(config.run.algorithm)(config, self.spec)
         builder.graph = graph
-        return Network(builder, graph, graph.runner(self._threads), {})
+        return Network(builder, graph, graph.runner(self._threads), self._terms(config, run.shards))
+
+    def _fitted(self, config: Config, horizon: str | None) -> Config:
+        """Fits a config as a learner with this horizon does. Only the learner measures it."""
+        if isinstance(config.algorithm, HorizonSettings):
+            config = config.with_defaults("algorithm", horizon=horizon)
+        return fit(config, self._given_spec)[0]
+
+    def _terms(self, config: Config, shards: int) -> Terms:
+        terms = joining_terms(config, self.spec.to_json(), shards)
+        return {name: value for name, value in terms.items() if NOT_LOADED not in value}
 
     def _through_tensorflow(self, run: RunState, graph: PolicyGraph | None) -> Network:
         """Makes the network here, for want of a graph or for a builder of the user's own."""
@@ -82,7 +103,7 @@ class NetworkSource:
         from distributed.policy.export.graphs import TensorFlowRunner, graph_digest
 
         use_threads(self._threads)
-        config = self._whole_config()
+        config = self._fitted(self._whole_config(), run.horizon)
         builder: Any = builder_class(config)(config, self.spec)
         builder.graph = graph
         # The gin bindings that the network reads must be the learner's.
@@ -91,7 +112,7 @@ class NetworkSource:
             digest = graph_digest(actor) if config.user_gin else ""
         self._bindings = OwnBindings(binding_terms(config.user_gin), read_by_network, digest)
         runner = graph.runner(self._threads) if graph else TensorFlowRunner(actor)
-        terms = self.terms(run.shards, config) | {THE_WEIGHTS: actor.described_weights()}
+        terms = self._terms(config, run.shards) | {THE_WEIGHTS: actor.described_weights()}
         return Network(builder, actor, runner, terms)
 
 

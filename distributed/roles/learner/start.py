@@ -146,6 +146,7 @@ def _train(
     lease.state = dataclasses.replace(
         lease.state,
         terms=terms | {THE_WEIGHTS: agent.actor.described_weights()},
+        horizon=getattr(config.algorithm, "horizon", None),
         bindings=binding_terms(config.user_gin),
         network_digest=graph_digest(actor),
         graph_checksum=graph_checksum(graph) if graph else "",

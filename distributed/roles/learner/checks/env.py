@@ -1,11 +1,13 @@
 """Tries a run's environments before launch, and fits its settings to what was found."""
 
 import functools
+import math
 from concurrent.futures import wait
 
 from distributed.algorithms.fitting import fit
 from distributed.config.errors import SettingsError, option
 from distributed.config.settings.agreement import differences, space_terms
+from distributed.config.settings.algorithm import HorizonSettings
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.shared import RANDOM
@@ -14,6 +16,8 @@ from distributed.envs.spec.fields import EnvSpec, Observation
 from distributed.envs.spec.interpretation import space_notes
 from distributed.envs.workers.launch import instances_share_state
 from distributed.process.threads import call_on_thread
+
+_MOST_HORIZON_S = 3.0
 
 
 def check_envs(config: Config) -> EnvReport:
@@ -26,6 +30,7 @@ def check_envs(config: Config) -> EnvReport:
         count=config.envs_per_collector,
         on_observation=_opponent_trial(config),
         plays_games=plays_games and other == config.env,
+        horizon_s=_seconds_for_horizon(config),
     )
     if other != config.env:
         try:
@@ -41,6 +46,14 @@ def check_envs(config: Config) -> EnvReport:
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
         report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
     return report._replace(shares_state=needs_own_workers(config))
+
+
+def _seconds_for_horizon(config: Config) -> float:
+    settings = config.algorithm
+    if not isinstance(settings, HorizonSettings) or settings.horizon or config.policy.memory:
+        return 0
+    # A limit would let the machine's speed decide a setting.
+    return math.inf if config.run.deterministic else _MOST_HORIZON_S
 
 
 def needs_own_workers(config: Config) -> bool:
@@ -92,7 +105,7 @@ def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
             "The agents' returns have a constant sum, which says nothing of their skill. Scores "
             f"are the Elo against a random player; {option('opponent')} names another."
         )
-    config, spec = fit(config, report.spec)
+    config, spec = fit(config, report.spec, report.horizon)
     normalizes = config.algorithm.normalizes_observations
     warnings = [WARNING + each for each in report.warnings]
     for note in (*space_notes(spec, config.policy, normalizes, report.ranges), *warnings):

@@ -1,0 +1,82 @@
+"""Critics that predict a distribution of returns over fixed atoms (Bellemare et al., 2017)."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from distributed.algorithms.replay.agent import LONGEST_HORIZON
+from distributed.config.settings.shared import Policy
+from distributed.policy.actor import Actor
+from distributed.policy.critics import TwinCritics
+from distributed.policy.networks.preprocessing import Preprocessing
+from distributed.policy.networks.statistics import RunningMoments
+
+LAST_ATOM = 5.0
+"""The atoms span the scaled returns from minus this to this."""
+# Good states are worth several times the replay's mean.
+_ROOM_ABOVE_MEAN = 3.0
+_ROOM_ABOVE_REWARD = 1.25
+_LEAST_BOUND = 1e-20
+
+
+class CategoricalCritics(TwinCritics):
+    """Twin critics of a continuous choice, whose values are the means of their distributions."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        policy: Policy,
+        privileged: Preprocessing | None,
+        remembers: bool,
+        atoms: int,
+    ) -> None:
+        super().__init__(actor, policy, privileged, remembers, atoms)
+        self.atoms = np.linspace(-LAST_ATOM, LAST_ATOM, atoms, dtype=np.float32)
+
+    def logits_of(self, features: tf.Tensor, choice: tf.Tensor) -> list[tf.Tensor]:
+        """Returns each twin's logits, [batch, atom]."""
+        return super().values_of(features, choice)
+
+    def values_of(self, features: tf.Tensor, choice: tf.Tensor) -> list[tf.Tensor]:
+        return [self.mean(tf.nn.softmax(each)) for each in self.logits_of(features, choice)]
+
+    def lower_probabilities(self, features: tf.Tensor, choice: tf.Tensor) -> tf.Tensor:
+        """Returns, for each row, the distribution of the twin whose mean is lower."""
+        first, second = map(tf.nn.softmax, self.logits_of(features, choice))
+        return tf.where((self.mean(first) <= self.mean(second))[:, None], first, second)
+
+    def mean(self, probabilities: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(probabilities * self.atoms, 1)
+
+    def projected(self, returns: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
+        """Shares each return's probability between the two atoms around it. Both are [batch, n]."""
+        spacing = self.atoms[1] - self.atoms[0]
+        places = (tf.clip_by_value(returns, -LAST_ATOM, LAST_ATOM) + LAST_ATOM) / spacing
+        distances = places[:, :, None] - np.arange(len(self.atoms), dtype=np.float32)
+        return tf.reduce_sum(probabilities[:, :, None] * tf.nn.relu(1 - tf.abs(distances)), 1)
+
+
+class ReturnBound(tf.keras.layers.Layer):
+    """Scales rewards so that returns fit between the atoms. The bound never falls."""
+
+    def __init__(self) -> None:
+        super().__init__(name="reward_scale")
+        self.discounts = RunningMoments((), "discounts", any_scale=True)
+        self.bound = tf.Variable(_LEAST_BOUND, trainable=False, name="bound")
+
+    def update_and_scale(self, experience: Any) -> Any:
+        """Widens the bound for these `Transitions`, and returns them scaled."""
+        self.discounts.update(tf.reshape(experience.discount, [-1]))
+        horizon = 1 / tf.maximum(1 - self.discounts.shift, 1 / LONGEST_HORIZON)
+        sizes = tf.abs(experience.reward)
+        for_mean = _ROOM_ABOVE_MEAN * horizon * tf.reduce_mean(sizes)
+        for_largest = _ROOM_ABOVE_REWARD * tf.reduce_max(sizes)
+        bound = tf.maximum(self.bound, tf.maximum(for_mean, for_largest))
+        self.bound.assign(bound)
+        return experience._replace(reward=experience.reward * (LAST_ATOM / bound))
+
+    def widen_for(self, returns: tf.Tensor) -> None:
+        """Makes room for scaled returns that lie beyond the atoms, as a rare rich state's may."""
+        excess = tf.maximum(tf.reduce_max(tf.abs(returns)) / LAST_ATOM, 1)
+        self.bound.assign(self.bound * excess)
