@@ -151,6 +151,7 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "SAC.horizon": "short",
         "SAC.n_atoms": 1,
         "SAC.policy_delay": 1,
+        "SAC.pessimism": 1.0,
     },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour

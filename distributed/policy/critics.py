@@ -58,6 +58,14 @@ def blank_record(spec: EnvSpec) -> dict[str, tf.Tensor]:
     return {field.name: tf.constant(field.blank(1)) for field in spec.recorded}
 
 
+def joint_estimate(twins: list[tf.Tensor], pessimism: float) -> tf.Tensor:
+    """Returns the twins' mean at a `pessimism` of 0, and the lower of the two at 1."""
+    first, second = twins
+    if pessimism == 1:
+        return tf.minimum(first, second)
+    return (first + second - pessimism * tf.abs(first - second)) / 2
+
+
 class _TwinEstimates(tf.keras.layers.Layer):
     """Two estimates of an action's value, over one encoder.
 
@@ -113,10 +121,12 @@ class TwinCritics(_TwinEstimates):
         inputs = tf.concat([features, choice], axis=1)
         return [twin(inputs)[0] for twin in self.twins]
 
-    def under(self, distribution: Any, features: tf.Tensor, noise: tf.Tensor) -> Any:
-        """Returns the lower estimate for a sampled choice, and that one's log-probability."""
+    def under(
+        self, distribution: Any, features: tf.Tensor, noise: tf.Tensor, pessimism: float = 1
+    ) -> Any:
+        """Returns the `joint_estimate` for a sampled choice, and that one's log-probability."""
         choice, log_prob = distribution.sample(noise)
-        return tf.minimum(*self.values_of(features, choice)), log_prob
+        return joint_estimate(self.values_of(features, choice), pessimism), log_prob
 
 
 class TwinActionCritics(_TwinEstimates):
@@ -133,9 +143,11 @@ class TwinActionCritics(_TwinEstimates):
         chosen = tf.one_hot(choice[:, 0], estimates[0].shape[1])
         return [tf.reduce_sum(chosen * values, 1) for values in estimates]
 
-    def under(self, distribution: Any, features: tf.Tensor, noise: tf.Tensor) -> Any:
-        """Returns the expected lower estimate, and the expected log-probability."""
-        values = tf.minimum(*self.of_every_action(features))
+    def under(
+        self, distribution: Any, features: tf.Tensor, noise: tf.Tensor, pessimism: float = 1
+    ) -> Any:
+        """Returns the expected `joint_estimate`, and the expected log-probability."""
+        values = joint_estimate(self.of_every_action(features), pessimism)
         expected = tf.reduce_sum(tf.exp(distribution.log_probs[:, 0]) * values, 1)
         return expected, -distribution.entropy()
 

@@ -17,7 +17,7 @@ from distributed.policy.networks.statistics import RunningMoments
 # As in TD3+BC (Fujimoto and Gu, 2021), the weight is relative to the rest of the loss.
 _FIRST_IMITATION_WEIGHT = 20.0
 _LAST_IMITATION_WEIGHT = 0.02
-LONGEST_HORIZON = 1e4
+_LONGEST_HORIZON = 1e4
 _EPSILON = 1e-16
 
 
@@ -90,7 +90,7 @@ class RewardScale(tf.keras.layers.Layer):
     @property
     def return_size(self) -> tf.Tensor:
         reward_square, discount_square = tf.unstack(self.squares.mean)
-        horizon = 1 / tf.maximum(1 - discount_square, 1 / LONGEST_HORIZON)
+        horizon = 1 / tf.maximum(1 - discount_square, 1 / _LONGEST_HORIZON)
         return tf.cast(tf.sqrt(reward_square * horizon + _EPSILON), tf.float32)
 
     def update_and_scale(self, experience: Any) -> Any:

@@ -170,7 +170,10 @@ class SACAgent(QLearningAgent):
         batch = self._batch(minibatch.experience)
         features = batch.before(self.critics).features
         output = batch.before(self.actor)
-        value, log_prob = self.critics.under(output.distribution, features, minibatch.noise)
+        pessimism = 1 if self.settings.pessimism == 1 else 0
+        value, log_prob = self.critics.under(
+            output.distribution, features, minibatch.noise, pessimism
+        )
         soft_value = value - self._temperature() * log_prob
         loss = -self._mean(soft_value)
         if self._imitation:
@@ -197,7 +200,8 @@ class SACAgent(QLearningAgent):
         batch = self._batch(minibatch.experience)
         choice, log_prob = batch.after(self.actor).distribution.sample(minibatch.next_noise)
         features = batch.after(self.targets).features
-        probabilities = batch.at_bootstrap(self.targets.lower_probabilities(features, choice))
+        probabilities = self.targets.joint_probabilities(features, choice, self.settings.pessimism)
+        probabilities = batch.at_bootstrap(probabilities)
         returns = batch.returns(self.targets.atoms - self._temperature() * log_prob[:, None])
         target = tf.stop_gradient(self.targets.projected(returns, probabilities))
         features = batch.before(self.critics).features
@@ -207,7 +211,8 @@ class SACAgent(QLearningAgent):
     def _next_value(self, batch: ReplayBatch, noise: tf.Tensor) -> Any:
         """Returns the targets' value of the policy's next choice, and its log-probability."""
         distribution = batch.after(self.actor).distribution
-        return self.targets.under(distribution, batch.after(self.targets).features, noise)
+        features = batch.after(self.targets).features
+        return self.targets.under(distribution, features, noise, self.settings.pessimism)
 
     def _plain_returns(self, minibatch: NoisyMinibatch) -> tf.Tensor:
         """Returns each step's target without its entropy bonus, which no scale would shrink."""

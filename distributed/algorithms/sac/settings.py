@@ -75,8 +75,13 @@ class SAC(HorizonSettings, QLearningSettings):
         least=1,
         most=16,
     )
+    pessimism: float | None = share(
+        None,
+        "How far targets lean from the twin critics' mean to the lower one. Below 1, the actor "
+        "follows the mean. None: 0.5 with several atoms, or 1.",
+    )
     block_length: int | None = setting(  # type: ignore[assignment]
-        None, "Transitions in an item or a sequence. None: 64; with memory 32.", least=1, most=4096
+        None, "Transitions in an item or a sequence. None: 16; with memory 32.", least=1, most=4096
     )
     critic_learning_rate: float | None = setting(None, "None: learning_rate.", above=0, most=10)
     temperature_learning_rate: float | None = setting(
@@ -126,7 +131,7 @@ class SAC(HorizonSettings, QLearningSettings):
                 f"SAC.policy_delay = {self.policy_delay}."
             )
         config = self.with_sequences(config)
-        config = config.with_defaults("algorithm", block_length=64, batch_size=128)
+        config = config.with_defaults("algorithm", block_length=16, batch_size=128)
         warm_up = min(max(config.run.total_timesteps // 6, _SHORTEST_WARM_UP), _LONGEST_WARM_UP)
         room = min(self.buffer_size, self.critic_warm_up or self.buffer_size) // 2
         config = config.with_derived(
@@ -195,6 +200,7 @@ class SAC(HorizonSettings, QLearningSettings):
         config = config.with_defaults(
             "algorithm",
             policy_delay=2 if atoms > 1 and self.gradient_steps % 2 == 0 else 1,
+            pessimism=0.5 if atoms > 1 else 1.0,
             tau=0.01 if is_dense else 0.005,
         )
         return config.with_defaults(
