@@ -14,6 +14,7 @@ from typing import Any
 from benchmarks.episodes import read_episodes
 from benchmarks.processes import RunError, exit_on_sigterm, rollcast, run_to_end
 from benchmarks.report import Report
+from benchmarks.zoo import TASKS
 
 _FIRST_EPISODE_SEED = 10_000
 _TRAIN_TIMEOUT_S = 24 * 3600
@@ -56,7 +57,7 @@ GOALS = {
     "lunar_lander_ppo": Goal(1_000_000, 270),
     "half_cheetah_ppo": Goal(1_000_000, 5_900),
     "pendulum_sac": Goal(20_000, -150),
-    "lunar_lander_sac": Goal(200_000, 260, least=200),
+    "lunar_lander_sac": Goal(100_000, 260, least=200),
     "half_cheetah_sac": Goal(300_000, 9_600, seeds=(0,)),
     "pong_ppo": Goal(2_000_000, 18, seeds=(0,), episodes=20),
     "mario_ppo": Goal(
@@ -69,7 +70,7 @@ GOALS = {
     "cartpole_memory_ppo": Goal(200_000, 475),
     "pendulum_memory_ppo": Goal(400_000, -220),
     "popgym_ppo": Goal(1_000_000, 0.9),
-    "mountain_car_continuous_sac": Goal(50_000, 90),
+    "mountain_car_continuous_sac": Goal(30_000, 90),
     "cartpole_dqn": Goal(50_000, 495),
     "lunar_lander_dqn": Goal(100_000, 200),
     "mountain_car_dqn": Goal(120_000, -110),
@@ -77,30 +78,14 @@ GOALS = {
 }
 
 
-# The algorithm, the environment, the steps, the target and the number of seeds.
-_WITHOUT_SETTINGS = [
-    ("ppo", "Pendulum-v1", 100_000, -160, 3),
-    ("ppo", "MountainCar-v0", 1_000_000, -105, 3),
-    ("ppo", "LunarLanderContinuous-v3", 1_000_000, 275, 3),
-    ("ppo", "Hopper-v5", 1_000_000, 3_200, 3),
-    ("ppo", "Walker2d-v5", 1_000_000, 4_500, 3),
-    ("ppo", "HalfCheetah-v5", 1_000_000, 5_900, 3),
-    ("ppo", "Swimmer-v5", 1_000_000, 285, 3),
-    ("ppo", "Ant-v5", 1_000_000, 2_700, 3),
-    ("sac", "MountainCarContinuous-v0", 30_000, 90, 3),
-    ("sac", "LunarLanderContinuous-v3", 100_000, 265, 3),
-    ("sac", "Hopper-v5", 100_000, 2_400, 3),
-    ("sac", "Walker2d-v5", 200_000, 3_900, 1),
-    ("sac", "HalfCheetah-v5", 300_000, 9_600, 1),
-    ("dqn", "MountainCar-v0", 120_000, -110, 3),
-    ("dqn", "Acrobot-v1", 100_000, -77, 3),
-    ("dqn", "LunarLander-v3", 100_000, 220, 3),
-]
 GOALS |= {
-    f"defaults_{algorithm}_{env}": Goal(
-        steps, target, tuple(range(seeds)), flags=(f"--algorithm={algorithm}", f"--env={env}")
+    task.name: Goal(
+        task.steps,
+        task.target,
+        tuple(range(task.seeds)),
+        flags=(f"--algorithm={task.algorithm}", f"--env={task.env}"),
     )
-    for algorithm, env, steps, target, seeds in _WITHOUT_SETTINGS
+    for task in TASKS
 }
 
 

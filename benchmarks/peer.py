@@ -47,16 +47,19 @@ class Stopwatch(BaseCallback):
         return self.ends is None
 
 
+def library_parts(library: str) -> tuple[Any, dict[str, Any]]:
+    """Returns the module that has a library's algorithms, and its activations by name."""
+    if library != "sbx":
+        return stable_baselines3, {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}
+    import jax
+    import sbx
+
+    return sbx, {"tanh": jax.nn.tanh, "relu": jax.nn.relu}
+
+
 def make_model(library: str, vector: str, settings: dict[str, Any], monitor: str | None) -> Any:
     """Returns the peer's model for a workload's gin bindings."""
-    if library == "sbx":
-        import jax
-        import sbx
-
-        algorithms, activations = sbx, {"tanh": jax.nn.tanh, "relu": jax.nn.relu}
-    else:
-        algorithms, activations = stable_baselines3, {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}
-
+    algorithms, activations = library_parts(library)
     n_envs = settings["Collection.collectors"] * settings["Collection.envs_per_collector"]
     env = make_vec_env(settings["Env.id"], n_envs, vector)
     if monitor:

@@ -1,9 +1,10 @@
-"""Trains Rollcast or Stable-Baselines3 on the same settings until the return reaches a target."""
+"""Trains Rollcast or a peer until the return reaches a target."""
 
 import dataclasses
+import math
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from benchmarks.episodes import read_episodes
 from benchmarks.processes import RunError, rollcast, running
 from benchmarks.rates import peer_command
 from benchmarks.workload import Peer
+from benchmarks.zoo import Task
 from distributed.algorithms.fitting import fit
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.checker import check_env
@@ -21,6 +23,8 @@ from distributed.envs.checker import check_env
 _PEER = Peer("sb3", "dummy", threads=2)
 _TIMEOUT_S = 2 * 3600
 _POLL_S = 1.0
+_SCORES_IN_A_RUN = 20
+_EPISODES_IN_A_SCORE = 5
 
 
 class Finish(NamedTuple):
@@ -30,9 +34,12 @@ class Finish(NamedTuple):
     steps: float
 
 
+_NEVER = Finish(math.inf, math.inf)
+
+
 @dataclasses.dataclass(frozen=True)
 class Race:
-    """Ends when the mean return of the last `episodes` training episodes reaches `target`."""
+    """Both sides have the same settings. It ends at a mean of the last training `episodes`."""
 
     gin_file: str
     target: float
@@ -50,40 +57,115 @@ class Race:
                 "--eval_freq=0",
                 *flags,
             )
-            return self._watch(command, {}, Path(folder, "run", "monitor.csv"), Path(folder, "log"))
+            return _watch(command, {}, Path(folder), "run/monitor.csv", self._finish_in)
 
     def of_peer(self, seed: int) -> Finish:
         config = load_config(Sources([self.gin_file], self.bindings, {"seed": seed}))
         settings = fit(config, check_env(config.env))[0].bindings()
         with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
-            monitor = Path(folder, "monitor.csv")
-            command, variables = peer_command(_PEER, settings, folder, monitor=str(monitor))
-            return self._watch(command, variables, monitor, Path(folder, "log"))
+            monitor = f"{folder}/monitor.csv"
+            command, variables = peer_command(_PEER, settings, folder, monitor=monitor)
+            return _watch(command, variables, Path(folder), "monitor.csv", self._finish_in)
 
     def _finish_in(self, monitor: Path, started: float) -> Finish | None:
-        monitor_started, rows = read_episodes(monitor)
-        if len(rows) < self.episodes:
-            return None
-        returns = [float(row["r"]) for row in rows]
-        means = np.lib.stride_tricks.sliding_window_view(returns, self.episodes).mean(axis=1)
-        if not (reached := np.flatnonzero(means >= self.target)).size:
-            return None
-        rows = rows[: reached[0] + self.episodes]
-        seconds = monitor_started + float(rows[-1]["t"]) - started
-        return Finish(seconds, sum(int(row["l"]) for row in rows))
+        return _first_mean_at(self.target, monitor, started, self.episodes, stride=1)
 
-    def _watch(
-        self, command: Sequence[str], variables: Mapping[str, str], monitor: Path, log: Path
-    ) -> Finish:
-        started = time.time()
-        with running(command, log, variables) as process:
-            while time.time() - started < _TIMEOUT_S:
-                status = process.poll()
-                if monitor.exists() and (finish := self._finish_in(monitor, started)):
-                    return finish
-                if status == 0:
-                    return Finish(float("inf"), float("inf"))
-                if status is not None:
-                    raise RunError(f"A run exited with status {status}", log)
-                time.sleep(_POLL_S)
-        raise RunError(f"A run did not end in {_TIMEOUT_S:,} s", log)
+
+@dataclasses.dataclass(frozen=True)
+class ZooRace:
+    """Rollcast has no settings, and a peer the zoo's. It ends at a greedy score of the zoo's.
+
+    Rollcast's time includes its evaluator's share of the cores. A peer's clock stops for scores.
+    """
+
+    task: Task
+    seed: int
+
+    def of_rollcast(self) -> float:
+        task = self.task
+        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
+            command = rollcast(
+                "train",
+                f"--root_dir={folder}/run",
+                f"--algorithm={task.algorithm}",
+                f"--env={task.env}",
+                f"--total_timesteps={task.steps}",
+                f"--seed={self.seed}",
+                f"--eval_freq={task.steps // _SCORES_IN_A_RUN}",
+                f"--eval_episodes={_EPISODES_IN_A_SCORE}",
+                "--gin_bindings=Evaluation.greedy = True",
+                "--gin_bindings=Evaluation.video = False",
+            )
+            return _watch(
+                command, {}, Path(folder), "run/eval_monitor.csv", self._finish_in
+            ).seconds
+
+    def of_peer(self, library: str, most_s: float) -> float:
+        """Returns infinity if the peer is not there once its clock has passed `most_s`."""
+        task = self.task
+
+        def finish_in(monitor: Path, started: float) -> Finish | None:
+            monitor_started, rows = read_episodes(monitor)
+            is_late = rows and monitor_started + float(rows[-1]["t"]) - started > most_s
+            return self._finish_in(monitor, started) or (_NEVER if is_late else None)
+
+        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
+            command, variables = peer_command(
+                # One environment and a small network gain nothing from a second thread.
+                Peer(library, "dummy", threads=1 if task.algorithm == "ppo" else 2),
+                task.zoo_settings or {},
+                folder,
+                "zoo_peer",
+                algorithm=task.algorithm,
+                env=task.env,
+                steps=task.zoo_steps,
+                seed=self.seed,
+                freq=task.steps // _SCORES_IN_A_RUN,
+                episodes=_EPISODES_IN_A_SCORE,
+                monitor=f"{folder}/monitor.csv",
+            )
+            return _watch(command, variables, Path(folder), "monitor.csv", finish_in).seconds
+
+    def _finish_in(self, monitor: Path, started: float) -> Finish | None:
+        episodes = _EPISODES_IN_A_SCORE
+        return _first_mean_at(self.task.zoo_score, monitor, started, episodes, stride=episodes)
+
+
+def _first_mean_at(
+    target: float, monitor: Path, started: float, episodes: int, stride: int
+) -> Finish | None:
+    """Finds the first window of so many episodes whose mean return reaches `target`."""
+    monitor_started, rows = read_episodes(monitor)
+    if len(rows) < episodes:
+        return None
+    returns = [float(row["r"]) for row in rows]
+    means = np.lib.stride_tricks.sliding_window_view(returns, episodes)[::stride].mean(axis=1)
+    if not (reached := np.flatnonzero(means >= target)).size:
+        return None
+    rows = rows[: reached[0] * stride + episodes]
+    seconds = monitor_started + float(rows[-1]["t"]) - started
+    return Finish(seconds, sum(int(row["l"]) for row in rows))
+
+
+def _watch(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    folder: Path,
+    monitor_name: str,
+    finish_in: Callable[[Path, float], Finish | None],
+) -> Finish:
+    """Runs the command until `finish_in`, given the monitor and the starting time, has a result."""
+    monitor = folder / monitor_name
+    log = folder / "log"
+    started = time.time()
+    with running(command, log, variables) as process:
+        while time.time() - started < _TIMEOUT_S:
+            status = process.poll()
+            if monitor.exists() and (finish := finish_in(monitor, started)):
+                return finish
+            if status == 0:
+                return _NEVER
+            if status is not None:
+                raise RunError(f"A run exited with status {status}", log)
+            time.sleep(_POLL_S)
+    raise RunError(f"A run did not end in {_TIMEOUT_S:,} s", log)

@@ -21,18 +21,18 @@ Timers = dict[str, dict[str, float]]
 
 
 def peer_command(
-    peer: Peer, settings: Mapping[str, Any], folder: str, **job: Any
+    peer: Peer, settings: Mapping[str, Any], folder: str, module: str = "peer", **job: Any
 ) -> tuple[list[str], dict[str, str]]:
-    """Returns the command and the environment variables that give benchmarks/peer.py a job."""
+    """Returns the command and the environment variables that give a peer's module a job."""
     request = {"peer": dataclasses.asdict(peer), "settings": settings, **job}
     variables = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": str(peer.threads), "SB3_LOGDIR": folder}
     if peer.threads == 1:
         # With one thread, handing each call to another only adds a wait.
         variables["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
         variables["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
-    venv, module = (
-        (".venv-rejax", "rejax_peer") if peer.library == "rejax" else (".venv-peers", "peer")
-    )
+    venv = ".venv-peers"
+    if peer.library == "rejax":
+        venv, module = ".venv-rejax", "rejax_peer"
     python = ROOT / venv / "bin" / "python"
     return [str(python), "-m", f"benchmarks.{module}", json.dumps(request)], variables
 
@@ -41,7 +41,7 @@ def measure_peer(workload: str, peer: Peer, window: Window) -> dict[str, Any]:
     """Returns the peer's `steps_per_s` and package `versions`."""
     with tempfile.TemporaryDirectory(prefix="rollcast-peer-") as folder:
         log, answer = Path(folder, "log"), Path(folder, "result.json")
-        job = {"window": dataclasses.asdict(window), "answer": str(answer)}
+        job: dict[str, Any] = {"window": dataclasses.asdict(window), "answer": str(answer)}
         command, variables = peer_command(peer, read_bindings(workload), folder, **job)
         run_to_end(str(peer), command, log, window.seconds + _SLACK_S, variables)
         return json.loads(answer.read_text())

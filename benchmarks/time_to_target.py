@@ -1,48 +1,84 @@
-"""Times presets from the command to their target return, beside Stable-Baselines3."""
+"""Times runs from the command to a return, beside Stable-Baselines3 and SBX.
+
+`cartpole` gives both sides the same settings. The other rows give Rollcast none, and the peers
+those of rl-baselines3-zoo, and end at the zoo's score.
+"""
 
 import argparse
+import fnmatch
 import math
 import statistics
 import sys
+from typing import Any
 
 from benchmarks.learning import seed_list
 from benchmarks.processes import RunError, exit_on_sigterm
-from benchmarks.racing import Finish, Race
+from benchmarks.racing import Race, ZooRace
 from benchmarks.report import Report
+from benchmarks.workload import LIBRARIES, gin_file
+from benchmarks.zoo import TASKS
 
-# The return that each is timed to.
-_PRESETS = {"cartpole_ppo": 495, "lunar_lander_ppo": 240, "lunar_lander_sac": 200}
-_EPISODES = 20
+_CARTPOLE = Race(str(gin_file("cartpole_to_495")), 495, episodes=20)
+_TASKS = {task.name: task for task in TASKS if task.zoo_settings}
+_PEERS = ("sb3", "sbx")
+# A peer is stopped once it has had so many times Rollcast's time.
+_PATIENCE = 5
 
 
-def _show(finish: Finish) -> str:
-    if math.isinf(finish.steps):
-        return "not reached"
-    return f"{finish.seconds:,.0f} s ({finish.steps:,.0f} steps)"
+def _cartpole(seed: int) -> dict[str, float]:
+    return {"rollcast": _CARTPOLE.of_rollcast(seed).seconds, "sb3": _CARTPOLE.of_peer(seed).seconds}
+
+
+def _with_no_settings(name: str, seed: int) -> dict[str, float]:
+    """Returns each side's seconds. The peers run only if Rollcast has arrived."""
+    race = ZooRace(_TASKS[name], seed)
+    if math.isinf(ours := race.of_rollcast()):
+        return {"rollcast": ours}
+    return {"rollcast": ours} | {peer: race.of_peer(peer, _PATIENCE * ours) for peer in _PEERS}
+
+
+def _row(name: str, runs: list[dict[str, float]]) -> list[Any]:
+    def shown(seconds: float | None) -> str:
+        return (
+            "" if seconds is None else "not reached" if math.isinf(seconds) else f"{seconds:.1f} s"
+        )
+
+    def lead(run: dict[str, float]) -> float:
+        if math.isinf(run["rollcast"]):
+            return 0.0
+        return min(run[peer] for peer in _PEERS if peer in run) / run["rollcast"]
+
+    sides = ["; ".join(shown(run.get(side)) for run in runs) for side in ("rollcast", *_PEERS)]
+    ratio = statistics.median(map(lead, runs))
+    return [name, *sides, f"over {_PATIENCE}x" if math.isinf(ratio) else f"{ratio:.1f}x"]
 
 
 def main() -> None:
+    names = ["cartpole", *_TASKS]
     parser = argparse.ArgumentParser("scripts/benchmark time_to_target", description=__doc__)
-    parser.add_argument("presets", nargs="*", help=f"default: {' '.join(_PRESETS)}")
+    parser.add_argument("rows", nargs="*", help=f"names or patterns; default: {' '.join(names)}")
     parser.add_argument("--seeds", type=seed_list, default="0,1,2", help="default: 0,1,2")
     options = parser.parse_args()
-    if unknown := [name for name in options.presets if name not in _PRESETS]:
-        parser.error(f"{unknown[0]} is not timed; choose from {', '.join(_PRESETS)}")
+    patterns = options.rows or ["*"]
+    if unknown := [each for each in patterns if not fnmatch.filter(names, each)]:
+        parser.error(f"{unknown[0]} is not timed; choose from {', '.join(names)}")
 
     exit_on_sigterm()
-    report, rows = Report("time_to_target"), []
-    for preset in options.presets or _PRESETS:
-        race = Race(f"{preset}.gin", _PRESETS[preset], _EPISODES)
+    report = Report("time_to_target")
+    rows = []
+    for name in dict.fromkeys(n for each in patterns for n in fnmatch.filter(names, each)):
         try:
-            pairs = [(race.of_rollcast(seed), race.of_peer(seed)) for seed in options.seeds]
+            runs = [
+                _cartpole(seed) if name == "cartpole" else _with_no_settings(name, seed)
+                for seed in options.seeds
+            ]
         except RunError as error:
             sys.exit(str(error))
-        ours, peers = zip(*pairs, strict=True)
-        report.add(preset, {"seeds": options.seeds, "rollcast": ours, "sb3": peers})
-        our_s, peer_s = (statistics.median(f.seconds for f in side) for side in (ours, peers))
-        shown = ["; ".join(map(_show, side)) for side in (ours, peers)]
-        rows.append([preset, f"{race.target:,}", *shown, f"{peer_s / our_s:.1f}x"])
-    report.print_table(["Preset", "Return", "Rollcast", "Stable-Baselines3", "Sooner by"], rows)
+        report.add(name, {"seeds": options.seeds, "seconds": runs})
+        rows.append(_row(name, runs))
+    report.print_table(
+        ["Row", "Rollcast", *(LIBRARIES[peer] for peer in _PEERS), "Sooner by"], rows
+    )
     report.print_footer()
 
 

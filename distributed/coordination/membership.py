@@ -155,7 +155,8 @@ class Membership:
     def _differences(self, state: RunState, terms: Terms) -> list[str]:
         if not state.terms:  # A learner that trains nothing has none.
             return []
-        return differences(terms, state.terms, "the learner") + self._objections(state)
+        found = differences(terms, state.terms, "the learner") + self._objections(state)
+        return list(dict.fromkeys(found))
 
     def _refuse(self, state: RunState, found: Sequence[str]) -> NoReturn:
         """Tells the learner why this role leaves, and raises that."""

@@ -9,6 +9,7 @@ from distributed.collection.inference import initial_state
 from distributed.config.gin.loading import Sources, load_config
 from distributed.envs.batches.local import LocalBatch
 from distributed.policy.export.graphs import through_tensorflow
+from distributed.roles.learner.checks.env import check_envs, fit_to_report
 from tests.support.in_process import make_builder, trained
 
 SIZES = "Collection.collectors = 1\nPPO:\n n_steps = 256\n batch_size = 64\n gamma = 0"
@@ -70,11 +71,27 @@ def test_a_faint_mark_is_found(algorithm, kwargs):
     assert greedy_reward(agent, builder.config) == pytest.approx(kwargs.get("prize", 1))
 
 
-@pytest.mark.parametrize(
+in_any_units = pytest.mark.parametrize(
     "units",
     [{}, {"reward": 1000, "scale": 1e-6}, {"reward": 0.001, "scale": 1000, "shift": 1e5}],
-    ids=["its_own", "large_rewards_and_tiny_observations", "tiny_rewards_and_far_observations"],
+    ids=["its_own", "large_rewards_and_tiny_spaces", "tiny_rewards_and_far_spaces"],
 )
+
+
+@in_any_units
+@pytest.mark.parametrize(("algorithm", "steps", "calls"), [("ppo", 40_960, 20), ("sac", 2_560, 40)])
+def test_three_answers_in_a_box_are_learnt_in_any_units(algorithm, steps, calls, units):
+    kwargs = {"env": "tests.support.known_answers:Cue", "action": "box", **units}
+    flags = {"env": "tests.support.ordinary_envs:in_other_units", "env_kwargs": kwargs}
+    flags |= {"algorithm": algorithm, "total_timesteps": steps}
+    config = load_config(Sources([], ["Collection.collectors = 1"], flags))
+    config, spec = fit_to_report(config, check_envs(config))
+    agent = trained(builder_class(config)(config, spec), calls)
+    # The middle of the bounds earns 0.83.
+    assert greedy_reward(agent, config) / units.get("reward", 1) > 0.97
+
+
+@in_any_units
 def test_dqn_balances_the_pole_in_any_units(units):
     flags = {"env": "tests.support.ordinary_envs:in_other_units", "env_kwargs": units}
     shape = "Collection.unroll_length = 64"

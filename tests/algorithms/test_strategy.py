@@ -41,7 +41,7 @@ def unstarted(monkeypatch):
 def test_a_collector_that_acts_through_tensorflow_leaves_the_gpus_to_the_learner(unstarted):
     unstarted()
     config = load_config(Sources())
-    source = network.NetworkSource(config, NUMBERED, mock.Mock(side_effect=Built))
+    source = network.NetworkSource(config, NUMBERED, mock.Mock(side_effect=Built), 1)
     with pytest.raises(Built):
         source.network(mock.Mock(), graph=None)
     assert [each.device_type for each in tf.config.get_visible_devices()] == ["CPU"]
@@ -62,7 +62,7 @@ def test_each_gpu_has_threads_to_launch_its_kernels(
 ):
     builder = make_builder(algorithm, action="box")
     monkeypatch.setattr(strategy, "usable_cores", lambda: cores)
-    monkeypatch.setattr(start, "make_strategy", mock.Mock(side_effect=Built))
+    monkeypatch.setattr(start, "make_strategy", mock.Mock(side_effect=Built), 1)
     checked_run = CheckedRun(
         builder.config, builder.spec, None, None, {}, None, None, False, Budgets.of(1)
     )

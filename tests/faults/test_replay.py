@@ -101,3 +101,14 @@ def test_a_low_update_ratio_stops_at_the_budget(new_cluster):
     summary = cluster.summary()
     assert summary["env_steps"] == summary["steps"]["received"] == 1024
     assert summary["updates"] == 96
+
+
+def test_a_collector_sums_returns_by_the_horizon_that_the_learner_has_measured(new_cluster):
+    open_horizon = "SAC.horizon = None", "Env.id = 'MountainCarContinuous-v0'"
+    cluster = new_cluster(*open_horizon, "SAC.save_replay = False", base=SAC)
+    cluster.start_all(collectors=1)
+    cluster.train_on()
+    assert "SAC.horizon = 'long'" in cluster.directory.config.read_text()
+    client = reverb.Client(f"127.0.0.1:{cluster.ports['replay_server']}")
+    (block,) = (each.data[0].item() for each in client.sample(BLOCKS, 1, emit_timesteps=False))
+    assert np.isclose(np.frombuffer(block, "f"), 0.995**5).any()

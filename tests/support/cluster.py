@@ -42,6 +42,7 @@ SLEEPY_PPO = (
     "PPO.n_steps = 32",
     "PPO.batch_size = 32",
     "PPO.n_epochs = 1",
+    "PPO.horizon = 'short'",
 )
 """A run that costs little CPU, and goes on until it is told to stop."""
 SLEEPY_SAC = (
@@ -51,6 +52,8 @@ SLEEPY_SAC = (
     "SAC.batch_size = 16",
     "SAC.buffer_size = 2_000",
     "SAC.pool_size = 512",
+    "SAC.learning_starts = 100",
+    "SAC.horizon = 'short'",
 )
 _Value = TypeVar("_Value")
 

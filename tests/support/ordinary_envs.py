@@ -10,6 +10,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from distributed.config.user_code import import_object
+
 
 class Quiz(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
@@ -134,11 +136,18 @@ def weighted(weight=1):
     return lambda result: weight * result.eval_return
 
 
-def in_other_units(env="CartPole-v1", reward=1.0, scale=1.0, shift=0.0):
-    """Returns a task with its rewards multiplied, and its observations scaled and shifted."""
-    plain = gymnasium.make(env)
-    space = gymnasium.spaces.Box(-np.inf, np.inf, plain.observation_space.shape)
-    moved = gymnasium.wrappers.TransformObservation(
-        plain, lambda seen: np.float32(seen * scale + shift), space
+def in_other_units(env="CartPole-v1", reward=1.0, scale=1.0, shift=0.0, **kwargs):
+    """Returns a task with its rewards multiplied, and its Box spaces scaled and shifted."""
+    task = gymnasium.make(env, **kwargs) if ":" not in env else import_object(env)(**kwargs)
+    space = gymnasium.spaces.Box(-np.inf, np.inf, task.observation_space.shape)
+    task = gymnasium.wrappers.TransformObservation(
+        task, lambda seen: np.float32(seen * scale + shift), space
     )
-    return gymnasium.wrappers.TransformReward(moved, lambda value: value * reward)
+    if isinstance(actions := task.action_space, gymnasium.spaces.Box):
+        bounds = (np.float32(each * scale + shift) for each in (actions.low, actions.high))
+        task = gymnasium.wrappers.TransformAction(
+            task,
+            lambda given: np.float32(np.clip((given - shift) / scale, actions.low, actions.high)),
+            gymnasium.spaces.Box(*bounds),
+        )
+    return gymnasium.wrappers.TransformReward(task, lambda value: value * reward)

@@ -84,7 +84,8 @@ def run_collector(
     count = config.envs_per_collector
     seeding.seed_global_generators(seeding.first_env_seed(config.run, count, index or 0))
     with envs.opened(count, first_index=(index or 0) * count) as batches:
-        source = NetworkSource(config, batches[0].spec, whole_config)
+        shards = len(connections.replay.shards)
+        source = NetworkSource(config, batches[0].spec, whole_config, shards)
         check_memory(source.config, space_sizes(source.spec), {"collector": 1})
         _Collector(source, envs, batches, membership, connections, index).run()
 
@@ -123,8 +124,7 @@ class _Collector:
         )
 
     def run(self) -> None:
-        terms = self._source.first_terms(len(self._replay.shards))
-        with self._membership.joined(terms, self._source.objections) as run:
+        with self._membership.joined({}, self._source.objections) as run:
             try:
                 self._follow_network(run)
                 while True:

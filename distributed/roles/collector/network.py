@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from distributed.algorithms.collecting import CollectorBuilder
 from distributed.algorithms.fitting import fit
@@ -10,11 +10,10 @@ from distributed.collection.inference import PolicyGraph, PolicySpec, Runner
 from distributed.config.errors import SettingsError
 from distributed.config.gin.gin_state import recording_apart
 from distributed.config.gin.own_bindings import OwnBindings, binding_terms
-from distributed.config.settings.agreement import THE_WEIGHTS, Terms, joining_terms
+from distributed.config.settings.agreement import THE_WEIGHTS, Terms, differences, joining_terms
 from distributed.config.settings.algorithm import HorizonSettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import has_light_collectors, import_collector_builder
-from distributed.config.settings.sizes import Horizon
 from distributed.coordination.messages import RunState
 from distributed.envs.spec.fields import EnvSpec
 from distributed.process.installation import FULL_INSTALL
@@ -30,7 +29,7 @@ class Network(NamedTuple):
 
     Attributes:
         builder: Makes the rest of the collector's parts.
-        terms: What the learner must agree on, now that its horizon and network are known.
+        terms: What later learners must agree on, since the collector's parts are made for it.
     """
 
     builder: CollectorBuilder
@@ -46,13 +45,18 @@ class NetworkSource:
         config: Perhaps without the modules that need TensorFlow.
         spec: The environment's spaces.
         whole_config: Loads the config with those modules.
+        shards: How many replay servers the collector was given.
 
     Attributes:
         config: Fitted to the spaces, but not yet to a learner's horizon.
         spec: The spaces, as the settings read them.
     """
 
-    def __init__(self, config: Config, spec: EnvSpec, whole_config: Callable[[], Config]) -> None:
+    def __init__(
+        self, config: Config, spec: EnvSpec, whole_config: Callable[[], Config], shards: int
+    ) -> None:
+        self._shards = shards
+        self._terms_by_horizon: dict[str | None, Terms] = {}
         self._given_config = config
         self._given_spec = spec
         self.config, self.spec = fit(config, spec)
@@ -61,14 +65,13 @@ class NetworkSource:
         share = usable_cores() // config.collectors if self.spec.has_images else 1
         self._threads = max(1, min(share, _MOST_THREADS))
 
-    def first_terms(self, shards: int) -> Terms:
-        """Returns what a learner must agree on, whichever its horizon is."""
-        configs = [self._fitted(self._given_config, horizon) for horizon in get_args(Horizon)]
-        first, *others = (self._terms(config, shards) for config in configs)
-        return {name: x for name, x in first.items() if all(each[name] == x for each in others)}
-
     def objections(self, run: RunState) -> list[str]:
-        found = self._bindings.differences(run.bindings, run.network_digest)
+        """Returns the reasons not to work for this learner, such as other settings."""
+        if run.horizon not in self._terms_by_horizon:
+            config = self._fitted(self._given_config, run.horizon)
+            self._terms_by_horizon[run.horizon] = self._terms(config)
+        found = differences(self._terms_by_horizon[run.horizon], run.terms, "the learner")
+        found += self._bindings.differences(run.bindings, run.network_digest)
         if run.why_no_graph and not _has_tensorflow():
             found.append(
                 f"the learner's policy acts only through TensorFlow, since {run.why_no_graph}, "
@@ -82,7 +85,7 @@ class NetworkSource:
         config = self._fitted(self._given_config, run.horizon)
         builder = import_collector_builder(config.run.algorithm)(config, self.spec)
         builder.graph = graph
-        return Network(builder, graph, graph.runner(self._threads), self._terms(config, run.shards))
+        return Network(builder, graph, graph.runner(self._threads), self._terms(config))
 
     def _fitted(self, config: Config, horizon: str | None) -> Config:
         """Fits a config as a learner with this horizon does. Only the learner measures it."""
@@ -90,8 +93,8 @@ class NetworkSource:
             config = config.with_defaults("algorithm", horizon=horizon)
         return fit(config, self._given_spec)[0]
 
-    def _terms(self, config: Config, shards: int) -> Terms:
-        terms = joining_terms(config, self.spec.to_json(), shards)
+    def _terms(self, config: Config) -> Terms:
+        terms = joining_terms(config, self.spec.to_json(), self._shards)
         return {name: value for name, value in terms.items() if NOT_LOADED not in value}
 
     def _through_tensorflow(self, run: RunState, graph: PolicyGraph | None) -> Network:
@@ -112,7 +115,7 @@ class NetworkSource:
             digest = graph_digest(actor) if config.user_gin else ""
         self._bindings = OwnBindings(binding_terms(config.user_gin), read_by_network, digest)
         runner = graph.runner(self._threads) if graph else TensorFlowRunner(actor)
-        terms = self._terms(config, run.shards) | {THE_WEIGHTS: actor.described_weights()}
+        terms = self._terms(config) | {THE_WEIGHTS: actor.described_weights()}
         return Network(builder, actor, runner, terms)
 
 

@@ -17,6 +17,7 @@ from distributed.experience.replay_rows import Transitions
 from tests.support.in_process import make_agent, make_builder, trained, weights_of
 
 SEEN, DONE = tf.TensorSpec([3]), BoundedTensorSpec([2], tf.float32, -1, 1)
+PLAIN = "SAC:\n normalize_rewards = False\n normalize_observations = False\n target_entropy = -2"
 
 
 class Lent(network.Network):
@@ -54,7 +55,7 @@ def stock_twin(agent):
 
 
 def test_the_three_losses_and_their_gradients_are_those_of_the_stock_agent():
-    agent = make_agent(make_builder("sac", "SAC.temperature = 0.3", action="box"))
+    agent = make_agent(make_builder("sac", PLAIN, "SAC.temperature = 0.3", action="box"))
     random = np.random.default_rng(0)
 
     def uniform(*shape):
