@@ -38,7 +38,7 @@ class Schedule:
     """
 
     def __init__(self, settings: Any, name: str, start: float) -> None:
-        kind = getattr(settings, f"{name}_schedule")
+        kind = getattr(settings, f"{name}_schedule") or "constant"
         self._start, self._kind = start, kind
         self._warm_up, self._floor = (
             getattr(settings, f"{name}_{p}") for p in ("warm_up", "floor")

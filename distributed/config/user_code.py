@@ -95,12 +95,20 @@ def _looking_for(name: str) -> Iterator[None]:
 def import_object(path: str) -> Any:
     """Returns the object that "module:name" stands for."""
     module, _, qualified_name = path.partition(":")
-    target: Any = import_module(module)
+    target: Any = import_module(_as_installed(module))
     for name in qualified_name.split("."):
         if not hasattr(target, name):
             raise SettingsError(f"{path}: {module} has no {name}.{did_you_mean(name, dir(target))}")
         target = getattr(target, name)
     return target
+
+
+def _as_installed(module: str) -> str:
+    """Renames a module inside Keras 2, so that a config.gin opens on either TensorFlow."""
+    package, _, inside = module.partition(".")
+    if package not in ("keras", "tf_keras") or not inside.startswith("src."):
+        return module
+    return f"{'tf_keras' if os.getenv('TF_USE_LEGACY_KERAS') == '1' else 'keras'}.{inside}"
 
 
 class _NamedModuleFinder:

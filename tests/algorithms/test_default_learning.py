@@ -80,10 +80,10 @@ in_any_units = pytest.mark.parametrize(
 
 @in_any_units
 @pytest.mark.parametrize(("algorithm", "steps", "calls"), [("ppo", 40_960, 20), ("sac", 2_560, 40)])
-def test_three_answers_in_a_box_are_learnt_in_any_units(algorithm, steps, calls, units):
+def test_box_actions_are_learnt_in_any_units(algorithm, steps, calls, units):
     kwargs = {"env": "tests.support.known_answers:Cue", "action": "box", **units}
     flags = {"env": "tests.support.ordinary_envs:in_other_units", "env_kwargs": kwargs}
-    flags |= {"algorithm": algorithm, "total_timesteps": steps}
+    flags |= {"algorithm": algorithm, "total_timesteps": steps, "gamma": 0}
     config = load_config(Sources([], ["Collection.collectors = 1"], flags))
     config, spec = fit_to_report(config, check_envs(config))
     agent = trained(builder_class(config)(config, spec), calls)

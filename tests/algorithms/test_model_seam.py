@@ -79,7 +79,7 @@ def test_a_cue_is_remembered(algorithm, bindings, calls, tmp_path):
 def test_critics_learn_what_only_they_see_and_the_export_does_without(
     algorithm, bindings, tmp_path
 ):
-    plain = "PPO.normalize_rewards = False" if algorithm == "ppo" else ""
+    plain = f"{algorithm.upper()}.normalize_rewards = False"
     builder = make_builder(algorithm, SECRET, bindings, plain, env="Privileged")
     agent = trained(builder, 30)
     seen = {"cue": np.zeros(2, np.int64), "secret/bonus": np.float32([[-0.8], [0.8]])}

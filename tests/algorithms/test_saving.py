@@ -51,8 +51,15 @@ def test_another_network_is_not_restored(tmp_path):
 def stored_variables(folder):
     """Lists each variable's key and shape; of Adam's two moments, only the first."""
     lines = []
-    for algorithm, action in (("ppo", "box"), ("ppo", "multi_discrete"), ("sac", "box")):
-        builder = make_builder(algorithm, *CASES[algorithm], observation="dict", action=action)
+    builders = [
+        make_builder(algorithm, *CASES[algorithm], observation="dict", action=action)
+        for algorithm, action in (("ppo", "box"), ("ppo", "multi_discrete"), ("sac", "box"))
+    ]
+    builders += [
+        make_builder(x, f"{x.upper()}.learning_rate = None", action="box") for x in ("ppo", "sac")
+    ]
+    for builder in builders:
+        algorithm = builder.config.run.algorithm
         make_agent(builder).save(str(folder / "variables"))
         for key, shape in tf.train.list_variables(str(folder / "variables")):
             key = key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")

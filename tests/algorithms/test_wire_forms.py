@@ -74,7 +74,7 @@ def test_drawn_frames_are_compressed_in_unrolls_and_blocks_and_arrive_whole(layo
 
 
 def test_the_packer_sends_each_transition_once_in_full_blocks():
-    builder = make_builder("sac", env="Constant", action="box")
+    builder = make_builder("sac", "SAC.n_step_returns = 1", env="Constant", action="box")
     builder.spec = NUMBERED
     packer, form = builder.make_packer(), builder.make_replay_rows()
     parts = [unroll_of(5, 1, seed, endings=0.2, invalid=0.2) for seed in range(9)]

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from distributed.algorithms.dqn.settings import DQN
 from distributed.config.gin.parser import presets
 from distributed.config.settings.shared import Run
 
@@ -30,8 +31,8 @@ def test_train_opens_with_examples_and_presets_and_gives_the_true_defaults(load)
     assert {"Environment:", "Learning:", "Vertex AI:"} <= set(shown.stdout.splitlines())
     flags, ppo = entries(shown.stdout), load()
     assert flags["total_timesteps"].endswith(f"Default: {Run.total_timesteps:_}.")
-    assert flags["gamma"].endswith(f"Default: {ppo.algorithm.gamma}.")
-    assert f"SAC {ppo.algorithm.learning_rate}; for DQN 0.001" in flags["learning_rate"]
+    assert flags["gamma"].endswith(f"by horizon, or 0.99; for DQN {DQN.gamma}.")
+    assert f"for PPO {ppo.algorithm.batch_size}; for SAC and DQN 128" in flags["batch_size"]
     assert f"for PPO {ppo.collectors};" in flags["collectors"]
 
 

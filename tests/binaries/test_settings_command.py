@@ -16,7 +16,7 @@ SECTIONS = {s.__name__: s for s in (*SHARED_SECTIONS.values(), *built_in_setting
 SETTINGS = {f"{name}.{field}" for name, each in SECTIONS.items() for field in each.field_names()}
 PAGES = sorted(map(str, [*Path().glob("README.md"), *Path("docs").glob("*.md")]))
 OTHER_PROGRAMS = (
-    r"pip|uv|git|docker|kubectl|gcloud|bazel|pytest|tensorboard|mlflow|wandb|optuna|cc|helm"
+    r"pip|uv|git|docker|kubectl|gcloud|bazel|pytest|tensorboard|mlflow|wandb|optuna|cc|helm|squeue"
 )
 
 
@@ -77,5 +77,7 @@ for module in pkgutil.iter_modules(binaries.__path__):
 def test_every_flag_in_the_manual_exists(page):
     text = Path(page).read_text().replace("\\\n", " ")
     # What follows another program's name, or stands in --env_args, is that program's.
-    text = re.sub(rf"(?<![\w-])({OTHER_PROGRAMS}) [^`\n]*|(--env_args=|Env\.args).*", "", text)
+    text = re.sub(
+        rf"(?<![\w-])({OTHER_PROGRAMS}) [^`\n]*|(--env_args=|Env\.args|sbatch_options`).*", "", text
+    )
     assert set(re.findall(r"(?<![\w-])--([a-z][\w-]*)", text)) - defined_flags() == set()

@@ -14,7 +14,11 @@ from distributed.transport.items import pack, unpack
 from tests.support.cluster import SLEEPY_PPO, SLEEPY_SAC, TIMEOUT_S
 from tests.support.commands import Desk
 
-SLEEPY_DQN = [each.replace("SAC", "DQN").replace("'sac'", "'dqn'") for each in SLEEPY_SAC]
+SLEEPY_DQN = [
+    each.replace("SAC", "DQN").replace("'sac'", "'dqn'")
+    for each in SLEEPY_SAC
+    if "horizon" not in each
+]
 SLEEPY_DQN += ["Env.kwargs = {}", "DQN.learning_starts = 64"]
 CUE = "Env.id = 'tests.support.known_answers:Cue'"
 NIM = "Env.id = 'tests.support.games:Nim'"

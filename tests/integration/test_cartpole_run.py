@@ -100,7 +100,10 @@ def test_progress_comes_as_plain_lines(trained):
 def test_the_config_and_description_say_what_ran(trained):
     config = load_config(Sources([str(trained.run / "config.gin")]))
     assert config.to_gin() == (trained.run / "config.gin").read_text()
-    assert (config.run.total_timesteps, config.policy.net_arch) == (STEPS, (64, 64))
+    assert (config.run.total_timesteps, config.policy.net_arch) == (
+        STEPS,
+        {"pi": (64, 64), "vf": (128, 128)},
+    )
     assert config.to_gin().strip() in (trained.run / "logs/learner.log").read_text()
     run = read_json(trained.run / "run.json")
     assert (run["format_version"], run["run_id"], run["env"]["id"]) == (2, "run", "CartPole-v1")

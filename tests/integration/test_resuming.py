@@ -101,7 +101,7 @@ def test_a_spent_budget_changes_nothing(story):
         (TINY, "already holds a run"),
         (["--resume", "--force"], "Give only one"),
         (["--resume", "--policy_kwargs={'net_arch': [8]}"], "Cannot resume, because Policy.net"),
-        (["--resume", "--learning_rate=0.1"], "PPO.learning_rate from 0.0003 to 0.1"),
+        (["--resume", "--learning_rate=0.1"], "PPO.learning_rate from 0.0005 to 0.1"),
         (["--force", "--env=CartPole-v9"], "Use CartPole-v1"),
         (["--root_dir=new", "--env=Acrobot-v1", "--init_from=run"], "needs the same spaces"),
         (["--root_dir=new", *TINY, "--init_from=nowhere"], "holds no Rollcast run"),

@@ -118,7 +118,12 @@ def test_sac_imitates_after_a_clone_unless_told_otherwise(binding, steps):
 
 @pytest.mark.parametrize(
     ("binding", "first"),
-    [("", 0.1), ("SAC.temperature = 0.5", 0.5), ("SAC.learn_temperature = False", 1)],
+    [
+        ("", 0.01),
+        ("SAC.normalize_rewards = False", 0.1),
+        ("SAC.temperature = 0.5", 0.5),
+        ("SAC.learn_temperature = False", 1),
+    ],
 )
 def test_sacs_temperature_starts_low_after_a_clone_unless_told_otherwise(binding, first):
     config = make_builder("sac", binding, action="box").config

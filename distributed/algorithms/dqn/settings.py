@@ -186,7 +186,9 @@ class DQN(QLearningSettings):
         if task.has_images:
             net_arch = () if task.fields == 1 else (256, 256)
         else:
-            net_arch = (128, 128) if is_dense else (64, 64)
+            net_arch = (
+                (128, 128) if is_dense and config.policy.normalize_layers is not False else (64, 64)
+            )
         return config.with_defaults(
             "policy",
             net_arch=net_arch,

@@ -164,11 +164,13 @@ class PPO(HorizonSettings, OptimizerSettings, OnPolicySettings):
 
     def _for_dense_networks(self, config: Config) -> Config:
         """Fills in a small policy beside a stronger critic, and a rate that follows the KL."""
-        if config.policy.activation_fn is None:
+        if config.policy.activation_fn is None and config.policy.normalize_layers is None:
             config = config.with_defaults(
-                "policy", critic_activation_fn="relu", normalize_layers="critic"
+                "policy",
+                critic_activation_fn="relu",
+                normalize_layers="critic",
+                net_arch={"pi": (64, 64), "vf": (128, 128)},
             )
-        config = config.with_defaults("policy", net_arch={"pi": (64, 64), "vf": (128, 128)})
         config = config.with_defaults("algorithm", center_values=self.baseline == "critic")
         if self.leaves_rate_open:
             config = config.with_defaults("algorithm", desired_kl=0.015, critic_learning_rate=1e-3)

@@ -101,7 +101,9 @@ class SAC(HorizonSettings, QLearningSettings):
     )
     learn_temperature: bool = setting(True, "Tune the temperature towards target_entropy.")
     target_entropy: float | None = setting(
-        None, "None: minus half the size of a Box action, or by target_entropy_share."
+        None,
+        "None: minus the size of a Box action, halved with several atoms; or by "
+        "target_entropy_share.",
     )
     target_entropy_share: float = setting(
         0.5, "For a Discrete action: a share of a uniform choice's entropy.", above=0, most=0.98
@@ -154,7 +156,8 @@ class SAC(HorizonSettings, QLearningSettings):
                 "SAC.target_entropy. Remove it."
             )
         if not is_discrete:
-            return config.with_defaults("algorithm", target_entropy=-task.action_size / 2)
+            each = -0.5 if config.algorithm.n_atoms > 1 else -1
+            return config.with_defaults("algorithm", target_entropy=each * task.action_size)
         most = math.log(task.logits)
         if self.target_entropy is not None and not 0 < self.target_entropy < most:
             raise SettingsError(
@@ -203,10 +206,8 @@ class SAC(HorizonSettings, QLearningSettings):
             pessimism=0.5 if atoms > 1 else 1.0,
             tau=0.01 if is_dense else 0.005,
         )
-        return config.with_defaults(
-            "policy",
-            net_arch=(128, 128) if is_dense else (256, 256),
-            activation_fn="relu",
-            ortho_init=False,
-            normalize_layers=is_dense,
+        config = config.with_defaults(
+            "policy", activation_fn="relu", ortho_init=False, normalize_layers=is_dense
         )
+        is_narrow = is_dense and config.policy.normalize_layers
+        return config.with_defaults("policy", net_arch=(128, 128) if is_narrow else (256, 256))

@@ -31,8 +31,10 @@ _POLICY_SETTINGS_ALLOWED = (
     "embed_large_discrete",
     "layer_losses",
     "max_action_range",
+    "assume_unit_scale",
 )
-_FITTED_FEATURES_DIMS = (256, 512)
+# A stored config.gin has these, though nobody gave them.
+_FITTED_VALUES = {"features_dim": (256, 512), "normalize_layers": (False,), "log_std_init": (0,)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,11 +136,9 @@ def _changed(section: Any, names: tuple[str, ...]) -> list[str]:
 
 
 def _refuse_policy_settings(config: Config) -> None:
-    allowed = set(_POLICY_SETTINGS_ALLOWED)
-    if config.policy.features_dim in _FITTED_FEATURES_DIMS:
-        allowed.add("features_dim")
     for name in _changed(config.policy, tuple(Policy.field_names())):
-        if name not in allowed:
+        is_fitted = getattr(config.policy, name) in _FITTED_VALUES.get(name, ())
+        if not (is_fitted or name in _POLICY_SETTINGS_ALLOWED):
             raise SettingsError(
                 f"Policy.{name} has no effect with {option('algorithm', 'tf_agents')}, where "
                 "TFAgents.agent makes the networks. Remove it, and bind the network's own "

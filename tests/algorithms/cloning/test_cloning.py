@@ -162,7 +162,8 @@ def test_statistics_come_from_the_data_and_then_stay(clone, fields):
 
 
 def test_a_loss_that_is_not_finite_ends_the_cloning(clone):
-    builder = make_builder("sac", QUICK, "Policy.activation_fn = 'relu'", action="box")
+    unscaled = "Policy.normalize_layers = False", "SAC.normalize_observations = False"
+    builder = make_builder("sac", QUICK, *unscaled, action="box")
     arrays = {"observation": np.full((64, 3), 3e38), "action": np.full((64, 2), 2.5)}
     builder.config = builder.config.changed("pretrain", learning_rate=10)
     with pytest.raises(NonFiniteError, match="cloning loss"):

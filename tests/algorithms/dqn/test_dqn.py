@@ -118,7 +118,7 @@ def test_quantiles_spread_over_the_rewards():
 )
 def test_a_rare_loss_counts_in_full(settings):
     """Each call has one reward of -2,000 among 1,023 of 1."""
-    rate = "DQN:\n learning_rate = 0.005\n learning_rate_schedule = 'linear'"
+    rate = "DQN:\n learning_rate_schedule = 'linear'\n normalize_observations = False"
     agent = make_agent(make_builder("dqn", PLAIN, rate, settings))
     seen, zeros = {"observation": np.ones((32, 32, 3), "f")}, np.zeros((32, 32), "f")
     reward = zeros + 1
@@ -192,7 +192,11 @@ def test_rescaling_is_the_papers_and_is_undone_in_float32(value):
         ("dqn", "DQN.gamma = 0\nDQN.exploration = 'ladder'", "box"),
         pytest.param("dqn", "DQN.gamma = 0\nDQN.n_quantiles = 3", "dict", marks=pytest.mark.slow),
         ("dqn", f"DQN.gamma = 0.5\n{MODEL}", "box"),
-        ("sac", "SAC.gamma = 0.5\nSAC.target_entropy_share = 0.2", "box"),
+        (
+            "sac",
+            "SAC:\n gamma = 0.5\n target_entropy_share = 0.2\n normalize_rewards = False",
+            "box",
+        ),
     ],
 )
 def test_a_masked_task_is_learnt_and_exported_with_no_illegal_action(

@@ -58,9 +58,8 @@ def in_order(variables):
 @pytest.mark.parametrize(("action", "value_clipping"), [("discrete", None), ("box", 0.3)])
 def test_loss_and_gradients_are_those_of_the_stock_agent(action, value_clipping):
     settings = f"PPO:\n ent_coef = 0.03\n vf_coef = 0.7\n clip_range_vf = {value_clipping}"
-    agent = make_agent(
-        make_builder("ppo", settings, "Policy.net_arch = {'pi': [5], 'vf': [7]}", action=action)
-    )
+    layers = "Policy:\n net_arch = {'pi': [5], 'vf': [7]}\n activation_fn = 'tanh'"
+    agent = make_agent(make_builder("ppo", settings, layers, action=action))
     stock, theirs = stock_agent(action, value_clipping)
     ours, theirs, random = in_order(agent.trained), in_order(theirs), np.random.default_rng(0)
 
@@ -125,7 +124,7 @@ def update(tmp_path_factory):
     settings = (
         "PPO:\n gamma = 0\n normalize_advantage = False\n normalize_rewards = False\n"
         " learning_rate_schedule = 'linear'\n clip_range_schedule = 'cosine'\n"
-        " normalize_observations = False"
+        " normalize_observations = False\n center_values = False"
     )
     return Updates(tmp_path_factory.mktemp("ppo"), *ONE_STEP, settings)
 

@@ -57,7 +57,7 @@ def test_blocks_with_large_errors_are_sampled_more_and_weighted_less(tmp_path):
 
 
 def test_sac_gives_each_transitions_error_as_feedback_and_heeds_weights():
-    builder = make_builder("sac", *PRIORITIES, action="box")
+    builder = make_builder("sac", *PRIORITIES, "SAC.normalize_rewards = False", action="box")
     agent = make_agent(builder)
     batch = Collector(builder).experience(weights_of(agent))
     batch.reward[3, 5], batch.weight[3, 5] = 1000, 0

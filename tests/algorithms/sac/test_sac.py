@@ -17,7 +17,7 @@ from distributed.experience.replay_rows import Transitions
 from tests.support.in_process import make_agent, make_builder, trained, weights_of
 
 SEEN, DONE = tf.TensorSpec([3]), BoundedTensorSpec([2], tf.float32, -1, 1)
-PLAIN = "SAC:\n normalize_rewards = False\n normalize_observations = False\n target_entropy = -2"
+PLAIN = "SAC:\n normalize_rewards = False\n normalize_observations = False\n n_step_returns = 1"
 
 
 class Lent(network.Network):
@@ -105,7 +105,7 @@ def test_the_true_value_is_learnt(ending, length, n_steps, value):
         " temperature = 1e-6\n learn_temperature = False"
     )
     builder = make_builder(
-        "sac", settings, env="Constant", ending=ending, length=length, action="box"
+        "sac", PLAIN, settings, env="Constant", ending=ending, length=length, action="box"
     )
     agent, seen = trained(builder, 30), {"observation": tf.ones([1, 1])}
     choice = agent.actor.act(seen, tf.zeros([1, 2])).choice
@@ -180,7 +180,7 @@ def test_the_actor_keeps_to_the_replays_actions_until_the_imitation_ends(action)
 
 def test_a_discrete_policy_learns_the_soft_value():
     settings = "SAC:\n gamma = 0.5\n tau = 0.2\n temperature = 0.5\n learn_temperature = False"
-    agent = trained(make_builder("sac", settings, env="Constant", ending="truncated"), 12)
+    agent = trained(make_builder("sac", PLAIN, settings, env="Constant", ending="truncated"), 12)
     # Each step earns 1, and each later one also the entropy of a uniform choice among four.
     values = agent.critics.of_every_action(
         agent.critics.forward({"observation": tf.ones([1, 1])}).features

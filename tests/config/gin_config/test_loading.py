@@ -218,7 +218,8 @@ def shape(config):
 )
 def test_the_shape_of_a_run(load, flags, expected):
     config = load(total_timesteps=4096, **flags)
-    assert (shape(config), config.notes) == (expected, ())
+    rounded = [note for note in config.notes if not note.startswith("From the run's length")]
+    assert (shape(config), rounded) == (expected, [])
 
 
 def test_what_is_rounded_is_noted_with_the_numbers_used(load):
