@@ -126,7 +126,9 @@ def update(tmp_path_factory):
         " learning_rate_schedule = 'linear'\n clip_range_schedule = 'cosine'\n"
         " normalize_observations = False\n center_values = False"
     )
-    return Updates(tmp_path_factory.mktemp("ppo"), *ONE_STEP, settings)
+    return Updates(
+        tmp_path_factory.mktemp("ppo"), *ONE_STEP, settings, "Policy.activation_fn = 'tanh'"
+    )
 
 
 def test_schedules_follow_the_runs_progress(update):
