@@ -7,7 +7,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -170,6 +170,11 @@ def seed_list(text: str) -> list[int]:
     return list(dict.fromkeys(int(seed) for seed in text.split(",")))
 
 
+def matching(names: Collection[str], patterns: Sequence[str]) -> list[str]:
+    """Returns the names that match, in the patterns' order."""
+    return list(dict.fromkeys(name for each in patterns for name in fnmatch.filter(names, each)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark learning", description=__doc__)
     parser.add_argument("presets", nargs="*", help=f"names or patterns; default: {' '.join(GOALS)}")
@@ -177,7 +182,7 @@ def main() -> None:
     parser.add_argument("--gin_bindings", action="append", default=[], help="changes the presets")
     options = parser.parse_args()
     patterns = [name.removesuffix(".gin") for name in options.presets] or ["*"]
-    presets = list(dict.fromkeys(n for each in patterns for n in fnmatch.filter(GOALS, each)))
+    presets = matching(GOALS, patterns)
     if unknown := [each for each in patterns if not fnmatch.filter(GOALS, each)]:
         parser.error(f"there is no preset {unknown[0]}; choose from {', '.join(GOALS)}")
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Finish(NamedTuple):
 
 
 _NEVER = Finish(math.inf, math.inf)
+_FinishIn = Callable[[Path, float], Finish | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,25 +48,20 @@ class Race:
     bindings: tuple[str, ...] = ()
 
     def of_rollcast(self, seed: int, *flags: str) -> Finish:
-        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
-            command = rollcast(
-                "train",
-                f"--root_dir={folder}/run",
-                f"--gin_files={self.gin_file}",
-                *(f"--gin_bindings={binding}" for binding in self.bindings),
-                f"--seed={seed}",
-                "--eval_freq=0",
-                *flags,
-            )
-            return _watch(command, {}, Path(folder), "run/monitor.csv", self._finish_in)
+        bindings = (f"--gin_bindings={binding}" for binding in self.bindings)
+        flags = (
+            f"--gin_files={self.gin_file}",
+            *bindings,
+            f"--seed={seed}",
+            "--eval_freq=0",
+            *flags,
+        )
+        return _watch_rollcast(flags, "monitor.csv", self._finish_in)
 
     def of_peer(self, seed: int) -> Finish:
         config = load_config(Sources([self.gin_file], self.bindings, {"seed": seed}))
         settings = fit(config, check_env(config.env))[0].bindings()
-        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
-            monitor = f"{folder}/monitor.csv"
-            command, variables = peer_command(_PEER, settings, folder, monitor=monitor)
-            return _watch(command, variables, Path(folder), "monitor.csv", self._finish_in)
+        return _watch_peer(_PEER, settings, "peer", self._finish_in)
 
     def _finish_in(self, monitor: Path, started: float) -> Finish | None:
         return _first_mean_at(self.target, monitor, started, self.episodes, stride=1)
@@ -83,22 +79,17 @@ class ZooRace:
 
     def of_rollcast(self) -> float:
         task = self.task
-        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
-            command = rollcast(
-                "train",
-                f"--root_dir={folder}/run",
-                f"--algorithm={task.algorithm}",
-                f"--env={task.env}",
-                f"--total_timesteps={task.steps}",
-                f"--seed={self.seed}",
-                f"--eval_freq={task.steps // _SCORES_IN_A_RUN}",
-                f"--eval_episodes={_EPISODES_IN_A_SCORE}",
-                "--gin_bindings=Evaluation.greedy = True",
-                "--gin_bindings=Evaluation.video = False",
-            )
-            return _watch(
-                command, {}, Path(folder), "run/eval_monitor.csv", self._finish_in
-            ).seconds
+        flags = (
+            f"--algorithm={task.algorithm}",
+            f"--env={task.env}",
+            f"--total_timesteps={task.steps}",
+            f"--seed={self.seed}",
+            f"--eval_freq={task.steps // _SCORES_IN_A_RUN}",
+            f"--eval_episodes={_EPISODES_IN_A_SCORE}",
+            "--gin_bindings=Evaluation.greedy = True",
+            "--gin_bindings=Evaluation.video = False",
+        )
+        return _watch_rollcast(flags, "eval_monitor.csv", self._finish_in).seconds
 
     def of_peer(self, library: str, most_s: float) -> float:
         """Returns infinity if the peer is not there once its clock has passed `most_s`."""
@@ -109,22 +100,19 @@ class ZooRace:
             is_late = rows and monitor_started + float(rows[-1]["t"]) - started > most_s
             return self._finish_in(monitor, started) or (_NEVER if is_late else None)
 
-        with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
-            command, variables = peer_command(
-                # One environment and a small network gain nothing from a second thread.
-                Peer(library, "dummy", threads=1 if task.algorithm == "ppo" else 2),
-                task.zoo_settings or {},
-                folder,
-                "zoo_peer",
-                algorithm=task.algorithm,
-                env=task.env,
-                steps=task.zoo_steps,
-                seed=self.seed,
-                freq=task.steps // _SCORES_IN_A_RUN,
-                episodes=_EPISODES_IN_A_SCORE,
-                monitor=f"{folder}/monitor.csv",
-            )
-            return _watch(command, variables, Path(folder), "monitor.csv", finish_in).seconds
+        return _watch_peer(
+            # One environment and a small network gain nothing from a second thread.
+            Peer(library, "dummy", threads=1 if task.algorithm == "ppo" else 2),
+            task.zoo_settings or {},
+            "zoo_peer",
+            finish_in,
+            algorithm=task.algorithm,
+            env=task.env,
+            steps=task.zoo_steps,
+            seed=self.seed,
+            freq=task.steps // _SCORES_IN_A_RUN,
+            episodes=_EPISODES_IN_A_SCORE,
+        ).seconds
 
     def _finish_in(self, monitor: Path, started: float) -> Finish | None:
         episodes = _EPISODES_IN_A_SCORE
@@ -147,16 +135,33 @@ def _first_mean_at(
     return Finish(seconds, sum(int(row["l"]) for row in rows))
 
 
+def _watch_rollcast(flags: Sequence[str], monitor_name: str, finish_in: _FinishIn) -> Finish:
+    with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
+        command = rollcast("train", f"--root_dir={folder}/run", *flags)
+        return _watch(
+            command, {}, Path(folder, "run", monitor_name), Path(folder, "log"), finish_in
+        )
+
+
+def _watch_peer(
+    peer: Peer, settings: Mapping[str, Any], module: str, finish_in: _FinishIn, **job: Any
+) -> Finish:
+    with tempfile.TemporaryDirectory(prefix="rollcast-race-") as folder:
+        monitor = Path(folder, "monitor.csv")
+        command, variables = peer_command(
+            peer, settings, folder, module, monitor=str(monitor), **job
+        )
+        return _watch(command, variables, monitor, Path(folder, "log"), finish_in)
+
+
 def _watch(
     command: Sequence[str],
     variables: Mapping[str, str],
-    folder: Path,
-    monitor_name: str,
-    finish_in: Callable[[Path, float], Finish | None],
+    monitor: Path,
+    log: Path,
+    finish_in: _FinishIn,
 ) -> Finish:
     """Runs the command until `finish_in`, given the monitor and the starting time, has a result."""
-    monitor = folder / monitor_name
-    log = folder / "log"
     started = time.time()
     with running(command, log, variables) as process:
         while time.time() - started < _TIMEOUT_S:

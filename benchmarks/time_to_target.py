@@ -11,7 +11,7 @@ import statistics
 import sys
 from typing import Any
 
-from benchmarks.learning import seed_list
+from benchmarks.learning import matching, seed_list
 from benchmarks.processes import RunError, exit_on_sigterm
 from benchmarks.racing import Race, ZooRace
 from benchmarks.report import Report
@@ -66,7 +66,7 @@ def main() -> None:
     exit_on_sigterm()
     report = Report("time_to_target")
     rows = []
-    for name in dict.fromkeys(n for each in patterns for n in fnmatch.filter(names, each)):
+    for name in matching(names, patterns):
         try:
             runs = [
                 _cartpole(seed) if name == "cartpole" else _with_no_settings(name, seed)

@@ -25,7 +25,7 @@ class Task(NamedTuple):
     steps: int
     target: float
     zoo_score: float
-    zoo_steps: int = 1_000_000
+    zoo_steps: int
     zoo_settings: dict[str, Any] | None = None
     seeds: int = 3
 

@@ -20,7 +20,7 @@ def main() -> None:
     config = load_config(_CONFIG.sources())
     directory = _ROOT.directory()
     address = _VARIABLES.address()
-    report = checked_env(config)
+    report = checked_env(config, measures_horizon=False)
     if report.shares_state:
         config = with_own_workers(config)
     prepare_tensorflow()

@@ -62,7 +62,7 @@ def test_each_gpu_has_threads_to_launch_its_kernels(
 ):
     builder = make_builder(algorithm, action="box")
     monkeypatch.setattr(strategy, "usable_cores", lambda: cores)
-    monkeypatch.setattr(start, "make_strategy", mock.Mock(side_effect=Built), 1)
+    monkeypatch.setattr(start, "make_strategy", mock.Mock(side_effect=Built))
     checked_run = CheckedRun(
         builder.config, builder.spec, None, None, {}, None, None, False, Budgets.of(1)
     )

@@ -2,13 +2,12 @@
 
 from distributed.algorithms.dqn.settings import DQN
 from distributed.algorithms.replay.settings import QLearningSettings
-from distributed.algorithms.sac.settings import SAC
+from distributed.algorithms.sac.settings import SAC, UNSCALED_TEMPERATURE
 from distributed.config.settings.config import Config
 
 _WARM_UP_UPDATES = 10
 _LEAST_WARM_UP = 5_000
 _LARGEST_SHARE = 0.25
-_UNSCALED_TEMPERATURE = 1.0
 _FIRST_TEMPERATURE = 0.1
 _IMITATION_STEPS = 20_000
 
@@ -27,11 +26,11 @@ def after_cloning(config: Config) -> Config:
 def _with_low_temperature(config: Config) -> Config:
     """Lowers SAC's first temperature, which would fill the replay with nearly random actions."""
     settings = config.algorithm
-    if not settings.learn_temperature or settings.temperature != _UNSCALED_TEMPERATURE:
+    if not settings.learn_temperature or settings.temperature != UNSCALED_TEMPERATURE:
         return config
     return config.changed("algorithm", temperature=_FIRST_TEMPERATURE).noting(
         f"The run starts from a clone, so the temperature starts at {_FIRST_TEMPERATURE}. "
-        f"Any SAC.temperature but {_UNSCALED_TEMPERATURE:g} changes that."
+        f"Any SAC.temperature but {UNSCALED_TEMPERATURE:g} changes that."
     )
 
 

@@ -46,7 +46,6 @@ class SACAgent(QLearningAgent):
         super().__init__(actor, config)
         settings = self.settings
         self._is_discrete = actor.env_spec.action.has_choices
-        self._is_categorical = settings.n_atoms > 1
         kind: Any = TwinActionCritics if self._is_discrete else TwinCritics
         if self._is_categorical:
             kind = functools.partial(CategoricalCritics, atoms=settings.n_atoms)
@@ -74,8 +73,12 @@ class SACAgent(QLearningAgent):
     def start_up_notes(self, progress: float) -> list[str]:
         return [f"For the {name}, {x.described(progress)}" for name, x in self.optimizers.items()]
 
+    @property
+    def _is_categorical(self) -> bool:
+        return bool(self.settings.n_atoms > 1)
+
     def _make_reward_scale(self) -> Any:
-        return ReturnBound() if self.settings.n_atoms > 1 else super()._make_reward_scale()
+        return ReturnBound() if self._is_categorical else super()._make_reward_scale()
 
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
         settings = self.settings
@@ -158,9 +161,8 @@ class SACAgent(QLearningAgent):
 
     def critic_loss(self, minibatch: NoisyMinibatch) -> tuple[tf.Tensor, Metrics]:
         """Returns this replica's part of the critics' loss, and no metrics."""
-        errors = (self._cross_entropies if self._is_categorical else self._squared_errors)(
-            minibatch
-        )
+        errors_of = self._cross_entropies if self._is_categorical else self._squared_errors
+        errors = errors_of(minibatch)
         if self.settings.priority_exponent:
             errors *= self._batch(minibatch.experience).steps.weight
         return 0.5 * self._mean(errors), {}

@@ -12,6 +12,8 @@ from distributed.config.settings.shared import Schedule
 from distributed.config.settings.sizes import Horizon, Task
 from distributed.config.values import Reference
 
+UNSCALED_TEMPERATURE = 1.0
+"""The first temperature where rewards keep their own units."""
 _BY_HORIZON: dict[Horizon, dict[str, float]] = {
     "short": {"gamma": 0.99, "n_step_returns": 1},
     "medium": {"gamma": 0.99, "n_step_returns": 3},
@@ -185,7 +187,9 @@ class SAC(HorizonSettings, QLearningSettings):
             normalize_rewards=self.learn_temperature,
         )
         for_scaled_rewards = 0.01 if task.bounded_box_action else 0.1
-        temperature = for_scaled_rewards if config.algorithm.normalize_rewards else 1.0
+        temperature = (
+            for_scaled_rewards if config.algorithm.normalize_rewards else UNSCALED_TEMPERATURE
+        )
         return config.with_defaults("algorithm", temperature=temperature)
 
     def _with_networks(self, config: Config, task: Task) -> Config:

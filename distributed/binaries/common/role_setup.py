@@ -12,13 +12,13 @@ from distributed.roles.learner.checks.env import check_envs, needs_own_workers, 
 from distributed.storage.atomic_files import read_json
 
 
-def checked_env(config: Config) -> EnvReport:
+def checked_env(config: Config, *, measures_horizon: bool = True) -> EnvReport:
     """Applies the user's bindings, and checks the environment unless `train` has."""
     config.require_env()
     apply_user_gin(config.user_gin)
     if path := os.environ.pop(CHECKED_SPEC_VARIABLE, None):
         return EnvReport(EnvSpec.from_json(read_json(Path(path))))
-    return check_envs(config)
+    return check_envs(config, measures_horizon=measures_horizon)
 
 
 def with_instances_apart(config: Config) -> Config:

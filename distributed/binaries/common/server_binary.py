@@ -79,4 +79,4 @@ def _as_the_learner_has_it(config: Config) -> Config:
 
     if inspect.getattr_static(builder_class(config), "tables") is vars(CollectorBuilder)["tables"]:
         return config
-    return fit(config, checked_env(config).spec)[0]
+    return fit(config, checked_env(config, measures_horizon=False).spec)[0]

@@ -56,7 +56,7 @@ class NetworkSource:
         self, config: Config, spec: EnvSpec, whole_config: Callable[[], Config], shards: int
     ) -> None:
         self._shards = shards
-        self._terms_by_horizon: dict[str | None, Terms] = {}
+        self._by_horizon: dict[str | None, tuple[Config, Terms]] = {}
         self._given_config = config
         self._given_spec = spec
         self.config, self.spec = fit(config, spec)
@@ -67,10 +67,8 @@ class NetworkSource:
 
     def objections(self, run: RunState) -> list[str]:
         """Returns the reasons not to work for this learner, such as other settings."""
-        if run.horizon not in self._terms_by_horizon:
-            config = self._fitted(self._given_config, run.horizon)
-            self._terms_by_horizon[run.horizon] = self._terms(config)
-        found = differences(self._terms_by_horizon[run.horizon], run.terms, "the learner")
+        _, terms = self._settings_for(run.horizon)
+        found = differences(terms, run.terms, "the learner")
         found += self._bindings.differences(run.bindings, run.network_digest)
         if run.why_no_graph and not _has_tensorflow():
             found.append(
@@ -82,10 +80,17 @@ class NetworkSource:
     def network(self, run: RunState, graph: PolicyGraph | None) -> Network:
         if not (graph and has_light_collectors(self.config.run.algorithm)):
             return self._through_tensorflow(run, graph)
-        config = self._fitted(self._given_config, run.horizon)
+        config, terms = self._settings_for(run.horizon)
         builder = import_collector_builder(config.run.algorithm)(config, self.spec)
         builder.graph = graph
-        return Network(builder, graph, graph.runner(self._threads), self._terms(config))
+        return Network(builder, graph, graph.runner(self._threads), terms)
+
+    def _settings_for(self, horizon: str | None) -> tuple[Config, Terms]:
+        """Returns the config for a learner's horizon, and its terms. Every unroll asks."""
+        if horizon not in self._by_horizon:
+            config = self._fitted(self._given_config, horizon)
+            self._by_horizon[horizon] = config, self._terms(config)
+        return self._by_horizon[horizon]
 
     def _fitted(self, config: Config, horizon: str | None) -> Config:
         """Fits a config as a learner with this horizon does. Only the learner measures it."""

@@ -218,8 +218,9 @@ def shape(config):
 )
 def test_the_shape_of_a_run(load, flags, expected):
     config = load(total_timesteps=4096, **flags)
-    rounded = [note for note in config.notes if not note.startswith("From the run's length")]
-    assert (shape(config), rounded) == (expected, [])
+    warm_up = "From the run's length, SAC takes learning_starts = 682."
+    notes = (warm_up,) if flags.get("algorithm") == "sac" else ()
+    assert (shape(config), config.notes) == (expected, notes)
 
 
 def test_what_is_rounded_is_noted_with_the_numbers_used(load):

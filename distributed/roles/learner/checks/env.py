@@ -20,8 +20,11 @@ from distributed.process.threads import call_on_thread
 _MOST_HORIZON_S = 3.0
 
 
-def check_envs(config: Config) -> EnvReport:
-    """Tries the environment, and the one for evaluation if that is another."""
+def check_envs(config: Config, *, measures_horizon: bool = True) -> EnvReport:
+    """Tries the environment, and the one for evaluation if that is another.
+
+    A role that derives no setting from the horizon saves its random steps.
+    """
     other = config.evaluation.env(config.env)
     plays_games = config.self_play.detect_constant_sum and not config.self_play.is_competitive
     report = examine_env(
@@ -30,7 +33,7 @@ def check_envs(config: Config) -> EnvReport:
         count=config.envs_per_collector,
         on_observation=_opponent_trial(config),
         plays_games=plays_games and other == config.env,
-        horizon_s=_seconds_for_horizon(config),
+        horizon_s=_seconds_for_horizon(config) if measures_horizon else 0,
     )
     if other != config.env:
         try:
