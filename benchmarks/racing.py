@@ -94,24 +94,19 @@ class ZooRace:
     def of_peer(self, library: str, most_s: float) -> float:
         """Returns infinity if the peer is not there once its clock has passed `most_s`."""
         task = self.task
-
-        def finish_in(monitor: Path, started: float) -> Finish | None:
-            monitor_started, rows = read_episodes(monitor)
-            is_late = rows and monitor_started + float(rows[-1]["t"]) - started > most_s
-            return self._finish_in(monitor, started) or (_NEVER if is_late else None)
-
         return _watch_peer(
             # One environment and a small network gain nothing from a second thread.
             Peer(library, "dummy", threads=1 if task.algorithm == "ppo" else 2),
             task.zoo_settings or {},
             "zoo_peer",
-            finish_in,
+            self._finish_in,
             algorithm=task.algorithm,
             env=task.env,
             steps=task.zoo_steps,
             seed=self.seed,
             freq=task.steps // _SCORES_IN_A_RUN,
             episodes=_EPISODES_IN_A_SCORE,
+            deadline=time.time() + most_s,
         ).seconds
 
     def _finish_in(self, monitor: Path, started: float) -> Finish | None:

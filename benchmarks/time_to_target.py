@@ -21,7 +21,7 @@ from benchmarks.zoo import TASKS
 _CARTPOLE = Race(str(gin_file("cartpole_to_495")), 495, episodes=20)
 _TASKS = {task.name: task for task in TASKS if task.zoo_settings}
 _PEERS = ("sb3", "sbx")
-# A peer is stopped once it has had so many times Rollcast's time.
+# A peer is stopped once it has had so many times Rollcast's time, or the other peer's.
 _PATIENCE = 5
 
 
@@ -34,7 +34,9 @@ def _with_no_settings(name: str, seed: int) -> dict[str, float]:
     race = ZooRace(_TASKS[name], seed)
     if math.isinf(ours := race.of_rollcast()):
         return {"rollcast": ours}
-    return {"rollcast": ours} | {peer: race.of_peer(peer, _PATIENCE * ours) for peer in _PEERS}
+    sbx = race.of_peer("sbx", _PATIENCE * ours)
+    sb3 = race.of_peer("sb3", min(sbx, _PATIENCE * ours))
+    return {"rollcast": ours, "sbx": sbx, "sb3": sb3}
 
 
 def _row(name: str, runs: list[dict[str, float]]) -> list[Any]:
@@ -76,6 +78,7 @@ def main() -> None:
             sys.exit(str(error))
         report.add(name, {"seeds": options.seeds, "seconds": runs})
         rows.append(_row(name, runs))
+        print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
     report.print_table(
         ["Row", "Rollcast", *(LIBRARIES[peer] for peer in _PEERS), "Sooner by"], rows
     )

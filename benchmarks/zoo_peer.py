@@ -22,10 +22,11 @@ _NOT_IN_SBX_PPO = ("use_sde", "sde_sample_freq")
 
 
 class Scorer(BaseCallback):
-    """Plays `episodes` every `freq` steps."""
+    """Plays `episodes` every `freq` steps, and once more when its clock passes `deadline`."""
 
-    def __init__(self, env: Any, monitor: Path, freq: int, episodes: int) -> None:
+    def __init__(self, env: Any, monitor: Path, freq: int, episodes: int, deadline: float) -> None:
         super().__init__()
+        self._deadline = deadline
         self._env = env
         self._monitor = monitor
         self._freq = self._due = freq
@@ -35,7 +36,8 @@ class Scorer(BaseCallback):
         monitor.write_text(f"#{json.dumps({'t_start': self._started})}\nr,l,t\n")
 
     def _on_step(self) -> bool:
-        if self.num_timesteps < self._due:
+        is_late = time.time() - self._paused_s > self._deadline
+        if self.num_timesteps < self._due and not is_late:
             return True
         self._due += self._freq
         paused_at = time.time()
@@ -48,7 +50,7 @@ class Scorer(BaseCallback):
         with self._monitor.open("a") as file:
             file.writelines(f"{r},{length},{seconds}\n" for r, length in zip(*played, strict=True))
         self._paused_s += time.time() - paused_at
-        return True
+        return not is_late
 
 
 def main() -> None:
@@ -72,7 +74,8 @@ def main() -> None:
         settings = {name: x for name, x in settings.items() if name not in _NOT_IN_SBX_PPO}
     kind = getattr(algorithms, request["algorithm"].upper())
     model = kind("MlpPolicy", env, seed=request["seed"], device="cpu", **settings)
-    scorer = Scorer(scored, Path(request["monitor"]), request["freq"], request["episodes"])
+    monitor = Path(request["monitor"])
+    scorer = Scorer(scored, monitor, request["freq"], request["episodes"], request["deadline"])
     model.learn(request["steps"], callback=scorer, log_interval=None)
 
 
