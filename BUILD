@@ -24,6 +24,7 @@ py_library(
         "pretrain",
         "replay_server",
         "replica",
+        "set",
         "settings",
         "status",
         "sweep",

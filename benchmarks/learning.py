@@ -89,6 +89,24 @@ GOALS |= {
 }
 
 
+def _with_hindsight(env: str, steps: int, target: float, seeds: tuple[int, ...]) -> Goal:
+    flags = "--algorithm=sac", f"--env={env}", "--gin_bindings=Evaluation.metric = 'is_success'"
+    return Goal(steps, target, seeds, gauge="is_success", flags=flags)
+
+
+GOALS |= {
+    "hard_FetchReach": _with_hindsight("FetchReach-v4", 20_000, 0.98, (0, 1, 2)),
+    "hard_FetchPush": _with_hindsight("FetchPush-v4", 500_000, 0.9, (0,)),
+    "hard_parking": _with_hindsight("parking-v0", 50_000, 0.9, (0, 1, 2)),
+    "hard_MultiRoom": Goal(
+        5_000_000,
+        0.5,
+        greedy=False,
+        flags=("--env=MiniGrid-MultiRoom-N4-S5-v0", "--gin_bindings=Curiosity.coef = 1"),
+    ),
+}
+
+
 def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> dict[str, Any]:
     """Returns the final policy's `score`, the mean return while learning, and the wall time."""
     goal = GOALS[preset]

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distributed.api.callbacks import Callback, Event, Result
-    from distributed.api.functions import compare, evaluate, load_policy, pretrain, sweep, train
+    from distributed.api.functions import (
+        change,
+        compare,
+        evaluate,
+        load_policy,
+        pretrain,
+        sweep,
+        train,
+    )
     from distributed.api.sweeps.runner import SweepResult
     from distributed.config.errors import RollcastError, SettingsError
     from distributed.reporting.comparison.results import Comparison
@@ -26,6 +34,7 @@ __all__ = [
     "RollcastError",
     "SettingsError",
     "SweepResult",
+    "change",
     "compare",
     "evaluate",
     "load_policy",

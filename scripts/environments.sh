@@ -113,7 +113,7 @@ need_uv() {
 
 need_product() { once .venv 3.11 product install_product; }
 need_everything() { once .venv 3.11 all install_product; }
-need_particles() { once .venv 3.11 particles install_with_uv; }
+need_tasks() { once .venv 3.11 tasks install_with_uv; }
 need_linters() { once .venv-lint 3.11 lint install_with_uv; }
 need_other_python() { once .venv-other 3.13 other install_with_uv; }
 need_collector() { once .venv-collector 3.13 collector install_collector; }

@@ -65,6 +65,7 @@ class Agent(tf_agent.TFAgent):
     Attributes:
         networks: Weights and normalisation, which `--init_from` takes over.
         training_state: Optimisers and the like, which only `--resume` does.
+        optional_state: The same, for what a resume may add to a run or leave out.
         updates_per_call: How many updates one call of `update` counts as.
         has_varying_length: The rollouts differ in their number of steps.
         suits_xla: The update can be compiled, and then runs faster on a CPU. That is all of
@@ -91,6 +92,7 @@ class Agent(tf_agent.TFAgent):
         self.replicas = Replicas(tf.distribute.get_strategy())
         self.networks: dict[str, Any] = {"actor": actor}
         self.training_state: dict[str, Any] = {"calls": self.train_step_counter}
+        self.optional_state: dict[str, Any] = {}
         self._strategy = tf.distribute.get_strategy()
         self._run = run
         self._graph: Any = None
@@ -117,9 +119,19 @@ class Agent(tf_agent.TFAgent):
     @property
     def has_stopped_learning(self) -> bool:
         """Whether the learning rate of each of its optimisers is zero for good."""
-        parts = tf.nest.flatten(self.training_state)
-        optimizers = [part for part in parts if isinstance(part, Optimizer)]
+        optimizers = self._optimizers()
         return bool(optimizers) and all(each.has_stopped for each in optimizers)
+
+    def setters(self, section: str) -> dict[str, Callable[[float], None]]:
+        """Returns what changes a setting between updates, by gin name. `section` is its own."""
+
+        def set_rate(field: str, rate: float) -> None:
+            for optimizer in self._optimizers():
+                if optimizer.rate_setting == field:
+                    optimizer.rate_override.set(rate)
+
+        fields = filter(None, (each.rate_setting for each in self._optimizers()))
+        return {f"{section}.{field}": functools.partial(set_rate, field) for field in fields}
 
     def update(self, experience: Any, progress: float) -> Update:
         """Trains on what the dataset delivered."""
@@ -184,13 +196,16 @@ class Agent(tf_agent.TFAgent):
 
     def save(self, prefix: str) -> None:
         with LiteralFolder(Path(prefix).parent) as folder:
-            self._checkpoint(everything=True).write(f"{folder.path}/{Path(prefix).name}")
+            checkpoint = self._checkpoint(everything=True, **self.optional_state)
+            checkpoint.write(f"{folder.path}/{Path(prefix).name}")
 
     def restore(self, prefix: str, *, everything: bool) -> None:
         # Left open: a variable that is made later, such as an optimiser's, is restored then.
         folder = LiteralFolder(Path(prefix).parent)
-        status = self._checkpoint(everything).read(f"{folder.path}/{Path(prefix).name}")
-        status.expect_partial().assert_existing_objects_matched()
+        path = f"{folder.path}/{Path(prefix).name}"
+        self._checkpoint(everything).read(path).expect_partial().assert_existing_objects_matched()
+        if everything and self.optional_state:
+            tf.train.Checkpoint(**self.optional_state).read(path).expect_partial()
 
     @property
     def _compiles_update(self) -> bool:
@@ -201,11 +216,14 @@ class Agent(tf_agent.TFAgent):
     def _executor(self) -> contextlib.AbstractContextManager[None]:
         return serial_executor() if self._is_serial else contextlib.nullcontext()
 
-    def _checkpoint(self, everything: bool) -> tf.train.Checkpoint:
-        parts = {"networks": self.networks}
+    def _checkpoint(self, everything: bool, **more: Any) -> tf.train.Checkpoint:
+        parts = {"networks": self.networks, **more}
         if everything:
             parts["training"] = self.training_state
         return tf.train.Checkpoint(**parts)
+
+    def _optimizers(self) -> list[Optimizer]:
+        return [x for x in tf.nest.flatten(self.training_state) if isinstance(x, Optimizer)]
 
     def _preparations(self) -> list[Preprocessing]:
         """Returns the layers whose statistics follow the observations."""

@@ -11,6 +11,7 @@ from distributed.collection.inference import Act, PolicyGraph, PolicySpec, Runne
 from distributed.collection.lockstep import Unroller
 from distributed.config.settings.config import Config
 from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.batches.setup import Hindsight
 from distributed.envs.batches.wrappers import for_policy
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.envs.spec.interpretation import interpreted
@@ -108,6 +109,10 @@ class CollectorBuilder:
     def collecting_config(self) -> Config:
         """Returns the config, with what only the agent can tell about how to collect."""
         return self.config
+
+    def hindsight(self) -> Hindsight | None:
+        """Returns how the environments are to score their episodes for other goals, if they are."""
+        return None
 
     def rewards(self, steps: Transitions) -> Array:
         """Returns the rewards to train on. Returns and scores stay the environment's own.

@@ -1,4 +1,4 @@
-"""What the built-in agents share: the methods that a subclass overrides, and their loop."""
+"""What the built-in agents share: the methods that a subclass overrides."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from distributed.algorithms.agent import Agent
+from distributed.algorithms.curiosity import NoveltyBonus
+from distributed.algorithms.devices.replicas import Metrics
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
 from distributed.policy.actor import Actor
 from distributed.policy.critics import privileged_preparation
 from distributed.policy.models import Output
 from distributed.policy.networks.preprocessing import Preprocessing, Tensors
-
-Metrics = dict[str, tf.Tensor]
 
 
 class ExtensibleAgent(Agent):
@@ -29,6 +29,10 @@ class ExtensibleAgent(Agent):
         self.settings = config.algorithm
         self.replicas.check_divides(f"{self._section}.batch_size", self.settings.batch_size)
         self._privileged = privileged_preparation(actor.env_spec, config.policy)
+        self._curiosity = None
+        if config.curiosity.coef:
+            self._curiosity = NoveltyBonus(actor.env_spec, config, self.replicas)
+            self.optional_state.update(curiosity=self._curiosity)
         self.policy_variables = list(actor.trainable_variables)
         for name, layer in self.extra_networks().items():
             if not layer.trainable_variables:
@@ -37,6 +41,10 @@ class ExtensibleAgent(Agent):
                 )
             self.networks[f"extra_{name}"] = layer
             self.policy_variables += layer.trainable_variables
+
+    def setters(self, section: str) -> dict[str, Callable[[float], None]]:
+        of_curiosity = {"Curiosity.coef": self._curiosity.coef.set} if self._curiosity else {}
+        return super().setters(section) | of_curiosity
 
     def extra_networks(self) -> dict[str, tf.keras.layers.Layer]:
         """Makes further layers, which are saved and which `extra_losses` trains. Build each."""
@@ -83,30 +91,3 @@ class ExtensibleAgent(Agent):
     def _update_statistics(self, observation: Tensors, rows: tf.Tensor | None = None) -> None:
         for preparation in self._preparations():
             preparation.update(observation, rows)
-
-
-def repeated(
-    step: Callable[[tf.Tensor], Metrics],
-    count: int | tf.Tensor,
-    says_stop: Callable[[Metrics], tf.Tensor] | None = None,
-    room: tf.Tensor | None = None,
-) -> tuple[Metrics, tf.Tensor]:
-    """Builds a loop that calls `step(index)` so many times, or until its result `says_stop`.
-
-    Returns the results, which are all of one shape, stacked by name, and the number of calls.
-    `room` is the length of the stacks, which XLA must know where it does not know `count`.
-    """
-    names: list[str] = []
-
-    def body(done: tf.Tensor, results: tf.TensorArray, _: tf.Tensor) -> tuple[Any, ...]:
-        result = step(done)
-        names[:] = result
-        stops = says_stop(result) if says_stop else False
-        return done + 1, results.write(done, tf.stack(list(result.values()), -1)), stops
-
-    def goes_on(done: tf.Tensor, _: tf.TensorArray, stops: tf.Tensor) -> tf.Tensor:
-        return (done < count) & ~stops if says_stop else done < count
-
-    start = 0, tf.TensorArray(tf.float32, count if room is None else room), False
-    done, results, _ = tf.while_loop(goes_on, body, start, parallel_iterations=1)
-    return dict(zip(names, tf.unstack(results.stack(), len(names), -1), strict=True)), done

@@ -92,4 +92,6 @@ def space_sizes(spec: EnvSpec) -> Task:
         planes=sum(f.size // math.prod(plane_shape(f.shape, way)) for f, way in images),
         choices={f.name: f.choices for f in spec.observation if f.is_categorical},
         has_agents=bool(spec.agents),
+        goal_bytes=sum(size(desired.shape, desired.dtype) for desired, _ in spec.goal_fields),
+        set_rows=sum(field.shape[0] for field in spec.recorded if field.is_set),
     )

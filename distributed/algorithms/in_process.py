@@ -10,6 +10,7 @@ from distributed.collection.inference import POLICY
 from distributed.collection.opponents import OPPONENT
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.factory import open_local
+from distributed.envs.batches.setup import EpisodeSetup
 from distributed.experience.replay_rows import SequenceRows
 from distributed.experience.unroll import Unroll
 from distributed.policy.export.graphs import make_runner
@@ -30,6 +31,9 @@ class Collector:
         self._blocks: list[Any] = []
         count = builder.config.envs_per_collector
         batches = batches or [open_local(builder.config.env, count)]
+        for batch in batches if builder.hindsight() else ():
+            batch.set_up(EpisodeSetup(hindsight=builder.hindsight()))
+        self._rows: Any = None
         self._unroller = builder.make_unroller(batches, self._runner.for_batch, actor, Timers())
         self._unroller.reset(range(count), self._random)
 
@@ -46,7 +50,7 @@ class Collector:
             arrays = unpack(pack({}, shipment.arrays)).arrays
             return self.assembler.rollout([Unroll.from_arrays(arrays, self._builder.spec)])
         self._blocks += [item[1] for item in shipment.items]
-        rows = self._builder.make_replay_rows()
+        rows = self._rows = self._rows or self._builder.make_replay_rows()
         settings = self._builder.config.algorithm
         steps_each = settings.block_length if isinstance(rows, SequenceRows) else 1
         shape = settings.gradient_steps, settings.batch_size // steps_each

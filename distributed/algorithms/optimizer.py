@@ -32,6 +32,17 @@ class Hyperparameter:
         self._variable.assign(tf.cast(value, tf.float32))
 
 
+class Override(Hyperparameter):
+    """Takes the place of a scheduled number, once `rollcast set` has given it a value."""
+
+    def __init__(self) -> None:
+        super().__init__(-1)
+
+    def over(self, scheduled: tf.Tensor) -> tf.Tensor:
+        given = self.get()
+        return tf.where(given < 0, scheduled, given)
+
+
 class _KerasAdam(tf.keras.optimizers.legacy.Adam):
     """Takes the same steps as its base, several times as fast where XLA compiles them for a CPU."""
 
@@ -52,7 +63,14 @@ class _KerasAdam(tf.keras.optimizers.legacy.Adam):
 
 
 class Optimizer(tf.Module):
-    """A Keras optimiser over fixed variables. An update may assign to `learning_rate`."""
+    """A Keras optimiser over fixed variables. An update may assign to `learning_rate`.
+
+    Attributes:
+        rate_setting: The field of the algorithm's settings that gives its rate, if one does.
+        rate_override: Takes the place of that rate and its schedule.
+    """
+
+    rate_setting: str | None = None
 
     def __init__(
         self,
@@ -66,6 +84,7 @@ class Optimizer(tf.Module):
         self._max_norm = max_norm
         self._first_rate = learning_rate
         self._learning_rate = Hyperparameter(learning_rate)
+        self.rate_override = Override()
         self._variables = lambda: variables
         self._schedule: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
         self._is_legacy = isinstance(optimizer, tf.keras.optimizers.legacy.Optimizer)
@@ -117,13 +136,11 @@ class Optimizer(tf.Module):
 
         Call it outside `strategy.run`.
         """
-        if factor is not None:
-            self.learning_rate = rate = self._first_rate * self.share_at(progress) * factor
-            return rate
-        rate = self.rate_at(progress)
-        # A new-style optimiser's rate is a variable, which a resume has overwritten.
-        if self._schedule or not self._is_legacy:
-            self.learning_rate = rate
+        if factor is None:
+            scheduled = self.rate_at(progress)
+        else:
+            scheduled = self._first_rate * self.share_at(progress) * factor
+        self.learning_rate = rate = self.rate_override.over(scheduled)
         return rate
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -162,10 +179,12 @@ def make_optimizer(
     learning_rate: float | None = None,
     max_norm: float | None = None,
     epsilon: float = 1e-8,
+    rate_setting: str | None = None,
 ) -> Optimizer:
     """Returns the optimiser that the settings describe. Each update calls its `follow_schedule`.
 
-    With a `learning_rate` of its own, it follows a named schedule in proportion.
+    With a `learning_rate` of its own, it follows a named schedule in proportion. `rate_setting`
+    names the field that this comes from, for `rollcast set`.
     """
     keras = _keras_optimizer(settings, epsilon)
     own_rate = None
@@ -181,6 +200,7 @@ def make_optimizer(
         )
     factor = learning_rate / base if learning_rate else 1.0
     optimizer = Optimizer(keras, variables, learning_rate or base, max_norm)
+    optimizer.rate_setting = rate_setting if learning_rate else "learning_rate"
     if isinstance(own_rate, KerasSchedule):
         if not schedule.is_constant:
             name = type(settings).__name__

@@ -142,7 +142,7 @@ class Result:
         root_dir: The run directory.
         state: "finished" or "pruned".
         fitness: What `fitness_fn` returned; by default `eval_return`; -inf if pruned.
-        eval_return: The mean return of the final policy, or of the policy evaluated. If it
+        eval_return: The final or evaluated policy's mean return, or `Evaluation.metric`. If it
             was scored against opponents, its Elo.
         summary: The content of summary.json, pretrain.json or, for `evaluate`, play.json.
     """

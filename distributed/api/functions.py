@@ -136,6 +136,22 @@ def compare(
     return compare_here(paths, target, by, checked("output", output))
 
 
+@called_from_python()
+def change(root_dir: PathLike, values: Mapping[str, Any]) -> int:
+    """Changes a live run, as `rollcast set` does. Returns the step from which the values hold.
+
+    Args:
+        root_dir: The run directory.
+        values: By a setting's gin name, or by "env." and the name of an environment's attribute.
+
+    Raises:
+        SettingsError: One of them cannot be changed to that value. Nothing is changed.
+    """
+    from distributed.api.changing import TIMEOUT_S, change_in
+
+    return change_in(_existing(root_dir), values, TIMEOUT_S)
+
+
 @contextlib.contextmanager
 def _signal_passed_on() -> Iterator[None]:
     try:

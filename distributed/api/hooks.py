@@ -25,6 +25,7 @@ from distributed.config.settings.options import Start
 from distributed.launchers.local.launch import EVENT_KINDS
 from distributed.process.launcher_link import Message, launcher
 from distributed.process.threads import check_threads, start_thread
+from distributed.reporting.records.monitor import reported_name
 from distributed.storage.atomic_files import write_atomically
 from distributed.storage.directory import RunDirectory
 from distributed.storage.operative_config import record_operative_config, unused_binding_warnings
@@ -121,6 +122,8 @@ class RunHooks:
         directory = self._directory
         summary = directory.read_summary()
         score_name = "eval/elo" if directory.ratings.exists() else "eval/return"
+        if metric := summary.get("score_metric"):
+            score_name = f"eval/{reported_name(metric)}"
         returns = {
             "train/return": summary.get("train_return"),
             score_name: summary.get("eval_return"),

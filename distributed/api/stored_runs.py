@@ -74,7 +74,7 @@ def evaluate_here(
         load_exported(directory, which, greedy=config.evaluation.greedy)
     config = with_importable_ids(config)
     report = _played(directory, config, which)
-    mean = report.get("elo", report["gauges"]["return"]["mean"])
+    mean = report.get("score", report.get("elo", report["gauges"]["return"]["mean"]))
     result = with_fitness(Result(directory.root, "finished", mean, mean, report), fitness_fn)
     if name:
         write_atomically(directory.root / f"{name}_config.gin", config.to_gin())

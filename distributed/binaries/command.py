@@ -15,6 +15,7 @@ COMMANDS = {
     "play": "Run a trained policy.",
     "export": "Write a policy as ONNX, a SavedModel or TFLite.",
     "status": "Show how runs stand, live or ended.",
+    "set": "Change a live run's learning rate or environment.",
     "deploy": "Print what runs a config on Kubernetes, Slurm or Vertex AI.",
     "settings": "List every gin binding.",
     "smoke_test": "Check the installation with a short real run.",

@@ -21,6 +21,7 @@ from distributed.config.user_code import absolute_path
 from distributed.experience.demonstrations.npz import is_recording
 from distributed.experience.episodes import OUTCOMES
 from distributed.reporting.records.monitor import Episode
+from distributed.reporting.terminal.progress_text import printable
 from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.storage.atomic_files import read_json_if_any, unwritable_part, write_json
 from distributed.storage.checkpoints import WHICH_DOC
@@ -85,6 +86,8 @@ def main() -> None:
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
     print(f"Return over {report['episodes']} episode(s): {spread}. The report is {output}.")
+    if "score" in report:
+        print(f"The mean {printable(report['metric'])} is {report['score']:g}.")
     if "elo" in report:
         wins, draws, losses = (report["gauges"][name]["mean"] for name in OUTCOMES)
         print(f"Won {wins:.0%}, drew {draws:.0%} and lost {losses:.0%}: {report['elo']:+.0f} Elo.")

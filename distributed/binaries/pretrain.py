@@ -62,11 +62,12 @@ def main() -> None:
 
         say = functools.partial(print, flush=True)
         report = pretrain(checked_run, data, str(path), _USE_GPU.value, say)
+    metric = config.evaluation.metric or "return"
     if config.env.spaces_only:
         print(f"The clone is in {directory.root}. With no simulator, it has no score.")
         return
     print(
-        f"The clone in {directory.root} has a mean return of {report['eval_return']:g} over "
+        f"The clone in {directory.root} has a mean {metric} of {report['eval_return']:g} over "
         f"{config.evaluation.episodes} episode(s)."
     )
 

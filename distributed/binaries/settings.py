@@ -60,6 +60,8 @@ def _listed(section: type[Section], values: Mapping[str, Any]) -> str:
             sentences.append(f"One of: {', '.join(allowed)}.")
         if field.name in flag_of:
             sentences.append(f"Flag: --{flag_of[field.name]}.")
+        if field.name in section.live_fields():
+            sentences.append("`rollcast set` can change it.")
         value = storable(getattr(defaults, field.name))
         lines += textwrap.wrap(
             " ".join(sentences), 100, initial_indent="# ", subsequent_indent="# "

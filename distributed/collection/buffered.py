@@ -208,8 +208,12 @@ class BufferedUnroller:
             row = int(buffer.running[stream])
             is_cut = not step.terminated[ending.env]
             buffer.status[row] = step_buffer.TRUNCATED if is_cut else step_buffer.TERMINATED
-            if is_cut:
+            if is_cut or ending.relabeling:
                 buffer.last_observations[row] = with_own_copy(ending).last_observation
+            if ending.relabeling:
+                buffer.set_extras(
+                    buffer.rows_of(self._episode[stream]), ending.relabeling._asdict()
+                )
             self._exploration.end_episode(stream)
             if not self._spec.agents:
                 self._end_episode(stream, self._accountant.finish(stream, ending))

@@ -26,6 +26,8 @@ from distributed.transport.items import Vector, pack, unpack
 
 POLICY = "policy"
 """The name under which the trained policy's weights are published."""
+SETUP = "setup"
+"""The name under which the environments' `EpisodeSetup` travels with them, as bytes."""
 
 
 class ActorStep(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 
 from distributed.collection.inference import Act, ActorStep, Runner
 from distributed.config.settings.shared import SelfPlay
-from distributed.envs.spec.actions import random_action
-from distributed.envs.spec.fields import ACTION_MASK, Array, EnvSpec, Observation
+from distributed.envs.spec.actions import legal_choices, random_action
+from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.transport.items import Weights
 
 OPPONENT = "opponent"
@@ -80,6 +80,6 @@ class SelfPlayOpponents:
     def _act_at_random(
         self, random: np.random.Generator, observation: Observation, state: Array, *_: Array
     ) -> ActorStep:
-        masks = observation.get(ACTION_MASK, [None] * len(state))
+        masks = [legal_choices(self._spec, observation, row) for row in range(len(state))]
         actions = [random_action(self._spec.action, mask, random) for mask in masks]
         return ActorStep(np.stack(actions), (), (), state, {})

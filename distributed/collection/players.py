@@ -10,7 +10,7 @@ from distributed.collection.exported import BatchPolicy, ExportedPolicy, load_ex
 from distributed.config.errors import Interrupted, SettingsError, option
 from distributed.config.settings.shared import RANDOM
 from distributed.config.user_code import absolute_path, import_object, own_traceback
-from distributed.envs.spec.actions import checked_action, random_action
+from distributed.envs.spec.actions import checked_action, legal_choices, random_action
 from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
 from distributed.storage.directory import RunDirectory
 
@@ -64,7 +64,7 @@ class RandomPlayer:
 
     def act(self, batch: Observation) -> Array:
         rows = range(len(next(iter(batch.values()))))
-        masks = [batch[ACTION_MASK][row] if self.spec.masked else None for row in rows]
+        masks = [legal_choices(self.spec, batch, row) for row in rows]
         return np.stack([random_action(self.spec.action, mask, self._random) for mask in masks])
 
     def seed(self, seed: int | None) -> None:

@@ -23,7 +23,8 @@ class StepBuffer:
         stream: Which one each step belongs to.
         episode: A number that the steps of one episode share, those of all its agents included.
         running: By stream, the row of the step that it is taking.
-        last_observations: By the row of its last step, that of each truncated episode.
+        last_observations: By the row of its last step, that of each episode that is truncated, or
+            that would go on under another goal.
     """
 
     _PER_STEP = ("stream", "episode", "status", "choice", "log_prob", "reward")
@@ -66,7 +67,7 @@ class StepBuffer:
         self.running[streams] = np.arange(rows.start, rows.stop)
         return rows
 
-    def set_extras(self, rows: slice, extras: dict[str, Array]) -> None:
+    def set_extras(self, rows: slice | Array, extras: dict[str, Array]) -> None:
         for name, values in extras.items():
             if name not in self.extras:
                 self.extras[name] = np.zeros((len(self.stream), *values.shape[1:]), values.dtype)
@@ -92,7 +93,7 @@ class StepBuffer:
         status = self.status[grid]
         cut = np.zeros(grid.shape, bool)
         cut[:-1] = (stream[:-1] != stream[1:]) & (status[:-1] == STEPPED)
-        truncated = cut | (status == TRUNCATED)
+        truncated = cut | np.isin(grid, list(self.last_observations))
         order = self.by_stream(np.arange(self.size))
         following = np.zeros(self.size, np.intp)
         following[order[:-1]] = order[1:]  # A stream whose episode goes on has a running row.

@@ -52,6 +52,7 @@ RATINGS = Format(1)
 SWEEP = Format(2)  # Version 2 may have a journal of later changes beside it.
 COMPARISON = Format(1)
 SLURM_NOTICE = Format(1)
+LIVE_CHANGES = Format(1)
 
 ADDED_SETTINGS: dict[int, dict[str, Any]] = {
     2: {
@@ -152,6 +153,19 @@ ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "SAC.n_atoms": 1,
         "SAC.policy_delay": 1,
         "SAC.pessimism": 1.0,
+        "SAC.hindsight": False,
+        "DQN.hindsight": False,
+        "Policy.set_fields": [],
+        "Policy.set_width": 64,
+        "Policy.set_layers": 1,
+        "Evaluation.metric": None,
+        "Curriculum.levels": [],
+        "Curriculum.metric": "return",
+        "Curriculum.promote_at": None,
+        "Curriculum.episodes": 100,
+        "Curriculum.fn": None,
+        "Curiosity.coef": 0.0,
+        "Curiosity.learning_rate": 3e-4,
     },
 }
 """The settings that each version of config.gin added, with the values that repeat the behaviour
@@ -161,6 +175,7 @@ ADDED_TERMS = {
     "Policy.model": "None",
     "Policy.raw_fields": "[]",
     "Policy.quantile_fields": "[]",
+    "Policy.set_fields": "[]",
     "Policy.memory": "None",
     "Policy.normalize_layers": "False",
     "Policy.critic_activation_fn": "None",

@@ -123,6 +123,21 @@ class Heartbeat(_Record):
     refusal: str = ""
 
 
+@dataclasses.dataclass(frozen=True)
+class ChangeRequest(_Record):
+    """What `rollcast set` asks of the learner, which answers in its summary.
+
+    Attributes:
+        id: Unique to the request.
+        generation: The learner that it is meant for.
+        values: Gin text, by a setting's name or by "env." and an attribute's.
+    """
+
+    id: str
+    generation: str
+    values: dict[str, str]
+
+
 class Snapshot(NamedTuple):
     """A policy to be scored.
 
@@ -168,6 +183,7 @@ class Score(NamedTuple):
 
     Attributes:
         means: The figures of the reported episodes, by name.
+        value: The score: the mean `Evaluation.metric`, or else the Elo or the mean return.
         selection_value: Like `value`, on the episodes that choose the best model.
         is_improvement: That is above every earlier snapshot's.
         best_value: The reported score of the best model, which may be this one.
@@ -181,6 +197,7 @@ class Score(NamedTuple):
     number: int
     env_steps: int
     means: dict[str, float]
+    value: float
     selection_value: float
     is_improvement: bool
     best_value: float
@@ -188,11 +205,6 @@ class Score(NamedTuple):
     timers: dict[str, float]
     tasks: dict[str, dict[str, float]] | None = None
     ratings: dict[str, float] | None = None
-
-    @property
-    def value(self) -> float:
-        """The reported score: the Elo against opponents, and otherwise the mean return."""
-        return self.means["elo" if self.ratings else "return"]
 
     def packed(self) -> bytes:
         return pack(self._asdict())

@@ -14,18 +14,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.config.credentials import without_secrets
 from distributed.config.errors import DeadlineError, EnvError, SettingsError
 from distributed.config.settings.shared import Env
 from distributed.config.settings.sizes import Horizon
 from distributed.config.user_code import own_traceback
 from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.batches.setup import EpisodeSetup, Hindsight
 from distributed.envs.batches.vector import VectorBatch, has_vector_form
 from distributed.envs.batches.wrappers import with_bounds_checked
 from distributed.envs.horizon import RANDOM_STEPS, measure_horizon
 from distributed.envs.opening import open_batches, uses_workers
 from distributed.envs.spec.actions import legal_actions
 from distributed.envs.spec.fields import ACTING, EnvSpec, Observation
-from distributed.envs.spec.interpretation import Ranges
+from distributed.envs.spec.interpretation import Ranges, chosen_set
 from distributed.process.deadlines import Countdown
 from distributed.process.threads import call_on_thread
 
@@ -34,6 +36,8 @@ _POLL_S = 0.05
 OnObservation = Callable[[EnvSpec, Observation], None]
 _GAMES = 40
 _MOST_S = 10.0
+_MOST_EPISODE_S = 2.0
+_CHECKED_HINDSIGHT = Hindsight("future", goals=1, n_steps=1, checks=True)
 _FEWEST_GAMES = 5
 # Small costs per step, or a rare penalty, leave a game's sum no better a score.
 _MOST_VARIANCE_SHARE = 0.05
@@ -61,6 +65,7 @@ class EnvReport(NamedTuple):
         has_constant_sum: Its agents gain only at each other's cost, if that was asked.
         step_cost: The median of a few steps. None if workers or the user's function batch them.
         horizon: What random play shows, if that was asked and could be told.
+        episode_metrics: Those that an episode of random play ended with, if one was awaited.
     """
 
     spec: EnvSpec
@@ -70,6 +75,7 @@ class EnvReport(NamedTuple):
     has_constant_sum: bool = False
     step_cost: StepCost | None = None
     horizon: Horizon | None = None
+    episode_metrics: Sequence[str] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"spec": self.spec.to_json(), "ranges": dict(self.ranges)}
@@ -80,25 +86,42 @@ class EnvReport(NamedTuple):
         return cls(**{**data, "spec": EnvSpec.from_json(data["spec"]), "step_cost": cost})
 
 
+class Probes(NamedTuple):
+    """What a check tries besides a few steps.
+
+    Attributes:
+        on_observation: Sees what is acted on.
+        plays_games: Several agents play whole games, to show whether their sum is constant.
+        horizon_s: The seconds that measuring the horizon of one agent without images may take.
+        attributes: Each of these is set in turn, and tried for a few steps.
+        checks_goals: A goal environment's `compute_reward` must agree with its `step`.
+        awaits_episode: Random play goes on for a few seconds, until an episode ends.
+        set_fields: As in `Policy`, so that random play chooses no absent row.
+    """
+
+    on_observation: OnObservation = lambda *_: None
+    plays_games: bool = False
+    horizon_s: float = 0
+    attributes: Sequence[Mapping[str, Any]] = ()
+    checks_goals: bool = False
+    awaits_episode: bool = False
+    set_fields: Sequence[str] = ()
+
+
+_NO_PROBES = Probes()
+
+
 def check_env(settings: Env, *, user_gin: str = "") -> EnvSpec:
     return examine_env(settings, user_gin=user_gin).spec
 
 
 def examine_env(
-    settings: Env,
-    *,
-    user_gin: str = "",
-    count: int = 2,
-    on_observation: OnObservation = lambda *_: None,
-    plays_games: bool = False,
-    horizon_s: float = 0,
+    settings: Env, probes: Probes = _NO_PROBES, *, user_gin: str = "", count: int = 2
 ) -> EnvReport:
     """Opens one environment, resets it, takes a few legal steps and closes it.
 
     A vector form, or a function that returns vector environments, is also tried with the number
-    that a collector of `count` environments will ask for. `on_observation` sees what is acted on.
-    With `plays_games`, several agents play whole games to show whether their sum is constant.
-    Measuring the horizon of one agent without images may take `horizon_s` seconds.
+    that a collector of `count` environments will ask for.
 
     Each call into it has the deadline that the settings give. One that hangs in this process
     is left behind on a daemon thread.
@@ -108,7 +131,7 @@ def examine_env(
     """
     once = dataclasses.replace(settings, workers=min(settings.workers, 1), max_restarts=0)
     vector_size = math.ceil(count / max(settings.workers, 1))
-    trial = _Trial(once, user_gin, vector_size, on_observation, plays_games, horizon_s)
+    trial = _Trial(once, user_gin, vector_size, probes)
     try:
         return trial.run() if uses_workers(settings) else _run_with_deadlines(trial)
     except (EnvError, DeadlineError) as error:
@@ -118,21 +141,13 @@ def examine_env(
 class _Trial:
     """The check itself, which says at each stage how long that may take."""
 
-    def __init__(
-        self,
-        settings: Env,
-        user_gin: str,
-        vector_size: int,
-        on_observation: OnObservation,
-        plays_games: bool,
-        horizon_s: float,
-    ) -> None:
+    def __init__(self, settings: Env, user_gin: str, vector_size: int, probes: Probes) -> None:
         self.name = f"The environment {settings.executable or settings.id}"
         self._settings, self._user_gin = settings, user_gin
-        self._vector_size, self._on_observation = vector_size, on_observation
-        self._plays_games = plays_games
+        self._vector_size = vector_size
+        self._probes = probes
         self._has_constant_sum = False
-        self._horizon_s = horizon_s
+        self._episode_metrics: list[str] | None = None
         self._horizon: Horizon | None = None
         self._ranges: dict[str, tuple[float, float]] = {}
         self._begin("Making it", "start_timeout_s")
@@ -151,6 +166,7 @@ class _Trial:
             has_constant_sum=self._has_constant_sum,
             step_cost=None if is_batched_elsewhere else self._step_cost,
             horizon=self._horizon,
+            episode_metrics=self._episode_metrics,
         )
 
     def _try(self, size: int) -> EnvBatch:
@@ -158,7 +174,7 @@ class _Trial:
         try:
             batch, *others = open_batches(self._settings, size, user_gin=self._user_gin)
             try:
-                times = self._play(with_bounds_checked(batch, self._settings))
+                times = self._play_each_level(batch)
                 seconds, cpu_seconds = (np.median(times, axis=0) / size).tolist()
                 self._step_cost = StepCost(seconds, cpu_seconds, isinstance(batch, VectorBatch))
                 self._play_on(batch)
@@ -171,17 +187,55 @@ class _Trial:
         self.raise_if_late()  # A batch only logs what interrupts its closing.
         return batch
 
+    def _play_each_level(self, batch: EnvBatch) -> list[tuple[float, float]]:
+        """Returns what `_play` does for the last."""
+        spec = batch.spec
+        action = dataclasses.replace(spec.action, row_of=chosen_set(spec, self._probes.set_fields))
+        batch.spec = dataclasses.replace(spec, action=action)
+        checked = with_bounds_checked(batch, self._settings)
+        hindsight = _CHECKED_HINDSIGHT if self._checks_goals(spec) else None
+        for attributes in self._probes.attributes or [{}]:
+            try:
+                batch.set_up(EpisodeSetup(attributes, hindsight=hindsight))
+                times = self._play(checked)
+            except EnvError as error:
+                if attributes:
+                    error.args = (f"With the attributes {without_secrets(attributes)}: {error}",)
+                raise
+        return times
+
+    def _checks_goals(self, spec: EnvSpec) -> bool:
+        return self._probes.checks_goals and bool(spec.goal_fields)
+
     def _play_on(self, batch: EnvBatch) -> None:
         """Measures what takes more than a few steps, if that was asked for."""
         spec = batch.spec
         begin_step = functools.partial(self._begin, "step()", "step_timeout_s")
-        if self._plays_games and len(spec.agents) > 1:
+        probes = self._probes
+        if self._checks_goals(spec) or probes.awaits_episode:
+            self._play_episodes(batch, RANDOM_STEPS if self._checks_goals(spec) else 0, begin_step)
+        if probes.plays_games and len(spec.agents) > 1:
             self._has_constant_sum = has_constant_sum(batch, begin_step)
-        is_quick = self._step_cost.seconds * RANDOM_STEPS < self._horizon_s
+        is_quick = self._step_cost.seconds * RANDOM_STEPS < probes.horizon_s
         if is_quick and not (self._horizon or spec.agents or spec.has_images):
             # The run may be set to survive an environment that fails now and then.
             with contextlib.suppress(EnvError, DeadlineError):
-                self._horizon = measure_horizon(batch, begin_step, self._horizon_s)
+                self._horizon = measure_horizon(batch, begin_step, probes.horizon_s)
+
+    def _play_episodes(self, batch: EnvBatch, steps: int, before_call: Callable[[], None]) -> None:
+        """Plays at random for so many steps and to an episode's end, if a few seconds suffice."""
+        random = np.random.default_rng(0)
+        countdown = Countdown(_MOST_EPISODE_S)
+        before_call()
+        observation = batch.reset(list(range(batch.size)))
+        while countdown.left_s and (steps > 0 or self._episode_metrics is None):
+            before_call()
+            batch.send(legal_actions(batch.spec, observation, random))
+            step = batch.receive()
+            observation = step.observation
+            steps -= 1
+            if ended := step.games if batch.spec.agents else step.endings:
+                self._episode_metrics = list(ended[0].metrics)
 
     def raise_if_late(self) -> None:
         stage, setting, countdown = self._stage
@@ -208,7 +262,7 @@ class _Trial:
         _check_finite(spec, observation, "reset()")
         for _ in range(_STEPS):
             self._begin("step()", "step_timeout_s")
-            self._on_observation(spec, observation)
+            self._probes.on_observation(spec, observation)
             actions = legal_actions(spec, every_row, random)
             start = time.perf_counter()
             cpu_start = time.process_time()

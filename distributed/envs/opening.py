@@ -13,6 +13,7 @@ from distributed.config.user_code import start_folder
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.factory import open_local
 from distributed.envs.batches.local import OnePerProcessError
+from distributed.envs.batches.setup import NO_SETUP, EpisodeSetup
 from distributed.envs.batches.vector import open_vector
 from distributed.envs.batches.wrappers import with_bounds_checked
 from distributed.envs.make.factory import required_id
@@ -63,12 +64,21 @@ def open_batches(
 
 
 class GuardedEnvs:
-    """Opens environments under a watchdog. `name` is what a message calls one of them."""
+    """Opens environments under a watchdog.
+
+    `name` is what a message calls one of them, and `setup` is what they all start with.
+    """
 
     def __init__(
-        self, settings: Env, user_gin: str, watchdog: Watchdog, name: str = "the environment"
+        self,
+        settings: Env,
+        user_gin: str,
+        watchdog: Watchdog,
+        name: str = "the environment",
+        setup: EpisodeSetup = NO_SETUP,
     ) -> None:
         self._name = name
+        self._setup = setup
         self._settings, self._user_gin, self._watchdog = settings, user_gin, watchdog
         self.feed_watchdog = watchdog.feed
         self._open = 0
@@ -87,6 +97,8 @@ class GuardedEnvs:
             )
         self._open += 1
         try:
+            for batch in batches:
+                batch.set_up(self._setup)
             yield [with_bounds_checked(batch, self._settings) for batch in batches]
         finally:
             self._open -= 1

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
 import numpy as np
 
+from distributed.config.errors import EnvError
+from distributed.config.settings.config import OWN_EPISODE_METRICS
 from distributed.envs.batches.batch import Ending, Game
 from distributed.experience.unroll import Unroll
 from distributed.reporting.records.monitor import INFO_PREFIX, Episode
@@ -105,6 +107,21 @@ def episode_values(episodes: Iterable[Episode]) -> dict[str, list[float]]:
         for name, value in episode.values().items():
             values[name].append(value)
     return dict(values)
+
+
+def metric_of(episode: Episode, key: str, setting: str) -> float:
+    """Returns the number that `setting` names, or raises `EnvError` if the episode lacks it."""
+    numbers = episode.values() if key in OWN_EPISODE_METRICS else episode.metrics
+    if key not in numbers:
+        raise EnvError(missing_metric(setting, key))
+    return numbers[key]
+
+
+def missing_metric(setting: str, key: str) -> str:
+    return (
+        f"{setting} is {key!r}, and an episode ended without that number in its last info. Correct "
+        "the name, or have every episode give it, also at its time limit."
+    )
 
 
 def episode_means(episodes: Iterable[Episode]) -> dict[str, float]:

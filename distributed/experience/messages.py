@@ -11,6 +11,8 @@ from distributed.experience.blocks import BLOCKS
 from distributed.experience.replay_rows import ReplayRows, Transitions
 from distributed.experience.rewards import (
     DISCOUNTED_RETURN,
+    FIRST_VISIT,
+    FirstVisits,
     RunningReturns,
     checked_rewards,
     returns_to_go,
@@ -102,13 +104,19 @@ class UnrollMessage:
             raise MalformedUnroll(f"its report cannot be read ({error})") from None
 
 
-def packer_with_returns(spec: EnvSpec, gamma: float, whole_episodes: bool) -> Packer:
+def packer_with_returns(
+    spec: EnvSpec, gamma: float, whole_episodes: bool, marks_first_visits: bool = False
+) -> Packer:
     """Returns a packer that sends each unroll whole, with the extra `DISCOUNTED_RETURN`."""
     running = RunningReturns(gamma)
+    visits = FirstVisits(spec.observation)
 
     def pack(unroll: Unroll) -> Shipment:
         returns = returns_to_go(unroll, gamma) if whole_episodes else running.of(unroll)
-        unroll = dataclasses.replace(unroll, extras=unroll.extras | {DISCOUNTED_RETURN: returns})
+        extras = unroll.extras | {DISCOUNTED_RETURN: returns}
+        if marks_first_visits:
+            extras[FIRST_VISIT] = visits.of(unroll)
+        unroll = dataclasses.replace(unroll, extras=extras)
         return Shipment(unroll.to_arrays(spec))
 
     return pack

@@ -132,9 +132,15 @@ class TransitionRows(ReplayRows):
     """A row is an n-step transition. Its minibatches are `Transitions`."""
 
     def __init__(
-        self, spec: EnvSpec, choice: ChoiceSpec, length: int, gamma: float, n_steps: int
+        self,
+        spec: EnvSpec,
+        choice: ChoiceSpec,
+        length: int,
+        gamma: float,
+        n_steps: int,
+        more_columns: Sequence[Any] = (),
     ) -> None:
-        format = BlockFormat(spec, length, 2, _transition_columns(choice))
+        format = BlockFormat(spec, length, 2, [*_transition_columns(choice), *more_columns])
         super().__init__(format, [length, n_steps, gamma])
         self._gamma = gamma
         self._n_steps = n_steps

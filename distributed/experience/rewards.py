@@ -1,17 +1,20 @@
 """Sums an unroll's rewards into returns, and lets users change the rewards that training sees."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from distributed.config.errors import EnvError
 from distributed.config.user_code import own_traceback
-from distributed.envs.spec.fields import Array, Observation
+from distributed.envs.spec.fields import Array, Field, Observation
 from distributed.experience.unroll import Unroll, require_finite
 
 DISCOUNTED_RETURN = "discounted_return"
+FIRST_VISIT = "first_visit"
+_MOST_REMEMBERED = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +88,33 @@ class RunningReturns:
         total = _discounted_sums(total, self._gamma * (goes_on[:-1] & is_same))
         self._carried[env[last]] = total[last] * goes_on[last]
         return total.reshape(width, length).T.astype(np.float32)
+
+
+class FirstVisits:
+    """Remembers what each environment's episode has shown, from one unroll to the next."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._names = [field.name for field in fields]
+        self._seen: dict[int, set[int]] = collections.defaultdict(set)
+
+    def of(self, unroll: Unroll) -> Array:
+        """Returns whether each step led to an observation that is new to its episode."""
+        tables = [unroll.observation[name] for name in self._names]
+        rows = np.hstack([table.reshape(len(table), -1).view(np.uint8) for table in tables])
+        digests = np.array([hash(row.tobytes()) for row in rows])
+        envs = np.indices(unroll.valid.shape)[1] if unroll.env is None else unroll.env
+        is_last = unroll.ended | ~unroll.valid
+        if unroll.cut is not None:
+            is_last &= ~unroll.cut
+        columns = envs, digests[unroll.before], digests[unroll.after], is_last
+        is_new = []
+        for env, before, after, ends in zip(*(x.T.ravel().tolist() for x in columns), strict=True):
+            seen = self._seen[env]
+            seen.add(before)
+            is_new.append(after not in seen)
+            if ends or len(seen) > _MOST_REMEMBERED:
+                seen.clear()
+        return np.asarray(np.reshape(is_new, envs.T.shape).T & unroll.valid & ~unroll.terminated)
 
 
 def returns_to_go(unroll: Unroll, gamma: float) -> Array:

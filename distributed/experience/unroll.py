@@ -51,7 +51,8 @@ class Unroll:
         log_prob: Of the choice, under the policy that acted.
         reward: Raw.
         terminated: The episode truly ended.
-        truncated: The episode was cut short, and did not also end.
+        truncated: The episode was cut short, and did not also end. With hindsight it marks every
+            episode's last step, since under another goal that may be no end.
         valid: The step is a transition. Others are to be left out of everything.
         extras: Further per-step arrays: those that `Actor.step` returned and, for an actor with
             state, the `state` and `first` that it was given.

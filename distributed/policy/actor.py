@@ -18,6 +18,7 @@ from distributed.policy.models import BuiltInModel, Output, UserModel
 from distributed.policy.networks.layer_losses import confine_metrics_to_losses
 from distributed.policy.networks.memory import Memory, RecurrentCore, StateLayout, episode_starts
 from distributed.policy.networks.preprocessing import Preprocessing, Tensors
+from distributed.policy.networks.sets import is_present
 from distributed.transport.items import Vector
 
 
@@ -87,15 +88,23 @@ class Actor(network.Network):
         if self.state_layout and not memory:
             memory = episode_starts(observation, self.state_size)
         output = self.body(self.preparation(observation), observation, memory, length)
-        distribution = self.head(output.distribution, observation.get(ACTION_MASK))
+        distribution = self.head(output.distribution, self.legal_choices(observation))
         return output._replace(distribution=distribution)
+
+    def legal_choices(self, observation: Tensors) -> tf.Tensor | None:
+        """Returns the action mask or, without one, which rows of the chosen set are present."""
+        if self.env_spec.masked or not self.env_spec.action.row_of:
+            return observation.get(ACTION_MASK)
+        present = is_present(observation[self.env_spec.action.row_of])
+        is_empty = tf.reduce_max(tf.cast(present, tf.float32), 1, keepdims=True) < 1
+        return present | is_empty
 
     def call(self, observation: Tensors, network_state: Any = ()) -> tuple[Any, Any]:
         return self.forward(observation).distribution, network_state
 
     def distribution(self, features: tf.Tensor, observation: Tensors) -> Any:
         """Returns the distribution for the `features` of the built-in encoder, or of the core."""
-        return self.head(self.hidden(features), observation.get(ACTION_MASK))
+        return self.head(self.hidden(features), self.legal_choices(observation))
 
     def remember_sequences(
         self,
@@ -217,7 +226,7 @@ class WarmUpActor(Actor):
     def decide(self, distribution: Any, observation: Tensors, noise: tf.Tensor) -> Decision:
         if isinstance(distribution, Categoricals):
             log_probs = distribution.log_probs * (1 - self.warming_up)
-            if (legal := observation.get(ACTION_MASK)) is not None:
+            if (legal := self.legal_choices(observation)) is not None:
                 log_probs = tf.where(legal[:, None], log_probs, distribution.log_probs)
             return super().decide(Categoricals(log_probs), observation, noise)
         choice, log_prob = distribution.sample(noise)

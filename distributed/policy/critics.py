@@ -8,10 +8,13 @@ from tf_agents.networks import network
 from distributed.config.settings.shared import Policy
 from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.actor import Actor
+from distributed.policy.heads import output_layer
 from distributed.policy.models import Output
-from distributed.policy.networks.encoders import FieldEncoder, Hidden, dense
+from distributed.policy.networks.encoders import FieldEncoder
+from distributed.policy.networks.layers import Hidden, dense
 from distributed.policy.networks.memory import RecurrentCore, episode_starts
 from distributed.policy.networks.preprocessing import Preprocessing, Tensors
+from distributed.policy.networks.sets import Rows
 
 
 class ValueNetwork(network.Network):
@@ -87,6 +90,7 @@ class _TwinEstimates(tf.keras.layers.Layer):
     ) -> None:
         super().__init__(name="critics")
         self._outputs_each = outputs
+        self._scores_rows = actor.head.takes_rows
         self._prepare = actor.preparation.call  # A method, so that Keras does not track the layer.
         self.encoder = actor.body.make_encoder()
         self.privileged = PrivilegedEncoder(policy, privileged) if privileged else None
@@ -96,14 +100,22 @@ class _TwinEstimates(tf.keras.layers.Layer):
 
     def forward(self, observation: Tensors, memory: Any = (), length: int = 1) -> Output:
         """Returns the features that `values_of` takes. Its arguments are `Actor.forward`'s."""
-        features = self.encoder(self._prepare(observation))
+        prepared = self._prepare(observation)
+        features, rows = (
+            self.encoder.with_rows(prepared)
+            if self._scores_rows
+            else (self.encoder(prepared), None)
+        )
         if self.privileged:
             features = tf.concat([features, self.privileged(observation)], 1)
-        if not self.core:
-            return Output(features=features)
-        memory = memory or episode_starts(observation, self.core.state_layout.size)
-        remembered, carried = self.core(features, observation, memory, length)
-        return Output(features=tf.concat([features, remembered], 1), carried=carried)
+        carried = ()
+        if self.core:
+            memory = memory or episode_starts(observation, self.core.state_layout.size)
+            remembered, carried = self.core(features, observation, memory, length)
+            features = tf.concat([features, remembered], 1)
+        return Output(
+            features=Rows(features, rows) if self._scores_rows else features, carried=carried
+        )
 
     def call(self, prepared: Tensors, choice: tf.Tensor) -> list[tf.Tensor]:
         """Returns both estimates, for critics that read no more than the actor's preparation."""
@@ -133,9 +145,9 @@ class TwinActionCritics(_TwinEstimates):
     """Twin critics for a Discrete action, with one output for each of its values."""
 
     def _add_twins(self, actor: Actor, policy: Policy, features: tf.Tensor) -> None:
-        (count,) = actor.env_spec.action.choices
+        action = actor.env_spec.action
         self.hidden = [Hidden(policy, "qf") for _ in range(2)]
-        self.values = [dense(policy, count, "values") for _ in range(2)]
+        self.values = [output_layer(policy, action, action.choices[0], "values") for _ in range(2)]
         self.of_every_action(features)
 
     def values_of(self, features: tf.Tensor, choice: tf.Tensor) -> list[tf.Tensor]:
@@ -151,6 +163,9 @@ class TwinActionCritics(_TwinEstimates):
         expected = tf.reduce_sum(tf.exp(distribution.log_probs[:, 0]) * values, 1)
         return expected, -distribution.entropy()
 
-    def of_every_action(self, features: tf.Tensor) -> list[tf.Tensor]:
+    def of_every_action(self, features: Any) -> list[tf.Tensor]:
         twins = zip(self.hidden, self.values, strict=True)
+        if isinstance(features, Rows):
+            context, rows = features
+            return [values(Rows(hidden(context), rows)) for hidden, values in twins]
         return [values(hidden(features)) for hidden, values in twins]

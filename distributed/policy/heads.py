@@ -12,7 +12,8 @@ from distributed.collection.exploration import Noise
 from distributed.config.settings.shared import Policy
 from distributed.envs.spec.fields import Array, Field
 from distributed.experience.unroll import ChoiceSpec
-from distributed.policy.networks.encoders import dense
+from distributed.policy.networks.layers import dense
+from distributed.policy.networks.sets import RowScores
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 POLICY_GAIN = 0.01
@@ -116,11 +117,13 @@ class Head(tf.keras.layers.Layer):
         hidden_layers: The key of `Policy.net_arch` that gives the layers before it.
         model_outputs: The shape of a row in each output that a `Policy.model` must give. The head
             is then called with the dict of outputs in place of features.
+        takes_rows: It is called with `Rows` in place of features.
     """
 
     noise: Noise
     choice: ChoiceSpec
     hidden_layers = "pi"
+    takes_rows = False
     model_outputs: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     def to_action(self, choice: tf.Tensor) -> tf.Tensor:
@@ -130,6 +133,15 @@ class Head(tf.keras.layers.Layer):
     def to_choice(self, actions: Array) -> Array:
         """Undoes `to_action` for a batch, so that demonstrations can be cloned."""
         raise NotImplementedError
+
+
+def output_layer(
+    policy: Policy, action: Field, outputs: int, name: str, gain: float = 1.0
+) -> tf.keras.layers.Layer:
+    """Returns a dense layer or, if the action chooses a row of a set, one that takes `Rows`."""
+    if action.row_of:
+        return RowScores(policy, outputs // action.choices[0], name, gain)
+    return dense(policy, outputs, name, gain)
 
 
 def make_head(policy: Policy, action: Field) -> Head:
@@ -179,7 +191,10 @@ class StandardHead(Head):
     ) -> Callable[[Any], tf.Tensor]:
         """Returns the last layer or, with a `Policy.model`, what picks that one's output."""
         self.model_outputs += ((name, shape),)
-        return itemgetter(name) if policy.model else dense(policy, math.prod(shape), name, gain)
+        self.takes_rows = bool(self._action.row_of)
+        if policy.model:
+            return itemgetter(name)
+        return output_layer(policy, self._action, math.prod(shape), name, gain)
 
 
 class CategoricalHead(StandardHead):

@@ -15,9 +15,11 @@ from distributed.config.settings.shared import Policy
 from distributed.config.values import Reference
 from distributed.envs.spec.fields import EnvSpec
 from distributed.policy.heads import POLICY_GAIN, Head
-from distributed.policy.networks.encoders import Hidden, dense, make_encoder, users_layer
+from distributed.policy.networks.encoders import make_encoder, users_layer
+from distributed.policy.networks.layers import Hidden, dense
 from distributed.policy.networks.memory import Memory, RecurrentCore, StateLayout, episode_starts
 from distributed.policy.networks.preprocessing import Tensors
+from distributed.policy.networks.sets import Rows
 
 # A shorter list of integers may be a shape or axes, which a graph needs as a constant.
 _LONGEST_SHAPE = 8
@@ -79,6 +81,7 @@ class BuiltInModel(Model):
 
     def __init__(self, spec: EnvSpec, policy: Policy, head: Head, prepared: Tensors) -> None:
         super().__init__(spec, policy)
+        self._scores_rows = head.takes_rows
         self.layers["encoder"] = self.make_encoder()
         if policy.memory:
             self._add_core()
@@ -89,11 +92,17 @@ class BuiltInModel(Model):
     def __call__(
         self, prepared: Tensors, observation: Tensors, memory: Memory, length: int
     ) -> Output:
-        features = self.layers["encoder"](prepared)
+        encoder = self.layers["encoder"]
+        features, rows = (
+            encoder.with_rows(prepared) if self._scores_rows else (encoder(prepared), None)
+        )
         carried = ()
         if self.state_layout:
             features, carried = self.layers["core"](features, observation, memory, length)
-        return Output(self.layers["hidden"](features), features, carried=carried)
+        hidden = self.layers["hidden"](features)
+        return Output(
+            Rows(hidden, rows) if self._scores_rows else hidden, features, carried=carried
+        )
 
 
 class UserModel(Model):

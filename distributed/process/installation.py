@@ -13,7 +13,16 @@ from distributed.config.errors import SettingsError
 
 SERVER_PYTHON = "ROLLCAST_SERVER_PYTHON"
 """Names a Python with Reverb, which runs the servers for an install without it."""
-LIGHT_COMMANDS = ("collector", "status", "play", "compare", "settings", "certificates", "replica")
+LIGHT_COMMANDS = (
+    "collector",
+    "status",
+    "set",
+    "play",
+    "compare",
+    "settings",
+    "certificates",
+    "replica",
+)
 """Those that the distribution rollcast-collector has, as they need no TensorFlow."""
 SERVER_COMMANDS = ("replay_server", "variable_server", "weights_relay")
 FULL_INSTALL = "the distribution `rollcast` and the image `cpu` have it"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import logging
 import os
 import queue
 import socket
@@ -89,3 +90,9 @@ class Launcher:
 @functools.cache
 def launcher() -> Launcher:
     return Launcher(os.environ.pop(LINK_VARIABLE, None))
+
+
+def announce(note: str) -> None:
+    """Logs a sentence, and has any launcher show it to the user."""
+    logging.getLogger(__name__).info("%s", note)
+    launcher().tell("note", text=note)

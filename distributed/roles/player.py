@@ -16,7 +16,7 @@ from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.capabilities import RECORDING, check_features
 from distributed.config.settings.config import Config
-from distributed.config.settings.shared import RANDOM
+from distributed.config.settings.shared import RANDOM, Curriculum
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation
@@ -31,7 +31,8 @@ from distributed.roles.evaluator.episodes import (
     EpisodeRunner,
     Players,
     episode_cap,
-    evaluation_env,
+    episode_scores,
+    evaluation_envs,
     recording_seed,
 )
 from distributed.storage.directory import RunDirectory
@@ -87,8 +88,12 @@ def _with_env(config: Config, shorthands: Mapping[str, Any]) -> Config:
         env = dataclasses.replace(env, id=None, python=None, executable=asked.executable)
     limit = asked.max_episode_steps or env.max_episode_steps
     env = dataclasses.replace(env, kwargs=env.kwargs | asked.kwargs, max_episode_steps=limit)
+    given_kwargs = config.evaluation.env_kwargs | asked.kwargs  # These win over a level.
+    if (env.id, env.executable) != (config.env.id, config.env.executable):
+        config = dataclasses.replace(config, curriculum=Curriculum())
+    given_kwargs = given_kwargs if config.curriculum.is_used else {}
     return dataclasses.replace(config, env=env).changed(
-        "evaluation", env_id=None, env_kwargs={}, wrappers=None, max_episode_steps=None
+        "evaluation", env_id=None, env_kwargs=given_kwargs, wrappers=None, max_episode_steps=None
     )
 
 
@@ -99,7 +104,7 @@ def play(
     on_episode: Callable[[int, Episode], None],
 ) -> dict[str, Any]:
     """Returns the content of play.json."""
-    envs = GuardedEnvs(evaluation_env(config), config.user_gin, Watchdog("play"))
+    envs = evaluation_envs(config, Watchdog("play"))
     episodes: list[Episode] = []
     timers = Timers()
     with contextlib.ExitStack() as stack:
@@ -140,6 +145,10 @@ def play(
         raise RollcastError(
             "No episode was completed. Allow more --seconds, or set --max_episode_steps."
         )
+    scored: dict[str, Any] = {}
+    if metric := config.evaluation.metric:
+        score = statistics.fmean(episode_scores(episodes, config.evaluation))
+        scored = {"metric": metric, "score": score}
     return {
         formats.VERSION_KEY: formats.PLAY_REPORT.version,
         "episodes": len(episodes),
@@ -148,6 +157,7 @@ def play(
         "greedy": policy.is_greedy,
         "policy_env_steps": policy.about.get("env_steps"),
         **recorded,
+        **scored,
         **({"elo": Record.of(episodes).lead} if isinstance(players, Match) else {}),
         **({"tasks": tasks} if (tasks := task_means(episodes)) else {}),
         "timers": dict(timers.seconds),

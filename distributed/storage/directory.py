@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from distributed.config import formats
@@ -35,6 +36,7 @@ class RunDirectory:
         self.pretrain_report = self.root / "pretrain.json"
         self.tasks = self.root / "tasks.json"
         self.ratings = self.root / "ratings.json"
+        self.changes = self.root / "changes.json"
         self.lease = self.root / "lease.json"
         self.monitor = self.root / "monitor.csv"
         self.eval_monitor = self.root / "eval_monitor.csv"
@@ -64,6 +66,13 @@ class RunDirectory:
         description = atomic_files.read_json(self.description)
         formats.RUN.version_of(description, self.description)
         return description
+
+    def change_request(self, request_id: str) -> Path:
+        """Returns the file in which `rollcast set` leaves a request for the learner."""
+        return self.root / f"change-{request_id}.request"
+
+    def change_requests(self) -> list[Path]:
+        return sorted(self.root.glob(self.change_request("[0-9a-f]" * 32).name))
 
     def uid(self) -> str | None:
         """Returns the identity of the run here, if run.json gives one."""

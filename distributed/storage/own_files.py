@@ -24,6 +24,7 @@ _OWN = re.compile(
     "|".join(
         [
             r"(config|operative)\.gin|(run|summary|lease|play|pretrain|tasks|ratings)\.json",
+            r"changes\.json|change-[0-9a-f]{32}\.request",
             r"(monitor|eval_monitor|metrics)\.csv|curves\.png|\.reserve",
             _LEFTOVERS,
             _LOGS,

@@ -20,6 +20,7 @@ TICKETS = "tickets"
 HEARTBEATS = "heartbeats"
 SNAPSHOTS = "snapshots"
 SCORES = "scores"
+CHANGES = "changes"
 UNROLLS = "unrolls"
 INSTANCE = "instance/"
 """Starts the name of an empty table, whose rest is new with each start of a server."""
@@ -119,7 +120,7 @@ def relay_tables() -> list[Table]:
 
 def variable_tables(config: Config) -> list[Table]:
     indices = range(config.collectors) if config.run.deterministic else ()
-    mailboxes = (HEARTBEATS, SCORES, *(ticket_table(index) for index in (None, *indices)))
+    mailboxes = (HEARTBEATS, SCORES, CHANGES, *map(ticket_table, (None, *indices)))
     return [
         *_common_tables("variable"),
         *(Table(name, "latest") for name in (STATUS, GRAPH, WEIGHTS, VERSION)),

@@ -13,6 +13,8 @@ from tests.support.in_process import make_agent, make_builder, weights_of
 RECALL = {"env": "tests.support.episodic_envs:Recall", "composite": True, "mask": True}
 LATE = {"env": "tests.support.episodic_envs:LateReward"}
 LSTM = "Policy.memory = 'lstm'\nPPO.sequence_length = 4"
+SETS = "Policy.set_fields = ['items']"
+LARGEST = {"env": "tests.support.hard_envs:Largest"}
 CASES = {
     "ppo": ("ppo", "", {"observation": "dict", "action": "multi_discrete", "mask": "info"}),
     "ppo, images": ("ppo", "", {"observation": "image_chw", "action": "box"}),
@@ -25,6 +27,8 @@ CASES = {
     "discrete sac": ("sac", "", {"mask": "info"}),
     "dqn": ("dqn", "", {"observation": "dict", "mask": "info"}),
     "dqn, quantiles": ("dqn", "DQN.n_quantiles = 8", {"observation": "image_chw"}),
+    "ppo, sets, curiosity": ("ppo", f"{SETS}\nCuriosity.coef = 1", LARGEST),
+    "dqn, sets, curiosity": ("dqn", f"{SETS}\nCuriosity.coef = 1", LARGEST),
     "r2d2": ("dqn", "Policy.memory = 'gru'", {}),
 }
 # The bridge takes these apart, or compiles them itself.

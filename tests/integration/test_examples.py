@@ -43,3 +43,15 @@ def test_a_variant_of_ppo_takes_its_preset_and_logs_its_own_terms(desk):
     desk.train(*flags, "--total_timesteps=8192", "--eval_freq=0", "--eval_episodes=1", NO_VIDEO)
     row = next(row for row in read_table(desk.run / "metrics.csv") if "loss/extra_bounds" in row)
     assert row["extra/clipped_share"] == pytest.approx(0.1, abs=0.04)  # The preset's spread is 0.6.
+
+
+def test_a_set_of_jobs_is_scheduled_through_a_curriculum_and_scored_by_a_metric(desk):
+    shutil.copytree(EXAMPLES / "scheduling", desk.folder, dirs_exist_ok=True)
+    metric = "--gin_bindings=Evaluation.metric = 'episode_length'"
+    output = desk.train("--gin_files=scheduling.gin", "--total_timesteps=8192", metric, NO_VIDEO)
+    assert "the curriculum is on level 2" in output
+    assert (desk.run / "train_fitness.txt").read_text() == "24.0\n"
+    assert "The run ended on level" in desk.summary()["findings"][0]
+    lines = desk.python("against_atcs.py", "run").splitlines()
+    policy, rule = (float(line.rpartition(" ")[2]) for line in lines)
+    assert rule < 2 * policy < 4 * rule  # Random play has several times the rule's tardiness.

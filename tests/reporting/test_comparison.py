@@ -9,6 +9,7 @@ from PIL import Image
 import distributed
 from distributed.config.errors import SettingsError
 from distributed.reporting.comparison.intervals import bootstrap_interval, iqm
+from distributed.storage.changes import Change, write_changes
 from distributed.storage.directory import RunDirectory
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
 from tests.support.commands import ROOT
@@ -172,3 +173,22 @@ def test_each_of_many_settings_is_compared_with_the_best_and_its_neighbours(runs
     groups = distributed.compare(made).groups
     assert groups[0].not_told_from == list(range(2, 31))
     assert groups[-1].not_told_from == [1, *range(20, 30)]
+
+
+def test_a_metric_gives_the_curve_and_is_ranked_apart_from_returns(runs):
+    runs([100, 200])
+    *_, by_metric = roots = runs([0.5], "Evaluation.metric = 'is_success'")
+    rows = "env_steps,time_s,train/return,train/is_success\n0,0,7,0\n100,1,7,0.25\n200,2,7,0.5\n"
+    (by_metric / "metrics.csv").write_text(rows)
+    assert [group.scoring for group in distributed.compare(*roots).groups] == [1, 2]
+    comparison = distributed.compare(by_metric, target=0.25)
+    assert comparison.groups[0].steps_to_target == 100
+    assert "the training is_success first reached" in " ".join(str(comparison).split())
+
+
+def test_a_run_that_was_changed_live_is_not_pooled_with_others(runs):
+    first, second = runs([1, 2])
+    write_changes(RunDirectory(second).changes, [Change(500, "PPO.ent_coef", "0.1")])
+    best, other = distributed.compare(first, second).groups
+    assert best.settings == {"changes": "[(500, 'PPO.ent_coef', '0.1')]"}
+    assert other.scores == [1]

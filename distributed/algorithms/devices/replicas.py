@@ -1,4 +1,4 @@
-"""Hands a batch to TensorFlow, and spreads the work on it over the replicas of a strategy."""
+"""Hands a batch to TensorFlow, and spreads the work on it over minibatches and replicas."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ from distributed.config.errors import SettingsError
 from distributed.experience.arrays import ALIGNMENT
 from distributed.policy.networks.kernels import gather_rows, split_rows
 
+Metrics = dict[str, tf.Tensor]
 _WORTH_SHARING = 1_000_000
 _SHORT = 64
 
@@ -98,6 +99,33 @@ class Replicas:
 
     def _on_device(self, index: int) -> Any:
         return tf.device(self._devices[index]) if self._devices else contextlib.nullcontext()
+
+
+def repeated(
+    step: Callable[[tf.Tensor], Metrics],
+    count: int | tf.Tensor,
+    says_stop: Callable[[Metrics], tf.Tensor] | None = None,
+    room: tf.Tensor | None = None,
+) -> tuple[Metrics, tf.Tensor]:
+    """Builds a loop that calls `step(index)` so many times, or until its result `says_stop`.
+
+    Returns the results, which are all of one shape, stacked by name, and the number of calls.
+    `room` is the length of the stacks, which XLA must know where it does not know `count`.
+    """
+    names: list[str] = []
+
+    def body(done: tf.Tensor, results: tf.TensorArray, _: tf.Tensor) -> tuple[Any, ...]:
+        result = step(done)
+        names[:] = result
+        stops = says_stop(result) if says_stop else False
+        return done + 1, results.write(done, tf.stack(list(result.values()), -1)), stops
+
+    def goes_on(done: tf.Tensor, _: tf.TensorArray, stops: tf.Tensor) -> tf.Tensor:
+        return (done < count) & ~stops if says_stop else done < count
+
+    start = 0, tf.TensorArray(tf.float32, count if room is None else room), False
+    done, results, _ = tf.while_loop(goes_on, body, start, parallel_iterations=1)
+    return dict(zip(names, tf.unstack(results.stack(), len(names), -1), strict=True)), done
 
 
 def gathered(structure: Any, rows: tf.Tensor) -> Any:

@@ -38,7 +38,8 @@ def is_worth_compiling(config: Config, actor: Actor, gradient_steps: float, wide
         return False
     own_code = policy.fields_with_own_code() | config.algorithm.fields_with_own_code()
     has_other_code = bool(own_code - {"model", "encoder"})
-    if has_other_code or policy.memory or spec.has_images or policy.quantile_fields:
+    has_other_layers = policy.memory or policy.quantile_fields or policy.set_fields
+    if has_other_code or has_other_layers or spec.has_images:
         return False
     widths = [width for head in ("pi", "vf", "qf") for width in policy.layers(head)]
     if max(widths, default=0) > widest or sum(f.size for f in spec.recorded) > _MOST_INPUTS:

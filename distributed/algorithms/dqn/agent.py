@@ -6,11 +6,10 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.agent import WithFeedback
-from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.devices.replicas import Metrics, gathered, repeated
 from distributed.algorithms.dqn.network import ActionValues
 from distributed.algorithms.dqn.settings import DQN
 from distributed.algorithms.dqn.targets import rescaled, slope_of_rescaled, unscaled
-from distributed.algorithms.extensible import Metrics, repeated
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replay.agent import QLearningAgent
 from distributed.config.settings.config import Config
@@ -36,7 +35,7 @@ class DQNAgent(QLearningAgent):
 
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
         rate = self.optimizer.follow_schedule(progress)
-        experience = self._begin_update(experience)
+        experience, of_curiosity = self._with_bonus(self._begin_update(experience))
         self._update_target()
 
         def step(index: tf.Tensor) -> Metrics:
@@ -59,7 +58,9 @@ class DQNAgent(QLearningAgent):
         metrics["dqn/learning_rate"] = rate
         if self.settings.exploration == "schedule":
             metrics["dqn/epsilon"] = epsilon
-        return WithFeedback(metrics, errors if self.settings.priority_exponent else ())
+        return WithFeedback(
+            metrics | of_curiosity, errors if self.settings.priority_exponent else ()
+        )
 
     def _train(self, experience: Any, weights: tf.Tensor | None = None) -> LossInfo:
         gradients, loss, per_step = self.gradients(self.q_loss, self.policy_variables, experience)

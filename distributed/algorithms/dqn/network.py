@@ -13,7 +13,7 @@ from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.replay_rows import NEXT_STATE
 from distributed.policy.actor import Actor
 from distributed.policy.heads import IMPOSSIBLE, Categoricals, StandardHead
-from distributed.policy.networks.encoders import dense
+from distributed.policy.networks.layers import dense
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -78,13 +78,13 @@ class QHead(StandardHead):
         is_dueling = settings.dueling and not policy.model
         self.state_value = dense(policy, quantiles, "value") if is_dueling else None
 
-    def call(self, features: tf.Tensor, legal: tf.Tensor | None = None) -> ActionValues:
+    def call(self, features: Any, legal: tf.Tensor | None = None) -> ActionValues:
         values = self.logits(features)
         has_quantiles = len(self._row_shape) > 1
         if has_quantiles:
             values = tf.reshape(values, [-1, *self._row_shape])
         if self.state_value:
-            shared = self.state_value(features)
+            shared = self.state_value(features.context if self.takes_rows else features)
             shared = shared[:, None] if has_quantiles else shared
             values += shared - tf.reduce_mean(values, 1, keepdims=True)
         return ActionValues(values, legal, self.epsilon)

@@ -176,6 +176,7 @@ class DQN(QLearningSettings):
                 f"DQN needs a Discrete action space, and this one is {task.action_kind!r}. Use "
                 f"{advice}, or a wrapper that numbers the actions."
             )
+        config = self.with_hindsight(config, task)
         is_dense = not (task.has_images or config.policy.memory)
         config = config.with_defaults(
             "algorithm", normalize_observations=True, normalize_rewards=True

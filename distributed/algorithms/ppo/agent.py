@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.curiosity import BONUS
+from distributed.algorithms.devices.replicas import Metrics, gathered, repeated
 from distributed.algorithms.devices.xla import is_worth_compiling
-from distributed.algorithms.extensible import ExtensibleAgent, Metrics, repeated
-from distributed.algorithms.optimizer import Adam, Hyperparameter, Optimizer, make_optimizer
+from distributed.algorithms.extensible import ExtensibleAgent
+from distributed.algorithms.optimizer import (
+    Adam,
+    Hyperparameter,
+    Optimizer,
+    Override,
+    make_optimizer,
+)
 from distributed.algorithms.ppo.actor_critic import ActorCritic, flatten_time, memory_of
 from distributed.algorithms.rollout import Rollout, estimate_advantages
 from distributed.algorithms.schedules import Schedule
 from distributed.config.settings.config import Config
-from distributed.experience.rewards import DISCOUNTED_RETURN
+from distributed.experience.rewards import DISCOUNTED_RETURN, FIRST_VISIT
 from distributed.policy.actor import Actor
 from distributed.policy.networks.kernels import shuffled
 from distributed.policy.networks.preprocessing import Tensors
@@ -72,6 +79,10 @@ class PPOAgent(ExtensibleAgent):
         self._ent_coef = Hyperparameter(settings.ent_coef or 0)
         self._clip_schedule = Schedule(settings, "clip_range", settings.clip_range)
         self._entropy_schedule = Schedule(settings, "ent_coef", settings.ent_coef or 0.0)
+        self._clip_override = Override()
+        self._entropy_override = Override()
+        self._has_entropy_bonus = not self._entropy_schedule.is_zero
+        self._logs_ent_coef = not self._entropy_schedule.is_constant
         self._has_critic = settings.baseline == "critic"
         self.has_varying_length = config.collection.whole_episodes
         steps = config.run.total_timesteps * (settings.n_epochs or 1) / settings.batch_size
@@ -101,7 +112,9 @@ class PPOAgent(ExtensibleAgent):
         own = self.actor_critic.variables
         self._critic_optimizer: Optimizer | None = None
         if settings.critic_learning_rate and own:
-            self._critic_optimizer = make(own, settings.critic_learning_rate)
+            self._critic_optimizer = make(
+                own, settings.critic_learning_rate, rate_setting="critic_learning_rate"
+            )
             self.training_state.update(critic_optimizer=self._critic_optimizer)
         self.optimizer = make(self.policy_variables if self._critic_optimizer else self.trained)
         self.training_state.update(optimizer=self.optimizer)
@@ -112,12 +125,27 @@ class PPOAgent(ExtensibleAgent):
             notes.append(f"The rate then follows PPO.desired_kl = {self.settings.desired_kl:g}.")
         return notes
 
+    def setters(self, section: str) -> dict[str, Callable[[float], None]]:
+        return super().setters(section) | {
+            f"{section}.clip_range": self._clip_override.set,
+            f"{section}.ent_coef": self._set_ent_coef,
+        }
+
+    def _set_ent_coef(self, value: float) -> None:
+        self._entropy_override.set(value)
+        if not (self._has_entropy_bonus and self._logs_ent_coef):
+            self._has_entropy_bonus = self._logs_ent_coef = True
+            self._graph = None  # It was traced without these.
+
     def _update(self, experience: Rollout, progress: tf.Tensor) -> Metrics:
         settings = self.settings
         scheduled = self._follow_schedules(progress)
         rollout = experience
         if settings.normalize_rewards and self._has_critic:
             rollout = rollout._replace(reward=self._scaled_rewards(rollout))
+        of_curiosity: Metrics = {}
+        if self._curiosity:
+            rollout, of_curiosity = self._with_bonus(rollout)
         steps = self._compute_advantages(rollout)
         valid = flatten_time(tf.cast(rollout.valid, tf.float32))
         if self.actor_critic.offset is not None:
@@ -138,7 +166,7 @@ class PPOAgent(ExtensibleAgent):
         spread = _variance(steps.target, _shares(valid))
         explained = spread - _variance(steps.advantage, _shares(valid))
         explained_share = tf.math.divide_no_nan(explained, spread)
-        return {**metrics, "ppo/explained_variance": explained_share, **scheduled}
+        return {**metrics, "ppo/explained_variance": explained_share, **scheduled, **of_curiosity}
 
     def _follow_schedules(self, progress: tf.Tensor) -> Metrics:
         """Sets the learning rate, the clip range and the entropy bonus, and returns them to log."""
@@ -147,12 +175,12 @@ class PPOAgent(ExtensibleAgent):
         if self._critic_optimizer:
             self._critic_optimizer.follow_schedule(progress)
         gradient_steps = tf.convert_to_tensor(self.optimizer.state.iterations)
-        clip_range = self._clip_schedule(progress, gradient_steps)
-        ent_coef = self._entropy_schedule(progress, gradient_steps)
+        clip_range = self._clip_override.over(self._clip_schedule(progress, gradient_steps))
+        ent_coef = self._entropy_override.over(self._entropy_schedule(progress, gradient_steps))
         self._clip_range.set(clip_range)
         self._ent_coef.set(ent_coef)
         logged = {"ppo/learning_rate": rate, "ppo/clip_range": clip_range}
-        return logged if self._entropy_schedule.is_constant else logged | {"ppo/ent_coef": ent_coef}
+        return logged | {"ppo/ent_coef": ent_coef} if self._logs_ent_coef else logged
 
     def _follow_kl(self, kl: tf.Tensor, progress: tf.Tensor, has_trained: tf.Tensor) -> None:
         """Moves the factor on the policy's rate towards one that gives the desired KL."""
@@ -183,6 +211,27 @@ class PPOAgent(ExtensibleAgent):
         # Whole episodes may have one late reward each, so use the root mean square, and no clip.
         size = tf.sqrt(returns.variance + tf.square(returns.mean) + 1e-16)
         return rollout.reward / tf.cast(size, tf.float32)
+
+    def _with_bonus(self, rollout: Rollout) -> tuple[Rollout, Metrics]:
+        """Adds to each reward the novelty of what followed, if that is new to its episode.
+
+        Without that condition, a policy would stay at the most novel place that it knows.
+        """
+        assert self._curiosity
+        rows = tf.reshape(rollout.after, [-1])
+        seed = tf.stack([self._run.seed, -1 - self.train_step_counter])
+        order = tf.reshape(shuffled(tf.range(tf.size(rows)), seed), [-1, self.settings.batch_size])
+        shuffled_bonus, metrics = self._curiosity.update(
+            lambda index: gathered(rollout.observation, tf.gather(rows, order[index])),
+            tf.shape(order)[0],
+        )
+        bonus = tf.scatter_nd(order[..., None], shuffled_bonus, tf.shape(rows))
+        bonus = tf.where(
+            rollout.extras[FIRST_VISIT], tf.reshape(bonus, tf.shape(rollout.after)), 0.0
+        )
+        reward = tf.ensure_shape(rollout.reward + bonus, rollout.reward.shape)
+        metrics[BONUS] = _mean(bonus, _shares(tf.cast(rollout.valid, tf.float32)))
+        return rollout._replace(reward=reward), metrics
 
     def _compute_advantages(self, rollout: Rollout) -> PPOMinibatch:
         """Returns every step, with its row in place of its observation."""
@@ -310,7 +359,7 @@ class PPOAgent(ExtensibleAgent):
 
         entropy = _mean(output.distribution.entropy(), weights)
         loss = policy_loss + settings.vf_coef * value_loss
-        if not self._entropy_schedule.is_zero:
+        if self._has_entropy_bonus:
             loss -= self._ent_coef.get() * entropy
         extra_losses, extras = self._extras(steps, output)
         for term in extra_losses:

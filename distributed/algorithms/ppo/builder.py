@@ -12,7 +12,7 @@ from distributed.algorithms.ppo.agent import BASELINE, PPOAgent
 from distributed.algorithms.ppo.collecting import PPOCollectorBuilder
 from distributed.algorithms.ppo.settings import PPO
 from distributed.algorithms.rollout import Rollout, RolloutAssembler
-from distributed.experience.rewards import DISCOUNTED_RETURN
+from distributed.experience.rewards import DISCOUNTED_RETURN, FIRST_VISIT
 from distributed.experience.unroll import FIRST, STATE, Unroll
 from distributed.policy.actor import Actor
 from distributed.reporting.records.task_report import LatestTasks
@@ -32,6 +32,8 @@ class PPOBuilder(PPOCollectorBuilder, Builder):
 
     def make_assembler(self, saved: Mapping[str, Any]) -> RolloutAssembler:
         extras = [DISCOUNTED_RETURN, *([STATE, FIRST] if self.config.policy.memory else [])]
+        if self.config.curiosity.coef:
+            extras.append(FIRST_VISIT)
         if self.config.collection.whole_episodes:
             return EpisodeAssembler(self.config.algorithm, saved, extras)
         return RolloutAssembler(extras)

@@ -36,7 +36,7 @@ class PPO(HorizonSettings, OptimizerSettings, OnPolicySettings):
     """Proximal policy optimisation."""
 
     takes_model = takes_memory = takes_composite_actions = takes_critic_fields = True
-    takes_global_state = takes_mixed_columns = takes_whole_episodes = True
+    takes_global_state = takes_mixed_columns = takes_whole_episodes = takes_curiosity = True
 
     learning_rate: float | None = setting(  # type: ignore[assignment]
         None, "The first step size. None: 0.0005 for dense networks, or 0.0003.", above=0, most=10
@@ -56,16 +56,22 @@ class PPO(HorizonSettings, OptimizerSettings, OnPolicySettings):
         "a default for dense networks, and else it shares the policy's.",
         above=0,
         most=10,
+        live=True,
     )
     batch_size: int = setting(256, "Steps in one minibatch.", least=1)
     n_epochs: int | None = setting(
-        None, "Passes over each update's steps. None: 10, or 4 for images.", least=1, most=10_000
+        None,
+        "Passes over each update's steps. None: 10, or 4 for images and sets.",
+        least=1,
+        most=10_000,
     )
     gamma: float | None = share(None, "The discount. None: by horizon, or 0.99.", agreed="roles")
     gae_lambda: float | None = share(
         None, "The lambda of the advantage estimate. None: by horizon, or 0.95."
     )
-    clip_range: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
+    clip_range: float = setting(
+        0.2, "How far the probability ratio may move from 1.", above=0, live=True
+    )
     clip_range_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
     clip_range_warm_up: float = setting(0.0, "As for the learning rate.", least=0, most=0.99)
     clip_range_floor: float = share(0.0, "As for the learning rate.")
@@ -73,7 +79,10 @@ class PPO(HorizonSettings, OptimizerSettings, OnPolicySettings):
         None, "How far a value may move in one update. None: freely.", above=0
     )
     ent_coef: float | None = setting(
-        None, "Weight of the entropy bonus. None: by horizon, or 0; for images 0.01.", least=0
+        None,
+        "Weight of the entropy bonus. None: by horizon, or 0; for images 0.01.",
+        least=0,
+        live=True,
     )
     ent_coef_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
     ent_coef_warm_up: float = setting(0.0, "As for the learning rate.", least=0, most=0.99)
@@ -122,6 +131,10 @@ class PPO(HorizonSettings, OptimizerSettings, OnPolicySettings):
             )
         if self.baseline == "task_mean" and self.critic_warm_up:
             raise SettingsError("PPO.baseline = 'task_mean' has no critic for PPO.critic_warm_up.")
+        if self.baseline == "task_mean" and config.curiosity.coef:
+            raise SettingsError(
+                "PPO.baseline = 'task_mean' has no critic to learn Curiosity.coef's bonus."
+            )
         config = super().planned(config)
         total = config.run.total_timesteps
         n_steps = config.algorithm.n_steps
@@ -153,7 +166,7 @@ class PPO(HorizonSettings, OptimizerSettings, OnPolicySettings):
             .fitted(config, task)
             .with_defaults(
                 "algorithm",
-                n_epochs=4 if task.has_images else 10,
+                n_epochs=4 if task.has_images or task.set_rows else 10,
                 ent_coef=0.01 if task.has_images else 0.0,
                 gamma=0.99,
                 gae_lambda=0.95,

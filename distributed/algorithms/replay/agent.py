@@ -1,10 +1,12 @@
 """What the agents of SAC and DQN share."""
 
+import functools
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from distributed.algorithms.devices.replicas import gathered
+from distributed.algorithms.curiosity import BONUS
+from distributed.algorithms.devices.replicas import Metrics, gathered
 from distributed.algorithms.devices.xla import is_worth_compiling
 from distributed.algorithms.extensible import ExtensibleAgent
 from distributed.algorithms.optimizer import Hyperparameter
@@ -60,6 +62,25 @@ class QLearningAgent(ExtensibleAgent):
         if isinstance(experience, Sequences):
             return experience._replace(steps=self._reward_scale.update_and_scale(experience.steps))
         return self._reward_scale.update_and_scale(experience)
+
+    def _with_bonus(self, experience: Any) -> tuple[Any, Metrics]:
+        """Adds to each reward the present novelty of what followed, if the run is curious."""
+        if not self._curiosity:
+            return experience, {}
+        has_sequences = isinstance(experience, Sequences)
+        steps = experience.steps if has_sequences else experience
+        axes = steps.reward.shape.rank
+        count = self.settings.gradient_steps
+        following = {
+            name: tf.reshape(values, [count, -1, *values.shape[axes:]])
+            for name, values in steps.next_observation.items()
+        }
+        bonus, metrics = self._curiosity.update(functools.partial(gathered, following), count)
+        bonus = tf.where(steps.discount > 0, tf.reshape(bonus, steps.reward.shape), 0.0)
+        summed = 1 if has_sequences else self.settings.n_step_returns
+        steps = steps._replace(reward=steps.reward + summed * bonus)
+        metrics[BONUS] = tf.reduce_mean(bonus)
+        return experience._replace(steps=steps) if has_sequences else steps, metrics
 
     def _batch(self, minibatch: Any) -> ReplayBatch:
         if not isinstance(minibatch, Sequences):

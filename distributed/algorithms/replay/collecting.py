@@ -5,8 +5,10 @@ import math
 from distributed.algorithms.collecting import CollectorBuilder
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
 from distributed.config.settings.config import Config
+from distributed.envs.batches.setup import Hindsight
 from distributed.envs.spec.fields import Array
 from distributed.experience.blocks import BLOCKS
+from distributed.experience.hindsight import HindsightRows
 from distributed.experience.messages import Packer, replay_packer
 from distributed.experience.replay_rows import ReplayRows, SequenceRows, TransitionRows
 from distributed.experience.unroll import Unroll
@@ -32,6 +34,12 @@ class ReplayCollectorBuilder(CollectorBuilder):
             return [Table(BLOCKS, "prioritized", settings.buffer_blocks, limiter, exponent)]
         return [Table(BLOCKS, "uniform", settings.buffer_blocks, limiter)]
 
+    def hindsight(self) -> Hindsight | None:
+        settings = self.config.algorithm
+        if not settings.may_relabel_goals or not settings.other_goals:
+            return None
+        return Hindsight(settings.hindsight, settings.other_goals, settings.n_step_returns)
+
     def make_packer(self) -> Packer:
         return replay_packer(self.make_replay_rows(), self.config.algorithm, self.estimate_errors)
 
@@ -48,6 +56,8 @@ class ReplayCollectorBuilder(CollectorBuilder):
         choice = self.choice_spec()
         if isinstance(settings, QLearningSettings) and self.config.policy.memory:
             return SequenceRows(self.spec, choice, self.make_actor().state_size, settings)
+        if self.hindsight():
+            return HindsightRows(self.spec, choice, settings, self.config.run.seed)
         return TransitionRows(
             self.spec, choice, settings.block_length, settings.gamma, settings.n_step_returns
         )

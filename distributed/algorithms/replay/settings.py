@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.algorithm import AlgorithmSettings, OptimizerSettings
@@ -18,6 +18,7 @@ _REVERB_BYTES_PER_ITEM = 1_500
 _COPIES_OF_A_CALL = 7
 _PASSES_PER_ROW = 3
 _SEQUENCE_LENGTH = 32
+_FUTURE_GOALS = 8
 # Per unit of an LSTM: two numbers in each call that is built, waits or is trained on.
 _COPIES_OF_A_STATE = 14
 _ACTIVATIONS_OF_A_CELL = 60
@@ -156,7 +157,7 @@ class ReplaySettings(AlgorithmSettings):
 class QLearningSettings(OptimizerSettings, ReplaySettings):
     """What SAC and DQN share. With `Policy.memory`, each block is one sequence."""
 
-    takes_model = takes_memory = True
+    takes_model = takes_memory = takes_curiosity = True
 
     normalize_rewards: bool = setting(
         False, "Divide rewards by the size of the return.", agreed="weights"
@@ -176,9 +177,43 @@ class QLearningSettings(OptimizerSettings, ReplaySettings):
         least=0,
     )
 
+    hindsight: bool | Literal["future", "final"] | None = setting(
+        None,
+        "Also train as if the goal had been one that the episode reached later, or at its end. "
+        "None: 'future' for a goal environment, without Policy.memory.",
+        agreed="items",
+    )
+
     @property
     def stored_per_transition(self) -> float:
         return 1 + (self.burn_in or 0) / (self.block_length or 1)
+
+    @property
+    def may_relabel_goals(self) -> bool:
+        return self.hindsight is not False
+
+    @property
+    def other_goals(self) -> int:
+        """How many goals a transition keeps besides its own."""
+        return {"future": _FUTURE_GOALS, "final": 1}.get(str(self.hindsight), 0)
+
+    def with_hindsight(self, config: Config, task: Task) -> Config:
+        """Fills `hindsight`, which needs whole episodes."""
+        if self.hindsight and not task.goal_bytes:
+            raise SettingsError(
+                f"{type(self).__name__}.hindsight needs one agent's Dict observation with "
+                "'achieved_goal' and 'desired_goal' of one shape, and an environment with "
+                "compute_reward(achieved_goal, desired_goal, info). Add those, or leave it out."
+            )
+        if not (task.goal_bytes and self.may_relabel_goals):
+            return config.changed("algorithm", hindsight=False)
+        if self.hindsight is True:
+            config = config.changed("algorithm", hindsight="future")
+        config = config.with_derived("the environment's goals", "algorithm", hindsight="future")
+        return config.changed("collection", whole_episodes=True)
+
+    def _transition_bytes(self, config: Config, task: Task) -> float:
+        return super()._transition_bytes(config, task) + self.other_goals * (task.goal_bytes + 8)
 
     def with_sequences(self, config: Config) -> Config:
         """Returns the config with its sequences planned, if it has `Policy.memory`."""
@@ -187,6 +222,11 @@ class QLearningSettings(OptimizerSettings, ReplaySettings):
             if self.burn_in is not None:
                 raise SettingsError(f"{name}.burn_in needs Policy.memory.")
             return config
+        if self.hindsight:
+            raise SettingsError(
+                f"{name}.hindsight does not work with Policy.memory, whose stored states have seen "
+                "the original goal. Leave one of them out."
+            )
         length = self.block_length or _SEQUENCE_LENGTH
         batch_size = self.batch_size or max(1, 256 // length) * length
         if batch_size % length:
@@ -201,7 +241,11 @@ class QLearningSettings(OptimizerSettings, ReplaySettings):
                 f"must be at least {name}.n_step_returns = {self.n_step_returns}, not {length}."
             )
         return config.with_defaults(
-            "algorithm", block_length=length, batch_size=batch_size, burn_in=length // 4
+            "algorithm",
+            block_length=length,
+            batch_size=batch_size,
+            burn_in=length // 4,
+            hindsight=False,
         )
 
     def memory_needs(self, config: Config, task: Task, memory: int) -> list[MemoryNeed]:

@@ -10,14 +10,12 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
 from distributed.algorithms.agent import WithFeedback
-from distributed.algorithms.devices.replicas import gathered
-from distributed.algorithms.extensible import Metrics, repeated
+from distributed.algorithms.devices.replicas import Metrics, gathered, repeated
 from distributed.algorithms.optimizer import make_optimizer
 from distributed.algorithms.replay.agent import QLearningAgent
 from distributed.algorithms.replay.minibatch import ReplayBatch
 from distributed.algorithms.sac.categorical import CategoricalCritics, ReturnBound
 from distributed.config.settings.config import Config
-from distributed.envs.spec.fields import ACTION_MASK
 from distributed.policy.actor import Actor
 from distributed.policy.critics import TwinActionCritics, TwinCritics
 from distributed.policy.networks.kernels import updated_state
@@ -59,10 +57,16 @@ class SACAgent(QLearningAgent):
         self.optimizers = {
             "actor": make_optimizer(settings, self.policy_variables),
             "critic": make_optimizer(
-                settings, self.critics.trainable_variables, settings.critic_learning_rate
+                settings,
+                self.critics.trainable_variables,
+                settings.critic_learning_rate,
+                rate_setting="critic_learning_rate",
             ),
             "temperature": make_optimizer(
-                adam, [self.log_temperature], settings.temperature_learning_rate
+                adam,
+                [self.log_temperature],
+                settings.temperature_learning_rate,
+                rate_setting="temperature_learning_rate",
             ),
         }
         self.networks.update(
@@ -83,7 +87,7 @@ class SACAgent(QLearningAgent):
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
         settings = self.settings
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
-        experience = self._begin_update(experience)
+        experience, of_curiosity = self._with_bonus(self._begin_update(experience))
         seed = tf.stack([self._run.seed, self.train_step_counter])
         shape = [2, settings.gradient_steps, settings.batch_size, self.actor.choice_spec.size]
         noise = tf.random.stateless_normal(shape, seed)
@@ -106,7 +110,7 @@ class SACAgent(QLearningAgent):
             self._reward_scale.widen_for(returns)
         metrics |= {"sac/temperature": self._temperature(), "sac/learning_rate": rates["actor"]}
         errors = self._errors(minibatches) if settings.priority_exponent else ()
-        return WithFeedback(metrics, errors)
+        return WithFeedback(metrics | of_curiosity, errors)
 
     def _take_steps(self, train: Callable[..., Metrics], minibatches: NoisyMinibatch) -> Metrics:
         """Calls `train` once in `SAC.policy_delay` minibatches, and returns its mean metrics.
@@ -243,7 +247,7 @@ class SACAgent(QLearningAgent):
         if not self._is_discrete:
             return settings.target_entropy
         count = tf.constant(self.actor.env_spec.action.choices[0], tf.float32)
-        if (legal := observation.get(ACTION_MASK)) is not None:
+        if (legal := self.actor.legal_choices(observation)) is not None:
             count = tf.reduce_sum(tf.cast(legal, tf.float32), 1)
         most = tf.math.log(tf.maximum(count, 1))
         if settings.target_entropy is None:

@@ -19,6 +19,8 @@ _BY_HORIZON: dict[Horizon, dict[str, float]] = {
     "medium": {"gamma": 0.99, "n_step_returns": 3},
     "long": {"gamma": 0.995, "n_step_returns": 5},
 }
+# Goals from an episode's own future are near, and its later actions were not meant for them.
+_FOR_HINDSIGHT = {"horizon": "short", "gamma": 0.97, "n_step_returns": 1}
 _LONG_NOISE_CORRELATION = 0.9
 _SHORTEST_WARM_UP, _LONGEST_WARM_UP = 100, 5_000
 _ATOMS = 64
@@ -66,7 +68,7 @@ class SAC(HorizonSettings, QLearningSettings):
     n_atoms: int | None = setting(
         None,
         "Returns whose probabilities a critic learns; with 1 it learns their mean. None: 64 for "
-        "dense networks with a Box action and normalised rewards.",
+        "dense networks with a Box action, normalised rewards and no curiosity.",
         least=1,
         most=1000,
         agreed="weights",
@@ -85,9 +87,11 @@ class SAC(HorizonSettings, QLearningSettings):
     block_length: int | None = setting(  # type: ignore[assignment]
         None, "Transitions in an item or a sequence. None: 16; with memory 32.", least=1, most=4096
     )
-    critic_learning_rate: float | None = setting(None, "None: learning_rate.", above=0, most=10)
+    critic_learning_rate: float | None = setting(
+        None, "None: learning_rate.", above=0, most=10, live=True
+    )
     temperature_learning_rate: float | None = setting(
-        None, "None: learning_rate.", above=0, most=10
+        None, "None: learning_rate.", above=0, most=10, live=True
     )
     tau: float | None = setting(
         None,
@@ -150,6 +154,7 @@ class SAC(HorizonSettings, QLearningSettings):
                 "SAC needs a Discrete action space, or one that is all Boxes with finite bounds. "
                 f"Bound the actions, or use {option('algorithm', 'ppo')}."
             )
+        config = self.with_hindsight(config, task)
         config = self._with_networks(self._with_returns(config, task), task)
         has_share = self.target_entropy_share != SAC.target_entropy_share
         if has_share and not (is_discrete and self.target_entropy is None):
@@ -170,6 +175,8 @@ class SAC(HorizonSettings, QLearningSettings):
 
     def _with_returns(self, config: Config, task: Task) -> Config:
         """Fills in how returns are summed and scaled, and the temperature that suits that scale."""
+        if config.algorithm.hindsight:
+            config = config.with_derived("hindsight", "algorithm", **_FOR_HINDSIGHT)
         config = self.with_horizon(config, task)
         if horizon := config.algorithm.horizon:
             source = f"the {horizon} horizon"
@@ -195,11 +202,12 @@ class SAC(HorizonSettings, QLearningSettings):
     def _with_networks(self, config: Config, task: Task) -> Config:
         """Fills in the networks, and how fast they train."""
         is_dense = task.is_for_dense_networks(config.policy)
-        takes_atoms = task.bounded_box_action and config.algorithm.normalize_rewards
+        has_bounded_returns = config.algorithm.normalize_rewards and not config.curiosity.coef
+        takes_atoms = task.bounded_box_action and has_bounded_returns
         if (self.n_atoms or 1) > 1 and not takes_atoms:
             raise SettingsError(
-                "SAC.n_atoms needs a Box action, and SAC.normalize_rewards to fit the returns "
-                "between the atoms. Leave it out."
+                "SAC.n_atoms needs a Box action, and SAC.normalize_rewards and no Curiosity.coef "
+                "to fit the returns between the atoms. Leave it out."
             )
         atoms = self.n_atoms or (_ATOMS if is_dense and takes_atoms else 1)
         config = self.with_rate(config, 1e-3 if is_dense else None, 3e-4)

@@ -13,8 +13,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step, trajectory
 
 from distributed.algorithms.agent import Agent, Update
-from distributed.algorithms.devices.replicas import as_tensor, gathered
-from distributed.algorithms.extensible import Metrics
+from distributed.algorithms.devices.replicas import Metrics, as_tensor, gathered
 from distributed.algorithms.rollout import Rollout
 from distributed.algorithms.tf_agents.actors import CollectActor
 from distributed.algorithms.tf_agents.factory import MadeAgent, as_agent_observation, refusing

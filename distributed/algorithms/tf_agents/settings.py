@@ -42,7 +42,7 @@ class TFAgents(OnPolicySettings, ReplaySettings):
     """A TF-Agents agent that your own function makes."""
 
     makes_stock_agents = True
-    takes_mixed_columns = takes_noise = takes_compilation = takes_cloning = False
+    takes_mixed_columns = takes_noise = takes_compilation = takes_cloning = takes_sets = False
 
     # These are the agent's own business, so here they are constants and not settings.
     gamma: ClassVar[float] = 1.0  # type: ignore[misc]

@@ -29,6 +29,7 @@ from distributed.process.resources import CORES_VARIABLE, usable_cores
 from distributed.process.shutdown import DeferredSignals
 from distributed.process.threads import Thread, check_threads, separate_thread_faults, start_thread
 from distributed.reporting.comparison import sweeps
+from distributed.reporting.records.monitor import reported_name
 from distributed.storage.directory import RunDirectory
 from distributed.storage.leases import is_gone
 from distributed.storage.sweep_directory import SweepDirectory, Trial, TrialRun
@@ -280,9 +281,11 @@ class _Runner:
     def _pruning(self, trial: Trial, seed: int, config: Config) -> Callable[[Event], None]:
         """Returns a callback. The first seed's scores decide for all of the trial's runs."""
         eval_freq = config.evaluation.freq
+        metric = config.evaluation.metric and reported_name(config.evaluation.metric)
 
         def on_event(event: Event) -> None:
-            score = event.metrics.get("eval/elo", event.metrics.get("eval/return", math.nan))
+            by_default = "elo" if "eval/elo" in event.metrics else "return"
+            score = event.metrics.get(f"eval/{metric or by_default}", math.nan)
             is_scored = event.kind == "evaluation" and math.isfinite(score) and eval_freq
             if is_scored and seed == trial.runs[0].seed:
                 with self._lock:

@@ -89,9 +89,17 @@ def load_config(
         "collection", collectors=config.collectors, envs_per_collector=config.envs_per_collector
     )
     check_features(config)
+    config = _with_env_as_needed(config)
     config = config.algorithm.planned(config)
     config = _noting_new_length(config, written, sources)
     return config.changed("collection", collectors=collectors or config.collectors)
+
+
+def _with_env_as_needed(config: Config) -> Config:
+    """Has the environments report the metrics that others read, and take levels one by one."""
+    metrics = dict.fromkeys([*config.env.info_metrics, *config.needed_metrics.values()])
+    native_vector = config.env.native_vector and not config.curriculum.is_used
+    return config.changed("env", info_metrics=tuple(metrics), native_vector=native_vector)
 
 
 def _reshapes(sources: Sources) -> bool:

@@ -37,6 +37,8 @@ def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
     if not config.policy.memory:
         del terms["Policy.memory_size"]
+    if not config.policy.set_fields:
+        del terms["Policy.set_width"], terms["Policy.set_layers"]
     terms["the fields for critics"] = ", ".join(map(_described, spec.get("critic_fields", ())))
     return terms | space_terms(spec) | interpretation_terms(config, spec)
 
@@ -149,12 +151,17 @@ def scoring_terms(settings: Mapping[str, Any]) -> Terms:
         wrappers = settings.get("Env.wrappers", [])
     limit = settings.get("Evaluation.max_episode_steps") or settings.get("Env.max_episode_steps")
     cap = settings.get("Evaluation.episode_cap")
+    levels = settings.get("Curriculum.levels", [])
+    last_level = {name: value for level in levels for name, value in level.items()}
     values = {
         "Evaluation.env_id": env_id,
         "Evaluation.env_kwargs": dict(sorted(kwargs.items())),
         "Evaluation.wrappers": list(wrappers),
         "Evaluation.max_episode_steps": limit,
         "Evaluation.episode_cap": None if cap == _FIRST_EPISODE_CAP else cap,
+        "Evaluation.metric": settings.get("Evaluation.metric"),
+        "Curriculum.levels": dict(sorted(last_level.items())),
+        "Curriculum.fn": settings.get("Curriculum.fn"),
         "Env.executable": settings.get("Env.executable"),
         "Env.args": settings.get("Env.args", ""),
         "SelfPlay.opponent": settings.get("SelfPlay.opponent"),

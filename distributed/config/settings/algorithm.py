@@ -41,6 +41,8 @@ class AlgorithmSettings(Section):
     takes_global_state: ClassVar[bool] = False
     takes_mixed_columns: ClassVar[bool] = False
     takes_whole_episodes: ClassVar[bool] = False
+    takes_curiosity: ClassVar[bool] = False
+    takes_sets: ClassVar[bool] = True
     takes_determinism: ClassVar[bool] = True
     takes_noise: ClassVar[bool] = True
     takes_compilation: ClassVar[bool] = True
@@ -50,6 +52,11 @@ class AlgorithmSettings(Section):
     def normalizes_observations(self) -> bool:
         """Whether the section has `normalize_observations`, and that is on."""
         return bool(getattr(self, "normalize_observations", False))
+
+    @property
+    def may_relabel_goals(self) -> bool:
+        """Whether it will train with hindsight if the environment has goals."""
+        return False
 
     @property
     def minibatch_size(self) -> int:
@@ -211,7 +218,7 @@ class OptimizerSettings(Section):
         "adam", "A name, or a reference to a Keras optimiser."
     )
     weight_decay: float | None = setting(None, "For 'adamw'. None: 0.01.", least=0)
-    learning_rate: float = setting(3e-4, "The step size at the start.", above=0, most=10)
+    learning_rate: float = setting(3e-4, "The step size at the start.", above=0, most=10, live=True)
     learning_rate_schedule: Schedule | Reference = setting("constant", SCHEDULE_DOC)
     learning_rate_warm_up: float = setting(
         0.0, "The share of the run in which a named schedule first rises.", least=0, most=0.99

@@ -44,6 +44,7 @@ _SEVERAL_AGENTS = Feature(
 )
 _CONTINUOUS = Feature("continuous actions", None, attrgetter("action.continuous"))
 _DETERMINISM = _setting("Run.deterministic", "takes_determinism")
+_EXECUTABLE = _setting("Env.executable")
 _WHOLE_EPISODES = _setting("Collection.whole_episodes", "takes_whole_episodes")
 PRETRAIN = Feature("`pretrain`", taken_by="takes_cloning", excludes=_AGENTS)
 RECORDING = Feature("`play --record`", excludes=_AGENTS)
@@ -51,6 +52,7 @@ RELAYS = Feature("a weights relay", excludes=_DETERMINISM)
 FEATURES = (
     _setting("Policy.model", "takes_model"),
     _setting("Policy.memory", "takes_memory"),
+    _setting("Policy.set_fields", "takes_sets"),
     _setting("Policy.critic_fields", "takes_critic_fields"),
     Feature("a Dict or Tuple action", None, attrgetter("action.parts"), "takes_composite_actions"),
     _AGENTS,
@@ -58,6 +60,9 @@ FEATURES = (
     _setting("Env.global_state", "takes_global_state", needs=_AGENTS),
     Feature("--self_play", attrgetter("self_play.enabled"), needs=_SEVERAL_AGENTS),
     Feature("--opponent", lambda c: c.self_play.opponent is not None, needs=_SEVERAL_AGENTS),
+    _setting("Curiosity.coef", "takes_curiosity"),
+    Feature("a curriculum", attrgetter("curriculum.is_used"), excludes=_EXECUTABLE),
+    _EXECUTABLE,
     _WHOLE_EPISODES,
     _setting("Collection.rewrite_rewards", needs=_WHOLE_EPISODES),
     _setting("Collection.noise_correlation", "takes_noise", needs=_CONTINUOUS),

@@ -13,6 +13,8 @@ from distributed.config.settings.section import Section
 from distributed.config.settings.shared import (
     WIDEST_ACTION_RANGE,
     Collection,
+    Curiosity,
+    Curriculum,
     Env,
     Evaluation,
     Hooks,
@@ -35,7 +37,11 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "hooks": Hooks,
     "pretrain": Pretrain,
     "self_play": SelfPlay,
+    "curriculum": Curriculum,
+    "curiosity": Curiosity,
 }
+OWN_EPISODE_METRICS = ("return", "episode_length")
+"""What every episode reports, whatever its info holds."""
 GIN_HEADING = "# Every setting of one Rollcast run. Give this file to --gin_files to repeat it."
 _OPTIONS = {"Env.kwargs": "env_kwargs", "Env.args": "env_args"}
 WARNING = "Warning: "
@@ -63,6 +69,8 @@ class Config:
     hooks: Hooks
     pretrain: Pretrain
     self_play: SelfPlay
+    curriculum: Curriculum
+    curiosity: Curiosity
     algorithm: Any
     user_gin: str = ""
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
@@ -100,6 +108,22 @@ class Config:
     @property
     def env_name(self) -> str:
         return self.env.id or self.env.executable or ""
+
+    @property
+    def needed_metrics(self) -> dict[str, str]:
+        """The keys that every episode's last info must hold, by the setting that names each."""
+        named = {"Evaluation.metric": self.evaluation.metric}
+        if self.curriculum.levels:
+            named["Curriculum.metric"] = self.curriculum.metric
+        return {name: key for name, key in named.items() if key and key not in OWN_EPISODE_METRICS}
+
+    def scored_attributes(self) -> dict[str, Any]:
+        """Returns the curriculum's last attributes, but for what the evaluation itself sets."""
+        evaluation = self.evaluation
+        if not self.curriculum.is_used or evaluation.env_id not in (None, self.env.id):
+            return {}
+        last = self.curriculum.milestones()[-1]
+        return {name: value for name, value in last.items() if name not in evaluation.env_kwargs}
 
     def changed(self, section: str, **values: Any) -> "Config":
         """Returns a copy with these values in the section of that attribute name."""

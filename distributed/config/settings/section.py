@@ -5,7 +5,7 @@ import functools
 import math
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, Self
 
 from distributed.config.errors import SettingsError, did_you_mean
@@ -27,6 +27,7 @@ def setting(
     above: float | None = None,
     most: float | None = None,
     agreed: Agreement | None = None,
+    live: bool = False,
 ) -> Any:
     """Declares a field of a settings class.
 
@@ -39,8 +40,10 @@ def setting(
         agreed: Why all roles of a run must have the same value, if they must. With "weights",
             saved weights depend on it; with "run", a resume cannot change it; with "items", the
             replay's items depend on it; with "roles", only the roles of one start must agree.
+        live: `rollcast set` may change it during a run.
     """
-    metadata = {"doc": doc, "least": least, "above": above, "most": most, "agreed": agreed}
+    limits = {"least": least, "above": above, "most": most}
+    metadata = {"doc": doc, **limits, "agreed": agreed, "live": live}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -75,10 +78,19 @@ class Section:
     @classmethod
     def agreed_fields(cls, *reasons: Agreement) -> list[str]:
         """Returns the fields that this class, or a base, declares `agreed` for such a reason."""
+        return cls._fields_declared("agreed", reasons)
+
+    @classmethod
+    def live_fields(cls) -> list[str]:
+        """Returns the fields that this class, or a base, declares `live`."""
+        return cls._fields_declared("live", [True])
+
+    @classmethod
+    def _fields_declared(cls, key: str, values: Collection[Any]) -> list[str]:
         bases = filter(dataclasses.is_dataclass, cls.__mro__)
         fields = [field for base in bases for field in dataclasses.fields(base)]
-        agreed = {field.name for field in fields if field.metadata.get("agreed") in reasons}
-        return [name for name in cls.field_names() if name in agreed]
+        declared = {field.name for field in fields if field.metadata.get(key) in values}
+        return [name for name in cls.field_names() if name in declared]
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:

@@ -4,12 +4,14 @@ Environment workers import this under other interpreters, so it needs only the s
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from distributed.config.errors import SettingsError
 from distributed.config.settings.section import Section, setting, share
-from distributed.config.values import Reference
+from distributed.config.user_code import own_traceback
+from distributed.config.values import Reference, storable
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid"]
 Schedule = Literal["constant", "linear", "cosine"]
@@ -24,6 +26,8 @@ Hazard = Literal[
 RANDOM = "random"
 """The opponent that plays any legal move."""
 WIDEST_ACTION_RANGE = 1e15
+SET_HEADS = 2
+"""The heads of attention among the rows of sets."""
 _LONGEST_ONE_HOT = 1_024
 
 
@@ -232,6 +236,21 @@ class Policy(Section):
     quantile_fields: tuple[str, ...] = setting(
         (), "Box fields that are normalised by their quantiles, for heavy tails.", agreed="weights"
     )
+    set_fields: tuple[str, ...] = setting(
+        (),
+        "Box fields of the shape [items, features] whose rows are a set. A row of zeros is absent.",
+        agreed="weights",
+    )
+    set_width: int = setting(
+        64, "Numbers that encode a row of a set.", least=2, most=4096, agreed="weights"
+    )
+    set_layers: int = setting(
+        1,
+        "Layers in which the rows of sets attend to each other.",
+        least=0,
+        most=32,
+        agreed="weights",
+    )
     memory: Literal["gru", "lstm", "model"] | None = setting(
         None,
         "A recurrent core, or 'model' if Policy.model has a state of its own. None: no memory.",
@@ -273,8 +292,18 @@ class Policy(Section):
             raise SettingsError("Policy.memory = 'model' needs a Policy.model that has a state.")
         if self.memory_inputs and not self.memory:
             raise SettingsError("Policy.memory_inputs needs Policy.memory = 'gru' or 'lstm'.")
-        if name := min(set(self.raw_fields) & set(self.quantile_fields), default=None):
-            raise SettingsError(f"Policy.raw_fields and Policy.quantile_fields both name {name!r}.")
+        for one, other in itertools.combinations(
+            ("raw_fields", "quantile_fields", "set_fields"), 2
+        ):
+            if both := set(getattr(self, one)) & set(getattr(self, other)):
+                raise SettingsError(f"Policy.{one} and Policy.{other} both name {min(both)!r}.")
+        if self.set_fields and not self.has_built_in_encoder:
+            raise SettingsError(
+                "Policy.set_fields is for the built-in encoder, so Policy.encoder and Policy.model "
+                "cannot be set with it."
+            )
+        if self.set_width % SET_HEADS:
+            raise SettingsError(f"Policy.set_width must be even, not {self.set_width}.")
 
     @property
     def has_built_in_encoder(self) -> bool:
@@ -321,6 +350,11 @@ class Evaluation(Section):
 
     freq: int = setting(50_000, "Steps between snapshots; 0 scores only the final policy.", least=0)
     episodes: int = setting(10, "Episodes in one score.", least=1, most=1_000_000)
+    metric: str | None = setting(
+        None,
+        "A key of each episode's last info, whose mean is the score. More is better. None: the "
+        "return, or the Elo against opponents.",
+    )
     greedy: bool | None = setting(
         None, "Take the likeliest action rather than a sample. None: whichever scores better."
     )
@@ -357,6 +391,91 @@ class Evaluation(Section):
             wrappers=training.wrappers if self.wrappers is None else self.wrappers,
             max_episode_steps=self.max_episode_steps or training.max_episode_steps,
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Curriculum(Section):
+    """Attributes of the environments that change as the run goes on."""
+
+    levels: tuple[dict[str, Any], ...] = setting(
+        (), "Each level's attributes, which are set before an environment's next reset."
+    )
+    metric: str = setting(
+        "return", "What a level is judged by: 'return', or a key of the last info.", agreed="roles"
+    )
+    promote_at: float | tuple[float, ...] | None = setting(
+        None,
+        "The metric's mean at which the run moves on: one number, or one for each level but the "
+        "last.",
+        live=True,
+    )
+    episodes: int = setting(
+        100, "The latest episodes on a level that this mean is of.", least=1, most=1_000_000
+    )
+    fn: Reference | None = setting(
+        None, "In place of levels: given the share of the run done, it returns the attributes."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        promotions = max(0, len(self.levels) - 1)
+        if self.fn and self.levels:
+            raise SettingsError("Curriculum.fn takes the place of Curriculum.levels. Give one.")
+        if promotions and self.promote_at is None:
+            raise SettingsError(
+                "Curriculum.levels needs Curriculum.promote_at, the mean of Curriculum.metric at "
+                "which the run moves on."
+            )
+        if self.promote_at is not None and not self.levels:
+            raise SettingsError("Curriculum.promote_at needs Curriculum.levels.")
+        if isinstance(self.promote_at, tuple) and len(self.promote_at) != promotions:
+            raise SettingsError(
+                f"Curriculum.promote_at needs one number for each level but the last, which makes "
+                f"{promotions}, or one number for all. It has {len(self.promote_at)}."
+            )
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.levels or self.fn)
+
+    def attributes_of(self, level: int) -> dict[str, Any]:
+        """Returns those of a level, counted from 1, over what the levels before it have set."""
+        return {name: value for each in self.levels[:level] for name, value in each.items()}
+
+    def attributes_at(self, progress: float) -> dict[str, Any]:
+        """Returns what `fn` gives when this share of the run is done."""
+        assert self.fn
+        call = f"Curriculum.fn ({self.fn.path}) was given {progress:g}"
+        try:
+            attributes = storable(self.fn.load()(progress))
+        except Exception as error:
+            raise SettingsError(f"{call}, and failed:\n{own_traceback(error)}") from error
+        if not (isinstance(attributes, dict) and all(isinstance(n, str) for n in attributes)):
+            raise SettingsError(f"{call}, and must return a dict by name, not {attributes!r:.80}.")
+        return attributes
+
+    def milestones(self) -> list[dict[str, Any]]:
+        """Returns every level's attributes, or those of `fn` at the start, halfway and the end."""
+        if self.fn:
+            return [self.attributes_at(progress) for progress in (0.0, 0.5, 1.0)]
+        return [self.attributes_of(index + 1) for index in range(len(self.levels))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Curiosity(Section):
+    """A bonus for novel observations, which only training sees."""
+
+    coef: float = setting(
+        0.0,
+        "The bonus's size beside the normalised rewards; 0 gives none.",
+        least=0,
+        most=1000,
+        agreed="roles",
+        live=True,
+    )
+    learning_rate: float = setting(
+        3e-4, "How fast an observation stops being novel.", above=0, most=10
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ _SCALARS_OF_A_STEP = 16
 _COPIES_OF_AN_INPUT = 3
 _COPIES_OF_AN_IMAGE = 6
 _COPIES_OF_A_LOGIT = 8
+_COPIES_OF_A_SET_ROW = 16
 
 
 Horizon = Literal["short", "medium", "long"]
@@ -33,6 +34,8 @@ class Task:
         planes: The channels or stacked frames of its images together.
         choices: For each Discrete or MultiDiscrete field, the values that each element can take.
         has_agents: Several agents act in it.
+        goal_bytes: The size of a desired goal, if the environment can reward other goals; else 0.
+        set_rows: The rows of its `Policy.set_fields` together.
         horizon: What random play has shown, if that was measured.
     """
 
@@ -52,6 +55,8 @@ class Task:
     planes: int = 0
     choices: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     has_agents: bool = False
+    goal_bytes: int = 0
+    set_rows: int = 0
     horizon: Horizon | None = None
 
     @property
@@ -72,9 +77,11 @@ class Task:
         vector_bytes = self.observation_bytes - self.image_bytes + 4 * self._encoded_width(policy)
         vectors = _COPIES_OF_AN_INPUT * vector_bytes
         grids = 4 * _COPIES_OF_AN_IMAGE * GRID_FILTERS * self.grid_cells
+        of_a_row = policy.set_width + self.set_rows // 2  # Its encoding, and its attention.
         return (
             vectors
             + grids
+            + 4 * _COPIES_OF_A_SET_ROW * (1 + policy.set_layers) * self.set_rows * of_a_row
             + 4 * (_COPIES_OF_AN_IMAGE * self.image_bytes + _COPIES_OF_A_LOGIT * self.logits)
         )
 

@@ -24,6 +24,7 @@ class OneRow(gymnasium.Env[Any, Any]):
 
     def __init__(self, function: vector_function.VectorFunction, vector: Any) -> None:
         self.vector_function = function
+        self.attributes_to_keep = function.attributes_to_keep
         self.vector = vector
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space

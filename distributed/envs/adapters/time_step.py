@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from distributed.config.errors import EnvError, SettingsError, option
+from distributed.envs.adapters.attributes import set_attributes
 from distributed.envs.adapters.env_function import EnvFunction, Wrappers, call_wrapper
 from distributed.envs.adapters.kinds import bases_of
 from distributed.envs.spec.fields import Array
@@ -32,6 +33,7 @@ class TimeStepAdapter(gymnasium.Env[Any, Any]):
     ) -> None:
         """Takes over `made`, and applies the limit and then its own library's wrappers."""
         self._function, self._limit, self._wrappers = function, limit, wrappers
+        self.attributes_to_keep: dict[str, Any] = {}
         try:
             _check_single(function.name, made)
             self.source = self._wrapped(made)
@@ -107,6 +109,7 @@ class TimeStepAdapter(gymnasium.Env[Any, Any]):
         if self._function.takes("seed"):
             self.close()
             self.source = self._wrapped(self._function(seed=seed))
+            set_attributes(self.source, self.attributes_to_keep)
         elif isinstance(generator, np.random.RandomState):
             generator.seed(seed % 2**32)
 

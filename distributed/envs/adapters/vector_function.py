@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from distributed.config.errors import SettingsError, option
+from distributed.envs.adapters.attributes import set_attributes
 from distributed.envs.adapters.env_function import EnvFunction, Wrappers, call_wrapper
 from distributed.envs.adapters.kinds import bases_of, is_envpool, is_vector
 
@@ -46,6 +47,7 @@ class VectorFunction:
         if self._needs_seeds and not self.remakes_to_seed:
             raise self._refusal(made, _UNSEEDED)
         self._given_seeds: dict[str, int] = {}
+        self.attributes_to_keep: dict[str, Any] = {}
 
     def make(self, size: int, seed: int = 0) -> Any:
         more: dict[str, Any] = {"num_envs": size}
@@ -80,6 +82,7 @@ class VectorFunction:
         if self.remakes_to_seed or resets_twice:
             env.close()
             env = self.make(int(env.num_envs), seed)
+            set_attributes(env, self.attributes_to_keep)
         return env, env.reset() if self.is_pool else env.reset(seed=seed)
 
     def _require_seeded(self, pool: Any, given: int) -> None:

@@ -6,7 +6,22 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from distributed.envs.batches.setup import EpisodeSetup
 from distributed.envs.spec.fields import Array, EnvSpec, Observation
+
+
+class Relabeling(NamedTuple):
+    """An episode's steps, scored for other goals. Its arrays start with the axes [step, goal].
+
+    Attributes:
+        goal_offset: The goal is what was achieved by the step so many further on.
+        goal_reward_change: What that goal adds to the reward of this step and of the next few.
+        goal_terminated: Whether each of those would have ended the episode.
+    """
+
+    goal_offset: Array
+    goal_reward_change: Array
+    goal_terminated: Array
 
 
 class Ending(NamedTuple):
@@ -18,6 +33,7 @@ class Ending(NamedTuple):
         metrics: The values of `Env.info_metrics` that its last info held.
         task: What its info named under `Env.task_key`, if that is set.
         skipped: Episodes with no decision that this environment had just before it.
+        relabeling: If its `EpisodeSetup` asked for hindsight.
     """
 
     env: int
@@ -25,6 +41,7 @@ class Ending(NamedTuple):
     metrics: Mapping[str, float]
     task: str | None = None
     skipped: int = 0
+    relabeling: Relabeling | None = None
 
 
 class Game(NamedTuple):
@@ -82,6 +99,9 @@ class EnvBatch(Protocol):
     render_fps: float | None
     warnings: Sequence[str]
     from_vector_function: bool
+
+    def set_up(self, setup: EpisodeSetup) -> None:
+        """Applies `setup` to each environment before its next reset. It never waits."""
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         """Starts a new episode in every environment, with one seed each."""

@@ -51,6 +51,8 @@ def _obstacle(settings: Env, function: VectorFunction, first: Any, spec: EnvSpec
             "Env.max_episode_steps is set. Give the function a max_episode_steps parameter, and "
             "apply the limit there"
         )
+    if spec.goal_fields:
+        return "hindsight follows each environment's goals on its own"
     is_observed = spec_of(first.observation_space, first.action_space).masked
     if spec.masked and (mask_method(first) or not is_observed):
         return "its action mask is not read from the observation. Give it only there"

@@ -14,15 +14,25 @@ import numpy as np
 from distributed.config.errors import EnvError, RollcastError, SettingsError, option
 from distributed.config.settings.shared import Env
 from distributed.config.user_code import own_traceback
+from distributed.envs.adapters.attributes import find_method
 from distributed.envs.adapters.normalizers import normalized_signals
 from distributed.envs.adapters.old_gym import layers_of, time_limit_of
 from distributed.envs.adapters.rendering import frame_rate_of, picture_of
 from distributed.envs.adapters.vector_function import vector_function_of
 from distributed.envs.batches.batch import Ending, Step
+from distributed.envs.batches.goals import GoalRecorder
+from distributed.envs.batches.setup import EpisodeSetup, Setups
 from distributed.envs.make.factory import env_warnings, make_env
 from distributed.envs.spec import observations
 from distributed.envs.spec.actions import as_env_action
-from distributed.envs.spec.fields import ACTION_MASK, PLAIN_OBSERVATION, Array, EnvSpec, Observation
+from distributed.envs.spec.fields import (
+    ACTION_MASK,
+    DESIRED_GOAL,
+    PLAIN_OBSERVATION,
+    Array,
+    EnvSpec,
+    Observation,
+)
 from distributed.envs.spec.spaces import spec_of
 
 _MOST_EMPTY_EPISODES = 1000
@@ -56,6 +66,8 @@ class LocalBatch:
         self._can_render = render
         self._tasks: list[Any] = [None] * size
         self._skipped = [0] * size
+        self._setups = Setups(size)
+        self._recorders: dict[int, GoalRecorder] = {}
         self._envs: list[Any] = [] if first is None else [first]
         try:
             for row in range(len(self._envs), size):
@@ -79,6 +91,9 @@ class LocalBatch:
         self._actions: Any = ()
         observation = {f.name: np.zeros((size, *f.shape), f.dtype) for f in self.spec.inputs}
         self._write_into(Step(observation, np.zeros(size), *np.zeros((2, size), bool)))
+
+    def set_up(self, setup: EpisodeSetup) -> None:
+        self._setups.newest = setup
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         for row, seed in zip(range(self.size), seeds, strict=True):
@@ -170,6 +185,9 @@ class LocalBatch:
     def _find_spec(self) -> EnvSpec:
         env = self._envs[0]
         spec = spec_of(env.observation_space, env.action_space)
+        if any(field.name.startswith(DESIRED_GOAL) for field in spec.observation):
+            computes_rewards = find_method(env, "compute_reward") is not None
+            spec = dataclasses.replace(spec, computes_rewards=computes_rewards)
         if "normalizers" not in self._settings.tolerate:
             spec = dataclasses.replace(spec, replaced_normalizers=normalized_signals(env))
         if not spec.action.has_choices or spec.masked:
@@ -201,6 +219,12 @@ class LocalBatch:
         )
 
     def _start(self, row: int, seed: int | None) -> None:
+        self._setups.before_reset(row, self._envs[row])
+        if hindsight := self._setups.newest.hindsight:
+            if row not in self._recorders:
+                self._recorders[row] = GoalRecorder(self._envs[row], hindsight)
+                self._steps[row] = self._recorders[row].step
+            self._recorders[row].start(seed)
         observation, info = self._reset(row, seed)
         self._tasks[row] = info.get(self._settings.task_key or "")
         self._store(row, observation)
@@ -218,7 +242,9 @@ class LocalBatch:
             last[ACTION_MASK] = observations.last_mask(self.spec.action, mask)
         task = observations.task_of(self._settings.task_key, info, self._tasks[row])
         metrics = observations.metrics_of(self._settings.info_metrics, info)
-        ending = Ending(row, last, metrics, task, self._skipped[row])
+        self._setups.add_level(row, metrics)
+        relabeling = self._recorders[row].finish(bool(terminated)) if self._recorders else None
+        ending = Ending(row, last, metrics, task, self._skipped[row], relabeling)
         self._skipped[row] = 0
         self._start(row, None)
         return ending

@@ -13,6 +13,7 @@ from distributed.envs.adapters import pettingzoo
 from distributed.envs.adapters.rendering import frame_rate_of, picture_of
 from distributed.envs.batches.batch import Ending, Game, Step
 from distributed.envs.batches.local import call_env, close_all, make_another
+from distributed.envs.batches.setup import EpisodeSetup, Setups
 from distributed.envs.spec import fields, observations
 from distributed.envs.spec.actions import as_env_action
 
@@ -53,6 +54,7 @@ class MultiAgentBatch:
         self._can_render = render
         self._envs: list[Any] = [first]
         self._last_picture: fields.Array | None = None
+        self._setups = Setups(size)
         try:
             while len(self._envs) < size:
                 self._envs.append(make_another(settings, False))
@@ -67,6 +69,9 @@ class MultiAgentBatch:
         self._progress = [_Progress([]) for _ in range(size)]
         self._endings: list[Ending] = []
         self._actions: Any = ()
+
+    def set_up(self, setup: EpisodeSetup) -> None:
+        self._setups.newest = setup
 
     def reset(self, seeds: Sequence[int]) -> fields.Observation:
         self._observation[fields.ACTING].fill(False)
@@ -133,6 +138,7 @@ class MultiAgentBatch:
         self.spec = dataclasses.replace(spec, masked=masked, global_state=state)
 
     def _start(self, env: int, seed: int | None) -> None:
+        self._setups.before_reset(env, self._envs[env])
         progress = self._progress[env] = _Progress([0.0] * len(self._seats))
         call_env(self._settings.id, "reset", lambda: self._take(env, self._turns[env].reset(seed)))
         if not progress.acting:
@@ -182,6 +188,7 @@ class MultiAgentBatch:
             for name in settings.info_metrics
             if (values := [each[name] for each in by_agent if name in each])
         }
+        self._setups.add_level(env, metrics)
         task = observations.task_of(settings.task_key, self._task_in(progress), progress.task)
         if env == 0 and self._can_render:
             self._last_picture = picture_of(self._envs[0])

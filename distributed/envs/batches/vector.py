@@ -11,9 +11,11 @@ from distributed.config.errors import EnvError, Interrupted, RollcastError
 from distributed.config.settings.shared import Env
 from distributed.config.values import evaluated, with_secrets
 from distributed.envs.adapters import vector_function
+from distributed.envs.adapters.attributes import set_attributes
 from distributed.envs.adapters.normalizers import normalized_signals
 from distributed.envs.batches.batch import Ending, Step
 from distributed.envs.batches.local import LocalBatch, call_env, close_all
+from distributed.envs.batches.setup import EpisodeSetup
 from distributed.envs.make import registry
 from distributed.envs.make.factory import required_id
 from distributed.envs.spec import observations
@@ -40,7 +42,7 @@ def open_vector(settings: Env, size: int) -> "VectorBatch | None":
             return None
         single = LocalBatch(settings, 1)
         single.close()
-        if single.spec.masked or single.spec.replaced_normalizers:
+        if single.spec.masked or single.spec.replaced_normalizers or single.spec.goal_fields:
             return None
         vector = _make_vector(settings, size)
         if normalized_signals(vector) and "normalizers" not in settings.tolerate:
@@ -101,6 +103,12 @@ class VectorBatch:
         ]
         self._actions: Any = None
         self._idle: Array | None = None
+
+    def set_up(self, setup: EpisodeSetup) -> None:
+        """Sets the attributes at once, since the rows of a vector environment reset themselves."""
+        set_attributes(self._env, setup.attributes)
+        if self._function:
+            self._function.attributes_to_keep.update(setup.attributes)
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         first = int(seeds[0])

@@ -18,7 +18,7 @@ _REGISTERED_BY = {
     r"popgym-.+": "popgym",
 }
 # Other people's packages, which are imported for their ids if they are installed.
-_MAY_REGISTER = ("ale_py", "minigrid", "highway_env", "shimmy")
+_MAY_REGISTER = ("ale_py", "minigrid", "highway_env", "gymnasium_robotics", "shimmy")
 _EXTRAS = {
     "Box2D": "box2d",
     "mujoco": "mujoco",

@@ -14,6 +14,7 @@ from distributed.config.errors import missing_extra
 from distributed.envs.mario.console import DOWN, LEFT, RIGHT, UP, A, B, Console
 from distributed.envs.mario.game import Game
 from distributed.envs.mario.options import Mario
+from distributed.envs.mario.starts import Starts
 from distributed.envs.spec.fields import Array
 
 _RIGHT_ONLY = (0, RIGHT, RIGHT | A, RIGHT | B, RIGHT | A | B)
@@ -32,7 +33,8 @@ class MarioEnv(gymnasium.Env[Array, Any]):
     def __init__(self, options: Mario, rom: Path) -> None:
         cv2.setNumThreads(1)  # The pictures are tiny, and the other cores have their own work.
         self._options, self._rom = options, rom
-        self._new_console = _console_type(options.backend)
+        self._new_console = _console_type("retro" if options.retry_share else options.backend)
+        self._starts = Starts(options)
         self._buttons = _ACTION_SETS[options.actions]
         self._games: dict[str, Game] = {}
         self._pictures: collections.deque[Array] = collections.deque(maxlen=options.stack)
@@ -50,13 +52,16 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        stages = self._options.stages
-        stage = stages[self.np_random.integers(len(stages))]
+        if seed is not None:  # A seeded episode must not depend on those before it.
+            self._starts = Starts(self._options)
+        stage, saved = self._starts.draw(self.np_random)
         if stage not in self._games:
-            self._games[stage] = Game(self._new_console(self._rom), stage)
+            console = self._new_console(self._rom)
+            self._games[stage] = Game(console, stage, self._options.new_ground)
         self.game = self._games[stage]
         most = self._options.noop_max
-        self._screen = self.game.restart(int(self.np_random.integers(1, most + 1)) if most else 0)
+        idle_frames = int(self.np_random.integers(1, most + 1)) if most else 0
+        self._screen = self.game.go_on_from(saved) if saved else self.game.restart(idle_frames)
         self._pictures.extend([self._shrink(self._screen)] * self._options.stack)
         self._return = self._best_progress = self._stalled_steps = 0
         self._playing = True
@@ -81,7 +86,11 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         # A stall is no rule of the game, and as a true ending it would be a death without penalty.
         truncated = not terminated and self._stalled_steps == options.stall_steps
         self._playing = not (terminated or truncated)
-        scaled = reward * options.reward_scale
+        if not self._playing:
+            self._starts.note_end(game)
+        elif not self._stalled_steps:
+            self._starts.note_advance(game)
+        scaled = (reward + options.flag_reward * (game.ending == "flag")) * options.reward_scale
         return self._observation(), scaled, terminated, truncated, self._info(game)
 
     def render(self) -> Any:
@@ -106,6 +115,8 @@ class MarioEnv(gymnasium.Env[Array, Any]):
 
     def _info(self, game: Game) -> dict[str, Any]:
         flag = int(game.ending == "flag")
+        if self._starts.is_retry:  # It would flatter the figures of whole episodes.
+            return {"retry_flag": flag}
         return {
             "flag": flag,
             "death": int(game.ending == "death"),

@@ -1,7 +1,7 @@
 """The rules of one stage, read from the game's RAM. They are gym-super-mario-bros's rules."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from distributed.config.errors import EnvError
 from distributed.envs.mario.console import START, Console
@@ -9,8 +9,10 @@ from distributed.envs.spec.fields import Array
 
 # Addresses in RAM.
 PLAYER_STATE = 0x000E
+IN_THE_AIR = 0x001D
 X_PAGE, X_IN_PAGE = 0x006D, 0x0086
 Y_PAGE = 0x00B5
+AREA_DATA = slice(0x00E7, 0x00E9)  # Points to the layout of the present area.
 PIPE_TIMER = 0x06DE
 STAGE, WORLD, AREA = 0x075C, 0x075F, 0x0760
 GAME_MODE = 0x0770
@@ -26,15 +28,27 @@ _CASTLE_WON = 2
 
 _WORLDS_WITH_PIPE_SCENE = (1, 2, 4, 7)  # The walk into stage 2 counts as an area of its own.
 _LONGEST_STRIDE = 5
+_SHORTEST_LOOP = 512
 _DEATH_PENALTY = 25
 _REWARD_LIMIT = 15
 _LONGEST_WAIT_FRAMES = 5_000
 
-Ending = Literal["flag", "death", "time_out"]
+Ending = Literal["flag", "death", "time_out", "loop"]
+
+
+class SavedGame(NamedTuple):
+    """A moment of an episode, from which another can go on."""
+
+    state: bytes
+    furthest: dict[bytes, int]
+    distance: int
 
 
 class Game:
     """One stage with one life, on a console that it boots and then owns.
+
+    With `new_ground`, a move pays only beyond the furthest point of its area, and being sent back
+    by a maze is a death.
 
     Attributes:
         ending: How the episode ended; None while it goes on.
@@ -42,7 +56,8 @@ class Game:
         progress: Pixels moved right, less pixels moved left. Unlike x, pipes leave it alone.
     """
 
-    def __init__(self, console: Console, stage: str) -> None:
+    def __init__(self, console: Console, stage: str, new_ground: bool = False) -> None:
+        self._new_ground = new_ground
         self.console = console
         self.stage = stage
         self._ram = console.ram
@@ -59,13 +74,34 @@ class Game:
             for _ in range(idle_frames):
                 self.console.advance(0)
             screen = self.console.screen() if idle_frames else self._first_screen
-            self._last_x = self._x()
-            self._last_clock = self._clock()
-        self.ending: Ending | None = None
-        self.distance = self._last_x
-        self.progress = 0
-        self._held = 0
+            self._begin({bytes(self._ram[AREA_DATA]): self._x()}, self._x())
         return screen
+
+    def save(self) -> SavedGame | None:
+        """Returns the present moment, unless Mario is in the air, and so perhaps falling."""
+        console: Any = self.console
+        with console.in_use():
+            if self._ram[IN_THE_AIR]:
+                return None
+            return SavedGame(console.state(), self._furthest.copy(), self.distance)
+
+    def go_on_from(self, saved: SavedGame) -> Array:
+        """Returns to a saved moment, and gives the screen."""
+        console: Any = self.console
+        with console.in_use():
+            console.load(saved.state)
+            self._begin(saved.furthest.copy(), saved.distance)
+            return self.console.screen()
+
+    def _begin(self, furthest: dict[bytes, int], distance: int) -> None:
+        self._last_x = self._x()
+        self._last_clock = self._clock()
+        self._furthest = furthest
+        self._has_looped = False
+        self._held = 0
+        self.ending: Ending | None = None
+        self.distance = distance
+        self.progress = 0
 
     def play(self, buttons: int, frames: int, delay: int = 0) -> tuple[int, Array]:
         """Holds `buttons` for `frames` frames or to the end; gives the reward and the screen.
@@ -103,19 +139,30 @@ class Game:
         ticks = max(self._last_clock - clock, 0)
         self._last_x = x
         self._last_clock = clock
-        if abs(stride) > _LONGEST_STRIDE:  # A pipe or a maze moved Mario.
+        was_moved = abs(stride) > _LONGEST_STRIDE  # By a pipe or a maze.
+        if was_moved:
             stride = 0
         else:
             self.distance = max(self.distance, x)
+        if self._new_ground:
+            stride = self._ground_gained(x, was_moved)
         self.progress += stride
-        return max(stride - ticks - _DEATH_PENALTY * self._is_dead(), -_REWARD_LIMIT)
+        has_failed = self._is_dead() or self._has_looped
+        return max(stride - ticks - _DEATH_PENALTY * has_failed, -_REWARD_LIMIT)
+
+    def _ground_gained(self, x: int, was_moved: bool) -> int:
+        area = bytes(self._ram[AREA_DATA])
+        furthest = self._furthest.get(area, x)
+        self._furthest[area] = max(furthest, x)
+        self._has_looped = was_moved and x < furthest - _SHORTEST_LOOP
+        return 0 if was_moved else max(0, x - furthest)
 
     def _ending(self) -> Ending | None:
         if self._ram[PLAYER_STATE] == _ON_FLAGPOLE or self._ram[GAME_MODE] == _CASTLE_WON:
             return "flag"
         if self._is_dead():
             return "death" if self._clock() else "time_out"
-        return None
+        return "loop" if self._has_looped else None
 
     def _in_cutscene(self) -> bool:
         return self._ram[PLAYER_STATE] in _CUTSCENE_STATES

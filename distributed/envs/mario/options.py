@@ -32,11 +32,24 @@ class Mario(Section):
     repeat_action_probability: float = setting(
         0.0, "The chance that a frame keeps the buttons of the one before.", least=0, most=0.9
     )
+    new_ground: bool = setting(
+        False, "Pay only for ground that is new to the episode, and end it at a maze's loop."
+    )
+    flag_reward: float = setting(0.0, "Is added at the flag, in the game's units.", least=0)
+    retry_share: float = setting(
+        0.0, "The share of episodes that start shortly before a recent failure.", least=0, most=0.9
+    )
+    draw_by_failures: bool = setting(False, "Play a stage the more often, the more often it fails.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.stages:
             raise SettingsError("Mario.stages is empty. Name at least one stage, such as '1-1'.")
+        if self.retry_share and self.backend == "nes_py":
+            raise SettingsError(
+                "Mario.retry_share needs the 'retro' back end, since nes-py keeps only one state. "
+                "Set it to 0."
+            )
         for stage in self.stages:
             if not re.fullmatch("[1-8]-[1-4]", stage):
                 raise SettingsError(

@@ -117,10 +117,17 @@ class RetroConsole:
         return screen
 
     def bookmark(self) -> None:
-        self._bookmark = self._emulator.core.get_state()
+        self._bookmark = self.state()
 
     def rewind(self) -> None:
-        self._emulator.core.set_state(self._bookmark)
+        self.load(self._bookmark)
+
+    def state(self) -> bytes:
+        """Returns the present state, for `load`. The other back end can keep only its bookmark."""
+        return bytes(self._emulator.core.get_state())
+
+    def load(self, state: bytes) -> None:
+        self._emulator.core.set_state(state)
         self._drawn = False
 
     def close(self) -> None:

@@ -74,9 +74,18 @@ def legal_actions(spec: EnvSpec, observation: Observation, random: np.random.Gen
     count = len(observation[spec.observation[0].name])
     actions = np.zeros((count, *field.shape), field.dtype)
     for row in np.flatnonzero(observation[ACTING]) if spec.agents else range(count):
-        mask = observation[ACTION_MASK][row] if spec.masked else None
-        actions[row] = random_action(field, mask, random)
+        actions[row] = random_action(field, legal_choices(spec, observation, row), random)
     return actions
+
+
+def legal_choices(spec: EnvSpec, observation: Observation, row: int) -> Array | None:
+    """Returns a row's action mask or, without one, which rows of the chosen set are present."""
+    if spec.masked:
+        return np.asarray(observation[ACTION_MASK][row])
+    if not spec.action.row_of:
+        return None
+    is_present: Array = observation[spec.action.row_of][row].any(1)
+    return is_present if is_present.any() else None
 
 
 def checked_action(field: Field, action: Any, mask: Array | None) -> Array:

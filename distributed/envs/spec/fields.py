@@ -23,6 +23,8 @@ LAST_REWARD = "_last_reward"
 AGENT_ID = "agent_id"
 GLOBAL_STATE = "_global_state"
 ACTING = "_acting"
+ACHIEVED_GOAL = "achieved_goal"
+DESIRED_GOAL = "desired_goal"
 
 OBSERVATIONS = "observations"
 REWARDS = "rewards"
@@ -45,8 +47,10 @@ class Field:
             For discrete kinds this is `start`.
         high: The inclusive upper bounds, likewise.
         image_layout: The order of height, width, channel and stack axes, if it is an image. Like
-            the next two, it comes from the `Policy` settings and not from the environment.
+            the next four, it comes from the `Policy` settings and not from the environment.
         is_grid: It is an image so small that every cell matters.
+        is_set: Its rows are a set, in which a row of zeros is absent.
+        row_of: For a Discrete action with one choice for each row of a set, that field's name.
         widest_range: Bounds further apart, such as the largest float32's, stand for none.
         parts: The leaves of a composite action, in the order of the vector.
         structure: How they are nested, as JSON. See `distributed.envs.spec.actions`.
@@ -63,6 +67,8 @@ class Field:
     widest_range: float = dataclasses.field(default=WIDEST_ACTION_RANGE, compare=False)
     parts: tuple["Field", ...] = dataclasses.field(default=(), repr=False)
     structure: str = dataclasses.field(default="", repr=False)
+    is_set: bool = dataclasses.field(default=False, compare=False, repr=False)
+    row_of: str = dataclasses.field(default="", compare=False, repr=False)
 
     @property
     def size(self) -> int:
@@ -166,15 +172,15 @@ class Field:
         # JSON has no infinity, so an open bound is null.
         low, high = ([x if math.isfinite(x) else None for x in b] for b in (self.low, self.high))
         data = dataclasses.asdict(self) | {"shape": list(self.shape), "low": low, "high": high}
-        if self.parts:
-            return data | {"parts": [part.to_json() for part in self.parts]}
-        return {name: value for name, value in data.items() if name not in ("parts", "structure")}
+        data["parts"] = [part.to_json() for part in self.parts]
+        rare = ("parts", "structure", "is_set", "row_of")
+        return {name: value for name, value in data.items() if value or name not in rare}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Field":
         low = tuple(-math.inf if x is None else x for x in data["low"])
         high = tuple(math.inf if x is None else x for x in data["high"])
-        optional = ("image_layout", "is_grid", "widest_range", "structure")
+        optional = ("image_layout", "is_grid", "widest_range", "structure", "is_set", "row_of")
         read = {name: data[name] for name in optional if name in data}
         read["parts"] = tuple(map(cls.from_json, data.get("parts", ())))
         shape = tuple(data["shape"])
@@ -197,6 +203,7 @@ class EnvSpec:
         replaced_normalizers: Which of "observations" and "rewards" the environment's wrappers
             would normalise. They have been switched off, so the algorithm must do it.
         time_limit: The steps after which a `TimeLimit` wrapper ends an episode, if there is one.
+        computes_rewards: The environment has `compute_reward`, as a goal environment does.
     """
 
     observation: tuple[Field, ...]
@@ -209,6 +216,7 @@ class EnvSpec:
     replaced_normalizers: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     time_limit: int | None = dataclasses.field(default=None, compare=False)
     critic_fields: tuple[Field, ...] = ()
+    computes_rewards: bool = dataclasses.field(default=False, compare=False)
 
     def hiding(self, names: Sequence[str]) -> "EnvSpec":
         """Returns the spaces with these fields, and those nested in them, left to the critics."""
@@ -258,6 +266,22 @@ class EnvSpec:
         return (*self.recorded, acting) if self.agents else self.recorded
 
     @property
+    def goal_fields(self) -> list[tuple[Field, Field]]:
+        """Each leaf of the desired goal with that of the achieved one, if goals can be changed."""
+        if not self.computes_rewards:
+            return []
+        by_name = {field.name: field for field in self.recorded}
+        pairs = []
+        for desired in self.recorded:
+            key, slash, path = desired.name.partition("/")
+            if key == DESIRED_GOAL:
+                achieved = by_name.get(ACHIEVED_GOAL + slash + path)
+                if not achieved or achieved.shape != desired.shape:
+                    return []
+                pairs.append((desired, achieved))
+        return pairs
+
+    @property
     def has_images(self) -> bool:
         return any(field.image_layout for field in self.recorded)
 
@@ -270,6 +294,7 @@ class EnvSpec:
             "replaced_normalizers": list(self.replaced_normalizers),
             "time_limit": self.time_limit,
             "critic_fields": [field.to_json() for field in self.critic_fields],
+            "computes_rewards": self.computes_rewards,
         }
         return {
             "observation": [field.to_json() for field in self.observation],
@@ -291,4 +316,5 @@ class EnvSpec:
             tuple(data.get("replaced_normalizers", ())),
             data.get("time_limit"),
             tuple(map(Field.from_json, data.get("critic_fields", ()))),
+            data.get("computes_rewards", False),
         )

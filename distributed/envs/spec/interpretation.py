@@ -1,7 +1,7 @@
 """Decides what the `Policy` settings make of the spaces, such as which fields are images."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     spec = spec.hiding(policy.critic_fields)
     names = [field.name for field in (*spec.observation, *spec.critic_fields)]
     groups = [name.partition("/")[0] for name in names]
-    for setting in ("images", "raw_fields", "quantile_fields", "critic_fields"):
+    for setting in ("images", "raw_fields", "quantile_fields", "set_fields", "critic_fields"):
         known = names + groups if setting == "critic_fields" else names
         unknown = [name for name in getattr(policy, setting) if name not in known]
         if unknown:
@@ -35,7 +35,8 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     if not spec.own_observation:
         raise SettingsError("Policy.critic_fields leaves the policy nothing to see. Name fewer.")
     widest = policy.max_action_range or spec.action.widest_range
-    action = dataclasses.replace(spec.action, widest_range=widest)
+    row_of = chosen_set(spec, policy.set_fields)
+    action = dataclasses.replace(spec.action, widest_range=widest, row_of=row_of)
     last_reward = "reward" in policy.memory_inputs
     if last_reward and LAST_REWARD in names:
         raise SettingsError(
@@ -50,7 +51,27 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     )
 
 
+def chosen_set(spec: EnvSpec, set_fields: Sequence[str]) -> str:
+    """Returns the first of these fields that has a row for each choice of the action, or ""."""
+    rows = {field.name: field.shape[0] for field in spec.observation if len(field.shape) == 2}
+    choices = spec.action.choices[0] if spec.action.kind == "discrete" else 0
+    return next((name for name in set_fields if rows.get(name) == choices), "")
+
+
+def _as_set(field: Field, policy: Policy) -> Field:
+    if field.kind != "box" or len(field.shape) != 2:
+        raise SettingsError(
+            f"Policy.set_fields needs a Box of the shape [items, features], and {field.name!r} is "
+            f"a {field.kind} of the shape {list(field.shape)}."
+        )
+    if field.name in policy.images:
+        raise SettingsError(f"Policy.images and Policy.set_fields both name {field.name!r}.")
+    return dataclasses.replace(field, image_layout=None, is_grid=False, is_set=True)
+
+
 def _interpreted(field: Field, policy: Policy) -> Field:
+    if field.name in policy.set_fields:
+        return _as_set(field, policy)
     given = policy.images.get(field.name)
     detects_grids = policy.detects_grids
     is_quantile = field.name in policy.quantile_fields
@@ -160,7 +181,18 @@ def space_notes(spec: EnvSpec, policy: Policy, normalizes: bool, ranges: Ranges)
                 "Policy.image_bounds = "
                 f"[{min(least, 0):g}, {1 if most <= 1 else 255 if most > 16 else round(most)}]."
             )
-    return notes + _action_notes(spec)
+    return notes + _set_notes(spec) + _action_notes(spec)
+
+
+def _set_notes(spec: EnvSpec) -> list[str]:
+    if spec.action.row_of:
+        return [f"The action chooses a row of the set '{spec.action.row_of}'."]
+    if not any(field.is_set for field in spec.observation):
+        return []
+    return [
+        "The policy does not see the order of a set's rows, so an action cannot name one. For "
+        "that, make it a Discrete with exactly one choice for each row."
+    ]
 
 
 def _action_notes(spec: EnvSpec) -> list[str]:

@@ -20,6 +20,7 @@ from distributed.config.errors import EnvError, SettingsError
 from distributed.config.settings.shared import Env
 from distributed.config.values import with_secrets
 from distributed.envs.batches.batch import Ending, Step
+from distributed.envs.batches.setup import EpisodeSetup
 from distributed.envs.spec.actions import DICT, leaves_of_actions
 from distributed.envs.spec.fields import ACTION_MASK, Array, Field, Observation
 from distributed.envs.spec.observations import check_masks, last_mask
@@ -211,13 +212,13 @@ class ExecutableLink(Link):
         }
         self._episode_steps = np.zeros(self.size, np.int64)
 
-    def reset(self, seeds: Sequence[int]) -> Observation:
+    def reset(self, seeds: Sequence[int], setup: EpisodeSetup) -> Observation:
         self._later_seeds = [random.Random(seed) for seed in seeds]
         self._start_reset(dict(enumerate(seeds)))
         self._finish_reset(list(range(self.size)))
         return dict(self._observation)
 
-    def send(self, actions: Array) -> None:
+    def send(self, actions: Array, setup: EpisodeSetup) -> None:
         if self.spec.action.parts:
             records = np.zeros(self.size, self._action_type)
             for name, leaf in leaves_of_actions(self.spec.action, actions).items():

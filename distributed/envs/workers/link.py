@@ -10,6 +10,7 @@ import numpy as np
 
 from distributed.config.settings.shared import Env
 from distributed.envs.batches.batch import Step
+from distributed.envs.batches.setup import EpisodeSetup
 from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.envs.workers.messages import HEADER, PICTURE_SIZE, Kind, frame
 from distributed.envs.workers.process import WorkerFailure, WorkerProcess
@@ -170,11 +171,11 @@ class Link(abc.ABC):
         """Waits until the worker has made its environments."""
 
     @abc.abstractmethod
-    def reset(self, seeds: Sequence[int]) -> Observation:
-        """Starts a new episode in every environment."""
+    def reset(self, seeds: Sequence[int], setup: EpisodeSetup) -> Observation:
+        """Starts a new episode in every environment. Only a Python worker can take a `setup`."""
 
     @abc.abstractmethod
-    def send(self, actions: Array) -> None:
+    def send(self, actions: Array, setup: EpisodeSetup) -> None:
         """Starts a step. It neither blocks nor fails."""
 
     @abc.abstractmethod

@@ -8,12 +8,14 @@ import socket
 import sys
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from distributed.config.gin.gin_state import add_workers_bindings
 from distributed.config.settings.shared import Env
-from distributed.envs.batches.batch import Ending, Game, Step
+from distributed.envs.batches.batch import Ending, Game, Relabeling, Step
+from distributed.envs.batches.setup import NO_SETUP, EpisodeSetup
 from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.envs.workers.link import Channel, Deadline, Link, WorkerReportedError, WorkerSilent
 from distributed.envs.workers.messages import Kind, SharedStep, encode_settings
@@ -36,6 +38,7 @@ class PythonLink(Link):
         self, settings: Env, size: int, render: bool, user_gin: str, *, probes: bool = False
     ) -> None:
         super().__init__(settings, size)
+        self._sent_setup = NO_SETUP
         self._config = {
             "settings": encode_settings(settings),
             "size": size,
@@ -78,14 +81,14 @@ class PythonLink(Link):
             dict(shared.observation), shared.reward, shared.terminated, shared.truncated
         )
 
-    def reset(self, seeds: Sequence[int]) -> Observation:
-        self._request(Kind.RESET, json.dumps(seeds).encode())
+    def reset(self, seeds: Sequence[int], setup: EpisodeSetup) -> Observation:
+        self._request(Kind.RESET, json.dumps([seeds, self._if_new(setup).decode()]).encode())
         self._receive(Kind.OBSERVATIONS, self._deadline)
         return dict(self._shared.observation)
 
-    def send(self, actions: Array) -> None:
+    def send(self, actions: Array, setup: EpisodeSetup) -> None:
         self._shared.actions[...] = actions
-        self._request(Kind.STEP)
+        self._request(Kind.STEP, self._if_new(setup))
 
     def poll(self) -> Step:
         payload = self._channel.receive(Kind.RESULTS, self._deadline, most=_LONGEST_ANSWER)
@@ -93,12 +96,8 @@ class PythonLink(Link):
             return self._usual
         ended, idle, games, operative = json.loads(payload)
         add_workers_bindings(operative)
-        last = self._shared.last_observation.items()
         return self._usual._replace(
-            endings=[
-                Ending(env, {name: array[env, ...].copy() for name, array in last}, *rest)
-                for env, *rest in ended
-            ],
+            endings=[self._ending(*each) for each in ended],
             idle=None if idle is None else np.array(idle, bool),
             games=[Game(*game) for game in games],
         )
@@ -115,6 +114,18 @@ class PythonLink(Link):
             os.kill(self.process.pid, SHOW_STACK_SIGNAL)  # Puts where it hangs into its log.
             time.sleep(_STACK_WAIT_S)
         return super().post_mortem(failure)
+
+    def _if_new(self, setup: EpisodeSetup) -> bytes:
+        """Returns a setup as it travels, or nothing if the worker has it."""
+        if setup is self._sent_setup:
+            return b""
+        self._sent_setup = setup
+        return setup.encoded()
+
+    def _ending(self, env: int, metrics: Any, task: Any, skipped: int, relabeling: Any) -> Ending:
+        last = {name: rows[env, ...].copy() for name, rows in self._shared.last_observation.items()}
+        relabeling = relabeling and Relabeling(*map(np.array, relabeling))
+        return Ending(env, last, metrics, task, skipped, relabeling)
 
     def _receive(self, kind: Kind, deadline: Deadline) -> bytearray:
         return self._channel.receive(kind, deadline, most=_LONGEST_ANSWER)

@@ -15,7 +15,8 @@ import numpy as np
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.user_code import own_traceback, take_over_process
 from distributed.envs.adapters.rendering import install_gl_selection
-from distributed.envs.batches.batch import EnvBatch, Step
+from distributed.envs.batches.batch import Ending, EnvBatch, Step
+from distributed.envs.batches.setup import EpisodeSetup
 from distributed.envs.spec.fields import Array, Observation
 from distributed.envs.workers import messages
 
@@ -106,10 +107,15 @@ def _answer_all(connection: socket.socket, batch: EnvBatch, shared: messages.Sha
     is_step = messages.frame(messages.Kind.STEP)
     is_done = messages.frame(messages.Kind.RESULTS)
     while len(header := _read(connection, messages.HEADER.size)) == messages.HEADER.size:
-        if header == is_step:
+        if header == is_step or (kind := messages.HEADER.unpack(header)[0]) == messages.Kind.STEP:
+            if header != is_step:
+                batch.set_up(EpisodeSetup.decoded(_payload(connection, header)))
             answer = messages.frame(messages.Kind.RESULTS, rest) if (rest := step()) else is_done
-        elif messages.HEADER.unpack(header)[0] == messages.Kind.RESET:
-            _share_observation(batch.reset(json.loads(_payload(connection, header))), shared)
+        elif kind == messages.Kind.RESET:
+            seeds, setup = json.loads(_payload(connection, header))
+            if setup:
+                batch.set_up(EpisodeSetup.decoded(setup.encode()))
+            _share_observation(batch.reset(seeds), shared)
             answer = messages.frame(messages.Kind.OBSERVATIONS)
         else:
             answer = messages.frame(messages.Kind.PICTURE, _pack_picture(batch.render()))
@@ -147,9 +153,14 @@ def _share_rest(step: Step, shared: messages.SharedStep) -> bytes:
     for ending in step.endings:
         for name, array in shared.last_observation.items():
             array[ending.env] = ending.last_observation[name]
-    endings = [(int(e.env), dict(e.metrics), e.task, e.skipped) for e in step.endings]
+    endings = [_described(ending) for ending in step.endings]
     idle = None if step.idle is None else step.idle.tolist()
     return json.dumps([endings, idle, step.games, _new_operative_bindings()]).encode()
+
+
+def _described(ending: Ending) -> list[Any]:
+    relabeling = ending.relabeling and [array.tolist() for array in ending.relabeling]
+    return [int(ending.env), dict(ending.metrics), ending.task, ending.skipped, relabeling]
 
 
 def _pack_picture(picture: Array | None) -> bytes:

@@ -7,6 +7,7 @@ import numpy as np
 
 from distributed.config.errors import EnvError, SettingsError
 from distributed.envs.batches.batch import Step
+from distributed.envs.batches.setup import NO_SETUP, EpisodeSetup
 from distributed.envs.spec.fields import Array, Observation
 from distributed.envs.workers.link import Link
 from distributed.envs.workers.process import WorkerFailure
@@ -44,11 +45,15 @@ class WorkerBatch:
         self._dead = False
         self._closed = False
         self._failure: WorkerFailure | None = None
+        self._setup = NO_SETUP
 
     @property
     def pid(self) -> int:
         """The id of the current worker process, which is also that of its process group."""
         return self._link.process.pid
+
+    def set_up(self, setup: EpisodeSetup) -> None:
+        self._setup = setup
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         """Starts new episodes. If the worker fails, its replacement gets the same seeds."""
@@ -60,7 +65,7 @@ class WorkerBatch:
         self._seeds = [int(seed) for seed in seeds]
         if not self._dead:
             try:
-                return self._link.reset(self._seeds)
+                return self._link.reset(self._seeds, self._setup)
             except WorkerFailure as failure:
                 self._handle_exit(failure)
         return self._replace(lambda: self._seeds)
@@ -70,7 +75,7 @@ class WorkerBatch:
         if self._stepping:
             raise RuntimeError("send() was called again before receive().")
         if not self._dead:
-            self._link.send(actions)
+            self._link.send(actions, self._setup)
         self._stepping = True
 
     def receive(self) -> Step:
@@ -176,7 +181,7 @@ class WorkerBatch:
                 self._link.await_spaces()
                 if (self._link.spec, self._link.size) != (self.spec, self.size):
                     raise WorkerFailure("came back with other spaces or fewer environments.")
-                return self._link.reset(seeds())
+                return self._link.reset(seeds(), self._setup)
             except SettingsError as error:  # The program has gone since the run began.
                 self._handle_exit(WorkerFailure(f"could not be started again. {error}"))
             except WorkerFailure as failure:

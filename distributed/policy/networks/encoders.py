@@ -1,6 +1,5 @@
-"""Encoders and fully connected layers, as the `Policy` settings describe them."""
+"""Encoders, as the `Policy` settings describe them."""
 
-import inspect
 import math
 from typing import Any
 
@@ -15,41 +14,13 @@ from distributed.config.settings.sizes import EMBEDDING_WIDTH, GRID_FILTERS
 from distributed.config.values import Reference
 from distributed.envs.spec.fields import PLAIN_OBSERVATION, EnvSpec, Field
 from distributed.policy.networks.kernels import image_type, is_tracing_for_cpu
+from distributed.policy.networks.layers import HIDDEN_GAIN, dense, initializer
 from distributed.policy.networks.preprocessing import Tensors, is_embedded
+from distributed.policy.networks.sets import Rows, SetEncoder
 
-_LEAST_MEAN_SQUARE = 1e-6
-_HIDDEN_GAIN = math.sqrt(2)
 # Filters, kernel size and stride of each convolution.
 _CONVOLUTIONS = {"nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)), "light": ((16, 8, 4), (32, 4, 2))}
 _GRID_CONVOLUTIONS = ((GRID_FILTERS, 3, 1), (GRID_FILTERS, 3, 1))
-
-
-def dense(
-    policy: Policy, width: int, name: str, gain: float = 1.0, activation: Any = None
-) -> tf.keras.layers.Layer:
-    initializer = _initializer(policy, gain)
-    return tf.keras.layers.Dense(width, activation, kernel_initializer=initializer, name=name)
-
-
-class Hidden(tf.keras.layers.Layer):
-    """The hidden layers of the head 'pi', 'vf' or 'qf'."""
-
-    def __init__(self, policy: Policy, head: str) -> None:
-        super().__init__(name=head)
-        is_critic = head == "vf"
-        for_critic = policy.critic_activation_fn if is_critic else None
-        activation = _activation(for_critic or policy.activation_fn)
-        if is_critic if policy.normalize_layers == "critic" else policy.normalize_layers:
-            activation = _after_rms_norm(activation)
-        self.stages = [
-            dense(policy, width, f"hidden_{index}", _HIDDEN_GAIN, activation)
-            for index, width in enumerate(policy.layers(head))
-        ]
-
-    def call(self, features: tf.Tensor) -> tf.Tensor:
-        for stage in self.stages:
-            features = stage(features)
-        return features
 
 
 def make_encoder(policy: Policy, spec: EnvSpec) -> tf.keras.layers.Layer:
@@ -102,7 +73,7 @@ class _NetworkAdapter(tf.keras.layers.Layer):
 
 
 class FieldEncoder(tf.keras.layers.Layer):
-    """Gives each image a CNN, embeds large discrete fields, flattens the rest, and joins them."""
+    """Encodes images, sets and large discrete fields, flattens the rest, and joins them."""
 
     def __init__(self, policy: Policy, spec: EnvSpec) -> None:
         super().__init__(name="encoder")
@@ -116,18 +87,29 @@ class FieldEncoder(tf.keras.layers.Layer):
         self._embedded = tuple(f.name for f in spec.observation if is_embedded(f, policy))
         if self._embedded:  # Otherwise the checkpoint has no such part.
             self.embeddings = [_Embedding(f) for f in spec.observation if f.name in self._embedded]
+        self._sets = [field for field in spec.observation if field.is_set]
+        if self._sets:
+            self.sets = SetEncoder(policy, self._sets, len(self._sets) < len(spec.observation))
 
     def call(self, prepared: Tensors) -> tf.Tensor:
-        parts = []
-        for field in self._spec.observation:
-            values = prepared[field.name]
-            if field.name in self._images:
-                parts.append(self.cnns[self._images.index(field.name)](values))
-            elif field.name in self._embedded:
-                parts.append(self.embeddings[self._embedded.index(field.name)](values))
-            else:
-                parts.append(_flat(tf.cast(values, tf.float32)))
-        return tf.concat(parts, axis=1) if len(parts) > 1 else parts[0]
+        return self.with_rows(prepared).context
+
+    def with_rows(self, prepared: Tensors) -> Rows:
+        """Returns the features, and the rows of any set that the action chooses from."""
+        parts = [
+            self._encoded(f.name, prepared[f.name]) for f in self._spec.observation if not f.is_set
+        ]
+        if not self._sets:
+            return Rows(_joined(parts), None)
+        summary, rows = self.sets(prepared, _joined(parts) if parts else None)
+        return Rows(_joined([*parts, summary]), rows.get(self._spec.action.row_of))
+
+    def _encoded(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        if name in self._images:
+            return self.cnns[self._images.index(name)](values)
+        if name in self._embedded:
+            return self.embeddings[self._embedded.index(name)](values)
+        return _flat(tf.cast(values, tf.float32))
 
 
 class _Embedding(tf.keras.layers.Layer):
@@ -138,8 +120,8 @@ class _Embedding(tf.keras.layers.Layer):
         self._field = field
         rows = sum(field.choices)
         # As small as the first weights on one-hot inputs, so that what is learnt soon prevails.
-        initializer = tf.keras.initializers.RandomNormal(stddev=rows**-0.5)
-        self.table = self.add_weight("table", (rows, EMBEDDING_WIDTH), initializer=initializer)
+        small = tf.keras.initializers.RandomNormal(stddev=rows**-0.5)
+        self.table = self.add_weight("table", (rows, EMBEDDING_WIDTH), initializer=small)
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         counts = np.array(self._field.choices, np.int64)
@@ -173,11 +155,11 @@ class _Cnn(tf.keras.layers.Layer):
                     stride,
                     "same" if self._is_grid else "valid",
                     activation="relu",
-                    kernel_initializer=_initializer(policy, _HIDDEN_GAIN),
+                    kernel_initializer=initializer(policy, HIDDEN_GAIN),
                     name=f"convolution_{index}",
                 )
             )
-        self.features = dense(policy, policy.features_dim or 0, "features", _HIDDEN_GAIN, "relu")
+        self.features = dense(policy, policy.features_dim or 0, "features", HIDDEN_GAIN, "relu")
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         if image_type() == tf.float32:
@@ -219,32 +201,11 @@ def _convolved(stage: tf.keras.layers.Conv2D, images: tf.Tensor) -> tf.Tensor:
     return tf.nn.relu(tf.nn.bias_add(values, stage.bias))
 
 
+def _joined(parts: list[tf.Tensor]) -> tf.Tensor:
+    return tf.concat(parts, axis=1) if len(parts) > 1 else parts[0]
+
+
 def _flat(values: tf.Tensor) -> tf.Tensor:
     if values.shape.rank == 2:
         return values
     return tf.reshape(values, [-1, math.prod(values.shape[1:])])
-
-
-def _activation(choice: str | Reference | None) -> Any:
-    if isinstance(choice, Reference):
-        function = choice.load()
-        return function() if inspect.isclass(function) else function
-    return _leaky_relu if choice == "leaky_relu" else getattr(tf.nn, str(choice))
-
-
-def _after_rms_norm(activation: Any) -> Any:
-    def normalized(values: tf.Tensor) -> tf.Tensor:
-        mean_square = tf.reduce_mean(tf.square(values), -1, keepdims=True)
-        return activation(values * tf.math.rsqrt(mean_square + _LEAST_MEAN_SQUARE))
-
-    return normalized
-
-
-def _leaky_relu(values: tf.Tensor) -> tf.Tensor:
-    return tf.nn.leaky_relu(values, alpha=0.01)  # PyTorch's slope; TensorFlow's is 0.2.
-
-
-def _initializer(policy: Policy, gain: float) -> Any:
-    if policy.ortho_init:
-        return tf.keras.initializers.Orthogonal(gain)
-    return tf.keras.initializers.VarianceScaling(1 / 3, distribution="uniform")  # As PyTorch does.

@@ -10,6 +10,7 @@ import tensorflow as tf
 from distributed.config.settings.shared import Policy
 from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.policy.networks.kernels import gather_rows
+from distributed.policy.networks.sets import is_present
 from distributed.policy.networks.statistics import (
     RunningImageStatistics,
     RunningMoments,
@@ -33,7 +34,7 @@ class Preprocessing(tf.keras.layers.Layer):
     Discrete and MultiDiscrete become one-hot, unless the encoder embeds them, and MultiBinary
     becomes zeros and ones. If asked, an image is standardised by its own pixels, and a grid's
     channels or another Box by running statistics. `Policy.raw_fields` and `Policy.quantile_fields`
-    name the exceptions.
+    name the exceptions. Each row of a set gets a last number that says whether it is present.
     """
 
     def __init__(self, spec: EnvSpec, normalize: bool, policy: Policy) -> None:
@@ -47,7 +48,7 @@ class Preprocessing(tf.keras.layers.Layer):
         self._normalised = {f.name: i for i, f in enumerate(boxes)} if normalize else {}
         self.moments = [
             RunningMoments(
-                _channels(field) if field.is_grid else field.shape,
+                _shape_of_statistics(field),
                 f"moments_{i}",
                 any_scale=not policy.assume_unit_scale,
             )
@@ -158,10 +159,13 @@ class Preprocessing(tf.keras.layers.Layer):
             return _standardised(images) if self._policy.standardize_images else images
         if field.is_categorical:
             return _one_hot(field, values)
-        values = tf.cast(values, tf.float32)
+        prepared = tf.cast(values, tf.float32)
         if field.name in self._normalised:
-            return self.moments[self._normalised[field.name]].standardised(values)
-        return values
+            prepared = self.moments[self._normalised[field.name]].standardised(prepared)
+        if field.is_set:
+            present = tf.cast(is_present(values), tf.float32)[..., None]
+            return tf.concat([prepared * present, present], -1)
+        return prepared
 
 
 def is_embedded(field: Field, policy: Policy) -> bool:
@@ -184,6 +188,8 @@ def _update_in_chunks(
             chunk = chunk_of(observation[field.name])
             if field.is_grid:
                 chunk = tf.reshape(_channels_last(field, chunk), [-1, *_channels(field)])
+            elif field.is_set:
+                chunk = tf.boolean_mask(chunk, is_present(chunk))
             statistics.update(chunk)
 
     # XLA pads a slice that varies in a loop to its full size, and the padding would be counted.
@@ -198,6 +204,13 @@ def _update_in_chunks(
         return [start + size]
 
     tf.while_loop(lambda start: start < tf.size(rows), add_chunk, [0], parallel_iterations=1)
+
+
+def _shape_of_statistics(field: Field) -> tuple[int, ...]:
+    """A grid's cells share theirs, and so do a set's rows."""
+    if field.is_set:
+        return field.shape[1:]
+    return _channels(field) if field.is_grid else field.shape
 
 
 def _channels(field: Field) -> tuple[int]:

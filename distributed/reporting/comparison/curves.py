@@ -55,7 +55,7 @@ def draw_comparison(
     )
     title = _title([runs[0].settings for _, runs in drawn])
     figure.suptitle(title, x=0.02, ha="left", size=16, weight="bold", color=INK, parse_math=False)
-    _draw_curves(figure.add_subplot(grid[0, :]), drawn, comparison.target, by)
+    _draw_curves(figure.add_subplot(grid[0, :]), drawn, comparison, by)
     for index, each in enumerate(searched):
         row, column = divmod(index, _PANELS_IN_A_ROW)
         _draw_searched(figure.add_subplot(grid[1 + row, column]), each)
@@ -71,9 +71,10 @@ def _title(settings: Sequence[Mapping[str, Any]]) -> str:
 def _draw_curves(
     axes: "Axes",
     drawn: Sequence[tuple[results.Group, list[results.RunRecord]]],
-    target: float | None,
+    comparison: results.Comparison,
     by: By,
 ) -> None:
+    target = comparison.target
     column = ("steps", "time").index(by)
     last = 0.0
     for (group, runs), color in zip(drawn, _COLORS, strict=False):
@@ -87,7 +88,10 @@ def _draw_curves(
             axes.fill_between(xs, *bootstrap_interval(values), color=color, alpha=0.13, lw=0)
         last = max(last, end)
     more = f", for the best {len(_COLORS)} of {len(drawn)} settings" * (len(drawn) > len(_COLORS))
-    style_axes(axes, f"Training return: interquartile mean and 95% interval over seeds{more}", last)
+    metric = _shortened(comparison.metric, _LONGEST_TICK)
+    style_axes(
+        axes, f"Training {metric}: interquartile mean and 95% interval over seeds{more}", last
+    )
     axes.set_xlabel("Environment steps" if by == "steps" else "Seconds", color=MUTED)
     if drawn:
         legend = axes.legend(loc="upper left", bbox_to_anchor=(0, -0.12), frameon=False, fontsize=9)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +17,10 @@ from distributed.config.gin.parser import Binding, read_file
 from distributed.reporting.comparison.intervals import Numbers
 from distributed.reporting.plots.style import abbreviated
 from distributed.reporting.records.metrics_table import FILE_NAME, read_rows
+from distributed.reporting.records.monitor import reported_name
 from distributed.reporting.terminal.progress_text import duration, printable, score_text
 from distributed.reporting.terminal.status import plain_lines
+from distributed.storage.changes import read_changes
 from distributed.storage.directory import RunDirectory
 
 LEAST_SEEDS = 3
@@ -29,8 +31,8 @@ class RunRecord(NamedTuple):
     """What is compared of one run.
 
     Attributes:
-        score: The final policy's evaluation return, if it has finished.
-        curve: Rows of steps, seconds and the training return.
+        score: The final policy's, if it has finished.
+        curve: Rows of steps, seconds and the training episodes' mean `metric`.
     """
 
     root: Path
@@ -49,24 +51,36 @@ class RunRecord(NamedTuple):
         state = directory.outcome() or "unfinished"
         if summary:
             formats.SUMMARY.version_of(summary, directory.summary)
+        settings = {
+            f"{b.selector}.{b.field}": b.value for b in statements if isinstance(b, Binding)
+        }
+        changes = [tuple(change) for change in read_changes(directory.changes)]
+        column = f"train/{reported_name(_metric_in(settings))}"
         rows = [
-            (row["env_steps"], row.get("time_s", 0.0), row["train/return"])
-            for row in read_rows(directory.root / FILE_NAME, only=["train/return"])
-            if math.isfinite(row.get("train/return", math.nan))
+            (row["env_steps"], row.get("time_s", 0.0), row[column])
+            for row in read_rows(directory.root / FILE_NAME, only=[column])
+            if math.isfinite(row.get(column, math.nan))
         ]
         return cls(
             directory.root,
-            {f"{b.selector}.{b.field}": b.value for b in statements if isinstance(b, Binding)}
-            | {"init_from": origin},
+            settings | {"init_from": origin, "changes": changes or None},
             state,
             summary.get("eval_return") if state == "finished" else None,
             np.array(rows, np.float64).reshape(-1, 3),
         )
 
+    @property
+    def metric(self) -> str:
+        return _metric_in(self.settings)
+
     def first_at(self, target: float) -> tuple[float, float]:
-        """Returns the steps and seconds at which the training return reached it, or infinities."""
+        """Returns the steps and seconds at which the curve reached it, or infinities."""
         reached = self.curve[self.curve[:, 2] >= target]
         return (reached[0, 0], reached[0, 1]) if len(reached) else (math.inf, math.inf)
+
+
+def _metric_in(settings: Mapping[str, Any]) -> str:
+    return str(settings.get("Evaluation.metric") or "return")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +134,12 @@ class Comparison:
     groups: list[Group]
     target: float | None
     records: list[list[RunRecord]] = dataclasses.field(repr=False)
+
+    @property
+    def metric(self) -> str:
+        """What the runs' scores and curves are of."""
+        metrics = dict.fromkeys(run.metric for runs in self.records for run in runs)
+        return one_line(" or ".join(metrics)) or "return"
 
     def to_json(self) -> dict[str, Any]:
         groups = [dataclasses.asdict(group) for group in self.groups]
@@ -187,9 +207,11 @@ def _figures(group: Group) -> list[str]:
 
 def _notes(comparison: Comparison) -> list[str]:
     ranked = [group for group in comparison.groups if group.rank]
+    metric = comparison.metric
+    scores = "returns" if metric == "return" else f"means of {metric}"
     notes = [
-        "IQM is the interquartile mean of the final evaluation returns. Steps and time are the "
-        "median until the training return first reached the target."
+        f"IQM is the interquartile mean of the final evaluation {scores}. Steps and time are the "
+        f"median until the training {metric} first reached the target."
     ]
     # Neighbours only, or the pairs of a large sweep would fill the page.
     pairs = [

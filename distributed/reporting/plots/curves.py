@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _Series = list[tuple[float, float]]
 
 _NEGATIVE_ENTROPY = "loss/entropy"
+_LEVEL = "curriculum/level"
 _DIAGNOSTICS = {
     "ppo/approx_kl": "KL of an update",
     "ppo/explained_variance": "Explained variance",
@@ -31,6 +32,8 @@ _DIAGNOSTICS = {
     "dqn/q": "Value of the actions taken",
     "dqn/td_error": "TD error",
     "dqn/epsilon": "Epsilon",
+    "curiosity/bonus": "Novelty bonus",
+    _LEVEL: "Level",
 }
 _SPEED = "speed/steps_per_s"
 _MOST_LOSSES = 4
@@ -116,6 +119,10 @@ def _read_series(path: Path, of_episodes: Sequence[str]) -> collections.defaultd
 
 
 def _plot_diagnostic(axes: "Axes", name: str, series: _Series) -> None:
+    if name == _LEVEL:
+        axes.step(*np.array(series).T, where="post", color=style.INK, linewidth=1.5)
+        axes.yaxis.get_major_locator().set_params(integer=True)
+        return
     if name == _NEGATIVE_ENTROPY:
         series = [(step, -value) for step, value in series]
     elif name.endswith("explained_variance"):  # It has no floor, and all below 0 means the same.

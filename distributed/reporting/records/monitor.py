@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from distributed.config import formats
 from distributed.config.errors import SettingsError
+from distributed.config.settings.config import OWN_EPISODE_METRICS
 from distributed.reporting.records.appending import (
     append,
     cut_tail,
@@ -48,6 +49,11 @@ class Episode(NamedTuple):
 def metric_name(key: str) -> str:
     """Returns the name under which an info key is reported: with a prefix, if it is one of ours."""
     return INFO_PREFIX + key if _OWN_METRICS.fullmatch(key) else key
+
+
+def reported_name(metric: str) -> str:
+    """Returns what follows "train/" and "eval/" for a metric that a setting names."""
+    return metric if metric in OWN_EPISODE_METRICS else metric_name(metric)
 
 
 class Monitor:

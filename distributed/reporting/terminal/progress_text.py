@@ -74,6 +74,8 @@ class ProgressState:
         if self.collected:
             which = "next" if self.steps else "first"
             phrases.append(f"{self.collected:,} collected for the {which} update")
+        if curriculum := self._summary.get("curriculum"):
+            phrases.append(level_text(curriculum))
         rate = self._number("steps_per_s")
         updates = self._number("updates")
         if updates:
@@ -111,6 +113,11 @@ def percent_text(steps: int, total: int) -> str:
 def steps_text(steps: int, total: int, between: str) -> str:
     """Returns the steps and the budget, or the steps alone once they have passed it."""
     return f"{steps:,} steps" if steps > total else f"{steps:,}{between}{total:,} steps"
+
+
+def level_text(curriculum: Mapping[str, Any]) -> str:
+    of_all = f" of {curriculum['levels']:,}" if curriculum["levels"] else ""
+    return f"level {curriculum['level']:,}{of_all}"
 
 
 def score_text(value: float) -> str:

@@ -14,6 +14,7 @@ from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.reporting.terminal.progress_text import (
     ENDED,
+    level_text,
     percent_text,
     printable,
     score_text,
@@ -77,6 +78,9 @@ class Status:
     best_eval_return: float | None
     cause: str | None
     findings: list[str]
+    score_metric: str | None
+    curriculum: dict[str, Any] | None
+    changes: dict[str, str]
     format_version: int = formats.STATUS_REPORT.version
 
     @classmethod
@@ -107,6 +111,9 @@ class Status:
             best_eval_return=summary.get("best_eval_return"),
             cause=(summary.get("cause") or None) if state == "failed" else None,
             findings=summary.get("findings", []),
+            score_metric=summary.get("score_metric"),
+            curriculum=summary.get("curriculum"),
+            changes=summary.get("changes", {}),
         )
 
     @property
@@ -125,6 +132,11 @@ class Status:
         if self.train_return is not None:
             phrases.append(f"with a training return of {self.train_return:,.4g}")
         lines = [", ".join(phrases) + "."]
+        if curriculum := self.curriculum:
+            attributes = _listed({name: repr(x) for name, x in curriculum["attributes"].items()})
+            lines.append(f"The curriculum is on {level_text(curriculum)}: {attributes}.")
+        if self.changes:
+            lines.append(f"`rollcast set` has changed: {_listed(self.changes)}.")
         if self.collected_steps:
             lines.append(f"{self.collected_steps:,} steps are collected for the next update.")
         if self.eval_return is not None:
@@ -145,7 +157,8 @@ class Status:
     def _scores(self, subject: str, score: float) -> str:
         best = self.best_eval_return
         more = "" if best is None else f", and the best is {score_text(best)}"
-        return f"{subject} is {score_text(score)}{more}."
+        metric = f" ({printable(self.score_metric)})" if self.score_metric else ""
+        return f"{subject}{metric} is {score_text(score)}{more}."
 
     def _flow(self) -> list[str]:
         stale, duplicate, received = (
@@ -224,6 +237,10 @@ def _roles(summary: Mapping[str, Any]) -> list[RoleStatus]:
         for each in (*summary.get("servers", ()), *summary.get("roles", ()))
     ]
     return [learner, *others]
+
+
+def _listed(values: Mapping[str, str]) -> str:
+    return printable(", ".join(f"{name} = {text:.80}" for name, text in values.items()))
 
 
 def _shown(value: float | None, form: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from distributed.algorithms.collecting import packer_of
 from distributed.algorithms.fitting import space_sizes
-from distributed.collection.inference import POLICY, PolicyGraph, graph_checksum
+from distributed.collection.inference import POLICY, SETUP, PolicyGraph, graph_checksum
 from distributed.config.errors import EnvError, NonFiniteError
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
@@ -21,6 +21,7 @@ from distributed.coordination.membership import Membership
 from distributed.coordination.messages import RunState
 from distributed.coordination.tickets import TakenTicket
 from distributed.envs.batches.batch import EnvBatch
+from distributed.envs.batches.setup import NO_SETUP, EpisodeSetup
 from distributed.envs.batches.wrappers import OutOfSpaceError
 from distributed.envs.opening import GuardedEnvs
 from distributed.experience.episodes import CollectedUnroll
@@ -118,6 +119,7 @@ class _Collector:
         self._timers = Timers()
         self._sequence = itertools.count()
         self._loaded: Weights | None = None
+        self._setup = NO_SETUP
         window = config.algorithm.most_unrolls_ahead(config) or 0
         self._slots_sent: collections.deque[tuple[Any, bytes]] = collections.deque(
             maxlen=window // config.collectors + 1
@@ -138,13 +140,13 @@ class _Collector:
 
     def _follow_network(self, run: RunState) -> None:
         """Takes on this learner's network and starts new episodes, unless it leaves first."""
-        graph = None
-        while run.graph_checksum and not (graph := self._fetch_graph(run)):
-            if self._membership.current().generation != run.generation:
-                return
-        if not (graph or run.why_no_graph):  # This learner trains nothing.
+        if not (run.graph_checksum or run.why_no_graph):  # This learner trains nothing.
             time.sleep(_POLL_S)
             return
+        while not (published := self._fetch_network(run)):
+            if self._membership.current().generation != run.generation:
+                return
+        weights, graph = published
         self._builder, policy, self._inference, terms = self._source.network(run, graph)
         self._membership.check_again(terms)
         self._unroller = self._builder.make_unroller(
@@ -154,17 +156,32 @@ class _Collector:
         way = "ONNX Runtime" if graph else "TensorFlow"
         _log.info("The collector acts with the learner's network, through %s.", way)
         self._loaded = self._item_tag = None
+        self._follow_setup(weights)
         self._reset(run)
 
-    def _fetch_graph(self, run: RunState) -> PolicyGraph | None:
+    def _fetch_network(self, run: RunState) -> tuple[Weights, PolicyGraph | None] | None:
+        """Returns the learner's weights and any graph, or None if they have not come yet."""
         weights = self._subscriber.newest(run.generation, 0, _POLL_S)
+        if weights and not run.graph_checksum:
+            return weights, None
         if not (weights and (content := self._graphs.read(_POLL_S))):
             return None
         if graph_checksum(content) != run.graph_checksum:  # The learner will send its own again.
             self._variables.refuse(GRAPH, "it is not the graph that the learner names")
             time.sleep(_POLL_S)
             return None
-        return PolicyGraph.unpacked(content, self._source.spec, weights.vectors[POLICY])
+        return weights, PolicyGraph.unpacked(content, self._source.spec, weights.vectors[POLICY])
+
+    def _follow_setup(self, weights: Weights) -> None:
+        """Gives the environments the level and the attributes that came with these weights."""
+        published = weights.vectors.get(SETUP)
+        setup = NO_SETUP if published is None else EpisodeSetup.decoded(published.tobytes())
+        setup = setup._replace(hindsight=self._builder.hindsight())
+        if setup != self._setup:
+            self._setup = setup
+            with self._envs.stepping():
+                for batch in self._batches:
+                    batch.set_up(setup)
 
     def _reset(self, run: RunState) -> None:
         config = self._config
@@ -182,6 +199,7 @@ class _Collector:
             if weights is not self._loaded:
                 self._inference.load(weights.vectors[POLICY])
                 self._unroller.follow(weights)
+                self._follow_setup(weights)
                 self._loaded = weights
                 self._membership.heartbeat.version = weights.version
             try:

@@ -13,13 +13,15 @@ from distributed.collection.exported import BatchPolicy
 from distributed.collection.players import Match
 from distributed.config.errors import NonFiniteError
 from distributed.config.settings.config import Config
-from distributed.config.settings.shared import Env, Evaluation
+from distributed.config.settings.shared import Evaluation
 from distributed.envs.batches.batch import EnvBatch, Game, Step
 from distributed.envs.batches.multiplexer import FirstReady
+from distributed.envs.batches.setup import EpisodeSetup
 from distributed.envs.batches.wrappers import for_policy
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import ACTING, Array, EnvSpec, Observation
-from distributed.experience.episodes import episode_of, seat_episode, team_episode
+from distributed.experience.episodes import episode_of, metric_of, seat_episode, team_episode
+from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode
 from distributed.roles.collector.seeding import seed_global_generators
@@ -142,12 +144,12 @@ def recording_seed(settings: Evaluation) -> int:
     return (settings.seed + _RECORDING_OFFSET) % _SEED_RANGE
 
 
-def prefers_sampling(greedy: Sequence[Episode], sampled: Sequence[Episode]) -> bool:
-    """Whether sampling gains more than one standard error, on episodes of the same seeds.
+def prefers_sampling(greedy: Sequence[float], sampled: Sequence[float]) -> bool:
+    """Whether sampling gains more than one standard error, given scores on the same seeds.
 
     The margin favours the greedy policy, which is the simpler to ship and usually the better.
     """
-    gains = [ours.reward - theirs.reward for ours, theirs in zip(sampled, greedy, strict=True)]
+    gains = [ours - theirs for ours, theirs in zip(sampled, greedy, strict=True)]
     error = statistics.stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
     return statistics.fmean(gains) > error
 
@@ -169,9 +171,19 @@ def episode_cap(config: Config, spec: EnvSpec, longest_episode: int) -> int:
     return config.evaluation.episode_cap or by_default
 
 
-def evaluation_env(config: Config, workers: int = 1) -> Env:
+def episode_scores(episodes: Sequence[Episode], settings: Evaluation) -> list[float]:
+    """Returns each episode's `Evaluation.metric`, or else its return."""
+    return [metric_of(each, settings.metric or "return", "Evaluation.metric") for each in episodes]
+
+
+def evaluation_envs(
+    config: Config, watchdog: Watchdog, workers: int = 1, name: str = "the environment"
+) -> GuardedEnvs:
+    """Returns what opens the environments of scores, which are on a curriculum's last level."""
     settings = config.evaluation.env(config.env)
-    return dataclasses.replace(settings, workers=min(settings.workers, workers))
+    settings = dataclasses.replace(settings, workers=min(settings.workers, workers))
+    setup = EpisodeSetup(config.scored_attributes())
+    return GuardedEnvs(settings, config.user_gin, watchdog, name, setup)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import math
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,7 +17,6 @@ from distributed.config.errors import EnvError
 from distributed.config.settings.config import Config
 from distributed.coordination.messages import Score, Snapshot
 from distributed.envs.batches.batch import EnvBatch
-from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation
 from distributed.experience.episodes import episode_means
 from distributed.policy.actor import Actor
@@ -27,7 +27,12 @@ from distributed.reporting.records.monitor import Episode, Monitor
 from distributed.reporting.records.task_report import task_means
 from distributed.roles.evaluator import episodes as episode_runner
 from distributed.roles.evaluator.best_model import BestModel
-from distributed.roles.evaluator.episodes import Players, prefers_sampling, selection_seed
+from distributed.roles.evaluator.episodes import (
+    Players,
+    episode_scores,
+    prefers_sampling,
+    selection_seed,
+)
 from distributed.roles.evaluator.tournament import Results, Tournament, seeds_for_all_seats
 from distributed.storage.directory import RunDirectory
 from distributed.transport.items import Vector
@@ -62,8 +67,9 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         self._directory = directory
         self._check, self._first_index = check, first_index
         self._workers = config.scoring_workers
-        settings = episode_runner.evaluation_env(config, self._workers)
-        self._envs = GuardedEnvs(settings, config.user_gin, watchdog, "the evaluation environment")
+        self._envs = episode_runner.evaluation_envs(
+            config, watchdog, self._workers, "the evaluation environment"
+        )
         self._open = contextlib.ExitStack()
         self.timers = Timers()
         self._longest_episode = 0
@@ -135,6 +141,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
             snapshot.number,
             snapshot.env_steps,
             episode_means(episodes) | means | {"return_std": spread},
+            self._value(verdict.reported),
             verdict.selection_value,
             is_improvement,
             self._best.value,
@@ -168,13 +175,22 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         """
         seed = selection_seed(self._settings)
         greedy = self._settings.greedy if self.exporter.actor.noise.size else True
+        if greedy is not None and not is_ranked:
+            return greedy, -math.inf
         if greedy is not None:
-            return greedy, self._results(snapshot, greedy, seed).value if is_ranked else -math.inf
+            return greedy, self._value(self._results(snapshot, greedy, seed))
         likeliest = self._results(snapshot, True, seed)
         sampled = self._results(snapshot, False, seed)
-        if prefers_sampling(likeliest.episodes, sampled.episodes):
-            return False, sampled.value
-        return True, likeliest.value
+        scores = (episode_scores(each.episodes, self._settings) for each in (likeliest, sampled))
+        if prefers_sampling(*scores):
+            return False, self._value(sampled)
+        return True, self._value(likeliest)
+
+    def _value(self, results: Results) -> float:
+        """Returns the mean of `Evaluation.metric`, or else the Elo or the mean return."""
+        if results.ratings and not self._settings.metric:
+            return results.means["elo"]
+        return statistics.fmean(episode_scores(results.episodes, self._settings))
 
     def _results(self, snapshot: Snapshot, greedy: bool, seed: int) -> Results:
         policy = self.exporter.policy(snapshot.weights, greedy=greedy)
@@ -185,7 +201,7 @@ class Scorer(contextlib.AbstractContextManager["Scorer"]):
         return self._tournament.results(snapshot, policy, seeds, self._opponent)
 
     def _make_best(self, snapshot: Snapshot, verdict: _Verdict) -> None:
-        value = verdict.reported.value
+        value = self._value(verdict.reported)
         facts = {"env_steps": snapshot.env_steps, "eval_return": value, **verdict.acting}
         if snapshot.checkpoint or not self._best.is_recorded_as(facts):
             observations = self.observe(snapshot.weights)

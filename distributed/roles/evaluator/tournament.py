@@ -1,7 +1,6 @@
 """Rates a policy by its games against others, on an Elo scale on which a random player has 0."""
 
 import math
-import statistics
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -46,13 +45,6 @@ class Results(NamedTuple):
     episodes: list[Episode]
     means: dict[str, float]
     ratings: dict[str, float] | None = None
-
-    @property
-    def value(self) -> float:
-        """The Elo against opponents, and otherwise the mean return."""
-        if self.ratings:
-            return self.means["elo"]
-        return statistics.fmean(episode.reward for episode in self.episodes)
 
 
 def seeds_for_all_seats(first: int, episodes: int, seats: int) -> range:

@@ -20,6 +20,7 @@ from distributed.process.launcher_link import launcher
 from distributed.roles.learner.checks.launch import CheckedRun
 from distributed.roles.learner.checks.resume import BUDGETS
 from distributed.storage.atomic_files import write_atomically, write_json
+from distributed.storage.changes import release
 from distributed.storage.checkpoints import keep_for_good
 from distributed.storage.directory import RunDirectory
 
@@ -76,6 +77,9 @@ def claim_directory(checked_run: CheckedRun, description: dict[str, Any]) -> Run
         keep_for_good(checked_run.checkpoint)
     directory.mark(None)
     directory.fitness.unlink(missing_ok=True)
+    if checked_run.checkpoint:
+        env_steps = checked_run.checkpoint.state["counters"]["trained"]
+        release(directory.changes, checked_run.changed, env_steps)
     write_atomically(directory.config, checked_run.config.to_gin(), durable=True)
     write_json(directory.description, description, durable=True)
     directory.reserve_space()

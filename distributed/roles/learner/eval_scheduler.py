@@ -78,7 +78,9 @@ class EvalScheduler:
         self.skipped += score.number - self._scored - 1
         self._scored = score.number
         self._last = score
-        self._since_best = 0 if score.is_improvement else self._since_best + 1
+        # Scores are on the last level, so they may stand still until the run gets there.
+        is_excused = score.is_improvement or self._metrics.curriculum.has_levels_left
+        self._since_best = 0 if is_excused else self._since_best + 1
         self._metrics.record_score(score)
         _log.info("The policy at %d steps scores %.6g.", score.env_steps, score.value)
         target = self._settings.stop_at_return

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
-from distributed.collection.inference import POLICY
+from distributed.collection.inference import POLICY, SETUP
 from distributed.config.errors import NonFiniteError, option
 from distributed.config.settings.config import Config
 from distributed.coordination.lease import DirectoryLease
+from distributed.envs.batches.setup import NO_SETUP, EpisodeSetup
+from distributed.process.launcher_link import announce
 from distributed.roles.learner.budgets import Budgets
 from distributed.roles.learner.checkpointer import Checkpointer
+from distributed.roles.learner.live_changes import LiveChanges
 from distributed.roles.learner.metrics import RunMetrics
 from distributed.roles.learner.opponent_pool import OpponentPool
 from distributed.storage.checkpoints import Checkpoint
@@ -24,6 +28,7 @@ class Learner:
 
     Attributes:
         weights: The newest version.
+        changes: What `rollcast set` has changed.
     """
 
     def __init__(
@@ -46,6 +51,10 @@ class Learner:
         self._publish = publish
         self._counters = metrics.counters
         self._timers = metrics.timers["learner"]
+        setters = agent.setters(type(config.algorithm).__name__)
+        if config.curriculum.levels:
+            setters["Curriculum.promote_at"] = metrics.curriculum.set_promote_at
+        self.changes = LiveChanges(config, disk_lease, setters)
         self._publish_weights(agent.actor.flat_weights().numpy())
         # A model's constants may be infinite, as in an attention mask.
         is_infinite = np.isinf(self.weights.vectors[POLICY])
@@ -79,12 +88,27 @@ class Learner:
         with self._timers.phase("writing"), self.checkpointer.after_update():
             self.metrics.record_delivery(delivery)
             self.metrics.record_update(values, self.agent.updates_per_call)
+            is_promoted = self._follow_curriculum()
             self._publish_weights(weights)
             self.checkpointer.save_if_due()
+            if is_promoted:  # So that a learner that is killed never goes back a level.
+                self.checkpointer.save_progress()
         return True
 
+    def _follow_curriculum(self) -> bool:
+        """Returns whether the run has been promoted."""
+        curriculum = self.metrics.curriculum
+        steps = self._counters.env_steps
+        if is_promoted := curriculum.advance(self._budgets.progress(steps)):
+            announce(f"From step {steps:,}, the curriculum is on level {curriculum.level}.")
+        return is_promoted
+
     def _publish_weights(self, vector: Vector) -> None:
-        vectors = self.pool.to_publish(vector)
+        vectors: dict[str, Any] = self.pool.to_publish(vector)
+        curriculum = self.metrics.curriculum
+        setup = EpisodeSetup(curriculum.attributes | self.changes.attributes, curriculum.level)
+        if setup != NO_SETUP:
+            vectors[SETUP] = np.frombuffer(setup.encoded(), np.uint8)
         self.weights = Weights(self._generation, self._counters.version, vectors)
         self._publish(self.weights)
 

@@ -91,6 +91,7 @@ class LearnerLoop:
             while not (learner.is_done or self._is_told_to_stop()):
                 if self._is_rehearsal_due():
                     self._final_export.rehearse()
+                learner.changes.carry_out(self._counters.env_steps)
                 if learner.step(_POLL_S):
                     self._stall.updated_at = time.monotonic()
                     if 0 < self._eval_freq <= self._counters.env_steps:
@@ -178,6 +179,7 @@ class LearnerLoop:
             "skipped_snapshots": self._evaluation.skipped,
         }
         summary = learner.metrics.summary(learner.checkpointer.waiting_steps, gauges)
+        summary |= learner.changes.described()
         if self._counters.env_steps == self._first_step:
             summary["collected_steps"] = self._registry.steps_taken
         if dropped := launcher().orders.get("dropped"):

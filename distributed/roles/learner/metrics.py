@@ -12,6 +12,7 @@ from distributed.algorithms.datasets import Delivery
 from distributed.config import formats
 from distributed.config.settings.config import Config
 from distributed.coordination.messages import Score
+from distributed.envs.batches.setup import LEVEL
 from distributed.experience.episodes import episode_means
 from distributed.process.launcher_link import launcher
 from distributed.process.resources import resident_bytes
@@ -19,6 +20,8 @@ from distributed.reporting.records.counters import Counters, Every, Timers
 from distributed.reporting.records.monitor import Episode, Monitor
 from distributed.reporting.records.task_report import TaskReport
 from distributed.reporting.trackers.scalars import Scalars
+from distributed.roles.learner.budgets import Budgets
+from distributed.roles.learner.curriculum import CurriculumProgress
 from distributed.roles.learner.opponent_pool import ratings_until
 from distributed.storage.atomic_files import write_json
 from distributed.storage.directory import RunDirectory
@@ -35,6 +38,7 @@ class RunMetrics:
         timers: Seconds by role and phase, over the whole run.
         scores: The evaluation returns of summary.json.
         ratings: The Elo of each opponent that a score has had.
+        curriculum: The level that its episodes have earned.
         findings: What the records of a run that has ended show of its learning.
     """
 
@@ -45,6 +49,7 @@ class RunMetrics:
         run: Mapping[str, str],
         saved: Mapping[str, Any],
         wandb_dir: Path | None = None,
+        budgets: Budgets | None = None,
     ) -> None:
         self.counters = counters = Counters(**saved.get("counters", {}))
         self.timers: dict[str, Timers] = collections.defaultdict(Timers)
@@ -57,6 +62,8 @@ class RunMetrics:
         if saved:  # A checkpoint's members may have been rated after it was written.
             self.ratings |= ratings_until(directory.ratings, counters.env_steps)
         self.findings: list[str] = []
+        progress = (budgets or Budgets.of(config.run.total_timesteps)).progress(counters.env_steps)
+        self.curriculum = CurriculumProgress(config.curriculum, saved.get("level", 0), progress)
         self._ratings_file = directory.ratings
         self._last_rated: Score | None = None
         self._config = config
@@ -74,7 +81,8 @@ class RunMetrics:
         self._clock_start = time.monotonic() - counters.elapsed_s
 
         columns = config.env.info_metrics
-        self._monitor = Monitor(directory.monitor, config.env_name, columns, keep_until=steps)
+        with_level = (*columns, LEVEL) if self.curriculum.level else columns
+        self._monitor = Monitor(directory.monitor, config.env_name, with_level, keep_until=steps)
         if directory.eval_monitor.exists():
             Monitor(directory.eval_monitor, config.env_name, columns, keep_until=steps).close()
         self._scalars = Scalars(
@@ -104,6 +112,7 @@ class RunMetrics:
             self._recent.extend(episodes)
             self.timers["collector"].add(message.timers)
             self._tasks.add(episodes)
+            self.curriculum.record(episodes)
             counters.episodes += len(episodes)
             counters.skipped_episodes += message.skipped_episodes
             counters.worker_restarts += message.worker_restarts
@@ -147,6 +156,8 @@ class RunMetrics:
         row = {name: statistics.fmean(values) for name, values in self._unlogged.items()}
         self._unlogged.clear()
         row |= {f"train/{name}": mean for name, mean in episode_means(self._recent).items()}
+        if self.curriculum.level:
+            row["curriculum/level"] = self.curriculum.level
         if rate := self.steps_per_s():
             row["speed/steps_per_s"] = rate
         self._logged = row
@@ -169,6 +180,8 @@ class RunMetrics:
             "steps_per_s": self.steps_per_s(),
             "train_return": statistics.fmean(returns) if returns else None,
             **self.scores,
+            **({"score_metric": metric} if (metric := self._config.evaluation.metric) else {}),
+            **({"curriculum": self.curriculum.described()} if self.curriculum.level else {}),
             "findings": self.findings,
             "steps": {
                 n: counts[n] for n in ("received", "trained", "stale", "duplicate", "unused")
@@ -190,6 +203,7 @@ class RunMetrics:
             "timers": self._seconds(),
             "recent_episodes": list(self._recent),
             "tasks": self._tasks.to_json(),
+            "level": self.curriculum.level,
         } | ({"ratings": self.ratings} if self.ratings else {})
 
     def flush(self) -> None:
@@ -198,7 +212,8 @@ class RunMetrics:
         if time.monotonic() - self._tasks_written_at >= self._tasks.write_interval_s:
             self._write_tasks()
         if score := self._last_rated:
-            rated = {"env_steps": score.env_steps, "elo": score.value, "opponents": self.ratings}
+            elo = score.means["elo"]
+            rated = {"env_steps": score.env_steps, "elo": elo, "opponents": self.ratings}
             write_json(self._ratings_file, formats.RATINGS.stamped(rated))
             self._last_rated = None
 

@@ -111,16 +111,19 @@ class LearnerShutdown:
 
     def _diagnose(self) -> None:
         learner = self._learner
-        if learner.config.self_play.enabled:  # Its returns stand still while both sides improve.
-            return
-        action = learner.agent.actor.env_spec.action
-        with contextlib.suppress(OSError):  # Advice is no reason to fail a run either.
-            learner.metrics.findings = diagnose(
-                self._directory.monitor,
-                self._directory.root / FILE_NAME,
-                learner.metrics.counters.env_steps,
-                0 if action.has_choices else action.size,
-            )
+        metrics = learner.metrics
+        if metrics.curriculum.has_levels_left:
+            metrics.findings = [metrics.curriculum.shortfall()]
+        # Returns may stand still while both sides improve, or while the task gets harder.
+        if not (learner.config.self_play.enabled or metrics.curriculum.level):
+            action = learner.agent.actor.env_spec.action
+            with contextlib.suppress(OSError):  # Advice is no reason to fail a run either.
+                metrics.findings = diagnose(
+                    self._directory.monitor,
+                    self._directory.root / FILE_NAME,
+                    metrics.counters.env_steps,
+                    0 if action.has_choices else action.size,
+                )
         for finding in learner.metrics.findings:
             _log.info("%s", finding)
 

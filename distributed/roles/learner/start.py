@@ -35,7 +35,7 @@ from distributed.coordination.tickets import ledger_on
 from distributed.policy.export.exporter import Exporter
 from distributed.policy.export.graphs import graph_digest
 from distributed.policy.library_quirks import LiteralFolder
-from distributed.process.launcher_link import launcher
+from distributed.process.launcher_link import announce, launcher
 from distributed.process.memory_checks import check_replay_memory
 from distributed.process.resources import usable_cores
 from distributed.roles.evaluator.best_model import best_return
@@ -127,14 +127,13 @@ def _train(
     heartbeat = LearnerHeartbeat(lease, disk_lease, servers, registry)
     disk_lease.acquire()
     launcher().tell("claimed" if claimed is directory else "drafted")
-    metrics = RunMetrics(config, records, description, saved, wandb_dir=directory.root)
-    metrics.scores["best_eval_return"] = best_return(claimed)
     budgets = checked_run.budgets
+    metrics = RunMetrics(config, records, description, saved, directory.root, budgets)
+    metrics.scores["best_eval_return"] = best_return(claimed)
     with annealing_at(budgets.annealing(metrics.counters.env_steps)):
         notes = agent.start_up_notes(budgets.progress(metrics.counters.env_steps))
     for note in notes:
-        _log.info("%s", note)
-        launcher().tell("note", text=note)
+        announce(note)
     counters = metrics.counters
     non_finite = NonFiniteLimit(config.collection.max_non_finite_share, counters)
     tickets = ledger_on(variables, registry.held_tickets)
@@ -165,6 +164,7 @@ def _train(
         checked_run.checkpoint,
         budgets,
     )
+    learner.changes.listen(variables)
     loop = LearnerLoop(exporter, learner, heartbeat, timeouts)
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
 
@@ -191,7 +191,7 @@ def _take_over_servers(
     generation = next_generation([*on_disk, *(h.generation for h in holders if h)])
     state = RunState(run, generation, this_process(), item_tag=item_tag(config, run), shards=count)
     if on_variables:
-        variables.sweep([tables.HEARTBEATS, tables.SCORES])
+        variables.sweep([tables.HEARTBEATS, tables.SCORES, tables.CHANGES])
     variables.empty([table.name for table in shared if table.kind == "mailbox"])
     for shard, holder in zip(replay.shards, on_shards, strict=True):
         _clear_replay(shard, holder, state, [table.name for table in own])

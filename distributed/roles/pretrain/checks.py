@@ -15,11 +15,10 @@ from distributed.config.settings.options import Start
 from distributed.config.user_code import absolute_path
 from distributed.envs.checker import EnvReport
 from distributed.envs.make.factory import NoSimulatorError
-from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import EnvSpec, Observation
 from distributed.experience.demonstrations.store import Demonstrations
 from distributed.process.deadlines import Watchdog
-from distributed.roles.evaluator.episodes import evaluation_env
+from distributed.roles.evaluator.episodes import evaluation_envs
 from distributed.storage.directory import RunDirectory
 
 _OF_CLONING = ("n_epochs", "batch_size", "learning_rate")
@@ -84,7 +83,7 @@ def with_unseen_episodes(config: Config, spec: EnvSpec, data: Demonstrations) ->
 
     seeds = config.evaluation.seed, (config.evaluation.seed + _SEED_SHIFT) % 2**31
     tried = range(min(config.evaluation.episodes, _MOST_TRIED_SEEDS))
-    envs = GuardedEnvs(evaluation_env(config), config.user_gin, Watchdog("pretrain"))
+    envs = evaluation_envs(config, Watchdog("pretrain"))
     with envs.opened(1) as (batch,), envs.stepping():
 
         def count_shown(first_seed: int) -> int:

@@ -2,6 +2,7 @@ import concurrent.futures
 import os
 import subprocess
 import sys
+import types
 
 import gymnasium
 import numpy as np
@@ -11,7 +12,9 @@ from gymnasium.utils.env_checker import check_env
 from distributed.config.errors import SettingsError
 from distributed.config.settings.shared import Env
 from distributed.envs.checker import examine_env
-from distributed.envs.mario import make
+from distributed.envs.mario import game, make
+from distributed.envs.mario.options import Mario
+from distributed.envs.mario.starts import Starts
 
 pytest.importorskip("stable_retro")
 pytest.importorskip("nes_py")
@@ -226,3 +229,72 @@ def test_auto_prefers_retro_and_falls_back(monkeypatch):
 def test_the_raw_game_points_to_the_preset():
     (warning,) = examine_env(Env(id="SuperMarioBros-v0")).warnings
     assert "--gin_files=mario_ppo.gin" in warning
+
+
+def test_only_new_ground_pays_and_the_flag_has_its_reward():
+    earned = {}
+    for new_ground in (False, True):
+        env = make(new_ground=new_ground, flag_reward=500)
+        env.reset(seed=0)
+        for action in [RUN] * 10 + [LEFT] * 25:
+            env.step(action)
+        before = env.game.distance
+        earned[new_ground] = sum(env.step(RUN)[1] for _ in range(10))
+        assert env.game.distance == before
+    assert earned[False] > 20 and earned[True] <= 0
+    with env.game.console.in_use():
+        env.game.console.ram[game.GAME_MODE] = 2  # As when a castle is won.
+    _, reward, terminated, _, info = env.step(RUN)
+    assert reward == pytest.approx(500, abs=5) and terminated
+    assert info["flag"] == 1 and info["raw_return"] < 500
+
+
+def fly_along_the_floor(env, steps):
+    """Holds Mario in 4-4's lowest corridor, which is the wrong one, and returns the last step."""
+    env.reset(seed=0)
+    for _ in range(steps):
+        with env.game.console.in_use():
+            ram = env.game.console.ram
+            ram[0x079F] = 10  # A star.
+            ram[0x00CE], ram[0x009F], ram[0x0716] = 176, 0, 1  # His height, his fall, no walls.
+        result = env.step(RUN)
+        if result[2]:
+            break
+    return result
+
+
+def test_a_mazes_loop_ends_the_episode_only_where_new_ground_is_paid():
+    env = make(stages=["4-4"], new_ground=True)
+    _, reward, terminated, _, info = fly_along_the_floor(env, 400)
+    assert terminated and reward < 0 and env.game.ending == "loop"
+    by_the_games_rules = make(stages=["4-4"])
+    _, _, terminated, _, own_info = fly_along_the_floor(by_the_games_rules, 400)
+    assert not terminated and own_info["raw_return"] > 1.5 * info["raw_return"]
+
+
+def test_a_retry_starts_before_a_failure_and_counts_in_no_figure_of_whole_episodes():
+    env = make(retry_share=0.5, new_ground=True, backend="retro")
+    whole = episode(env, RUN, seed=0)
+    episodes = [episode(env, RUN) for _ in range(12)]
+    retries = [each for each in episodes if "flag" not in each[-1][4]]
+    assert 0 < len(retries) < len(episodes)
+    for steps in retries:
+        assert steps[-1][4] == {"retry_flag": 0}
+        assert 8 <= len(steps) < len(whole)
+        assert [step[1] for step in steps] == [step[1] for step in whole[-len(steps) :]]
+    assert all(len(episode(env, RUN, seed)) == len(whole) for seed in range(5))
+    with pytest.raises(SettingsError, match="needs the 'retro' back end"):
+        make(retry_share=0.5, backend="nes_py")
+
+
+def test_a_stage_that_is_mastered_is_drawn_less():
+    starts = Starts(Mario(stages=["1-1", "1-2"], draw_by_failures=True))
+    random = np.random.default_rng(0)
+    drawn = []
+    for _ in range(1000):
+        stage, _ = starts.draw(random)
+        starts.note_end(
+            types.SimpleNamespace(stage=stage, ending="flag" if stage == "1-1" else None)
+        )
+        drawn.append(stage)
+    assert drawn[400:].count("1-1") / 600 == pytest.approx(1 / 12, abs=0.04)

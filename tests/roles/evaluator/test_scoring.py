@@ -13,7 +13,6 @@ from distributed.config.settings.shared import Run
 from distributed.coordination.messages import RunState, Snapshot
 from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
-from distributed.reporting.records.monitor import Episode
 from distributed.roles.collector.seeding import collector_seeds
 from distributed.roles.evaluator import episodes as episode_runner
 from distributed.roles.evaluator.episodes import prefers_sampling, selection_seed
@@ -82,8 +81,8 @@ def test_a_policy_that_must_be_random_is_scored_played_and_loaded_by_sampling(tm
     [([0, 0, 0], False), ([9, -8, 1], False), ([1, 0, 1, 0], True), ([1], True), ([-1], False)],
 )
 def test_sampling_is_preferred_only_for_more_than_luck(gains, is_preferred):
-    greedy = [Episode(100.0 * seed, 1, {}) for seed in range(len(gains))]
-    sampled = [Episode(100.0 * seed + gain, 1, {}) for seed, gain in enumerate(gains)]
+    greedy = [100.0 * seed for seed in range(len(gains))]
+    sampled = [100.0 * seed + gain for seed, gain in enumerate(gains)]
     assert prefers_sampling(greedy, sampled) is is_preferred
 
 
@@ -219,3 +218,31 @@ def test_marios_preset_scores_the_stages_that_it_trains_on():
     stages = {"env_kwargs": {"stages": ["4-1"]}}
     config = load_config(Sources(["mario_ppo.gin"], shorthands=stages))
     assert config.evaluation.env(config.env).kwargs["stages"] == ["4-1"]
+
+
+@pytest.mark.parametrize(("metric", "best"), [(None, 2), ("is_success", 1)])
+def test_the_metric_picks_the_best_model_and_gives_the_score(tmp_path, metric, best):
+    bench = Bench(tmp_path, "tests.support.hard_envs:Tempting", f"Evaluation.metric = {metric!r}")
+    with bench.scorer() as scorer:
+        succeeding = scorer.score(bench.snapshot(1, 9.0, 0.0))
+        earning = scorer.score(bench.snapshot(2, 0.0, 9.0))
+    assert (succeeding.value, earning.value) == ((1, 0) if metric else (2, 5))
+    assert (succeeding.means["return"], earning.means["return"]) == (2, 5)
+    assert bench.best()["env_steps"] == best
+    assert bench.played().get("score") == (1 if metric else None)
+
+
+@pytest.mark.parametrize(
+    ("binding", "size"),
+    [
+        ("Curriculum:\n levels = [{'size': 3}, {'size': 7}, {'delay_s': 0}]\n promote_at = 1", 7),
+        ("Curriculum.fn = 'tests.support.hard_envs:growing'", 12),
+        ("Curriculum.levels = [{'size': 7}]\nEvaluation.env_kwargs = {'size': 9}", 9),
+    ],
+    ids=["levels", "a_function", "the_evaluation_has_its_own"],
+)
+def test_scores_and_play_are_on_the_last_level(tmp_path, binding, size):
+    bench = Bench(tmp_path, "tests.support.hard_envs:Sized", binding)
+    with bench.scorer() as scorer:
+        assert scorer.score(bench.snapshot(1, 1.0, 0.0)).means["episode_length"] == size
+    assert bench.played()["gauges"]["episode_length"]["mean"] == size

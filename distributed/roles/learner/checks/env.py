@@ -11,10 +11,11 @@ from distributed.config.settings.algorithm import HorizonSettings
 from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.shared import RANDOM
-from distributed.envs.checker import EnvReport, OnObservation, examine_env
+from distributed.envs.checker import EnvReport, OnObservation, Probes, examine_env
 from distributed.envs.spec.fields import EnvSpec, Observation
 from distributed.envs.spec.interpretation import space_notes
 from distributed.envs.workers.launch import instances_share_state
+from distributed.experience.episodes import OUTCOMES, missing_metric
 from distributed.process.threads import call_on_thread
 
 _MOST_HORIZON_S = 3.0
@@ -27,17 +28,26 @@ def check_envs(config: Config, *, measures_horizon: bool = True) -> EnvReport:
     """
     other = config.evaluation.env(config.env)
     plays_games = config.self_play.detect_constant_sum and not config.self_play.is_competitive
-    report = examine_env(
-        config.env,
-        user_gin=config.user_gin,
-        count=config.envs_per_collector,
+    in_both = Probes(
+        awaits_episode=bool(config.needed_metrics), set_fields=config.policy.set_fields
+    )
+    probes = in_both._replace(
         on_observation=_opponent_trial(config),
         plays_games=plays_games and other == config.env,
         horizon_s=_seconds_for_horizon(config) if measures_horizon else 0,
+        attributes=config.curriculum.milestones(),
+        checks_goals=config.algorithm.may_relabel_goals,
     )
-    if other != config.env:
+    user_gin = config.user_gin
+    report = examine_env(config.env, probes, user_gin=user_gin, count=config.envs_per_collector)
+    _require_metric(config, "Curriculum.metric", report)
+    if other == config.env:
+        _require_metric(config, "Evaluation.metric", report)
+    else:
+        probes = in_both._replace(plays_games=plays_games, attributes=[config.scored_attributes()])
         try:
-            theirs = examine_env(other, user_gin=config.user_gin, count=1, plays_games=plays_games)
+            theirs = examine_env(other, probes, user_gin=user_gin, count=1)
+            _require_metric(config, "Evaluation.metric", theirs)
         except SettingsError as error:
             raise SettingsError(f"In the evaluation environment: {error}") from error
         report = report._replace(has_constant_sum=theirs.has_constant_sum)
@@ -49,6 +59,16 @@ def check_envs(config: Config, *, measures_horizon: bool = True) -> EnvReport:
             raise SettingsError(f"The evaluation environment does not fit: {'; '.join(found)}.")
         report = report._replace(warnings=[*dict.fromkeys([*report.warnings, *theirs.warnings])])
     return report._replace(shares_state=needs_own_workers(config))
+
+
+def _require_metric(config: Config, setting: str, report: EnvReport) -> None:
+    """Refuses a metric that the setting names, if an episode has ended without it."""
+    key = config.needed_metrics.get(setting)
+    if key is None or report.episode_metrics is None:
+        return
+    of_agents = [f"return_{agent}" for agent in report.spec.agents]
+    if key not in (*report.episode_metrics, *of_agents, *(OUTCOMES if of_agents else ())):
+        raise SettingsError(missing_metric(setting, key))
 
 
 def _seconds_for_horizon(config: Config) -> float:

@@ -24,6 +24,7 @@ from distributed.roles.learner.checks import resume as resume_checks
 from distributed.roles.learner.checks.env import fit_to_report
 from distributed.storage import checkpoints
 from distributed.storage.atomic_files import read_json
+from distributed.storage.changes import in_force, read_changes
 from distributed.storage.checkpoints import checkpoint_at
 from distributed.storage.directory import CLONED_FROM, RunDirectory
 from distributed.storage.operative_config import agent_binding_warnings
@@ -43,6 +44,7 @@ class CheckedRun(NamedTuple):
         is_spent: It has finished, its export and score are intact, and nothing asks for more.
         budgets: Those that it has had, and its present one.
         is_from_clone: `origin` was written by `pretrain`, so only its actor is trained.
+        changed: The settings to which the resume gives other values.
     """
 
     config: Config
@@ -55,6 +57,7 @@ class CheckedRun(NamedTuple):
     is_spent: bool
     budgets: Budgets
     is_from_clone: bool = False
+    changed: tuple[str, ...] = ()
 
     @property
     def adds_steps(self) -> bool:
@@ -174,7 +177,11 @@ def _resumed(run: CheckedRun, checkpoint: checkpoints.Checkpoint, report: EnvRep
             "Schedules go on from where they were. A learning rate or a clip range that has run "
             "out rises again over the first tenth of the added steps, and falls over the rest."
         )
-    return run._replace(config=config, budgets=budgets)
+    kept = {n: x for n, x in in_force(read_changes(directory.changes)).items() if n not in changes}
+    if kept:
+        listed = ", ".join(f"{name} = {value}" for name, value in kept.items())
+        config = config.noting(f"What `rollcast set` has changed still holds: {listed}.")
+    return run._replace(config=config, budgets=budgets, changed=tuple(changes))
 
 
 def _source_run(init_from: str) -> RunDirectory:
