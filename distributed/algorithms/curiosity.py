@@ -18,7 +18,8 @@ from distributed.policy.networks.statistics import RunningMoments
 _WIDTH = 128
 _OUTPUTS = 64
 _HIGHEST_DISCOUNT = 0.999
-_NOVELTY = "novelty"
+_ERROR = "error"
+Count = int | tf.Tensor
 BONUS = "curiosity/bonus"
 """The metric of the mean bonus that a step was given."""
 
@@ -55,33 +56,35 @@ class NoveltyBonus(tf.Module):
         self._per_step = math.sqrt(1 - min(config.algorithm.gamma, _HIGHEST_DISCOUNT) ** 2)
 
     def update(
-        self, minibatch: Callable[[tf.Tensor], Tensors], count: int | tf.Tensor
+        self, minibatch: Callable[[tf.Tensor], Tensors], count: Count, trained: Count
     ) -> tuple[tf.Tensor, Metrics]:
-        """Trains on `count` minibatches of observations, which `minibatch` gives by index.
+        """Returns the bonuses of `count` minibatches as [minibatch, row], and metrics.
 
-        Returns their bonuses as [minibatch, row], each from before its own step, and metrics.
+        Args:
+            minibatch: Gives the observations of one, by index.
+            count: How many there are.
+            trained: The predictor then trains on the first so many.
         """
         first = minibatch(tf.constant(0))
         self.preparation.initialize(first)
         self.preparation.update(first)
 
-        def step(index: tf.Tensor) -> Metrics:
-            return {_NOVELTY: self._replicas.stacked(self._train, minibatch(index))}
+        def measure(index: tf.Tensor) -> Metrics:
+            return {_ERROR: self._replicas.stacked(self._errors, minibatch(index))}
 
-        results, _ = repeated(step, count)
-        novelty = results[_NOVELTY]
+        errors, _ = repeated(measure, count)
+        novelty = tf.sqrt(errors[_ERROR])
         self.novelties.update(tf.reshape(novelty, [-1]))
         relative = tf.math.divide_no_nan(novelty, self.novelties.shift)
+        losses, _ = repeated(lambda i: self._replicas.summed(self._train, minibatch(i)), trained)
         bonus = self.coef.get() * self._per_step * relative
-        return bonus, {"loss/curiosity": tf.reduce_mean(tf.square(novelty))}
+        return bonus, {name: tf.reduce_mean(values) for name, values in losses.items()}
 
-    def _train(self, observation: Tensors) -> tf.Tensor:
-        """Takes a gradient step on this replica's rows, and returns their novelty."""
+    def _train(self, observation: Tensors) -> Metrics:
         with tf.GradientTape() as tape:
-            errors = self._errors(observation)
-            loss = tf.reduce_mean(errors) / self._replicas.count
+            loss = tf.reduce_mean(self._errors(observation)) / self._replicas.count
         self.optimizer.apply(tape.gradient(loss, self.predictor.trainable_variables))
-        return tf.sqrt(errors)
+        return {"loss/curiosity": loss}
 
     def _errors(self, observation: Tensors) -> tf.Tensor:
         prepared = self.preparation(observation)

@@ -13,7 +13,8 @@ LOCK = "tests.support.hard_envs:Lock"
 CURIOUS = "Curiosity.coef = 1"
 SETTINGS = {
     "ppo": "PPO.ent_coef = 0.01\nPPO.learning_rate = 0.002",
-    "dqn": "DQN:\n priority_exponent = 0\n gamma = 0.9\nCollection.unroll_length = 16",
+    "dqn": "DQN:\n priority_exponent = 0\n gamma = 0.9\n n_step_returns = 1\n"
+    " exploration_final_eps = 0.1\nCollection.unroll_length = 16",
 }
 
 
@@ -23,8 +24,8 @@ SETTINGS = {
         ("ppo", 0, False, 200),
         ("ppo", 1, False, 200),
         ("ppo", 0.1, True, 200),
-        ("dqn", 0, False, 100),
-        ("dqn", 1, False, 100),
+        ("dqn", 0, False, 200),
+        ("dqn", 1, False, 200),
     ],
 )
 def test_only_a_curious_agent_opens_the_lock(algorithm, coef, image, calls):

@@ -223,7 +223,8 @@ class PPOAgent(ExtensibleAgent):
         order = tf.reshape(shuffled(tf.range(tf.size(rows)), seed), [-1, self.settings.batch_size])
         shuffled_bonus, metrics = self._curiosity.update(
             lambda index: gathered(rollout.observation, tf.gather(rows, order[index])),
-            tf.shape(order)[0],
+            count=tf.shape(order)[0],
+            trained=tf.shape(order)[0],
         )
         bonus = tf.scatter_nd(order[..., None], shuffled_bonus, tf.shape(rows))
         bonus = tf.where(

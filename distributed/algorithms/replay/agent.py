@@ -1,6 +1,7 @@
 """What the agents of SAC and DQN share."""
 
 import functools
+import math
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -75,11 +76,17 @@ class QLearningAgent(ExtensibleAgent):
             name: tf.reshape(values, [count, -1, *values.shape[axes:]])
             for name, values in steps.next_observation.items()
         }
-        bonus, metrics = self._curiosity.update(functools.partial(gathered, following), count)
+        # As many rows as there are new steps, or novelty would be gone before it had an effect.
+        new_steps = count / self.settings.updates_per_step
+        trained = min(count, math.ceil(new_steps / self.settings.batch_size))
+        minibatch = functools.partial(gathered, following)
+        bonus, metrics = self._curiosity.update(minibatch, count, trained)
+        metrics[BONUS] = tf.reduce_mean(bonus)
+        # If all values rose, an action that was never tried would look worse than the others.
+        bonus -= metrics[BONUS]
         bonus = tf.where(steps.discount > 0, tf.reshape(bonus, steps.reward.shape), 0.0)
         summed = 1 if has_sequences else self.settings.n_step_returns
         steps = steps._replace(reward=steps.reward + summed * bonus)
-        metrics[BONUS] = tf.reduce_mean(bonus)
         return experience._replace(steps=steps) if has_sequences else steps, metrics
 
     def _batch(self, minibatch: Any) -> ReplayBatch:

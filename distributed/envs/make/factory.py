@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from distributed.config.errors import Interrupted, RollcastError, SettingsError, option
 from distributed.config.settings.shared import Env
 from distributed.config.user_code import import_object, own_traceback, owns_process
@@ -131,7 +133,7 @@ def _create(function: EnvFunction, render: bool, settings: Env) -> tuple[Any, En
         from distributed.envs.adapters.spaces_only import SpaceSampler
 
         return SpaceSampler(function()), function
-    _log_mujoco_warnings()
+    _prepare_mujoco()
     rendering.prefer_offscreen_driver()
     if render and function.kwargs.get("render_mode") is None and _may_offer_rgb(function.function):
         rendered = dataclasses.replace(function, kwargs={**function.kwargs, "render_mode": _RGB})
@@ -172,11 +174,16 @@ def _has_other_api(env: Any) -> bool:
     return kinds.is_vector(env) or kinds.is_time_step_env(env)
 
 
-def _log_mujoco_warnings() -> None:
-    """Keeps MuJoCo from writing MUJOCO_LOG.TXT into the current folder."""
-    mujoco = sys.modules.get("mujoco")
-    if mujoco and mujoco.get_mju_user_warning() is None:
+def _prepare_mujoco() -> None:
+    """Mends two habits of MuJoCo's, if the environment has imported that."""
+    if not (mujoco := sys.modules.get("mujoco")):
+        return
+    if mujoco.get_mju_user_warning() is None:  # It would write MUJOCO_LOG.TXT.
         mujoco.set_mju_user_warning(lambda text: logging.info("MuJoCo: %s", text))
+    # Gymnasium-Robotics compares a joint's type with a NumPy integer, which newer releases deny.
+    joint = mujoco.mjtJoint
+    if not joint.mjJNT_HINGE == np.int32(joint.mjJNT_HINGE.value):  # noqa: SIM201 (!= is apart)
+        joint.__eq__ = lambda self, other: other == self.value
 
 
 def _may_offer_rgb(creator: Callable[..., Any]) -> bool:
