@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.learning import seed_list
+from benchmarks.particle_players import Player, chase, flee, share_at_right_landmark, tag_returns
 from benchmarks.processes import ROOT, exit_on_sigterm, rollcast, run_to_end
 from benchmarks.report import Report
+from distributed import load_policy
 
 Figures = dict[str, float]
 
@@ -52,6 +54,28 @@ def _connect_four(run: Path) -> Figures:
     return _by_seat(run, "random", "win") | _by_seat(run, lookahead, "win")
 
 
+def _final_player(run: Path) -> Player:
+    policy = load_policy(run, "final", seed=0)
+    return lambda observation, agent: policy(observation, agent=agent)
+
+
+def _speaker_listener(run: Path) -> Figures:
+    seeds = range(_FIRST_SEED, _FIRST_SEED + _EPISODES)
+    return {"at the right landmark": share_at_right_landmark(_final_player(run), seeds)}
+
+
+def _tag(run: Path) -> Figures:
+    seeds = range(_FIRST_SEED, _FIRST_SEED + _GAMES)
+    trained = _final_player(run)
+    scripts = tag_returns(chase, flee, seeds)
+    return {
+        "hunter, script": scripts["hunter"],
+        "hunter, trained": tag_returns(trained, flee, seeds)["hunter"],
+        "prey, script": scripts["prey"],
+        "prey, trained": tag_returns(chase, trained, seeds)["prey"],
+    }
+
+
 def _spread_peer(run: Path, seed: int) -> Figures:
     output, started = run.with_suffix(".json"), time.monotonic()
     arguments = map(str, (_SPREAD_STEPS, seed, _FIRST_SEED, _EPISODES, output))
@@ -65,6 +89,8 @@ _SCORERS: dict[str, Callable[[Path], Figures]] = {
     "tictactoe_ppo": _tictactoe,
     "connect_four_ppo": _connect_four,
     "simple_spread_ppo": lambda run: {"return": _play(run, _EPISODES)["return"]},
+    "speaker_listener_ppo": _speaker_listener,
+    "simple_tag_ppo": _tag,
 }
 
 

@@ -195,17 +195,17 @@ class Agent(tf_agent.TFAgent):
         return compiled
 
     def save(self, prefix: str) -> None:
-        with LiteralFolder(Path(prefix).parent) as folder:
-            checkpoint = self._checkpoint(everything=True, **self.optional_state)
-            checkpoint.write(f"{folder.path}/{Path(prefix).name}")
+        write_checkpoint({**self.saved_parts(everything=True), **self.optional_state}, prefix)
 
     def restore(self, prefix: str, *, everything: bool) -> None:
-        # Left open: a variable that is made later, such as an optimiser's, is restored then.
-        folder = LiteralFolder(Path(prefix).parent)
-        path = f"{folder.path}/{Path(prefix).name}"
-        self._checkpoint(everything).read(path).expect_partial().assert_existing_objects_matched()
-        if everything and self.optional_state:
-            tf.train.Checkpoint(**self.optional_state).read(path).expect_partial()
+        optional = self.optional_state if everything else {}
+        read_checkpoint(self.saved_parts(everything=everything), optional, prefix)
+
+    def saved_parts(self, *, everything: bool) -> dict[str, Any]:
+        """Returns the `networks` and, for `everything`, the `training_state`, by checkpoint key."""
+        return {"networks": self.networks} | (
+            {"training": self.training_state} if everything else {}
+        )
 
     @property
     def _compiles_update(self) -> bool:
@@ -215,12 +215,6 @@ class Agent(tf_agent.TFAgent):
 
     def _executor(self) -> contextlib.AbstractContextManager[None]:
         return serial_executor() if self._is_serial else contextlib.nullcontext()
-
-    def _checkpoint(self, everything: bool, **more: Any) -> tf.train.Checkpoint:
-        parts = {"networks": self.networks, **more}
-        if everything:
-            parts["training"] = self.training_state
-        return tf.train.Checkpoint(**parts)
 
     def _optimizers(self) -> list[Optimizer]:
         return [x for x in tf.nest.flatten(self.training_state) if isinstance(x, Optimizer)]
@@ -284,6 +278,21 @@ class Agent(tf_agent.TFAgent):
         with self._strategy.scope(), tracing_with(self._run.mixed_precision):
             function = tf.function(call, autograph=False, jit_compile=compiles or None)
             return function.get_concrete_function(*tf.nest.flatten(specs), tf.TensorSpec([3]))
+
+
+def write_checkpoint(parts: Mapping[str, Any], prefix: str) -> None:
+    with LiteralFolder(Path(prefix).parent) as folder:
+        tf.train.Checkpoint(**parts).write(f"{folder.path}/{Path(prefix).name}")
+
+
+def read_checkpoint(parts: Mapping[str, Any], optional: Mapping[str, Any], prefix: str) -> None:
+    """Restores all of `parts`, and as much of `optional` as the checkpoint has."""
+    # Left open: a variable that is made later, such as an optimiser's, is restored then.
+    folder = LiteralFolder(Path(prefix).parent)
+    path = f"{folder.path}/{Path(prefix).name}"
+    tf.train.Checkpoint(**parts).read(path).expect_partial().assert_existing_objects_matched()
+    if optional:
+        tf.train.Checkpoint(**optional).read(path).expect_partial()
 
 
 def _spec_of(array: np.ndarray[Any, Any], *leading: int | None) -> tf.TensorSpec:

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 from distributed.algorithms.agent import Agent
 from distributed.algorithms.collecting import CollectorBuilder
-from distributed.algorithms.datasets import Dataset, OnPolicyDataset, Supply
+from distributed.algorithms.datasets import Dataset, OnPolicyDataset, Supply, saved_of
 from distributed.algorithms.rollout import RolloutAssembler
 from distributed.collection.inference import Runner
 from distributed.config.settings.algorithm import AlgorithmSettings
 from distributed.config.settings.config import Config
 from distributed.config.settings.registry import import_builder
+from distributed.config.settings.shared import POLICY
 from distributed.experience.unroll import ChoiceSpec
 from distributed.policy.actor import Actor, choice_spec
 from distributed.policy.export.graphs import make_runner
@@ -66,8 +67,11 @@ class Builder(CollectorBuilder, abc.ABC):
 
     def make_dataset(self, supply: Supply) -> Dataset:
         """Makes the learner's source of experience, which draws on `supply`."""
-        assembler = self.make_assembler(supply.saved)
-        return OnPolicyDataset(self.collecting_config(), self.spec, supply, assembler)
+        sources = {
+            name: (each.spec, each.make_assembler(saved_of(supply.saved, name)))
+            for name, each in (supply.builders or {POLICY: self}).items()
+        }
+        return OnPolicyDataset(supply.config or self.collecting_config(), sources, supply)
 
 
 def builder_class(config: Config) -> type[Builder]:

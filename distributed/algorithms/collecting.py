@@ -1,15 +1,18 @@
 """The half of a builder that collectors use. It needs no TensorFlow."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from distributed.algorithms.fitting import by_policy
+from distributed.algorithms.sides import seats_by_policy
 from distributed.collection.closing import AfterSteps, Closing, WholeEpisodes
 from distributed.collection.exploration import CorrelatedExploration, Exploration
 from distributed.collection.inference import Act, PolicyGraph, PolicySpec, Runner
 from distributed.collection.lockstep import Unroller
 from distributed.config.settings.config import Config
+from distributed.config.settings.shared import POLICY
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.setup import Hindsight
 from distributed.envs.batches.wrappers import for_policy
@@ -23,6 +26,7 @@ from distributed.transport.tables import Table
 
 if TYPE_CHECKING:
     from distributed.collection.buffered import BufferedUnroller
+    from distributed.collection.seated import FixedPolicy, TrainedPolicy
 
 
 class CollectorBuilder:
@@ -34,13 +38,23 @@ class CollectorBuilder:
 
     Attributes:
         graph: In a collector, the policy that the learner has published.
+        name: Which of the run's policies its parts are for.
     """
 
     graph: PolicyGraph | None = None
+    name = POLICY
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self.config = config
         self.spec = interpreted(spec, config.policy)
+
+    @classmethod
+    def for_each_policy(cls, config: Config, spec: EnvSpec) -> dict[str, Self]:
+        """Returns a builder for each policy that is trained, given what `fit` has returned."""
+        builders = {name: cls(*own) for name, own in by_policy(config, spec).items()}
+        for name, builder in builders.items():
+            builder.name = name
+        return builders
 
     @classmethod
     def tables(cls, config: Config) -> list[Table]:
@@ -83,28 +97,36 @@ class CollectorBuilder:
         """
         config = self.collecting_config()
         batches = [for_policy(batch, self.spec) for batch in batches]
-        envs = sum(batch.size for batch in batches)
-        exploration = self.make_exploration(actor)
-        is_async = config.steps_asynchronously and len(batches) > 1
-        if not (is_async or config.collection.whole_episodes or self.spec.agents):
+        if not (_is_async(config, batches) or config.collection.whole_episodes or self.spec.agents):
+            exploration = self.make_exploration(actor)
             return Unroller(batches, act_for, actor, config.unroll_length, timers, exploration)
-        # Only here, so that a collector that steps in lockstep stays small.
-        from distributed.collection.buffered import BufferedUnroller
-        from distributed.collection.opponents import SelfPlayOpponents
-        from distributed.envs.batches.multiplexer import FirstReady, InOrder
+        policies = {POLICY: self.make_trained_policy(batches, act_for, actor)}
+        return buffered_unroller(config, batches, policies, timers)
 
-        multiplexer = FirstReady(batches) if is_async else InOrder(batches)
+    def make_trained_policy(
+        self,
+        batches: Sequence[EnvBatch],
+        act_for: Callable[[int], Act],
+        actor: PolicySpec,
+    ) -> "TrainedPolicy":
+        """Makes this policy's part of a `BufferedUnroller`. The arguments are `make_unroller`'s."""
+        # Only here, so that a collector that steps in lockstep stays small.
+        from distributed.collection.opponents import SelfPlayOpponents
+        from distributed.collection.seated import TrainedPolicy
+
+        config = self.collecting_config()
+        envs = sum(batch.size for batch in batches)
         closing: Closing = AfterSteps(config.unroll_length, envs)
         if config.collection.whole_episodes:
             rewrite = config.collection.rewrite_rewards
-            closing = WholeEpisodes(config.unroll_length * envs, batches[0].spec, rewrite)
+            closing = WholeEpisodes(config.unroll_length * envs, self.spec, rewrite)
         opponents = None
         if config.self_play.enabled:
             members = [self.make_runner() for _ in range(2)]
-            opponents = SelfPlayOpponents(config.self_play, self.spec, envs, act_for, members)
-        return BufferedUnroller(
-            multiplexer, closing, opponents, act_for, actor, timers, exploration
-        )
+            opponents = SelfPlayOpponents(
+                config.self_play, self.spec, envs, act_for, members, self.name
+            )
+        return TrainedPolicy(actor, act_for, self.make_exploration(actor), closing, opponents)
 
     def collecting_config(self) -> Config:
         """Returns the config, with what only the agent can tell about how to collect."""
@@ -128,6 +150,28 @@ class CollectorBuilder:
     def make_packer(self) -> Packer:
         """Makes what turns a collector's unrolls into what it sends."""
         return lambda unroll: Shipment(unroll.to_arrays(self.spec))
+
+
+def buffered_unroller(
+    config: Config,
+    batches: Sequence[EnvBatch],
+    policies: "Mapping[str, TrainedPolicy | FixedPolicy]",
+    timers: Timers,
+) -> "BufferedUnroller":
+    """Seats the policies in the batches, whose observations must have all that they take."""
+    from distributed.collection.buffered import BufferedUnroller
+    from distributed.collection.seated import Side
+    from distributed.envs.batches.multiplexer import FirstReady, InOrder
+
+    spec = batches[0].spec
+    seats = seats_by_policy(config.agents, spec)
+    sides = {name: Side(policy, spec, seats.get(name, ())) for name, policy in policies.items()}
+    multiplexer = FirstReady(batches) if _is_async(config, batches) else InOrder(batches)
+    return BufferedUnroller(multiplexer, sides, timers)
+
+
+def _is_async(config: Config, batches: Sequence[EnvBatch]) -> bool:
+    return config.steps_asynchronously and len(batches) > 1
 
 
 def packer_of(builder: CollectorBuilder) -> Packer:

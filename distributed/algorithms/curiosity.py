@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -19,7 +20,7 @@ _WIDTH = 128
 _OUTPUTS = 64
 _HIGHEST_DISCOUNT = 0.999
 _ERROR = "error"
-Count = int | tf.Tensor
+Count: TypeAlias = int | tf.Tensor
 BONUS = "curiosity/bonus"
 """The metric of the mean bonus that a step was given."""
 

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple, Protocol
 
 from distributed.algorithms.rollout import RolloutAssembler
 from distributed.config.settings.config import Config
+from distributed.config.settings.shared import POLICY
 from distributed.envs.spec.fields import EnvSpec
 from distributed.experience.messages import UnrollMessage
 from distributed.experience.unroll import MalformedUnroll, Unroll
 from distributed.reporting.records.counters import Counters
 from distributed.transport.items import Arrays, Weights
 from distributed.transport.shards import Replay
+
+_BY_POLICY = "by_policy"
 
 
 class UpdateQueue(Protocol):
@@ -45,8 +48,8 @@ class Inbox(Protocol):
     def request(self, published: Weights, unrolls: int, ahead: int) -> None:
         """Lets collectors make so many more `unrolls`, and at most `ahead` wait for a collector."""
 
-    def update_queue(self, config: Config, unpack: Callable[[Arrays], Unroll]) -> UpdateQueue:
-        """Returns a queue that takes all unrolls. `unpack` runs as each arrives."""
+    def update_queue(self, config: Config, unpack: Callable[[str, Arrays], Unroll]) -> UpdateQueue:
+        """Returns a queue that takes all unrolls. `unpack` gets each one's policy and arrays."""
 
 
 class Supply(NamedTuple):
@@ -59,6 +62,8 @@ class Supply(NamedTuple):
         folder: Where the dataset may keep files for a resume.
         saved: What its `save` returned for the checkpoint that the run resumes from.
         prefetch: Copies a nest of arrays to the learner's device, from any thread.
+        builders: With several policies, each one's. One dataset serves them all.
+        config: With several policies, the whole run's.
     """
 
     inbox: Inbox
@@ -67,6 +72,8 @@ class Supply(NamedTuple):
     folder: Path
     saved: Mapping[str, Any]
     prefetch: Callable[[Any], Any]
+    builders: Mapping[str, Any] | None = None
+    config: Config | None = None
 
 
 class Delivery(NamedTuple):
@@ -76,11 +83,13 @@ class Delivery(NamedTuple):
         experience: For one call of the agent, or None if there is not enough yet.
         trained: The messages of the unrolls whose steps now count as trained on.
         stale: Those that were dropped for their age.
+        policy: The one that `experience` is for.
     """
 
     experience: Any = None
     trained: Sequence[UnrollMessage] = ()
     stale: Sequence[UnrollMessage] = ()
+    policy: str = POLICY
 
 
 class Dataset(abc.ABC):
@@ -129,17 +138,27 @@ class Dataset(abc.ABC):
         """Notes that this checkpoint is complete. Only now may older files be removed."""
 
 
+def saved_of(saved: Mapping[str, Any], policy: str) -> Mapping[str, Any]:
+    """Returns a policy's part of what an `OnPolicyDataset` has saved."""
+    return saved.get(_BY_POLICY, {}).get(policy, saved)
+
+
 class OnPolicyDataset(Dataset):
-    """Delivers a `Rollout` of `n_steps` fresh steps."""
+    """Delivers a `Rollout` of `n_steps` fresh steps.
+
+    `sources` has each policy's spaces, and what joins its unrolls.
+    """
 
     paces_collectors = True
 
     def __init__(
-        self, config: Config, spec: EnvSpec, supply: Supply, assembler: RolloutAssembler
+        self,
+        config: Config,
+        sources: Mapping[str, tuple[EnvSpec, RolloutAssembler]],
+        supply: Supply,
     ) -> None:
-        self._spec = spec
+        self._sources = sources
         self._supply = supply
-        self._assembler = assembler
         self._per_update: int = config.algorithm.unrolls_per_update(config)
         self._queue = supply.inbox.update_queue(config, self._unpack)
         self.most_collectors = self._queue.most_collectors
@@ -156,16 +175,22 @@ class OnPolicyDataset(Dataset):
         trained, stale = self._queue.take(published, timeout_s)
         if not trained:
             return Delivery(stale=stale)
-        rollout = self._assembler.rollout([message.unroll for message in trained])
+        policy = trained[0].policy
+        _, assembler = self._sources[policy]
+        rollout = assembler.rollout([message.unroll for message in trained])
         # The rollout has its own copy, so theirs need not outlast the update.
         emptied = [dataclasses.replace(message, arrays={}, unroll=None) for message in trained]
-        return Delivery(rollout, emptied, stale)
+        return Delivery(rollout, emptied, stale, policy)
 
     def save(self) -> dict[str, Any]:
-        return self._assembler.save()
+        saved = {name: assembler.save() for name, (_, assembler) in self._sources.items()}
+        return saved[POLICY] if list(saved) == [POLICY] else {_BY_POLICY: saved}
 
-    def _unpack(self, arrays: Arrays) -> Unroll:
-        unroll = Unroll.from_arrays(arrays, self._spec)
-        if missing := [name for name in self._assembler.extras if name not in unroll.extras]:
+    def _unpack(self, policy: str, arrays: Arrays) -> Unroll:
+        if policy not in self._sources:
+            raise MalformedUnroll(f"its policy {policy!r} is not trained here")
+        spec, assembler = self._sources[policy]
+        unroll = Unroll.from_arrays(arrays, spec)
+        if missing := [name for name in assembler.extras if name not in unroll.extras]:
             raise MalformedUnroll(f"it lacks the extra array {missing[0]!r}")
         return dataclasses.replace(unroll, observation=self._supply.prefetch(unroll.observation))

@@ -2,15 +2,19 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from distributed.algorithms.sides import seats_by_policy, with_policies
 from distributed.config.errors import SettingsError
 from distributed.config.settings.capabilities import check_features
-from distributed.config.settings.config import Config
+from distributed.config.settings.config import SHARED_SECTIONS, Config, fields_of_one_policy
 from distributed.config.settings.sizes import Horizon, Task
 from distributed.envs.spec.fields import OBSERVATIONS, EnvSpec
 from distributed.envs.spec.interpretation import interpreted
+from distributed.envs.spec.seats import SeatView
 from distributed.experience.arrays import plane_shape
 
 INHERITED_DEFAULTS = (
@@ -38,8 +42,74 @@ the run that is fine-tuned, which may be older."""
 def fit(config: Config, spec: EnvSpec, horizon: Horizon | None = None) -> tuple[Config, EnvSpec]:
     """Returns the config with its defaults filled, and the spaces as its settings read them.
 
-    `horizon` is what the environment's check has measured.
+    `horizon` is what the environment's check has measured. With several policies, each one's
+    defaults are in its scope, and its spaces in `EnvSpec.by_policy`.
     """
+    config = with_policies(config, spec)
+    if config.agents.are_several:
+        return _fit_each_policy(config, spec)
+    return _fit_one(config, spec, horizon)
+
+
+def by_policy(config: Config, spec: EnvSpec) -> dict[str, tuple[Config, EnvSpec]]:
+    """Returns the config and the spaces of each trained policy, given what `fit` has returned."""
+    pairs = zip(config.by_policy().items(), spec.by_policy or [spec], strict=True)
+    return {name: (own, its_spec) for (name, own), its_spec in pairs}
+
+
+def _fit_each_policy(config: Config, spec: EnvSpec) -> tuple[Config, EnvSpec]:
+    seats = seats_by_policy(config.agents, spec)
+    raw = {name: SeatView.of(spec, seats[name][0]).spec for name in config.agents.trained}
+    quiet = dataclasses.replace(config, notes=())
+    fitted = {}
+    for name, own_spec in raw.items():
+        try:
+            fitted[name] = _fit_one(_planned_for(quiet, name), own_spec)
+        except SettingsError as error:
+            raise SettingsError(f"For the policy {name}: {error}") from None
+    common, _ = _fit_one(dataclasses.replace(quiet, scoped={}), next(iter(raw.values())))
+    scoped = {
+        name: differing
+        for name, (own, _) in fitted.items()
+        if (differing := _differing(own, common, config.scoped.get(name, {})))
+    }
+    notes = [f"{name}: {note}" for name, (own, _) in fitted.items() for note in own.notes]
+    specs = tuple(own_spec for _, own_spec in fitted.values())
+    last_reward = any(each.last_reward for each in specs)
+    return (
+        dataclasses.replace(common, scoped=scoped, notes=(*config.notes, *notes)),
+        dataclasses.replace(spec, by_policy=specs, last_reward=last_reward),
+    )
+
+
+def _planned_for(config: Config, name: str) -> Config:
+    """Returns a policy's config with its own unroll. All policies share the run's budget."""
+    own = config.of_policy(name)
+    given = config.scoped.get(name, {})
+    has_own_length = "unroll_length" in given.get("collection", ())
+    if "n_steps" in given.get("algorithm", ()) and not has_own_length:
+        own = own.changed("collection", unroll_length=None)
+    own = own.algorithm.planned(own)
+    notes = tuple(note for note in own.notes if not note.startswith("Run."))
+    return dataclasses.replace(own, run=config.run, notes=notes)
+
+
+def _differing(
+    own: Config, common: Config, given: Mapping[str, Mapping[str, Any]]
+) -> dict[str, dict[str, Any]]:
+    """Returns a policy's values that its scope was given, or that are not the common ones."""
+    differing: dict[str, dict[str, Any]] = {}
+    for attribute in (*SHARED_SECTIONS, "algorithm"):
+        ours, theirs = getattr(own, attribute), getattr(common, attribute)
+        for field in fields_of_one_policy(attribute, ours):
+            if field in given.get(attribute, ()) or getattr(ours, field) != getattr(theirs, field):
+                differing.setdefault(attribute, {})[field] = getattr(ours, field)
+    return differing
+
+
+def _fit_one(
+    config: Config, spec: EnvSpec, horizon: Horizon | None = None
+) -> tuple[Config, EnvSpec]:
     spec = interpreted(spec, config.policy)
     check_features(config, spec=spec)
     for signal in spec.replaced_normalizers:
@@ -68,7 +138,9 @@ def _normalizing(config: Config, signal: str) -> Config:
 
 
 def space_sizes(spec: EnvSpec) -> Task:
-    """Returns the kinds and sizes of spaces that have been interpreted."""
+    """Returns the kinds and sizes of spaces that have been interpreted, or the largest policy's."""
+    if spec.by_policy:
+        return max(map(space_sizes, spec.by_policy), key=lambda task: task.step_bytes)
 
     def size(shape: tuple[int, ...], dtype: str) -> int:
         return math.prod(shape) * np.dtype(dtype).itemsize

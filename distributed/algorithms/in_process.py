@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from distributed.algorithms.collecting import packer_of
-from distributed.collection.inference import POLICY
-from distributed.collection.opponents import OPPONENT
+from distributed.collection.opponents import member_name, opponent_name
+from distributed.config.settings.shared import POLICY
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.batches.factory import open_local
 from distributed.envs.batches.setup import EpisodeSetup
@@ -40,7 +40,8 @@ class Collector:
     def collected(self, weights: Vector, opponent: Any = None) -> Any:
         """Returns the unroller's next result."""
         self._runner.load(weights)
-        self._unroller.follow(Weights("", 0, {POLICY: weights, OPPONENT: opponent}))
+        vectors = {opponent_name(POLICY): opponent, member_name(POLICY): np.zeros(1, np.float32)}
+        self._unroller.follow(Weights("", 0, vectors))
         return self._unroller.unroll(lambda _: None)
 
     def experience(self, weights: Vector, opponent: Any = None) -> Any:

@@ -11,7 +11,7 @@ from distributed.api.callbacks import FitnessFn, Result
 from distributed.api.hooks import UserHooks
 from distributed.api.stored_runs import evaluate_here, load_chosen, pretrain_here
 from distributed.api.training import run_directory, train_here
-from distributed.collection.exported import ExportedPolicy
+from distributed.collection.exported import Exported
 from distributed.config.errors import Interrupted, SettingsError, called_from_python
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Start
@@ -210,6 +210,7 @@ def evaluate(
     episodes: int | None = None,
     greedy: bool | None = None,
     seed: int | None = None,
+    side: str | None = None,
     fitness_fn: FitnessFn | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
     gin_bindings: str | Sequence[str] = (),
@@ -225,6 +226,7 @@ def evaluate(
         greedy: True takes the likeliest actions, and False samples them. By default the policy
             acts as it did when it was scored.
         seed: Episode i is seeded with seed + i.
+        side: With several policies, the one that plays against `opponent`.
         fitness_fn: Sees the result, and returns the fitness. By default that is the mean return,
             or against an opponent the lead in Elo.
         gin_files: Overrides of the run's config, like the next two.
@@ -236,8 +238,8 @@ def evaluate(
     directory = _existing(root_dir)
     given = {"eval_episodes": checked("episodes", episodes)} if episodes is not None else {}
     sources = sources_of(gin_files, gin_bindings, flags | given | {"seed": seed})
-    config = load_play_config(directory, sources, checked("greedy", greedy))
-    return evaluate_here(directory, config, which, checked("name", name), fitness_fn)
+    config = load_play_config(directory, sources, checked("greedy", greedy), side=side)
+    return evaluate_here(directory, config, which, checked("name", name), fitness_fn, side)
 
 
 @called_from_python()
@@ -247,7 +249,7 @@ def load_policy(
     *,
     greedy: bool | None = None,
     seed: int | None = None,
-) -> ExportedPolicy:
+) -> Exported:
     """Returns a callable from one observation, as the wrapped environment gives it, to an action.
 
     Args:

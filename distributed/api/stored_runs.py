@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed.api.callbacks import FitnessFn, Result, require_callable, with_fitness
-from distributed.collection.exported import ExportedPolicy, load_exported
+from distributed.collection.exported import Exported, load_exported
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.config import GIN_HEADING, Config
@@ -29,7 +29,7 @@ def load_chosen(
     *,
     greedy: bool | None,
     seed: int | None = None,
-) -> ExportedPolicy:
+) -> Exported:
     """Loads the policy that `which` names. A checkpoint's is exported first, under `config`."""
     choice = parse_which(which)
     if not isinstance(choice, int):
@@ -62,6 +62,7 @@ def evaluate_here(
     which: PolicyChoice | None,
     name: str | None,
     fitness_fn: FitnessFn | None,
+    side: str | None = None,
 ) -> Result:
     """Scores a stored policy through the `play` binary."""
     if name is not None and (name == "train" or not re.fullmatch(r"\w[\w.-]{0,99}", name)):
@@ -73,7 +74,7 @@ def evaluate_here(
     if not isinstance(which, int):
         load_exported(directory, which, greedy=config.evaluation.greedy)
     config = with_importable_ids(config)
-    report = _played(directory, config, which)
+    report = _played(directory, config, which=which, side=side)
     mean = report.get("score", report.get("elo", report["gauges"]["return"]["mean"]))
     result = with_fitness(Result(directory.root, "finished", mean, mean, report), fitness_fn)
     if name:
@@ -94,10 +95,10 @@ def _refuse_users_files(directory: RunDirectory, name: str) -> None:
         )
 
 
-def _played(directory: RunDirectory, config: Config, which: PolicyChoice | None) -> dict[str, Any]:
+def _played(directory: RunDirectory, config: Config, **flags: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "play.json")
-        run_command("play", directory, config, output=output, which=which)
+        run_command("play", directory, config, output=output, **flags)
         return read_json(output)
 
 

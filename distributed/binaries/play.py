@@ -41,6 +41,9 @@ _CONFIG = shared_flags.ConfigFlags(
 )
 _ROOT = shared_flags.RootFlag()
 _WHICH = flag_values.DEFINE_string("which", None, WHICH_DOC)
+_SIDE = flag_values.DEFINE_string(
+    "side", None, "With several policies: the one that plays against --opponent."
+)
 _SAMPLE = flag_values.DEFINE_bool(
     "sample", None, "Sample actions; by default as when the policy was scored."
 )
@@ -65,7 +68,7 @@ def main() -> None:
     directory = _ROOT.directory()
     greedy = None if _SAMPLE.value is None else not _SAMPLE.value
     config = load_play_config(
-        directory, _CONFIG.sources(), greedy, records=_RECORD.value is not None
+        directory, _CONFIG.sources(), greedy, records=_RECORD.value is not None, side=_SIDE.value
     )
     output = _output_path(directory)
     policy = load_chosen(directory, _WHICH.value, config, greedy=config.evaluation.greedy)
@@ -77,6 +80,7 @@ def main() -> None:
         video=absolute_path(_VIDEO.value) if _VIDEO.value else None,
         fps=_FPS.value,
         record=None if _RECORD.value is None else _record_path(_RECORD.value),
+        side=_SIDE.value,
     )
     apply_user_gin(config.user_gin)
     if not policy.is_greedy:
@@ -86,9 +90,12 @@ def main() -> None:
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
     print(f"Return over {report['episodes']} episode(s): {spread}. The report is {output}.")
+    for name in config.agents.policies:
+        if gauge := report["gauges"].get(f"return_{name}"):
+            print(f"The mean return of {name} is {gauge['mean']:g}.")
     if "score" in report:
         print(f"The mean {printable(report['metric'])} is {report['score']:g}.")
-    if "elo" in report:
+    if "elo" in report and OUTCOMES[0] in report["gauges"]:
         wins, draws, losses = (report["gauges"][name]["mean"] for name in OUTCOMES)
         print(f"Won {wins:.0%}, drew {draws:.0%} and lost {losses:.0%}: {report['elo']:+.0f} Elo.")
     if options.record:

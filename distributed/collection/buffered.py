@@ -1,23 +1,18 @@
 """Collects steps that do not come in lockstep: from uneven environments, or from several agents."""
 
-import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from distributed.collection import step_buffer
-from distributed.collection.closing import Closing
-from distributed.collection.exploration import Exploration
-from distributed.collection.inference import Act, ActorStep, PolicySpec, initial_state
-from distributed.collection.opponents import SelfPlayOpponents
+from distributed.collection.seated import Side, TrainedPolicy, rows_of
+from distributed.collection.step_buffer import NO_ROW
 from distributed.config.errors import EnvError
-from distributed.envs.batches.batch import Game, Step, columns_of, with_own_copy
+from distributed.envs.batches.batch import Game, Step, columns_of
 from distributed.envs.batches.multiplexer import Multiplexer, Ready
 from distributed.envs.spec.fields import ACTING, Array, Observation
 from distributed.experience import episodes
-from distributed.experience.unroll import FIRST, STATE
 from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode
 from distributed.transport.items import Weights
@@ -26,36 +21,29 @@ from distributed.transport.items import Weights
 class BufferedUnroller:
     """Has the methods of `Unroller`. A stream is the steps of one agent in one environment.
 
+    Each unroll is that of the policy which first has enough steps. The others keep theirs, so one
+    that acts rarely holds up nobody.
+
     Args:
         multiplexer: Says which environments are ready to be acted on.
-        closing: Says when an unroll is complete.
-        opponents: Play the seats that are not trained. With None, all are.
-        act_for: Gives `Actor.step` for a batch size.
-        actor: Describes the policy.
+        sides: Who has the seats, by the policy's name.
         timers: Are told the seconds spent on inference and on stepping.
-        exploration: Draws the noise.
     """
 
-    def __init__(
-        self,
-        multiplexer: Multiplexer,
-        closing: Closing,
-        opponents: SelfPlayOpponents | None,
-        act_for: Callable[[int], Act],
-        actor: PolicySpec,
-        timers: Timers,
-        exploration: Exploration,
-    ) -> None:
+    def __init__(self, multiplexer: Multiplexer, sides: Mapping[str, Side], timers: Timers) -> None:
         self._multiplexer = multiplexer
-        self._closing = closing
-        self._opponents = opponents
-        self._act_for = functools.cache(act_for)
-        self._actor = actor
+        self._sides = sides
+        self._trained = {
+            name: side.policy
+            for name, side in sides.items()
+            if isinstance(side.policy, TrainedPolicy)
+        }
+        self._opponents = {n: each.opponents for n, each in self._trained.items() if each.opponents}
         self._timers = timers
-        self._exploration = exploration
         self._spec = multiplexer.batches[0].spec
-        self._inputs = [field.name for field in actor.env_spec.inputs]
         self._seats = self._spec.rows_per_env
+        by_seat = {seat: side for side in sides.values() for seat in side.seats}
+        self._side_by_seat = [by_seat[seat] for seat in range(self._seats)]
         self._envs = columns_of(multiplexer.batches)
         self._streams = [np.arange(x.start * self._seats, x.stop * self._seats) for x in self._envs]
         self._width = self._envs[-1].stop
@@ -63,17 +51,13 @@ class BufferedUnroller:
     def reset(self, seeds: Sequence[int], random: np.random.Generator) -> None:
         streams = self._width * self._seats
         self._random = random
-        self._exploration.reset(random, streams)
-        self._closing.reset()
+        for side in self._sides.values():
+            side.policy.reset(random, streams)
         self._accountant = episodes.EpisodeAccountant(self._width)
-        self._buffer = step_buffer.StepBuffer(
-            self._spec, self._actor.choice_spec, streams, 4 * streams
-        )
-        self._stepped = 0
         self._unreported: list[tuple[int, int, Episode]] = []
         """The environment and the number of each episode that has ended, with its report."""
-        self._state, self._first = initial_state(self._actor, streams)
-        self._is_trained = np.ones(streams, bool)
+        is_trainable = [isinstance(side.policy, TrainedPolicy) for side in self._side_by_seat]
+        self._is_trained = np.tile(is_trainable, self._width)
         self._episode = np.zeros(streams, np.int64)
         for index, envs in enumerate(self._envs):
             self._multiplexer.reset(index, seeds[envs])
@@ -84,29 +68,36 @@ class BufferedUnroller:
         self.reset(self._random.integers(2**31, size=self._width).tolist(), self._random)
 
     def follow(self, weights: Weights) -> None:
-        if self._opponents:
-            self._opponents.follow(weights)
+        for opponents in self._opponents.values():
+            opponents.follow(weights)
 
     def unroll(self, after_steps: Callable[[int], None]) -> episodes.CollectedUnroll:
-        self._inference_s = 0.0
+        policies = self._trained.values()
+        for policy in policies:
+            policy.inference_s = 0.0
         start = time.perf_counter()
         try:
-            while not self._closing.is_due(self._stepped):
+            while not (due := [name for name, each in self._trained.items() if each.is_due]):
                 # Array operations are for all ready batches at once, as each may have one step.
                 ready = self._multiplexer.ready()
                 self._record_results([each for each in ready if isinstance(each[1], Step)])
                 after_steps(self._start_steps(ready) if ready else 0)
         except EnvError:
             # A NaN observation makes a NaN action, at which an environment may fail first.
-            self._buffer.check_finite()
+            self._check_finite()
             raise
-        self._buffer.check_finite()
-        unroll = self._closing.close(self._buffer)
-        self._stepped -= unroll.reward.size
-        self._report_sent_episodes()
-        stepping_s = time.perf_counter() - start - self._inference_s
-        self._timers.add({"inference": self._inference_s, "stepping": stepping_s})
-        return self._accountant.report(unroll)
+        self._check_finite()
+        policy = self._trained[due[0]]
+        unroll = policy.close()
+        self._report_sent_episodes(policy)
+        inference_s = sum(each.inference_s for each in policies)
+        stepping_s = time.perf_counter() - start - inference_s
+        self._timers.add({"inference": inference_s, "stepping": stepping_s})
+        return self._accountant.report(unroll, due[0])
+
+    def _check_finite(self) -> None:
+        for policy in self._trained.values():
+            policy.buffer.check_finite()
 
     def _start_steps(self, ready: Ready) -> int:
         """Sends the ready batches their actions. Returns how many of those are to be trained on."""
@@ -118,7 +109,8 @@ class BufferedUnroller:
         if self._spec.agents:
             actions, trained = self._act_for_seats(streams, seen)
         else:
-            actions = self._act_and_record(streams, seen)
+            (policy,) = self._trained.values()
+            actions = policy.act_and_record(streams, self._episode[streams], seen)
             trained = len(streams)
         start = 0
         for index, _ in ready:
@@ -131,90 +123,57 @@ class BufferedUnroller:
         """Returns the actions of the agents whose turn it is, and how many of them are trained."""
         actions = np.zeros((len(streams), *self._spec.action.shape), self._spec.action.dtype)
         is_trained = self._is_trained[streams]
-        trained = np.flatnonzero(seen[ACTING] & is_trained)
-        if len(trained):
-            actions[trained] = self._act_and_record(streams[trained], _rows(seen, trained))
-        if self._opponents:
-            others = np.flatnonzero(seen[ACTING] & ~is_trained)
-            envs = streams[others] // self._seats
-            for places, act in self._opponents.players(envs, self._random):
-                own = others[places]
-                noise = self._actor.noise.draw(self._random, len(own))
-                actions[own] = self._act(act, streams[own], _rows(seen, own), noise).action
-        return actions, len(trained)
-
-    def _act_and_record(self, streams: Array, seen: Observation) -> Array:
-        """Returns the trained policy's actions, each of which starts a row of the buffer."""
-        buffer = self._buffer
-        rows = buffer.append(streams, self._episode[streams])
-        for name, values in buffer.observation.items():
-            values[rows] = seen[name]
-        if self._actor.state_size:
-            buffer.set_extras(rows, {STATE: self._state[streams], FIRST: self._first[streams]})
-        noise = self._exploration.draw(streams)
-        step = self._act(self._act_for(len(streams)), streams, seen, noise)
-        buffer.choice[rows] = step.choice
-        buffer.log_prob[rows] = step.log_prob
-        buffer.set_extras(rows, step.extras)
-        self._closing.note_actions(buffer, rows, step.action)
-        return np.asarray(step.action)
-
-    def _act(self, act: Act, streams: Array, seen: Observation, noise: Array) -> ActorStep:
-        """Runs a policy, and moves the memory of these streams on."""
-        start = time.perf_counter()
-        observation = {name: seen[name] for name in self._inputs}
-        step = act(observation, self._state[streams], self._first[streams], noise)
-        if self._actor.state_size:
-            self._state[streams] = step.state
-            self._first[streams] = False
-        self._inference_s += time.perf_counter() - start
-        return step
+        envs, seats = np.divmod(streams, self._seats)
+        for side in self._sides.values():
+            policy: Any = side.policy
+            own = side.view.own(seen)
+            is_to_act = seen[ACTING] & side.has_seat[seats]
+            if len(places := np.flatnonzero(is_to_act & is_trained)):
+                numbers = self._episode[streams[places]]
+                chosen = policy.act_and_record(streams[places], numbers, rows_of(own, places))
+                side.view.put_actions(actions, places, chosen)
+            if len(places := np.flatnonzero(is_to_act & ~is_trained)):
+                chosen = policy.act_unrecorded(streams[places], envs[places], rows_of(own, places))
+                side.view.put_actions(actions, places, chosen)
+        return actions, int(np.count_nonzero(seen[ACTING] & is_trained))
 
     def _record_results(self, results: list[Any]) -> None:
         """Finishes the rows of the steps that these batches have taken."""
         if not results:
             return
-        buffer = self._buffer
         streams = np.concatenate([self._streams[index] for index, _ in results])
         reward = np.concatenate([step.reward for _, step in results])
         if self._spec.agents:  # An agent's step lasts until its next turn, or its episode's end.
             flags = [x.observation[ACTING] | x.terminated | x.truncated for _, x in results]
-            is_finished = np.concatenate(flags) & (buffer.running[streams] != step_buffer.NO_ROW)
+            is_finished = np.concatenate(flags)
             streams = streams[is_finished]
             reward = reward[is_finished]
         else:
             self._accountant.add(streams, reward)
-        rows = buffer.running[streams]
-        buffer.reward[rows] = reward
-        buffer.status[rows] = step_buffer.STEPPED
-        self._stepped += len(rows)
+        for policy in self._trained.values():
+            is_running = policy.buffer.running[streams] != NO_ROW
+            policy.finish_steps(streams[is_running], reward[is_running])
         for index, step in results:
             if step.lost:
                 self._abandon_episodes(index)
             elif step.endings or step.games or step.idle is not None:
                 self._record_endings(step, self._envs[index].start)
-        buffer.running[streams] = step_buffer.NO_ROW
+        for policy in self._trained.values():
+            policy.buffer.running[streams] = NO_ROW
 
     def _record_endings(self, step: Step, first_env: int) -> None:
-        buffer = self._buffer
         if step.idle is not None:  # A step that only resets is an episode that is thrown away.
             for env in first_env + np.flatnonzero(step.idle):
                 self._abandon_episode(env)
         for ending in step.endings:
             stream = first_env * self._seats + ending.env
-            self._first[stream] = True
-            if not self._is_trained[stream]:
+            side = self._side_by_seat[stream % self._seats]
+            side.policy.forget(stream)
+            if not (self._is_trained[stream] and isinstance(side.policy, TrainedPolicy)):
                 continue
-            row = int(buffer.running[stream])
+            own = ending._replace(last_observation=side.view.own(ending.last_observation))
             is_cut = not step.terminated[ending.env]
-            buffer.status[row] = step_buffer.TRUNCATED if is_cut else step_buffer.TERMINATED
-            if is_cut or ending.relabeling:
-                buffer.last_observations[row] = with_own_copy(ending).last_observation
-            if ending.relabeling:
-                buffer.set_extras(
-                    buffer.rows_of(self._episode[stream]), ending.relabeling._asdict()
-                )
-            self._exploration.end_episode(stream)
+            side.policy.end_stream(stream, self._episode[stream], own, is_cut)
             if not self._spec.agents:
                 self._end_episode(stream, self._accountant.finish(stream, ending))
         for game in step.games:
@@ -222,23 +181,40 @@ class BufferedUnroller:
             self._end_episode(env, self._episode_of(game, env))
 
     def _episode_of(self, game: Game, env: int) -> Episode:
+        is_trained = self._is_trained[self._streams_of(env)]
+        if len(self._sides) > 1:
+            seats = {name: side.seats for name, side in self._sides.items()}
+            trained = [name for name in seats if is_trained[seats[name][0]]]
+            episode = episodes.sides_episode(game, seats, trained)
+            self._note_meetings(env, trained[0], episode)
+            return episode
         if not self._opponents:
             return episodes.team_episode(game, self._spec.agents)
-        seat = int(self._is_trained[self._streams_of(env)].argmax())
-        return episodes.seat_episode(game, self._spec.agents, seat)
+        return episodes.seat_episode(game, self._spec.agents, int(is_trained.argmax()))
+
+    def _note_meetings(self, env: int, trained: str, episode: Episode) -> None:
+        for name, opponents in self._opponents.items():
+            member = opponents.member_in(env)
+            if member is not None and name != trained:
+                meeting = episodes.Meeting(trained, name, member, episode.reward)
+                self._accountant.meetings.append(meeting)
 
     def _end_episode(self, env: int, episode: Episode) -> None:
         number = int(self._episode[env * self._seats])
-        if self._closing.accepts(self._buffer, number, episode):
+        policies = self._trained.values()
+        accepted = [each.closing.accepts(each.buffer, number, episode) for each in policies]
+        for policy, is_accepted in zip(policies, accepted, strict=True):
+            if not is_accepted:
+                policy.drop_episode(number)
+        if any(accepted):
             self._unreported.append((env, number, episode))
-            self._start_episode(env)
         else:
             self._accountant.skipped += 1
-            self._abandon_episode(env)
+        self._start_episode(env)
 
-    def _report_sent_episodes(self) -> None:
-        """Reports the episodes that have no step left in the buffer, in the unroll's order."""
-        unsent = set(self._buffer.episode[: self._buffer.size].tolist())
+    def _report_sent_episodes(self, policy: TrainedPolicy) -> None:
+        """Reports the episodes of which this policy has no step left, in the unroll's order."""
+        unsent = set(policy.buffer.episode[: policy.buffer.size].tolist())
         ended = sorted(self._unreported)
         self._accountant.episodes += [x for _, number, x in ended if number not in unsent]
         self._unreported = [each for each in ended if each[1] in unsent]
@@ -246,28 +222,41 @@ class BufferedUnroller:
     def _abandon_episodes(self, batch: int) -> None:
         """Drops the episodes of a batch whose worker was replaced."""
         self._accountant.restarts += 1
-        self._buffer.running[self._streams[batch]] = step_buffer.NO_ROW
+        for policy in self._trained.values():
+            policy.buffer.running[self._streams[batch]] = NO_ROW
         for env in range(self._envs[batch].start, self._envs[batch].stop):
             self._abandon_episode(env)
 
     def _abandon_episode(self, env: int) -> None:
-        rows = self._buffer.rows_of(self._episode[env * self._seats])
-        self._stepped -= int((self._buffer.status[rows] >= step_buffer.STEPPED).sum())
-        self._buffer.status[rows] = step_buffer.DROPPED
+        for policy in self._trained.values():
+            policy.drop_episode(self._episode[env * self._seats])
         self._accountant.abandon(env)
         self._start_episode(env)
 
     def _start_episode(self, env: int) -> None:
         streams = self._streams_of(env)
-        self._episode[streams] = self._buffer.new_episode()
-        self._first[streams] = True
+        for policy in self._trained.values():  # All count alike.
+            self._episode[streams] = policy.buffer.new_episode()
+        for side in self._sides.values():
+            side.policy.forget(streams)
         if self._opponents:
-            seat = self._opponents.deal(env, self._random)
-            self._is_trained[streams] = np.arange(self._seats) == seat
+            self._is_trained[streams] = self._deal(env)
+
+    def _deal(self, env: int) -> Array:
+        """Chooses a new game's opponents, and returns which seats it trains.
+
+        One policy trains one seat. Of several, one trains all of its own, and so do the others if
+        the game is against their latest weights.
+        """
+        draw = self._random.random()
+        for opponents in self._opponents.values():
+            opponents.deal(env, draw)
+        if len(self._sides) == 1:
+            return np.asarray(np.arange(self._seats) == self._random.integers(self._seats))
+        names = list(self._opponents)
+        if not self._opponents[names[0]].is_latest(env):
+            names = [names[self._random.integers(len(names))]]
+        return np.asarray(np.any([self._sides[name].has_seat for name in names], 0))
 
     def _streams_of(self, env: int) -> slice:
         return slice(env * self._seats, (env + 1) * self._seats)
-
-
-def _rows(observation: Observation, places: Array) -> Observation:
-    return {name: values[places] for name, values in observation.items()}

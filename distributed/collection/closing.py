@@ -75,7 +75,9 @@ class WholeEpisodes:
 
     def accepts(self, buffer: StepBuffer, number: int, episode: Episode) -> bool:
         rows = buffer.rows_of(number)
-        if self._spec.masked and not self._has_decision(buffer.observation[ACTION_MASK][rows]):
+        if not len(rows) or (
+            self._spec.masked and not self._has_decision(buffer.observation[ACTION_MASK][rows])
+        ):
             return False
         self._complete[number] = episode
         self._complete_steps += len(rows)

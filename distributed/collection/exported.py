@@ -17,7 +17,7 @@ from distributed.envs.spec import fields
 from distributed.envs.spec.actions import as_env_action
 from distributed.envs.spec.observations import leaves_of, mask_in, mask_of
 from distributed.process.startup import prepare_tensorflow
-from distributed.storage.atomic_files import read_json
+from distributed.storage.atomic_files import read_json, read_json_if_any
 from distributed.storage.atomic_folders import whole_folder
 from distributed.storage.directory import RunDirectory
 
@@ -33,6 +33,10 @@ GREEDY = "greedy"
 """A key of policy.json: whether the policy was scored greedily, and so is to act greedily."""
 LONGEST_EPISODE = "longest_episode"
 """A key of policy.json, present if training episodes were so long that they raised the cap."""
+AGENTS_BY_POLICY = "agents_by_policy"
+"""A key of policy.json, present if it stands for the policies in the folders beside it."""
+FACTS_BY_POLICY = "policies"
+"""A key of that policy.json, present if each of them was scored and chosen on its own."""
 _SAVED_MODEL_FILES = ("saved_model.pb", "variables/variables.index")
 _SAVED_MODEL_POLICY = "distributed.policy.export.saved_model:SavedModelPolicy"
 
@@ -70,6 +74,7 @@ class ExportedPolicy:
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise damaged(source, error) from error
         formats.EXPORT.version_of(self.about, source)
+        self.onnx_model = model
         self.spec = fields.EnvSpec.from_json(self.about["spaces"])
         inputs = [each.name for each in self._session.get_inputs()]
         names = onnx_graph.graph_inputs({f.name: f.name for f in self.spec.inputs})
@@ -178,6 +183,55 @@ class ExportedPolicy:
         return differences(space_terms(seen.to_json()), space_terms(self.spec.to_json()), label)
 
 
+class ExportedTeam:
+    """Several exported policies, as one callable that is told which agent acts.
+
+    Attributes:
+        policies: By name.
+        about: The policy.json of them all.
+    """
+
+    def __init__(self, about: dict[str, Any], policies: dict[str, ExportedPolicy]) -> None:
+        self.about = about
+        self.policies = policies
+        agents = about[AGENTS_BY_POLICY]
+        self._by_agent = {agent: policies[name] for name in policies for agent in agents[name]}
+
+    @property
+    def is_greedy(self) -> bool:
+        return all(policy.is_greedy for policy in self.policies.values())
+
+    def __call__(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        reward: float | None = None,
+        agent: Any = None,
+    ) -> Any:
+        """Returns the action of the policy of `agent`. See `ExportedPolicy`."""
+        return self.policy_of(agent)(observation, action_mask, reward, agent)
+
+    def policy_of(self, agent: Any) -> ExportedPolicy:
+        if str(agent) not in self._by_agent:
+            raise SettingsError(
+                f"This run has several policies, and trained none for the agent {agent!r}. Give "
+                f"agent= one of {', '.join(self._by_agent):.300}."
+            )
+        return self._by_agent[str(agent)]
+
+    def reset(self, agent: Any = None) -> None:
+        """Clears every agent's memory, or that of one."""
+        for policy in self.policies.values():
+            policy.reset(agent)
+
+    def seed(self, seed: int | None) -> None:
+        for index, policy in enumerate(self.policies.values()):
+            policy.seed(None if seed is None else seed * len(self.policies) + index)
+
+
+Exported = ExportedPolicy | ExportedTeam
+
+
 def damaged(source: Path, error: Exception) -> SettingsError:
     return SettingsError(
         f"{source} is damaged, or is no Rollcast policy ({error}). "
@@ -195,7 +249,7 @@ def read_export(folder: Path, name: str) -> bytes | None:
 
 def load_exported(
     directory: RunDirectory, which: Which | None, *, greedy: bool | None, seed: int | None = None
-) -> ExportedPolicy:
+) -> Exported:
     """Loads the policy named, or with None the best, else the final one.
 
     With `greedy=None` it acts as it did when it was scored.
@@ -205,7 +259,8 @@ def load_exported(
         raise SettingsError(f"`which` must be 'best' or 'final', not {which!r}.")
     for folder in [folders[which]] if which else folders.values():
         if policy := load_from(folder, greedy, seed):
-            if greedy is False and not policy.about["noise"][1]:
+            is_single = isinstance(policy, ExportedPolicy)
+            if greedy is False and is_single and not policy.about["noise"][1]:
                 raise SettingsError(
                     f"The policy in {folder} has no sampling form: a TF-Agents agent is exported "
                     "with the likeliest action of `agent.policy`. Load it as greedy."
@@ -219,6 +274,8 @@ def load_exported(
 
 def is_intact(folder: Path) -> bool:
     """Whether the export has all its forms, as far as can be told without TensorFlow."""
+    if names := _about_team(folder).get(AGENTS_BY_POLICY):
+        return all(is_intact(whole_folder(folder) / name) for name in names)
     try:
         if all(models := [read_export(folder, name) for name in (GREEDY_FILE, SAMPLING_FILE)]):
             return all(ExportedPolicy(model or b"", folder) for model in models)
@@ -229,8 +286,29 @@ def is_intact(folder: Path) -> bool:
     return bool(about.get(SAVED_MODEL_ONLY)) and all(files)
 
 
-def load_from(folder: Path, greedy: bool | None, seed: int | None) -> ExportedPolicy | None:
+def load_from(folder: Path, greedy: bool | None, seed: int | None) -> Exported | None:
     """Loads the export in `folder`, if there is one. `greedy` is as for `load_exported`."""
+    while about := _about_team(folder):
+        formats.EXPORT.version_of(about, folder / ABOUT_FILE)
+        policies = {}
+        for name in about[AGENTS_BY_POLICY]:
+            if not (policy := _load_one(whole_folder(folder) / name, greedy, None)):
+                raise SettingsError(f"The policy {folder / name} is missing.")
+            policies[name] = policy
+        if _about_team(folder) == about:  # Or a live run has replaced some of them meanwhile.
+            team = ExportedTeam(about, policies)
+            team.seed(seed)
+            return team
+    return _load_one(folder, greedy, seed)
+
+
+def _about_team(folder: Path) -> dict[str, Any]:
+    """Returns the folder's policy.json if it stands for several policies, and else nothing."""
+    about = read_json_if_any(whole_folder(folder) / ABOUT_FILE)
+    return about if AGENTS_BY_POLICY in about else {}
+
+
+def _load_one(folder: Path, greedy: bool | None, seed: int | None) -> ExportedPolicy | None:
     policy = _load_form(folder, greedy is not False, seed)
     if policy and greedy is None and not policy.about.get(GREEDY, True):
         return _load_form(folder, False, seed)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,10 +24,8 @@ from distributed.envs.spec.fields import Array, EnvSpec, Observation
 from distributed.experience.unroll import ChoiceSpec
 from distributed.transport.items import Vector, pack, unpack
 
-POLICY = "policy"
-"""The name under which the trained policy's weights are published."""
-SETUP = "setup"
-"""The name under which the environments' `EpisodeSetup` travels with them, as bytes."""
+SETUP = "_setup"
+"""The name under which the environments' `EpisodeSetup` travels with the weights, as bytes."""
 
 
 class ActorStep(NamedTuple):
@@ -129,8 +127,17 @@ class PolicyGraph:
         return kind(self, threads)
 
 
+def pack_graphs(by_policy: Mapping[str, bytes]) -> bytes:
+    """Returns one item of each trained policy's packed graph, and each fixed one's export."""
+    return pack({}, {name: np.frombuffer(each, np.uint8) for name, each in by_policy.items()})
+
+
+def unpack_graphs(item: bytes) -> dict[str, bytes]:
+    return {name: each.tobytes() for name, each in unpack(item).arrays.items()}
+
+
 def graph_checksum(item: bytes) -> str:
-    """Returns that by which the learner's lease names a packed `PolicyGraph`."""
+    """Returns that by which the learner's lease names what `pack_graphs` has made."""
     return hashlib.sha256(item).hexdigest()
 
 

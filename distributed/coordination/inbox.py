@@ -46,7 +46,7 @@ class ServerInbox:
         self._on_message = on_message
         self._last_sequence: dict[str, int] = {}
         self._warned_of: set[str] = set()
-        self._unpack: Callable[[Arrays], Unroll | None] = lambda arrays: None
+        self._unpack: Callable[[str, Arrays], Unroll | None] = lambda policy, arrays: None
         self._arrived: queue.Queue[UnrollMessage | Exception] = queue.Queue()
         replay.subscribe(UNROLLS, self._receive)
 
@@ -79,7 +79,7 @@ class ServerInbox:
         for _ in range(min(wanted - len(self._tickets.outstanding), _MOST_ISSUED_AT_ONCE)):
             self._tickets.issue(published._replace(vectors={}))
 
-    def update_queue(self, config: Config, unpack: Callable[[Arrays], Unroll]) -> FreshQueue:
+    def update_queue(self, config: Config, unpack: Callable[[str, Arrays], Unroll]) -> FreshQueue:
         self._unpack = unpack
         if config.run.deterministic:
             return DeterministicQueue(config, self, self._tickets, self._counters.version)
@@ -99,7 +99,7 @@ class ServerInbox:
         try:
             message.check_report()
             is_usable = message.generation == self._generation and not message.non_finite
-            unroll = self._unpack(arrays) if is_usable else None
+            unroll = self._unpack(message.policy, arrays) if is_usable else None
             self._arrived.put(dataclasses.replace(message, unroll=unroll, flaw=None))
         except MalformedUnroll as flaw:
             self._arrived.put(dataclasses.replace(message, flaw=flaw))

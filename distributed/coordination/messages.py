@@ -142,6 +142,7 @@ class Snapshot(NamedTuple):
     """A policy to be scored.
 
     Attributes:
+        weights: With several policies, those of one after another.
         pool: In self-play, the earlier policies by name.
         ratings: Those of the opponents met so far.
         is_competitive: It is scored by games against opponents.
@@ -191,6 +192,7 @@ class Score(NamedTuple):
         timers: The evaluator's seconds since its last score, by phase.
         tasks: The means of each task.
         ratings: The opponents' Elo, if the policy was scored by games against those.
+        by_policy: With several, each one's `last_eval_return` and any `best_eval_return`.
     """
 
     generation: str
@@ -205,6 +207,7 @@ class Score(NamedTuple):
     timers: dict[str, float]
     tasks: dict[str, dict[str, float]] | None = None
     ratings: dict[str, float] | None = None
+    by_policy: dict[str, dict[str, float]] | None = None
 
     def packed(self) -> bytes:
         return pack(self._asdict())

@@ -25,22 +25,18 @@ from distributed.envs.batches.vector import VectorBatch, has_vector_form
 from distributed.envs.batches.wrappers import with_bounds_checked
 from distributed.envs.horizon import RANDOM_STEPS, measure_horizon
 from distributed.envs.opening import open_batches, uses_workers
+from distributed.envs.rivalry import Rivalry, measure_rivalry
 from distributed.envs.spec.actions import legal_actions
-from distributed.envs.spec.fields import ACTING, EnvSpec, Observation
-from distributed.envs.spec.interpretation import Ranges, chosen_set
+from distributed.envs.spec.fields import ACTING, SEAT, EnvSpec, Observation
+from distributed.envs.spec.interpretation import Ranges, with_chosen_sets
 from distributed.process.deadlines import Countdown
 from distributed.process.threads import call_on_thread
 
 _STEPS = 5
 _POLL_S = 0.05
 OnObservation = Callable[[EnvSpec, Observation], None]
-_GAMES = 40
-_MOST_S = 10.0
 _MOST_EPISODE_S = 2.0
 _CHECKED_HINDSIGHT = Hindsight("future", goals=1, n_steps=1, checks=True)
-_FEWEST_GAMES = 5
-# Small costs per step, or a rare penalty, leave a game's sum no better a score.
-_MOST_VARIANCE_SHARE = 0.05
 
 
 class StepCost(NamedTuple):
@@ -63,6 +59,7 @@ class EnvReport(NamedTuple):
         ranges: Each field's least and greatest value.
         shares_state: Two instances in one process disturb each other.
         has_constant_sum: Its agents gain only at each other's cost, if that was asked.
+        opposed_seats: The pairs of agents of which one loses whenever the other gains, likewise.
         step_cost: The median of a few steps. None if workers or the user's function batch them.
         horizon: What random play shows, if that was asked and could be told.
         episode_metrics: Those that an episode of random play ended with, if one was awaited.
@@ -76,6 +73,7 @@ class EnvReport(NamedTuple):
     step_cost: StepCost | None = None
     horizon: Horizon | None = None
     episode_metrics: Sequence[str] | None = None
+    opposed_seats: Sequence[Sequence[int]] = ()
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"spec": self.spec.to_json(), "ranges": dict(self.ranges)}
@@ -92,6 +90,7 @@ class Probes(NamedTuple):
     Attributes:
         on_observation: Sees what is acted on.
         plays_games: Several agents play whole games, to show whether their sum is constant.
+        has_groups: They are to have several policies, even if their spaces are alike.
         horizon_s: The seconds that measuring the horizon of one agent without images may take.
         attributes: Each of these is set in turn, and tried for a few steps.
         checks_goals: A goal environment's `compute_reward` must agree with its `step`.
@@ -101,6 +100,7 @@ class Probes(NamedTuple):
 
     on_observation: OnObservation = lambda *_: None
     plays_games: bool = False
+    has_groups: bool = False
     horizon_s: float = 0
     attributes: Sequence[Mapping[str, Any]] = ()
     checks_goals: bool = False
@@ -146,7 +146,7 @@ class _Trial:
         self._settings, self._user_gin = settings, user_gin
         self._vector_size = vector_size
         self._probes = probes
-        self._has_constant_sum = False
+        self._rivalry = Rivalry()
         self._episode_metrics: list[str] | None = None
         self._horizon: Horizon | None = None
         self._ranges: dict[str, tuple[float, float]] = {}
@@ -163,7 +163,8 @@ class _Trial:
             batch.spec,
             batch.warnings,
             self._ranges,
-            has_constant_sum=self._has_constant_sum,
+            has_constant_sum=self._rivalry.has_constant_sum,
+            opposed_seats=self._rivalry.opposed_seats,
             step_cost=None if is_batched_elsewhere else self._step_cost,
             horizon=self._horizon,
             episode_metrics=self._episode_metrics,
@@ -189,9 +190,7 @@ class _Trial:
 
     def _play_each_level(self, batch: EnvBatch) -> list[tuple[float, float]]:
         """Returns what `_play` does for the last."""
-        spec = batch.spec
-        action = dataclasses.replace(spec.action, row_of=chosen_set(spec, self._probes.set_fields))
-        batch.spec = dataclasses.replace(spec, action=action)
+        spec = batch.spec = with_chosen_sets(batch.spec, self._probes.set_fields)
         checked = with_bounds_checked(batch, self._settings)
         hindsight = _CHECKED_HINDSIGHT if self._checks_goals(spec) else None
         for attributes in self._probes.attributes or [{}]:
@@ -215,7 +214,8 @@ class _Trial:
         if self._checks_goals(spec) or probes.awaits_episode:
             self._play_episodes(batch, RANDOM_STEPS if self._checks_goals(spec) else 0, begin_step)
         if probes.plays_games and len(spec.agents) > 1:
-            self._has_constant_sum = has_constant_sum(batch, begin_step)
+            has_sides = probes.has_groups or bool(spec.kinds)
+            self._rivalry = measure_rivalry(batch, begin_step, plays_all=has_sides)
         is_quick = self._step_cost.seconds * RANDOM_STEPS < probes.horizon_s
         if is_quick and not (self._horizon or spec.agents or spec.has_images):
             # The run may be set to survive an environment that fails now and then.
@@ -313,8 +313,11 @@ def _run_under_an_alarm(trial: _Trial) -> EnvReport:
 
 def _acting(spec: EnvSpec, observation: Observation) -> Observation:
     """Returns what the rows that are to act see."""
-    rows = observation[ACTING] if spec.agents else slice(None)
-    return {field.name: observation[field.name][rows] for field in spec.recorded}
+    rows: Any = observation[ACTING] if spec.agents else slice(None)
+    seen = {field.name: observation[field.name][rows] for field in spec.recorded}
+    if spec.agents:
+        seen[SEAT] = np.flatnonzero(rows) % spec.rows_per_env
+    return seen
 
 
 def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:
@@ -323,33 +326,3 @@ def _check_finite(spec: EnvSpec, observation: Observation, source: str) -> None:
             raise EnvError(
                 f"{source} gave a NaN or an infinity in the field '{field.name}'. Keep it finite."
             )
-
-
-def has_constant_sum(batch: EnvBatch, before_call: Callable[[], None]) -> bool:
-    """Whether the agents' returns vary from game to game while their sum does not.
-
-    It stops at 40 games or after ten seconds. `before_call` precedes each reset and step.
-    """
-    random = np.random.default_rng(0)
-    deadline = time.monotonic() + _MOST_S
-    returns: list[Sequence[float]] = []
-    before_call()
-    observation = batch.reset(list(range(batch.size)))
-    while len(returns) < _GAMES and time.monotonic() < deadline:
-        before_call()
-        batch.send(legal_actions(batch.spec, observation, random))
-        step = batch.receive()
-        observation = step.observation
-        returns += [game.returns for game in step.games]
-        if step.games and len(returns) >= _FEWEST_GAMES and _variance_share(returns) >= 1:
-            return False  # They gain together, and more games would only take time.
-    if len(returns) >= _FEWEST_GAMES:
-        return _variance_share(returns) <= _MOST_VARIANCE_SHARE
-    return bool(np.any(returns)) and np.allclose(np.sum(returns, axis=1), 0)
-
-
-def _variance_share(returns: Sequence[Sequence[float]]) -> float:
-    """Returns the variance of the games' sums over the sum of the seats' variances, or NaN."""
-    by_seat = float(np.var(returns, axis=0).sum())
-    is_varied = by_seat > 1e-12 * float(np.square(returns).mean())
-    return float(np.var(np.sum(returns, axis=1))) / by_seat if is_varied else np.nan

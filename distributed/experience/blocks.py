@@ -18,6 +18,7 @@ from distributed.experience.unroll import STATE
 
 BLOCKS = "blocks"
 """The replay's table."""
+HEADING_BYTES = 8
 _Column = tuple[str, Any, tuple[int, ...]]
 """A name, a NumPy type and a shape."""
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from distributed.config.errors import EnvError
 from distributed.config.settings.config import OWN_EPISODE_METRICS
+from distributed.config.settings.shared import POLICY
 from distributed.envs.batches.batch import Ending, Game
 from distributed.experience.unroll import Unroll
 from distributed.reporting.records.monitor import INFO_PREFIX, Episode
@@ -16,13 +17,24 @@ from distributed.reporting.records.monitor import INFO_PREFIX, Episode
 WIN, DRAW, LOSS = OUTCOMES = "win", "draw", "loss"
 
 
+class Meeting(NamedTuple):
+    """The mean return of the side `trained` in a game against a member of the side `met`'s pool."""
+
+    trained: str
+    met: str
+    member: int
+    mean_return: float
+
+
 class CollectedUnroll(NamedTuple):
-    """An unroll, and what has happened since the one before."""
+    """An unroll of one policy, and what has happened since the one before."""
 
     unroll: Unroll
     episodes: list[Episode]
     worker_restarts: int
     skipped_episodes: int = 0
+    policy: str = POLICY
+    meetings: Sequence[Meeting] = ()
 
 
 class EpisodeAccountant:
@@ -48,14 +60,16 @@ class EpisodeAccountant:
     def abandon(self, envs: Any) -> None:
         self.returns[envs] = self.lengths[envs] = 0
 
-    def report(self, unroll: Unroll) -> CollectedUnroll:
-        """Returns the unroll with the `episodes`, `restarts` and `skipped` since the last call."""
-        collected = CollectedUnroll(unroll, self.episodes, self.restarts, self.skipped)
+    def report(self, unroll: Unroll, policy: str = POLICY) -> CollectedUnroll:
+        """Returns the unroll with what has been counted since the last call."""
+        counts = self.restarts, self.skipped
+        collected = CollectedUnroll(unroll, self.episodes, *counts, policy, self.meetings)
         self._start_report()
         return collected
 
     def _start_report(self) -> None:
         self.episodes: list[Episode] = []
+        self.meetings: list[Meeting] = []
         self.restarts = self.skipped = 0
 
 
@@ -80,10 +94,34 @@ def seat_episode(game: Game, agents: Sequence[str], seat: int) -> Episode:
     others = [value for s, value in enumerate(game.returns) if s != seat and s not in game.absent]
     if seat in game.absent or not others:
         return _episode(game, own, {})
-    outcome = LOSS if own < max(others) else WIN if own > min(others) else DRAW
-    metrics = {name: float(name == outcome) for name in OUTCOMES}
+    metrics = _outcome(own, others)
     metrics |= {f"{name}_as_{agents[seat]}": value for name, value in metrics.items()}
     return _episode(game, own, metrics | {f"return_{agents[seat]}": own})
+
+
+def sides_episode(game: Game, sides: Mapping[str, Sequence[int]], own: Collection[str]) -> Episode:
+    """Reports a game of several policies, with the sum of the returns of the sides that are `own`.
+
+    A side's return is the mean of its agents'. If only one is reported, so is its outcome.
+    """
+    present = {name: [s for s in seats if s not in game.absent] for name, seats in sides.items()}
+    means = {
+        name: math.fsum(game.returns[seat] for seat in seats) / len(seats)
+        for name, seats in present.items()
+        if seats
+    }
+    ours = {name: value for name, value in means.items() if name in own}
+    others = [value for name, value in means.items() if name not in own]
+    metrics = {f"return_{name}": value for name, value in ours.items()}
+    if len(own) == len(ours) == 1 and others:
+        game = game._replace(metrics=_kept_apart(game.metrics, OUTCOMES))
+        metrics |= _outcome(sum(ours.values()), others)
+    return _episode(game, math.fsum(ours.values()), metrics)
+
+
+def _outcome(own: float, others: Sequence[float]) -> dict[str, float]:
+    outcome = LOSS if own < max(others) else WIN if own > min(others) else DRAW
+    return {name: float(name == outcome) for name in OUTCOMES}
 
 
 def _episode(game: Game, total: float, added: Mapping[str, float]) -> Episode:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distributed.config.settings.shared import POLICY
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.blocks import BLOCKS
+from distributed.experience.episodes import Meeting
 from distributed.experience.replay_rows import ReplayRows, Transitions
 from distributed.experience.rewards import (
     DISCOUNTED_RETURN,
@@ -61,6 +63,8 @@ class UnrollMessage:
         worker_restarts: Workers replaced since then.
         skipped_episodes: Episodes since then that had no decision.
         non_finite: If the collector dropped the unroll for a NaN or an infinity, where that was.
+        policy: The one whose steps these are.
+        meetings: How the games since then against members of a pool have ended.
         arrays: What the algorithm's packer made of the unroll.
         unroll: In an on-policy learner, those arrays unpacked.
         flaw: In the learner, why it cannot be used.
@@ -78,6 +82,8 @@ class UnrollMessage:
     worker_restarts: int = 0
     skipped_episodes: int = 0
     non_finite: str = ""
+    policy: str = POLICY
+    meetings: Sequence[Any] = ()
     arrays: Arrays = dataclasses.field(default_factory=dict)
     unroll: Any = None
     flaw: MalformedUnroll | None = None
@@ -88,7 +94,7 @@ class UnrollMessage:
 
     def check_identity(self) -> None:
         """Raises `TypeError` unless it can be told from other unrolls, and counted."""
-        texts = self.collector, self.generation, self.non_finite
+        texts = self.collector, self.generation, self.non_finite, self.policy
         counts = self.sequence, self.version, self.steps, self.ticket or 0, self.slot or 0
         if not (all(type(x) is str for x in texts) and all(type(x) is int for x in counts)):
             raise TypeError("A number or a name in its header has another type.")
@@ -99,6 +105,7 @@ class UnrollMessage:
             numbers = [self.worker_restarts, self.skipped_episodes, *self.timers.values()]
             for episode in (Episode(*each) for each in self.episodes):
                 numbers += [episode.reward, episode.length, *episode.metrics.values()]
+            numbers += [Meeting(*each).mean_return for each in self.meetings]
             sum(numbers)  # Raises for whatever is no number.
         except (TypeError, AttributeError) as error:
             raise MalformedUnroll(f"its report cannot be read ({error})") from None

@@ -9,7 +9,7 @@ import numpy as np
 
 from distributed.envs.spec.fields import Array, EnvSpec
 from distributed.experience.arrays import joined
-from distributed.experience.blocks import BlockFormat
+from distributed.experience.blocks import HEADING_BYTES, BlockFormat
 from distributed.experience.rewards import n_step_returns
 from distributed.experience.tf_agents_layout import (
     LAST_STEP,
@@ -227,7 +227,7 @@ class TrajectoryRows(ReplayRows):
         format = BlockFormat(spec, length, window, columns)
         # The layout comes from the user's code, which may change while a server keeps its blocks.
         checksum = zlib.crc32(str(format.row.descr).encode())
-        format.heading = checksum.to_bytes(8, "little")
+        format.heading = checksum.to_bytes(HEADING_BYTES, "little")
         super().__init__(format, [length, checksum])
         self._window = window
         self._step = np.dtype([*step, *((k, f.dtype, f.shape) for k, f in format.leaves.items())])

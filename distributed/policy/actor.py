@@ -1,6 +1,7 @@
 """The network that acts, and its weights as the one flat vector that travels."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -239,6 +240,10 @@ class WarmUpActor(Actor):
 
     def end_warm_up(self) -> None:
         self.warming_up.assign([0.0])
+
+
+def described_weights(actors: Iterable[Actor]) -> str:
+    return "; ".join(actor.described_weights() for actor in actors)
 
 
 def choice_spec(head: Head, action: Field) -> ChoiceSpec:

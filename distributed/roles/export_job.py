@@ -11,13 +11,15 @@ from typing import Any, Literal
 
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.fitting import fit
+from distributed.algorithms.sides import seats_by_policy
+from distributed.algorithms.team import Team, joined_weights
 from distributed.collection import exported
 from distributed.config import formats
 from distributed.config.errors import SettingsError
 from distributed.config.settings.agreement import differences_from_saved, network_terms
 from distributed.config.settings.config import Config
 from distributed.envs.spec.fields import EnvSpec
-from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.team import RunExporter, run_exporter
 from distributed.process.deadlines import Watchdog
 from distributed.roles.evaluator.scorer import Scorer
 from distributed.storage.atomic_files import PARTIAL_SUFFIX, read_json_if_any, write_atomically
@@ -28,7 +30,13 @@ from distributed.storage.own_files import EXPORT_FILES, files_in
 from distributed.transport.items import Vector
 
 Format = Literal["onnx", "saved_model", "tflite"]
-_FACTS = ("env_steps", "eval_return", exported.GREEDY, exported.LONGEST_EPISODE)
+_FACTS = (
+    "env_steps",
+    "eval_return",
+    exported.GREEDY,
+    exported.LONGEST_EPISODE,
+    exported.FACTS_BY_POLICY,
+)
 _DIGESTS = "sha256"
 _DRAFT_PREFIX = "tmp-rollcast-export-"
 
@@ -45,13 +53,14 @@ def export_policy(
     config, spec = fit(config, EnvSpec.from_json(described["spaces"]))
     if found := differences_from_saved(network_terms(config, spec.to_json()), described, "the run"):
         raise SettingsError(f"The weights need the run's own network: {'; '.join(found)}.")
-    builder = builder_class(config)(config, spec)
-    exporter = Exporter(builder.make_actor(), builder.config)
+    builders = builder_class(config).for_each_policy(config, spec)
+    actors = {name: builder.make_actor() for name, builder in builders.items()}
+    exporter = run_exporter(actors, config, spec, seats_by_policy(config.agents, spec))
     if isinstance(which, int):
         checkpoint = checkpoint_at(directory, which)
-        agent = builder.make_agent(builder.make_actor())
-        agent.restore(checkpoint.prefix, everything=False)
-        weights = agent.actor.flat_weights().numpy()
+        team = Team.made_by(builders)
+        team.restore(checkpoint.prefix, everything=False)
+        weights = joined_weights(team.vectors())
         facts = {"env_steps": which}
     else:
         weights, facts = _stored(exporter, directory, which)
@@ -64,9 +73,11 @@ def export_policy(
     else:
         files = exporter.checked_files(weights, facts, observations)
     if form == "onnx":
-        if exported.GREEDY_FILE not in files:
+        if not any(name.endswith(".onnx") for name in files):
             raise SettingsError("The network does not convert to ONNX. Use --format=saved_model.")
-        files = {name: x for name, x in files.items() if not name.startswith(exported.SAVED_MODEL)}
+        files = {
+            name: x for name, x in files.items() if exported.SAVED_MODEL not in name.split("/")
+        }
     elif form == "saved_model":
         files = {name: x for name, x in files.items() if not name.endswith(".onnx")}
     return write_export(output, files)
@@ -136,11 +147,13 @@ def _about_the_folder(
 
 
 def _form_of(name: str) -> str:
-    return name.partition("/")[0]
+    """Returns the file or the SavedModel that this is, or is part of."""
+    before, in_model, _ = name.partition(f"{exported.SAVED_MODEL}/")
+    return before + in_model.rstrip("/")
 
 
 def _stored(
-    exporter: Exporter, directory: RunDirectory, which: str | None
+    exporter: RunExporter, directory: RunDirectory, which: str | None
 ) -> tuple[Vector, dict[str, Any]]:
     folders = {"best": directory.best_model, "final": directory.policy}
     for folder in [folders[which]] if which else folders.values():

@@ -9,17 +9,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from distributed.collection.exported import LONGEST_EPISODE, ExportedPolicy
-from distributed.collection.players import Match, load_opponent
+from distributed.algorithms.sides import seats_by_policy
+from distributed.collection.exported import LONGEST_EPISODE, Exported, ExportedPolicy, ExportedTeam
+from distributed.collection.players import Lineup, Match, load_fixed, load_opponent, load_sides
 from distributed.config import formats
-from distributed.config.errors import RollcastError, SettingsError
+from distributed.config.errors import RollcastError, SettingsError, option
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.capabilities import RECORDING, check_features
 from distributed.config.settings.config import Config
 from distributed.config.settings.shared import RANDOM, Curriculum
 from distributed.envs.batches.batch import EnvBatch
 from distributed.envs.opening import GuardedEnvs
-from distributed.envs.spec.fields import Observation
+from distributed.envs.spec.fields import EnvSpec, Observation
+from distributed.envs.spec.seats import SeatView
 from distributed.experience.demonstrations.npz import Recorder
 from distributed.experience.episodes import Record, episode_values
 from distributed.process.deadlines import Watchdog
@@ -42,7 +44,10 @@ _OF_THE_ENV = ("env", "env_executable", "env_kwargs", "max_episode_steps")
 
 @dataclasses.dataclass(frozen=True)
 class PlayOptions:
-    """When to stop, and where the pictures and the steps go."""
+    """When to stop, and where the pictures and the steps go.
+
+    With several policies, `side` is the one that plays against `SelfPlay.opponent`.
+    """
 
     episodes: float = math.inf
     seconds: float = math.inf
@@ -50,10 +55,16 @@ class PlayOptions:
     video: Path | None = None
     fps: float | None = None
     record: Path | None = None
+    side: str | None = None
 
 
 def load_play_config(
-    directory: RunDirectory, sources: Sources, greedy: bool | None, *, records: bool = False
+    directory: RunDirectory,
+    sources: Sources,
+    greedy: bool | None,
+    *,
+    records: bool = False,
+    side: str | None = None,
 ) -> Config:
     """Returns the run's config, in which the shorthands apply to the evaluation environment.
 
@@ -69,6 +80,11 @@ def load_play_config(
     config = _with_env(config, {name: given[name] for name in _OF_THE_ENV if name in given})
     config.require_env()
     config.require_simulator()
+    if config.agents.are_several and "opponent" in given and side is None:
+        raise SettingsError(
+            f"The run has several policies. Give {option('side')} the one that is to meet the "
+            f"opponent: {' or '.join(config.agents.trained)}."
+        )
     changes: dict[str, Any] = {} if greedy is None else {"greedy": greedy}
     if "seed" in given:
         changes["seed"] = config.run.seed
@@ -99,7 +115,7 @@ def _with_env(config: Config, shorthands: Mapping[str, Any]) -> Config:
 
 def play(
     config: Config,
-    policy: ExportedPolicy,
+    policy: Exported,
     options: PlayOptions,
     on_episode: Callable[[int, Episode], None],
 ) -> dict[str, Any]:
@@ -112,10 +128,9 @@ def play(
         if window:
             stack.callback(window.close)
         (batch,) = stack.enter_context(envs.opened(1, render=bool(window or options.video)))
-        _check_fit(policy, batch)
         if options.record:
             check_features(config, RECORDING, spec=batch.spec)
-        players = _players(config, policy, batch, envs)
+        players = _players(config, policy, options.side, batch, envs)
         fps = options.fps or batch.render_fps or DEFAULT_FPS
         video = stack.enter_context(VideoWriter(options.video, fps)) if options.video else None
         deadline = time.monotonic() + options.seconds
@@ -158,7 +173,7 @@ def play(
         "policy_env_steps": policy.about.get("env_steps"),
         **recorded,
         **scored,
-        **({"elo": Record.of(episodes).lead} if isinstance(players, Match) else {}),
+        **({"elo": Record.of(episodes).lead} if options.side or isinstance(players, Match) else {}),
         **({"tasks": tasks} if (tasks := task_means(episodes)) else {}),
         "timers": dict(timers.seconds),
         "gauges": {
@@ -168,7 +183,14 @@ def play(
     }
 
 
-def _players(config: Config, policy: ExportedPolicy, batch: EnvBatch, envs: GuardedEnvs) -> Players:
+def _players(
+    config: Config, policy: Exported, side: str | None, batch: EnvBatch, envs: GuardedEnvs
+) -> Players:
+    if isinstance(policy, ExportedTeam):
+        return _lineup(config, policy, side, batch.spec, envs)
+    if side is not None:
+        raise SettingsError(f"{option('side')} is for a run with several policies.")
+    _check_fit(policy, batch.spec)
     if not config.self_play.is_competitive:
         return policy
     check_features(config, spec=batch.spec)
@@ -177,8 +199,32 @@ def _players(config: Config, policy: ExportedPolicy, batch: EnvBatch, envs: Guar
     return Match(policy, load_opponent(name, batch.spec, greedy=greedy, guard=envs.opponents_move))
 
 
-def _check_fit(policy: ExportedPolicy, batch: EnvBatch) -> None:
-    if found := policy.misfits(batch.spec, "the policy"):
+def _lineup(
+    config: Config, team: ExportedTeam, side: str | None, spec: EnvSpec, envs: GuardedEnvs
+) -> Lineup:
+    """Seats the run's policies, but where `Agents.fixed` or the opponent of `side` plays."""
+    seats = seats_by_policy(config.agents, spec)
+    for name in filter(None, [side, *config.agents.fixed]):
+        if name not in seats:
+            raise SettingsError(f"There is no policy {name!r}. The run's are {', '.join(seats)}.")
+    for name, policy in team.policies.items():
+        _check_fit(policy, SeatView.of(spec, seats[name][0]).spec)
+    fixed = load_fixed(config, spec, seats, envs.opponents_move)
+    lineup = Lineup.of(seats, team.policies).joined_by(fixed)
+    if missing := seats.keys() - lineup.players.keys():
+        raise SettingsError(f"The run has not trained {min(missing)!r}. Name it in Agents.fixed.")
+    if side is None:
+        return lineup._replace(reported=lineup.reported or list(seats))
+    if (opponent := config.self_play.opponent) is not None:
+        others = {name: own for name, own in seats.items() if name != side}
+        greedy = config.evaluation.greedy
+        sides = load_sides(opponent, spec, others, greedy=greedy, guard=envs.opponents_move)
+        lineup = lineup.joined_by(sides)
+    return lineup._replace(reported=[side])
+
+
+def _check_fit(policy: ExportedPolicy, spec: EnvSpec) -> None:
+    if found := policy.misfits(spec, "the policy"):
         raise SettingsError(f"The policy does not fit this environment: {'; '.join(found)}.")
 
 

@@ -45,7 +45,10 @@ def write_changes(path: Path, changes: Sequence[Change]) -> None:
 
 def in_force(changes: Sequence[Change]) -> dict[str, str]:
     """Returns the newest value of each name that still differs from config.gin."""
-    newest = {change.name: change.value for change in changes}
+    newest: dict[str, str | None] = {}
+    for change in changes:  # In their order, since one for all policies overrules a scoped one.
+        newest.pop(change.name, None)
+        newest[change.name] = change.value
     return {name: value for name, value in newest.items() if value is not None}
 
 

@@ -15,6 +15,9 @@ EXPORT_FILES = (
     r"policy\.onnx|sampling\.onnx|policy\.json|saved_model(/((saved_model|fingerprint)\.pb"
     r"|policy_specs\.pbtxt|variables/variables\..*|assets/.*))?"
 )
+AGENTS_FILE = "agents.json"
+"""Marks the folder of one of several policies, inside an export."""
+_OF_ONE_POLICY = re.compile(rf"((policy|best_model)/\w+/)({EXPORT_FILES}|agents\.json)")
 # A run that was pruned, or has failed before its learner began, leaves only these.
 _LEFTOVERS = r"finished|pruned|failed|train_fitness\.txt"
 _LOGS = r"logs/(learner|evaluator|collector|(replay|variable)_server|weights_relay)(-\d+)?\.log"
@@ -47,6 +50,8 @@ def own_names(names: Collection[str], *, with_wandb: bool = False) -> list[str]:
     """Returns those of a run directory's files, by their relative names, that a run writes."""
     own = [name for name in names if _OWN.fullmatch(name.removesuffix(PARTIAL_SUFFIX))]
     for name in names:
+        if (found := _OF_ONE_POLICY.fullmatch(name)) and found[1] + AGENTS_FILE in names:
+            own.append(name)
         scored = name.removesuffix("_config.gin") + "_fitness.txt"
         if name.endswith("_config.gin") and "/" not in name and scored in names:
             own += [name, scored]

@@ -48,7 +48,8 @@ class Pipeline(RuleBasedStateMachine):
         server = SimpleNamespace(subscribe=lambda _, deliver: setattr(self, "deliver", deliver))
         self.inbox = ServerInbox(server, self.tickets, "1", self.counters)
         supply = Supply(self.inbox, None, self.counters, None, {}, lambda x: x)
-        self.dataset = OnPolicyDataset(self.config, NUMBERED, supply, RolloutAssembler())
+        sources = {"policy": (NUMBERED, RolloutAssembler())}
+        self.dataset = OnPolicyDataset(self.config, sources, supply)
 
     @rule(task=TASKS)
     def take_a_ticket(self, task):

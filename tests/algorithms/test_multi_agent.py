@@ -1,7 +1,5 @@
 """Several agents: their transitions, what they learn together, and what is refused."""
 
-import collections
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,55 +17,13 @@ from distributed.policy.export.exporter import Exporter
 from distributed.roles.learner.checks.env import check_envs
 from tests.support import games
 from tests.support.in_process import make_agent, make_builder, played, trained, weights_of
+from tests.support.plain_loop import PlainLoop, TransitionLog
 from tests.support.unrolls import RandomOrder, scripted_unroller
 
 GAMES = "tests.support.games"
 MEMORY = "Policy:\n memory = 'gru'\n memory_size = 24\n memory_inputs = ['action', 'reward']"
 # No action is best for a seat or a cue alone, so a policy that settles early stays wrong.
 EXPLORING = "PPO.ent_coef = 0.2\nPolicy.activation_fn = 'relu'"
-
-
-def last_legal(info):
-    return int(np.flatnonzero(info["action_mask"])[-1])
-
-
-class PlainLoop:
-    """The loops of PettingZoo's manual, which note each agent's transitions and each game."""
-
-    def __init__(self, env, seed, limit, count):
-        self.transitions, self.games = collections.defaultdict(list), []
-        for game in range(count):
-            self.open, self.returns = {}, dict.fromkeys(env.possible_agents, 0.0)
-            play = self.in_turns if isinstance(env, games.TurnCrowd) else self.in_parallel
-            length = play(env, None if game else seed, limit)
-            self.games.append((length, *self.returns.values()))
-
-    def tell(self, agent, seen, reward, terminated, truncated, info):
-        self.returns[agent] += reward
-        if agent in self.open:
-            after = None if terminated else tuple(seen)
-            self.transitions[agent].append((*self.open.pop(agent), reward, after))
-        if not (terminated or truncated):
-            self.open[agent] = tuple(seen), last_legal(info)
-
-    def in_parallel(self, env, seed, limit):
-        seen, infos = env.reset(seed=seed)
-        for agent in env.agents:
-            self.tell(agent, seen[agent], 0, False, False, infos[agent])
-        while env.agents and env.tick != limit:
-            seen, rewards, ended, cut, infos = env.step({a: self.open[a][1] for a in env.agents})
-            for a in seen:
-                self.tell(a, seen[a], rewards[a], ended[a], cut[a] or env.tick == limit, infos[a])
-        return env.tick
-
-    def in_turns(self, env, seed, limit):
-        env.reset(seed=seed)
-        for agent in env.agent_iter():
-            self.tell(agent, *env.last())
-            env.step(self.open[agent][1] if agent in self.open else None)
-            if env.tick == limit:
-                env.truncations = dict.fromkeys(env.agents, True)
-        return env.tick
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -90,26 +46,16 @@ def test_each_agents_transitions_equal_a_plain_loops(
     unroller = scripted_unroller(multiplexer, length)
     unroller.reset(range(sum(sizes)), np.random.default_rng(0))
 
-    found, episodes, steps_in = collections.defaultdict(list), [], collections.Counter()
+    log, episodes = TransitionLog(), []
     for _ in range(8):
         unroll, ended, *_ = unroller.unroll(lambda _: None)
         assert unroll.reward.shape == (length, sum(sizes))
         episodes += ended
-        table, before, after = unroll.observation["observation"], unroll.before, unroll.after
-        for column, t in np.ndindex(unroll.reward.T.shape):
-            at, slot = (t, column), unroll.env[t, column]
-            following = None if unroll.terminated[at] else tuple(table[after[at]])
-            step = tuple(table[before[at]]), unroll.choice[at][0], unroll.reward[at], following
-            found[slot].append(step)
-            # The scripted policy's state counts the steps of the agent's own episode.
-            assert unroll.extras["state"][at][0] * ~unroll.extras["first"][at] == steps_in[slot]
-            is_over = unroll.terminated[at] or (unroll.truncated[at] and not unroll.cut[at])
-            steps_in[slot] = 0 if is_over else steps_in[slot] + 1
+        log.add(unroll)
 
     count = 8 * length * sum(sizes) + 30
     loops = [PlainLoop(getattr(games, kind)(**kwargs), s, limit, count) for s in range(sum(sizes))]
-    for slot, steps in found.items():
-        assert steps == loops[slot // agents].transitions[f"agent {slot % agents}"][: len(steps)]
+    log.assert_starts_like(loops, agents)
     for episode in episodes:
         returns = [episode.metrics[f"return_agent {seat}"] for seat in range(agents)]
         assert episode.reward == sum(returns)
@@ -190,8 +136,6 @@ def test_a_reward_alone_does_not_make_an_agent_take_part():
 @pytest.mark.parametrize(
     ("env", "flags", "bindings", "message"),
     [
-        ("Faulty", {"fault": "observations"}, [], r"of 'c' is Discrete\(5\).*pad_observations_v0"),
-        ("Faulty", {"fault": "actions"}, [], r"of 'b' is Discrete\(5\).*pad_action_space_v0"),
         ("Faulty", {"fault": "no agents"}, [], "possible_agents"),
         ("Faulty", {"fault": "stranger"}, [], "'z' is not in `possible_agents`"),
         ("Faulty", {"fault": "unseen"}, [], "'b' has not terminated, but has no observation"),

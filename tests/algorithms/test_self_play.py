@@ -56,7 +56,8 @@ def test_it_finds_the_perfect_strategy_of_nim(algorithm):
     agent, collector, counters = make_agent(builder), Collector(builder), Counters()
     pool, weights = OpponentPool(builder.config, counters, None), weights_of(agent)
     for call in range(calls):
-        experience = collector.experience(weights, pool.to_publish(weights)["opponent"])
+        member = pool.to_publish({"policy": weights})["policy/opponent"]
+        experience = collector.experience(weights, member)
         weights, _ = agent.update(experience, call / calls)
         counters.trained, counters.version = 128 * (call + 1), call + 1
 
@@ -137,7 +138,7 @@ def test_the_pool_keeps_the_newest_members_and_returns_from_a_checkpoint(tmp_pat
     pool, met = OpponentPool(config, counters, None), set()
     for version in range(60):
         counters.trained, counters.version = 10 * version, version
-        met.add(pool.to_publish(np.full(2, version, np.float32))["opponent"][0])
+        met.add(pool.to_publish({"policy": np.full(2, version, np.float32)})["policy/opponent"][0])
     assert met == {0, 10, 20, 30, 40, 50}
 
     saved = Checkpoint(tmp_path, {})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from distributed.algorithms.replay import saved_replay
-from distributed.algorithms.replay.dataset import ShuffleBuffer
+from distributed.algorithms.replay.batching import ShuffleBuffer
 from distributed.algorithms.replay.saved_replay import SavedReplay
 from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.replay_rows import TransitionRows

@@ -30,7 +30,7 @@ def advised(message, pattern):
         ("PPO.learning_rat = 0.1", "Did you mean PPO.learning_rate?"),
         ("ppo.gamma = 0.9", "Did you mean PPO.gamma?"),
         ("Run.gamma = 0.9", "Did you mean PPO.gamma?"),
-        ("train/PPO.gamma = 0.9", "Did you mean PPO.gamma?"),
+        ("train/Env.workers = 2", "takes no scope"),
         ("learning_rate = 0.1", "Did you mean PPO.learning_rate?"),
         ("MyWrapper.size = 3", "import your_module"),
         ("SAC.tau = 0.1", "Remove it, or give --algorithm=sac"),

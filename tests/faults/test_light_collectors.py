@@ -22,6 +22,7 @@ SLEEPY_DQN = [
 SLEEPY_DQN += ["Env.kwargs = {}", "DQN.learning_starts = 64"]
 CUE = "Env.id = 'tests.support.known_answers:Cue'"
 NIM = "Env.id = 'tests.support.games:Nim'"
+DUET = "Env.id = 'tests.support.games:Duet'"
 UNCONVERTIBLE = "Policy.encoder = 'tests.support.encoders:Unconvertible'"
 OWN_ENCODER = (
     "import tests.support.encoders",
@@ -37,6 +38,7 @@ RUNS = {
     "own_encoder": (SLEEPY_PPO, *OWN_ENCODER),
     "own_model": (SLEEPY_PPO, "Policy.model = @tests.support.models.Plain"),
     "self_play": (SLEEPY_PPO, NIM, "SelfPlay.enabled = True"),
+    "several_policies": (SLEEPY_PPO, DUET, "singer/Policy.model = @tests.support.models.Plain"),
 }
 
 

@@ -8,6 +8,7 @@ import distributed
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.in_process import Collector
+from distributed.algorithms.team import Team
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources
 from distributed.config.settings.options import Start
@@ -134,7 +135,7 @@ def test_the_actor_is_the_clone_until_the_warm_up_ends(cloned, tmp_path):
     checked_run = started(tmp_path, "Collection.collectors = 1", init_from=str(cloned.run))
     builder = builder_class(checked_run.config)(checked_run.config, checked_run.spec)
     agent, collector = make_agent(builder, seed=5), Collector(builder)
-    restore_weights(agent, checked_run)
+    restore_weights(Team({"policy": agent}), checked_run)
     weights = weights_of(agent)
     experience = collector.experience(weights)
     assert experience.terminated.sum() <= 1  # An untrained policy falls every 22 steps.

@@ -213,12 +213,6 @@ class Faulty(Roles):
         if fault == "no agents":
             self.possible_agents = []
 
-    def observation_space(self, agent):
-        return spaces.Discrete(5) if (agent, self.fault) == ("c", "observations") else self.seen
-
-    def action_space(self, agent):
-        return spaces.Discrete(5) if (agent, self.fault) == ("b", "actions") else self.done
-
     def state(self):
         return ParallelEnv.state(self)
 
@@ -285,3 +279,81 @@ class Secretive(_Shared, ParallelEnv):
         self.agents = []
         results = {agent: self._own[agent].step(action) for agent, action in actions.items()}
         return tuple({agent: each[part] for agent, each in results.items()} for part in range(5))
+
+
+class _Mixed:
+    """The odd seats of a crowd see one number more."""
+
+    def _is_odd(self, agent):
+        return self.possible_agents.index(agent) % 2
+
+    def observation_space(self, agent):
+        return spaces.Box(0, np.inf, (5,), np.float64) if self._is_odd(agent) else self.seen
+
+    def observe(self, agent):
+        return np.append(super().observe(agent), [7] * self._is_odd(agent))
+
+
+class MixedParallelCrowd(_Mixed, ParallelCrowd):
+    pass
+
+
+class MixedTurnCrowd(_Mixed, TurnCrowd):
+    pass
+
+
+class Duet(_Shared, ParallelEnv):
+    """After `delay` steps, a singer must name its cue plus one, and two dancers their cue's sign.
+
+    The singer takes part in one game of `singer_in`.
+    """
+
+    possible_agents = ("singer", "dancer_0", "dancer_1")
+    _SINGER = spaces.Dict(observation=spaces.Discrete(4), action_mask=spaces.MultiBinary(4))
+
+    def __init__(self, delay=0, continuous=False, singer_in=1, render_mode=None):
+        self.delay, self.singer_in = delay, singer_in
+        self.dance = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2, start=5)
+
+    def observation_space(self, agent):
+        return self._SINGER if agent == "singer" else spaces.Box(-1, 1, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(4) if agent == "singer" else self.dance
+
+    def reset(self, seed=None, options=None):
+        self._seed(seed)
+        self.agents = list(self.possible_agents[bool(self.random.integers(self.singer_in)) :])
+        self.tick, self.note, self.sign = 0, self.random.integers(3), self.random.choice([-1, 1])
+        return self._seen(), {agent: {} for agent in self.agents}
+
+    def state(self):
+        return np.array([self.note, self.sign, self.tick])
+
+    def render(self):
+        return np.full((32, 32, 3), 60 * self.note, np.uint8)
+
+    def step(self, actions):
+        assert all(self.action_space(agent).contains(x) for agent, x in actions.items())
+        assert actions.get("singer") != 3
+        agents, is_over, self.tick = self.agents, self.tick == self.delay, self.tick + 1
+        rewards = {
+            agent: float(is_over and self._is_right(agent, x)) for agent, x in actions.items()
+        }
+        seen, self.agents = self._seen(), [] if is_over else agents
+        flags = dict.fromkeys(agents, is_over), dict.fromkeys(agents, False)
+        return seen, rewards, *flags, {agent: {} for agent in agents}
+
+    def _is_right(self, agent, action):
+        if agent == "singer":
+            return action == (self.note + 1) % 3
+        return np.sign(action[0] if np.ndim(action) else action - 5.5) == self.sign
+
+    def _seen(self):
+        note = {"observation": 3 if self.tick else self.note, "action_mask": np.arange(4) < 3}
+        sign = np.float32([0 if self.tick else self.sign, 0])
+        return {agent: note if agent == "singer" else sign for agent in self.agents}
+
+
+def perfect_singer(note, action_mask):
+    return (note + 1) % 3

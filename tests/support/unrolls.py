@@ -9,6 +9,8 @@ from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps, WholeEpisodes
 from distributed.collection.exploration import Exploration, Noise
 from distributed.collection.inference import ActorStep
+from distributed.collection.seated import Side, TrainedPolicy
+from distributed.config.settings.shared import POLICY
 from distributed.envs.batches.multiplexer import InOrder
 from distributed.envs.spec.fields import EnvSpec, Field
 from distributed.experience.unroll import ChoiceSpec, Unroll
@@ -63,22 +65,29 @@ class RandomOrder(InOrder):
         return self._random.integers(index + 1) == 0
 
 
-def scripted_unroller(multiplexer, length, whole_episodes=False, rewrite=None):
-    """Its policy takes the last legal action, and counts its steps."""
+def scripted_policy(spec, closing):
+    """It takes the last legal action, and counts its steps."""
 
     def act(observation, state, first, noise):
         masks = observation.get("action_mask", np.ones((len(state), 2)))
         choice = masks.shape[1] - 1 - masks[:, ::-1].argmax(1, keepdims=True)
         return ActorStep(choice[:, 0], choice, noise[:, 0], state * ~first[:, None] + 1, {})
 
-    spec, envs = multiplexer.batches[0].spec, sum(batch.size for batch in multiplexer.batches)
     noise = Noise("normal", 1)
     actor = SimpleNamespace(
         env_spec=spec, choice_spec=ChoiceSpec(1, "int32"), state_size=1, noise=noise
     )
+    return TrainedPolicy(actor, lambda size: act, Exploration(noise), closing)
+
+
+def scripted_unroller(multiplexer, length, whole_episodes=False, rewrite=None):
+    spec, envs = multiplexer.batches[0].spec, sum(batch.size for batch in multiplexer.batches)
     closing = AfterSteps(length, envs)
     if whole_episodes:
         closing = WholeEpisodes(length * envs, spec, rewrite)
-    return BufferedUnroller(
-        multiplexer, closing, None, lambda size: act, actor, Timers(), Exploration(noise)
-    )
+    return unroller_of(multiplexer, scripted_policy(spec, closing))
+
+
+def unroller_of(multiplexer, policy):
+    side = Side(policy, multiplexer.batches[0].spec)
+    return BufferedUnroller(multiplexer, {POLICY: side}, Timers())

@@ -191,7 +191,7 @@ def test_the_inbox_opens_unrolls_before_they_are_asked_for_and_passes_on_a_fault
         put(connection, UNROLLS, message.packed())
 
     inbox, opened = ServerInbox(connection, TicketLedger(print, dict, set), "2", Counters()), []
-    inbox.update_queue(load_config(Sources()), lambda x: opened.append(x["x"].item()) or "open")
+    inbox.update_queue(load_config(Sources()), lambda _, x: opened.append(x["x"].item()) or "open")
     send(0, "1", {})
     send(1, "2", {"x": np.array([7])})
     wait_for("both", lambda: len(inbox) == 2)

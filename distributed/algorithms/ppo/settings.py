@@ -36,6 +36,7 @@ class PPO(HorizonSettings, OptimizerSettings, OnPolicySettings):
     """Proximal policy optimisation."""
 
     takes_model = takes_memory = takes_composite_actions = takes_critic_fields = True
+    takes_several_policies = True
     takes_global_state = takes_mixed_columns = takes_whole_episodes = takes_curiosity = True
 
     learning_rate: float | None = setting(  # type: ignore[assignment]

@@ -1,13 +1,14 @@
 """What a collector needs of an off-policy algorithm: its table, its rows and its packer."""
 
 import math
+import zlib
 
 from distributed.algorithms.collecting import CollectorBuilder
 from distributed.algorithms.replay.settings import QLearningSettings, ReplaySettings
 from distributed.config.settings.config import Config
 from distributed.envs.batches.setup import Hindsight
 from distributed.envs.spec.fields import Array
-from distributed.experience.blocks import BLOCKS
+from distributed.experience.blocks import BLOCKS, HEADING_BYTES
 from distributed.experience.hindsight import HindsightRows
 from distributed.experience.messages import Packer, replay_packer
 from distributed.experience.replay_rows import ReplayRows, SequenceRows, TransitionRows
@@ -52,6 +53,12 @@ class ReplayCollectorBuilder(CollectorBuilder):
 
     def make_replay_rows(self) -> ReplayRows:
         """Makes what the replay holds: transitions, or sequences for SAC's and DQN's memory."""
+        rows = self._rows_of_kind()
+        if self.config.agents.are_several:  # They share one table.
+            rows.format.heading = zlib.crc32(self.name.encode()).to_bytes(HEADING_BYTES, "little")
+        return rows
+
+    def _rows_of_kind(self) -> ReplayRows:
         settings = self.config.algorithm
         choice = self.choice_spec()
         if isinstance(settings, QLearningSettings) and self.config.policy.memory:

@@ -1,12 +1,11 @@
 """Samples replay as fast as its limiter allows, and shuffles it into minibatches."""
 
-import contextlib
 import dataclasses
 import itertools
 import logging
 import math
 import queue
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +13,28 @@ import numpy as np
 
 from distributed.algorithms.datasets import Dataset, Delivery, Supply
 from distributed.algorithms.replay import saved_replay
+from distributed.algorithms.replay.batching import Batcher
 from distributed.algorithms.replay.priorities import (
     NO_KEY,
     ORIGIN,
     PrioritizedRestoredBlocks,
     PriorityUpdater,
     RestoredBlocks,
-    importance_weights,
 )
 from distributed.algorithms.replay.settings import ReplaySettings
 from distributed.config.errors import SettingsError
 from distributed.config.settings.config import Config
+from distributed.config.settings.shared import POLICY
 from distributed.envs.spec.fields import Array
-from distributed.experience.arrays import joined, opaque
 from distributed.experience.blocks import BLOCKS
 from distributed.experience.messages import FIRST_PRIORITIES, blocks_from_arrays
-from distributed.experience.replay_rows import ReplayRows, SequenceRows
+from distributed.experience.replay_rows import ReplayRows
 from distributed.experience.unroll import MalformedUnroll
 from distributed.process.threads import start_thread
 from distributed.reporting.records.counters import Counters
 from distributed.transport.items import Arrays, Weights
 from distributed.transport.tables import Sample
 
-_LARGEST_SHUFFLE_BYTES = 256_000_000
 _BLOCKS_IN_FLIGHT = 128
 _UNROLLS_AHEAD = 32
 _MOST_UNROLLS_AHEAD = 4096
@@ -45,23 +43,25 @@ _MALFORMED = (ValueError, TypeError, IndexError, OverflowError)
 _log = logging.getLogger(__name__)
 
 
-class _Closed(Exception):
-    """The connection to the replay has been closed, which ends the sampling."""
-
-
 class ReplayDataset(Dataset):
-    """Delivers minibatches of `rows`. The limiter paces the collectors, within the run's budget."""
+    """Delivers minibatches of `rows`. The limiter paces the collectors, within the run's budget.
+
+    Several policies share the replay, so each is sampled in proportion to its steps.
+    """
 
     paces_collectors = True
 
-    def __init__(self, config: Config, rows: ReplayRows, supply: Supply) -> None:
+    def __init__(self, config: Config, rows: Mapping[str, ReplayRows], supply: Supply) -> None:
         settings: ReplaySettings = config.algorithm
         self._settings = settings
-        self._rows = rows
         self._supply = supply
-        self._samples_per_block = 1 if isinstance(rows, SequenceRows) else settings.block_length
         self._random = np.random.default_rng([config.run.seed, supply.counters.version])
-        self._ready: queue.Queue[tuple[Any, Array]] = queue.Queue(maxsize=1)
+        self._batchers = {
+            name: Batcher(config.of_policy(name).algorithm, own, self._random)
+            for name, own in rows.items()
+        }
+        self._signature = [number for own in rows.values() for number in own.signature]
+        self._ready: queue.Queue[tuple[str, Any, Array]] = queue.Queue(maxsize=1)
         self._saved_replay: saved_replay.SavedReplay | None = None
         self._saved_priorities: saved_replay.SavedPriorities | None = None
         if settings.save_replay:
@@ -74,7 +74,7 @@ class ReplayDataset(Dataset):
         self._digests: dict[int, int] = {}
         self._writer = supply.replay.writer()
         self._refill()
-        start_thread("replay-sampler", self._prepare_until_closed)
+        start_thread("replay-sampler", self._prepare_all)
 
     def next(self, published: Weights, timeout_s: float) -> Delivery:
         supply = self._supply
@@ -83,17 +83,18 @@ class ReplayDataset(Dataset):
         unrolls = self._pacing.unrolls_left(supply.counters)
         supply.inbox.request(published, unrolls, self._pacing.unrolls_ahead)
         try:
-            experience, self._origins = self._ready.get(timeout=timeout_s)
+            policy, experience, self._origins = self._ready.get(timeout=timeout_s)
+            sampled = self._batchers[policy].steps_per_call
         except queue.Empty:
-            experience = None
+            policy, experience, sampled = POLICY, None, 0
         messages = supply.inbox.take(0)
         for message in messages:
             try:
                 self._save_blocks(message.arrays)
             except MalformedUnroll as flaw:  # Its blocks are in the replay, so its steps count.
                 supply.inbox.reject(dataclasses.replace(message, steps=0), flaw)
-        self._pacing.record([each.steps for each in messages], experience is not None, timeout_s)
-        return Delivery(experience, trained=messages)
+        self._pacing.record([each.steps for each in messages], sampled, timeout_s)
+        return Delivery(experience, trained=messages, policy=policy)
 
     def take_feedback(self, feedback: Any) -> None:
         """Takes each transition's error, with the axes [gradient step, batch], for priorities."""
@@ -118,7 +119,7 @@ class ReplayDataset(Dataset):
     def save(self) -> dict[str, Any]:
         saved: dict[str, Any] = {"owed": max(0.0, self._pacing.owed)}
         if self._saved_replay:
-            saved |= {"shape": self._rows.signature, "segments": self._saved_replay.save()}
+            saved |= {"shape": self._signature, "segments": self._saved_replay.save()}
         if self._saved_priorities:
             saved["priorities"] = self._saved_priorities.save()
         return saved
@@ -130,7 +131,7 @@ class ReplayDataset(Dataset):
             self._saved_priorities.commit()
 
     def _open_saved_replay(self, saved: Mapping[str, Any], folder: Path) -> None:
-        if saved.get("shape") != self._rows.signature:
+        if saved.get("shape") != self._signature:
             if saved_replay.missing_files(saved, folder) != saved_replay.saved_files(saved):
                 raise SettingsError(
                     "Cannot resume, because the saved replay was made for another form of "
@@ -205,70 +206,56 @@ class ReplayDataset(Dataset):
         by_key.pop(NO_KEY, None)
         self._supply.replay.update_priorities(BLOCKS, by_key)
 
-    def _prepare_until_closed(self) -> None:
-        with contextlib.suppress(_Closed):
-            self._prepare_all()
-
     def _prepare_all(self) -> None:
         """Builds each call's minibatches ahead, on a thread of its own."""
-        settings = self._settings
-        steps_per_sample = settings.block_length // self._samples_per_block
-        count = settings.gradient_steps * settings.batch_size // steps_per_sample
         replay = self._supply.replay
         read = replay.samples_with_keys if self._priorities else replay.samples
-        blocks = read(BLOCKS, in_flight=max(_BLOCKS_IN_FLIGHT, count // self._samples_per_block))
-        shuffled = None
-        if settings.pool_size:
-            affordable = _LARGEST_SHUFFLE_BYTES // self._rows.sample.itemsize
-            size = max(count, min(settings.pool_size // steps_per_sample, affordable))
-            shuffled = ShuffleBuffer(self._fetch(blocks, size), self._random)
-        for fresh in self._batches(blocks, count):
-            columns = shuffled.exchange(fresh) if shuffled else fresh
-            samples, origins = (each.reshape(settings.gradient_steps, -1) for each in columns)
-            weights = np.ones((settings.gradient_steps, settings.batch_size), np.float32)
-            if self._priorities:
-                origins = origins.repeat(steps_per_sample, axis=1)
-                weights = importance_weights(origins["probability"], settings.importance_exponent)
-            experience = self._rows.minibatches(samples, weights)
-            self._ready.put((self._supply.prefetch(experience), origins))
-
-    def _batches(self, samples: Iterator[Any], count: int) -> Iterator[list[Array]]:
-        """Yields what `_fetch` returns, cut to exactly `count` samples."""
-        left = self._fetch(samples, 0)
+        per_call = max(each.steps_per_call for each in self._batchers.values())
+        in_flight = max(_BLOCKS_IN_FLIGHT, per_call // self._settings.block_length)
+        samples = read(BLOCKS, in_flight=in_flight)
         while True:
-            fetched = self._fetch(samples, count - len(left[0]))
-            if len(left[0]):
-                fetched = [joined(pair) for pair in zip(left, fetched, strict=True)]
-            yield [each[:count] for each in fetched]
-            left = [each[count:] for each in fetched]
+            count = max(each.blocks_wanted for each in self._batchers.values())
+            sampled = list(itertools.islice(samples, count))
+            if len(sampled) < count:  # The connection has been closed.
+                return
+            self._hand_out(*self._blocks_and_origins(sampled))
+            for name, batcher in self._batchers.items():
+                while taken := batcher.take():
+                    experience, origins = taken
+                    self._ready.put((name, self._supply.prefetch(experience), origins))
 
-    def _fetch(self, samples: Iterator[Any], rows: int) -> list[Array]:
-        """Returns whole blocks' rows, and their origins, which only priorities need."""
-        count = max(0, math.ceil(rows / self._samples_per_block))
-        sampled = list(itertools.islice(samples, count))
-        if len(sampled) < count:
-            raise _Closed
+    def _hand_out(self, blocks: list[bytes], origins: Array) -> None:
+        """Gives each policy the blocks that have its heading."""
+        if len(self._batchers) == 1:
+            self._add(next(iter(self._batchers.values())), blocks, origins)
+            return
+        for batcher in self._batchers.values():
+            heading = batcher.rows.format.heading
+            own = [place for place, block in enumerate(blocks) if block.startswith(heading)]
+            self._add(batcher, [blocks[place] for place in own], origins[own])
+
+    def _add(self, batcher: Batcher, blocks: list[bytes], origins: Array) -> None:
         try:
-            return self._unpacked(sampled)
+            batcher.add(blocks, origins)
         except _MALFORMED:
-            sound = filter(self._is_sound, itertools.chain(sampled, samples))
-            return self._unpacked(list(itertools.islice(sound, count)))
+            sound = [place for place, block in enumerate(blocks) if self._is_sound(batcher, block)]
+            batcher.add([blocks[place] for place in sound], origins[sound])
 
-    def _is_sound(self, sampled: Any) -> bool:
+    def _is_sound(self, batcher: Batcher, block: bytes) -> bool:
         try:
-            self._rows.samples([sampled.content if self._priorities else sampled])
+            batcher.rows.samples([block])
         except _MALFORMED:
             self._supply.replay.shards[0].refuse(BLOCKS, "it is no block of this run's form")
             return False
         return True
 
-    def _unpacked(self, sampled: list[Any]) -> list[Array]:
-        length = self._samples_per_block
+    def _blocks_and_origins(self, sampled: list[Any]) -> tuple[list[bytes], Array]:
+        """Mixes in the saved replay. Only priorities need the origins."""
         if not self._priorities:
             if self._restored:
                 in_table = max(self._settings.warm_up_blocks, self._supply.replay.sizes[BLOCKS])
                 self._restored.mix_into(sampled, in_table)
-            return [self._rows.samples(sampled), np.zeros(len(sampled) * length, np.uint8)]
+            return sampled, np.zeros(len(sampled), np.uint8)
         if self._restored:
             sampled = self._restored.mixed(sampled)
         blocks = [each.content for each in sampled]
@@ -279,7 +266,7 @@ class ReplayDataset(Dataset):
         origins["probability"] = [each.probability * each.table_size for each in sampled]
         if self._saved_priorities:
             origins["digest"] = list(map(self._digest_of, sampled))
-        return [self._rows.samples(blocks), origins.repeat(length)]
+        return blocks, origins
 
     def _digest_of(self, sample: Sample) -> int:
         """Remembers digests by key, since a block is sampled many times and hashing is slow."""
@@ -314,12 +301,12 @@ class UpdatePacing:
     def owes_updates(self) -> bool:
         return self.owed > self._settings.gradient_steps / 2
 
-    def record(self, unrolls: Sequence[int], has_minibatches: bool, waited_s: float) -> None:
-        """Notes one wait, in which unrolls of these sizes arrived, and perhaps minibatches."""
+    def record(self, unrolls: Sequence[int], sampled: int, waited_s: float) -> None:
+        """Notes one wait, in which unrolls of these sizes and so many sampled steps arrived."""
         self._unroll_steps = max([self._unroll_steps, *unrolls])
         self.owed += sum(unrolls) * self._settings.updates_per_step
-        self.owed -= has_minibatches * self._settings.gradient_steps
-        self._starved_s = 0.0 if any(unrolls) or has_minibatches else self._starved_s + waited_s
+        self.owed -= sampled / self._settings.batch_size
+        self._starved_s = 0.0 if any(unrolls) or sampled else self._starved_s + waited_s
 
     def unrolls_left(self, counters: Counters) -> int:
         unrolls = math.ceil((self._budget - counters.env_steps) / self._unroll_steps)
@@ -328,23 +315,3 @@ class UpdatePacing:
             self.owed = self._starved_s = 0.0
             return 0 if counters.updates else 1
         return unrolls
-
-
-class ShuffleBuffer:
-    """A shuffle buffer: each row that goes in comes out once, at a random later time.
-
-    A row is one element of each of several arrays.
-    """
-
-    def __init__(self, first: Sequence[Array], random: np.random.Generator) -> None:
-        self._held = [opaque(each).copy() for each in first]
-        self._random = random
-
-    def exchange(self, fresh: Sequence[Array]) -> list[Array]:
-        """Returns as many rows as it is given, which is at most as many as it holds."""
-        places = self._random.choice(len(self._held[0]), len(fresh[0]), replace=False)
-        drawn = []
-        for held, given in zip(self._held, fresh, strict=True):
-            drawn.append(held.take(places).view(given.dtype))
-            held[places] = opaque(given)
-        return drawn

@@ -157,7 +157,11 @@ class ReplaySettings(AlgorithmSettings):
 class QLearningSettings(OptimizerSettings, ReplaySettings):
     """What SAC and DQN share. With `Policy.memory`, each block is one sequence."""
 
-    takes_model = takes_memory = takes_curiosity = True
+    takes_model = takes_memory = takes_curiosity = takes_several_policies = True
+    shared_by_policies = (
+        *("buffer_size", "learning_starts", "updates_per_step", "block_length"),
+        *("priority_exponent", "priority_max_share", "save_replay"),
+    )
 
     normalize_rewards: bool = setting(
         False, "Divide rewards by the size of the return.", agreed="weights"

@@ -15,13 +15,19 @@ from distributed.config.gin.parser import Binding, Import, Statement
 from distributed.config.gin.shorthands import ALGORITHM_SECTION, Merge, number, shorthand_bindings
 from distributed.config.gin.user_bindings import REQUIRED, UserGin
 from distributed.config.settings.capabilities import check_features
-from distributed.config.settings.config import SHARED_SECTIONS, WARNING, Config
+from distributed.config.settings.config import (
+    SHARED_SECTIONS,
+    WARNING,
+    Config,
+    fields_of_one_policy,
+)
 from distributed.config.settings.registry import built_in_settings, settings_class_of
 from distributed.config.settings.section import Section
 from distributed.config.settings.shared import Run
 from distributed.config.settings.suggestions import advice_for_name, our_name_for
 from distributed.config.values import GinExpression, Reference, expressions_in, storable
 
+_Bound = dict[type[Section], dict[str, Binding]]
 _MOST_COLLECTORS = 10_000
 _MOST_ENVS = 10**9
 _NAMED_BY_TEXT = ("Env.id", "Evaluation.env_id", "Run.algorithm")
@@ -151,9 +157,46 @@ def _resolved(statements: Sequence[Statement]) -> Config:
     sections = {section.__name__: section for section in by_attribute.values()}
     sections[ALGORITHM_SECTION] = algorithm
 
-    ours = [b for b in bindings if b.selector in sections or not user.accept(b)]
+    ours = [b for b in bindings if _unscoped(b).selector in sections or not user.accept(b)]
     user.check_values()
-    bound: dict[type[Section], dict[str, Binding]] = {each: {} for each in sections.values()}
+    by_scope: dict[str, list[Binding]] = {"": []}
+    for binding in ours:
+        scope = binding.selector.rpartition("/")[0] * (_unscoped(binding).selector in sections)
+        by_scope.setdefault(scope, []).append(_unscoped(binding) if scope else binding)
+    bound = _bound(by_scope.pop(""), sections, user)
+    made = {name: _made(section, bound[section]) for name, section in by_attribute.items()}
+    scoped = {
+        scope: _scoped_values(_bound(own, sections, user), by_attribute)
+        for scope, own in by_scope.items()
+    }
+    config = Config(**made, user_gin=user.text(), scoped=scoped)
+    for scope, own in by_scope.items():
+        with _errors_located_at(own[-1].origin):
+            config.of_policy(scope)
+    return config
+
+
+def _unscoped(binding: Binding) -> Binding:
+    return binding._replace(selector=binding.selector.rpartition("/")[2])
+
+
+def _scoped_values(bound: _Bound, by_attribute: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns a scope's values by section, and refuses those that all policies must share."""
+    values: dict[str, dict[str, Any]] = {}
+    for attribute, section in by_attribute.items():
+        for field, binding in bound[section].items():
+            if field not in fields_of_one_policy(attribute, section):
+                raise SettingsError(
+                    f"{binding.origin}: all policies share {section.__name__}.{field}, so it "
+                    "takes no scope."
+                )
+            values.setdefault(attribute, {})[field] = binding.value
+    return values
+
+
+def _bound(ours: Sequence[Binding], sections: Mapping[str, type[Section]], user: UserGin) -> _Bound:
+    """Returns the last binding of each field, with its value resolved and checked."""
+    bound: _Bound = {each: {} for each in sections.values()}
     for binding in ours:
         with _errors_located_at(binding.origin):
             section = _section_of(binding, sections)
@@ -169,8 +212,7 @@ def _resolved(statements: Sequence[Statement]) -> Config:
             with _errors_located_at(binding.origin):
                 value = section.checked(field, _value_of(section, field, binding.value, user))
             fields[field] = binding._replace(value=value)
-    made = {name: _made(section, bound[section]) for name, section in by_attribute.items()}
-    return Config(**made, user_gin=user.text())
+    return bound
 
 
 def _value_of(

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from distributed.config import formats
@@ -24,6 +24,12 @@ _FIRST_EPISODE_CAP = 27_000
 
 def space_terms(spec: Mapping[str, Any]) -> Terms:
     """Returns what must match for a policy to act, given an `EnvSpec` as JSON."""
+    if kinds := spec.get("kinds"):
+        return {
+            f"{name} of kind {index + 1}": value
+            for index, kind in enumerate(kinds)
+            for name, value in space_terms(kind).items()
+        }
     return {
         "the observation space": ", ".join(map(_described, spec["observation"])),
         "the action space": _described(spec["action"]),
@@ -33,14 +39,31 @@ def space_terms(spec: Mapping[str, Any]) -> Terms:
 
 def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     """Returns what must match to reuse weights."""
+    terms = _of_each_policy(config, _network_settings)
+    terms["the policies that are trained"] = ", ".join(config.agents.trained)
+    terms["the fields for critics"] = ", ".join(map(_described, spec.get("critic_fields", ())))
+    return terms | space_terms(spec) | interpretation_terms(config, spec)
+
+
+def _network_settings(config: Config) -> Terms:
     terms = _agreed(config, "weights", also=config.algorithm.network)
     terms["Policy.net_arch"] = repr({h: config.policy.layers(h) for h in ("pi", "vf", "qf")})
     if not config.policy.memory:
         del terms["Policy.memory_size"]
     if not config.policy.set_fields:
         del terms["Policy.set_width"], terms["Policy.set_layers"]
-    terms["the fields for critics"] = ", ".join(map(_described, spec.get("critic_fields", ())))
-    return terms | space_terms(spec) | interpretation_terms(config, spec)
+    return terms
+
+
+def _of_each_policy(config: Config, terms_of: Callable[[Config], Terms]) -> Terms:
+    """Returns the terms of the run's policy, or of each one in its scope."""
+    if not config.agents.are_several:
+        return terms_of(config)
+    return {
+        f"{name}/{term}": value
+        for name, own in config.by_policy().items()
+        for term, value in terms_of(own).items()
+    }
 
 
 def interpretation_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
@@ -72,14 +95,16 @@ def resume_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
 def joining_terms(config: Config, spec: Mapping[str, Any], shards: int = 1) -> Terms:
     """Returns what must match for a collector's data to suit the learner."""
     terms = resume_terms(config, spec)
-    terms |= _agreed(config, "roles", "items", also=config.algorithm.shaping)
+    shaping = config.algorithm.shaping
+    terms |= _of_each_policy(config, lambda own: _agreed(own, "roles", "items", also=shaping))
     del terms[_SCORING_BY_ELO]  # The learner may have found a constant sum. No collector scores.
     return terms | {"the number of replay shards": str(shards)}
 
 
 def item_terms(config: Config) -> Terms:
     """Returns the settings that went into the items of the algorithm's own tables."""
-    return _agreed(config, "items") or _agreed(config, also=config.algorithm.shaping)
+    shaping = config.algorithm.shaping
+    return _of_each_policy(config, lambda own: _agreed(own, "items") or _agreed(own, also=shaping))
 
 
 def item_tag(config: Config, run: str) -> str:
@@ -162,6 +187,7 @@ def scoring_terms(settings: Mapping[str, Any]) -> Terms:
         "Evaluation.metric": settings.get("Evaluation.metric"),
         "Curriculum.levels": dict(sorted(last_level.items())),
         "Curriculum.fn": settings.get("Curriculum.fn"),
+        "Agents.fixed": settings.get("Agents.fixed", {}),
         "Env.executable": settings.get("Env.executable"),
         "Env.args": settings.get("Env.args", ""),
         "SelfPlay.opponent": settings.get("SelfPlay.opponent"),

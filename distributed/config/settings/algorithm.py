@@ -24,6 +24,7 @@ class AlgorithmSettings(Section):
         default_envs_per_collector: Stands in for `Collection.envs_per_collector`.
         shaping: Fields on which all roles must agree, besides those declared `agreed`.
         network: Likewise, fields that saved weights depend on.
+        shared_by_policies: Fields that shape a queue or a table, which several policies share.
         makes_stock_agents: The user's bindings of TF-Agents' own agents may take effect.
 
     The attributes that start with `takes_` accept a feature, as `capabilities.FEATURES` lists them.
@@ -33,6 +34,7 @@ class AlgorithmSettings(Section):
     default_envs_per_collector: ClassVar[int] = 8
     shaping: ClassVar[tuple[str, ...]] = ()
     network: ClassVar[tuple[str, ...]] = ()
+    shared_by_policies: ClassVar[tuple[str, ...]] = ()
     makes_stock_agents: ClassVar[bool] = False
     takes_model: ClassVar[bool] = False
     takes_memory: ClassVar[bool] = False
@@ -42,6 +44,7 @@ class AlgorithmSettings(Section):
     takes_mixed_columns: ClassVar[bool] = False
     takes_whole_episodes: ClassVar[bool] = False
     takes_curiosity: ClassVar[bool] = False
+    takes_several_policies: ClassVar[bool] = False
     takes_sets: ClassVar[bool] = True
     takes_determinism: ClassVar[bool] = True
     takes_noise: ClassVar[bool] = True
@@ -120,6 +123,8 @@ class AlgorithmSettings(Section):
 @dataclasses.dataclass(frozen=True)
 class OnPolicySettings(AlgorithmSettings):
     """An algorithm that trains once on each unroll, while it is fresh."""
+
+    shared_by_policies: ClassVar[tuple[str, ...]] = ("max_policy_lag",)
 
     n_steps: int = setting(2048, "Steps in one update, over all environments.", least=1, most=10**8)
     max_policy_lag: int = setting(

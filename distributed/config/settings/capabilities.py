@@ -56,6 +56,13 @@ FEATURES = (
     _setting("Policy.critic_fields", "takes_critic_fields"),
     Feature("a Dict or Tuple action", None, attrgetter("action.parts"), "takes_composite_actions"),
     _AGENTS,
+    Feature(
+        "several policies",
+        attrgetter("agents.are_several"),
+        taken_by="takes_several_policies",
+        needs=_SEVERAL_AGENTS,
+        excludes=_DETERMINISM,
+    ),
     _setting("Env.agent_id", needs=_AGENTS),
     _setting("Env.global_state", "takes_global_state", needs=_AGENTS),
     Feature("--self_play", attrgetter("self_play.enabled"), needs=_SEVERAL_AGENTS),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from distributed.config import formats
@@ -12,6 +12,7 @@ from distributed.config.gin_secrets import bound_values, statements_without_secr
 from distributed.config.settings.section import Section
 from distributed.config.settings.shared import (
     WIDEST_ACTION_RANGE,
+    Agents,
     Collection,
     Curiosity,
     Curriculum,
@@ -37,6 +38,7 @@ SHARED_SECTIONS: dict[str, type[Section]] = {
     "hooks": Hooks,
     "pretrain": Pretrain,
     "self_play": SelfPlay,
+    "agents": Agents,
     "curriculum": Curriculum,
     "curiosity": Curiosity,
 }
@@ -56,6 +58,8 @@ class Config:
     Attributes:
         algorithm: The section of `run.algorithm`, such as `PPO`.
         user_gin: The imports and bindings that belong to the user's own configurables.
+        scoped: What differs for one of several policies: by its name, a section's attribute here,
+            and a field.
         notes: What was rounded or derived, for the user to read at start-up.
         has_open_shape: Nothing says how many collectors and environments there are.
     """
@@ -69,10 +73,12 @@ class Config:
     hooks: Hooks
     pretrain: Pretrain
     self_play: SelfPlay
+    agents: Agents
     curriculum: Curriculum
     curiosity: Curiosity
     algorithm: Any
     user_gin: str = ""
+    scoped: Mapping[str, Mapping[str, Mapping[str, Any]]] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     has_open_shape: bool = dataclasses.field(default=False, compare=False)
 
@@ -129,6 +135,17 @@ class Config:
         """Returns a copy with these values in the section of that attribute name."""
         replaced = dataclasses.replace(getattr(self, section), **values)
         return dataclasses.replace(self, **{section: replaced})
+
+    def of_policy(self, name: str) -> "Config":
+        """Returns the config with the bindings in this policy's scope over the others."""
+        config = dataclasses.replace(self, scoped={})
+        for section, values in self.scoped.get(name, {}).items():
+            config = config.changed(section, **values)
+        return config
+
+    def by_policy(self) -> dict[str, "Config"]:
+        """Returns the config of each policy that is trained."""
+        return {name: self.of_policy(name) for name in self.agents.trained}
 
     def with_defaults(self, section: str, **values: Any) -> "Config":
         """Returns the config with these values in the section's fields that are None."""
@@ -213,8 +230,7 @@ class Config:
         """Returns a gin file that repeats this config."""
         config = self if keep_credentials else self.without_tracking_credentials()
         paragraphs = []
-        for section in config.sections():
-            values = dict(_bindings(section, Reference.as_literal))
+        for values in config._bindings_by_section(Reference.as_literal):
             if not keep_credentials:
                 values = {name: without_secrets(value) for name, value in values.items()}
             paragraphs.append("\n".join(f"{name} = {gin_text(x)}" for name, x in values.items()))
@@ -228,11 +244,33 @@ class Config:
         return self.changed("tracking", mlflow_uri=uri and drop_credentials(uri))
 
     def _plain_values(self) -> Iterator[tuple[str, Any]]:
+        for values in self._bindings_by_section(Reference.described):
+            yield from values.items()
+
+    def _bindings_by_section(self, form: Callable[[Reference], Any]) -> Iterator[dict[str, Any]]:
+        """Yields each section's values by gin name, and then those of each policy's scope."""
         for section in self.sections():
-            yield from _bindings(section, Reference.described)
+            yield dict(_bindings(section, form))
+        for policy, sections in self.scoped.items():
+            own = self.of_policy(policy)
+            yield {
+                f"{policy}/{name}": value
+                for attribute, fields in sections.items()
+                for name, value in _bindings(getattr(own, attribute), form)
+                if name.partition(".")[2] in fields
+            }
 
     def sections(self) -> list[Section]:
         return [*(getattr(self, name) for name in SHARED_SECTIONS), self.algorithm]
+
+
+def fields_of_one_policy(attribute: str, section: Any) -> list[str]:
+    """Returns the fields of a section of `Config` that may differ between policies."""
+    if attribute == "algorithm":
+        return [name for name in section.field_names() if name not in section.shared_by_policies]
+    if attribute == "collection":
+        return ["unroll_length", "noise_correlation"]
+    return list(section.field_names()) if attribute in ("policy", "curiosity") else []
 
 
 def _lacks_a_secret(value: Any) -> bool:

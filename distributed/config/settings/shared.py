@@ -5,6 +5,7 @@ Environment workers import this under other interpreters, so it needs only the s
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -25,6 +26,9 @@ Hazard = Literal[
 ]
 RANDOM = "random"
 """The opponent that plays any legal move."""
+POLICY = "policy"
+"""The name of a run's policy, if it has only one."""
+POLICY_NAME = r"(?!saved_model\b)[A-Za-z][A-Za-z0-9_]{0,63}"
 WIDEST_ACTION_RANGE = 1e15
 SET_HEADS = 2
 """The heads of attention among the rows of sets."""
@@ -479,6 +483,42 @@ class Curiosity(Section):
 
 
 @dataclasses.dataclass(frozen=True)
+class Agents(Section):
+    """Which agents of a PettingZoo environment share a policy, and which policies are trained."""
+
+    policies: dict[str, tuple[str, ...]] = setting(
+        {},
+        "By a policy's name, its agents, with * for any text. Empty: a policy for each kind of "
+        "spaces.",
+        agreed="weights",
+    )
+    fixed: dict[str, str] = setting(
+        {},
+        "By a policy's name, what plays it in place of training: as for SelfPlay.opponent.",
+        agreed="roles",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.policies:
+            if not re.fullmatch(POLICY_NAME, name):
+                raise SettingsError(
+                    f"Agents.policies has the name {name!r}. A name is also a gin scope and a "
+                    "folder, so give it a letter and then up to 63 letters, digits and underscores."
+                )
+
+    @property
+    def are_several(self) -> bool:
+        """Whether there are several policies, once the config is fitted to the environment."""
+        return len(self.policies) > 1
+
+    @property
+    def trained(self) -> list[str]:
+        """The names of the policies that are trained."""
+        return [n for n in self.policies if n not in self.fixed] if self.are_several else [POLICY]
+
+
+@dataclasses.dataclass(frozen=True)
 class SelfPlay(Section):
     """Who plays the other seats of a game, in training and in evaluation."""
 
@@ -499,7 +539,9 @@ class SelfPlay(Section):
         "or an .onnx file.",
     )
     detect_constant_sum: bool = setting(
-        True, "With no opponent, evaluate a constant-sum game against a random player."
+        True,
+        "With no opponent, evaluate a constant-sum game, or opposed policies, against a random "
+        "player.",
     )
 
     def __post_init__(self) -> None:

@@ -187,11 +187,11 @@ def _dicts(method: str, result: Any, names: str) -> tuple[Mapping[Any, Any], ...
     return tuple(result)
 
 
-def shared_spec(env: Any, settings: Env) -> fields.EnvSpec:
-    """Describes a PettingZoo environment, but for its global state and a mask in its infos.
+def specs_by_seat(env: Any, settings: Env) -> list[fields.EnvSpec]:
+    """Describes each agent's spaces, but for the global state and a mask in its infos.
 
     Raises:
-        SettingsError: It does not list its agents, or their spaces differ.
+        SettingsError: The environment does not list its agents.
     """
     agents = list(getattr(env, "possible_agents", None) or ())
     names = tuple(map(str, agents))
@@ -200,18 +200,17 @@ def shared_spec(env: Any, settings: Env) -> fields.EnvSpec:
             f"{settings.id} must list each agent that can ever take part once, in "
             f"`possible_agents`. It has {agents!r:.200}."
         )
-    spec, *others = (spec_of(env.observation_space(a), env.action_space(a)) for a in agents)
-    for agent, other in zip(agents[1:], others, strict=True):
-        if other != spec:
-            raise _differing(env, agents[0], agent, spec.action == other.action)
-    spec = dataclasses.replace(spec, agents=names)
-    if not settings.agent_id:
-        return spec
+    specs = (spec_of(env.observation_space(agent), env.action_space(agent)) for agent in agents)
+    specs = (dataclasses.replace(spec, agents=names) for spec in specs)
+    return list(map(_with_agent_id, specs) if settings.agent_id else specs)
+
+
+def _with_agent_id(spec: fields.EnvSpec) -> fields.EnvSpec:
     if any(field.name == fields.AGENT_ID for field in spec.observation):
         raise SettingsError(
             f"Env.agent_id adds the field {fields.AGENT_ID!r}, which the observation has already."
         )
-    own = fields.Field(fields.AGENT_ID, "discrete", (), "int64", (0,), (len(names) - 1,))
+    own = fields.Field(fields.AGENT_ID, "discrete", (), "int64", (0,), (len(spec.agents) - 1,))
     return dataclasses.replace(spec, observation=(*spec.observation, own), agent_id=True)
 
 
@@ -223,20 +222,20 @@ def state_function(env: Any, settings: Env) -> StateFunction:
         return _own_state
     from gymnasium.spaces import flatdim, flatten
 
-    space = env.observation_space(env.possible_agents[0])
-    absent = np.zeros(flatdim(space), np.float32)
+    spaces = {agent: env.observation_space(agent) for agent in env.possible_agents}
+    absent = {agent: np.zeros(flatdim(space), np.float32) for agent, space in spaces.items()}
 
-    def declared(observation: Any) -> Any:
-        """Unwraps an observation that comes in a dict beside an undeclared action mask."""
-        is_wrapped = isinstance(observation, Mapping) and space_kind(space) != "Dict"
-        return observation[fields.PLAIN_OBSERVATION] if is_wrapped else observation
+    def flat(agent: Any, observation: Any) -> Any:
+        if observation is None:
+            return absent[agent]
+        # An observation may come in a dict beside an undeclared action mask.
+        is_wrapped = isinstance(observation, Mapping) and space_kind(spaces[agent]) != "Dict"
+        declared = observation[fields.PLAIN_OBSERVATION] if is_wrapped else observation
+        return flatten(spaces[agent], declared)
 
     def joined(env: Any, observe: Callable[[], Mapping[Any, Any]]) -> fields.Array:
         seen = observe()
-        parts: list[Any] = [
-            absent if seen.get(each) is None else flatten(space, declared(seen[each]))
-            for each in env.possible_agents
-        ]
+        parts = [flat(agent, seen.get(agent)) for agent in spaces]
         return np.concatenate(parts, dtype=np.float32)
 
     return joined
@@ -262,17 +261,3 @@ def _own_state(env: Any, _: Any) -> fields.Array:
             f"Env.global_state = 'state' needs a state() that returns an array ({error}). "
             "Give the environment one, or use 'observations'."
         ) from error
-
-
-def _differing(env: Any, first: Any, other: Any, is_observation: bool) -> SettingsError:
-    kind, wrapper = (
-        ("observation", "pad_observations_v0")
-        if is_observation
-        else ("action", "pad_action_space_v0")
-    )
-    space = getattr(env, f"{kind}_space")
-    return SettingsError(
-        f"The agents share one policy, so they need the same spaces. The {kind} space of {first!r} "
-        f"is {space(first)}, and that of {other!r} is {space(other)}. Pad them to the largest, as "
-        f"with SuperSuit: Env.wrappers = ['supersuit:{wrapper}']."
-    )

@@ -14,8 +14,10 @@ from distributed.envs.adapters.rendering import frame_rate_of, picture_of
 from distributed.envs.batches.batch import Ending, Game, Step
 from distributed.envs.batches.local import call_env, close_all, make_another
 from distributed.envs.batches.setup import EpisodeSetup, Setups
-from distributed.envs.spec import fields, observations
-from distributed.envs.spec.actions import as_env_action
+from distributed.envs.spec import fields, observations, seats
+from distributed.envs.spec.actions import as_env_action, random_action
+
+_MOST_TRIAL_STEPS = 1_000
 
 
 @dataclasses.dataclass
@@ -63,7 +65,7 @@ class MultiAgentBatch:
             self.close()
             raise
         rows = size * len(self._seats)
-        self._observation = {f.name: np.zeros((rows, *f.shape), f.dtype) for f in self.spec.stepped}
+        self._observation = {field.name: field.blank(rows) for field in self.spec.stepped}
         self._reward = np.zeros(rows)
         self._terminated, self._truncated = np.zeros((2, rows), bool)
         self._progress = [_Progress([]) for _ in range(size)]
@@ -97,10 +99,9 @@ class MultiAgentBatch:
             values.fill(0)
         self._endings = []
         games = []
-        field = self.spec.action
         for env, progress in enumerate(self._progress):
             acting, progress.acting = progress.acting, {}
-            actions = {a: as_env_action(field, self._actions[row]) for a, row in acting.items()}
+            actions = {agent: self._action_of(row) for agent, row in acting.items()}
             progress.has_acted.update(acting.values())
             progress.length += 1
             is_last = progress.length == self._settings.max_episode_steps
@@ -109,6 +110,10 @@ class MultiAgentBatch:
                 games.append(self._finish(env))
         flags = self._terminated, self._truncated
         return Step(self._observation, self._reward, *flags, self._endings, games=games)
+
+    def _action_of(self, row: int) -> Any:
+        view = self._views[row % len(self._views)]
+        return as_env_action(view.spec.action, view.action_in(self._actions[row]))
 
     def render(self) -> fields.Array | None:
         """Returns a picture; after an episode's last step, the one that it ended with."""
@@ -123,7 +128,7 @@ class MultiAgentBatch:
 
     def _describe(self, first: Any) -> None:
         """Resets the first environment, since only that shows the state and an undeclared mask."""
-        spec = pettingzoo.shared_spec(first, self._settings)
+        declared = pettingzoo.specs_by_seat(first, self._settings)
         state_of = pettingzoo.state_function(first, self._settings)
         self._turns: list[pettingzoo.Turns] = [
             pettingzoo.turns_of(env, state_of) for env in self._envs
@@ -133,9 +138,43 @@ class MultiAgentBatch:
         acting = [turn for turn in self._turns[0].reset(0) if not turn.terminated]
         if not acting:
             raise self._no_agent()
-        masked = spec.masked or (spec.action.has_choices and self._has_mask(acting[0]))
         state = pettingzoo.state_field(acting[0].state) if self._settings.global_state else None
-        self.spec = dataclasses.replace(spec, masked=masked, global_state=state)
+        masked = self._find_masks(declared, acting)
+        self.spec = seats.joined(
+            [dataclasses.replace(x, masked=masked[x], global_state=state) for x in declared]
+        )
+        self._views = [seats.SeatView.of(self.spec, seat) for seat in range(len(declared))]
+
+    def _find_masks(
+        self, declared: Sequence[fields.EnvSpec], acting: list[pettingzoo.Turn]
+    ) -> dict[fields.EnvSpec, bool]:
+        """Returns whether each kind of agent has a mask. It plays until each has had a turn."""
+        random = np.random.default_rng(0)
+        masked: dict[fields.EnvSpec, bool] = {}
+        kinds = set(declared)
+        for _ in range(_MOST_TRIAL_STEPS):
+            specs = [declared[self._seat_of(turn)] for turn in acting]
+            for turn, spec in zip(acting, specs, strict=True):
+                has_mask = spec.masked or (spec.action.has_choices and self._has_mask(turn))
+                masked.setdefault(spec, has_mask)
+            if len(masked) == len(kinds):
+                break
+            actions = {}
+            for turn, spec in zip(acting, specs, strict=True):
+                mask = self._mask(turn, spec) if masked[spec] else None
+                action = random_action(
+                    dataclasses.replace(spec.action, widest_range=0), mask, random
+                )
+                actions[turn.agent] = as_env_action(spec.action, action)
+            acting = _to_act(self._turns[0].step(actions, False)) or _to_act(
+                self._turns[0].reset(None)
+            )
+        return {spec: masked.get(spec, spec.masked) for spec in kinds}
+
+    def _seat_of(self, turn: pettingzoo.Turn) -> int:
+        if (seat := self._seats.get(turn.agent)) is None:
+            raise EnvError(f"The agent {turn.agent!r} is not in `possible_agents`. Add it.")
+        return seat
 
     def _start(self, env: int, seed: int | None) -> None:
         self._setups.before_reset(env, self._envs[env])
@@ -148,8 +187,7 @@ class MultiAgentBatch:
     def _take(self, env: int, turns: list[pettingzoo.Turn]) -> None:
         progress = self._progress[env]
         for turn in turns:
-            if (seat := self._seats.get(turn.agent)) is None:
-                raise EnvError(f"The agent {turn.agent!r} is not in `possible_agents`. Add it.")
+            seat = self._seat_of(turn)
             row = env * len(self._seats) + seat
             progress.returns[seat] += turn.reward
             if turn.is_present:
@@ -167,12 +205,13 @@ class MultiAgentBatch:
                     self._observation[name][row] = leaf
 
     def _end(self, row: int, turn: pettingzoo.Turn | None, seat: int) -> None:
+        # Nothing reads a terminal observation, so the agent's previous one stands in.
+        last = {f.name: np.array(self._observation[f.name][row]) for f in self.spec.recorded}
         if turn and turn.truncated:
             self._truncated[row] = True
-            last = self._leaves(turn, seat)
-        else:  # Nothing reads it, so the agent's previous observation stands in.
+            last |= self._leaves(turn, seat)
+        else:
             self._terminated[row] = True
-            last = {f.name: np.array(self._observation[f.name][row]) for f in self.spec.recorded}
         self._endings.append(Ending(row, last, {}))
 
     def _finish(self, env: int) -> Game:
@@ -201,36 +240,41 @@ class MultiAgentBatch:
         return next((info for info in progress.infos.values() if key in info), {})
 
     def _leaves(self, turn: pettingzoo.Turn, seat: int) -> fields.Observation:
-        spec = self.spec
+        view = self._views[seat]
+        spec = view.spec
         leaves = observations.leaves_of(spec.own_observation, turn.observation)
         if spec.agent_id:
             leaves[fields.AGENT_ID] = np.array(seat)
         if spec.global_state:
             leaves |= observations.leaves_of([spec.global_state], {fields.GLOBAL_STATE: turn.state})
         if spec.masked:
-            leaves[fields.ACTION_MASK] = self._mask(turn)
+            leaves[fields.ACTION_MASK] = self._mask(turn, spec)
         elif self._has_mask(turn) and spec.action.has_choices:
             raise _mask_at_times()
-        return leaves
+        return view.in_batch(leaves)
 
     def _has_mask(self, turn: pettingzoo.Turn) -> bool:
         return fields.ACTION_MASK in turn.info or observations.has_undeclared_mask(
             turn.observation, self._settings
         )
 
-    def _mask(self, turn: pettingzoo.Turn) -> fields.Array:
+    def _mask(self, turn: pettingzoo.Turn, spec: fields.EnvSpec) -> fields.Array:
         given = observations.mask_in(turn.observation)
         given = turn.info.get(fields.ACTION_MASK) if given is None else given
-        mask = None if given is None else observations.mask_of(self.spec.action, given)
+        mask = None if given is None else observations.mask_of(spec.action, given)
         if turn.truncated:
-            return observations.last_mask(self.spec.action, mask)
+            return observations.last_mask(spec.action, mask)
         if mask is None:
             raise _mask_at_times()
-        observations.check_masks(self.spec, {fields.ACTION_MASK: mask})
+        observations.check_masks(spec, {fields.ACTION_MASK: mask})
         return mask
 
     def _no_agent(self) -> EnvError:
         return EnvError(f"No agent of {self._settings.id} is to act after reset(). Fill `agents`.")
+
+
+def _to_act(turns: list[pettingzoo.Turn]) -> list[pettingzoo.Turn]:
+    return [turn for turn in turns if not (turn.terminated or turn.truncated)]
 
 
 def _mask_at_times() -> EnvError:

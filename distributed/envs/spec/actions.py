@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distributed.envs.spec.fields import ACTING, ACTION_MASK, Array, EnvSpec, Field, Observation
+from distributed.envs.spec.seats import SeatView
 
 DICT, TUPLE = "dict", "tuple"
 """`Field.structure` is a part's path, `{DICT: [[key, child], ...]}` or `{TUPLE: [child, ...]}`."""
@@ -70,11 +71,13 @@ def legal_actions(spec: EnvSpec, observation: Observation, random: np.random.Gen
 
     Numbers stay within 1 of zero, since a wide range's end may be more than a simulator can take.
     """
-    field = dataclasses.replace(spec.action, widest_range=0)
     count = len(observation[spec.observation[0].name])
-    actions = np.zeros((count, *field.shape), field.dtype)
+    actions = np.zeros((count, *spec.action.shape), spec.action.dtype)
     for row in np.flatnonzero(observation[ACTING]) if spec.agents else range(count):
-        actions[row] = random_action(field, legal_choices(spec, observation, row), random)
+        view = SeatView.of(spec, row % spec.rows_per_env)
+        field = dataclasses.replace(view.spec.action, widest_range=0)
+        mask = legal_choices(view.spec, view.own(observation), row)
+        view.put_actions(actions, [row], random_action(field, mask, random))
     return actions
 
 

@@ -23,6 +23,8 @@ LAST_REWARD = "_last_reward"
 AGENT_ID = "agent_id"
 GLOBAL_STATE = "_global_state"
 ACTING = "_acting"
+SEAT = "_seat"
+"""Beside some rows of a game's observation, which seat each is of."""
 ACHIEVED_GOAL = "achieved_goal"
 DESIRED_GOAL = "desired_goal"
 
@@ -203,6 +205,10 @@ class EnvSpec:
         replaced_normalizers: Which of "observations" and "rewards" the environment's wrappers
             would normalise. They have been switched off, so the algorithm must do it.
         time_limit: The steps after which a `TimeLimit` wrapper ends an episode, if there is one.
+        kinds: If the agents' spaces differ, each distinct pair. `seats.joined` says what
+            `observation` and `action` are then.
+        kind_by_seat: Which of those each agent has.
+        by_policy: With several policies, the spaces of those that are trained, as interpreted.
         computes_rewards: The environment has `compute_reward`, as a goal environment does.
     """
 
@@ -217,6 +223,9 @@ class EnvSpec:
     time_limit: int | None = dataclasses.field(default=None, compare=False)
     critic_fields: tuple[Field, ...] = ()
     computes_rewards: bool = dataclasses.field(default=False, compare=False)
+    kinds: tuple["EnvSpec", ...] = ()
+    kind_by_seat: tuple[int, ...] = ()
+    by_policy: tuple["EnvSpec", ...] = dataclasses.field(default=(), compare=False)
 
     def hiding(self, names: Sequence[str]) -> "EnvSpec":
         """Returns the spaces with these fields, and those nested in them, left to the critics."""
@@ -283,7 +292,7 @@ class EnvSpec:
 
     @property
     def has_images(self) -> bool:
-        return any(field.image_layout for field in self.recorded)
+        return any(f.image_layout for spec in self.by_policy or [self] for f in spec.recorded)
 
     def to_json(self) -> dict[str, Any]:
         optional = {
@@ -295,6 +304,8 @@ class EnvSpec:
             "time_limit": self.time_limit,
             "critic_fields": [field.to_json() for field in self.critic_fields],
             "computes_rewards": self.computes_rewards,
+            "kinds": [kind.to_json() for kind in self.kinds],
+            "kind_by_seat": list(self.kind_by_seat),
         }
         return {
             "observation": [field.to_json() for field in self.observation],
@@ -317,4 +328,6 @@ class EnvSpec:
             data.get("time_limit"),
             tuple(map(Field.from_json, data.get("critic_fields", ()))),
             data.get("computes_rewards", False),
+            tuple(map(cls.from_json, data.get("kinds", ()))),
+            tuple(data.get("kind_by_seat", ())),
         )

@@ -35,7 +35,7 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     if not spec.own_observation:
         raise SettingsError("Policy.critic_fields leaves the policy nothing to see. Name fewer.")
     widest = policy.max_action_range or spec.action.widest_range
-    row_of = chosen_set(spec, policy.set_fields)
+    row_of = _chosen_set(spec, policy.set_fields)
     action = dataclasses.replace(spec.action, widest_range=widest, row_of=row_of)
     last_reward = "reward" in policy.memory_inputs
     if last_reward and LAST_REWARD in names:
@@ -51,7 +51,14 @@ def interpreted(spec: EnvSpec, policy: Policy) -> EnvSpec:
     )
 
 
-def chosen_set(spec: EnvSpec, set_fields: Sequence[str]) -> str:
+def with_chosen_sets(spec: EnvSpec, set_fields: Sequence[str]) -> EnvSpec:
+    """Returns the spaces in which each action knows the set, if any, that it chooses a row of."""
+    action = dataclasses.replace(spec.action, row_of=_chosen_set(spec, set_fields))
+    kinds = tuple(with_chosen_sets(kind, set_fields) for kind in spec.kinds)
+    return dataclasses.replace(spec, action=action, kinds=kinds)
+
+
+def _chosen_set(spec: EnvSpec, set_fields: Sequence[str]) -> str:
     """Returns the first of these fields that has a row for each choice of the action, or ""."""
     rows = {field.name: field.shape[0] for field in spec.observation if len(field.shape) == 2}
     choices = spec.action.choices[0] if spec.action.kind == "discrete" else 0

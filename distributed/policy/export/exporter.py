@@ -25,11 +25,13 @@ from distributed.collection.exported import (
     ExportedPolicy,
 )
 from distributed.collection.inference import PolicyGraph, initial_state
+from distributed.collection.players import RandomPlayer
 from distributed.config import formats
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.settings.config import Config
+from distributed.config.settings.shared import POLICY
 from distributed.config.values import json_form
-from distributed.envs.spec.fields import Array, Field, Observation
+from distributed.envs.spec.fields import Array, EnvSpec, Field, Observation
 from distributed.policy.actor import Actor
 from distributed.policy.export import saved_model
 from distributed.policy.export.graphs import (
@@ -85,6 +87,22 @@ class Exporter:
         }
         if self._template is None:
             self._about[SAVED_MODEL_ONLY] = True
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.actor.env_spec
+
+    @property
+    def can_sample(self) -> bool:
+        return bool(self.actor.noise.size)
+
+    @property
+    def graphs(self) -> dict[str, PolicyGraph]:
+        """`graph` by the policy's name, if there is one."""
+        return {POLICY: self.graph} if self.graph else {}
+
+    def random_player(self) -> BatchPolicy:
+        return RandomPlayer(self.spec)
 
     def policy(self, weights: Vector, *, greedy: bool) -> BatchPolicy:
         """Returns the policy that an export of these weights would be."""

@@ -218,8 +218,12 @@ def _traced_step(actor: Actor) -> Any:
     )
 
 
-def graph_digest(actor: Actor) -> str:
-    """Returns a digest of what `actor.step` computes, without weights. All processes agree."""
+def graph_digest(*actors: Actor) -> str:
+    """Returns a digest of what their `step` computes, without weights. All processes agree."""
+    return "".join(map(_digest_of_step, actors))
+
+
+def _digest_of_step(actor: Actor) -> str:
     traced = _traced_step(actor)
     graph = traced.graph.as_graph_def()
     digests: dict[str, str] = {}

@@ -36,6 +36,7 @@ _DIAGNOSTICS = {
     _LEVEL: "Level",
 }
 _SPEED = "speed/steps_per_s"
+_POLICY_COLORS = (style.PURPLE, style.GREEN, style.BLUE, style.ORANGE, style.INK)
 _MOST_LOSSES = 4
 _PER_ROW = 3
 _MOST_ROWS = 4
@@ -46,14 +47,18 @@ _MOST_SMOOTH_POINTS = 100
 _MOST_MARKERS = 40
 
 
-def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) -> None:
-    """Writes curves.png from metrics.csv, with whatever that holds."""
+def draw_curves(
+    root_dir: Path, title: str, info_metrics: Sequence[str] = (), policies: Sequence[str] = ()
+) -> None:
+    """Writes curves.png from metrics.csv, with whatever that holds. `policies` names several."""
     from matplotlib.figure import Figure
 
-    info_metrics = [metric_name(key) for key in info_metrics]
-    series = _read_series(root_dir / FILE_NAME, ["return", *info_metrics])
-    diagnostics = [name for name in _DIAGNOSTICS if name in series]
-    losses = [name for name in series if name.startswith("loss/") and name not in diagnostics]
+    of_sides = [f"{kind}_{policy}" for kind in ("return", "elo") for policy in policies]
+    info_metrics = [*of_sides, *map(metric_name, info_metrics)]
+    series = _read_series(root_dir / FILE_NAME, ["return", *info_metrics], policies)
+    logged = dict.fromkeys(_unscoped(name, policies) for name in series)
+    diagnostics = [name for name in _DIAGNOSTICS if name in logged]
+    losses = [name for name in logged if name.startswith("loss/") and name not in diagnostics]
     last_step = max((points[-1][0] for points in series.values()), default=0)
     metrics = [name for name in info_metrics if series[f"train/{name}"] or series[f"eval/{name}"]]
     rows = [metrics[at : at + _PER_ROW] for at in range(0, len(metrics), _PER_ROW)][:_MOST_ROWS]
@@ -93,12 +98,12 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
 
     if diagnostics:
         for axes, name in zip(next_row(len(diagnostics)), diagnostics, strict=True):
-            _plot_diagnostic(axes, name, series[name])
+            _plot_by_policy(axes, name, series, policies, style.INK)
             style.style_axes(axes, _DIAGNOSTICS[name], last_step)
 
     *of_losses, speed = next_row(min(len(losses), _MOST_LOSSES) + 1)
     for axes, name in zip(of_losses, losses, strict=False):
-        _plot(axes, series[name], style.PURPLE)
+        _plot_by_policy(axes, name, series, policies, style.PURPLE)
         style.style_axes(axes, f"{name.removeprefix('loss/')} loss".capitalize(), last_step)
     _plot(speed, series[_SPEED], style.GREEN)
     speed.set_ylim(0, 1.1 * max((rate for _, rate in series[_SPEED]), default=0) or 1)
@@ -107,27 +112,49 @@ def draw_curves(root_dir: Path, title: str, info_metrics: Sequence[str] = ()) ->
     style.write_png(figure, root_dir / "curves.png")
 
 
-def _read_series(path: Path, of_episodes: Sequence[str]) -> collections.defaultdict[str, _Series]:
+def _unscoped(name: str, policies: Sequence[str]) -> str:
+    scope, _, rest = name.partition("/")
+    return rest if scope in policies and "/" in rest else name
+
+
+def _read_series(
+    path: Path, of_episodes: Sequence[str], policies: Sequence[str] = ()
+) -> collections.defaultdict[str, _Series]:
     wanted = {f"{source}/{name}" for source in ("train", "eval") for name in of_episodes}
     wanted |= {*_DIAGNOSTICS, _SPEED}
     series = collections.defaultdict(list)
     for row in read_rows(path):
         for name, value in row.items():
-            if (name in wanted or name.startswith("loss/")) and math.isfinite(value):
+            plain = _unscoped(name, policies)
+            if (plain in wanted or plain.startswith("loss/")) and math.isfinite(value):
                 series[name].append((row["env_steps"], value))
     return series
 
 
-def _plot_diagnostic(axes: "Axes", name: str, series: _Series) -> None:
+def _plot_by_policy(
+    axes: "Axes", name: str, series: Mapping[str, _Series], policies: Sequence[str], color: str
+) -> None:
+    """Draws a metric of the update: as one line in `color`, or as one for each policy."""
+    if name in series:
+        _plot_diagnostic(axes, name, series[name], color)
+        return
+    for policy, own_color in zip(policies, itertools.cycle(_POLICY_COLORS)):
+        _plot_diagnostic(axes, name, series.get(f"{policy}/{name}", []), own_color, policy)
+    axes.legend(frameon=False, fontsize=8)
+
+
+def _plot_diagnostic(
+    axes: "Axes", name: str, series: _Series, color: str, label: str | None = None
+) -> None:
     if name == _LEVEL:
-        axes.step(*np.array(series).T, where="post", color=style.INK, linewidth=1.5)
+        axes.step(*np.array(series).T, where="post", color=color, linewidth=1.5)
         axes.yaxis.get_major_locator().set_params(integer=True)
         return
     if name == _NEGATIVE_ENTROPY:
         series = [(step, -value) for step, value in series]
     elif name.endswith("explained_variance"):  # It has no floor, and all below 0 means the same.
         series = [(step, max(value, -1)) for step, value in series]
-    _plot(axes, series, style.INK)
+    _plot(axes, series, color, label)
 
 
 def _plot_both(

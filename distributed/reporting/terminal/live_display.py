@@ -84,6 +84,8 @@ class LiveDisplay:
             run.score("eval_return", "last_eval_return") or "-",
             Text(f"best {best}" if best else "", style="dim"),
         )
+        for name, train_return, scores in run.sides():
+            rows.add_row(name, train_return, Text(scores, style="dim"))
         pace = Text(" · ").join(map(Text, run.pace()))
         return Panel(
             Group(rows, pace),

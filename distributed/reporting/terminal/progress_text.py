@@ -65,6 +65,7 @@ class ProgressState:
             "best": self.score("best_eval_return"),
         }
         known = [f"{label} {score}" for label, score in scores.items() if score]
+        known += [f"{name} {train_return}" for name, train_return, _ in self.sides()]
         phrases = [self.percent, *self.pace(), *known, *more]
         return f"{self.title}: " + " | ".join(filter(None, phrases))
 
@@ -96,6 +97,10 @@ class ProgressState:
                 return score_text(value)
         return None
 
+    def sides(self) -> list[tuple[str, str, str]]:
+        """Returns each of several policies' name, its training return, and words on its scores."""
+        return [side_texts(name, own) for name, own in self._summary.get("policies", {}).items()]
+
     def _number(self, name: str) -> float | None:
         value = self._summary.get(name)
         return None if value is None or not math.isfinite(value) else float(value)
@@ -113,6 +118,17 @@ def percent_text(steps: int, total: int) -> str:
 def steps_text(steps: int, total: int, between: str) -> str:
     """Returns the steps and the budget, or the steps alone once they have passed it."""
     return f"{steps:,} steps" if steps > total else f"{steps:,}{between}{total:,} steps"
+
+
+def side_texts(name: str, figures: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Returns a policy's name, its training return, and words on its updates and scores."""
+    labels = {"last_eval_return": "evaluation", "best_eval_return": "best"}
+    scores = [
+        f"{label} {score_text(figures[key])}" for key, label in labels.items() if key in figures
+    ]
+    train_return = figures["train_return"]
+    shown = "-" if train_return is None else score_text(train_return)
+    return printable(name), shown, ", ".join([f"{figures['updates']:,} updates", *scores])
 
 
 def level_text(curriculum: Mapping[str, Any]) -> str:

@@ -18,6 +18,7 @@ from distributed.reporting.terminal.progress_text import (
     percent_text,
     printable,
     score_text,
+    side_texts,
     steps_text,
 )
 from distributed.storage.atomic_files import read_json
@@ -81,6 +82,7 @@ class Status:
     score_metric: str | None
     curriculum: dict[str, Any] | None
     changes: dict[str, str]
+    policies: dict[str, dict[str, Any]]
     format_version: int = formats.STATUS_REPORT.version
 
     @classmethod
@@ -114,6 +116,7 @@ class Status:
             score_metric=summary.get("score_metric"),
             curriculum=summary.get("curriculum"),
             changes=summary.get("changes", {}),
+            policies=summary.get("policies", {}),
         )
 
     @property
@@ -143,6 +146,8 @@ class Status:
             lines.append(self._scores("The final policy's score", self.eval_return))
         elif self.last_eval_return is not None:
             lines.append(self._scores("Its last score", self.last_eval_return))
+        for name, figures in self.policies.items():
+            lines.append("{}: training return {}, {}.".format(*side_texts(name, figures)))
         lines += map(printable, self.findings)
         if self.state == "failed":
             lines.append(printable(f"The cause: {self.cause or 'not recorded; see its logs.'}"))

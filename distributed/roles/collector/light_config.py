@@ -37,7 +37,7 @@ _TENSORFLOW = (
     "distributed.extend",
     "distributed.policy",
 )
-_NEEDED = ("Run", "Env", "Collection", "SelfPlay")
+_NEEDED = ("Run", "Env", "Collection", "SelfPlay", "Agents")
 _UNUSED = ("Evaluation", "Tracking", "Hooks", "Pretrain")
 _log = logging.getLogger(__name__)
 
@@ -114,20 +114,21 @@ class _Selection:
 
     def _adapted(self, binding: Binding, user: UserGin) -> Binding | None:
         algorithms = built_in_settings().values()
+        selector = binding.selector.rpartition("/")[2]
         sections = [
             section
             for section in (*SHARED_SECTIONS.values(), *algorithms)
-            if binding.selector == section.__name__
-            or (binding.selector == ALGORITHM_SECTION and section in algorithms)
+            if selector == section.__name__
+            or (selector == ALGORITHM_SECTION and section in algorithms)
         ]
         if not sections:
             if not self.left_out or user.accept(binding):
                 return binding
             self.dropped.append(f"{binding.selector}.{binding.field}")
             return None
-        if binding.selector in _NEEDED or not expressions_in(binding.value):
+        if selector in _NEEDED or not expressions_in(binding.value):
             return binding
-        if binding.selector in _UNUSED:
+        if selector in _UNUSED:
             return None
         known = (section for section in sections if binding.field in section.field_names())
         names_code = any(section.holds(binding.field, Reference) for section in known)

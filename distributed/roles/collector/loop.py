@@ -13,7 +13,7 @@ from typing import Any
 
 from distributed.algorithms.collecting import packer_of
 from distributed.algorithms.fitting import space_sizes
-from distributed.collection.inference import POLICY, SETUP, PolicyGraph, graph_checksum
+from distributed.collection.inference import SETUP, graph_checksum, unpack_graphs
 from distributed.config.errors import EnvError, NonFiniteError
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
@@ -146,31 +146,32 @@ class _Collector:
         while not (published := self._fetch_network(run)):
             if self._membership.current().generation != run.generation:
                 return
-        weights, graph = published
-        self._builder, policy, self._inference, terms = self._source.network(run, graph)
-        self._membership.check_again(terms)
-        self._unroller = self._builder.make_unroller(
-            self._batches, self._inference.for_batch, policy, self._timers
-        )
+        weights, graphs = published
+        networks = self._source.networks(run, graphs, weights)
+        self._membership.check_again(networks.terms)
+        self._networks = networks.trained
+        self._builder = next(iter(networks.trained.values())).builder
+        guard = self._envs.opponents_move
+        self._unroller = self._source.unroller(networks, self._batches, self._timers, guard)
         self._network_digest = run.network_digest
-        way = "ONNX Runtime" if graph else "TensorFlow"
+        way = "TensorFlow" if run.why_no_graph else "ONNX Runtime"
         _log.info("The collector acts with the learner's network, through %s.", way)
         self._loaded = self._item_tag = None
         self._follow_setup(weights)
         self._reset(run)
 
-    def _fetch_network(self, run: RunState) -> tuple[Weights, PolicyGraph | None] | None:
-        """Returns the learner's weights and any graph, or None if they have not come yet."""
+    def _fetch_network(self, run: RunState) -> tuple[Weights, dict[str, bytes]] | None:
+        """Returns the learner's weights and any graphs, or None if they have not come yet."""
         weights = self._subscriber.newest(run.generation, 0, _POLL_S)
         if weights and not run.graph_checksum:
-            return weights, None
+            return weights, {}
         if not (weights and (content := self._graphs.read(_POLL_S))):
             return None
         if graph_checksum(content) != run.graph_checksum:  # The learner will send its own again.
             self._variables.refuse(GRAPH, "it is not the graph that the learner names")
             time.sleep(_POLL_S)
             return None
-        return weights, PolicyGraph.unpacked(content, self._source.spec, weights.vectors[POLICY])
+        return weights, unpack_graphs(content)
 
     def _follow_setup(self, weights: Weights) -> None:
         """Gives the environments the level and the attributes that came with these weights."""
@@ -197,7 +198,8 @@ class _Collector:
             self._repeat(earlier, ticket)
         else:
             if weights is not self._loaded:
-                self._inference.load(weights.vectors[POLICY])
+                for name, network in self._networks.items():
+                    network.runner.load(weights.vectors[name])
                 self._unroller.follow(weights)
                 self._follow_setup(weights)
                 self._loaded = weights
@@ -258,12 +260,12 @@ class _Collector:
         """Marks items with the learner's tag. A new tag means a new replay, and a new packer."""
         if tag != self._item_tag:
             self._item_tag = tag
-            self._pack = packer_of(self._builder)
+            self._packers = {name: packer_of(x.builder) for name, x in self._networks.items()}
             self._replay.tag_items(self._builder.tables(self._config), tag)
 
     def _write(self, collected: CollectedUnroll, ticket: TakenTicket, weights: Weights) -> None:
         with self._timers.phase("writing"):
-            shipment = self._pack(collected.unroll)
+            shipment = self._packers[collected.policy](collected.unroll)
             for item in shipment.items:
                 self._writer.put(*item)
         if shipment.items:
@@ -277,6 +279,8 @@ class _Collector:
                 episodes=collected.episodes,
                 worker_restarts=collected.worker_restarts,
                 skipped_episodes=collected.skipped_episodes,
+                policy=collected.policy,
+                meetings=collected.meetings,
                 arrays=shipment.arrays,
             )
             content = message.packed()

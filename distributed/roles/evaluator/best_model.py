@@ -3,25 +3,27 @@
 import functools
 import logging
 import math
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from distributed.collection.exported import ABOUT_FILE, GREEDY, BatchPolicy
+from distributed.collection.exported import ABOUT_FILE, FACTS_BY_POLICY, GREEDY, LONGEST_EPISODE
 from distributed.config.errors import RollcastError, SettingsError
 from distributed.config.settings.shared import Evaluation
 from distributed.coordination.messages import Snapshot
 from distributed.envs.opening import GuardedEnvs
 from distributed.envs.spec.fields import Observation
-from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.team import RunExporter
 from distributed.reporting.plots.video import DEFAULT_FPS, VideoWriter
 from distributed.reporting.records.counters import Timers
-from distributed.roles.evaluator.episodes import EpisodeRunner
+from distributed.roles.evaluator.episodes import EpisodeRunner, Players
 from distributed.storage.atomic_files import read_json_if_any
 from distributed.storage.atomic_folders import remove_path, whole_folder
 from distributed.storage.checkpoints import save_checkpoint, write_files
 from distributed.storage.directory import RunDirectory
+from distributed.transport.items import Vector
 
 _log = logging.getLogger(__name__)
 
@@ -35,18 +37,46 @@ def _about_best(directory: RunDirectory) -> dict[str, Any]:
     return read_json_if_any(whole_folder(directory.best_model) / ABOUT_FILE)
 
 
+class Standing(NamedTuple):
+    """The best policy's score on the episodes that choose it, and what its export records."""
+
+    selection_value: float
+    facts: dict[str, Any]
+
+
+def facts_of(by_side: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Returns what an export records, given that of each side, or of all as one under ""."""
+    if "" in by_side:
+        return dict(by_side[""])
+    together: dict[str, Any] = {
+        "env_steps": max,
+        "eval_return": statistics.fmean,
+        GREEDY: all,
+        LONGEST_EPISODE: max,
+    }
+    first = next(iter(by_side.values()))
+    facts = {
+        key: join([each[key] for each in by_side.values()])
+        for key, join in together.items()
+        if key in first
+    }
+    return facts | {FACTS_BY_POLICY: dict(by_side)}
+
+
 class BestModel:
     """Keeps best_model/, for one process at a time. `check` ends its work by raising.
 
+    `players` makes what plays with some weights, greedily or not.
+
     Attributes:
-        selection_value: Its score on the episodes that choose the best model.
-        value: Its reported score.
+        standings: Of each side that is chosen on its own, or of all policies together under "".
     """
 
     def __init__(
         self,
         settings: Evaluation,
-        exporter: Exporter,
+        exporter: RunExporter,
+        players: Callable[[Vector, bool], Players],
         directory: RunDirectory,
         envs: GuardedEnvs,
         check: Callable[[], None],
@@ -54,10 +84,29 @@ class BestModel:
     ) -> None:
         self._settings, self._exporter, self._directory = settings, exporter, directory
         self._envs, self._check, self._env_index = envs, check, env_index
-        self.selection_value = self.value = -math.inf
+        self._players = players
+        self.standings: dict[str, Standing] = {}
         self._best: Snapshot | None = None
         self._can_record = settings.video
         self._last_video_at = time.monotonic()
+
+    @property
+    def weights(self) -> Vector:
+        assert self._best is not None
+        return self._best.weights
+
+    @property
+    def value(self) -> float:
+        """Its reported score."""
+        return statistics.fmean(each.facts["eval_return"] for each in self.standings.values())
+
+    def selection_value(self, side: str) -> float:
+        return self.standings[side].selection_value if side in self.standings else -math.inf
+
+    def recorded_steps(self, side: str) -> int:
+        """Returns the step from which best_model/ has this side."""
+        about = _about_best(self._directory)
+        return int(about.get(FACTS_BY_POLICY, {}).get(side, about)["env_steps"])
 
     @property
     def is_video_due(self) -> bool:
@@ -74,7 +123,7 @@ class BestModel:
         if best and (best.generation, best.env_steps) == (current.generation, env_steps):
             return None
         self._best = None
-        self.selection_value = -math.inf
+        self.standings = {}
         if env_steps is None:
             return None
         try:
@@ -103,11 +152,10 @@ class BestModel:
             for folder in set(parent.glob("step-*")) - {saved}:
                 remove_path(folder)
 
-    def adopt(self, snapshot: Snapshot, selection_value: float, value: float) -> None:
+    def adopt(self, snapshot: Snapshot, standings: dict[str, Standing]) -> None:
         """Notes that best_model/ holds this snapshot."""
         self._best = snapshot._replace(checkpoint={})
-        self.selection_value = selection_value
-        self.value = value
+        self.standings = standings
 
     def record_video(self) -> None:
         """Records best_model/ if it has no video yet."""
@@ -117,14 +165,14 @@ class BestModel:
             return
         greedy = _about_best(self._directory).get(GREEDY, True)
         try:
-            self._record(self._exporter.policy(self._best.weights, greedy=greedy), path)
+            self._record(self._players(self._best.weights, greedy), path)
         except RollcastError as error:
             self._check()  # If this is what raised, the work is over and the video is not at fault.
             self._can_record = False
             _log.warning("No videos are recorded. %s", error)
         self._last_video_at = time.monotonic()
 
-    def _record(self, policy: BatchPolicy, path: Path) -> None:
+    def _record(self, policy: Players, path: Path) -> None:
         settings = self._settings
         with (
             self._envs.opened(1, first_index=self._env_index, render=True) as (batch,),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from distributed.collection.exported import BatchPolicy
-from distributed.collection.players import Match
+from distributed.collection.players import Lineup, Match
 from distributed.config.errors import NonFiniteError
 from distributed.config.settings.config import Config
 from distributed.config.settings.shared import Evaluation
@@ -19,14 +19,21 @@ from distributed.envs.batches.multiplexer import FirstReady
 from distributed.envs.batches.setup import EpisodeSetup
 from distributed.envs.batches.wrappers import for_policy
 from distributed.envs.opening import GuardedEnvs
-from distributed.envs.spec.fields import ACTING, Array, EnvSpec, Observation
-from distributed.experience.episodes import episode_of, metric_of, seat_episode, team_episode
+from distributed.envs.spec.fields import ACTING, SEAT, Array, EnvSpec, Observation
+from distributed.envs.spec.seats import SeatView
+from distributed.experience.episodes import (
+    episode_of,
+    metric_of,
+    seat_episode,
+    sides_episode,
+    team_episode,
+)
 from distributed.process.deadlines import Watchdog
 from distributed.reporting.records.counters import Timers
 from distributed.reporting.records.monitor import Episode
 from distributed.roles.collector.seeding import seed_global_generators
 
-Players = BatchPolicy | Match
+Players = BatchPolicy | Match | Lineup
 _SELECTION_OFFSET = 10_000_000
 _RECORDING_OFFSET = 20_000_000
 _SEED_RANGE = 2**31
@@ -79,8 +86,15 @@ class _SeededGame(SeededEpisode):
         self._spec = spec
         count = len(spec.agents)
         self._seat = seed % count if isinstance(players, Match) else None
-        policy, opponent = players if isinstance(players, Match) else (players, players)
-        self._seated = [copy.copy(policy if s == self._seat else opponent) for s in range(count)]
+        self._lineup = players if isinstance(players, Lineup) else None
+        self._views = [SeatView.of(spec, seat) for seat in range(count)]
+        if isinstance(players, Lineup):
+            by_seat = {s: players.players[name] for name, own in players.seats.items() for s in own}
+            policy = by_seat[0]
+        else:
+            policy, opponent = players if isinstance(players, Match) else (players, players)
+            by_seat = {seat: policy if seat == self._seat else opponent for seat in range(count)}
+        self._seated = [copy.copy(by_seat[seat]) for seat in range(count)]
         super().__init__(policy, seed, cap)
 
     def start(self) -> None:
@@ -92,7 +106,10 @@ class _SeededGame(SeededEpisode):
         self._absent = set(range(len(self._seated)))
 
     def seen(self, observation: Observation) -> Observation:
-        return {f.name: observation[f.name][observation[ACTING]] for f in self._policy.spec.inputs}
+        seats = np.flatnonzero(observation[ACTING])
+        if self._lineup:
+            return {name: values[seats] for name, values in observation.items()} | {SEAT: seats}
+        return {field.name: observation[field.name][seats] for field in self._policy.spec.inputs}
 
     def act(self, observation: Observation) -> Array:
         field = self._spec.action
@@ -100,8 +117,10 @@ class _SeededGame(SeededEpisode):
         for seat in np.flatnonzero(observation[ACTING]).tolist():
             self._absent.discard(seat)
             player = self._seated[seat]
-            own = {f.name: observation[f.name][seat : seat + 1] for f in player.spec.inputs}
-            actions[seat] = player.act(own)[0]
+            view = self._views[seat]
+            seen = view.own(observation)
+            own = {field.name: seen[field.name][seat : seat + 1] for field in player.spec.inputs}
+            view.put_actions(actions, [seat], player.act(own))
         return actions
 
     def add(self, step: Step) -> Episode | None:
@@ -113,6 +132,8 @@ class _SeededGame(SeededEpisode):
             return None
         cut = Game(0, self._returns.tolist(), self._length, {}, absent=sorted(self._absent))
         game = step.games[0] if step.games else cut
+        if self._lineup:
+            return sides_episode(game, self._lineup.seats, self._lineup.reported)
         if self._seat is None:
             return team_episode(game, self._spec.agents)
         return seat_episode(game, self._spec.agents, self._seat)
@@ -123,14 +144,17 @@ def seeded_episode(players: Players, spec: EnvSpec, seed: int, cap: int) -> Seed
 
     It acts with copies, which share the networks and get states and generators of their own.
     """
-    if spec.agents or isinstance(players, Match):
+    if spec.agents or isinstance(players, Match | Lineup):
         return _SeededGame(players, spec, seed, cap)
     return SeededEpisode(copy.copy(players), seed, cap)
 
 
 def widest_spec(players: Players) -> EnvSpec:
     """Returns the spec whose inputs serve all the players."""
-    policies = players if isinstance(players, Match) else (players,)
+    if isinstance(players, Lineup):
+        policies = list(players.players.values())
+    else:
+        policies = list(players) if isinstance(players, Match) else [players]
     return max((policy.spec for policy in policies), key=lambda spec: spec.last_reward)
 
 

@@ -7,13 +7,15 @@ import time
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.devices.strategy import use_threads
 from distributed.algorithms.fitting import fit
+from distributed.algorithms.sides import seats_by_policy
 from distributed.config.settings.agreement import THE_WEIGHTS, network_terms
 from distributed.config.settings.config import Config
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.membership import Membership
 from distributed.coordination.messages import Snapshot
 from distributed.envs.spec.fields import EnvSpec
-from distributed.policy.export.exporter import Exporter
+from distributed.policy.actor import described_weights
+from distributed.policy.export.team import run_exporter
 from distributed.process.deadlines import Watchdog
 from distributed.process.resources import release_memory
 from distributed.roles.evaluator.scorer import Scorer
@@ -40,7 +42,6 @@ def run_evaluator(
     os.nice(_NICENESS)  # From here on, so that its start does not delay the first update.
     use_threads(1)
     config, spec = fit(config, spec)
-    builder = builder_class(config)(config, spec)
 
     def is_appointed() -> bool:
         return membership.current().evaluator == membership.identity
@@ -67,9 +68,11 @@ def run_evaluator(
                 return snapshot
 
     first_index = config.collectors * config.envs_per_collector
-    exporter = Exporter(builder.make_actor(), builder.config)
+    builders = builder_class(config).for_each_policy(config, spec)
+    actors = {name: builder.make_actor() for name, builder in builders.items()}
+    exporter = run_exporter(actors, config, spec, seats_by_policy(config.agents, spec))
     with Scorer(config, exporter, directory, watchdog, check, first_index) as scorer:
-        weights = {THE_WEIGHTS: scorer.exporter.actor.described_weights()}
+        weights = {THE_WEIGHTS: described_weights(each.for_export() for each in actors.values())}
         with membership.joined(network_terms(config, spec.to_json()) | weights):
             while True:
                 membership.heartbeat.holding = None

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from distributed.collection.exported import BatchPolicy
-from distributed.collection.players import Match, RandomPlayer
+from distributed.collection.players import Match
 from distributed.config.settings.config import Config
 from distributed.config.settings.shared import RANDOM
 from distributed.coordination.messages import Snapshot
 from distributed.envs.spec.fields import Array
 from distributed.experience.episodes import OUTCOMES, Record, episode_means
-from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.team import RunExporter
 from distributed.reporting.records.monitor import Episode
 
 _WIDEST_GAP = 4000.0
@@ -52,19 +51,26 @@ def seeds_for_all_seats(first: int, episodes: int, seats: int) -> range:
 
 
 class Tournament:
-    """Plays a policy against its opponents, and remembers the ratings that it gave."""
+    """Plays a policy against its opponents, and remembers the ratings that it gave.
+
+    With several policies, each `side` has a tournament and a scale of its own.
+    """
 
     def __init__(
-        self, config: Config, exporter: Exporter, play: Callable[[Match, range], list[Episode]]
+        self,
+        config: Config,
+        exporter: RunExporter,
+        play: Callable[[Any, range], list[Episode]],
+        side: str = "",
     ) -> None:
         self._config, self._exporter, self._play = config, exporter, play
+        self._side = side
+        self._suffix = side and f"/{side}"
         self._generation = ""
         self._ratings: dict[str, float] = {}
         self._newest_rated: dict[str, Array] = {}
 
-    def results(
-        self, snapshot: Snapshot, policy: BatchPolicy, seeds: range, own: BatchPolicy | None
-    ) -> Results:
+    def results(self, snapshot: Snapshot, policy: Any, seeds: range, own: Any) -> Results:
         """Plays `policy` against the snapshot's opponents and the user's `own`, on these seeds."""
         if snapshot.generation != self._generation:
             self._generation = snapshot.generation
@@ -73,11 +79,13 @@ class Tournament:
         records: dict[str, Record] = {}
         by_kind: dict[str, list[Episode]] = {}
         for kind, name, opponent in self._opponents(snapshot, own):
-            played = self._play(Match(policy, opponent), seeds)
+            game = policy.against(self._side, opponent) if self._side else Match(policy, opponent)
+            played = self._play(game, seeds)
             records[name] = Record.of(played)
             by_kind.setdefault(kind, []).extend(played)
 
-        rating, opponent_ratings = rated(records, self._ratings | dict(snapshot.ratings))
+        rating, opponent_ratings = rated(records, self._ratings | self._own(snapshot.ratings))
+        opponent_ratings = {name + self._suffix: x for name, x in opponent_ratings.items()}
         means = {
             f"{name}_vs_{kind}": mean
             for kind, episodes in by_kind.items()
@@ -89,14 +97,19 @@ class Tournament:
 
     def remember(self, snapshot: Snapshot, ratings: Mapping[str, float]) -> None:
         """Fixes the ratings that the snapshot's reported games gave to its new opponents."""
-        self._ratings |= {**snapshot.ratings, **ratings}
+        self._ratings |= self._own({**snapshot.ratings, **ratings})
         self._newest_rated = dict(list(snapshot.pool.items())[-1:])
 
-    def _opponents(
-        self, snapshot: Snapshot, own: BatchPolicy | None
-    ) -> Iterator[tuple[str, str, BatchPolicy]]:
+    def _own(self, ratings: Mapping[str, float]) -> dict[str, float]:
+        """Returns those of the run's ratings that are on this side's scale, by opponent."""
+        suffix = self._suffix
+        return {
+            name.removesuffix(suffix): x for name, x in ratings.items() if name.endswith(suffix)
+        }
+
+    def _opponents(self, snapshot: Snapshot, own: Any) -> Iterator[tuple[str, str, Any]]:
         """Yields each one's kind and name with it."""
-        yield RANDOM, RANDOM, RandomPlayer(self._exporter.actor.env_spec)
+        yield RANDOM, RANDOM, self._exporter.random_player()
         # If the whole pool is new, an earlier member keeps the score on the scale of the last.
         for name, weights in {**self._newest_rated, **snapshot.pool}.items():
             # It samples, or two greedy policies would play one game again and again.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
+from distributed.algorithms.team import Team
 from distributed.config.settings.shared import Run
 from distributed.coordination.lease import DirectoryLease
 from distributed.process.launcher_link import launcher
@@ -35,13 +35,13 @@ class Checkpointer:
         self,
         settings: Run,
         disk_lease: DirectoryLease,
-        agent: Agent,
+        team: Team,
         dataset: Dataset,
         metrics: RunMetrics,
         pool: OpponentPool,
     ) -> None:
         self._settings, self._disk_lease = settings, disk_lease
-        self._agent, self._dataset, self._metrics, self._pool = agent, dataset, metrics, pool
+        self._team, self._dataset, self._metrics, self._pool = team, dataset, metrics, pool
         counters = self._counters = metrics.counters
         self._due = Every(settings.save_freq, counters.env_steps)
         self._saved_at = time.monotonic()
@@ -138,7 +138,7 @@ class Checkpointer:
         """Returns the files of a checkpoint, by what follows their prefix."""
         try:
             with tempfile.TemporaryDirectory(prefix="rollcast-") as folder:
-                self._agent.save(f"{folder}/_")
+                self._team.save(f"{folder}/_")
                 return {path.name[1:]: path.read_bytes() for path in Path(folder).iterdir()}
         except (OSError, tf.errors.OpError) as error:
             _log.warning("The variables cannot be copied through the temporary folder: %s", error)
@@ -148,5 +148,5 @@ class Checkpointer:
         if self._in_update:
             write_files(self._backup, prefix)
         else:
-            self._agent.save(prefix)
+            self._team.save(prefix)
         self._pool.save(prefix)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from distributed.collection.exported import GREEDY
-from distributed.collection.inference import POLICY
 from distributed.coordination.lease import Lease
 from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import SILENT_S, Score, Snapshot
@@ -60,7 +59,7 @@ class EvalScheduler:
             self._offered,
             self._metrics.counters.env_steps,
             final,
-            learner.weights.vectors[POLICY],
+            learner.flat_weights,
             learner.pool.members,
             dict(self._metrics.ratings),
             learner.config.self_play.is_competitive,

@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Callable
 
-from distributed.collection.inference import POLICY
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
-from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.team import RunExporter
 from distributed.process.deadlines import Watchdog
 from distributed.process.resources import release_memory
 from distributed.reporting.plots.style import preload_plotting
@@ -20,7 +19,7 @@ class FinalExport:
     """Exports the final policy. `poll` runs in every wait, and ends the work by raising."""
 
     def __init__(
-        self, exporter: Exporter, learner: Learner, watchdog: Watchdog, poll: Callable[[], None]
+        self, exporter: RunExporter, learner: Learner, watchdog: Watchdog, poll: Callable[[], None]
     ) -> None:
         self.is_rehearsed = False
         self._exporter = exporter
@@ -31,7 +30,7 @@ class FinalExport:
     def rehearse(self) -> None:
         self.is_rehearsed = True
         with self._scorer() as scorer:
-            scorer.rehearse(self._learner.weights.vectors[POLICY], self._learner.agent.actor)
+            scorer.rehearse(self._learner.flat_weights, self._learner.team.actors)
         release_memory()
         self._learner.metrics.restart_rate()
         _log.info("The export and the scoring have been rehearsed.")
@@ -47,7 +46,7 @@ class FinalExport:
             facts = steps | evaluation.acting
             seen = scorer.observe(snapshot.weights)
             self._disk_lease.confirm()
-            scorer.exporter.export(folder, snapshot.weights, facts, seen, learner.agent.actor)
+            scorer.exporter.export(folder, snapshot.weights, facts, seen, learner.team.actors)
             preload_plotting()  # For curves.png, while the evaluator is busy.
             score = evaluation.await_score(
                 snapshot, heartbeat.lease, heartbeat.registry, self._poll

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from distributed.algorithms.agent import Agent
 from distributed.algorithms.datasets import Dataset, Delivery
-from distributed.collection.inference import POLICY, SETUP
+from distributed.algorithms.team import Team, joined_weights
+from distributed.collection.inference import SETUP
 from distributed.config.errors import NonFiniteError, option
 from distributed.config.settings.config import Config
 from distributed.coordination.lease import DirectoryLease
@@ -24,7 +23,7 @@ from distributed.transport.items import Vector, Weights
 
 
 class Learner:
-    """Trains an agent on a dataset, and hands each version of its weights to `publish`.
+    """Trains a team on a dataset, and hands each version of its weights to `publish`.
 
     Attributes:
         weights: The newest version.
@@ -34,7 +33,7 @@ class Learner:
     def __init__(
         self,
         config: Config,
-        agent: Agent,
+        team: Team,
         dataset: Dataset,
         metrics: RunMetrics,
         disk_lease: DirectoryLease,
@@ -42,23 +41,31 @@ class Learner:
         resumed: Checkpoint | None = None,
         budgets: Budgets | None = None,
     ) -> None:
-        self.config, self.agent, self.dataset, self.metrics = config, agent, dataset, metrics
+        self.config, self.team, self.dataset, self.metrics = config, team, dataset, metrics
         self.pool = OpponentPool(config, metrics.counters, resumed)
-        self.checkpointer = Checkpointer(config.run, disk_lease, agent, dataset, metrics, self.pool)
+        self.checkpointer = Checkpointer(config.run, disk_lease, team, dataset, metrics, self.pool)
         self.disk_lease = disk_lease
         self._budgets = budgets or Budgets.of(config.run.total_timesteps)
         self._generation = disk_lease.lease.state.generation
         self._publish = publish
         self._counters = metrics.counters
         self._timers = metrics.timers["learner"]
-        setters = agent.setters(type(config.algorithm).__name__)
+        setters = team.setters(type(config.algorithm).__name__)
         if config.curriculum.levels:
             setters["Curriculum.promote_at"] = metrics.curriculum.set_promote_at
         self.changes = LiveChanges(config, disk_lease, setters)
-        self._publish_weights(agent.actor.flat_weights().numpy())
+        self._vectors = team.vectors()
+        self._publish_weights()
         # A model's constants may be infinite, as in an attention mask.
-        is_infinite = np.isinf(self.weights.vectors[POLICY])
-        self._checked = ~is_infinite if is_infinite.any() else slice(None)
+        self._checked = {
+            name: ~np.isinf(vector) if np.isinf(vector).any() else slice(None)
+            for name, vector in self._vectors.items()
+        }
+
+    @property
+    def flat_weights(self) -> Vector:
+        """The newest weights of all policies, as a snapshot has them."""
+        return joined_weights(self._vectors)
 
     @property
     def is_done(self) -> bool:
@@ -72,28 +79,37 @@ class Learner:
         with self._timers.phase("waiting"):
             delivery = self.dataset.next(self.weights, timeout_s)
         if delivery.experience is None:
-            self.metrics.record_delivery(delivery)
+            self._record(delivery)
             return False
+        policy = delivery.policy
+        agent = self.team.agents[policy]
         env_steps = self._counters.env_steps
         progress = self._budgets.progress(env_steps)
         new_steps = sum(message.steps for message in delivery.trained)
-        self.agent.set_position(env_steps, self._budgets.annealing(env_steps, new_steps))
+        agent.set_position(env_steps, self._budgets.annealing(env_steps, new_steps))
         self.checkpointer.before_update(delivery)
         with self._timers.phase("updating"):
-            weights, values = self.agent.update(delivery.experience, progress)
-        largest = float(np.abs(weights[self._checked]).max())
+            weights, values = agent.update(delivery.experience, progress)
+        largest = float(np.abs(weights[self._checked[policy]]).max())
+        values = {self.team.scoped(policy, name): value for name, value in values.items()}
         self._require_finite(values | {"the policy's weights": largest}, delivery)
         with self._timers.phase("updating"):
-            self.dataset.take_feedback(self.agent.last_feedback())
+            self.dataset.take_feedback(agent.last_feedback())
         with self._timers.phase("writing"), self.checkpointer.after_update():
-            self.metrics.record_delivery(delivery)
-            self.metrics.record_update(values, self.agent.updates_per_call)
+            self._record(delivery)
+            self.metrics.record_update(values, agent.updates_per_call, policy)
+            self._vectors = self._vectors | {policy: weights}
             is_promoted = self._follow_curriculum()
-            self._publish_weights(weights)
+            self._publish_weights()
             self.checkpointer.save_if_due()
             if is_promoted:  # So that a learner that is killed never goes back a level.
                 self.checkpointer.save_progress()
         return True
+
+    def _record(self, delivery: Delivery) -> None:
+        self.metrics.record_delivery(delivery)
+        for message in (*delivery.stale, *delivery.trained):
+            self.pool.record(message.meetings)
 
     def _follow_curriculum(self) -> bool:
         """Returns whether the run has been promoted."""
@@ -103,8 +119,8 @@ class Learner:
             announce(f"From step {steps:,}, the curriculum is on level {curriculum.level}.")
         return is_promoted
 
-    def _publish_weights(self, vector: Vector) -> None:
-        vectors: dict[str, Any] = self.pool.to_publish(vector)
+    def _publish_weights(self) -> None:
+        vectors = self.pool.to_publish(self._vectors)
         curriculum = self.metrics.curriculum
         setup = EpisodeSetup(curriculum.attributes | self.changes.attributes, curriculum.level)
         if setup != NO_SETUP:

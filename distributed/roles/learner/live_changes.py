@@ -48,7 +48,9 @@ class LiveChanges:
         self._config = config
         self._disk_lease = disk_lease
         self._sections = {type(section).__name__: section for section in config.sections()}
-        self._setters = {name: setters[name] for name in self._live_names() if name in setters}
+        self._setters = {
+            n: x for n, x in setters.items() if n.rpartition("/")[2] in self._live_names()
+        }
         self._answers: dict[str, dict[str, Any]] = {}
         self._checked: queue.Queue[tuple[ChangeRequest, str]] = queue.Queue()
         self._changes = read_changes(disk_lease.directory.changes)
@@ -148,7 +150,7 @@ class LiveChanges:
             raise SettingsError(self._why_fixed(name))
         if value is None:
             raise SettingsError(f"{name} needs a value, and None asks for a default.")
-        section, field = name.split(".")
+        section, field = name.rpartition("/")[2].split(".")
         return getattr(dataclasses.replace(self._sections[section], **{field: value}), field)
 
     def _check_attribute(self, name: str, value: Any) -> None:
@@ -182,7 +184,7 @@ class LiveChanges:
 
     def _why_fixed(self, name: str) -> str:
         known = list(self._config.bindings())
-        if name in self._live_names():
+        if name.rpartition("/")[2] in self._live_names():
             cause = f"{name} can change only in a run that started with it."
         elif name in known:
             cause = (

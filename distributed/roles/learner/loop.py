@@ -8,7 +8,7 @@ from distributed.config.errors import Interrupted, RollcastError, option
 from distributed.config.settings.options import Timeouts
 from distributed.coordination.learner_heartbeat import LearnerHeartbeat
 from distributed.coordination.lease import Superseded
-from distributed.policy.export.exporter import Exporter
+from distributed.policy.export.team import RunExporter
 from distributed.process.deadlines import Watchdog
 from distributed.process.launcher_link import launcher
 from distributed.process.shutdown import DeferredSignals, when_late
@@ -37,7 +37,11 @@ _log = logging.getLogger(__name__)
 
 class LearnerLoop:
     def __init__(
-        self, exporter: Exporter, learner: Learner, heartbeat: LearnerHeartbeat, timeouts: Timeouts
+        self,
+        exporter: RunExporter,
+        learner: Learner,
+        heartbeat: LearnerHeartbeat,
+        timeouts: Timeouts,
     ) -> None:
         config = learner.config
         now = time.monotonic()

@@ -11,6 +11,7 @@ from typing import Any
 from distributed.algorithms.datasets import Delivery
 from distributed.config import formats
 from distributed.config.settings.config import Config
+from distributed.config.settings.shared import POLICY
 from distributed.coordination.messages import Score
 from distributed.envs.batches.setup import LEVEL
 from distributed.experience.episodes import episode_means
@@ -39,6 +40,7 @@ class RunMetrics:
         scores: The evaluation returns of summary.json.
         ratings: The Elo of each opponent that a score has had.
         curriculum: The level that its episodes have earned.
+        updates_by_policy: With several, how many each has had.
         findings: What the records of a run that has ended show of its learning.
     """
 
@@ -64,6 +66,9 @@ class RunMetrics:
         self.findings: list[str] = []
         progress = (budgets or Budgets.of(config.run.total_timesteps)).progress(counters.env_steps)
         self.curriculum = CurriculumProgress(config.curriculum, saved.get("level", 0), progress)
+        policies = config.agents.trained if config.agents.are_several else []
+        self.updates_by_policy = dict.fromkeys(policies, 0) | saved.get("updates_by_policy", {})
+        self._scores_by_policy: Mapping[str, Mapping[str, float]] = {}
         self._ratings_file = directory.ratings
         self._last_rated: Score | None = None
         self._config = config
@@ -117,8 +122,12 @@ class RunMetrics:
             counters.skipped_episodes += message.skipped_episodes
             counters.worker_restarts += message.worker_restarts
 
-    def record_update(self, metrics: Mapping[str, float], updates: int) -> None:
+    def record_update(
+        self, metrics: Mapping[str, float], updates: int, policy: str = POLICY
+    ) -> None:
         counters = self.counters
+        if policy in self.updates_by_policy:
+            self.updates_by_policy[policy] += updates
         now = time.monotonic()
         counters.updates += updates
         counters.version += 1
@@ -144,6 +153,7 @@ class RunMetrics:
         self._scalars.write(self.counters.env_steps, {f"time/evaluator/{n}": s for n, s in seconds})
         self.scores["last_eval_return"] = score.value
         self.scores["best_eval_return"] = score.best_value
+        self._scores_by_policy = score.by_policy or {}
         if score.ratings:
             self.ratings = score.ratings | self.ratings
             self._last_rated = score
@@ -182,6 +192,7 @@ class RunMetrics:
             **self.scores,
             **({"score_metric": metric} if (metric := self._config.evaluation.metric) else {}),
             **({"curriculum": self.curriculum.described()} if self.curriculum.level else {}),
+            **({"policies": self._of_each_policy()} if self.updates_by_policy else {}),
             "findings": self.findings,
             "steps": {
                 n: counts[n] for n in ("received", "trained", "stale", "duplicate", "unused")
@@ -197,6 +208,14 @@ class RunMetrics:
             },
         }
 
+    def _of_each_policy(self) -> dict[str, dict[str, Any]]:
+        means = episode_means(self._recent)
+        return {
+            name: {"updates": updates, "train_return": means.get(f"return_{name}")}
+            | dict(self._scores_by_policy.get(name, {}))
+            for name, updates in self.updates_by_policy.items()
+        }
+
     def state(self, waiting_steps: int) -> dict[str, Any]:
         return {
             "counters": self.counters.to_json(waiting_steps),
@@ -204,6 +223,7 @@ class RunMetrics:
             "recent_episodes": list(self._recent),
             "tasks": self._tasks.to_json(),
             "level": self.curriculum.level,
+            "updates_by_policy": self.updates_by_policy,
         } | ({"ratings": self.ratings} if self.ratings else {})
 
     def flush(self) -> None:

@@ -42,9 +42,10 @@ class LearnerShutdown:
         """Writes curves.png, from the records that have been flushed."""
         config = self._learner.config
         env = config.env
+        policies = config.agents.trained if config.agents.are_several else []
         try:
             title = run_title(config.run.algorithm, env.id, env.executable, env.kwargs)
-            draw_curves(self._directory.root, title, env.info_metrics)
+            draw_curves(self._directory.root, title, env.info_metrics, policies)
         except Exception as error:  # A picture is no reason to fail a run.
             _log.warning("curves.png is not drawn: %r", error)
 
@@ -115,8 +116,10 @@ class LearnerShutdown:
         if metrics.curriculum.has_levels_left:
             metrics.findings = [metrics.curriculum.shortfall()]
         # Returns may stand still while both sides improve, or while the task gets harder.
-        if not (learner.config.self_play.enabled or metrics.curriculum.level):
-            action = learner.agent.actor.env_spec.action
+        config = learner.config
+        has_rivals = config.agents.are_several and config.self_play.is_competitive
+        if not (config.self_play.enabled or has_rivals or metrics.curriculum.level):
+            action = learner.team.first.actor.env_spec.action
             with contextlib.suppress(OSError):  # Advice is no reason to fail a run either.
                 metrics.findings = diagnose(
                     self._directory.monitor,
@@ -124,6 +127,12 @@ class LearnerShutdown:
                     metrics.counters.env_steps,
                     0 if action.has_choices else action.size,
                 )
+        metrics.findings += [
+            f"The policy {name} acted too rarely for one update. Give its scope a lower n_steps or "
+            "pool_size, or the run more steps."
+            for name, updates in metrics.updates_by_policy.items()
+            if not updates
+        ]
         for finding in learner.metrics.findings:
             _log.info("%s", finding)
 

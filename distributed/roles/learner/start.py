@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 
-from distributed.algorithms.agent import Agent
+from distributed.algorithms.agent import read_checkpoint
 from distributed.algorithms.builder import Builder, builder_class
 from distributed.algorithms.datasets import Supply
 from distributed.algorithms.devices.strategy import (
@@ -20,7 +19,10 @@ from distributed.algorithms.devices.strategy import (
 )
 from distributed.algorithms.fitting import space_sizes
 from distributed.algorithms.schedules import annealing_at
-from distributed.collection.inference import graph_checksum
+from distributed.algorithms.sides import seats_by_policy
+from distributed.algorithms.team import Team
+from distributed.collection.inference import graph_checksum, pack_graphs
+from distributed.collection.players import load_fixed
 from distributed.config.errors import SettingsError
 from distributed.config.gin.own_bindings import binding_terms
 from distributed.config.settings.agreement import THE_WEIGHTS, item_tag, joining_terms
@@ -32,9 +34,9 @@ from distributed.coordination.member_registry import MemberRegistry
 from distributed.coordination.messages import RunState
 from distributed.coordination.takeover import last_holders, split_tables
 from distributed.coordination.tickets import ledger_on
-from distributed.policy.export.exporter import Exporter
+from distributed.policy.actor import described_weights
 from distributed.policy.export.graphs import graph_digest
-from distributed.policy.library_quirks import LiteralFolder
+from distributed.policy.export.team import RunExporter, run_exporter
 from distributed.process.launcher_link import announce, launcher
 from distributed.process.memory_checks import check_replay_memory
 from distributed.process.resources import usable_cores
@@ -99,12 +101,15 @@ def _train(
     config = checked_run.config
     directory = checked_run.directory
     variables, replay = servers
-    builder = builder_class(config)(config, checked_run.spec)
+    builders = builder_class(config).for_each_policy(config, checked_run.spec)
+    builder = max(builders.values(), key=_demands)
     use_learner_threads(builder, devices)
-    agent = _make_agent(builder, checked_run, make_strategy(devices))
+    team = _make_team(builders, checked_run, make_strategy(devices))
 
     description = describe_run(checked_run)
-    lease = Lease(_take_over_servers(builder, servers, directory, description["uid"]))
+    lease = Lease(
+        _take_over_servers(checked_run, builder.tables(config), servers, description["uid"])
+    )
     generation = lease.state.generation
     saved = checked_run.checkpoint.state if checked_run.checkpoint else {}
     task_starts = saved.get("counters", {}).get("task_starts", {})
@@ -116,9 +121,12 @@ def _train(
         heartbeat.announce("finished")
         return
 
-    actor = builder.make_actor()  # Outside the strategy, and apart from the one that is trained.
-    exporter = Exporter(actor, builder.config)
-    graph = exporter.graph.packed() if exporter.graph else None
+    # Outside the strategy, and apart from the ones that are trained.
+    actors = {name: each.make_actor() for name, each in builders.items()}
+    exporter = run_exporter(
+        actors, config, checked_run.spec, seats_by_policy(config.agents, checked_run.spec)
+    )
+    graph = _published_graphs(exporter, checked_run)
     claimed = claim_directory(checked_run, description)
     disk_lease = (
         DirectoryLease(lease, directory) if claimed is directory else DraftLease(lease, directory)
@@ -131,23 +139,25 @@ def _train(
     metrics = RunMetrics(config, records, description, saved, directory.root, budgets)
     metrics.scores["best_eval_return"] = best_return(claimed)
     with annealing_at(budgets.annealing(metrics.counters.env_steps)):
-        notes = agent.start_up_notes(budgets.progress(metrics.counters.env_steps))
+        notes = team.start_up_notes(budgets.progress(metrics.counters.env_steps))
     for note in notes:
         announce(note)
     counters = metrics.counters
     non_finite = NonFiniteLimit(config.collection.max_non_finite_share, counters)
     tickets = ledger_on(variables, registry.held_tickets)
     inbox = ServerInbox(replay, tickets, generation, counters, non_finite.record)
-    prefetch = agent.replicas.prefetched
+    prefetch = team.first.replicas.prefetched
     supply = Supply(inbox, replay, counters, records.replay, saved.get("dataset", {}), prefetch)
+    if config.agents.are_several:
+        supply = supply._replace(builders=builders, config=config)
     dataset = builder.make_dataset(supply)
     terms = joining_terms(config, checked_run.spec.to_json(), len(replay.shards))
     lease.state = dataclasses.replace(
         lease.state,
-        terms=terms | {THE_WEIGHTS: agent.actor.described_weights()},
+        terms=terms | {THE_WEIGHTS: described_weights(actors.values())},
         horizon=getattr(config.algorithm, "horizon", None),
         bindings=binding_terms(config.user_gin),
-        network_digest=graph_digest(actor),
+        network_digest=graph_digest(*actors.values()),
         graph_checksum=graph_checksum(graph) if graph else "",
         why_no_graph=exporter.why_no_graph,
         uses_tickets=dataset.paces_collectors,
@@ -156,7 +166,7 @@ def _train(
     publisher = Publisher(variables, graph)
     learner = Learner(
         config,
-        agent,
+        team,
         dataset,
         metrics,
         disk_lease,
@@ -169,14 +179,25 @@ def _train(
     loop.run(publisher.refill, save_first=checked_run.origin is not None)
 
 
+def _published_graphs(exporter: RunExporter, checked_run: CheckedRun) -> bytes | None:
+    """Returns what collectors act with, fixed exports included, so that they need no disk."""
+    config = checked_run.config
+    seats = seats_by_policy(config.agents, checked_run.spec)
+    published = {name: graph.packed() for name, graph in exporter.graphs.items()}
+    for name, player in load_fixed(config, checked_run.spec, seats).items():
+        if model := getattr(player, "onnx_model", None):
+            published[name] = model
+    return pack_graphs(published) if published else None
+
+
 def _take_over_servers(
-    builder: Builder, servers: tuple[Connection, Replay], directory: RunDirectory, run: str
+    checked_run: CheckedRun, own: list[tables.Table], servers: tuple[Connection, Replay], run: str
 ) -> RunState:
     """Waits out any earlier learner, clears away what it left, and returns this one's state."""
-    config = builder.config
+    config = checked_run.config
+    directory = checked_run.directory
     (variables, replay) = servers
     shared = tables.variable_tables(config)
-    own = builder.tables(config)
     for server, needed in ((variables, shared), (replay, own)):
         server.wait_until_answering()
         server.require(needed)
@@ -184,7 +205,7 @@ def _take_over_servers(
     for shard in replay.shards:
         if memory := shard.memory:
             check_replay_memory(
-                config, space_sizes(builder.spec), memory, count, str(shard.address)
+                config, space_sizes(checked_run.spec), memory, count, str(shard.address)
             )
     on_variables, *on_shards = holders = last_holders([variables, *replay.shards])
     on_disk = generation_in(directory), generation_in(directory.draft())
@@ -220,6 +241,11 @@ def threads_per_operation(builder: Builder) -> int:
     return config.run.learner_threads or threads
 
 
+def _demands(builder: Builder) -> tuple[bool, int]:
+    """Orders policies by what their updates ask of TensorFlow, which is set up only once."""
+    return not builder.suits_serial_executor, threads_per_operation(builder)
+
+
 def use_learner_threads(builder: Builder, devices: Devices = _ON_CPU) -> None:
     """Gives TensorFlow the threads that suit the size of the update, and where it runs."""
     threads = threads_per_operation(builder)
@@ -231,36 +257,34 @@ def use_learner_threads(builder: Builder, devices: Devices = _ON_CPU) -> None:
         use_threads(threads, branches)
 
 
-def _make_agent(
-    builder: Builder, checked_run: CheckedRun, strategy: tf.distribute.Strategy
-) -> Agent:
-    tf.keras.utils.set_random_seed(builder.config.run.seed)
-    if builder.config.run.deterministic:
+def _make_team(
+    builders: Mapping[str, Builder], checked_run: CheckedRun, strategy: tf.distribute.Strategy
+) -> Team:
+    tf.keras.utils.set_random_seed(checked_run.config.run.seed)
+    if checked_run.config.run.deterministic:
         tf.config.experimental.enable_op_determinism()
     with strategy.scope():
-        agent = builder.make_agent(builder.make_actor())
-    _log.info("Training on %d replica(s) under %s.", agent.replicas.count, type(strategy).__name__)
-    restore_weights(agent, checked_run)
-    if checked_run.adds_steps and agent.has_stopped_learning:
+        team = Team.made_by(builders)
+    replicas = team.first.replicas.count
+    _log.info("Training on %d replica(s) under %s.", replicas, type(strategy).__name__)
+    restore_weights(team, checked_run)
+    if checked_run.adds_steps and any(each.has_stopped_learning for each in team.agents.values()):
         raise SettingsError(
             "Cannot resume, because your learning rate's schedule has ended at 0, so the added "
             "steps would teach nothing. Give a schedule that lasts longer."
         )
-    return agent
+    return team
 
 
-def restore_weights(agent: Agent, checked_run: CheckedRun) -> None:
+def restore_weights(team: Team, checked_run: CheckedRun) -> None:
     """Loads the checkpoint that the run resumes or starts from, if there is one."""
     if not (source := checked_run.checkpoint or checked_run.origin):
         return
     try:
         if checked_run.is_from_clone:  # The rest starts as this run's seed and settings say.
-            with LiteralFolder(source.folder) as folder:
-                actor = tf.train.Checkpoint(networks={"actor": agent.actor})
-                status = actor.read(f"{folder.path}/{Path(source.prefix).name}")
-                status.expect_partial().assert_existing_objects_matched()
+            read_checkpoint({"networks": {"actor": team.first.actor}}, {}, source.prefix)
         else:
-            agent.restore(source.prefix, everything=source is checked_run.checkpoint)
+            team.restore(source.prefix, everything=source is checked_run.checkpoint)
     except (ValueError, AssertionError, tf.errors.OpError) as error:
         raise SettingsError(
             f"The weights in {source.folder} do not fit this network or optimiser: {error}"

@@ -11,10 +11,12 @@ from distributed.algorithms.agent import Agent
 from distributed.algorithms.builder import builder_class
 from distributed.algorithms.cloning.trainer import Cloner, freeze_statistics, require_cloneable
 from distributed.algorithms.devices.strategy import make_strategy, use_threads
+from distributed.algorithms.team import Team
 from distributed.config import formats
 from distributed.config.errors import Interrupted
 from distributed.config.settings.config import WARNING
 from distributed.config.settings.options import Devices
+from distributed.config.settings.shared import POLICY
 from distributed.coordination.messages import Snapshot
 from distributed.experience.demonstrations.store import Demonstrations, steps_in
 from distributed.policy.actor import Actor
@@ -56,7 +58,7 @@ def pretrain(
     actor = builder.make_actor()
     require_cloneable(actor, config.run.algorithm)
     agent = builder.make_agent(actor)
-    restore_weights(agent, checked_run)
+    restore_weights(Team({POLICY: agent}), checked_run)
     actor.end_warm_up()  # The replay is to be filled by the clone.
 
     exporter = Exporter(builder.make_actor(), builder.config)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from distributed.algorithms.ppo.actor_critic import flatten_time
 from distributed.algorithms.rollout import Rollout
-from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps
+from distributed.collection.seated import TrainedPolicy
 from distributed.config.settings.shared import Env
 from distributed.envs.batches.batch import Step
 from distributed.envs.batches.local import LocalBatch
@@ -20,8 +20,8 @@ from distributed.policy.export.graphs import make_runner
 from distributed.policy.networks.memory import Memory
 from distributed.policy.networks.recurrent_cells import GRU, LSTM
 from distributed.reporting.records.counters import Timers
-from tests.algorithms.test_async_unroller import RandomOrder
 from tests.support.in_process import make_agent, make_builder, random_weights
+from tests.support.unrolls import RandomOrder, unroller_of
 
 
 @pytest.mark.parametrize(("cell", "length"), [(GRU(), 5), (LSTM(), 5), (GRU(), 66), (LSTM(), 66)])
@@ -105,8 +105,9 @@ def test_the_learner_replays_the_collectors_own_steps(memory, delay, limit, orde
     batches = [for_policy(Losing(env, at), builder.spec) for at in (lost_at, None)]
     unroller = builder.make_unroller(batches, inference.for_batch, actor, Timers())
     if order is not None:
-        shared = inference.for_batch, actor, Timers(), builder.make_exploration(actor)
-        unroller = BufferedUnroller(RandomOrder(batches, order), AfterSteps(6, 4), None, *shared)
+        exploration = builder.make_exploration(actor)
+        policy = TrainedPolicy(actor, inference.for_batch, exploration, AfterSteps(6, 4))
+        unroller = unroller_of(RandomOrder(batches, order), policy)
     unroller.reset(range(4), np.random.default_rng(delay))
     for _ in range(3):
         rollout = Rollout.of([unroller.unroll(lambda _: None).unroll])

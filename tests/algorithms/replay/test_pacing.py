@@ -31,13 +31,14 @@ class Run(RuleBasedStateMachine):
         if self.outstanding:
             self.outstanding -= 1
             self.counters.trained += steps
-            self.pacing.record([steps], False, 0)
+            self.pacing.record([steps], 0, 0)
 
     @rule()
     def update(self):
         if self.pacing.owes_updates:
             self.counters.updates += self.config.algorithm.gradient_steps
-            self.pacing.record([], True, 0)
+            settings = self.config.algorithm
+            self.pacing.record([], settings.gradient_steps * settings.batch_size, 0)
 
     @invariant()
     def the_budget_is_passed_by_less_than_an_unroll(self):
@@ -62,8 +63,8 @@ def test_steps_and_updates_keep_to_the_budget_and_the_ratio(ratio):
 def test_updates_that_no_sample_arrives_for_do_not_hold_up_the_end():
     run = Run(1)
     run.counters.trained, run.counters.updates = BUDGET, 32
-    run.pacing.record([BUDGET], False, 0)
+    run.pacing.record([BUDGET], 0, 0)
     for _ in range(30):
-        run.pacing.record([], False, 0.1)
+        run.pacing.record([], 0, 0.1)
         run.issue()
     assert (run.pacing.owes_updates, run.outstanding) == (False, 0)

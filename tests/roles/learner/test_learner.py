@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from distributed.algorithms.datasets import Dataset, Delivery
 from distributed.algorithms.in_process import Collector
+from distributed.algorithms.team import Team
 from distributed.config.errors import NonFiniteError
 from distributed.coordination.lease import DirectoryLease, Lease, Superseded
 from distributed.coordination.messages import RunState
@@ -42,7 +43,8 @@ def test_it_trains_publishes_and_saves_until_a_nan_or_a_successor_stops_it(tmp_p
     metrics = RunMetrics(config, directory, {"run_id": "r", "uid": "u"}, {})
     on_disk = DirectoryLease(Lease(RunState("u", "1", {})), directory)
     dataset = LocalDataset(builder)
-    learner = Learner(config, make_agent(builder), dataset, metrics, on_disk, published.append)
+    team = Team({"policy": make_agent(builder)})
+    learner = Learner(config, team, dataset, metrics, on_disk, published.append)
     while not learner.is_done:
         assert learner.step(0)
     assert [weights.version for weights in published] == [0, 1, 2, 3]
@@ -69,8 +71,8 @@ def test_steps_added_to_a_finished_run_learn_and_throw_no_other_schedule_back(tm
     metrics = RunMetrics(config, directory, {"run_id": "r", "uid": "u"}, saved)
     on_disk = DirectoryLease(Lease(RunState("u", "1", {})), directory)
     budgets = Budgets.of(1280).resumed(1280, 2560)
-    agent, dataset = make_agent(builder), LocalDataset(builder)
-    learner = Learner(config, agent, dataset, metrics, on_disk, lambda _: None, None, budgets)
+    team, dataset = Team({"policy": make_agent(builder)}), LocalDataset(builder)
+    learner = Learner(config, team, dataset, metrics, on_disk, lambda _: None, None, budgets)
     while not learner.is_done:
         learner.step(0)
     metrics.flush()

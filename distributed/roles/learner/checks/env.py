@@ -2,9 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from concurrent.futures import wait
+from typing import Any
 
-from distributed.algorithms.fitting import fit
+import numpy as np
+
+from distributed.algorithms.fitting import by_policy, fit
+from distributed.algorithms.sides import seats_by_policy, with_policies
 from distributed.config.errors import SettingsError, option
 from distributed.config.settings.agreement import differences, space_terms
 from distributed.config.settings.algorithm import HorizonSettings
@@ -12,8 +17,9 @@ from distributed.config.settings.capabilities import check_features
 from distributed.config.settings.config import WARNING, Config
 from distributed.config.settings.shared import RANDOM
 from distributed.envs.checker import EnvReport, OnObservation, Probes, examine_env
-from distributed.envs.spec.fields import EnvSpec, Observation
+from distributed.envs.spec.fields import SEAT, EnvSpec, Observation
 from distributed.envs.spec.interpretation import space_notes
+from distributed.envs.spec.seats import SeatView
 from distributed.envs.workers.launch import instances_share_state
 from distributed.experience.episodes import OUTCOMES, missing_metric
 from distributed.process.threads import call_on_thread
@@ -28,8 +34,11 @@ def check_envs(config: Config, *, measures_horizon: bool = True) -> EnvReport:
     """
     other = config.evaluation.env(config.env)
     plays_games = config.self_play.detect_constant_sum and not config.self_play.is_competitive
+    own_configs = [config, *map(config.of_policy, config.scoped)]
     in_both = Probes(
-        awaits_episode=bool(config.needed_metrics), set_fields=config.policy.set_fields
+        has_groups=config.agents.are_several,
+        awaits_episode=bool(config.needed_metrics),
+        set_fields=[name for own in own_configs for name in own.policy.set_fields],
     )
     probes = in_both._replace(
         on_observation=_opponent_trial(config),
@@ -50,7 +59,9 @@ def check_envs(config: Config, *, measures_horizon: bool = True) -> EnvReport:
             _require_metric(config, "Evaluation.metric", theirs)
         except SettingsError as error:
             raise SettingsError(f"In the evaluation environment: {error}") from error
-        report = report._replace(has_constant_sum=theirs.has_constant_sum)
+        report = report._replace(
+            has_constant_sum=theirs.has_constant_sum, opposed_seats=theirs.opposed_seats
+        )
         check_features(config, spec=theirs.spec)
         seen, trained = (x.spec.hiding(config.policy.critic_fields) for x in (theirs, report))
         if found := differences(
@@ -67,6 +78,7 @@ def _require_metric(config: Config, setting: str, report: EnvReport) -> None:
     if key is None or report.episode_metrics is None:
         return
     of_agents = [f"return_{agent}" for agent in report.spec.agents]
+    of_agents += [f"return_{name}" for name in seats_by_policy(config.agents, report.spec)]
     if key not in (*report.episode_metrics, *of_agents, *(OUTCOMES if of_agents else ())):
         raise SettingsError(missing_metric(setting, key))
 
@@ -99,38 +111,78 @@ def with_own_workers(config: Config) -> Config:
 
 
 def _opponent_trial(config: Config) -> OnObservation:
-    """Returns what loads the user's opponent, and has it make moves on real observations."""
-    if (name := config.self_play.opponent) is None:
+    """Returns what loads the user's players, and has its functions move on real observations."""
+    name = config.self_play.opponent
+    if name is None and not config.agents.fixed:
         return lambda *_: None
     # Only here, so that a collector without an opponent stays small.
-    from distributed.collection.players import FunctionPlayer, load_opponent
+    from distributed.collection import players
 
-    load = functools.cache(lambda spec: load_opponent(name, spec, greedy=config.evaluation.greedy))
+    @functools.cache
+    def load(spec: EnvSpec) -> list[tuple[Sequence[int], Any]]:
+        """Returns each player with its seats."""
+        named = with_policies(config, spec)
+        check_features(named, spec=spec)
+        greedy = config.evaluation.greedy
+        if not (seats := seats_by_policy(named.agents, spec)):
+            return [
+                (range(len(spec.agents)), players.load_opponent(name or "", spec, greedy=greedy))
+            ]
+        by_side = players.load_fixed(named, spec, seats)
+        if name is not None:
+            trained = {side: seats[side] for side in named.agents.trained}
+            by_side |= players.load_sides(name, spec, trained, greedy=greedy)
+        return [(seats[side], player) for side, player in by_side.items()]
 
     def try_moves(spec: EnvSpec, observation: Observation) -> None:
-        check_features(config, spec=spec)
-        if not isinstance(opponent := load(spec), FunctionPlayer):
-            return
-        move = call_on_thread("opponent", opponent.act, observation)
-        if not wait([move], config.env.step_timeout_s).done:
-            raise SettingsError(f"The opponent {name} made no move in Env.step_timeout_s.")
-        move.result()
+        for seats, player in load(spec):
+            is_own = np.isin(observation[SEAT], seats)
+            if not (isinstance(player, players.FunctionPlayer) and is_own.any()):
+                continue
+            own = SeatView.of(spec, seats[0]).own(observation)
+            move = call_on_thread("opponent", player.act, {n: x[is_own] for n, x in own.items()})
+            if not wait([move], config.env.step_timeout_s).done:
+                raise SettingsError(
+                    f"The opponent {player.name} made no move in Env.step_timeout_s."
+                )
+            move.result()
 
     return try_moves
+
+
+def _has_rivals(config: Config, report: EnvReport) -> bool:
+    """Whether some that are trained gain at the cost of others, so that their sum says nothing."""
+    if not (seats := seats_by_policy(config.agents, report.spec)):
+        return report.has_constant_sum
+    side_of = {
+        seat: name for name in seats if name not in config.agents.fixed for seat in seats[name]
+    }
+    if report.has_constant_sum and not config.agents.fixed:
+        return True
+    pairs = ({side_of.get(seat) for seat in pair} for pair in report.opposed_seats)
+    return any(len(sides - {None}) == 2 for sides in pairs)
 
 
 def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
     """Returns the config with its defaults and notes filled in, and the interpreted spaces."""
     if report.shares_state:
         config = with_own_workers(config)
-    if report.has_constant_sum:
+    if _has_rivals(config, report):
+        kind = (
+            "have a constant sum, which" if report.has_constant_sum else "are opposed, so their sum"
+        )
         config = config.changed("self_play", opponent=RANDOM).noting(
-            "The agents' returns have a constant sum, which says nothing of their skill. Scores "
+            f"The agents' returns {kind} says nothing of their skill. Scores "
             f"are the Elo against a random player; {option('opponent')} names another."
         )
     config, spec = fit(config, report.spec, report.horizon)
-    normalizes = config.algorithm.normalizes_observations
-    warnings = [WARNING + each for each in report.warnings]
-    for note in (*space_notes(spec, config.policy, normalizes, report.ranges), *warnings):
+    notes = [
+        note
+        for own, its_spec in by_policy(config, spec).values()
+        for note in space_notes(
+            its_spec, own.policy, own.algorithm.normalizes_observations, report.ranges
+        )
+    ]
+    for note in dict.fromkeys([*notes, *(WARNING + each for each in report.warnings)]):
         config = config.noting(note)
     return config, spec

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from distributed.algorithms.cloning.warm_start import after_cloning
 from distributed.algorithms.fitting import INHERITED_DEFAULTS, fit, space_sizes
 from distributed.algorithms.replay.saved_replay import with_room_for_replay
-from distributed.collection.exported import ABOUT_FILE, is_intact
+from distributed.collection.exported import ABOUT_FILE, FACTS_BY_POLICY, is_intact
 from distributed.config import formats
 from distributed.config.errors import SettingsError, option
 from distributed.config.gin.loading import Sources, load_config
@@ -251,6 +251,12 @@ def _origin(
             raise SettingsError(
                 f"{option('init_from')} takes a run, its best_model or policy folder, or a "
                 f"checkpoint. {folder} is only an export, which has no critic or statistics."
+            )
+        steps = {each.get("env_steps") for each in about.get(FACTS_BY_POLICY, {}).values()}
+        if len(steps) > 1:
+            raise SettingsError(
+                f"The policies in {folder} are from different steps, so no checkpoint has them. "
+                f"Give {option('init_from')} the run, or a checkpoint."
             )
         return checkpoint_at(source, about["env_steps"])
     if not (checkpoint := checkpoints.newest_checkpoint(source.checkpoints)):
