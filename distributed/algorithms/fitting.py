@@ -84,7 +84,7 @@ def _fit_each_policy(config: Config, spec: EnvSpec) -> tuple[Config, EnvSpec]:
 
 def _planned_for(config: Config, name: str) -> Config:
     """Returns a policy's config with its own unroll. All policies share the run's budget."""
-    own = config.of_policy(name)
+    own = config.changed("algorithm", **config.planned_from).of_policy(name)
     given = config.scoped.get(name, {})
     has_own_length = "unroll_length" in given.get("collection", ())
     if "n_steps" in given.get("algorithm", ()) and not has_own_length:

@@ -226,7 +226,7 @@ def evaluate(
         greedy: True takes the likeliest actions, and False samples them. By default the policy
             acts as it did when it was scored.
         seed: Episode i is seeded with seed + i.
-        side: With several policies, the one that plays against `opponent`.
+        side: With several policies, the one whose return counts, and that meets `opponent`.
         fitness_fn: Sees the result, and returns the fitness. By default that is the mean return,
             or against an opponent the lead in Elo.
         gin_files: Overrides of the run's config, like the next two.

@@ -70,6 +70,11 @@ def evaluate_here(
     if name:
         _refuse_users_files(directory, name)
     require_callable("fitness_fn", fitness_fn)
+    if config.has_opposed_sides and not (side or fitness_fn):
+        raise SettingsError(
+            "The sum of opposed returns is no fitness. Give side= one of "
+            f"{', '.join(config.agents.trained)}."
+        )
     which = parse_which(which)
     if not isinstance(which, int):
         load_exported(directory, which, greedy=config.evaluation.greedy)

@@ -95,9 +95,10 @@ def main() -> None:
             print(f"The mean return of {name} is {gauge['mean']:g}.")
     if "score" in report:
         print(f"The mean {printable(report['metric'])} is {report['score']:g}.")
-    if "elo" in report and OUTCOMES[0] in report["gauges"]:
+    if ("elo" in report or options.side) and OUTCOMES[0] in report["gauges"]:
         wins, draws, losses = (report["gauges"][name]["mean"] for name in OUTCOMES)
-        print(f"Won {wins:.0%}, drew {draws:.0%} and lost {losses:.0%}: {report['elo']:+.0f} Elo.")
+        lead = f": {report['elo']:+.0f} Elo" if "elo" in report else ""
+        print(f"Won {wins:.0%}, drew {draws:.0%} and lost {losses:.0%}{lead}.")
     if options.record:
         print(f"Recorded {report['recorded_steps']:,} steps in {options.record}.")
 

@@ -73,7 +73,7 @@ def export_policy(
     else:
         files = exporter.checked_files(weights, facts, observations)
     if form == "onnx":
-        if not any(name.endswith(".onnx") for name in files):
+        if sum(name.endswith(exported.GREEDY_FILE) for name in files) < len(builders):
             raise SettingsError("The network does not convert to ONNX. Use --format=saved_model.")
         files = {
             name: x for name, x in files.items() if exported.SAVED_MODEL not in name.split("/")

@@ -173,7 +173,7 @@ def play(
         "policy_env_steps": policy.about.get("env_steps"),
         **recorded,
         **scored,
-        **({"elo": Record.of(episodes).lead} if options.side or isinstance(players, Match) else {}),
+        **({"elo": Record.of(episodes).lead} if isinstance(players, Match) else {}),
         **({"tasks": tasks} if (tasks := task_means(episodes)) else {}),
         "timers": dict(timers.seconds),
         "gauges": {

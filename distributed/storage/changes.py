@@ -52,8 +52,18 @@ def in_force(changes: Sequence[Change]) -> dict[str, str]:
     return {name: value for name, value in newest.items() if value is not None}
 
 
-def release(path: Path, names: Collection[str], env_steps: int) -> None:
+def release(path: Path, names: Collection[str], env_steps: int, policies: Sequence[str]) -> None:
     """Ends the changes to these settings, which a resume has given other values."""
     changes = read_changes(path)
-    if released := [Change(env_steps, name, None) for name in in_force(changes) if name in names]:
+    released = []
+    for name, value in in_force(changes).items():
+        scoped = [f"{policy}/{name}" for policy in policies]
+        if name in names or name.rpartition("/")[2] in names:
+            released.append(Change(env_steps, name, None))
+        elif any(each in names for each in scoped):  # It still holds for the other policies.
+            released.append(Change(env_steps, name, None))
+            released += [Change(env_steps, each, value) for each in scoped if each not in names]
+        elif any(each.name == name for each in released):  # Its own later value comes first.
+            released.append(Change(env_steps, name, value))
+    if released:
         write_changes(path, [*changes, *released])

@@ -105,7 +105,9 @@ def remove_own_files(root: Path, spared: Collection[str]) -> None:
 
 def exported_files(folder: Path) -> list[str]:
     """Lists the files of an export, without those that the user keeps beside them."""
-    return [name for name in files_in(folder) if re.fullmatch(EXPORT_FILES, name)]
+    policies = "|".join(re.escape(path.parent.name) for path in folder.glob(f"*/{AGENTS_FILE}"))
+    ours = rf"{EXPORT_FILES}|({policies})/({EXPORT_FILES}|agents\.json)"
+    return [name for name in files_in(folder) if re.fullmatch(ours, name)]
 
 
 def files_in(folder: Path) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A policy for each side: the groups, their settings, transitions and pools, and the refusals."""
 
 import collections
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,17 +11,23 @@ from hypothesis import strategies as st
 from distributed.algorithms.fitting import by_policy, fit
 from distributed.collection.buffered import BufferedUnroller
 from distributed.collection.closing import AfterSteps
+from distributed.collection.players import Lineup
 from distributed.collection.seated import Side
 from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.shared import Env
+from distributed.coordination.messages import Snapshot
 from distributed.envs.batches.factory import open_local
 from distributed.envs.batches.multiplexer import InOrder
 from distributed.envs.spec.seats import SeatView
 from distributed.experience.episodes import Meeting
 from distributed.reporting.records.counters import Counters, Timers
+from distributed.reporting.records.monitor import Episode
+from distributed.roles.evaluator.tournament import Tournament
 from distributed.roles.learner.checks.env import check_envs, fit_to_report
 from distributed.roles.learner.opponent_pool import OpponentPool
+from distributed.storage.changes import Change, in_force, read_changes, release, write_changes
+from distributed.storage.checkpoints import Checkpoint
 from tests.support import games
 from tests.support.plain_loop import PlainLoop, TransitionLog
 from tests.support.unrolls import RandomOrder, scripted_policy
@@ -120,6 +127,49 @@ def test_each_kind_gets_a_policy_that_takes_the_settings_in_its_scope():
     assert fit(stored, open_local(stored.env, 1).spec)[0].by_policy() == config.by_policy()
 
 
+def test_a_policy_with_memory_is_planned_as_if_it_were_alone():
+    def planned(*bindings):
+        config, _ = fitted("DQN.block_length = 16", *bindings, algorithm="dqn")
+        return [each.algorithm for each in config.by_policy().values()]
+
+    (plain, _), (_, recurrent) = planned(), planned("Policy.memory = 'gru'")
+    assert plain.gradient_steps != recurrent.gradient_steps
+    assert planned("dancer/Policy.memory = 'gru'") == [plain, recurrent]
+    assert planned("Policy.memory = 'gru'", "singer/Policy.memory = None") == [plain, recurrent]
+
+
+def test_a_resume_that_sets_a_value_for_all_overrules_the_stored_scopes(tmp_path):
+    stored = tmp_path / "config.gin"
+    stored.write_text(fitted("dancer/Policy.memory = 'gru'", algorithm="dqn")[0].to_gin())
+    config = load_config(Sources(shorthands={"learning_rate": 1e-5}).over(stored))
+    assert [x.algorithm.learning_rate for x in config.by_policy().values()] == [1e-5, 1e-5]
+    assert config.of_policy("dancer").policy.memory == "gru"
+
+
+def test_a_resume_for_one_policy_leaves_a_live_change_to_the_others(tmp_path):
+    path = tmp_path / "changes.json"
+    write_changes(path, [Change(0, "PPO.ent_coef", "0.5"), Change(1, "c/PPO.ent_coef", "0.7")])
+    release(path, ["a/PPO.ent_coef"], 2, ["a", "b", "c"])
+    assert in_force(read_changes(path)) == {"b/PPO.ent_coef": "0.5", "c/PPO.ent_coef": "0.7"}
+
+
+def test_a_side_that_cannot_win_is_rated_by_how_it_does_in_the_opponents_place():
+    def lineup(skill):
+        return Lineup.of({"hunter": [0], "prey": [1]}, {"hunter": skill, "prey": skill})
+
+    def play(game, seeds):
+        return [Episode(game.players["prey"] - 10 - seed, 1, {"loss": 1}) for seed in seeds]
+
+    config, exporter = fitted()[0], SimpleNamespace(random_player=lambda: lineup(0))
+    tournament = Tournament(config, exporter, play, "prey")
+    snapshot = Snapshot("1", 0, 0, False, np.zeros(1), {})
+    worse, same, better = (
+        tournament.results(snapshot, lineup(skill), range(10), None).means["elo"]
+        for skill in (-1, 0, 1)
+    )
+    assert (worse, same, better) == pytest.approx((-529, 0, 529), abs=1)
+
+
 def test_agents_that_are_alike_share_a_policy_unless_they_are_grouped():
     assert fitted(env="Nim")[0].agents.trained == ["policy"]
     assert fitted(BY_SEAT, env="Nim")[0].agents.trained == ["one", "two"]
@@ -130,7 +180,7 @@ def test_only_opposed_sides_are_scored_apart():
     assert not fitted()[0].self_play.is_competitive
 
 
-def test_each_side_meets_most_the_past_selves_that_it_loses_to():
+def test_each_side_meets_most_the_past_selves_that_it_loses_to_also_after_a_resume(tmp_path):
     config, _ = fitted(BY_SEAT, "SelfPlay.snapshot_freq = 100", env="Nim", self_play=True)
     counters = Counters()
     pool = OpponentPool(config, counters, None)
@@ -147,7 +197,9 @@ def test_each_side_meets_most_the_past_selves_that_it_loses_to():
         for trained, met in (("one", "two"), ("two", "one"))
         for member in (0, 100, 200)
     )
-    met = collections.Counter()
+    saved = Checkpoint(tmp_path, {})
+    pool.save(saved.prefix)
+    pool, met = OpponentPool(config, counters, saved), collections.Counter()
     for counters.version in range(200):
         vectors = published()
         met.update((name, *vectors[f"{name}/opponent"].tolist()) for name in hardest)
@@ -172,6 +224,9 @@ def test_each_side_meets_most_the_past_selves_that_it_loses_to():
         ("Duet", ["Run.deterministic = True"], "several policies"),
         ("Nim", ["first/PPO.gamma = 0.5"], "has one policy"),
         ("Nim", [BY_SEAT, "Agents.fixed = {'one': 'random'}", "SelfPlay.enabled = True"], "Only"),
+        ("Duet", ["Evaluation.metric = 'return_dancer_0'"], "'return_dancer_0'"),
+        ("Nim", [BY_SEAT, "Evaluation.metric = 'return_one'"], "'return_one'"),
+        ("Nim", [BY_SEAT, "Curriculum.levels = [{'stones': 3}]"], "cannot judge a level"),
         ("CartPole-v1", [BY_SEAT], "PettingZoo"),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 
 import distributed
 from distributed.storage.checkpoints import newest_checkpoint
+from distributed.storage.own_files import exported_files
 from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, read_table, read_video, wait_until
 from tests.support.games import Duet
 
@@ -68,7 +69,7 @@ def test_each_side_learns_its_own_task_and_is_exported(desk, kwargs, flags):
     all_right = {(agent, 1) for agent in Duet.possible_agents}
     assert rewards_in_a_plain_loop(desk.run, **kwargs) == all_right
     for name in ("singer", "dancer"):
-        assert (desk.run / "policy" / name / "policy.onnx").exists()
+        assert f"{name}/policy.onnx" in exported_files(desk.run / "policy")
         assert desk.summary()["policies"][name]["updates"] > 0
     columns = {name for row in read_table(desk.run / "metrics.csv") for name in row}
     assert {name.partition("/")[0] for name in columns} >= {"singer", "dancer"}
@@ -87,6 +88,21 @@ def test_a_fixed_side_is_a_script_or_another_runs_and_is_not_trained(desk):
     desk.train(*flags, "--algorithm=ppo", *bound(f"Agents.fixed = {{'dancer': '{first}'}}"))
     assert list(desk.summary()["policies"]) == ["singer"]
     assert desk.play("--side=dancer")["gauges"]["return"]["mean"] == 1
+
+
+@pytest.mark.slow
+def test_sides_with_other_networks_resume_export_and_go_on_with_one_fixed(desk):
+    flags = [*DUET, "--algorithm=dqn", *bound("dancer/Policy.memory = 'gru'")]
+    desk.train(*flags, "--total_timesteps=3000")
+    desk.train("--resume", "--total_timesteps=4000")
+    assert "Restored" in (desk.run / "logs/learner.log").read_text()
+    desk.rollcast("export", "--root_dir=run", "--format=onnx", "--output=exported")
+    assert len(list(desk.folder.glob("exported/*/policy.onnx"))) == 2
+
+    first = desk.run.rename(desk.folder / "first")
+    fixed = bound(f"Agents.fixed = {{'singer': '{first}'}}")
+    desk.train(*flags, *fixed, f"--init_from={first}", "--total_timesteps=3000")
+    assert list(desk.summary()["policies"]) == ["dancer"]
 
 
 def saved_pool(checkpoint):

@@ -74,10 +74,11 @@ def load_config(
 
     `select` gets the imports and the bindings, with macros expanded, and returns those to resolve.
     """
-    written = parser.read_file(sources.stored, is_stored=True) if sources.stored else []
-    written += sources.file_statements()
+    stored = parser.read_file(sources.stored, is_stored=True) if sources.stored else []
+    in_files, overrides = sources.file_statements(), _overrides(sources)
+    written = [*_without_overruled_scopes(stored, [*in_files, *overrides]), *in_files]
     built_in = (*built_in_settings().values(), *SHARED_SECTIONS.values())
-    statements = [*written, *_overrides(sources)]
+    statements = [*written, *overrides]
     config = _resolved(select(without_macros(statements, built_in)))
     for value in config.given_values().values():
         remember_secrets(value)
@@ -96,9 +97,34 @@ def load_config(
     )
     check_features(config)
     config = _with_env_as_needed(config)
-    config = config.algorithm.planned(config)
+    config = _planned(config)
     config = _noting_new_length(config, written, sources)
     return config.changed("collection", collectors=collectors or config.collectors)
+
+
+def _without_overruled_scopes(
+    stored: Sequence[Statement], newer: Sequence[Statement]
+) -> list[Statement]:
+    """Drops a policy's stored value, which may only be derived, where all get a new one."""
+    algorithms = {section.__name__ for section in built_in_settings().values()}
+    ours = algorithms | {section.__name__ for section in SHARED_SECTIONS.values()}
+    given = {(each.selector, each.field) for each in newer if isinstance(each, Binding)}
+
+    def is_overruled(binding: Binding) -> bool:
+        scope, _, section = binding.selector.rpartition("/")
+        names = [section, ALGORITHM_SECTION] if section in algorithms else [section]
+        return bool(scope) and section in ours and any((n, binding.field) in given for n in names)
+
+    return [each for each in stored if not (isinstance(each, Binding) and is_overruled(each))]
+
+
+def _planned(config: Config) -> Config:
+    """Plans the algorithm, and keeps what a policy with a scope needs for a plan of its own."""
+    given = config.algorithm
+    config = given.planned(config)
+    before = {name: getattr(given, name) for name in fields_of_one_policy("algorithm", given)}
+    changed = {name: x for name, x in before.items() if getattr(config.algorithm, name) != x}
+    return dataclasses.replace(config, planned_from=changed if config.scoped else {})
 
 
 def _with_env_as_needed(config: Config) -> Config:

@@ -20,6 +20,8 @@ _LONGEST_SHOWN = 300
 _SCORING_BY_ELO = "scoring by Elo (see SelfPlay)"
 # Simulators and environments that are never cut there score alike with it and without.
 _FIRST_EPISODE_CAP = 27_000
+TRAINED_POLICIES = "the policies that are trained"
+_INTERPRETING = ("images", "image_bounds", "normalize_images", "pad_images", "max_action_range")
 
 
 def space_terms(spec: Mapping[str, Any]) -> Terms:
@@ -40,7 +42,7 @@ def space_terms(spec: Mapping[str, Any]) -> Terms:
 def network_terms(config: Config, spec: Mapping[str, Any]) -> Terms:
     """Returns what must match to reuse weights."""
     terms = _of_each_policy(config, _network_settings)
-    terms["the policies that are trained"] = ", ".join(config.agents.trained)
+    terms[TRAINED_POLICIES] = ", ".join(config.agents.trained)
     terms["the fields for critics"] = ", ".join(map(_described, spec.get("critic_fields", ())))
     return terms | space_terms(spec) | interpretation_terms(config, spec)
 
@@ -52,6 +54,8 @@ def _network_settings(config: Config) -> Terms:
         del terms["Policy.memory_size"]
     if not config.policy.set_fields:
         del terms["Policy.set_width"], terms["Policy.set_layers"]
+    if config.agents.are_several:  # `interpretation_terms` sees no one policy's spaces.
+        terms |= {f"Policy.{name}": repr(getattr(config.policy, name)) for name in _INTERPRETING}
     return terms
 
 
@@ -187,6 +191,7 @@ def scoring_terms(settings: Mapping[str, Any]) -> Terms:
         "Evaluation.metric": settings.get("Evaluation.metric"),
         "Curriculum.levels": dict(sorted(last_level.items())),
         "Curriculum.fn": settings.get("Curriculum.fn"),
+        "Agents.policies": settings.get("Agents.policies", {}),
         "Agents.fixed": settings.get("Agents.fixed", {}),
         "Env.executable": settings.get("Env.executable"),
         "Env.args": settings.get("Env.args", ""),

@@ -61,6 +61,7 @@ class Config:
         scoped: What differs for one of several policies: by its name, a section's attribute here,
             and a field.
         notes: What was rounded or derived, for the user to read at start-up.
+        planned_from: By a field of `algorithm` that planning has changed, its value before.
         has_open_shape: Nothing says how many collectors and environments there are.
     """
 
@@ -80,6 +81,7 @@ class Config:
     user_gin: str = ""
     scoped: Mapping[str, Mapping[str, Mapping[str, Any]]] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    planned_from: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
     has_open_shape: bool = dataclasses.field(default=False, compare=False)
 
     @property
@@ -123,6 +125,11 @@ class Config:
             named["Curriculum.metric"] = self.curriculum.metric
         return {name: key for name, key in named.items() if key and key not in OWN_EPISODE_METRICS}
 
+    @property
+    def has_opposed_sides(self) -> bool:
+        """Whether several policies are trained, and each is scored against the others."""
+        return len(self.agents.trained) > 1 and self.self_play.is_competitive
+
     def scored_attributes(self) -> dict[str, Any]:
         """Returns the curriculum's last attributes, but for what the evaluation itself sets."""
         evaluation = self.evaluation
@@ -153,6 +160,16 @@ class Config:
         return self.changed(
             section, **{name: v for name, v in values.items() if getattr(current, name) is None}
         )
+
+    def with_default_in(self, scope: str, section: str, field: str, value: Any) -> "Config":
+        """As `with_defaults`, for the policy that `scope` names, or with "" for all."""
+        if not scope:
+            return self.with_defaults(section, **{field: value})
+        if getattr(getattr(self.of_policy(scope), section), field) is not None:
+            return self
+        own = self.scoped.get(scope, {})
+        own = {**own, section: {**own.get(section, {}), field: value}}
+        return dataclasses.replace(self, scoped={**self.scoped, scope: own})
 
     def with_derived(self, source: str, section: str, **values: Any) -> "Config":
         """As `with_defaults`, and has the start-up notes say what `source` has settled."""

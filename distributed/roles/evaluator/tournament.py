@@ -79,9 +79,7 @@ class Tournament:
         records: dict[str, Record] = {}
         by_kind: dict[str, list[Episode]] = {}
         for kind, name, opponent in self._opponents(snapshot, own):
-            game = policy.against(self._side, opponent) if self._side else Match(policy, opponent)
-            played = self._play(game, seeds)
-            records[name] = Record.of(played)
+            played, records[name] = self._meet(policy, opponent, seeds)
             by_kind.setdefault(kind, []).extend(played)
 
         rating, opponent_ratings = rated(records, self._ratings | self._own(snapshot.ratings))
@@ -99,6 +97,22 @@ class Tournament:
         """Fixes the ratings that the snapshot's reported games gave to its new opponents."""
         self._ratings |= self._own({**snapshot.ratings, **ratings})
         self._newest_rated = dict(list(snapshot.pool.items())[-1:])
+
+    def _meet(self, policy: Any, opponent: Any, seeds: range) -> tuple[list[Episode], Record]:
+        """Returns the policy's episodes against an opponent, and its points.
+
+        A side may be unable to win, as a prey is. So it earns a point by doing better than the
+        opponent's own player of that side does, against the same others from the same seed.
+        """
+        if not self._side:
+            played = self._play(Match(policy, opponent), seeds)
+            return played, Record.of(played)
+        game = policy.against(self._side, opponent)
+        played = self._play(game, seeds)
+        in_its_place = self._play(game._replace(players=game.players | opponent.players), seeds)
+        pairs = zip(played, in_its_place, strict=True)
+        points = [(a.reward > b.reward) + (a.reward == b.reward) / 2 for a, b in pairs]
+        return played, Record(sum(points), len(points))
 
     def _own(self, ratings: Mapping[str, float]) -> dict[str, float]:
         """Returns those of the run's ratings that are on this side's scale, by opponent."""

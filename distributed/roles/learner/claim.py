@@ -79,7 +79,9 @@ def claim_directory(checked_run: CheckedRun, description: dict[str, Any]) -> Run
     directory.fitness.unlink(missing_ok=True)
     if checked_run.checkpoint:
         env_steps = checked_run.checkpoint.state["counters"]["trained"]
-        release(directory.changes, checked_run.changed, env_steps)
+        release(
+            directory.changes, checked_run.changed, env_steps, checked_run.config.agents.trained
+        )
     write_atomically(directory.config, checked_run.config.to_gin(), durable=True)
     write_json(directory.description, description, durable=True)
     directory.reserve_space()

@@ -74,6 +74,9 @@ class OpponentPool:
         if self._due.due(steps) or not self.members:
             added = self.members | {f"{_MEMBER}{steps}": joined_weights(vectors)}
             self.members = dict(list(added.items())[-self._settings.pool_size :])
+            kept = set(map(_joined_at, self.members))
+            for key in [key for key in self._returns if key[1] not in kept]:
+                del self._returns[key]
         random = np.random.default_rng([self._seed, self._counters.version])
         names = list(self.members)
         start = 0
@@ -111,7 +114,9 @@ class OpponentPool:
 
     def save(self, prefix: str) -> None:
         if self.members:
-            about = json.dumps(formats.OPPONENT_POOL.stamped({"members": list(self.members)}))
+            returns = [[*key, recent] for key, recent in self._returns.items()]
+            content = {"members": list(self.members), **({"returns": returns} if returns else {})}
+            about = json.dumps(formats.OPPONENT_POOL.stamped(content))
             weights = np.stack(list(self.members.values()))
             np.savez(prefix + _SUFFIX, weights=weights, about=np.array(about))
 
@@ -120,4 +125,5 @@ class OpponentPool:
             about = json.loads(str(stored[_ABOUT]))
             formats.OPPONENT_POOL.version_of(about, path)
             members = list(zip(about["members"], stored["weights"], strict=True))
+        self._returns |= {(side, member): x for side, member, x in about.get("returns", ())}
         self.members = dict(members[-self._settings.pool_size :])

@@ -117,8 +117,7 @@ class LearnerShutdown:
             metrics.findings = [metrics.curriculum.shortfall()]
         # Returns may stand still while both sides improve, or while the task gets harder.
         config = learner.config
-        has_rivals = config.agents.are_several and config.self_play.is_competitive
-        if not (config.self_play.enabled or has_rivals or metrics.curriculum.level):
+        if not (config.self_play.enabled or config.has_opposed_sides or metrics.curriculum.level):
             action = learner.team.first.actor.env_spec.action
             with contextlib.suppress(OSError):  # Advice is no reason to fail a run either.
                 metrics.findings = diagnose(

@@ -75,11 +75,20 @@ def check_envs(config: Config, *, measures_horizon: bool = True) -> EnvReport:
 def _require_metric(config: Config, setting: str, report: EnvReport) -> None:
     """Refuses a metric that the setting names, if an episode has ended without it."""
     key = config.needed_metrics.get(setting)
-    if key is None or report.episode_metrics is None:
+    if key is None or report.episode_metrics is None or key in report.episode_metrics:
         return
-    of_agents = [f"return_{agent}" for agent in report.spec.agents]
-    of_agents += [f"return_{name}" for name in seats_by_policy(config.agents, report.spec)]
-    if key not in (*report.episode_metrics, *of_agents, *(OUTCOMES if of_agents else ())):
+    if seats := seats_by_policy(config.agents, report.spec):
+        trained = [name for name in seats if name not in config.agents.fixed]
+        is_one_sided = config.self_play.enabled
+        if setting == "Evaluation.metric":
+            is_one_sided = config.self_play.is_competitive or _has_rivals(config, report)
+        reported = [] if is_one_sided else [f"return_{name}" for name in trained]
+        if len(trained) == 1 or (is_one_sided and setting == "Evaluation.metric"):
+            reported += OUTCOMES
+    else:
+        reported = [f"return_{agent}" for agent in report.spec.agents]
+        reported += OUTCOMES if reported else ()
+    if key not in reported:
         raise SettingsError(missing_metric(setting, key))
 
 
@@ -176,6 +185,12 @@ def fit_to_report(config: Config, report: EnvReport) -> tuple[Config, EnvSpec]:
             f"are the Elo against a random player; {option('opponent')} names another."
         )
     config, spec = fit(config, report.spec, report.horizon)
+    curriculum = config.curriculum
+    if config.has_opposed_sides and curriculum.levels and curriculum.metric == "return":
+        raise SettingsError(
+            "The sum of opposed returns cannot judge a level. Give Curriculum.metric a key of the "
+            "last info, or use Curriculum.fn."
+        )
     notes = [
         note
         for own, its_spec in by_policy(config, spec).values()

@@ -204,11 +204,14 @@ def _with_network_of(source: RunDirectory, config: Config) -> Config:
     if not source.config.exists():
         return config
     sections = {"Policy": "policy", type(config.algorithm).__name__: "algorithm"}
-    for each in read_file(str(source.config), is_stored=True):
-        if not isinstance(each, Binding) or each.selector not in sections:
+    bindings = [x for x in read_file(str(source.config), is_stored=True) if isinstance(x, Binding)]
+    # One policy's own values come first, since those for all would fill their places.
+    for each in sorted(bindings, key=lambda each: "/" not in each.selector):
+        policy, _, section = each.selector.rpartition("/")
+        if section not in sections or each.field not in INHERITED_DEFAULTS:
             continue
-        if each.field in INHERITED_DEFAULTS and not expressions_in(each.value):
-            config = config.with_defaults(sections[each.selector], **{each.field: each.value})
+        if not expressions_in(each.value):
+            config = config.with_default_in(policy, sections[section], each.field, each.value)
     return config
 
 
@@ -239,6 +242,9 @@ def _origin(
             f"{option('init_from')} must be another directory than {option('root_dir')}."
         )
     terms = agreement.network_terms(config, spec.to_json())
+    its_policies = source.described()["terms"].get(agreement.TRAINED_POLICIES, "").split(", ")
+    if set(config.agents.trained) <= set(its_policies):  # A side may be fixed from here on.
+        del terms[agreement.TRAINED_POLICIES]
     if found := agreement.differences_from_saved(terms, source.described(), str(source.root)):
         raise SettingsError(
             f"{option('init_from')} needs the same spaces and network: {'; '.join(found)}."
