@@ -123,7 +123,7 @@ def test_the_games_of_a_lost_worker_are_dropped_and_the_others_go_on(tmp_path):
         collector, restarts = Collector(builder, batches), 0
         (tmp_path / "crash").touch()
         for _ in range(500):
-            unroll, _, lost, _ = collector.collected(weights, weights)
+            unroll, _, lost, *_ = collector.collected(weights, weights)
             piles, before, after = unroll.observation["observation"], unroll.before, unroll.after
             assert (piles[before] - piles[after] == 2)[~unroll.terminated].all()
             if restarts:

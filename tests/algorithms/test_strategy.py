@@ -43,7 +43,7 @@ def test_a_collector_that_acts_through_tensorflow_leaves_the_gpus_to_the_learner
     config = load_config(Sources())
     source = network.NetworkSource(config, NUMBERED, mock.Mock(side_effect=Built), 1)
     with pytest.raises(Built):
-        source.network(mock.Mock(), graph=None)
+        source.networks(mock.Mock(horizon=None, why_no_graph="none"), {}, mock.Mock())
     assert [each.device_type for each in tf.config.get_visible_devices()] == ["CPU"]
 
 

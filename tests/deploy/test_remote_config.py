@@ -32,6 +32,12 @@ def test_a_preset_arrives_as_train_would_run_it(preset, shape):
     assert arrived(sources) == load_config(sources)
 
 
+def test_a_policys_scope_is_checked_here_also_beside_an_import():
+    gin = "import absent\nEnv.id = 'absent:Game'\nprey/PPO.gamma = 2"
+    with pytest.raises(SettingsError, match=r"PPO\.gamma"):
+        resolve_remote_config(Sources(gin_bindings=[gin]))
+
+
 def test_the_users_own_gin_arrives_whole():
     sources = Sources(
         gin_bindings=[OWN_GIN], shorthands={"env_kwargs": '{"word": "it\'s \\"a\\""}'}

@@ -66,12 +66,12 @@ def resolve_remote_config(sources: Sources) -> RemoteConfig:
     values = {
         name: value
         for name, value in config.bindings().items()
-        if value != defaults[name] or name in binding_filter.bound
+        if name not in defaults or value != defaults[name] or name in binding_filter.bound
     }
     values |= binding_filter.withheld
     statements = list(binding_filter.imports)
     for name, value in values.items():
-        is_users_own = name not in defaults
+        is_users_own = name.rpartition("/")[2] not in defaults
         if secrets_in(value, name if is_users_own else ""):
             raise SettingsError(
                 f"{name} holds a password or token, which anyone who can see the job could read. "
@@ -119,7 +119,7 @@ class _UserBindingFilter:
             if isinstance(value, Merge) and isinstance(self.withheld.get(name), dict):
                 value = self.withheld[name] | value
             is_left_to_gin = bool(expressions_in(value)) and value != REQUIRED
-            if is_left_to_gin or (self.imports and selector not in ours):
+            if is_left_to_gin or (self.imports and selector.rpartition("/")[2] not in ours):
                 self.withheld.pop(name, None)
                 self.withheld[name] = value
                 kept = [
