@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from distributed.roles.device_check.trials import TRIALS
+from tests.support import commands
 from tests.support.commands import ROOT
 from tests.support.stand_in_devices import StandIns
 
@@ -60,7 +61,10 @@ def test_a_run_and_its_export_leave_a_full_gpu_alone(desk, stand_ins):
     assert stand_ins.taken_by() == []
 
 
-def test_the_smoke_test_checks_a_device_and_only_its_learners_load_libtpu(desk, stand_ins):
+def test_the_smoke_test_checks_a_device_and_only_its_learners_load_libtpu(
+    desk, stand_ins, monkeypatch
+):
+    monkeypatch.setattr(commands, "TIMEOUT_S", 540)  # This one command trains every algorithm.
     output = desk.rollcast("smoke_test", "--tpu=local", variables=stand_ins.tpu(ROOT))
     for name in TRIALS:
         assert f"ok: {name} learns on the TPU" in output

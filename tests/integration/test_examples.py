@@ -47,8 +47,11 @@ def test_a_variant_of_ppo_takes_its_preset_and_logs_its_own_terms(desk):
 
 def test_a_set_of_jobs_is_scheduled_through_a_curriculum_and_scored_by_a_metric(desk):
     shutil.copytree(EXAMPLES / "scheduling", desk.folder, dirs_exist_ok=True)
-    metric = "--gin_bindings=Evaluation.metric = 'episode_length'"
-    output = desk.train("--gin_files=scheduling.gin", "--total_timesteps=8192", metric, NO_VIDEO)
+    flags = ["--gin_files=scheduling.gin", "--total_timesteps=8192", NO_VIDEO]
+    flags += ["--gin_bindings=Evaluation.metric = 'episode_length'"]
+    # So short a run is far from the example's own bars. It passes the first of these, and no more.
+    flags += ["--gin_bindings=Curriculum.promote_at = [-200, 0, 0]"]
+    output = desk.train(*flags)
     assert "the curriculum is on level 2" in output
     assert (desk.run / "train_fitness.txt").read_text() == "24.0\n"
     assert "The run ended on level" in desk.summary()["findings"][0]

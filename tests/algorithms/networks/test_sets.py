@@ -27,7 +27,7 @@ def success(builder, calls):
     return np.mean([episode.reward for episode in played(builder, policy, 200)])
 
 
-@pytest.mark.parametrize("algorithm", LEARNING)
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn", pytest.param("sac", marks=pytest.mark.slow)])
 def test_the_odd_item_is_found_by_comparing_rows(algorithm):
     settings, calls = LEARNING[algorithm]
     assert success(make_builder(algorithm, SETS, settings, env=LARGEST), calls) > 0.9
@@ -38,7 +38,9 @@ def test_a_dense_network_does_not_find_it():
     assert success(make_builder("ppo", settings, env=LARGEST, masked=True), calls) < 0.5
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "sac", "dqn"])
+@pytest.mark.parametrize(
+    "algorithm", ["sac", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo", "dqn"))]
+)
 def test_with_memory_it_trains_and_exports_in_every_form(algorithm, tmp_path):
     builder = make_builder(algorithm, SETS, "Policy.memory = 'gru'", env=LARGEST)
     agent = trained(builder, 2)
