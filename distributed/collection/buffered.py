@@ -133,7 +133,7 @@ class BufferedUnroller:
                 chosen = policy.act_and_record(streams[places], numbers, rows_of(own, places))
                 side.view.put_actions(actions, places, chosen)
             if len(places := np.flatnonzero(is_to_act & ~is_trained)):
-                chosen = policy.act_unrecorded(streams[places], envs[places], rows_of(own, places))
+                chosen = policy.act_unrecorded(streams[places], envs[places], own, places)
                 side.view.put_actions(actions, places, chosen)
         return actions, int(np.count_nonzero(seen[ACTING] & is_trained))
 

@@ -94,14 +94,15 @@ class TrainedPolicy:
         self.closing.note_actions(buffer, rows, step.action)
         return np.asarray(step.action)
 
-    def act_unrecorded(self, streams: Array, envs: Array, seen: Observation) -> Array:
-        """Returns the actions of the opponents that play these streams."""
+    def act_unrecorded(self, streams: Array, envs: Array, seen: Observation, rows: Array) -> Array:
+        """Returns the opponents' actions for these streams, which have those `rows` of `seen`."""
         assert self.opponents
         field = self._actor.env_spec.action
         actions = np.zeros((len(streams), *field.shape), field.dtype)
         for places, act in self.opponents.players(envs, self._random):
             noise = self._actor.noise.draw(self._random, len(places))
-            actions[places] = self._act(act, streams[places], rows_of(seen, places), noise).action
+            own = rows_of(seen, rows[places])
+            actions[places] = self._act(act, streams[places], own, noise).action
         return actions
 
     def finish_steps(self, streams: Array, rewards: Array) -> None:
@@ -157,8 +158,8 @@ class FixedPolicy:
             for stream in np.ravel(self._streams[streams]).tolist():
                 self._by_stream.pop(stream, None)
 
-    def act_unrecorded(self, streams: Array, envs: Array, seen: Observation) -> Array:
-        seen = {field.name: seen[field.name] for field in self.spec.inputs}
+    def act_unrecorded(self, streams: Array, envs: Array, seen: Observation, rows: Array) -> Array:
+        seen = {field.name: seen[field.name][rows] for field in self.spec.inputs}
         if not self._has_memory:
             return self._player.act(seen)
         actions = []

@@ -17,7 +17,8 @@ EXPORT_FILES = (
 )
 AGENTS_FILE = "agents.json"
 """Marks the folder of one of several policies, inside an export."""
-_OF_ONE_POLICY = re.compile(rf"((policy|best_model)/\w+/)({EXPORT_FILES}|agents\.json)")
+FILES_OF_ONE_POLICY = f"({EXPORT_FILES}|{re.escape(AGENTS_FILE)})"
+_OF_ONE_POLICY = re.compile(rf"((policy|best_model)/\w+/){FILES_OF_ONE_POLICY}")
 # A run that was pruned, or has failed before its learner began, leaves only these.
 _LEFTOVERS = r"finished|pruned|failed|train_fitness\.txt"
 _LOGS = r"logs/(learner|evaluator|collector|(replay|variable)_server|weights_relay)(-\d+)?\.log"
@@ -106,7 +107,7 @@ def remove_own_files(root: Path, spared: Collection[str]) -> None:
 def exported_files(folder: Path) -> list[str]:
     """Lists the files of an export, without those that the user keeps beside them."""
     policies = "|".join(re.escape(path.parent.name) for path in folder.glob(f"*/{AGENTS_FILE}"))
-    ours = rf"{EXPORT_FILES}|({policies})/({EXPORT_FILES}|agents\.json)"
+    ours = f"{EXPORT_FILES}|({policies})/{FILES_OF_ONE_POLICY}"
     return [name for name in files_in(folder) if re.fullmatch(ours, name)]
 
 

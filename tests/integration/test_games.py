@@ -1,13 +1,10 @@
 """PettingZoo environments through the commands."""
 
-import os
-import signal
-
-import numpy as np
 import pytest
 
 from distributed.storage.checkpoints import newest_checkpoint
-from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, read_table, read_video, wait_until
+from tests.support.commands import NO_VIDEO, read_json, read_table, read_video
+from tests.support.pools import saved_pool, survive_a_killed_learner
 
 GAMES = "tests.support.games"
 NIM = (
@@ -19,11 +16,6 @@ NIM = (
 )
 
 
-def saved_pool(checkpoint):
-    with np.load(checkpoint.prefix + ".opponents.npz") as stored:
-        return [row.tobytes() for row in stored["weights"]]
-
-
 def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
     flags = [*NIM, f"--opponent={GAMES}:perfect_nim", "--collectors=1", "--total_timesteps=1e8"]
     flags += ["--eval_freq=2048", "--eval_episodes=5", "--save_freq=2048"]
@@ -33,27 +25,9 @@ def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
     ]
     flags += ["--gin_bindings=Run.keep_checkpoints = 1000"]
 
-    def rated_checkpoint(after=-1):
-        found = newest_checkpoint(desk.run / "checkpoints")
-        is_rated = found and len(found.state.get("ratings", ())) >= 4
-        return found if is_rated and found.state["counters"]["trained"] > after else None
+    survive_a_killed_learner(desk, flags, least_ratings=4)
 
-    command = *ROLLCAST, "train", f"--root_dir={desk.run}", *flags
-    with desk.started(*command) as process:
-        wait_until(rated_checkpoint, "ratings in a checkpoint")
-        os.kill(read_json(desk.run / "lease.json")["learner"]["pid"], signal.SIGKILL)
-        before = rated_checkpoint()
-        steps = before.state["counters"]["trained"]
-        wait_until(lambda: rated_checkpoint(steps + 10_000), "the next learner's checkpoints")
-        process.send_signal(signal.SIGTERM)
-        process.wait(60)
-    assert f"Restored {before.folder}" in (desk.run / "logs/learner.log").read_text()
-    desk.train("--resume", f"--total_timesteps={desk.summary()['env_steps'] + 512}")
-
-    after, ratings = rated_checkpoint(), read_json(desk.run / "ratings.json")
-    pools = saved_pool(before), saved_pool(after)
-    assert pools[1][: len(pools[0])] == pools[0] != pools[1]
-    assert ratings["opponents"].items() > before.state["ratings"].items()
+    ratings = read_json(desk.run / "ratings.json")
     assert ratings["elo"] == desk.summary()["eval_return"]
     scores = [row for row in read_table(desk.run / "metrics.csv") if row.get("eval/elo")]
     assert scores[-1].keys() >= {"eval/win_vs_pool", "eval/loss_vs_opponent", "eval/win_as_second"}

@@ -1,17 +1,14 @@
 """Whole runs with a policy for each side."""
 
 import json
-import os
-import signal
 
-import numpy as np
 import pytest
 
 import distributed
-from distributed.storage.checkpoints import newest_checkpoint
 from distributed.storage.own_files import exported_files
-from tests.support.commands import NO_VIDEO, ROLLCAST, read_json, read_table, read_video, wait_until
+from tests.support.commands import NO_VIDEO, read_json, read_table, read_video
 from tests.support.games import Duet
+from tests.support.pools import survive_a_killed_learner
 
 GAMES = "tests.support.games"
 DUET = f"--env={GAMES}:Duet", "--collectors=1", "--eval_freq=0", "--eval_episodes=20", NO_VIDEO
@@ -105,11 +102,6 @@ def test_sides_with_other_networks_resume_export_and_go_on_with_one_fixed(desk):
     assert list(desk.summary()["policies"]) == ["dancer"]
 
 
-def saved_pool(checkpoint):
-    with np.load(checkpoint.prefix + ".opponents.npz") as stored:
-        return [row.tobytes() for row in stored["weights"]]
-
-
 def test_two_policies_and_their_pools_survive_a_killed_learner(desk):
     flags = [f"--env={GAMES}:Nim", "--self_play", *SMALL, "--n_steps=256", "--collectors=1"]
     flags += ["--total_timesteps=1e8", "--eval_freq=4096", "--eval_episodes=10", "--save_freq=2048"]
@@ -117,26 +109,8 @@ def test_two_policies_and_their_pools_survive_a_killed_learner(desk):
     flags += bound("two/Policy.net_arch = [24]", "Run.keep_checkpoints = 1000")
     flags += bound("SelfPlay.snapshot_freq = 8192", "SelfPlay.pool_size = 1000")
 
-    def rated_checkpoint(after=-1):
-        found = newest_checkpoint(desk.run / "checkpoints")
-        is_rated = found and len(found.state.get("ratings", ())) >= 6
-        return found if is_rated and found.state["counters"]["trained"] > after else None
+    before, after = survive_a_killed_learner(desk, flags, least_ratings=6)
 
-    with desk.started(*ROLLCAST, "train", f"--root_dir={desk.run}", *flags) as process:
-        wait_until(rated_checkpoint, "ratings in a checkpoint")
-        os.kill(read_json(desk.run / "lease.json")["learner"]["pid"], signal.SIGKILL)
-        before = rated_checkpoint()
-        steps = before.state["counters"]["trained"]
-        wait_until(lambda: rated_checkpoint(steps + 10_000), "the next learner's checkpoints")
-        process.send_signal(signal.SIGTERM)
-        process.wait(60)
-    assert f"Restored {before.folder}" in (desk.run / "logs/learner.log").read_text()
-    desk.train("--resume", f"--total_timesteps={desk.summary()['env_steps'] + 512}")
-
-    after, ratings = rated_checkpoint(), read_json(desk.run / "ratings.json")
-    pools = saved_pool(before), saved_pool(after)
-    assert pools[1][: len(pools[0])] == pools[0] != pools[1]
-    assert ratings["opponents"].items() > before.state["ratings"].items()
     status = json.loads(desk.rollcast("status", f"--root_dir={desk.run}", "--json"))
     best = read_json(desk.run / "best_model/policy.json")["policies"]
     for side in ("one", "two"):

@@ -187,8 +187,11 @@ def _resolved(statements: Sequence[Statement]) -> Config:
     user.check_values()
     by_scope: dict[str, list[Binding]] = {"": []}
     for binding in ours:
-        scope = binding.selector.rpartition("/")[0] * (_unscoped(binding).selector in sections)
-        by_scope.setdefault(scope, []).append(_unscoped(binding) if scope else binding)
+        scope, _, section = binding.selector.rpartition("/")
+        if section in sections:
+            by_scope.setdefault(scope, []).append(_unscoped(binding))
+        else:  # It is refused under the name that the user wrote.
+            by_scope[""].append(binding)
     bound = _bound(by_scope.pop(""), sections, user)
     made = {name: _made(section, bound[section]) for name, section in by_attribute.items()}
     scoped = {

@@ -17,7 +17,7 @@ from distributed.envs.spec.seats import SeatView
 from distributed.policy.actor import Actor
 from distributed.policy.export.exporter import Exporter
 from distributed.storage.atomic_folders import replace_files
-from distributed.storage.own_files import AGENTS_FILE, EXPORT_FILES
+from distributed.storage.own_files import AGENTS_FILE, FILES_OF_ONE_POLICY
 from distributed.transport.items import Vector
 
 
@@ -82,7 +82,7 @@ class TeamExporter:
         live: Mapping[str, Actor] | None = None,
     ) -> None:
         files = self.checked_files(weights, facts, observations, live)
-        ours = rf"policy\.json|({'|'.join(self._exporters)})/({EXPORT_FILES}|agents\.json)"
+        ours = rf"policy\.json|({'|'.join(self._exporters)})/{FILES_OF_ONE_POLICY}"
         replace_files(folder, files, ours, manifest=ABOUT_FILE)
 
     def checked_files(
