@@ -6,6 +6,7 @@ interpreters, where only the standard library and NumPy are at hand.
 
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 # ONNX Runtime reads this when it is imported; nothing later stops its uploads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# TF-Agents imports the old Gym, which would print this package's advice to leave it.
+sys.modules.setdefault("gym_notices", None)  # type: ignore[arg-type]
 
 __all__ = [
     "Callback",

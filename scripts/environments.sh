@@ -55,7 +55,7 @@ once() { # FOLDER VERSION LOCK INSTALLER
   (
     flock --timeout 1800 9 || fail "Another process has been setting up $venv for half an hour."
     is_current && exit
-    echo "Setting up $1 from requirements/$3.txt; later runs skip this." >&2
+    echo "Setting up $1 from requirements/$3.txt, which can take a few minutes. Later runs skip this." >&2
     make_venv "$venv" "$2"
     grep -q '^nes-py==' "$lock" && need_compiler "$venv"
     local options=()
@@ -74,7 +74,7 @@ install_with_pip() {
 install_with_uv() {
   need_uv
   # Importing TensorFlow takes several times as long without compiled bytecode.
-  "$UV" pip install --python "$1/bin/python" --no-deps --compile-bytecode "${@:3}" -r "$2"
+  "$UV" pip install --quiet --python "$1/bin/python" --no-deps --compile-bytecode "${@:3}" -r "$2"
 }
 
 install_product() {

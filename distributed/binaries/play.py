@@ -9,6 +9,7 @@ Every setting is the run's own unless you give it.
 """
 
 import math
+import time
 from pathlib import Path
 
 from distributed.api.stored_runs import load_chosen
@@ -26,6 +27,9 @@ from distributed.roles.player import PlayOptions, load_play_config, play
 from distributed.storage.atomic_files import read_json_if_any, unwritable_part, write_json
 from distributed.storage.checkpoints import WHICH_DOC
 from distributed.storage.directory import RunDirectory
+
+_MOST_LISTED_EPISODES = 20
+_PROGRESS_INTERVAL_S = 5.0
 
 _CONFIG = shared_flags.ConfigFlags(
     listed={
@@ -85,7 +89,7 @@ def main() -> None:
     apply_user_gin(config.user_gin)
     if not policy.is_greedy:
         print("The policy samples its actions.")
-    report = play(config, policy, options, _print_episode)
+    report = play(config, policy, options, _EpisodePrinter(options).add)
     output.parent.mkdir(parents=True, exist_ok=True)
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
@@ -135,8 +139,24 @@ def _is_writable(file: Path) -> bool:
     return not (is_special or unwritable_part(file.parent))
 
 
-def _print_episode(number: int, episode: Episode) -> None:
-    print(f"Episode {number}: return {episode.reward:g} in {episode.length} steps.", flush=True)
+class _EpisodePrinter:
+    """Prints a line for each of a few episodes, and for more a mean every few seconds."""
+
+    def __init__(self, options: PlayOptions) -> None:
+        self._prints_each = options.episodes <= _MOST_LISTED_EPISODES or options.render
+        self._total = 0.0
+        self._printed_at = time.monotonic()
+
+    def add(self, number: int, episode: Episode) -> None:
+        self._total += episode.reward
+        if self._prints_each:
+            line = f"Episode {number}: return {episode.reward:g} in {episode.length} steps."
+        elif time.monotonic() - self._printed_at >= _PROGRESS_INTERVAL_S:
+            line = f"{number:,} episode(s) so far, with a mean return of {self._total / number:g}."
+        else:
+            return
+        print(line, flush=True)
+        self._printed_at = time.monotonic()
 
 
 if __name__ == "__main__":

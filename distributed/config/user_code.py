@@ -16,6 +16,7 @@ from distributed.config.errors import SettingsError, did_you_mean
 
 FOLDERS_VARIABLE = "ROLLCAST_USER_FOLDERS"
 """The launching script's folders. They are not on PYTHONPATH, where they would hide packages."""
+TENSORFLOW_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _start_folder: list[Path] = []
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -50,7 +51,7 @@ def import_module(name: str) -> ModuleType:
         )
     before = os.getcwd()
     try:
-        with _looking_for(name):
+        with _looking_for(name), _quiet_tensorflow():
             return importlib.import_module(name)
     except ImportError as error:
         raise SettingsError(
@@ -90,6 +91,22 @@ def _looking_for(name: str) -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(finder)
+
+
+@contextlib.contextmanager
+def _quiet_tensorflow() -> Iterator[None]:
+    """Hides the messages, many marked as errors, with which TensorFlow looks for devices.
+
+    It reads its level once, as it loads. Unset again, that does not pass for the user's in a child.
+    """
+    if TENSORFLOW_LOG_LEVEL in os.environ:
+        yield
+        return
+    os.environ[TENSORFLOW_LOG_LEVEL] = "3"
+    try:
+        yield
+    finally:
+        os.environ.pop(TENSORFLOW_LOG_LEVEL, None)
 
 
 def import_object(path: str) -> Any:

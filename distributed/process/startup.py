@@ -1,8 +1,6 @@
 """What a process settles as it starts: its output, and which devices TensorFlow may find."""
 
-import contextlib
 import errno
-import importlib
 import importlib.util
 import io
 import logging
@@ -12,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from distributed.config.errors import SettingsError
+from distributed.config.user_code import TENSORFLOW_LOG_LEVEL
 from distributed.process.installation import SERVER_PYTHON, has_reverb, has_tpu_build, server_python
 
 LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
@@ -20,6 +19,8 @@ _LOADS_LIBTPU = "TPU_LOAD_LIBRARY"
 _TPU_LIBRARY = "TPU_LIBRARY_PATH"
 _LEARNERS_LIBRARY = "ROLLCAST_LIBTPU"
 _TPU_PLUGIN = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
+# Only this log names a CUDA library that is missing.
+_GPU_LOG = {TENSORFLOW_LOG_LEVEL: "0", "TF_CPP_VMODULE": "dso_loader=1"}
 _log = logging.getLogger(__name__)
 
 
@@ -79,15 +80,15 @@ def _has_current_tensorflow() -> bool:
 def tensorflow_variables(*, convolutions: bool, use_gpu: bool = False) -> dict[str, str]:
     """Returns the environment variables that the user has not set already."""
     wanted = {
-        "TF_CPP_MIN_LOG_LEVEL": "3",
+        TENSORFLOW_LOG_LEVEL: "3",
         # oneDNN more than doubles the speed of convolutions, and slows small matrices.
         "TF_ENABLE_ONEDNN_OPTS": str(int(convolutions)),
         "OPENBLAS_NUM_THREADS": "1",
         **import_variables(),
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     }
-    if use_gpu:  # Only this log names a CUDA library that is missing.
-        wanted |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
+    if use_gpu:
+        wanted |= _GPU_LOG
     return {name: value for name, value in wanted.items() if name not in os.environ}
 
 
@@ -104,9 +105,12 @@ def collector_variables() -> dict[str, str]:
 def prepare_tensorflow(*, convolutions: bool = False, use_gpu: bool = False) -> None:
     os.environ.update(tensorflow_variables(convolutions=convolutions, use_gpu=use_gpu))
     _adapt_tensorflow()
-    # TF-Agents imports the old Gym, which prints advice that does not apply here.
-    with contextlib.redirect_stderr(io.StringIO()):
-        importlib.import_module("gym")
+
+
+def log_gpu_libraries() -> None:
+    """Has TensorFlow log its search for CUDA, even if a module of the user's imports it first."""
+    for name, value in _GPU_LOG.items():
+        os.environ.setdefault(name, value)
 
 
 def hide_accelerators() -> None:

@@ -210,8 +210,19 @@ def test_play_takes_overrides_and_films(copy):
     assert (fps, len(frames)) == (100, 18)
 
 
-def test_play_goes_on_for_the_seconds_given(copy):
-    assert copy.play("--seconds=2", "--max_episode_steps=5")["episodes"] > EPISODES
+def test_play_goes_on_for_the_seconds_given_without_a_line_for_each_episode(copy):
+    output = copy.rollcast("play", "--root_dir=run", "--seconds=2", "--max_episode_steps=5")
+    assert read_json(copy.run / "play.json")["episodes"] > EPISODES
+    assert "Episode 1:" not in output
+
+
+def test_play_lists_a_few_episodes_and_nothing_of_the_libraries_that_a_module_imports(copy):
+    (copy.folder / "noisy.py").write_text("import gym, tensorflow\nfrom gymnasium import make")
+    env = "--env=noisy:make", """--env_kwargs={"id": "CartPole-v1"}"""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+        output = copy.rollcast("play", "--root_dir=run", "--episodes=2", "--nosample", *env)
+    assert [line.split()[0] for line in output.splitlines()] == ["Episode", "Episode", "Return"]
 
 
 @pytest.mark.parametrize(

@@ -68,9 +68,7 @@ class TFAgents(OnPolicySettings, ReplaySettings):
     n_epochs: int = setting(
         1, "On-policy: passes of `train` over each update's steps.", least=1, most=10_000
     )
-    learning_starts: int = setting(
-        100, "TrajectorySteps collected before the first update.", least=0
-    )
+    learning_starts: int = setting(100, "Steps collected before the first update.", least=0)
 
     @property
     def default_collectors(self) -> int:  # type: ignore[override]

@@ -96,7 +96,9 @@ def _choose_devices(command: str) -> None:
     """Leaves the accelerators to the role that trains on them, before any module of the user's."""
     trains = command in ("learner", "pretrain")
     given = FLAGS.flag_values_dict() if trains else {}
-    if given.get("tpu") == "local" and not given.get("use_gpu"):
+    if given.get("use_gpu"):
+        startup.log_gpu_libraries()
+    elif given.get("tpu") == "local":
         startup.claim_tpu()
     is_ours = trains or command in ("evaluator", "export", *installation.SERVER_COMMANDS)
     if is_ours and not given.get("use_gpu"):

@@ -37,6 +37,7 @@ from distributed.policy.export import saved_model
 from distributed.policy.export.graphs import (
     NotConvertible,
     convert,
+    names_read,
     policy_graph,
     through_tensorflow,
 )
@@ -233,9 +234,12 @@ def _with_constants(template: onnx.ModelProto, values: Mapping[str, Array]) -> o
     """Returns a copy of the graph in which these inputs are constants."""
     model = onnx.ModelProto()
     model.CopyFrom(template)
+    read = names_read(model.graph)
     for each in [each for each in model.graph.input if each.name in values]:
-        model.graph.initializer.append(onnx.numpy_helper.from_array(values[each.name], each.name))
         model.graph.input.remove(each)
+        if each.name in read:  # ONNX Runtime warns of any other, such as a value head's weights.
+            constant = onnx.numpy_helper.from_array(values[each.name], each.name)
+            model.graph.initializer.append(constant)
     return model
 
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -133,7 +132,7 @@ def policy_graph(actor: Actor, model: onnx.ModelProto) -> PolicyGraph:
     constants = {}
     if any(field.image_layout for field in actor.env_spec.observation):
         # ONNX Runtime drops a constant that nothing reads, and then refuses a value for it.
-        read = {name for node in _all_nodes(model.graph) for name in node.input}
+        read = names_read(model.graph)
         every = actor.weight_layout.inputs(weights)
         constants = {name: array for name, array in every.items() if name in read}
         model = _with_external_constants(model, every)
@@ -149,12 +148,14 @@ def policy_graph(actor: Actor, model: onnx.ModelProto) -> PolicyGraph:
     )
 
 
-def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Yields those inside loops and branches too."""
+def names_read(graph: onnx.GraphProto) -> set[str]:
+    """Returns the inputs of all nodes, also of those inside loops and branches."""
+    names = set()
     for node in graph.node:
-        yield node
+        names.update(node.input)
         for attribute in node.attribute:
-            yield from _all_nodes(attribute.g)
+            names |= names_read(attribute.g)
+    return names
 
 
 def _with_external_constants(template: onnx.ModelProto, like: dict[str, Any]) -> onnx.ModelProto:

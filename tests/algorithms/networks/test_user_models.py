@@ -4,6 +4,7 @@ import dataclasses
 import os
 
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from absl import logging as absl_logging
@@ -37,14 +38,17 @@ def mean_reward(builder, agent):
         (f"Policy.encoder = '{MODELS}:stock_encoder'", {"observation": "tuple"}),
     ],
 )
-def test_it_learns_and_is_exported(binding, env):
+def test_it_learns_and_is_exported(binding, env, capfd):
     builder = make_builder("ppo", binding, "PPO.gamma = 0", "PPO.learning_rate = 0.03", **env)
     agent = trained(builder, 60, until=lambda agent: mean_reward(builder, agent) > 0.95)
     assert mean_reward(builder, agent) > 0.95
     files = Exporter(builder.make_actor(), builder.config).checked_files(
         weights_of(agent), {}, observations(builder), agent.actor
     )
-    assert "policy.onnx" in files
+    capfd.readouterr()
+    for name in ("policy.onnx", "sampling.onnx"):
+        onnxruntime.InferenceSession(files[name])
+    assert capfd.readouterr().err == ""
 
 
 def assert_another_process_acts_the_same(builder, agent, caplog):
