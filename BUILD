@@ -49,10 +49,7 @@ py_library(
         ["tests/**/*.py"],
         exclude = ["tests/**/test_*.py"],
     ),
-    data = [
-        "docs/algorithms.md",
-        "pyproject.toml",
-    ] + glob([
+    data = ["pyproject.toml"] + glob([
         "examples/**",
         "tests/compatibility/releases/**",
         "tests/**/*.toml",
@@ -61,7 +58,7 @@ py_library(
     deps = [":rollcast_lib"],
 )
 
-# The tests in tests/deploy and at the top of tests/ check the checkout itself: see scripts/test.
+# The tests in tests/deploy, tests/manual and at the top of tests/ check the checkout itself: see scripts/test.
 [
     py_test(
         name = "%s_tests" % folder,

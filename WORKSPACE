@@ -1,2 +1,2 @@
-# Python and its packages come from the virtual environment on PATH: see docs/development.md.
+# Python and its packages come from the virtual environment on PATH: see CONTRIBUTING.md.
 workspace(name = "rollcast")

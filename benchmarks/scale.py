@@ -1,6 +1,6 @@
 """Measures how the rate grows with the collectors, and what many of them cost the servers.
 
-It prints the tables of docs/sizing.md.
+It prints the tables of docs/reference/performance.md.
 """
 
 import argparse

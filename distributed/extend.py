@@ -1,4 +1,4 @@
-"""All that the author of a model or an algorithm needs. See docs/adding-an-algorithm.md.
+"""All that the author of a model or an algorithm needs. See docs/guides/adding-an-algorithm.md.
 
 Importing it imports TensorFlow.
 """

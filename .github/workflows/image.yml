@@ -11,7 +11,7 @@ permissions:
 
 jobs:
   image:
-    # IMAGE is a name in Artifact Registry, where Vertex AI can pull it: see docs/vertex.md.
+    # IMAGE is a name in Artifact Registry, where Vertex AI can pull it: see docs/operations/vertex.md.
     if: vars.IMAGE != ''
     runs-on: ubuntu-24.04
     timeout-minutes: 60

@@ -20,7 +20,7 @@ from distributed.config.settings.config import SHARED_SECTIONS
 from distributed.config.settings.registry import built_in_settings, settings_class_of
 from distributed.config.settings.section import Section
 from distributed.config.settings.shared import Run
-from distributed.config.values import storable
+from distributed.config.values import Reference, storable
 
 _ALGORITHM = flag_values.DEFINE_string(
     "algorithm", None, "Print the defaults of a run with this algorithm."
@@ -51,23 +51,29 @@ def _listing(algorithm: str | None) -> str:
 def _listed(section: type[Section], values: Mapping[str, Any]) -> str:
     name = section.__name__
     defaults = section(**values)
-    own = name if section in SHARED_SECTIONS.values() else ALGORITHM_SECTION
-    flag_of = {each.field: flag for flag, each in SHORTHANDS.items() if each.section == own}
     lines = [f"# ---- {name}: {(inspect.getdoc(section) or '').splitlines()[0]}", ""]
     for field in dataclasses.fields(section):
-        sentences = [field.metadata.get("doc", "")]
-        if allowed := section.allowed(field.name):
-            sentences.append(f"One of: {', '.join(allowed)}.")
-        if field.name in flag_of:
-            sentences.append(f"Flag: --{flag_of[field.name]}.")
-        if field.name in section.live_fields():
-            sentences.append("`rollcast set` can change it.")
         value = storable(getattr(defaults, field.name))
         lines += textwrap.wrap(
-            " ".join(sentences), 100, initial_indent="# ", subsequent_indent="# "
+            meaning(section, field), 100, initial_indent="# ", subsequent_indent="# "
         )
         lines.append(f"{name}.{field.name} = {list(value) if type(value) is tuple else value!r}")
     return "\n".join(lines) + "\n"
+
+
+def meaning(section: type[Section], field: dataclasses.Field[Any]) -> str:
+    """Returns a setting's doc, with the names that it takes, its flag and whether it is live."""
+    sentences = [field.metadata.get("doc", "")]
+    if allowed := section.allowed(field.name):
+        takes_others = section.holds(field.name, bool) or section.holds(field.name, Reference)
+        sentences.append(f"{'Names' if takes_others else 'One of'}: {', '.join(allowed)}.")
+    own = section.__name__ if section in SHARED_SECTIONS.values() else ALGORITHM_SECTION
+    for flag, shorthand in SHORTHANDS.items():
+        if (shorthand.section, shorthand.field) == (own, field.name):
+            sentences.append(f"Flag: --{flag}.")
+    if field.name in section.live_fields():
+        sentences.append("`rollcast set` can change it.")
+    return " ".join(sentences)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Advantage actor-critic, added from outside the package (docs/adding-an-algorithm.md).
+"""Advantage actor-critic, added from outside the package (docs/guides/adding-an-algorithm.md).
 
 cd examples/a2c
 rollcast train --gin_files=cartpole_a2c.gin

@@ -1,4 +1,4 @@
-/* Chase: a simulator build for version 1 of Rollcast's wire protocol (docs/simulators.md).
+/* Chase: a simulator build for version 1 of Rollcast's wire protocol (docs/reference/protocol.md).
  *
  * A runner and a target stand on a track of nine cells. Each step the runner moves left or
  * right, and earns 1 if that is towards the target. A caught target jumps elsewhere. An episode

@@ -1,4 +1,4 @@
-"""PPO with a loss, a metric and rewards of its own (docs/adding-an-algorithm.md).
+"""PPO with a loss, a metric and rewards of its own (docs/guides/adding-an-algorithm.md).
 
 cd examples/ppo_variant
 rollcast train --gin_files=pendulum_ppo.gin --algorithm=smooth_ppo:SmoothPPO

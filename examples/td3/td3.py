@@ -1,4 +1,4 @@
-"""TD3, an off-policy algorithm added from outside the package (docs/adding-an-algorithm.md).
+"""TD3, an off-policy algorithm added from outside the package (docs/guides/adding-an-algorithm.md).
 
 cd examples/td3
 rollcast train --gin_files=pendulum_td3.gin

@@ -14,7 +14,7 @@ from distributed.config.settings.registry import built_in_settings
 
 SECTIONS = {s.__name__: s for s in (*SHARED_SECTIONS.values(), *built_in_settings().values())}
 SETTINGS = {f"{name}.{field}" for name, each in SECTIONS.items() for field in each.field_names()}
-PAGES = sorted(map(str, [*Path().glob("README.md"), *Path("docs").glob("*.md")]))
+PAGES = sorted(map(str, [*Path().glob("README.md"), *Path("docs").rglob("*.md")]))
 OTHER_PROGRAMS = (
     r"pip|uv|git|docker|kubectl|gcloud|bazel|pytest|tensorboard|mlflow|wandb|optuna|cc|helm|squeue"
 )

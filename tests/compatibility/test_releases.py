@@ -1,4 +1,4 @@
-"""Runs that earlier releases stored still open whole (docs/compatibility.md)."""
+"""Runs that earlier releases stored still open whole (docs/reference/compatibility.md)."""
 
 import json
 import re

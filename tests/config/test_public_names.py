@@ -1,4 +1,4 @@
-"""What users' programs may name stays, and keeps its arguments (docs/compatibility.md)."""
+"""What users' programs may name stays, and keeps its arguments."""
 
 import inspect
 import pkgutil

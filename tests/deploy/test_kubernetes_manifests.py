@@ -439,4 +439,6 @@ def test_gpus_that_cannot_share_a_minibatch_are_refused():
 def test_the_guide_gives_the_tolerance_that_the_autoscaler_is_left_with():
     spec = manifests({"max_collectors": 30})["HorizontalPodAutoscaler/r-collector"]["spec"]
     assert not any("tolerance" in rules for rules in spec["behavior"].values())
-    assert "within 10% of the present number" in (ROOT / "docs/kubernetes.md").read_text()
+    assert (
+        "within 10% of the present number" in (ROOT / "docs/operations/kubernetes.md").read_text()
+    )

@@ -1,4 +1,4 @@
-"""Which features work with which algorithm, and with each other. docs/algorithms.md shows it."""
+"""Which features work with which algorithm, and with each other."""
 
 from collections.abc import Callable
 from operator import attrgetter

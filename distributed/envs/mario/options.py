@@ -12,18 +12,24 @@ from distributed.config.settings.section import Section, setting
 class Mario(Section):
     """What is played, and what the agent sees of it."""
 
-    stages: tuple[str, ...] = setting(("1-1",), "Each episode plays one of these, at random.")
-    actions: Literal["right_only", "simple", "complex"] = setting("simple", "The action set.")
+    stages: tuple[str, ...] = setting(
+        ("1-1",), "Each episode plays one of these, from '1-1' to '8-4', at random."
+    )
+    actions: Literal["right_only", "simple", "complex"] = setting(
+        "simple", "The 5, 7 or 12 actions of gym-super-mario-bros."
+    )
     frame_skip: int = setting(4, "Frames for which an action is held.", least=1, most=60)
     size: int = setting(84, "Height and width of an observation.", least=16, most=224)
     stack: int = setting(4, "Pictures in an observation, oldest first.", least=1, most=32)
     grey: bool = setting(True, "One channel per picture rather than three.")
-    reward_scale: float = setting(1.0, "Multiplies the game's reward.", above=0)
+    reward_scale: float = setting(
+        1.0, "Multiplies the game's reward, and so the returns that a run reports.", above=0
+    )
     backend: Literal["auto", "retro", "nes_py"] = setting(
         "auto", "The emulator. 'auto': stable-retro if it is installed."
     )
     stall_steps: int | None = setting(
-        None, "End an episode after this many steps without a new furthest point.", least=1
+        None, "Truncate an episode after this many steps without progress to the right.", least=1
     )
     render_mode: Literal["rgb_array", "human"] | None = setting(None, "As in Gymnasium.")
     noop_max: int = setting(
@@ -37,7 +43,10 @@ class Mario(Section):
     )
     flag_reward: float = setting(0.0, "Is added at the flag, in the game's units.", least=0)
     retry_share: float = setting(
-        0.0, "The share of episodes that start shortly before a recent failure.", least=0, most=0.9
+        0.0,
+        "The share of episodes that start shortly before a recent failure. It needs 'retro'.",
+        least=0,
+        most=0.9,
     )
     draw_by_failures: bool = setting(False, "Play a stage the more often, the more often it fails.")
 

@@ -1,4 +1,4 @@
-"""Our side of the wire protocol that docs/simulators.md gives to simulator builds."""
+"""Our side of the wire protocol that docs/reference/protocol.md gives to simulator builds."""
 
 import hmac
 import json
@@ -149,7 +149,7 @@ class Handshake:
         what = "connected but sent no whole HELLO" if self._callers else "never connected"
         return (
             f"{what} within {deadline}. A build must connect to 127.0.0.1 on the port in "
-            "ROLLCAST_PORT and send HELLO: see docs/simulators.md."
+            "ROLLCAST_PORT and send HELLO: see docs/reference/protocol.md."
         )
 
 

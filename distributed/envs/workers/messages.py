@@ -26,7 +26,7 @@ _EXPRESSION = "gin"
 
 
 class Kind(enum.IntEnum):
-    """What a message is. docs/simulators.md fixes these numbers for simulator builds."""
+    """What a message is. docs/reference/protocol.md fixes these numbers for simulator builds."""
 
     HELLO = 1
     CONFIG = 2

@@ -1,4 +1,4 @@
-"""Follows docs/kubernetes.md on a real cluster. `scripts/check_deploy cluster` runs it.
+"""Follows docs/operations/kubernetes.md on a real cluster. `scripts/check_deploy cluster` runs it.
 
 CLUSTER_RUNS names the runs to make, with spaces between them; by default all.
 """

@@ -1,4 +1,4 @@
-"""Follows docs/slurm.md on a real cluster. Run: scripts/check_deploy slurm"""
+"""Follows docs/operations/slurm.md on a real cluster. Run: scripts/check_deploy slurm"""
 
 import re
 import stat

@@ -10,7 +10,9 @@ _STEP = re.compile(r"^\*\*(\d)\. .*?^```bash\n(.*?)^```", re.MULTILINE | re.DOTA
 
 def commands(step, guide="kubernetes"):
     """Returns the step's lines, with its two placeholders filled in."""
-    text = dict(_STEP.findall((_CHECKOUT / "docs" / f"{guide}.md").read_text()))[str(step)]
+    text = dict(_STEP.findall((_CHECKOUT / "docs/operations" / f"{guide}.md").read_text()))[
+        str(step)
+    ]
     return text.replace("CHECKOUT", str(_CHECKOUT)).replace("REGISTRY", "localhost").splitlines()
 
 

@@ -1,4 +1,4 @@
-"""Stands in for Prometheus and its adapter, with the rule that docs/kubernetes.md gives."""
+"""Stands in for Prometheus and its adapter, with the rule that the Kubernetes guide gives."""
 
 import contextlib
 import datetime

@@ -1,4 +1,4 @@
-"""Scores are true, and the best model is the good one (docs/evaluation.md)."""
+"""Scores are true, and the best model is the good one (docs/guides/evaluation.md)."""
 
 import contextlib
 from pathlib import Path

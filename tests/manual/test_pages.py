@@ -1,0 +1,93 @@
+"""The manual's snippets run as they are typed, and its generated pages are up to date."""
+
+import contextlib
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import namespaces
+from tests.support.commands import ROOT, Desk, read_json
+
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+TUTORIAL = "start/tutorial.md"
+RUNNABLE = re.compile(r"^```(sh|python|gin)$", re.MULTILINE)
+PAGES = sorted(
+    str(page.relative_to(ROOT / "docs"))
+    for page in ROOT.glob("docs/**/*.md")
+    if RUNNABLE.search(page.read_text())
+)
+BRIEFLY = "--total_timesteps=4096 --eval_episodes=2 --gin_bindings=Evaluation.video=False"
+TIMEOUT_S = 1_500
+
+
+def script_of(page):
+    """Returns a shell script that does what a reader would, as CONTRIBUTING.md describes it."""
+    blocks = BLOCK.findall((ROOT / "docs" / page).read_text())
+    lines = ["set -e"]
+    for number, (language, text) in enumerate(blocks):
+        if language in ("python", "gin"):
+            named = re.match(r"# (\w+\.(?:py|gin))\n", text)
+            name = named[1] if named else f"snippet_{number}.{language.replace('python', 'py')}"
+            lines.append(f"cat > {name} <<'END_OF_FILE'\n{text}END_OF_FILE")
+            if not named and language == "python":
+                lines.append(f"python {name}")
+            elif not named:
+                lines.append(f"rollcast train --gin_files={name} --run_id={number} {BRIEFLY}")
+        elif language == "sh":
+            lines.append(text)
+        elif language == "text":  # The reader repeats the last command until it shows this.
+            wanted = [f"grep -qxF '{line}' shown" for line in text.splitlines()]
+            command = lines.pop().strip()
+            lines.append(f"until {' && '.join([f'{command} > shown', *wanted])}; do sleep 2; done")
+    return "\n".join(lines)
+
+
+def follow(page, folder):
+    """Runs a page's snippets, where possible on a host of their own for their fixed ports."""
+    desk = Desk(folder)
+    if "In a clone:" in " ".join((ROOT / "docs" / page).read_text().split()):
+        shutil.copytree(ROOT / "examples", folder / "examples")
+    path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+    with contextlib.ExitStack() as stack:
+        if not namespaces.why_unavailable():
+            stack.enter_context(stack.enter_context(namespaces.Host()).entered())
+        shell = stack.enter_context(desk.started("bash", "-c", script_of(page), variables=path))
+        stack.callback(end_leftovers, desk)
+        output, _ = shell.communicate(timeout=TIMEOUT_S)
+    assert shell.returncode == 0, output
+    assert "Traceback" not in output
+    return output
+
+
+def end_leftovers(desk):
+    for process in desk.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def test_the_tutorial_teaches_a_thermostat_and_adds_a_collector(tmp_path):
+    output = follow(TUTORIAL, tmp_path)
+    assert read_json(tmp_path / "results/room/summary.json")["eval_return"] > -15
+    powers = [float(each) for each in re.findall(r"outside: (\S+) kW", output)]
+    assert powers == pytest.approx([4, 2.1, 1.1, 0], abs=0.4)
+    by_hand = tmp_path / "results/by-hand"
+    assert read_json(by_hand / "summary.json")["state"] == "interrupted"
+    assert list(by_hand.glob("checkpoints/step-*/checkpoint.json"))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(TIMEOUT_S + 60)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != TUTORIAL])
+def test_a_page_runs_as_typed_in_an_empty_folder(page, tmp_path):
+    follow(page, tmp_path)
+
+
+def test_the_generated_pages_are_up_to_date():
+    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
+    outdated = [path.name for path, text in pages.items() if path.read_text() != text]
+    assert not outdated, "Run scripts/docs generate."
