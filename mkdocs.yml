@@ -6,7 +6,13 @@ site_dir: .site/html
 strict: true
 exclude_docs: |
   __pycache__/
-  results/
+  /docs/generate.py
+  /examples/**/*.*
+  !/examples/*.ipynb
+  !/examples/*.py
+  !/examples/*/*.c
+  !/examples/*/*.py
+  !/examples/*/README.md
 
 validation:
   omitted_files: warn
@@ -23,6 +29,8 @@ theme:
       scheme: default
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.superfences

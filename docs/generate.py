@@ -14,7 +14,7 @@ import distributed
 from distributed import extend
 from distributed.binaries.command import COMMANDS
 from distributed.binaries.settings import meaning
-from distributed.collection.exported import ExportedPolicy
+from distributed.collection.exported import ExportedPolicy, ExportedTeam
 from distributed.config.gin.parser import presets
 from distributed.config.settings.capabilities import FEATURES
 from distributed.config.settings.config import SHARED_SECTIONS
@@ -24,11 +24,14 @@ from distributed.config.settings.shared import Run
 from distributed.config.values import storable
 from distributed.envs.atari import Atari
 from distributed.envs.mario.options import Mario
+from distributed.reporting.comparison.results import Group
+from distributed.storage.sweep_directory import Trial
 
 _ROOT = Path(__file__).parents[1]
 _NOTICE = (
     "<!-- docs/generate.py writes this page. Edit the source, and run `scripts/docs generate`. -->"
 )
+_LEAST_SHARED_FLAGS = 4  # A smaller group is shown again, rather than linked to.
 _OVERRIDDEN = ("__call__", "_update", "_train")
 
 
@@ -38,7 +41,9 @@ def settings_page() -> list[str]:
         "# Settings",
         "These are the bindings that a [gin file](../guides/configuration.md) takes. Every count "
         "is in environment steps over all collectors. A default of `None` often stands for a value "
-        "that is derived from the task. `rollcast settings` prints the same list as a gin file.",
+        "that is [derived from the task](../guides/algorithms.md#defaults), where *dense networks* "
+        "are those of one agent without images or memory. `rollcast settings` prints the same "
+        "list as a gin file.",
     ]
     for section in (*SHARED_SECTIONS.values(), *built_in_settings().values()):
         name = section.__name__
@@ -78,12 +83,15 @@ def _features() -> list[str]:
     algorithms = built_in_settings().values()
     rows = []
     for feature in FEATURES:
-        takers = ["yes" if feature.is_taken_by(each) else "no" for each in algorithms]
+        required = [feature, feature.needs] if feature.needs else [feature]
+        takers = ["yes" if all(x.is_taken_by(a) for x in required) else "no" for a in algorithms]
         rows.append([_named(feature), *takers, _named(feature.needs), _named(feature.excludes)])
     header = ["Feature", *(each.__name__ for each in algorithms), "Needs", "Not with"]
     return [
         "A feature that is not listed works with every algorithm and every other feature, unless "
-        "its guide says otherwise. What cannot work is refused before launch.",
+        "its guide says otherwise. Each algorithm still takes only "
+        "[its own kinds of action](../guides/algorithms.md). What cannot work is refused before "
+        "launch.",
         _table(header, rows),
     ]
 
@@ -100,9 +108,11 @@ def commands_page() -> list[str]:
     parts = [
         "# Commands and flags",
         "Each section is what `rollcast COMMAND --help` prints. A command also runs as "
-        "`python -m distributed.binaries.COMMAND`.",
+        "`python -m distributed.binaries.COMMAND`. `--helpfull` adds the flags that it accepts "
+        "and does not use, and `--version` gives the release.",
         _table(["Command", "Job"], [[f"[`{x}`](#{x})", job] for x, job in COMMANDS.items()]),
     ]
+    first_shown: dict[str, str] = {}
     for name in COMMANDS:
         shown = subprocess.check_output(
             [sys.executable, "-m", f"distributed.binaries.{name}", "--help"],
@@ -111,8 +121,18 @@ def commands_page() -> list[str]:
             timeout=120,
         )
         summary, *paragraphs, _ = shown.removeprefix(f"rollcast {name}: ").split("\n\n")
-        rest = "\n\n".join(each for each in paragraphs if not each.startswith("Presets"))
-        parts += [f"## {name}", _prose(summary), f"```text\n{rest}\n```"]
+        own, shared = [], []
+        for paragraph in paragraphs:
+            owner = first_shown.setdefault(paragraph, name)
+            if paragraph.startswith("Presets"):
+                continue
+            if owner == name or paragraph.count("\n  --") < _LEAST_SHARED_FLAGS:
+                own.append(paragraph)
+            else:
+                shared.append(f"[{paragraph.partition(':')[0]}](#{owner})")
+        parts += [f"## {name}", _prose(summary), "```text\n" + "\n\n".join(own) + "\n```"]
+        if shared:
+            parts.append(f"It also has these groups of flags: {', '.join(shared)}.")
     return parts
 
 
@@ -125,7 +145,14 @@ def api_page() -> list[str]:
     ]
     for name in sorted(distributed.__all__, key=str.swapcase):  # Functions first.
         parts += _entry(name, getattr(distributed, name))
-    return parts + _entry("The loaded policy", ExportedPolicy, shows_arguments=False)
+    for title, returned in (
+        ("The loaded policy", ExportedPolicy),
+        ("The loaded policies of several sides", ExportedTeam),
+        ("A trial of a sweep", Trial),
+        ("A group of a comparison", Group),
+    ):
+        parts += _entry(title, returned, shows_arguments=False)
+    return parts
 
 
 def extend_page() -> list[str]:
@@ -145,12 +172,16 @@ def _entry(title: str, thing: Any, *, shows_arguments: bool = True) -> list[str]
     if not inspect.isclass(thing):
         return [f"## {title}", f"`{_call(title, thing)}`", _docstring(thing)]
     parts = [f"## {title}"]
-    is_made_by_users = "__init__" in vars(thing) or "_fields" in vars(thing)
-    if shows_arguments and is_made_by_users and not issubclass(thing, Section):
+    ours = [each for each in thing.__mro__ if each.__module__.startswith("distributed.")]
+    has_arguments = any({"__init__", "_fields"} & vars(each).keys() for each in ours)
+    if shows_arguments and has_arguments and not issubclass(thing, Section | Exception):
         parts.append(f"`{_call(title, thing)}`")
     parts.append(_docstring(thing))
-    if bases := [each.__name__ for each in thing.__mro__[1:] if each.__name__ in extend.__all__]:
-        parts.append(f"It derives from [`{bases[0]}`](#{bases[0].lower()}).")
+    if bases := [each.__name__ for each in ours[1:] if each.__name__ in extend.__all__]:
+        parts.append(f"It derives from {', '.join(f'[`{x}`](#{x.lower()})' for x in bases)}.")
+    is_base_section = issubclass(thing, Section) and thing not in built_in_settings().values()
+    if is_base_section and dataclasses.fields(thing):
+        parts.append(_settings_table(thing, ""))
     if members := list(_members(thing)):
         parts.append(_table(["Member", "What it does"], members))
     return parts
@@ -217,10 +248,13 @@ def pages() -> dict[Path, str]:
         "python-api": api_page,
         "extend": extend_page,
     }
-    folder = _ROOT / "docs" / "reference"
-    return {
-        folder / f"{x}.md": "\n\n".join([_NOTICE, *make()]) + "\n" for x, make in makers.items()
-    }
+    texts = {}
+    for name, make in makers.items():
+        title, *parts = make()
+        texts[_ROOT / "docs/reference" / f"{name}.md"] = (
+            "\n\n".join([title, _NOTICE, *parts]) + "\n"
+        )
+    return texts
 
 
 if __name__ == "__main__":

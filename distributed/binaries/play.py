@@ -28,7 +28,7 @@ from distributed.storage.atomic_files import read_json_if_any, unwritable_part, 
 from distributed.storage.checkpoints import WHICH_DOC
 from distributed.storage.directory import RunDirectory
 
-_MOST_LISTED_EPISODES = 20
+_MOST_LISTED_EPISODES = 10
 _PROGRESS_INTERVAL_S = 5.0
 
 _CONFIG = shared_flags.ConfigFlags(
@@ -89,7 +89,7 @@ def main() -> None:
     apply_user_gin(config.user_gin)
     if not policy.is_greedy:
         print("The policy samples its actions.")
-    report = play(config, policy, options, _EpisodePrinter(options).add)
+    report = play(config, policy, options, _EpisodePrinter().add)
     output.parent.mkdir(parents=True, exist_ok=True)
     write_json(output, report)
     spread = "mean {mean:g}, from {min:g} to {max:g}".format_map(report["gauges"]["return"])
@@ -140,19 +140,20 @@ def _is_writable(file: Path) -> bool:
 
 
 class _EpisodePrinter:
-    """Prints a line for each of a few episodes, and for more a mean every few seconds."""
+    """Prints a line for each of the first episodes, and after those a mean every few seconds."""
 
-    def __init__(self, options: PlayOptions) -> None:
-        self._prints_each = options.episodes <= _MOST_LISTED_EPISODES or options.render
+    def __init__(
+        self,
+    ) -> None:
         self._total = 0.0
         self._printed_at = time.monotonic()
 
     def add(self, number: int, episode: Episode) -> None:
         self._total += episode.reward
-        if self._prints_each:
+        if number <= _MOST_LISTED_EPISODES:
             line = f"Episode {number}: return {episode.reward:g} in {episode.length} steps."
         elif time.monotonic() - self._printed_at >= _PROGRESS_INTERVAL_S:
-            line = f"{number:,} episode(s) so far, with a mean return of {self._total / number:g}."
+            line = f"{number:,} episodes so far, with a mean return of {self._total / number:g}."
         else:
             return
         print(line, flush=True)

@@ -208,7 +208,7 @@ class ExportedTeam:
         reward: float | None = None,
         agent: Any = None,
     ) -> Any:
-        """Returns the action of the policy of `agent`. See `ExportedPolicy`."""
+        """Returns the action of the policy of `agent`. The arguments are those of one policy."""
         return self.policy_of(agent)(observation, action_mask, reward, agent)
 
     def policy_of(self, agent: Any) -> ExportedPolicy:

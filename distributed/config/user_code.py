@@ -106,7 +106,8 @@ def _quiet_tensorflow() -> Iterator[None]:
     try:
         yield
     finally:
-        os.environ.pop(TENSORFLOW_LOG_LEVEL, None)
+        if os.getenv(TENSORFLOW_LOG_LEVEL) == "3":  # The module may have set its own.
+            os.environ.pop(TENSORFLOW_LOG_LEVEL, None)
 
 
 def import_object(path: str) -> Any:

@@ -42,7 +42,9 @@ class Trial:
     """One setting of a sweep, trained once for each seed.
 
     Attributes:
+        number: Its place in the sweep, from 0.
         settings: The searched values, by the names in the search.
+        runs: One for each seed.
         scores: The first seed's evaluations, as pairs of a number and a score, for pruning.
     """
 

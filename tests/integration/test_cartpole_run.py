@@ -212,8 +212,8 @@ def test_play_takes_overrides_and_films(copy):
 
 def test_play_goes_on_for_the_seconds_given_without_a_line_for_each_episode(copy):
     output = copy.rollcast("play", "--root_dir=run", "--seconds=2", "--max_episode_steps=5")
-    assert read_json(copy.run / "play.json")["episodes"] > EPISODES
-    assert "Episode 1:" not in output
+    assert read_json(copy.run / "play.json")["episodes"] > 20
+    assert output.count("Episode ") == 10
 
 
 def test_play_lists_a_few_episodes_and_nothing_of_the_libraries_that_a_module_imports(copy):

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import runpy
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -22,13 +23,18 @@ PAGES = sorted(
     if RUNNABLE.search(page.read_text())
 )
 BRIEFLY = "--total_timesteps=4096 --eval_episodes=2 --gin_bindings=Evaluation.video=False"
-TIMEOUT_S = 1_500
+TIMEOUT_S = 900
+# A bare `wait` would pass whatever the roles exit with. 143 follows the tutorial's `kill`.
+PRELUDE = """set -e
+wait() { for job in $(jobs -p); do builtin wait "$job" || (($? == 143)); done; }"""
+
+pytestmark = pytest.mark.timeout(TIMEOUT_S + 60)
 
 
 def script_of(page):
     """Returns a shell script that does what a reader would, as CONTRIBUTING.md describes it."""
     blocks = BLOCK.findall((ROOT / "docs" / page).read_text())
-    lines = ["set -e"]
+    lines = [PRELUDE]
     for number, (language, text) in enumerate(blocks):
         if language in ("python", "gin"):
             named = re.match(r"# (\w+\.(?:py|gin))\n", text)
@@ -41,33 +47,40 @@ def script_of(page):
         elif language == "sh":
             lines.append(text)
         elif language == "text":  # The reader repeats the last command until it shows this.
-            wanted = [f"grep -qxF '{line}' shown" for line in text.splitlines()]
-            command = lines.pop().strip()
-            lines.append(f"until {' && '.join([f'{command} > shown', *wanted])}; do sleep 2; done")
+            wanted = [f"grep -qxF {shlex.quote(line)} shown" for line in text.splitlines()]
+            condition = " && ".join([f"{lines.pop().strip()} > shown", *wanted])
+            pause = "((SECONDS < 240)) || { cat shown; exit 1; }; sleep 2"
+            lines.append(f"SECONDS=0; until {condition}; do {pause}; done")
     return "\n".join(lines)
 
 
 def follow(page, folder):
-    """Runs a page's snippets, where possible on a host of their own for their fixed ports."""
+    """Runs a page's snippets, and returns what they print. Fixed ports get a host of their own."""
+    script = script_of(page)
+    has_ports = "localhost:" in script
+    if has_ports and (reason := namespaces.why_unavailable()):
+        pytest.skip(reason)
     desk = Desk(folder)
     if "In a clone:" in " ".join((ROOT / "docs" / page).read_text().split()):
         shutil.copytree(ROOT / "examples", folder / "examples")
     path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
     with contextlib.ExitStack() as stack:
-        if not namespaces.why_unavailable():
+        if has_ports:
             stack.enter_context(stack.enter_context(namespaces.Host()).entered())
-        shell = stack.enter_context(desk.started("bash", "-c", script_of(page), variables=path))
-        stack.callback(end_leftovers, desk)
+        shell = stack.enter_context(desk.started("bash", "-c", script, variables=path))
+        stack.callback(end_leftovers, desk.folder)
         output, _ = shell.communicate(timeout=TIMEOUT_S)
     assert shell.returncode == 0, output
-    assert "Traceback" not in output
+    logs = [log.read_text() for log in folder.glob("*.log")]
+    assert "Traceback" not in "".join([output, *logs])
     return output
 
 
-def end_leftovers(desk):
-    for process in desk.processes():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+def end_leftovers(folder):
+    for process in psutil.process_iter(["cwd"]):
+        if Path(process.info["cwd"] or "/").is_relative_to(folder):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 def test_the_tutorial_teaches_a_thermostat_and_adds_a_collector(tmp_path):
@@ -81,7 +94,6 @@ def test_the_tutorial_teaches_a_thermostat_and_adds_a_collector(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(TIMEOUT_S + 60)
 @pytest.mark.parametrize("page", [page for page in PAGES if page != TUTORIAL])
 def test_a_page_runs_as_typed_in_an_empty_folder(page, tmp_path):
     follow(page, tmp_path)

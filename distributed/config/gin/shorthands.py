@@ -31,7 +31,7 @@ SHORTHANDS = {
     "env": Shorthand("Env", "id", "text", "A Gymnasium id, module:Id-v0 or module:callable."),
     "env_kwargs": Shorthand("Env", "kwargs", "dict", "A JSON object for the environment."),
     "env_python": Shorthand("Env", "python", "text", "Run the environment under this Python."),
-    "env_executable": Shorthand("Env", "executable", "text", "A simulator build to train in."),
+    "env_executable": Shorthand("Env", "executable", "text", "A simulator build to run."),
     "env_args": Shorthand("Env", "args", "text", "The build's arguments, shell-quoted."),
     "max_episode_steps": Shorthand("Env", "max_episode_steps", "number", "An episode's limit."),
     "envs_per_collector": Shorthand(
@@ -43,11 +43,13 @@ SHORTHANDS = {
     ),
     "batch_size": Shorthand(ALGORITHM_SECTION, "batch_size", "number", "The minibatch."),
     "n_epochs": Shorthand(ALGORITHM_SECTION, "n_epochs", "number", "Passes in one PPO update."),
-    "learning_rate": Shorthand(ALGORITHM_SECTION, "learning_rate", "number", "Adam's step size."),
+    "learning_rate": Shorthand(ALGORITHM_SECTION, "learning_rate", "number", "The step size."),
     "gamma": Shorthand(ALGORITHM_SECTION, "gamma", "number", "The discount."),
     "policy_kwargs": Shorthand("Policy", "", "dict", "A JSON object of Policy settings."),
     "save_freq": Shorthand("Run", "save_freq", "number", "Steps between checkpoints."),
-    "eval_freq": Shorthand("Evaluation", "freq", "number", "Steps between scores; 0 for none."),
+    "eval_freq": Shorthand(
+        "Evaluation", "freq", "number", "Steps between scores; 0 scores only the end."
+    ),
     "eval_episodes": Shorthand("Evaluation", "episodes", "number", "Episodes in one score."),
     "seed": Shorthand("Run", "seed", "number", "Seeds the weights and the environments."),
     "deterministic": Shorthand("Run", "deterministic", "switch", "Repeat bit for bit (PPO)."),

@@ -40,7 +40,10 @@ def _setting(name: str, taken_by: str | None = None, **relations: Any) -> Featur
 
 _AGENTS = Feature("a PettingZoo environment", None, attrgetter("agents"), "takes_mixed_columns")
 _SEVERAL_AGENTS = Feature(
-    "a PettingZoo environment with several agents", None, lambda spec: len(spec.agents) > 1
+    "a PettingZoo environment with several agents",
+    None,
+    lambda spec: len(spec.agents) > 1,
+    _AGENTS.taken_by,
 )
 _CONTINUOUS = Feature("continuous actions", None, attrgetter("action.continuous"))
 _DETERMINISM = _setting("Run.deterministic", "takes_determinism")

@@ -16,7 +16,9 @@ class Start(Section):
     """How a run starts."""
 
     resume: bool = setting(False, "Go on with the run.")
-    force: bool = setting(False, "Remove an earlier run first.")
+    force: bool = setting(
+        False, "Start over. An earlier run stays until the new one has a checkpoint or a score."
+    )
     init_from: str | None = setting(
         None, "Start from the weights of this run directory or checkpoint folder."
     )

@@ -119,13 +119,13 @@ class Collection(Section):
 
     collectors: int | None = setting(
         None,
-        "Collectors that `train` starts. None: 2 for PPO, 1 for SAC, or what suits the cores.",
+        "How many `train` starts. None: 2 for PPO, 1 with a replay, or what suits the cores.",
         least=1,
         most=10_000,
     )
     envs_per_collector: int | None = setting(
         None,
-        "Environments in one collector. None: 8 for PPO, 1 for SAC, or what suits the cores.",
+        "Environments in one collector. None: 8 for PPO, 1 with a replay, or what suits the cores.",
         least=1,
         most=65_536,
         agreed="roles",
@@ -376,11 +376,15 @@ class Evaluation(Section):
     video_budget_s: float = setting(
         15.0, "A video ends once recording it has taken this many seconds.", above=0
     )
-    stop_at_return: float | None = setting(None, "End the run once a score reaches this.")
+    stop_at_return: float | None = setting(
+        None, "End the run once a snapshot reaches this, in its score and in selection."
+    )
     patience: int | None = setting(
         None, "End the run after this many scores in a row without a new best.", least=1
     )
-    env_id: str | None = setting(None, "Evaluate on this instead of Env.id.")
+    env_id: str | None = setting(
+        None, "Evaluate on this instead of Env.id, with the wrappers but without Env.kwargs."
+    )
     env_kwargs: dict[str, Any] = setting({}, "Merged by key over Env.kwargs.")
     wrappers: tuple[Reference, ...] | None = setting(None, "Used instead of Env.wrappers.")
     max_episode_steps: int | None = setting(None, "Used instead of Env.max_episode_steps.", least=1)

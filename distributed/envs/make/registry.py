@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import io
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -97,8 +96,7 @@ def _entry_in(entries: Mapping[str, Any], name: str) -> Any:
 
 def _entries(library: str) -> Mapping[str, Any]:
     try:
-        with contextlib.redirect_stderr(io.StringIO()):  # Gym prints a notice when imported.
-            registry = importlib.import_module(f"{library}.envs.registration").registry
+        registry = importlib.import_module(f"{library}.envs.registration").registry
     except ImportError:
         return {}
     return registry if isinstance(registry, dict) else {each.id: each for each in registry.all()}

@@ -149,8 +149,8 @@ def policy_graph(actor: Actor, model: onnx.ModelProto) -> PolicyGraph:
 
 
 def names_read(graph: onnx.GraphProto) -> set[str]:
-    """Returns the inputs of all nodes, also of those inside loops and branches."""
-    names = set()
+    """Returns the outputs and the inputs of all nodes, also inside loops and branches."""
+    names = {each.name for each in graph.output}
     for node in graph.node:
         names.update(node.input)
         for attribute in node.attribute:

@@ -127,6 +127,7 @@ class Comparison:
     """The groups, best first. Printing it shows the table.
 
     Attributes:
+        groups: One for each setting.
         target: The training return that steps and time are counted to.
         records: The runs of each group that have curves to draw.
     """

@@ -13,10 +13,10 @@ class Counters:
     """A run's progress, saved with each checkpoint.
 
     Attributes:
-        updates: Updates made; for SAC, gradient steps.
+        updates: Updates made; with a replay, gradient steps.
         version: Counts the weights that have been published.
         received: Steps that reached the learner. Each then counts as one of the next four.
-        trained: Steps that were trained on, or for SAC added to the replay.
+        trained: Steps that were trained on, or added to the replay.
         stale: Steps dropped because their policy or learner was too old.
         duplicate: Steps that arrived a second time.
         unused: Steps that were still waiting when a learner stopped.

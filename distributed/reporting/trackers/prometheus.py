@@ -15,7 +15,7 @@ Summary = Mapping[str, Any]
 USEFUL_COLLECTORS = "rollcast_useful_collectors"
 _COUNTERS = {
     "env_steps": "Environment steps trained on.",
-    "updates": "Updates made; for SAC, gradient steps.",
+    "updates": "Updates made; with a replay, gradient steps.",
     "episodes": "Training episodes finished.",
     "worker_restarts": "Environment workers that were replaced.",
     "non_finite_unrolls": "Unrolls that were dropped for a NaN or an infinity.",
