@@ -125,6 +125,8 @@ class Optimizer(tf.Module):
     def described(self, progress: float) -> str:
         rate = float(self.rate_at(tf.constant(progress, tf.float32)))
         name = type(self.state).__name__.removeprefix("_Keras")
+        if rate == 0 and not self.has_stopped:
+            return f"{name}'s learning rate rises from 0."
         return f"{name} starts at a learning rate of {rate:.4g}."
 
     def share_at(self, progress: tf.Tensor) -> tf.Tensor:

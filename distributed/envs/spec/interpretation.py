@@ -188,6 +188,8 @@ def space_notes(spec: EnvSpec, policy: Policy, normalizes: bool, ranges: Ranges)
                 "Policy.image_bounds = "
                 f"[{min(least, 0):g}, {1 if most <= 1 else 255 if most > 16 else round(most)}]."
             )
+    if spec.masked:
+        notes.append("The environment has an action mask, which the policy obeys.")
     return notes + _set_notes(spec) + _action_notes(spec)
 
 

@@ -152,7 +152,7 @@ class Status:
         if self.state == "failed":
             lines.append(printable(f"The cause: {self.cause or 'not recorded; see its logs.'}"))
         if self.state == "interrupted":
-            lines.append("`rollcast train --resume` goes on with it.")
+            lines.append("Give `train` or `learner` --resume and this directory to go on.")
         if self.state in _WITHOUT_LEARNER:
             lines.append(
                 f"{_WITHOUT_LEARNER[self.state]} This is how it stood at its last heartbeat."
