@@ -179,8 +179,11 @@ def _entry(title: str, thing: Any, *, shows_arguments: bool = True) -> list[str]
     parts.append(_docstring(thing))
     if bases := [each.__name__ for each in ours[1:] if each.__name__ in extend.__all__]:
         parts.append(f"It derives from {', '.join(f'[`{x}`](#{x.lower()})' for x in bases)}.")
-    is_base_section = issubclass(thing, Section) and thing not in built_in_settings().values()
-    if is_base_section and dataclasses.fields(thing):
+    if (
+        issubclass(thing, Section)
+        and thing not in built_in_settings().values()
+        and thing.field_names()
+    ):
         parts.append(_settings_table(thing, ""))
     if members := list(_members(thing)):
         parts.append(_table(["Member", "What it does"], members))
@@ -240,23 +243,17 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def pages() -> dict[Path, str]:
-    """Returns the text that each generated page should have."""
+def write_pages(folder: Path) -> None:
     makers = {
         "settings": settings_page,
         "commands": commands_page,
         "python-api": api_page,
         "extend": extend_page,
     }
-    texts = {}
     for name, make in makers.items():
         title, *parts = make()
-        texts[_ROOT / "docs/reference" / f"{name}.md"] = (
-            "\n\n".join([title, _NOTICE, *parts]) + "\n"
-        )
-    return texts
+        (folder / f"{name}.md").write_text("\n\n".join([title, _NOTICE, *parts]) + "\n")
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
-        path.write_text(text)
+    write_pages(Path(sys.argv[1]))

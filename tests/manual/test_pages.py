@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import runpy
 import shlex
 import shutil
 import sys
@@ -99,7 +98,10 @@ def test_a_page_runs_as_typed_in_an_empty_folder(page, tmp_path):
     follow(page, tmp_path)
 
 
-def test_the_generated_pages_are_up_to_date():
-    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
-    outdated = [path.name for path, text in pages.items() if path.read_text() != text]
-    assert not outdated, "Run scripts/docs generate."
+def test_the_generated_pages_are_up_to_date(tmp_path):
+    Desk(tmp_path).python(ROOT / "docs/generate.py", tmp_path)
+    pages = sorted(tmp_path.glob("*.md"))
+    assert len(pages) == 4
+    for page in pages:
+        committed = ROOT / "docs/reference" / page.name
+        assert committed.read_text() == page.read_text(), "Run scripts/docs generate."
