@@ -78,6 +78,8 @@ def test_every_flag_in_the_manual_exists(page):
     text = Path(page).read_text().replace("\\\n", " ")
     # What follows another program's name, or stands in --env_args, is that program's.
     text = re.sub(
-        rf"(?<![\w-])({OTHER_PROGRAMS}) [^`\n]*|(--env_args=|Env\.args|sbatch_options`).*", "", text
+        rf"(?<![\w-])({OTHER_PROGRAMS}) [^`\n]*|(--env_args=|Env\.args|sbatch_options[` ]).*",
+        "",
+        text,
     )
     assert set(re.findall(r"(?<![\w-])--([a-z][\w-]*)", text)) - defined_flags() == set()

@@ -19,7 +19,7 @@ def test_every_binary_is_a_command_and_a_bazel_target():
 def test_every_folder_of_tests_is_a_bazel_target():
     folders = {path.relative_to(ROOT).parts[1] for path in ROOT.glob("tests/*/**/test_*.py")}
     listed = (ROOT / "BUILD").read_text().rpartition("for folder in")[2]
-    assert set(re.findall(r'"(\w+)"', listed)) == folders - {"deploy"}
+    assert set(re.findall(r'"(\w+)"', listed)) == folders - {"deploy", "manual"}
 
 
 @pytest.mark.parametrize("name", SERVICES)

@@ -17,7 +17,9 @@ NIM = (
 
 
 def test_self_play_survives_a_killed_learner_with_its_pool_and_ratings(desk):
-    flags = [*NIM, f"--opponent={GAMES}:perfect_nim", "--collectors=1", "--total_timesteps=1e8"]
+    # At NIM's high rate, one update in a few hundred forgets the game.
+    flags = [flag for flag in NIM if not flag.startswith("--learning_rate")]
+    flags += [f"--opponent={GAMES}:perfect_nim", "--collectors=1", "--total_timesteps=1e8"]
     flags += ["--eval_freq=2048", "--eval_episodes=5", "--save_freq=2048"]
     flags += [
         "--gin_bindings=SelfPlay.snapshot_freq = 8192",

@@ -66,9 +66,9 @@ def random_weights(actor, seed):
     return weights + np.random.default_rng(seed).normal(0, 0.1, len(weights)).astype(np.float32)
 
 
-def trained(builder, calls, until=lambda agent: False, batches=None):
+def trained(builder, calls, until=lambda agent: False, batches=None, seed=0):
     """Returns an agent after a run of so many calls of `update`, or as soon as `until` holds."""
-    agent, collector = make_agent(builder), Collector(builder, batches)
+    agent, collector = make_agent(builder, seed), Collector(builder, batches)
     weights = weights_of(agent)
     for call in range(calls):
         weights, _ = agent.update(collector.experience(weights), call / calls)
