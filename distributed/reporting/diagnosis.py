@@ -70,7 +70,9 @@ def diagnose(monitor: Path, metrics: Path, steps: int, continuous_actions: int) 
     last = 0.8, 1.0
     if not (overall := returns.gain((0.0, 0.1), last)):
         return []
-    late = returns.gain((0.6, 0.8), last)
+    # Measured from the best earlier fifth, since the way back from a dip is no rise.
+    gains = [returns.gain((start, start + 0.2), last) for start in (0.0, 0.2, 0.4, 0.6)]
+    late = min(filter(None, gains), key=lambda gain: gain.size, default=None)
     if late and late.is_clear and late.size > _NOTABLE_SHARE_OF_GAIN * overall.size:
         return [
             f"The return was still rising, by {late.size:.3g} over the last fifth of the run. "

@@ -158,4 +158,5 @@ def test_a_whole_run_starts_at_the_return_of_the_clone_and_keeps_it(desk, algori
     desk.train("--init_from=clone", "--total_timesteps=8192", *flags)
     returns = [row["r"] for row in read_table(desk.run / "monitor.csv")]
     assert np.mean(returns[:10]) > 9  # Random actions earn 7, and the best 10.
+    assert min(map(np.mean, np.array_split(returns, 10))) > 8.5
     assert desk.summary()["eval_return"] > 9.5

@@ -35,6 +35,7 @@ def found(tmp_path):
         (SETTLED, {"explained": -3}, []),  # Once every return is the same, there is none.
         (np.full(200, -200), {}, ["No reward ever varied"]),
         (50 * PLACES + NOISE, {"entropy": COLLAPSING}, ["still rising"]),
+        (np.where(abs(PLACES - 0.7) < 0.1, 0, SETTLED), {}, []),
         (NOISE, {}, ["did not clearly"]),
         (NOISE, {"explained": 0.01}, ["did not clearly", "explains nothing"]),
         (SETTLED, {"entropy": COLLAPSING}, ["collapsed early"]),

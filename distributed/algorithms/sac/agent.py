@@ -240,7 +240,13 @@ class SACAgent(QLearningAgent):
         """Returns how far the policy is from each of the replay's choices."""
         if self._is_discrete:
             return -distribution.log_prob(choice)
-        return tf.reduce_mean(tf.square(tf.tanh(distribution.unsquashed.mean) - choice), 1)
+        centre = tf.tanh(distribution.unsquashed.mean)
+        offset = choice - centre
+        # The spread is held too. Critics that are still flat would let the entropy bonus widen it.
+        slope = tf.stop_gradient(1 - tf.square(centre))
+        mean_deviation = math.sqrt(2 / math.pi) * slope * tf.exp(distribution.unsquashed.log_std)
+        excess = mean_deviation - tf.stop_gradient(tf.abs(offset))
+        return tf.reduce_mean(tf.square(offset) + tf.square(excess), 1)
 
     def _target_entropy(self, observation: Tensors) -> Any:
         settings = self.settings
