@@ -28,7 +28,8 @@ BONUS = "curiosity/bonus"
 class NoveltyBonus(tf.Module):
     """A predictor learns to copy a fixed random network, and errs where it has seen little.
 
-    The error is measured against its mean over the whole run, so the bonus fades.
+    The error is measured against its mean so far. In a large world both shrink alike, so the
+    bonus also falls with the run's progress, and the last policy learns from the task alone.
 
     Attributes:
         coef: As `Curiosity.coef`.
@@ -57,7 +58,11 @@ class NoveltyBonus(tf.Module):
         self._per_step = math.sqrt(1 - min(config.algorithm.gamma, _HIGHEST_DISCOUNT) ** 2)
 
     def update(
-        self, minibatch: Callable[[tf.Tensor], Tensors], count: Count, trained: Count
+        self,
+        minibatch: Callable[[tf.Tensor], Tensors],
+        count: Count,
+        trained: Count,
+        progress: tf.Tensor,
     ) -> tuple[tf.Tensor, Metrics]:
         """Returns the bonuses of `count` minibatches as [minibatch, row], and metrics.
 
@@ -65,6 +70,7 @@ class NoveltyBonus(tf.Module):
             minibatch: Gives the observations of one, by index.
             count: How many there are.
             trained: The predictor then trains on the first so many.
+            progress: The share of the run that is done.
         """
         first = minibatch(tf.constant(0))
         self.preparation.initialize(first)
@@ -78,7 +84,7 @@ class NoveltyBonus(tf.Module):
         self.novelties.update(tf.reshape(novelty, [-1]))
         relative = tf.math.divide_no_nan(novelty, self.novelties.shift)
         losses, _ = repeated(lambda i: self._replicas.summed(self._train, minibatch(i)), trained)
-        bonus = self.coef.get() * self._per_step * relative
+        bonus = self.coef.get() * tf.nn.relu(1 - progress) * self._per_step * relative
         return bonus, {name: tf.reduce_mean(values) for name, values in losses.items()}
 
     def _train(self, observation: Tensors) -> Metrics:

@@ -35,6 +35,17 @@ def test_only_a_curious_agent_opens_the_lock(algorithm, coef, image):
     assert any(map(opens, range(3))) == bool(coef)
 
 
+def test_novelty_that_never_runs_out_does_not_keep_a_policy_from_its_goal():
+    builder = make_builder("ppo", CURIOUS, "PPO.gamma = 0.99", env="tests.support.hard_envs:Exit")
+    agent, collector = make_agent(builder), Collector(builder)
+    weights = weights_of(agent)
+    for _ in range(60):
+        weights, _ = agent.update(collector.experience(weights), 0)
+    episodes = collector.collected(weights).episodes
+    assert np.mean([episode.reward for episode in episodes]) > 0.8
+    assert agent.update(collector.experience(weights), 1).metrics["curiosity/bonus"] == 0
+
+
 @pytest.mark.parametrize("bindings", [[], ["Collection.whole_episodes = True"]])
 def test_an_observation_pays_once_in_an_episode_across_unrolls(bindings):
     builder = make_builder("ppo", "Collection.unroll_length = 5", *bindings, env=LOCK)

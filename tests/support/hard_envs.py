@@ -94,6 +94,25 @@ class Lock(gymnasium.Env):
         return np.kron(cells, np.full((9, 9), 255, np.uint8))
 
 
+class Exit(gymnasium.Env):
+    """Action 1 ends the episode, and pays 1. Action 0 shows something new, and pays nothing."""
+
+    observation_space = spaces.Box(-1, 1, (16,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps = 0
+        return self._seen(), {}
+
+    def step(self, action):
+        self._steps += 1
+        return self._seen(), float(action), bool(action), self._steps == 50, {}
+
+    def _seen(self):
+        return self.np_random.uniform(-1, 1, 16).astype(np.float32)
+
+
 class Largest(gymnasium.Env):
     """Lasts one step. It pays 1 for the item that is furthest from the others' mean.
 

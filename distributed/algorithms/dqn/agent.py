@@ -35,7 +35,7 @@ class DQNAgent(QLearningAgent):
 
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
         rate = self.optimizer.follow_schedule(progress)
-        experience, of_curiosity = self._with_bonus(self._begin_update(experience))
+        experience, of_curiosity = self._with_bonus(self._begin_update(experience), progress)
         self._update_target()
 
         def step(index: tf.Tensor) -> Metrics:

@@ -145,7 +145,7 @@ class PPOAgent(ExtensibleAgent):
             rollout = rollout._replace(reward=self._scaled_rewards(rollout))
         of_curiosity: Metrics = {}
         if self._curiosity:
-            rollout, of_curiosity = self._with_bonus(rollout)
+            rollout, of_curiosity = self._with_bonus(rollout, progress)
         steps = self._compute_advantages(rollout)
         valid = flatten_time(tf.cast(rollout.valid, tf.float32))
         if self.actor_critic.offset is not None:
@@ -212,7 +212,7 @@ class PPOAgent(ExtensibleAgent):
         size = tf.sqrt(returns.variance + tf.square(returns.mean) + 1e-16)
         return rollout.reward / tf.cast(size, tf.float32)
 
-    def _with_bonus(self, rollout: Rollout) -> tuple[Rollout, Metrics]:
+    def _with_bonus(self, rollout: Rollout, progress: tf.Tensor) -> tuple[Rollout, Metrics]:
         """Adds to each reward the novelty of what followed, if that is new to its episode.
 
         Without that condition, a policy would stay at the most novel place that it knows.
@@ -225,13 +225,16 @@ class PPOAgent(ExtensibleAgent):
             lambda index: gathered(rollout.observation, tf.gather(rows, order[index])),
             count=tf.shape(order)[0],
             trained=tf.shape(order)[0],
+            progress=progress,
         )
         bonus = tf.scatter_nd(order[..., None], shuffled_bonus, tf.shape(rows))
         bonus = tf.where(
             rollout.extras[FIRST_VISIT], tf.reshape(bonus, tf.shape(rollout.after)), 0.0
         )
-        reward = tf.ensure_shape(rollout.reward + bonus, rollout.reward.shape)
         metrics[BONUS] = _mean(bonus, _shares(tf.cast(rollout.valid, tf.float32)))
+        # A bonus that is never negative would pay a policy for putting off its goal.
+        bonus = tf.where(rollout.valid, bonus - metrics[BONUS], 0.0)
+        reward = tf.ensure_shape(rollout.reward + bonus, rollout.reward.shape)
         return rollout._replace(reward=reward), metrics
 
     def _compute_advantages(self, rollout: Rollout) -> PPOMinibatch:

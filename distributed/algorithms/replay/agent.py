@@ -64,7 +64,7 @@ class QLearningAgent(ExtensibleAgent):
             return experience._replace(steps=self._reward_scale.update_and_scale(experience.steps))
         return self._reward_scale.update_and_scale(experience)
 
-    def _with_bonus(self, experience: Any) -> tuple[Any, Metrics]:
+    def _with_bonus(self, experience: Any, progress: tf.Tensor) -> tuple[Any, Metrics]:
         """Adds to each reward the present novelty of what followed, if the run is curious."""
         if not self._curiosity:
             return experience, {}
@@ -80,7 +80,7 @@ class QLearningAgent(ExtensibleAgent):
         new_steps = count / self.settings.updates_per_step
         trained = min(count, math.ceil(new_steps / self.settings.batch_size))
         minibatch = functools.partial(gathered, following)
-        bonus, metrics = self._curiosity.update(minibatch, count, trained)
+        bonus, metrics = self._curiosity.update(minibatch, count, trained, progress)
         metrics[BONUS] = tf.reduce_mean(bonus)
         # If all values rose, an action that was never tried would look worse than the others.
         bonus -= metrics[BONUS]

@@ -87,7 +87,7 @@ class SACAgent(QLearningAgent):
     def _update(self, experience: Any, progress: tf.Tensor) -> WithFeedback:
         settings = self.settings
         rates = {name: each.follow_schedule(progress) for name, each in self.optimizers.items()}
-        experience, of_curiosity = self._with_bonus(self._begin_update(experience))
+        experience, of_curiosity = self._with_bonus(self._begin_update(experience), progress)
         seed = tf.stack([self._run.seed, self.train_step_counter])
         shape = [2, settings.gradient_steps, settings.batch_size, self.actor.choice_spec.size]
         noise = tf.random.stateless_normal(shape, seed)
