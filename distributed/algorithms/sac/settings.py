@@ -20,7 +20,8 @@ _BY_HORIZON: dict[Horizon, dict[str, float]] = {
     "long": {"gamma": 0.995, "n_step_returns": 5},
 }
 # Goals from an episode's own future are near, and its later actions were not meant for them.
-_FOR_HINDSIGHT = {"horizon": "short", "gamma": 0.97, "n_step_returns": 1}
+# With a longer view, a crash that ends a costly episode looks better than trying for the goal.
+_FOR_HINDSIGHT = {"horizon": "short", "gamma": 0.95, "n_step_returns": 1}
 _LONG_NOISE_CORRELATION = 0.9
 _SHORTEST_WARM_UP, _LONGEST_WARM_UP = 100, 5_000
 _ATOMS = 64
@@ -47,7 +48,7 @@ class SAC(HorizonSettings, QLearningSettings):
         least=0,
     )
     gamma: float | None = share(  # type: ignore[assignment]
-        None, "The discount. None: by horizon, or 0.99.", agreed="items"
+        None, "The discount. None: by horizon, or 0.99; with hindsight 0.95.", agreed="items"
     )
     n_step_returns: int | None = setting(  # type: ignore[assignment]
         None,
@@ -221,5 +222,6 @@ class SAC(HorizonSettings, QLearningSettings):
         config = config.with_defaults(
             "policy", activation_fn="relu", ortho_init=False, normalize_layers=is_dense
         )
-        is_narrow = is_dense and config.policy.normalize_layers
+        # With hindsight, the networks learn a value for every goal at once.
+        is_narrow = is_dense and config.policy.normalize_layers and not config.algorithm.hindsight
         return config.with_defaults("policy", net_arch=(128, 128) if is_narrow else (256, 256))
