@@ -115,6 +115,32 @@ for env_id in ("LunarLander-v3", "Hopper-v5", "ALE/Pong-v5", "PongNoFrameskip-v4
     assert printed.split() == [f'".[{x}]"' for x in ("box2d", "mujoco", "atari", "atari")]
 
 
+@pytest.mark.parametrize(
+    "package",
+    [
+        "raise RuntimeError('A dependency is missing.')",
+        "import gymnasium\n"
+        "gymnasium.register('HalfCheetah-v3', 'gymnasium_robotics.envs.mujoco.cheetah:Env')",
+    ],
+)
+def test_another_package_of_tasks_does_not_hide_the_advice(package, tmp_path):
+    (tmp_path / "gymnasium_robotics.py").write_text(package)
+    printed = run_python(
+        IMPORTS
+        + f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
+for env_id in ("Cartpole-v1", "HalfCheetah-v3"):
+    try:
+        make_env(Env(id=env_id))
+    except ValueError as error:
+        print(error)
+"""
+    )
+    assert "Did you mean CartPole-v1" in printed
+    assert "retired. Use HalfCheetah-v5" in printed
+
+
 def test_atari_ids_register_themselves():
     pytest.importorskip("ale_py")
     code = IMPORTS + "print(make_env(Env(id='PongNoFrameskip-v4')).action_space)"

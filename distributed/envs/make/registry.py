@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.util
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -51,8 +52,7 @@ def find(env_id: str) -> Any:
             if re.fullmatch(pattern, name) and _look_up(name) is None:
                 importlib.import_module(package)
     entry = _look_up(name)
-    # Gymnasium keeps the ids of its mujoco-py tasks only to refuse them.
-    if entry is None or getattr(entry.entry_point, "__name__", "") == "_raise_mujoco_py_error":
+    if entry is None or _lacks_mujoco_py(entry):
         raise _unknown(name)
     if entry.entry_point is None:
         raise SettingsError(f"{name} is registered without an entry_point. Give it one.")
@@ -69,6 +69,13 @@ def explain_missing_extra(env_id: str, error: BaseException) -> SettingsError | 
     return None
 
 
+def _lacks_mujoco_py(entry: Any) -> bool:
+    """Gymnasium keeps such tasks' ids only to refuse them. Gymnasium-Robotics takes them over."""
+    if str(entry.entry_point).startswith("gymnasium_robotics.envs.mujoco."):
+        return importlib.util.find_spec("mujoco_py") is None
+    return getattr(entry.entry_point, "__name__", "") == "_raise_mujoco_py_error"
+
+
 def _callable(path: str) -> Any:
     target = import_object(path)
     if not callable(target):
@@ -83,7 +90,7 @@ def _look_up(name: str) -> Any:
     if entry := _entry_in(_entries("gymnasium"), name):
         return entry
     for package in _MAY_REGISTER:  # An id such as Pong-v4 does not show whose it is.
-        with contextlib.suppress(ImportError):
+        with contextlib.suppress(Exception):  # A broken one must not stand in another's way.
             importlib.import_module(package)
         if entry := _entry_in(_entries("gymnasium"), name):
             return entry
