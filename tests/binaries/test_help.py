@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from distributed.algorithms.dqn.settings import DQN
 from distributed.config.gin.parser import presets
 from distributed.config.settings.shared import Run
 
@@ -31,9 +30,7 @@ def test_train_opens_with_examples_and_presets_and_gives_the_true_defaults(load)
     assert {"Environment:", "Learning:", "Vertex AI:"} <= set(shown.stdout.splitlines())
     flags, ppo = entries(shown.stdout), load()
     assert flags["total_timesteps"].endswith(f"Default: {Run.total_timesteps:_}.")
-    assert flags["gamma"].endswith(
-        f"by horizon, or 0.99; with hindsight 0.95; for DQN {DQN.gamma}."
-    )
+    assert "by horizon, or 0.99; with hindsight 0.95; for DQN 0.995, or 0.99" in flags["gamma"]
     assert "SAC 0.001 for dense networks, or 0.0003; for DQN 0.001" in flags["learning_rate"]
     assert f"for PPO {ppo.algorithm.batch_size}; for SAC and DQN 128" in flags["batch_size"]
     assert f"for PPO {ppo.collectors};" in flags["collectors"]

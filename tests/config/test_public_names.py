@@ -58,7 +58,7 @@ def test_the_options_of_the_games(game):
 
 @pytest.mark.parametrize("preset", PUBLIC["presets"].split())
 def test_a_preset_is_found_by_its_name(preset):
-    assert load_config(Sources([preset])).env.id
+    assert load_config(Sources([preset], ["Env.id = 'Pendulum-v1'"])).run.algorithm in preset
 
 
 @pytest.mark.parametrize("name", PUBLIC["calls"])

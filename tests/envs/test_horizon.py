@@ -49,6 +49,13 @@ def test_what_the_user_gives_is_kept():
     assert fitted("Swimmer-v5", "PPO.horizon = 'short'").algorithm.gamma == 0.99
 
 
+@pytest.mark.parametrize(
+    ("binding", "gamma"), [("", 0.995), ("Policy.memory = 'gru'", 0.99), ("DQN.gamma = 0.5", 0.5)]
+)
+def test_dqn_looks_further_with_dense_networks(binding, gamma):
+    assert fitted("CartPole-v1", binding, algorithm="dqn").algorithm.gamma == gamma
+
+
 def test_a_short_run_of_ppo_has_no_long_horizon():
     assert fitted("LunarLander-v3", steps=100_000).algorithm.horizon == "medium"
 

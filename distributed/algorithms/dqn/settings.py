@@ -57,6 +57,9 @@ class DQN(QLearningSettings):
     gradient_steps: int | None = setting(  # type: ignore[assignment]
         None, "Gradient steps in one graph call. None: 32; with memory 8.", least=1, most=10_000
     )
+    gamma: float | None = share(  # type: ignore[assignment]
+        None, "The discount. None: 0.995, or 0.99 for images, memory or hindsight.", agreed="items"
+    )
     n_step_returns: int = setting(3, "Rewards summed before bootstrapping.", least=1, most=1000)
     block_length: int | None = setting(  # type: ignore[assignment]
         None, "Transitions in an item or a sequence. None: 16; with memory 32.", least=1, most=4096
@@ -184,6 +187,9 @@ class DQN(QLearningSettings):
         config = self.with_rate(config, 1e-3 if is_dense else None, 5e-4)
         for_network = _FOR_DENSE_NETWORKS if is_dense else _FOR_OTHER_NETWORKS
         config = config.with_derived("the kind of network", "algorithm", **for_network)
+        # With a shorter view, putting off a risky ending looks as good as reaching it.
+        looks_far = is_dense and not config.algorithm.hindsight
+        config = config.with_defaults("algorithm", gamma=0.995 if looks_far else 0.99)
         if task.has_images:
             net_arch = () if task.fields == 1 else (256, 256)
         else:

@@ -50,7 +50,8 @@ def test_a_file_of_the_users_wins_over_the_preset_of_that_name(tmp_path, monkeyp
 
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_loads(name):
-    config = load_config(Sources([name]))
+    task = {"env": "Pendulum-v1"} if name == "large_sac.gin" else {}
+    config = load_config(Sources([name], [], task))
     assert config.env.id
     assert name.removesuffix(".gin").endswith(config.run.algorithm)
 
