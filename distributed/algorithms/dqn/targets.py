@@ -34,6 +34,7 @@ def unscaled(value: Any) -> Any:
 
 def td_errors(unroll: Unroll, settings: DQN) -> Array:
     """Estimates each step's error from the values that the collector computed to act."""
+    assert settings.gamma is not None
     reward, discount, last = n_step_returns(unroll, settings.gamma, settings.n_step_returns)
     reward = reward / unroll.extras.get(RETURN_SIZE, 1)
     best = unroll.extras[BEST_VALUE]
