@@ -30,7 +30,10 @@ def test_train_opens_with_examples_and_presets_and_gives_the_true_defaults(load)
     assert {"Environment:", "Learning:", "Vertex AI:"} <= set(shown.stdout.splitlines())
     flags, ppo = entries(shown.stdout), load()
     assert flags["total_timesteps"].endswith(f"Default: {Run.total_timesteps:_}.")
-    assert "by horizon, or 0.99; with hindsight 0.95; for DQN 0.995, or 0.99" in flags["gamma"]
+    assert flags["gamma"].endswith(
+        "by horizon, or 0.99; with hindsight 0.95; "
+        "for DQN 0.995, or 0.99 for images, memory or hindsight."
+    )
     assert "SAC 0.001 for dense networks, or 0.0003; for DQN 0.001" in flags["learning_rate"]
     assert f"for PPO {ppo.algorithm.batch_size}; for SAC and DQN 128" in flags["batch_size"]
     assert f"for PPO {ppo.collectors};" in flags["collectors"]

@@ -18,8 +18,9 @@ _ONLY_FOR = {
 }
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 10_000, 100_000
 # Normalised layers keep values from running away, so they allow larger and more frequent changes.
-_FOR_DENSE_NETWORKS = {"target_update_interval": 100, "advantage_learning": 0.5}
-_FOR_OTHER_NETWORKS = {"target_update_interval": 1_000, "advantage_learning": 0.0}
+# With a lower discount, putting off a risky ending looks as good as reaching it.
+_FOR_DENSE_NETWORKS = {"target_update_interval": 100, "advantage_learning": 0.5, "gamma": 0.995}
+_FOR_OTHER_NETWORKS = {"target_update_interval": 1_000, "advantage_learning": 0.0, "gamma": 0.99}
 # The differences between every pair of quantiles, their losses and their gradients.
 _COPIES_OF_A_QUANTILE_PAIR = 6
 
@@ -180,6 +181,8 @@ class DQN(QLearningSettings):
                 f"{advice}, or a wrapper that numbers the actions."
             )
         config = self.with_hindsight(config, task)
+        if config.algorithm.hindsight:
+            config = config.with_derived("hindsight", "algorithm", gamma=0.99)
         is_dense = not (task.has_images or config.policy.memory)
         config = config.with_defaults(
             "algorithm", normalize_observations=True, normalize_rewards=True
@@ -187,9 +190,6 @@ class DQN(QLearningSettings):
         config = self.with_rate(config, 1e-3 if is_dense else None, 5e-4)
         for_network = _FOR_DENSE_NETWORKS if is_dense else _FOR_OTHER_NETWORKS
         config = config.with_derived("the kind of network", "algorithm", **for_network)
-        # With a shorter view, putting off a risky ending looks as good as reaching it.
-        looks_far = is_dense and not config.algorithm.hindsight
-        config = config.with_defaults("algorithm", gamma=0.995 if looks_far else 0.99)
         if task.has_images:
             net_arch = () if task.fields == 1 else (256, 256)
         else:
