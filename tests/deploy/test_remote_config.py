@@ -28,7 +28,8 @@ def arrived(sources):
 @pytest.mark.parametrize("preset", presets())
 @pytest.mark.parametrize("shape", [{}, {"collectors": 7}, {"collectors": 3, "n_envs": 12}])
 def test_a_preset_arrives_as_train_would_run_it(preset, shape):
-    sources = Sources([preset], shorthands={"seed": "5", "gamma": "0.5"}, **shape)
+    task = {"env": "Pendulum-v1"} if preset == "large_sac.gin" else {}
+    sources = Sources([preset], shorthands={"seed": "5", "gamma": "0.5", **task}, **shape)
     assert arrived(sources) == load_config(sources)
 
 
