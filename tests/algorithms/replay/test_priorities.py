@@ -1,6 +1,7 @@
 """Priorities on a real server: the collector's, the learner's, and the saved ones."""
 
 import itertools
+import statistics
 
 import numpy as np
 import pytest
@@ -119,8 +120,9 @@ def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
         " gamma = 0.9\n n_step_returns = 1\n target_update_interval = 1\n learning_rate = 0.003\n"
         " advantage_learning = 0\n normalize_rewards = False\n exploration_duration = 1"
     )
-    calls, places = {0: 0, 0.6: 0}, np.arange(10, dtype=np.int32)
-    for exponent in (0, 0.6) * 2:  # The server's sampling has no seed.
+    calls, places = {0: [], 0.6: []}, np.arange(10, dtype=np.int32)
+    # The server's sampling has no seed, and two runs of one kind can differ tenfold.
+    for exponent in (0, 0.6) * 8:
         bindings = (
             settings,
             "DQN.importance_exponent = 0.4",  # A full correction leaves too small a gain to test.
@@ -134,11 +136,12 @@ def test_priorities_find_a_rare_reward_in_fewer_updates(serve, tmp_path):
         table = Table(BLOCKS, "prioritized", 10_000, priority_exponent=exponent)
         with replay_with(serve, table, builder.make_packer()(unroll).items) as replay:
             dataset, next_batch = dataset_on(builder, replay, tmp_path)
+            calls[exponent].append(0)
             for _ in range(1000):
-                calls[exponent] += 1
+                calls[exponent][-1] += 1
                 agent.update(next_batch(), 0)
                 dataset.take_feedback(agent.last_feedback())
                 values = agent.actor.call({"observation": places})[0].of(places[:, None] % 2)
                 if np.allclose(values, 0.9 ** places[::-1], atol=0.15):
                     break
-    assert calls[0.6] < calls[0]
+    assert statistics.geometric_mean(calls[0.6]) < statistics.geometric_mean(calls[0])
