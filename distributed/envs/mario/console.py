@@ -1,7 +1,7 @@
 """What the game needs from an emulator."""
 
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from distributed.envs.spec.fields import Array
 
@@ -34,3 +34,14 @@ class Console(Protocol):
 
     def close(self) -> None:
         """Frees what this console holds."""
+
+
+@runtime_checkable
+class SavingConsole(Console, Protocol):
+    """A console that can return to any number of states, and not only to its bookmark."""
+
+    def state(self) -> bytes:
+        """Returns the present state, for `load`."""
+
+    def load(self, state: bytes) -> None:
+        """Returns to a state."""

@@ -33,7 +33,7 @@ class MarioEnv(gymnasium.Env[Array, Any]):
     def __init__(self, options: Mario, rom: Path) -> None:
         cv2.setNumThreads(1)  # The pictures are tiny, and the other cores have their own work.
         self._options, self._rom = options, rom
-        self._new_console = _console_type("retro" if options.retry_share else options.backend)
+        self._new_console = _console_type(options.backend)
         self._starts = Starts(options)
         self._buttons = _ACTION_SETS[options.actions]
         self._games: dict[str, Game] = {}

@@ -1,10 +1,10 @@
 """The rules of one stage, read from the game's RAM. They are gym-super-mario-bros's rules."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from distributed.config.errors import EnvError
-from distributed.envs.mario.console import START, Console
+from distributed.envs.mario.console import START, Console, SavingConsole
 from distributed.envs.spec.fields import Array
 
 # Addresses in RAM.
@@ -78,16 +78,16 @@ class Game:
         return screen
 
     def save(self) -> SavedGame | None:
-        """Returns the present moment, unless Mario is in the air, and so perhaps falling."""
-        console: Any = self.console
+        """Returns the present moment, if the console can keep it and Mario is not falling."""
+        console = self.console
         with console.in_use():
-            if self._ram[IN_THE_AIR]:
+            if self._ram[IN_THE_AIR] or not isinstance(console, SavingConsole):
                 return None
             return SavedGame(console.state(), self._furthest.copy(), self.distance)
 
     def go_on_from(self, saved: SavedGame) -> Array:
         """Returns to a saved moment, and gives the screen."""
-        console: Any = self.console
+        console = cast(SavingConsole, self.console)
         with console.in_use():
             console.load(saved.state)
             self._begin(saved.furthest.copy(), saved.distance)

@@ -44,7 +44,8 @@ class Mario(Section):
     flag_reward: float = setting(0.0, "Is added at the flag, in the game's units.", least=0)
     retry_share: float = setting(
         0.0,
-        "The share of episodes that start shortly before a recent failure. It needs 'retro'.",
+        "The share of episodes that start shortly before a recent failure. On nes-py, which keeps "
+        "only one state, none does.",
         least=0,
         most=0.9,
     )
@@ -54,11 +55,6 @@ class Mario(Section):
         super().__post_init__()
         if not self.stages:
             raise SettingsError("Mario.stages is empty. Name at least one stage, such as '1-1'.")
-        if self.retry_share and self.backend == "nes_py":
-            raise SettingsError(
-                "Mario.retry_share needs the 'retro' back end, since nes-py keeps only one state. "
-                "Set it to 0."
-            )
         for stage in self.stages:
             if not re.fullmatch("[1-8]-[1-4]", stage):
                 raise SettingsError(

@@ -78,7 +78,7 @@ def _taking_turn() -> Iterator[None]:
 
 
 class RetroConsole:
-    """A `Console` whose state is swapped into the emulator when it is not there already."""
+    """A `SavingConsole` whose state is swapped into the emulator when it is not there already."""
 
     def __init__(self, rom: Path) -> None:
         with _taking_turn():
@@ -123,7 +123,6 @@ class RetroConsole:
         self.load(self._bookmark)
 
     def state(self) -> bytes:
-        """Returns the present state, for `load`. The other back end can keep only its bookmark."""
         return bytes(self._emulator.core.get_state())
 
     def load(self, state: bytes) -> None:

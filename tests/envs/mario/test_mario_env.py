@@ -283,8 +283,12 @@ def test_a_retry_starts_before_a_failure_and_counts_in_no_figure_of_whole_episod
         assert 8 <= len(steps) < len(whole)
         assert [step[1] for step in steps] == [step[1] for step in whole[-len(steps) :]]
     assert all(len(episode(env, RUN, seed)) == len(whole) for seed in range(5))
-    with pytest.raises(SettingsError, match="needs the 'retro' back end"):
-        make(retry_share=0.5, backend="nes_py")
+
+
+def test_on_nes_py_every_episode_starts_at_the_stages_start():
+    env = make(retry_share=0.9, backend="nes_py")
+    whole = episode(env, RUN, seed=0)
+    assert [len(episode(env, RUN)) for _ in range(3)] == [len(whole)] * 3
 
 
 def test_a_stage_that_is_mastered_is_drawn_less():
