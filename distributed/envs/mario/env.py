@@ -12,7 +12,7 @@ import numpy as np
 
 from distributed.config.errors import missing_extra
 from distributed.envs.mario.console import DOWN, LEFT, RIGHT, UP, A, B, Console
-from distributed.envs.mario.game import Game
+from distributed.envs.mario.game import Game, SavedGame
 from distributed.envs.mario.options import Mario
 from distributed.envs.mario.starts import Starts
 from distributed.envs.spec.fields import Array
@@ -21,6 +21,7 @@ _RIGHT_ONLY = (0, RIGHT, RIGHT | A, RIGHT | B, RIGHT | A | B)
 _SIMPLE = (*_RIGHT_ONLY, A, LEFT)
 _COMPLEX = (*_SIMPLE, LEFT | A, LEFT | B, LEFT | A | B, DOWN, UP)
 _ACTION_SETS = {"right_only": _RIGHT_ONLY, "simple": _SIMPLE, "complex": _COMPLEX}
+_MOST_HELD_FRAMES = 32
 
 
 class MarioEnv(gymnasium.Env[Array, Any]):
@@ -61,7 +62,7 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         self.game = self._games[stage]
         most = self._options.noop_max
         idle_frames = int(self.np_random.integers(1, most + 1)) if most else 0
-        self._screen = self.game.go_on_from(saved) if saved else self.game.restart(idle_frames)
+        self._screen = self._retry(self.game, saved) if saved else self.game.restart(idle_frames)
         self._pictures.extend([self._shrink(self._screen)] * self._options.stack)
         self._return = self._best_progress = self._stalled_steps = 0
         self._playing = True
@@ -86,10 +87,10 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         # A stall is no rule of the game, and as a true ending it would be a death without penalty.
         truncated = not terminated and self._stalled_steps == options.stall_steps
         self._playing = not (terminated or truncated)
-        if not self._playing:
+        if self._playing:
+            self._starts.note_step(game)
+        else:
             self._starts.note_end(game)
-        elif not self._stalled_steps:
-            self._starts.note_advance(game)
         scaled = (reward + options.flag_reward * (game.ending == "flag")) * options.reward_scale
         return self._observation(), scaled, terminated, truncated, self._info(game)
 
@@ -101,6 +102,13 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         self.game = None
         while self._games:
             self._games.popitem()[1].console.close()
+
+    def _retry(self, game: Game, saved: SavedGame) -> Array:
+        """Goes on from `saved` with random buttons held, which finds what the policy would not."""
+        game.go_on_from(saved)
+        buttons = self._buttons[self.np_random.integers(len(self._buttons))]
+        _, screen = game.play(buttons, int(self.np_random.integers(1, _MOST_HELD_FRAMES + 1)))
+        return game.go_on_from(saved) if game.ending else screen
 
     def _shrink(self, screen: Array) -> Array:
         size = self._options.size

@@ -11,7 +11,7 @@ from distributed.envs.spec.fields import Array
 PLAYER_STATE = 0x000E
 IN_THE_AIR = 0x001D
 X_PAGE, X_IN_PAGE = 0x006D, 0x0086
-Y_PAGE = 0x00B5
+Y_PAGE, Y_IN_PAGE = 0x00B5, 0x00CE
 AREA_DATA = slice(0x00E7, 0x00E9)  # Points to the layout of the present area.
 PIPE_TIMER = 0x06DE
 STAGE, WORLD, AREA = 0x075C, 0x075F, 0x0760
@@ -29,11 +29,21 @@ _CASTLE_WON = 2
 _WORLDS_WITH_PIPE_SCENE = (1, 2, 4, 7)  # The walk into stage 2 counts as an area of its own.
 _LONGEST_STRIDE = 5
 _SHORTEST_LOOP = 512
+_LONGEST_JUMP = 256  # A swim counts as one jump.
+_PLACE_SIZE = 32
 _DEATH_PENALTY = 25
 _REWARD_LIMIT = 15
 _LONGEST_WAIT_FRAMES = 5_000
 
 Ending = Literal["flag", "death", "time_out", "loop"]
+
+
+class Place(NamedTuple):
+    """A small square of a stage."""
+
+    area: bytes
+    column: int
+    row: int
 
 
 class SavedGame(NamedTuple):
@@ -47,12 +57,13 @@ class SavedGame(NamedTuple):
 class Game:
     """One stage with one life, on a console that it boots and then owns.
 
-    With `new_ground`, a move pays only beyond the furthest point of its area, and being sent back
-    by a maze is a death.
+    With `new_ground`, a move pays only beyond the furthest point of its area, a fatal jump gives
+    back what it earned, and being sent back by a maze is a death.
 
     Attributes:
         ending: How the episode ended; None while it goes on.
         distance: The furthest x position of the episode.
+        place: Where Mario stands; None while he is in the air.
         progress: Pixels moved right, less pixels moved left. Unlike x, pipes leave it alone.
     """
 
@@ -78,11 +89,11 @@ class Game:
         return screen
 
     def save(self) -> SavedGame | None:
-        """Returns the present moment, if the console can keep it and Mario is not falling."""
+        """Returns the present moment, if the console can keep it."""
         console = self.console
+        if not isinstance(console, SavingConsole):
+            return None
         with console.in_use():
-            if self._ram[IN_THE_AIR] or not isinstance(console, SavingConsole):
-                return None
             return SavedGame(console.state(), self._furthest.copy(), self.distance)
 
     def go_on_from(self, saved: SavedGame) -> Array:
@@ -98,7 +109,9 @@ class Game:
         self._last_clock = self._clock()
         self._furthest = furthest
         self._has_looped = False
+        self._gained_in_air = 0
         self._held = 0
+        self.place: Place | None = None
         self.ending: Ending | None = None
         self.distance = distance
         self.progress = 0
@@ -119,10 +132,18 @@ class Game:
                 if self.ending:
                     break
                 self._skip_cutscene()
+            self.place = self._place()
             return reward, self.console.screen()
 
     def _x(self) -> int:
-        return self._ram[X_PAGE] << 8 | self._ram[X_IN_PAGE]
+        # A maze can send Mario back to just before the stage's start.
+        return int.from_bytes((self._ram[X_PAGE], self._ram[X_IN_PAGE]), signed=True)
+
+    def _place(self) -> Place | None:
+        ram = self._ram
+        if ram[IN_THE_AIR]:
+            return None
+        return Place(bytes(ram[AREA_DATA]), self._x() // _PLACE_SIZE, ram[Y_IN_PAGE] // _PLACE_SIZE)
 
     def _clock(self) -> int:
         hundreds, tens, ones = self._ram[CLOCK_DIGITS]
@@ -146,9 +167,12 @@ class Game:
             self.distance = max(self.distance, x)
         if self._new_ground:
             stride = self._ground_gained(x, was_moved)
+            self._gained_in_air = self._gained_in_air + stride if self._ram[IN_THE_AIR] else 0
         self.progress += stride
         has_failed = self._is_dead() or self._has_looped
-        return max(stride - ticks - _DEATH_PENALTY * has_failed, -_REWARD_LIMIT)
+        reward = max(stride - ticks - _DEATH_PENALTY * has_failed, -_REWARD_LIMIT)
+        # Otherwise a long leap into a pit pays more than a short one onto a ledge.
+        return reward - has_failed * min(self._gained_in_air, _LONGEST_JUMP)
 
     def _ground_gained(self, x: int, was_moved: bool) -> int:
         area = bytes(self._ram[AREA_DATA])

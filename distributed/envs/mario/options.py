@@ -39,13 +39,15 @@ class Mario(Section):
         0.0, "The chance that a frame keeps the buttons of the one before.", least=0, most=0.9
     )
     new_ground: bool = setting(
-        False, "Pay only for ground that is new to the episode, and end it at a maze's loop."
+        False,
+        "Pay only for ground that is new to the episode, and nothing for a fatal jump. A maze's "
+        "loop ends the episode.",
     )
     flag_reward: float = setting(0.0, "Is added at the flag, in the game's units.", least=0)
     retry_share: float = setting(
         0.0,
-        "The share of episodes that start shortly before a recent failure. On nes-py, which keeps "
-        "only one state, none does.",
+        "The share of episodes that start at a place that is seldom reached. On nes-py, which "
+        "keeps only one state, none does.",
         least=0,
         most=0.9,
     )

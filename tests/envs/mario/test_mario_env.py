@@ -19,7 +19,7 @@ from distributed.envs.mario.starts import Starts
 pytest.importorskip("stable_retro")
 pytest.importorskip("nes_py")
 
-NOOP, RUN, LEFT = 0, 3, 6
+NOOP, RUN, RUN_AND_JUMP, LEFT = 0, 3, 4, 6
 
 
 def episode(env, action, seed=None):
@@ -272,17 +272,51 @@ def test_a_mazes_loop_ends_the_episode_only_where_new_ground_is_paid():
     assert not terminated and own_info["raw_return"] > 1.5 * info["raw_return"]
 
 
-def test_a_retry_starts_before_a_failure_and_counts_in_no_figure_of_whole_episodes():
+def test_a_loop_to_before_the_stages_start_is_no_distance():
+    env = make(stages=["4-4"])
+    env.reset(seed=0)
+    with env.game.console.in_use():
+        for page in (game.X_PAGE, 0x071A, 0x071B):  # Mario's, and those of the screen's edges.
+            env.game.console.ram[page] = 255
+    assert max(env.step(NOOP)[4]["distance"] for _ in range(2)) < 100
+
+
+def test_a_fatal_jump_gives_back_the_ground_that_it_gained():
+    earned = {}
+    for new_ground in (False, True):
+        env = make(stages=["1-3"], new_ground=new_ground)
+        env.reset(seed=0)
+        earned[new_ground] = 0
+        while env.game.distance < 220:
+            env.step(RUN)
+        take_off = env.game.distance
+        while not env.game.ending:
+            earned[new_ground] += env.step(RUN_AND_JUMP)[1]
+    leap = env.game.distance - take_off
+    assert env.game.ending == "death" and leap > 50
+    assert earned[False] - earned[True] == pytest.approx(leap, abs=5)
+
+
+def test_a_retry_starts_on_the_way_and_counts_in_no_figure_of_whole_episodes():
     env = make(retry_share=0.5, new_ground=True, backend="retro")
     whole = episode(env, RUN, seed=0)
-    episodes = [episode(env, RUN) for _ in range(12)]
+    episodes = [episode(env, RUN) for _ in range(20)]
     retries = [each for each in episodes if "flag" not in each[-1][4]]
     assert 0 < len(retries) < len(episodes)
-    for steps in retries:
-        assert steps[-1][4] == {"retry_flag": 0}
-        assert 8 <= len(steps) < len(whole)
-        assert [step[1] for step in steps] == [step[1] for step in whole[-len(steps) :]]
+    assert all(steps[-1][4] == {"retry_flag": 0} for steps in retries)
+    assert min(map(len, retries)) < len(whole) / 2
     assert all(len(episode(env, RUN, seed)) == len(whole) for seed in range(5))
+
+
+def test_a_retry_prefers_the_place_that_is_seldom_reached():
+    starts = Starts(Mario(retry_share=0.9))
+    random = np.random.default_rng(0)
+    for places in [["near", "far"]] + [["near"]] * 500:
+        starts.draw(types.SimpleNamespace(integers=lambda _: 0, random=lambda: 1))
+        for place in places:
+            starts.note_step(types.SimpleNamespace(stage="1-1", place=place, save=place.upper))
+    drawn = [starts.draw(random)[1] for _ in range(50)]
+    assert drawn.count("FAR") > 5 * drawn.count("NEAR")
 
 
 def test_on_nes_py_every_episode_starts_at_the_stages_start():
