@@ -63,7 +63,6 @@ class Game:
     Attributes:
         ending: How the episode ended; None while it goes on.
         distance: The furthest x position of the episode.
-        place: Where Mario stands; None while he is in the air.
         progress: Pixels moved right, less pixels moved left. Unlike x, pipes leave it alone.
     """
 
@@ -88,6 +87,14 @@ class Game:
             self._begin({bytes(self._ram[AREA_DATA]): self._x()}, self._x())
         return screen
 
+    def place(self) -> Place | None:
+        """Returns where Mario stands, or None while he is in the air."""
+        with self.console.in_use():
+            if self._ram[IN_THE_AIR]:
+                return None
+            area = bytes(self._ram[AREA_DATA])
+            return Place(area, self._x() // _PLACE_SIZE, self._ram[Y_IN_PAGE] // _PLACE_SIZE)
+
     def save(self) -> SavedGame | None:
         """Returns the present moment, if the console can keep it."""
         console = self.console
@@ -111,7 +118,6 @@ class Game:
         self._has_looped = False
         self._gained_in_air = 0
         self._held = 0
-        self.place: Place | None = None
         self.ending: Ending | None = None
         self.distance = distance
         self.progress = 0
@@ -132,18 +138,11 @@ class Game:
                 if self.ending:
                     break
                 self._skip_cutscene()
-            self.place = self._place()
             return reward, self.console.screen()
 
     def _x(self) -> int:
         # A maze can send Mario back to just before the stage's start.
         return int.from_bytes((self._ram[X_PAGE], self._ram[X_IN_PAGE]), signed=True)
-
-    def _place(self) -> Place | None:
-        ram = self._ram
-        if ram[IN_THE_AIR]:
-            return None
-        return Place(bytes(ram[AREA_DATA]), self._x() // _PLACE_SIZE, ram[Y_IN_PAGE] // _PLACE_SIZE)
 
     def _clock(self) -> int:
         hundreds, tens, ones = self._ram[CLOCK_DIGITS]

@@ -46,7 +46,7 @@ class Starts:
 
     def note_step(self, game: Game) -> None:
         """Saves the game when Mario first stands at a place in this episode."""
-        place = game.place if self._options.retry_share else None
+        place = game.place() if self._options.retry_share else None
         if place and place not in self._visited and (saved := game.save()):
             self._saves[game.stage][place] = saved
             self._visit(game.stage, place)

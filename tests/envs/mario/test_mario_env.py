@@ -297,6 +297,18 @@ def test_a_fatal_jump_gives_back_the_ground_that_it_gained():
     assert earned[False] - earned[True] == pytest.approx(leap, abs=5)
 
 
+def test_a_saved_game_goes_on_as_the_one_that_was_saved():
+    env = make(new_ground=True, backend="retro")
+    env.reset(seed=0)
+    for action in [RUN] * 10 + [LEFT] * 15:
+        env.step(action)
+    saved = env.game.save()
+    rewards = [env.step(RUN)[1] for _ in range(25)]
+    assert rewards[0] <= 0 < rewards[-1]
+    env.game.go_on_from(saved)
+    assert [env.step(RUN)[1] for _ in range(25)] == rewards
+
+
 def test_a_retry_starts_on_the_way_and_counts_in_no_figure_of_whole_episodes():
     env = make(retry_share=0.5, new_ground=True, backend="retro")
     whole = episode(env, RUN, seed=0)
@@ -314,7 +326,8 @@ def test_a_retry_prefers_the_place_that_is_seldom_reached():
     for places in [["near", "far"]] + [["near"]] * 500:
         starts.draw(types.SimpleNamespace(integers=lambda _: 0, random=lambda: 1))
         for place in places:
-            starts.note_step(types.SimpleNamespace(stage="1-1", place=place, save=place.upper))
+            at = types.SimpleNamespace(stage="1-1", place=place.lower, save=place.upper)
+            starts.note_step(at)
     drawn = [starts.draw(random)[1] for _ in range(50)]
     assert drawn.count("FAR") > 5 * drawn.count("NEAR")
 
