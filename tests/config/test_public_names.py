@@ -15,6 +15,7 @@ from distributed.binaries.command import COMMANDS
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.config import SHARED_SECTIONS
 from distributed.config.settings.registry import built_in_settings
+from tests.support.commands import task_for
 
 PUBLIC = tomllib.loads(Path(__file__).with_name("public_names.toml").read_text())
 OPTIONS = {
@@ -58,8 +59,7 @@ def test_the_options_of_the_games(game):
 
 @pytest.mark.parametrize("preset", PUBLIC["presets"].split())
 def test_a_preset_is_found_by_its_name(preset):
-    task = {"env": "Pendulum-v1"} if preset == "large_sac.gin" else {}
-    assert load_config(Sources([preset], [], task)).env.id
+    assert load_config(Sources([preset], [], task_for(preset))).env.id
 
 
 @pytest.mark.parametrize("name", PUBLIC["calls"])

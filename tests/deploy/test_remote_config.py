@@ -6,6 +6,7 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.gin.parser import presets
 from distributed.launchers.cluster.remote_run import resolve_remote_config
+from tests.support.commands import task_for
 
 OWN_GIN = """
 import tests.support.configurables
@@ -28,8 +29,9 @@ def arrived(sources):
 @pytest.mark.parametrize("preset", presets())
 @pytest.mark.parametrize("shape", [{}, {"collectors": 7}, {"collectors": 3, "n_envs": 12}])
 def test_a_preset_arrives_as_train_would_run_it(preset, shape):
-    task = {"env": "Pendulum-v1"} if preset == "large_sac.gin" else {}
-    sources = Sources([preset], shorthands={"seed": "5", "gamma": "0.5", **task}, **shape)
+    sources = Sources(
+        [preset], shorthands={"seed": "5", "gamma": "0.5", **task_for(preset)}, **shape
+    )
     assert arrived(sources) == load_config(sources)
 
 

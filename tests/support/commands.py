@@ -42,6 +42,11 @@ RUN_FILES = (
 )
 
 
+def task_for(preset):
+    """Returns the flags, by name, that a preset with no task of its own needs."""
+    return {"env": "Pendulum-v1"} if preset == "large_sac.gin" else {}
+
+
 class Desk:
     """A user's working folder. Processes that start here are known by it."""
 

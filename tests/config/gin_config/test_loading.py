@@ -18,6 +18,7 @@ from distributed.config.gin.parser import Import, presets
 from distributed.config.gin.shorthands import ALGORITHM_SECTION, SHORTHANDS
 from distributed.config.settings.sizes import Task
 from distributed.config.values import Reference
+from tests.support.commands import task_for
 
 OWN = "tests.support.configurables"
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
@@ -50,8 +51,7 @@ def test_a_file_of_the_users_wins_over_the_preset_of_that_name(tmp_path, monkeyp
 
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_loads(name):
-    task = {"env": "Pendulum-v1"} if name == "large_sac.gin" else {}
-    config = load_config(Sources([name], [], task))
+    config = load_config(Sources([name], [], task_for(name)))
     assert config.env.id
     assert name.removesuffix(".gin").endswith(config.run.algorithm)
 
