@@ -13,6 +13,7 @@ import numpy as np
 from distributed.config.errors import missing_extra
 from distributed.envs.mario.console import DOWN, LEFT, RIGHT, UP, A, B, Console
 from distributed.envs.mario.game import Game, SavedGame
+from distributed.envs.mario.maze import Maze
 from distributed.envs.mario.options import Mario
 from distributed.envs.mario.starts import Starts
 from distributed.envs.spec.fields import Array
@@ -22,6 +23,9 @@ _SIMPLE = (*_RIGHT_ONLY, A, LEFT)
 _COMPLEX = (*_SIMPLE, LEFT | A, LEFT | B, LEFT | A | B, DOWN, UP)
 _ACTION_SETS = {"right_only": _RIGHT_ONLY, "simple": _SIMPLE, "complex": _COMPLEX}
 _MOST_HELD_FRAMES = 32
+# A maze's way on can lie to the left, where a policy that is paid to run right never looks.
+_TURN_BACK_SHARE = 0.5
+_MOST_FRAMES_BACK = 96
 
 
 class MarioEnv(gymnasium.Env[Array, Any]):
@@ -55,6 +59,8 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         super().reset(seed=seed)
         if seed is not None:  # A seeded episode must not depend on those before it.
             self._starts = Starts(self._options)
+            for game in self._games.values():
+                game.maze = Maze()
         stage, saved = self._starts.draw(self.np_random)
         if stage not in self._games:
             console = self._new_console(self._rom)
@@ -107,7 +113,10 @@ class MarioEnv(gymnasium.Env[Array, Any]):
         """Goes on from `saved` with random buttons held, which finds what the policy would not."""
         game.go_on_from(saved)
         buttons = self._buttons[self.np_random.integers(len(self._buttons))]
-        _, screen = game.play(buttons, int(self.np_random.integers(1, _MOST_HELD_FRAMES + 1)))
+        most_frames = _MOST_HELD_FRAMES
+        if game.maze.has_loops and self.np_random.random() < _TURN_BACK_SHARE:
+            buttons, most_frames = LEFT, _MOST_FRAMES_BACK
+        _, screen = game.play(buttons, int(self.np_random.integers(1, most_frames + 1)))
         return game.go_on_from(saved) if game.ending else screen
 
     def _shrink(self, screen: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, cast
 
 from distributed.config.errors import EnvError
 from distributed.envs.mario.console import START, Console, SavingConsole
+from distributed.envs.mario.maze import Maze, Place
 from distributed.envs.spec.fields import Array
 
 # Addresses in RAM.
@@ -30,20 +31,12 @@ _WORLDS_WITH_PIPE_SCENE = (1, 2, 4, 7)  # The walk into stage 2 counts as an are
 _LONGEST_STRIDE = 5
 _SHORTEST_LOOP = 512
 _LONGEST_JUMP = 256  # A swim counts as one jump.
-_PLACE_SIZE = 32
+_MAZE_GRID = 8  # A step or two, so that the first moves to the left are paid.
 _DEATH_PENALTY = 25
 _REWARD_LIMIT = 15
 _LONGEST_WAIT_FRAMES = 5_000
 
 Ending = Literal["flag", "death", "time_out", "loop"]
-
-
-class Place(NamedTuple):
-    """A small square of a stage."""
-
-    area: bytes
-    column: int
-    row: int
 
 
 class SavedGame(NamedTuple):
@@ -58,9 +51,10 @@ class Game:
     """One stage with one life, on a console that it boots and then owns.
 
     With `new_ground`, a move pays only beyond the furthest point of its area, a fatal jump gives
-    back what it earned, and being sent back by a maze is a death.
+    back what it earned, being sent back by a maze is a death, and the way through a maze is paid.
 
     Attributes:
+        maze: What the episodes so far have found of the way.
         ending: How the episode ended; None while it goes on.
         distance: The furthest x position of the episode.
         progress: Pixels moved right, less pixels moved left. Unlike x, pipes leave it alone.
@@ -70,6 +64,7 @@ class Game:
         self._new_ground = new_ground
         self.console = console
         self.stage = stage
+        self.maze = Maze()
         self._ram = console.ram
         with console.in_use():
             self._boot()
@@ -87,13 +82,13 @@ class Game:
             self._begin({bytes(self._ram[AREA_DATA]): self._x()}, self._x())
         return screen
 
-    def place(self) -> Place | None:
-        """Returns where Mario stands, or None while he is in the air."""
+    def place(self, grid: int) -> Place | None:
+        """Returns the square of `grid` pixels where Mario stands, or None in the air."""
         with self.console.in_use():
             if self._ram[IN_THE_AIR]:
                 return None
             area = bytes(self._ram[AREA_DATA])
-            return Place(area, self._x() // _PLACE_SIZE, self._ram[Y_IN_PAGE] // _PLACE_SIZE)
+            return Place(area, self._x() // grid * grid, self._ram[Y_IN_PAGE] // grid * grid)
 
     def save(self) -> SavedGame | None:
         """Returns the present moment, if the console can keep it."""
@@ -121,6 +116,7 @@ class Game:
         self.ending: Ending | None = None
         self.distance = distance
         self.progress = 0
+        self.maze.begin(self.place(_MAZE_GRID))
 
     def play(self, buttons: int, frames: int, delay: int = 0) -> tuple[int, Array]:
         """Holds `buttons` for `frames` frames or to the end; gives the reward and the screen.
@@ -164,14 +160,16 @@ class Game:
             stride = 0
         else:
             self.distance = max(self.distance, x)
+        detour_saved = 0
         if self._new_ground:
             stride = self._ground_gained(x, was_moved)
+            detour_saved = self._follow_maze()
             self._gained_in_air = self._gained_in_air + stride if self._ram[IN_THE_AIR] else 0
         self.progress += stride
         has_failed = self._is_dead() or self._has_looped
         reward = max(stride - ticks - _DEATH_PENALTY * has_failed, -_REWARD_LIMIT)
         # Otherwise a long leap into a pit pays more than a short one onto a ledge.
-        return reward - has_failed * min(self._gained_in_air, _LONGEST_JUMP)
+        return reward + detour_saved - has_failed * min(self._gained_in_air, _LONGEST_JUMP)
 
     def _ground_gained(self, x: int, was_moved: bool) -> int:
         area = bytes(self._ram[AREA_DATA])
@@ -179,6 +177,17 @@ class Game:
         self._furthest[area] = max(furthest, x)
         self._has_looped = was_moved and x < furthest - _SHORTEST_LOOP
         return 0 if was_moved else max(0, x - furthest)
+
+    def _follow_maze(self) -> int:
+        """Returns the pixels that the last frame took off the detour. A wrong way is a loop."""
+        if self._has_looped:
+            self.maze.note_loop()
+            return 0
+        detour_saved = self.maze.move_to(self.place(_MAZE_GRID))
+        self._has_looped = self.maze.is_wrong_way
+        # After a detour, the way on passes below or above ground that was paid for already.
+        self._furthest[bytes(self._ram[AREA_DATA])] -= detour_saved
+        return detour_saved
 
     def _ending(self) -> Ending | None:
         if self._ram[PLAYER_STATE] == _ON_FLAGPOLE or self._ram[GAME_MODE] == _CASTLE_WON:

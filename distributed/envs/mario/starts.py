@@ -4,10 +4,13 @@ import collections
 
 import numpy as np
 
-from distributed.envs.mario.game import Game, Place, SavedGame
+from distributed.envs.mario.game import Game, SavedGame
+from distributed.envs.mario.maze import Place
 from distributed.envs.mario.options import Mario
 from distributed.envs.spec.fields import Array
 
+_RETRY_GRID = 32
+_PLACES_BEFORE_FAILURE = 4
 _FAILURE_DECAY = 0.9
 # A stage that is never played is forgotten.
 _LEAST_WEIGHT = 0.1
@@ -16,8 +19,9 @@ _LEAST_WEIGHT = 0.1
 class Starts:
     """Remembers where one environment's episodes have been, and how they have ended.
 
-    As in Go-Explore (Ecoffet et al., 2021), a retry prefers the places with the fewest visits.
-    Those are the furthest ones, and the ways that the policy has given up.
+    Half of the retries start just before the last failure of a whole episode. The others prefer
+    the places with the fewest visits, as in Go-Explore (Ecoffet et al., 2021). Those are the
+    furthest ones, and the ways that the policy has given up.
 
     Attributes:
         is_retry: The episode under way did not begin at its stage's start.
@@ -28,7 +32,8 @@ class Starts:
         self._failure_rates = dict.fromkeys(options.stages, 1.0)
         self._saves: dict[str, dict[Place, SavedGame]] = collections.defaultdict(dict)
         self._visits = collections.Counter[tuple[str, Place]]()
-        self._visited: set[Place] = set()
+        self._before_failure: dict[str, list[Place]] = {}
+        self._visited: list[Place] = []
         self.is_retry = False
 
     def draw(self, random: np.random.Generator) -> tuple[str, SavedGame | None]:
@@ -39,6 +44,8 @@ class Starts:
         self.is_retry = bool(places) and random.random() < self._options.retry_share
         if not self.is_retry:
             return stage, None
+        if stage in self._before_failure and random.random() < 0.5:
+            places = self._before_failure[stage]
         weights = 1 / np.array([self._visits[stage, place] for place in places])
         place = places[_draw_index(weights, random)]
         self._visit(stage, place)
@@ -46,7 +53,7 @@ class Starts:
 
     def note_step(self, game: Game) -> None:
         """Saves the game when Mario first stands at a place in this episode."""
-        place = game.place() if self._options.retry_share else None
+        place = game.place(_RETRY_GRID) if self._options.retry_share else None
         if place and place not in self._visited and (saved := game.save()):
             self._saves[game.stage][place] = saved
             self._visit(game.stage, place)
@@ -54,11 +61,13 @@ class Starts:
     def note_end(self, game: Game) -> None:
         if not self.is_retry:
             has_failed = game.ending != "flag"
+            if has_failed and self._visited:
+                self._before_failure[game.stage] = self._visited[-_PLACES_BEFORE_FAILURE:]
             rate = self._failure_rates[game.stage]
             self._failure_rates[game.stage] = has_failed + _FAILURE_DECAY * (rate - has_failed)
 
     def _visit(self, stage: str, place: Place) -> None:
-        self._visited.add(place)
+        self._visited.append(place)
         self._visits[stage, place] += 1
 
     def _draw_stage(self, random: np.random.Generator) -> str:

@@ -326,7 +326,7 @@ def test_a_retry_prefers_the_place_that_is_seldom_reached():
     for places in [["near", "far"]] + [["near"]] * 500:
         starts.draw(types.SimpleNamespace(integers=lambda _: 0, random=lambda: 1))
         for place in places:
-            at = types.SimpleNamespace(stage="1-1", place=place.lower, save=place.upper)
+            at = types.SimpleNamespace(stage="1-1", place=lambda _, at=place: at, save=place.upper)
             starts.note_step(at)
     drawn = [starts.draw(random)[1] for _ in range(50)]
     assert drawn.count("FAR") > 5 * drawn.count("NEAR")

@@ -1,0 +1,112 @@
+import pytest
+
+from distributed.envs.mario import make
+from distributed.envs.mario.maze import Maze, Place
+
+RUN = 3
+TOP, POCKET, FLOOR = 64, 128, 176
+
+# The top corridor loops. The way on drops into a pocket, and goes 24 pixels left to the floor.
+WRONG = [(0, TOP), (40, TOP), (80, TOP), (200, TOP)]
+RIGHT = [(0, TOP), (40, TOP), (48, POCKET), (40, POCKET), (32, POCKET), (24, FLOOR), (400, FLOOR)]
+
+
+def walk(maze, way):
+    """Returns what each move earns, up to the first that is the wrong way."""
+    start, *places = (Place(b"", x, y) for x, y in way)
+    maze.begin(start)
+    earned = []
+    for place in places:
+        earned.append(maze.move_to(None) + maze.move_to(place))
+        if maze.is_wrong_way:
+            return [*earned[:-1], "wrong"]
+    return earned
+
+
+def explored(*ways):
+    maze = Maze()
+    walk(maze, WRONG)
+    maze.note_loop()
+    for way in ways:
+        walk(maze, way)
+    return maze
+
+
+def test_the_way_on_is_paid_where_it_goes_left_and_the_other_is_wrong_from_the_fork():
+    maze = explored(RIGHT)
+    assert walk(maze, RIGHT) == [0, 0, 8, 8, 8, 0]
+    assert walk(maze, WRONG) == [0, "wrong"]
+
+
+def test_a_way_back_from_far_along_a_corridor_does_not_make_it_right():
+    maze = explored(WRONG[::-1], RIGHT)
+    assert walk(maze, WRONG) == [0, -40, "wrong"]
+
+
+def test_a_circle_earns_nothing_even_through_unknown_places():
+    maze = explored(RIGHT)
+    circle = [(48, POCKET), (32, POCKET), (56, POCKET), (48, POCKET)]
+    assert walk(maze, circle) == [16, 0, -16]
+    assert walk(maze, circle) == [16, -24, 8]
+
+
+def test_a_shorter_way_replaces_a_longer_one():
+    maze = explored(RIGHT, [(40, TOP), (32, POCKET)])
+    assert walk(maze, RIGHT) == [0, -8, 8, 8, 8, 0]
+
+
+def test_no_way_is_wrong_or_paid_until_one_gets_past_the_loop():
+    not_past = [*RIGHT[:-1], (240, FLOOR)]
+    maze = explored(not_past)
+    assert not any(walk(maze, not_past) + walk(maze, WRONG))
+
+
+def test_a_stage_that_never_loops_is_left_alone():
+    maze = Maze()
+    walk(maze, WRONG)
+    walk(maze, RIGHT)
+    assert not any(walk(maze, RIGHT) + walk(maze, WRONG))
+
+
+def run_through_4_4(env, height, seed=None):
+    """Holds Mario at `height` from the first fork to past its loop, and returns how far he got."""
+    env.reset(seed=seed)
+    while not env.game.ending and env.game.distance < 1300:
+        with env.game.console.in_use():
+            ram = env.game.console.ram
+            ram[0x079F] = 10  # A star.
+            ram[0x00CE] = height if env.game.distance > 300 else FLOOR
+            ram[0x009F], ram[0x001D], ram[0x0716] = 0, 0, 1  # He stands, and no wall stops him.
+        env.step(RUN)
+    return env.game.distance
+
+
+def test_the_game_ends_at_the_wrong_fork_once_it_is_known_and_a_seed_forgets_it():
+    pytest.importorskip("stable_retro")
+    env = make(stages=["4-4"], new_ground=True)
+    to_the_loop = run_through_4_4(env, FLOOR, seed=0)
+    assert 1000 < to_the_loop < 1100
+    assert run_through_4_4(env, TOP) >= 1300
+    assert 300 < run_through_4_4(env, FLOOR) < 340
+    assert env.game.ending == "loop"
+    assert run_through_4_4(env, TOP) >= 1300
+    assert run_through_4_4(env, FLOOR, seed=0) == to_the_loop
+
+
+def test_retries_turn_back_further_once_a_stage_has_looped():
+    pytest.importorskip("stable_retro")
+    env = make(stages=["4-4"], new_ground=True, retry_share=0.9)
+    env.reset(seed=0)
+    for _ in range(12):
+        env.step(RUN)
+
+    def share_at_the_left_edge():
+        places = []
+        for _ in range(200):
+            env.reset()
+            places.append(env.game.place(8))
+        return sum(bool(place and place.x < 24) for place in places) / len(places)
+
+    before = share_at_the_left_edge()
+    env.game.maze.note_loop()
+    assert share_at_the_left_edge() > before + 0.1
