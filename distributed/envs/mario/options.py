@@ -41,13 +41,13 @@ class Mario(Section):
     new_ground: bool = setting(
         False,
         "Pay only for ground that is new to the episode, and nothing for a fatal jump. A maze's "
-        "loop ends the episode.",
+        "loop ends the episode, and the way through it is paid once an episode has found it.",
     )
     flag_reward: float = setting(0.0, "Is added at the flag, in the game's units.", least=0)
     retry_share: float = setting(
         0.0,
-        "The share of episodes that start at a place that is seldom reached. On nes-py, which "
-        "keeps only one state, none does.",
+        "The share of episodes that start before a failure, or at a place that is seldom reached. "
+        "On nes-py, which keeps only one state, none does.",
         least=0,
         most=0.9,
     )

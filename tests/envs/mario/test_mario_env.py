@@ -320,16 +320,32 @@ def test_a_retry_starts_on_the_way_and_counts_in_no_figure_of_whole_episodes():
     assert all(len(episode(env, RUN, seed)) == len(whole) for seed in range(5))
 
 
+def play_whole(starts, places, ending):
+    """Shows `starts` an episode from the stage's start. A place's saved game is its capitals."""
+    starts.draw(types.SimpleNamespace(integers=lambda _: 0, random=lambda: 1))
+    for place in places:
+        at = types.SimpleNamespace(stage="1-1", place=lambda _, at=place: at, save=place.upper)
+        starts.note_step(at)
+    starts.note_end(types.SimpleNamespace(stage="1-1", ending=ending))
+
+
 def test_a_retry_prefers_the_place_that_is_seldom_reached():
     starts = Starts(Mario(retry_share=0.9))
     random = np.random.default_rng(0)
     for places in [["near", "far"]] + [["near"]] * 500:
-        starts.draw(types.SimpleNamespace(integers=lambda _: 0, random=lambda: 1))
-        for place in places:
-            at = types.SimpleNamespace(stage="1-1", place=lambda _, at=place: at, save=place.upper)
-            starts.note_step(at)
+        play_whole(starts, places, "flag")
     drawn = [starts.draw(random)[1] for _ in range(50)]
     assert drawn.count("FAR") > 5 * drawn.count("NEAR")
+
+
+def test_half_of_the_retries_start_just_before_the_last_failure():
+    starts = Starts(Mario(retry_share=0.9))
+    random = np.random.default_rng(0)
+    play_whole(starts, "abcdefghijklmnopqrstuvwxyz", "flag")
+    for _ in range(500):
+        play_whole(starts, "abcdefgh", "death")
+    retries = [saved for _ in range(500) if (saved := starts.draw(random)[1])]
+    assert np.mean([saved in "EFGH" for saved in retries]) == pytest.approx(0.5, abs=0.07)
 
 
 def test_on_nes_py_every_episode_starts_at_the_stages_start():

@@ -3,7 +3,7 @@ import pytest
 from distributed.envs.mario import make
 from distributed.envs.mario.maze import Maze, Place
 
-RUN = 3
+RUN, LEFT = 3, 6
 TOP, POCKET, FLOOR = 64, 128, 176
 
 # The top corridor loops. The way on drops into a pocket, and goes 24 pixels left to the floor.
@@ -68,16 +68,21 @@ def test_a_stage_that_never_loops_is_left_alone():
     assert not any(walk(maze, RIGHT) + walk(maze, WRONG))
 
 
+def step_at(env, height, action):
+    """Returns the reward of a step with Mario held at `height`."""
+    with env.game.console.in_use():
+        ram = env.game.console.ram
+        ram[0x079F] = 10  # A star.
+        ram[0x00CE] = height
+        ram[0x009F], ram[0x001D], ram[0x0716] = 0, 0, 1  # He stands, and no wall stops him.
+    return env.step(action)[1]
+
+
 def run_through_4_4(env, height, seed=None):
     """Holds Mario at `height` from the first fork to past its loop, and returns how far he got."""
     env.reset(seed=seed)
     while not env.game.ending and env.game.distance < 1300:
-        with env.game.console.in_use():
-            ram = env.game.console.ram
-            ram[0x079F] = 10  # A star.
-            ram[0x00CE] = height if env.game.distance > 300 else FLOOR
-            ram[0x009F], ram[0x001D], ram[0x0716] = 0, 0, 1  # He stands, and no wall stops him.
-        env.step(RUN)
+        step_at(env, height if env.game.distance > 300 else FLOOR, RUN)
     return env.game.distance
 
 
@@ -91,6 +96,26 @@ def test_the_game_ends_at_the_wrong_fork_once_it_is_known_and_a_seed_forgets_it(
     assert env.game.ending == "loop"
     assert run_through_4_4(env, TOP) >= 1300
     assert run_through_4_4(env, FLOOR, seed=0) == to_the_loop
+
+
+def test_the_game_pays_for_a_known_detour_and_for_the_way_on_from_it():
+    pytest.importorskip("stable_retro")
+    env = make(stages=["4-4"], new_ground=True)
+    run_through_4_4(env, FLOOR, seed=0)
+
+    def detour():
+        env.reset()
+        while env.game.distance < 600:
+            step_at(env, TOP - 32, RUN)
+        back = sum(step_at(env, TOP - 16, LEFT) for _ in range(20))
+        on = sum(step_at(env, TOP, RUN) for _ in range(12))
+        while env.game.distance < 1300:
+            step_at(env, TOP, RUN)
+        return back, on
+
+    (unknown_back, unknown_on), (back, on) = detour(), detour()
+    assert back > unknown_back + 30
+    assert unknown_on <= 0 and on > 30
 
 
 def test_retries_turn_back_further_once_a_stage_has_looped():
