@@ -35,7 +35,7 @@ on:
         default: "0.001"
       gamma:
         description: The discount
-        default: "0.95"
+        default: "0.98"
 
 permissions:
   contents: read

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, cast
 
 from distributed.config.errors import EnvError
-from distributed.envs.mario.console import START, Console, SavingConsole
+from distributed.envs.mario.console import LEFT, START, Console, SavingConsole
 from distributed.envs.mario.maze import Maze, Place
 from distributed.envs.spec.fields import Array
 
@@ -184,7 +184,8 @@ class Game:
             self.maze.note_loop()
             return 0
         detour_saved = self.maze.move_to(self.place(_MAZE_GRID))
-        self._has_looped = self.maze.is_wrong_way
+        # Mario may always turn back, which is how a place that seems wrong is found to be right.
+        self._has_looped = self.maze.is_wrong_way and not self._held & LEFT
         # After a detour, the way on passes below or above ground that was paid for already.
         self._furthest[bytes(self._ram[AREA_DATA])] -= detour_saved
         return detour_saved

@@ -98,6 +98,20 @@ def test_the_game_ends_at_the_wrong_fork_once_it_is_known_and_a_seed_forgets_it(
     assert run_through_4_4(env, FLOOR, seed=0) == to_the_loop
 
 
+def test_turning_back_from_a_wrong_way_does_not_end_the_episode():
+    pytest.importorskip("stable_retro")
+    env = make(stages=["4-4"], new_ground=True)
+    run_through_4_4(env, FLOOR, seed=0)
+    run_through_4_4(env, TOP)
+    env.reset()
+    while env.game.distance < 600:
+        step_at(env, FLOOR if env.game.distance <= 300 else TOP, RUN)
+    step_at(env, FLOOR, LEFT)
+    assert env.game.maze.is_wrong_way and not env.game.ending
+    step_at(env, FLOOR, RUN)
+    assert env.game.ending == "loop"
+
+
 def test_the_game_pays_for_a_known_detour_and_for_the_way_on_from_it():
     pytest.importorskip("stable_retro")
     env = make(stages=["4-4"], new_ground=True)
