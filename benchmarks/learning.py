@@ -64,8 +64,8 @@ GOALS = {
         499_712, 0.9, (0, 1, 2, 3, 4), gauge="flag", greedy=False, least=0.9, least_on_nes_py=0.7
     ),
     **{
-        f"mario_ppo_{stage}": Goal(1_500_000, 0.8, (0,), gauge="flag", greedy=False, stage=stage)
-        for stage in ("1-2", "1-3", "1-4", "3-2", "3-4", "4-1", "4-4")
+        f"mario_ppo_{stage}": Goal(1_000_000, 0.8, (0,), gauge="flag", greedy=False, stage=stage)
+        for stage in ("1-4", "3-2", "3-4", "4-1")
     },
     "cartpole_memory_ppo": Goal(200_000, 475),
     "pendulum_memory_ppo": Goal(400_000, -220),

@@ -35,7 +35,7 @@ on:
         default: "0.001"
       gamma:
         description: The discount
-        default: "0.98"
+        default: "0.9"
 
 permissions:
   contents: read
