@@ -249,29 +249,6 @@ def test_only_new_ground_pays_and_the_flag_has_its_reward():
     assert info["flag"] == 1 and info["raw_return"] < 500
 
 
-def fly_along_the_floor(env, steps):
-    """Holds Mario in 4-4's lowest corridor, which is the wrong one, and returns the last step."""
-    env.reset(seed=0)
-    for _ in range(steps):
-        with env.game.console.in_use():
-            ram = env.game.console.ram
-            ram[0x079F] = 10  # A star.
-            ram[0x00CE], ram[0x009F], ram[0x0716] = 176, 0, 1  # His height, his fall, no walls.
-        result = env.step(RUN)
-        if result[2]:
-            break
-    return result
-
-
-def test_a_mazes_loop_ends_the_episode_only_where_new_ground_is_paid():
-    env = make(stages=["4-4"], new_ground=True)
-    _, reward, terminated, _, info = fly_along_the_floor(env, 400)
-    assert terminated and reward < 0 and env.game.ending == "loop"
-    by_the_games_rules = make(stages=["4-4"])
-    _, _, terminated, _, own_info = fly_along_the_floor(by_the_games_rules, 400)
-    assert not terminated and own_info["raw_return"] > 1.5 * info["raw_return"]
-
-
 def test_a_loop_to_before_the_stages_start_is_no_distance():
     env = make(stages=["4-4"])
     env.reset(seed=0)

@@ -69,13 +69,33 @@ def test_a_stage_that_never_loops_is_left_alone():
 
 
 def step_at(env, height, action):
-    """Returns the reward of a step with Mario held at `height`."""
+    """Takes a step with Mario held at `height`."""
     with env.game.console.in_use():
         ram = env.game.console.ram
         ram[0x079F] = 10  # A star.
         ram[0x00CE] = height
         ram[0x009F], ram[0x001D], ram[0x0716] = 0, 0, 1  # He stands, and no wall stops him.
-    return env.step(action)[1]
+    return env.step(action)
+
+
+def fly_along_the_floor(env, steps):
+    """Holds Mario in 4-4's lowest corridor, which is the wrong one, and returns the last step."""
+    env.reset(seed=0)
+    for _ in range(steps):
+        result = step_at(env, FLOOR, RUN)
+        if result[2]:
+            break
+    return result
+
+
+def test_a_mazes_loop_ends_the_episode_only_where_new_ground_is_paid():
+    pytest.importorskip("stable_retro")
+    env = make(stages=["4-4"], new_ground=True)
+    _, reward, terminated, _, info = fly_along_the_floor(env, 400)
+    assert terminated and reward < 0 and env.game.ending == "loop"
+    by_the_games_rules = make(stages=["4-4"])
+    _, _, terminated, _, own_info = fly_along_the_floor(by_the_games_rules, 400)
+    assert not terminated and own_info["raw_return"] > 1.5 * info["raw_return"]
 
 
 def run_through_4_4(env, height, seed=None):
@@ -121,8 +141,8 @@ def test_the_game_pays_for_a_known_detour_and_for_the_way_on_from_it():
         env.reset()
         while env.game.distance < 600:
             step_at(env, TOP - 32, RUN)
-        back = sum(step_at(env, TOP - 16, LEFT) for _ in range(20))
-        on = sum(step_at(env, TOP, RUN) for _ in range(12))
+        back = sum(step_at(env, TOP - 16, LEFT)[1] for _ in range(20))
+        on = sum(step_at(env, TOP, RUN)[1] for _ in range(12))
         while env.game.distance < 1300:
             step_at(env, TOP, RUN)
         return back, on
