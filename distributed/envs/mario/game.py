@@ -57,7 +57,7 @@ class Game:
         maze: What the episodes so far have found of the way.
         ending: How the episode ended; None while it goes on.
         distance: The furthest x position of the episode.
-        progress: Pixels moved right, less pixels moved left. Unlike x, pipes leave it alone.
+        progress: Pixels moved right, or along a maze's way. Unlike x, pipes leave it alone.
     """
 
     def __init__(self, console: Console, stage: str, new_ground: bool = False) -> None:
@@ -165,7 +165,7 @@ class Game:
             stride = self._ground_gained(x, was_moved)
             detour_saved = self._follow_maze()
             self._gained_in_air = self._gained_in_air + stride if self._ram[IN_THE_AIR] else 0
-        self.progress += stride
+        self.progress += stride + detour_saved
         has_failed = self._is_dead() or self._has_looped
         reward = max(stride - ticks - _DEATH_PENALTY * has_failed, -_REWARD_LIMIT)
         # Otherwise a long leap into a pit pays more than a short one onto a ledge.

@@ -29,7 +29,10 @@ class Mario(Section):
         "auto", "The emulator. 'auto': stable-retro if it is installed."
     )
     stall_steps: int | None = setting(
-        None, "Truncate an episode after this many steps without progress to the right.", least=1
+        None,
+        "Truncate an episode after this many steps without progress to the right, or along the way "
+        "that `new_ground` has found through a maze.",
+        least=1,
     )
     render_mode: Literal["rgb_array", "human"] | None = setting(None, "As in Gymnasium.")
     noop_max: int = setting(

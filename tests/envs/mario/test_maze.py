@@ -132,24 +132,40 @@ def test_turning_back_from_a_wrong_way_does_not_end_the_episode():
     assert env.game.ending == "loop"
 
 
+def take_a_detour(env):
+    """Returns the rewards for 20 steps back and for 12 on, or None if Mario stalls."""
+    env.reset()
+    while env.game.distance < 600:
+        step_at(env, TOP - 32, RUN)
+    rewards = []
+    for height, action in [(TOP - 16, LEFT)] * 20 + [(TOP, RUN)] * 12:
+        _, reward, _, truncated, _ = step_at(env, height, action)
+        if truncated:
+            return None
+        rewards.append(reward)
+    while env.game.distance < 1300:
+        step_at(env, TOP, RUN)
+    return sum(rewards[:20]), sum(rewards[20:])
+
+
 def test_the_game_pays_for_a_known_detour_and_for_the_way_on_from_it():
     pytest.importorskip("stable_retro")
     env = make(stages=["4-4"], new_ground=True)
     run_through_4_4(env, FLOOR, seed=0)
-
-    def detour():
-        env.reset()
-        while env.game.distance < 600:
-            step_at(env, TOP - 32, RUN)
-        back = sum(step_at(env, TOP - 16, LEFT)[1] for _ in range(20))
-        on = sum(step_at(env, TOP, RUN)[1] for _ in range(12))
-        while env.game.distance < 1300:
-            step_at(env, TOP, RUN)
-        return back, on
-
-    (unknown_back, unknown_on), (back, on) = detour(), detour()
+    (unknown_back, unknown_on), (back, on) = take_a_detour(env), take_a_detour(env)
     assert back > unknown_back + 30
     assert unknown_on <= 0 and on > 30
+
+
+def test_a_known_detour_is_no_stall():
+    pytest.importorskip("stable_retro")
+    explorer = make(stages=["4-4"], new_ground=True)
+    run_through_4_4(explorer, FLOOR, seed=0)
+    take_a_detour(explorer)
+    env = make(stages=["4-4"], new_ground=True, stall_steps=12)
+    assert take_a_detour(env) is None
+    env.game.maze = explorer.game.maze
+    assert take_a_detour(env) is not None
 
 
 def test_retries_turn_back_further_once_a_stage_has_looped():
