@@ -19,6 +19,14 @@ from benchmarks.zoo import TASKS
 _FIRST_EPISODE_SEED = 10_000
 _TRAIN_TIMEOUT_S = 24 * 3600
 _PLAY_TIMEOUT_S = 2 * 3600
+_STAGE_STEPS = {
+    "1-1": 1_000_000,
+    "1-2": 1_000_000,
+    "1-3": 1_000_000,
+    "1-4": 500_000,
+    "3-4": 750_000,
+    "4-4": 1_500_000,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Goal:
     """What the median score over `seeds` must reach after `steps`, and the `least` of any.
 
     With `least_on_nes_py`, every policy must also reach that score on Mario's other emulator.
-    With `stage`, Mario's preset trains and is scored on that stage alone.
+    With `stage`, `mario_stages_ppo.gin` trains and is scored on that stage alone.
     With `flags`, those replace the preset.
     """
 
@@ -64,8 +72,8 @@ GOALS = {
         499_712, 0.9, (0, 1, 2, 3, 4), gauge="flag", greedy=False, least=0.9, least_on_nes_py=0.7
     ),
     **{
-        f"mario_ppo_{stage}": Goal(1_000_000, 0.8, (0,), gauge="flag", greedy=False, stage=stage)
-        for stage in ("1-4", "3-2", "3-4", "4-1")
+        f"mario_{stage}": Goal(steps, 0.8, (0,), gauge="flag", greedy=False, stage=stage)
+        for stage, steps in _STAGE_STEPS.items()
     },
     "cartpole_memory_ppo": Goal(200_000, 475),
     "pendulum_memory_ppo": Goal(400_000, -220),
@@ -113,7 +121,8 @@ def train_and_score(preset: str, seed: int, run: Path, bindings: list[str]) -> d
     run.parent.mkdir(parents=True, exist_ok=True)
     on_stage = []
     if goal.stage:
-        preset, on_stage = "mario_ppo", [f"--env_kwargs={json.dumps({'stages': [goal.stage]})}"]
+        preset = "mario_stages_ppo"
+        on_stage = [f"--env_kwargs={json.dumps({'stages': [goal.stage]})}"]
         # Only the final policy is scored.
         bindings = ["Evaluation.freq=0", *bindings]
     train = rollcast(

@@ -5,7 +5,6 @@ from tests.support.commands import NO_VIDEO, read_json, read_table, read_video, 
 pytest.importorskip("gym_super_mario_bros")
 
 SHORT = (
-    "--gin_files=mario_ppo.gin",
     "--n_envs=2",
     "--n_steps=128",
     "--batch_size=64",
@@ -18,7 +17,8 @@ SHORT = (
 
 def test_the_fast_back_end_leaves_every_file_and_a_moving_video(desk):
     pytest.importorskip("stable_retro")
-    desk.train(*SHORT, "--total_timesteps=256", "--env_kwargs={'backend': 'retro'}")
+    flags = ["--total_timesteps=256", "--env_kwargs={'backend': 'retro'}"]
+    desk.train("--gin_files=mario_stages_ppo.gin", *SHORT, *flags)
     assert desk.missing_files() == []
     assert read_table(desk.run / "monitor.csv")[0].keys() >= {"flag", "distance"}
     metrics = read_table(desk.run / "metrics.csv")[-1]
@@ -34,7 +34,7 @@ def test_the_fast_back_end_leaves_every_file_and_a_moving_video(desk):
 @pytest.mark.slow
 def test_the_reference_back_end_trains(desk):
     flags = ["--total_timesteps=128", "--env_kwargs={'backend': 'nes_py'}", "--eval_freq=0"]
-    desk.train(*SHORT, *flags, NO_VIDEO)
+    desk.train("--gin_files=mario_ppo.gin", *SHORT, *flags, NO_VIDEO)
     assert (desk.markers(), desk.summary()["updates"]) == (["finished"], 1)
     assert read_json(desk.run / "run.json")["env"]["kwargs"]["backend"] == "nes_py"
     assert read_table(desk.run / "monitor.csv")[0]["distance"] >= 40

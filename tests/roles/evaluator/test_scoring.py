@@ -11,6 +11,7 @@ from distributed.config.errors import SettingsError
 from distributed.config.gin.loading import Sources, load_config
 from distributed.config.settings.shared import Run
 from distributed.coordination.messages import RunState, Snapshot
+from distributed.envs.mario.options import Mario
 from distributed.policy.export.exporter import Exporter
 from distributed.process.deadlines import Watchdog
 from distributed.roles.collector.seeding import collector_seeds
@@ -214,10 +215,12 @@ def test_a_recording_has_other_episodes_than_any_score(tmp_path):
     assert first_seed(seed=7) == 7
 
 
-def test_marios_preset_scores_the_stages_that_it_trains_on():
+@pytest.mark.parametrize("preset", ["mario_ppo.gin", "mario_stages_ppo.gin"])
+def test_marios_presets_score_the_stages_that_they_train_on_by_the_games_rules(preset):
     stages = {"env_kwargs": {"stages": ["4-1"]}}
-    config = load_config(Sources(["mario_ppo.gin"], shorthands=stages))
-    assert config.evaluation.env(config.env).kwargs["stages"] == ["4-1"]
+    config = load_config(Sources([preset], shorthands=stages))
+    scored = Mario(**config.evaluation.env(config.env).kwargs)
+    assert scored == Mario(stages=("4-1",), actions=scored.actions, size=scored.size)
 
 
 @pytest.mark.parametrize(("metric", "best"), [(None, 2), ("is_success", 1)])
